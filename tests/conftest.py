@@ -1,0 +1,75 @@
+"""Fixtures for a real device. `LWSTUNE_DEVICE` picks it, here and in the commands that tests start."""
+
+import os
+import subprocess
+import sys
+
+import pyopencl as cl
+import pytest
+from hypothesis import settings
+
+from tuner.probe import select_device
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "found" in item.fixturenames:
+            item.add_marker(pytest.mark.device)
+
+
+@pytest.fixture(scope="session")
+def found():
+    """The device under test. Any test that depends on this is marked `device`."""
+    return select_device(os.environ.get("LWSTUNE_DEVICE"))
+
+
+@pytest.fixture(scope="session")
+def cpu(found):
+    """For kernels that hang or crash, which could take a GPU down with them."""
+    if found.device.kind != "cpu":
+        pytest.skip("runs on CPU drivers only")
+    return found
+
+
+@pytest.fixture(scope="session")
+def queue(found):
+    return cl.CommandQueue(cl.Context([found.handle]))
+
+
+@pytest.fixture(scope="session")
+def need():
+    """`need(shutil.which("ffmpeg"), "FFmpeg")` skips where a system package is missing, but fails in CI."""
+
+    def require(present, what):
+        if not present:
+            (pytest.fail if os.environ.get("LWSTUNE_TEST_ALL") else pytest.skip)(f"needs {what}")
+        return present
+
+    return require
+
+
+@pytest.fixture(autouse=True)
+def no_table_from_the_environment(monkeypatch):
+    monkeypatch.delenv("LWSTUNE_TABLE", raising=False)
+
+
+@pytest.fixture
+def lwstune(tmp_path):
+    """Runs the real command in `tmp_path`, and requires the exit code and no traceback."""
+
+    def run(*args, code=0, env=None):
+        result = subprocess.run(
+            [sys.executable, "-m", "tuner", *map(str, args)],
+            cwd=tmp_path,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+        )
+        assert "Traceback" not in result.stderr, result.stderr
+        assert result.returncode == code, result.stdout + result.stderr
+        return result
+
+    return run

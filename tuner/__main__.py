@@ -1,0 +1,5 @@
+"""`python -m tuner` is `lwstune`."""
+
+from tuner.cli import main
+
+main()

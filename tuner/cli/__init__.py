@@ -1,0 +1,40 @@
+"""The `lwstune` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tuner import __version__
+from tuner.cli import devices, intercept, operators, tables, tune
+from tuner.cli.shared import say
+from tuner.errors import TunerError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+for _module in (tune, devices, operators, tables, intercept):
+    app.add_typer(_module.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"lws-tuner {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find, check and apply the best local work size for OpenCL kernels."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="lwstune")
+    except (TunerError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(1)

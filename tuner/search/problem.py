@@ -1,0 +1,89 @@
+"""What a search is given, and what it returns."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from tuner.sizes import Limits, Size
+from tuner.trial import Candidate, Failure, Trial
+
+Mode = Literal["rapid", "normal", "exhaustive"]
+SamplerName = Literal["lws", "tpe", "random"]
+
+
+class Timer(Protocol):
+    """The search's only view of a device."""
+
+    @property
+    def launches(self) -> int:
+        """Launches made so far for timing, warm-ups and batches included and output checks not."""
+
+    def sample(self, candidate: Candidate) -> float | Failure:
+        """The duration of one launch in nanoseconds."""
+
+    def check(self, candidate: Candidate) -> Failure | None:
+        """Why the candidate's outputs cannot be trusted, or None if they match the baseline's."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The global size and limits of one variant."""
+
+    global_size: Size
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """The winner at another shape of the same kernel. It may be illegal at this one."""
+
+    global_size: Size
+    winner: Candidate
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    grids: tuple[Grid | None, ...]
+    """One per variant; None for a variant that did not build."""
+    baseline: Candidate
+    proposals: tuple[Candidate, ...] = ()
+    """From the heuristics, best first."""
+    neighbours: tuple[Neighbour, ...] = ()
+    """Nearest first."""
+    excluded: frozenset[Candidate] = frozenset()
+    """Known to hang or crash."""
+    default_allowed: bool = True
+    """False where the kernel must be told its size, so that the driver's default is no candidate."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    mode: Mode = "normal"
+    sampler: SamplerName = "lws"
+    seed: int = 0
+    storage: str | None = None
+    """An Optuna storage URL; None keeps the study in memory."""
+    budget_s: float | None = None
+    """Wall time for this one search, confirmation and checks included."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A candidate against the baseline, on interleaved samples that played no part in choosing it."""
+
+    time_ns: float
+    baseline_time_ns: float
+    samples: int
+    """Of each of the two."""
+    interval: tuple[float, float]
+    """Confidence interval of the speed-up."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    winner: Candidate
+    comparison: Comparison
+    """Where the baseline stays, both times are the baseline's and the interval is (1, 1)."""
+    trials: tuple[Trial, ...]
+    notes: tuple[str, ...] = ()
+    """For the user: why the baseline stayed, drift, a budget that ran out."""

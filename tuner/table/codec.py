@@ -1,0 +1,82 @@
+"""The table's file format: JSON with one line per entry, sorted, so that it diffs well."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+import msgspec
+
+from tuner.device import DeviceId
+from tuner.errors import TunerError
+from tuner.table.entry import Entry
+
+FORMAT = "lws-tuner table"
+VERSION = 1
+MAX_FILE_BYTES = 512 * 2**20
+MAX_ENTRIES = 1_000_000
+
+
+class _Section(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    vendor: str
+    compute_units: int
+    hardware: str
+    entries: list[Entry]
+
+
+class _Document(msgspec.Struct):
+    format: str
+    version: int
+    # Left undecoded until the version is known: a newer one may look different.
+    devices: msgspec.Raw = msgspec.Raw(b"null")
+
+
+def decode(data: bytes) -> dict[DeviceId, dict[str, Entry]]:
+    """All of the file or an error, never a part of it."""
+    try:
+        document = msgspec.json.decode(data.decode("utf-8-sig"), type=_Document)
+        if document.format != FORMAT or document.version < 1:
+            raise TunerError(f"not a tuning table: it says {document.format!r}, version {document.version}")
+        if document.version > VERSION:
+            raise TunerError(
+                f"its format version {document.version} is newer than this release reads ({VERSION}); "
+                "upgrade lws-tuner"
+            )
+        sections = msgspec.json.decode(document.devices, type=list[_Section])
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise TunerError(f"damaged, or not a tuning table: {error}") from error
+    check_entry_count(sum(len(section.entries) for section in sections))
+    devices: dict[DeviceId, dict[str, Entry]] = {}
+    for section in sections:
+        device = DeviceId(section.name, section.vendor, section.compute_units, section.hardware)
+        entries = devices.setdefault(device, {})
+        for entry in section.entries:
+            if entries.setdefault(entry.config_id, entry) is not entry:
+                raise TunerError(f"damaged: {entry.config_id!r} appears twice for {device}")
+    return devices
+
+
+def encode(devices: Mapping[DeviceId, Mapping[str, Entry]]) -> bytes:
+    check_entry_count(sum(map(len, devices.values())))
+    sections = []
+    for device, entries in sorted(devices.items()):
+        head = "".join(f"      {_line(key)}: {_line(value)},\n" for key, value in asdict(device).items())
+        rows = ",\n".join(f"        {_line(entries[config_id])}" for config_id in sorted(entries))
+        sections.append(f'    {{\n{head}      "entries": [\n{rows}\n      ]\n    }}')
+    body = ",\n".join(sections)
+    data = f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "devices": [\n{body}\n  ]\n}}\n'.encode()
+    check_file_size(len(data))
+    return data
+
+
+def check_entry_count(count: int) -> None:
+    if count > MAX_ENTRIES:
+        raise TunerError(f"{count:,} entries are over the limit of {MAX_ENTRIES:,}")
+
+
+def check_file_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise TunerError(f"{size:,} bytes are over the limit of {MAX_FILE_BYTES // 2**20} MiB")
+
+
+def _line(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()

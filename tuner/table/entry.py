@@ -1,0 +1,61 @@
+"""One row of a table."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from tuner.sizes import round_up
+
+_Side = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+_Size = Annotated[tuple[_Side, ...], Meta(min_length=1, max_length=3)]
+_Count = Annotated[int, Meta(ge=0)]
+_Time = Annotated[float, Meta(gt=0)]
+
+
+class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """The size to use for one configuration on one device, and the evidence for it."""
+
+    config_id: Annotated[str, Meta(min_length=1)]
+    lws: _Size | None
+    """None leaves the size to the driver."""
+    kernel: str = ""
+    global_size: _Size | None = None
+    """For the winning macros, before padding. None if unknown, as in an imported entry."""
+    pad: bool = False
+    """Round the global size up to whole groups."""
+    macros: dict[str, int | str] = field(default_factory=dict)
+    """Build with these values."""
+    local_bytes: tuple[_Count, ...] = ()
+    """The size of each local-memory argument that `lws` was checked with."""
+    baseline_lws: _Size | None = None
+    time_ns: _Time | None = None
+    baseline_time_ns: _Time | None = None
+    interval: tuple[float, float] | None = None
+    """Confidence interval of the speed-up."""
+    samples: _Count = 0
+    launches: _Count = 0
+    check_launches: _Count = 0
+    occurrences: _Count = 1
+    driver_version: str = ""
+    source_hash: str = ""
+    program_keys: tuple[str, ...] = ()
+    origin: Literal["measured", "imported"] = "measured"
+    wbsm: int | None = None
+    """Arm's work-group batch size modifier, kept from an imported file."""
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.lws and self.global_size and len(self.lws) != len(self.global_size):
+            raise ValueError(f"{self.config_id}: lws and global_size differ in their number of axes")
+
+    @property
+    def speedup(self) -> float | None:
+        """None for an entry that was not measured."""
+        if self.time_ns is None or self.baseline_time_ns is None:
+            return None
+        return self.baseline_time_ns / self.time_ns
+
+    @property
+    def enqueued_size(self) -> tuple[int, ...] | None:
+        """The global size to pass along with `lws`."""
+        return round_up(self.global_size, self.lws) if self.pad and self.global_size else self.global_size

@@ -1,0 +1,45 @@
+"""Changing a table's file, safely beside other processes."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from tuner.errors import TunerError
+from tuner.files import write_atomically
+from tuner.table.table import Table
+
+
+def load_for_writing(path: Path) -> Table:
+    """The table, or an empty one. Raises now whatever would stop a later save."""
+    table = Table.load(path) if path.exists() else Table()
+    if path.exists() and not os.access(path, os.W_OK):
+        raise TunerError(f"cannot write {path}: the file is read-only")
+    try:
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise TunerError(f"cannot write {path}: {error.strerror}") from error
+    return table
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold the lock that every writer of this table and its trials takes."""
+    real = path.resolve()
+    try:
+        with FileLock(real.with_name(f".{real.name}.lock")):
+            yield
+    except OSError as error:
+        raise TunerError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextmanager
+def editing(path: Path) -> Iterator[Table]:
+    """The table as it is on disk now, saved when the block ends without an error."""
+    with locked(path):
+        table = load_for_writing(path)
+        yield table
+        write_atomically(path, table.to_json())
