@@ -30,6 +30,8 @@ class Grid:
 
     global_size: Size
     limits: Limits
+    sizes: tuple[Size, ...] | None = None
+    """The only sizes on offer, as in a recording. None means every legal one."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,99 @@
+"""Runs the product's search on a recording in place of a device."""
+
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuner.heuristics import Shape, propose
+from tuner.landscape import Landscape
+from tuner.search import search
+from tuner.search.problem import Effort, Grid, Neighbour, Problem
+from tuner.sizes import Size
+from tuner.table.neighbours import distance
+from tuner.target import classify
+from tuner.trial import Candidate, Failure
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a strategy chose for one recording, and what that cost."""
+
+    name: str
+    lws: Size | None
+    launches: int = 0
+    device_ns: float = 0.0
+    checks: int = 0
+
+
+class ReplayTimer:
+    """A `Timer` whose every launch is one recorded sample, drawn at random."""
+
+    def __init__(self, landscape: Landscape, seed: int) -> None:
+        self.launches = 0
+        self.device_ns = 0.0
+        self.checks = 0
+        self._landscape = landscape
+        self._random = random.Random(f"{seed} {landscape.name}")
+
+    def sample(self, candidate: Candidate) -> float:
+        time_ns = self._random.choice(self._landscape.points[candidate.lws])
+        self.launches += 1
+        self.device_ns += time_ns
+        return time_ns
+
+    def check(self, candidate: Candidate) -> Failure | None:
+        """A recording holds no outputs, so checks are only counted."""
+        self.checks += 1
+        return None
+
+    def choose(self, lws: Size | None) -> Choice:
+        return Choice(self._landscape.name, lws, self.launches, self.device_ns, self.checks)
+
+
+def nearest_listed(landscape: Landscape, lws: Size | None) -> Size | None:
+    """`lws` if it was recorded, or else the recorded size that is most like it."""
+    if lws in landscape.points or not landscape.sizes:
+        return lws if landscape.sizes else None
+    wanted = (*(lws or ()), 1, 1, 1)[: len(landscape.global_size)]
+    offsets = np.log2(landscape.sizes) - np.log2(wanted)
+    return landscape.sizes[np.argmin((offsets**2).sum(axis=1) + offsets.sum(axis=1) ** 2)]
+
+
+def proposals(landscape: Landscape) -> list[Size | None]:
+    """The product's heuristics, held to the recorded sizes."""
+    shape = Shape(landscape.kernel, landscape.global_size)
+    proposed = [
+        proposal.lws for proposal in propose(classify(landscape.device_name), shape, landscape.limits)
+    ]
+    usable = [lws for lws in proposed if lws is not None or None in landscape.points]
+    return [nearest_listed(landscape, lws) for lws in usable or proposed]
+
+
+def problem_of(landscape: Landscape, neighbours: Iterable[Neighbour] = ()) -> Problem:
+    """Where the driver's default was not recorded, the heuristics' first choice is the baseline."""
+    proposed = tuple(map(Candidate, proposals(landscape)))
+    has_default = None in landscape.points
+    return Problem(
+        name=landscape.name,
+        grids=(Grid(landscape.global_size, landscape.limits, landscape.sizes),),
+        baseline=Candidate(None) if has_default else proposed[0],
+        proposals=proposed,
+        neighbours=tuple(neighbours),
+        default_allowed=has_default,
+    )
+
+
+def replay(landscapes: Iterable[Landscape], effort: Effort, *, borrow: bool = True) -> Iterator[Choice]:
+    """Tune the recordings in order. As in a real run, each may `borrow` its kernel's earlier winners."""
+    winners: dict[tuple[str, str, int], list[Neighbour]] = {}
+    for landscape in landscapes:
+        earlier = winners.setdefault(
+            (landscape.device_name, landscape.kernel, len(landscape.global_size)), []
+        )
+        earlier.sort(key=lambda neighbour: distance(neighbour.global_size, landscape.global_size))
+        timer = ReplayTimer(landscape, effort.seed)
+        winner = search(problem_of(landscape, earlier if borrow else ()), timer, effort).winner
+        earlier.append(Neighbour(landscape.global_size, winner))
+        yield timer.choose(winner.lws)

@@ -1,0 +1,93 @@
+"""A Gaussian process that predicts each size's speed as a share of the best seen."""
+
+import numpy as np
+
+from tuner.search.features import Features
+from tuner.search.space import Floats, Ints
+
+_TRENDS = {
+    "warp_fill": (0.2, 0.2),
+    "useful": (0.4, 0.3),
+    "wave_fill": (0.2, 0.2),
+    "occupancy": (0.3, 0.3),
+    "alignment": (0.01, 0.015),
+    "warp_x": (0.0, 0.03),
+}
+"""For each feature, the change in speed that a unit of it is expected to bring, and the doubt about that."""
+_LENGTHS = {
+    "x": 5.0, "y": 8.0, "z": 8.0, "items": 4.0, "warp_x": 4.0, "warp_y": 8.0, "warp_z": 8.0,
+    "alignment": 10.0, "warp_fill": 2.0, "useful": 1.0,
+}  # fmt: skip
+"""How far each feature must move before two sizes have little to say about each other."""
+_LOCAL_SPREAD = 0.15
+_ROUGHNESS = 0.015
+"""What no feature explains."""
+_VARIANT_SPREAD = 0.25
+_VARIANT_LIKENESS = 0.7
+
+
+class SpeedModel:
+    """Predicts over a fixed list of sizes. An observation costs a pass over one array, without BLAS."""
+
+    def __init__(self, features: list[Features], variants: Ints) -> None:
+        def column(name: str) -> Floats:
+            return np.concatenate([getattr(part, name) for part in features])
+
+        trends = np.array([column(name) for name in _TRENDS])
+        trends -= trends.max(axis=1, keepdims=True)
+        slopes, doubts = np.array(list(_TRENDS.values())).T
+        self.prior: Floats = 1 + np.einsum("f,fn->n", slopes, trends)
+        self._trends = trends * doubts[:, None]
+        self._places = np.array([column(name) / length for name, length in _LENGTHS.items()])
+        self._norms = (self._places**2).sum(axis=0)
+        self._variants = variants
+        self._variance = (self._trends**2).sum(axis=0) + _LOCAL_SPREAD**2 + _VARIANT_SPREAD**2
+        self.rows: list[int] = []
+        self._whitened = np.empty((32, len(variants)))
+        """The covariance of each observed row with every row, less what earlier observations explain."""
+        self._inverse = np.zeros((32, 32))
+        """The inverse of the Cholesky factor of the observations' covariance."""
+
+    def likeness(self, row: int) -> Floats:
+        """How alike every size is to this one, from 0 to 1, whatever the variant (Matern 3/2)."""
+        squares = (
+            self._norms + self._norms[row] - 2 * np.einsum("f,fn->n", self._places[:, row], self._places)
+        )
+        distances = np.sqrt(3 * np.maximum(squares, 0))
+        likeness: Floats = (1 + distances) * np.exp(-distances)
+        return likeness
+
+    def observe(self, row: int, noise: float) -> None:
+        """Note that this size has been timed. Its speed comes with each `predict`, since estimates change."""
+        known = len(self.rows)
+        if known == len(self._whitened):
+            self._whitened = np.concatenate([self._whitened, np.empty_like(self._whitened)])
+            self._inverse = np.pad(self._inverse, (0, known))
+        same = self._variants == self._variants[row]
+        covariance = _LOCAL_SPREAD**2 * self.likeness(row) * np.where(same, 1, _VARIANT_LIKENESS)
+        covariance += np.einsum("f,fn->n", self._trends[:, row], self._trends) + _VARIANT_SPREAD**2 * same
+        explained = self._whitened[:known, row]
+        covariance -= np.einsum("k,kn->n", explained, self._whitened[:known])
+        spread = np.sqrt(max(covariance[row], 0) + _ROUGHNESS**2 + noise**2)
+        self._whitened[known] = covariance / spread
+        self._inverse[known, :known] = (
+            -np.einsum("k,kj->j", explained, self._inverse[:known, :known]) / spread
+        )
+        self._inverse[known, known] = 1 / spread
+        self._variance -= self._whitened[known] ** 2
+        self.rows.append(row)
+
+    def predict(self, speeds: Floats) -> tuple[Floats, Floats]:
+        """The mean and spread of every size's speed, given those of `rows`."""
+        known = len(self.rows)
+        surprises = np.einsum("kj,j->k", self._inverse[:known, :known], speeds - self.prior[self.rows])
+        mean = self.prior + np.einsum("k,kn->n", surprises, self._whitened[:known])
+        # A landscape that has held few surprises is likely to hold few more.
+        scale = (8 + (surprises**2).sum()) / (8 + known)
+        return mean, np.sqrt(scale * (np.maximum(self._variance, 0) + _ROUGHNESS**2))
+
+
+def expected_gain(lead: Floats, spread: Floats) -> Floats:
+    """The mean of max(0, X) for a normal X, by a logistic curve that needs no error function."""
+    gain: Floats = spread * np.logaddexp(0, 1.75 * lead / spread) / 1.75
+    return gain

@@ -1,0 +1,47 @@
+"""How much each mode may spend, and which sampler spends it."""
+
+from dataclasses import dataclass
+from sys import maxsize
+
+from tuner.search.lws_sampler import LwsSampler
+from tuner.search.plain_samplers import LegalTpeSampler, ShuffledSampler
+from tuner.search.problem import Effort, Mode, Problem
+from tuner.search.sampler import SpaceSampler
+from tuner.search.space import Space, legal_sizes, tidy_sizes
+
+
+@dataclass(frozen=True)
+class Plan:
+    sizes: int
+    """The most sizes to time for one variant."""
+    sizes_per_variant: int
+    """More for each further variant."""
+    min_gain: float
+    """The sampler stops when no size is expected to add this share to the best speed."""
+    finalists: int
+    run_off_samples: int
+    pairs: tuple[int, int]
+    """The least and most pairs of samples in the confirmation."""
+    lost_launches: int
+    """Hangs and crashes, each of which costs seconds, before no more sizes are tried."""
+
+
+PLANS: dict[Mode, Plan] = {
+    "rapid": Plan(14, 2, 0.003, finalists=3, run_off_samples=4, pairs=(3, 12), lost_launches=3),
+    "normal": Plan(46, 6, 0.0005, finalists=8, run_off_samples=14, pairs=(3, 20), lost_launches=6),
+    "exhaustive": Plan(
+        maxsize, 0, 0, finalists=40, run_off_samples=200, pairs=(15, 60), lost_launches=maxsize
+    ),
+}
+
+
+def make_sampler(problem: Problem, effort: Effort) -> SpaceSampler:
+    if effort.mode != "exhaustive" and effort.sampler == "lws":
+        return LwsSampler(problem, PLANS[effort.mode].min_gain)
+    seed = effort.seed % 2**32
+    is_tpe = effort.mode != "exhaustive" and effort.sampler == "tpe"
+    sizes = tidy_sizes if is_tpe else legal_sizes
+    space = Space.of(
+        problem.grids, ((variant, sizes(grid)) for variant, grid in enumerate(problem.grids) if grid)
+    )
+    return LegalTpeSampler(space, seed) if is_tpe else ShuffledSampler(space, seed)

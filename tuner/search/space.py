@@ -1,0 +1,134 @@
+"""The legal sizes of a launch, and the part of them that is worth modelling."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.search.problem import Grid, Problem
+from tuner.sizes import Size, divides, divisors
+from tuner.trial import Candidate
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+def three_axes(size: Size) -> Size:
+    return (*size, 1, 1)[:3]
+
+
+def legal_sizes(grid: Grid) -> Ints:
+    """A row of three sides for every size that the driver must accept, short of absurd padding."""
+    return _sizes(grid, tidy=False)
+
+
+def tidy_sizes(grid: Grid) -> Ints:
+    """As `legal_sizes`, but where those are very many, only the ones whose every side has a reason."""
+    return _sizes(grid, tidy=grid.limits.max_items > 256)
+
+
+def _sizes(grid: Grid, *, tidy: bool) -> Ints:
+    limits = grid.limits
+    listed = grid.sizes if limits.required is None else (limits.required,)
+    if listed is not None:
+        return np.array([three_axes(lws) for lws in listed], dtype=np.int64).reshape(-1, 3)
+    rows = np.ones((1, 0), dtype=np.int64)
+    for extent, axis_limit in zip(three_axes(grid.global_size), three_axes(limits.max_axes), strict=True):
+        most = min(axis_limit, limits.max_items)
+        if limits.edges == "divide":
+            sides = np.array(divisors(extent, most))
+        else:
+            # Padding can align a side that overhangs the extent, so go on to the next power of two.
+            reach = 1 << (extent - 1).bit_length() if limits.edges == "pad" else extent
+            sides = np.arange(1, min(most, reach) + 1)
+            sides = sides[_is_tidy(sides, extent)] if tidy else sides
+        fitting = np.searchsorted(sides, limits.max_items // rows.prod(axis=1), side="right")
+        places = np.arange(fitting.sum()) - np.repeat(fitting.cumsum() - fitting, fitting)
+        rows = np.column_stack([np.repeat(rows, fitting, axis=0), sides[places]])
+    return rows
+
+
+def _is_tidy(sides: Ints, extent: int) -> Mask:
+    """Sides that divide the extent, cover it tightly in a few groups, or are 1, 3, 5 or 7 times 2**n."""
+    covers = -(-extent // np.arange(1, 5))
+    tidy: Mask = (extent % sides == 0) | np.isin(sides, covers) | (sides // (sides & -sides) <= 7)
+    return tidy
+
+
+def overhangs(candidate: Candidate, problem: Problem) -> bool:
+    """Whether the candidate needs padding or ragged groups."""
+    grid = problem.grids[candidate.variant]
+    return grid is not None and candidate.lws is not None and not divides(candidate.lws, grid.global_size)
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Explicit sizes across all variants, as arrays with a row for each."""
+
+    grids: tuple[Grid | None, ...]
+    variants: Ints
+    sides: Ints
+
+    @classmethod
+    def of(cls, grids: tuple[Grid | None, ...], sizes: Iterable[tuple[int, Ints]]) -> "Space":
+        """Joins the sizes of each variant."""
+        parts = [(0, np.ones((0, 3), dtype=np.int64)), *sizes]
+        variants = np.concatenate([np.full(len(rows), variant) for variant, rows in parts])
+        return cls(grids, variants, np.concatenate([rows for _, rows in parts]))
+
+    def __len__(self) -> int:
+        return len(self.variants)
+
+    def __getitem__(self, row: int) -> Candidate:
+        variant = int(self.variants[row])
+        return Candidate(tuple(self.sides[row, : self._axes[variant]].tolist()), variant)
+
+    def find(self, candidate: Candidate) -> int | None:
+        if candidate.lws is None:
+            return None
+        key = _keys(np.array([candidate.variant]), np.array([three_axes(candidate.lws)]))[0]
+        place = int(np.searchsorted(self._sorted_keys, key))
+        if place < len(self) and self[row := int(self._order[place])] == candidate:
+            return row
+        return None
+
+    def nearest(self, candidate: Candidate, among: Mask) -> int:
+        """The closest of those rows in shape and group size, of the same variant if there is one."""
+        rows = np.flatnonzero(among)
+        offsets = self.log_sides[:, rows] - np.log2(three_axes(candidate.lws or (1,)))[:, None]
+        distances = (offsets**2).sum(axis=0) + offsets.sum(axis=0) ** 2
+        return int(rows[np.argmin(distances + 1e4 * (self.variants[rows] != candidate.variant))])
+
+    @cached_property
+    def log_sides(self) -> Floats:
+        """A row for each axis."""
+        return np.log2(np.ascontiguousarray(self.sides.T))
+
+    @cached_property
+    def items(self) -> Ints:
+        items: Ints = self.sides.prod(axis=1)
+        return items
+
+    @cached_property
+    def overhanging(self) -> Mask:
+        extents = np.array([three_axes(grid.global_size if grid else (1,)) for grid in self.grids])
+        return np.asarray((extents[self.variants] % self.sides).any(axis=1))
+
+    @cached_property
+    def _axes(self) -> list[int]:
+        return [len(grid.global_size) if grid else 0 for grid in self.grids]
+
+    @cached_property
+    def _order(self) -> NDArray[np.intp]:
+        return np.argsort(_keys(self.variants, self.sides), kind="stable")
+
+    @cached_property
+    def _sorted_keys(self) -> Ints:
+        return _keys(self.variants, self.sides)[self._order]
+
+
+def _keys(variants: Ints, sides: Ints) -> Ints:
+    return ((variants << 16 | sides[:, 0]) << 16 | sides[:, 1]) << 16 | sides[:, 2]

@@ -1,0 +1,177 @@
+"""Keeps the samples of one search comparable while the device's clock moves."""
+
+from collections import deque
+from math import exp, log
+from statistics import median, median_low
+
+from tuner.search.budget import Budget
+from tuner.search.problem import Timer
+from tuner.trial import Candidate, Failure, Trial
+
+_BLOCK = 10
+"""Samples between two timings of the reference."""
+_MIN_SHIFT = 0.02
+_JUMP = 0.1
+"""Past this shift within a block, it matters when the clock moved, so the block is timed again."""
+_HAND_OVER = 1.25
+"""The leader becomes the reference once it is this much faster, to save device time."""
+_ASSUMED_NOISE = 0.01
+
+
+class Stopwatch:
+    """Samples, failures and their cost. Times are in nanoseconds at the clock's first speed."""
+
+    def __init__(self, timer: Timer, reference: Candidate, budget: Budget) -> None:
+        self.times_ns: dict[Candidate, float] = {}
+        """The best estimate for each candidate that has run and never failed."""
+        self.failures: dict[Candidate, Failure] = {}
+        self.first_cost_s = 0.0
+        """The wall time to expect of a new size, which some drivers compile for."""
+        self._timer, self._reference, self._budget = timer, reference, budget
+        self._samples_ns: dict[Candidate, list[float]] = {}
+        self._block: list[tuple[Candidate, int]] = []
+        """The samples taken since the reference's last: whose they are, and their places in its list."""
+        self._levels = [1.0]
+        """How long a launch takes now and took before, relative to the start."""
+        self._steps = deque([_ASSUMED_NOISE], maxlen=64)
+        self._repeat_costs_s: deque[float] = deque(maxlen=9)
+        self._revised: set[Candidate] = set()
+
+    @property
+    def noise(self) -> float:
+        """The relative spread of one sample, judged from repeated ones and blind to outliers."""
+        return median(self._steps)
+
+    @property
+    def drift(self) -> float:
+        """The slowest speed of the clock over the fastest."""
+        return max(self._levels) / min(self._levels)
+
+    @property
+    def repeat_cost_s(self) -> float:
+        """The wall time to expect of a size that has run before."""
+        return median(self._repeat_costs_s or [0.0])
+
+    def count(self, candidate: Candidate) -> int:
+        return len(self._samples_ns.get(candidate, ()))
+
+    def current_ns(self, candidate: Candidate) -> float:
+        """The estimate at the clock's last speed."""
+        return median_low(self._samples_ns[candidate]) * self._levels[-1]
+
+    def start(self) -> None:
+        """Time the reference twice: the first launch is often a slow one, and the estimate leans low."""
+        self._record(self._reference)
+        if self._budget.allows(0.0):
+            self._record(self._reference)
+
+    def time(self, candidate: Candidate) -> None:
+        """Take one more sample, and the reference's when it is due."""
+        if self._record(candidate):
+            self._block.append((candidate, self.count(candidate) - 1))
+        if len(self._block) >= _BLOCK:
+            self.settle()
+
+    def fail(self, candidate: Candidate, failure: Failure) -> None:
+        self.failures[candidate] = failure
+        self.times_ns.pop(candidate, None)
+
+    def take_revised(self) -> dict[Candidate, float]:
+        """The estimates that have changed since the last call."""
+        revised, self._revised = self._revised, set()
+        return {candidate: self.times_ns[candidate] for candidate in revised if candidate in self.times_ns}
+
+    def trials(self) -> tuple[Trial, ...]:
+        """Everything tried, in order, at the clock's last speed."""
+        return tuple(
+            Trial(
+                candidate,
+                self.current_ns(candidate) if samples else None,
+                len(samples),
+                self.failures.get(candidate),
+            )
+            for candidate, samples in self._samples_ns.items()
+        )
+
+    def settle(self) -> None:
+        """Time the reference, and correct the samples taken since its last timing if the clock has moved."""
+        block, self._block = self._block, []
+        if not block or not self.times_ns or not self._budget.allows(3 * self.repeat_cost_s):
+            return
+        if self._reference in self.failures:
+            self._reference = min(self.times_ns, key=self.times_ns.__getitem__)
+        if shift := self._measure_shift({candidate for candidate, _ in block}):
+            self._correct(block, shift)
+        leader = min(self.times_ns, key=self.times_ns.__getitem__, default=None)
+        if leader and self.times_ns.get(self._reference, 0) > _HAND_OVER * self.times_ns[leader]:
+            self._reference = leader
+            self._record(leader)
+
+    def _measure_shift(self, recent: set[Candidate]) -> float:
+        """The log of how much slower launches have become, or 0 unless three timings agree on it."""
+        earlier = (c for c in self.times_ns if c != self._reference and c not in recent)
+        second = min(earlier, key=self.times_ns.__getitem__, default=self._reference)
+        tolerance = max(_MIN_SHIFT, 2 * self.noise)
+        samples_ns: list[tuple[Candidate, float]] = []
+        shifts: list[float] = []
+        for witness in (self._reference, second, self._reference):
+            if (sample_ns := self._sample(witness)) is None:
+                break
+            samples_ns.append((witness, sample_ns))
+            # Only its first samples are the yardstick, or the yardstick would follow a slow drift.
+            shifts.append(log(sample_ns / median_low(self._samples_ns[witness][:3])))
+            if abs(shifts[-1]) < tolerance or shifts[-1] * shifts[0] < 0:
+                break
+        agreed = len(shifts) == 3 and (min(shifts) >= tolerance or max(shifts) <= -tolerance)
+        # Noise only ever adds time, so the quicker timing of the reference is the truer one.
+        shift = min(shifts[0], shifts[2]) if agreed else 0.0
+        for witness, sample_ns in samples_ns:
+            self._add(witness, sample_ns / exp(shift))
+        return shift
+
+    def _correct(self, block: list[tuple[Candidate, int]], shift: float) -> None:
+        self._levels.append(self._levels[-1] * exp(shift))
+        for position, (candidate, place) in enumerate(block, 1):
+            samples = self._samples_ns[candidate]
+            if abs(shift) < _JUMP:
+                samples[place] /= exp(shift * position / (len(block) + 1))
+            elif self._budget.allows(self.repeat_cost_s) and (again_ns := self._sample(candidate)):
+                samples[place] = again_ns
+            else:
+                # Of the two speeds that it may have run at, assume the one that cannot flatter it.
+                samples[place] /= exp(min(shift, 0))
+            self._estimate(candidate)
+
+    def _record(self, candidate: Candidate) -> bool:
+        sample_ns = self._sample(candidate)
+        if sample_ns is not None:
+            self._add(candidate, sample_ns)
+        return sample_ns is not None
+
+    def _add(self, candidate: Candidate, sample_ns: float) -> None:
+        samples = self._samples_ns[candidate]
+        if samples:
+            self._steps.append(abs(log(sample_ns / samples[-1])))
+        samples.append(sample_ns)
+        self._estimate(candidate)
+
+    def _estimate(self, candidate: Candidate) -> None:
+        if candidate not in self.failures:
+            self.times_ns[candidate] = median_low(self._samples_ns[candidate])
+            self._revised.add(candidate)
+
+    def _sample(self, candidate: Candidate) -> float | None:
+        if candidate in self.failures:
+            return None
+        started_s = self._budget.spent_s
+        is_new = not self._samples_ns.setdefault(candidate, [])
+        sample = self._timer.sample(candidate)
+        if isinstance(sample, Failure):
+            self.fail(candidate, sample)
+            return None
+        cost_s = self._budget.spent_s - started_s
+        if is_new:
+            self.first_cost_s = max(cost_s, 0.8 * self.first_cost_s)
+        else:
+            self._repeat_costs_s.append(cost_s)
+        return max(sample, 1.0) / self._levels[-1]
