@@ -1,30 +1,76 @@
-"""Pure rules that propose local sizes without timing anything."""
+"""Pure rules that pick local sizes and kernel variants without timing anything. A file per family."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Protocol
 
+from tuner.heuristics import bifrost, generic_cpu, generic_gpu, midgard, valhall
+from tuner.heuristics.rules import Proposal, Shape, Tile, Traits
 from tuner.sizes import Limits, Size, make_legal
 from tuner.target import Target
 
-
-@dataclass(frozen=True)
-class Shape:
-    kernel: str
-    global_size: Size
-    traits: Mapping[str, int | str] | None = None
+__all__ = ["Proposal", "Shape", "Tile", "choose_tiles", "known_tiles", "propose", "typical_limits"]
 
 
-@dataclass(frozen=True)
-class Proposal:
-    lws: Size | None
-    rule: str
-    origin: Literal["published", "measured", "reasoned"]
+class _Family(Protocol):
+    """What each family's file provides."""
+
+    def typical_limits(self, target: Target) -> Limits: ...
+
+    def tiles(self, kernel: str, traits: Traits) -> list[Tile]:
+        """Best first; empty to take the split that all families share."""
+
+    def sizes(self, target: Target, shape: Shape, limits: Limits) -> Iterator[Proposal]:
+        """Best first. They need not be legal."""
+
+
+_MALI: dict[str, _Family] = {"midgard": midgard, "bifrost": bifrost, "valhall": valhall, "fifthgen": valhall}
+_LANES_IN_16_BYTES = {"f32": 4, "f16": 8, "qasymm8": 16}
+_MAX_TILED_STRIDE = 3
+
+
+def _family(target: Target) -> _Family:
+    if target.family in _MALI:
+        return _MALI[target.family]
+    return generic_cpu if target.is_cpu else generic_gpu
 
 
 def propose(target: Target, shape: Shape, limits: Limits) -> list[Proposal]:
-    """Legal proposals, best first; never empty."""
-    width = min(shape.global_size[0], max(limits.preferred_multiple, 32))
-    height = min((*shape.global_size, 1)[1], 128 // width or 1)
-    wanted = (128,) if len(shape.global_size) == 1 else (width, height, 128 // (width * height) or 1)
-    return [Proposal(make_legal(wanted, shape.global_size, limits), "occupancy", "reasoned")]
+    """Different legal proposals, best first; never empty."""
+    if limits.required is not None:
+        return [Proposal(limits.required, "required-by-kernel", "reasoned")]
+    proposals: dict[Size | None, Proposal] = {}
+    for proposal in _family(target).sizes(target, shape, limits):
+        lws = proposal.lws and make_legal(proposal.lws, shape.global_size, limits)
+        rule = proposal.rule if lws == proposal.lws else f"{proposal.rule}, cut to fit"
+        proposals.setdefault(lws, replace(proposal, lws=lws, rule=rule))
+    return list(proposals.values())
+
+
+def typical_limits(target: Target) -> Limits:
+    """What a bundled kernel may be assumed to allow, when there is no device to ask."""
+    return _family(target).typical_limits(target)
+
+
+def choose_tiles(target: Target, kernel: str, traits: Traits) -> list[Tile]:
+    """The variants of a bundled kernel that are worth timing on the target; the first is its pick."""
+    return _tiles(_family(target), kernel, traits)
+
+
+def known_tiles(kernel: str, traits: Traits) -> list[Tile]:
+    """Every variant that some target offers."""
+    families: list[_Family] = [generic_gpu, generic_cpu, *_MALI.values()]
+    return list(dict.fromkeys(tile for family in families for tile in _tiles(family, kernel, traits)))
+
+
+def _tiles(family: _Family, kernel: str, traits: Traits) -> list[Tile]:
+    if max(int(traits.get("stride_x", 1)), int(traits.get("stride_y", 1))) > _MAX_TILED_STRIDE:
+        # Outputs this far apart share no inputs, and a tile would read all that lies between them.
+        return [(1, 1, 1)]
+    if tiles := family.tiles(kernel, traits):
+        return tiles
+    if kernel.startswith("concatenate"):
+        return [(_LANES_IN_16_BYTES[str(traits["dtype"])], 1, 1)]
+    if kernel == "depthwise_gemv":
+        return [(1, 4, 1)]
+    return [(4, 1, 1)] if kernel == "depthwise_vector_to_tensor" else [(1, 1, 1)]

@@ -1,0 +1,65 @@
+// Put before every other file here. The build options give:
+//   KERNEL_<name>           the one kernel to compile
+//   F32, F16 or QASYMM8     the data type
+//   TILE_X, TILE_Y, TILE_Z  outputs per work item along each axis of the launch
+// Tensor dimensions are always arguments, so that one program serves every shape.
+// Every kernel guards its edges, so that the global size may be rounded up.
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+#define PASTE(a, b) a##b
+#define VECTOR_OF(type, lanes) PASTE(type, lanes)
+
+// An `element` is what memory holds; a `number` is what arithmetic is done in.
+#if defined(F32)
+#define element float
+#define number float
+INLINE number widen(element value) { return value; }
+INLINE element narrow(number value) { return value; }
+#elif defined(F16)
+// Only the conversions use `half`, and they need no cl_khr_fp16.
+#define element ushort
+#define number float
+INLINE number widen(element value) { return vload_half(0, (private const half *)&value); }
+INLINE element narrow(number value) {
+    element bits;
+    vstore_half_rte(value, 0, (private half *)&bits);
+    return bits;
+}
+#elif defined(QASYMM8)
+#define element uchar
+#define number int
+INLINE number widen(element value) { return value; }
+#endif
+
+// TILE_X neighbouring elements. An aligned run moves in one access, which vloadN cannot promise.
+#if TILE_X == 1
+#define vector element
+#else
+#define vector VECTOR_OF(element, TILE_X)
+#endif
+typedef union {
+    vector whole;
+    element lane[TILE_X];
+} run;
+
+INLINE bool is_aligned(global const element *address) { return (size_t)address % sizeof(vector) == 0; }
+INLINE bool within(int index, int count) { return (uint)index < (uint)count; }
+
+// Reads the first `count` lanes; the rest are zero.
+INLINE run load_run(global const element *from, int count) {
+    run values;
+    if (count >= TILE_X && is_aligned(from))
+        values.whole = *(global const vector *)from;
+    else
+        UNROLLED(i, TILE_X) values.lane[i] = i < count ? from[i] : 0;
+    return values;
+}
+
+// Writes the first `count` lanes.
+INLINE void store_run(global element *to, run values, int count) {
+    if (count >= TILE_X && is_aligned(to))
+        *(global vector *)to = values.whole;
+    else
+        UNROLLED(i, TILE_X) if (i < count) to[i] = values.lane[i];
+}

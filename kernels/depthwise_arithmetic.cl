@@ -1,0 +1,32 @@
+// The arithmetic that both paths of the depthwise convolution share.
+
+#ifdef QASYMM8
+#define bias_element int
+#define QUANTIZATION_PARAMETERS , int input_zero, int weights_zero, int output_zero, int scale, int shift
+#define QUANTIZATION , input_zero, weights_zero, output_zero, scale, shift
+#define PADDING ((element)input_zero)
+#define WEIGHT(value) (widen(value) - weights_zero)
+#define BIAS(channel) (bias ? bias[channel] : 0)
+// The sum of (x - input_zero) * w is the sum of x * w, less a term that can join the bias.
+#define REMOVE_INPUT_ZERO(start, weight) start = as_int(as_uint(start) - as_uint(input_zero * (weight)))
+#define FINISH(sum) requantize(sum, output_zero, scale, shift)
+
+// Multiplies by scale / 2^(31 + shift), rounding twice as gemmlowp does.
+INLINE element requantize(int sum, int output_zero, int scale, int shift) {
+    const int left = max(-shift, 0), right = max(shift, 0);
+    // Whatever the clamp changes would saturate the output anyway.
+    const int bound = INT_MAX >> left;
+    const int high = (int)(((long)(clamp(sum, ~bound, bound) << left) * scale + (1 << 30)) >> 31);
+    const int magnitude = (abs(high) + ((1u << right) >> 1)) >> right;
+    return clamp(high < 0 ? -magnitude : magnitude, -output_zero, 255 - output_zero) + output_zero;
+}
+#else
+#define bias_element element
+#define QUANTIZATION_PARAMETERS
+#define QUANTIZATION
+#define PADDING ((element)0)
+#define WEIGHT(value) widen(value)
+#define BIAS(channel) (bias ? widen(bias[channel]) : 0)
+#define REMOVE_INPUT_ZERO(start, weight)
+#define FINISH(sum) narrow(sum)
+#endif

@@ -1,0 +1,52 @@
+"""Bifrost: Mali-G31, G51, G52, G71, G72 and G76."""
+
+from collections.abc import Iterator
+
+from tuner.heuristics import mali
+from tuner.heuristics.rules import DEPTHWISE_NCHW, Proposal, Shape, Tile, Traits
+from tuner.sizes import Limits
+from tuner.target import Target
+
+_DEPTHWISE_TILES: dict[tuple[int | str, ...], list[Tile]] = {
+    # By data type and strides. F32 keeps 2x1 first, the split that the sizes by width were found for.
+    ("f32", 1, 1): [(2, 1, 1), (2, 4, 1), (4, 2, 1)],
+    ("f16", 1, 1): [(4, 4, 1), (4, 1, 1), (4, 2, 1)],
+    ("f16", 2, 2): [(4, 2, 1), (4, 1, 1)],
+}
+
+
+def _warp(target: Target) -> int:
+    return 8 if target.model in ("g52", "g76") else 4
+
+
+def typical_limits(target: Target) -> Limits:
+    return Limits(384, (256, 256, 256), preferred_multiple=_warp(target), compute_units=8, edges="pad")
+
+
+def tiles(kernel: str, traits: Traits) -> list[Tile]:
+    if kernel == DEPTHWISE_NCHW:
+        key = traits["dtype"], traits["stride_y"], traits["stride_x"]
+        return _DEPTHWISE_TILES.get(key) or mali.tiles(kernel, traits)
+    return mali.tiles(kernel, traits)
+
+
+def sizes(target: Target, shape: Shape, limits: Limits) -> Iterator[Proposal]:
+    yield from _searched_by_arm(shape)
+    yield from mali.by_kernel_type(shape)
+    yield from mali.advised(shape, limits, _warp(target))
+    yield Proposal(None, "acl-driver-default", "published")
+
+
+def _searched_by_arm(shape: Shape) -> Iterator[Proposal]:
+    """The sizes of November 2017. Each holds only for the variant that splits the work as Arm's kernel did."""
+    kernel, grid, trait = shape.bundled_kernel, shape.global_size[:2], shape.trait
+    if kernel == DEPTHWISE_NCHW and grid == (-(-int(trait("out_width") or 0) // 2), trait("out_height")):
+        width = int(trait("width") or 0)
+        lws = (8, 5, 2) if width >= 56 else (1, 5, 2) if width >= 14 else (1, 1, 2)
+        yield Proposal(lws, "bifrost-depthwise-by-width", "published")
+    elif kernel == "depthwise_im2col":
+        yield Proposal((1, 2, 1), "bifrost-depthwise-im2col", "published")
+    elif kernel == "depthwise_gemv" and grid[1] == -(-int(trait("positions") or 0) // 4):
+        yield Proposal((1, 1, 1), "bifrost-gemv", "published")
+    elif kernel == "col2im" and grid == (trait("channels"), trait("positions")):
+        yield Proposal((1, 7 if trait("width") in (7, 14) else 8, 1), "bifrost-col2im", "published")

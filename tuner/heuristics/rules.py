@@ -1,0 +1,86 @@
+"""What a rule is asked, what it answers, and the arithmetic that the families share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+from tuner.sizes import Limits, Size, divisors, round_up
+
+Traits = Mapping[str, int | str]
+Tile = tuple[int, int, int]
+"""Outputs per work item, along each axis of the launch."""
+
+DEPTHWISE_NCHW = "depthwise_conv2d_3x3_nchw"
+DEPTHWISE_NHWC = "depthwise_conv2d_3x3_nhwc"
+
+
+@dataclass(frozen=True)
+class Shape:
+    kernel: str
+    global_size: Size
+    traits: Traits | None = None
+    """None for any kernel but a bundled one, whatever its name."""
+
+    @property
+    def bundled_kernel(self) -> str | None:
+        return None if self.traits is None else self.kernel
+
+    def trait(self, name: str) -> int | str | None:
+        return (self.traits or {}).get(name)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    lws: Size | None
+    rule: str
+    origin: Literal["published", "measured", "reasoned"]
+
+
+def fill(shape: Shape, limits: Limits, items: int, caps: Size = ()) -> Size:
+    """A group of up to `items`, filled from the first axis on. `caps` bounds the leading sides.
+
+    An axis that does not fit whole is cut into equal parts, so that padding adds few idle work items.
+    """
+    room = min(items, limits.max_items)
+    sides = []
+    for axis, extent in enumerate(shape.global_size):
+        most = max(1, min(room, limits.max_axes[axis], *caps[axis : axis + 1]))
+        sides.append(_side(extent, most, limits))
+        room //= sides[-1]
+    return tuple(sides)
+
+
+def _side(extent: int, most: int, limits: Limits) -> int:
+    if limits.edges == "divide":
+        return divisors(extent, most)[-1]
+    parts = -(-extent // most)
+    # Among many groups the last one's idle items hardly count, and a round side keeps warps whole.
+    return most if parts > 4 else -(-extent // parts)
+
+
+def lane_use(lws: Size, global_size: Size, warp: int) -> float:
+    """The share of the launched lanes that have work, after padding the launch and each group's last warp."""
+    items = prod(lws)
+    return prod(global_size) / prod(round_up(global_size, lws)) * items / (-(-items // warp) * warp)
+
+
+def whole_warps(shape: Shape, limits: Limits, items: int, warp: int, caps: Size = ()) -> Size:
+    """Like `fill`, but gives up some width or size where that leaves clearly fewer lanes idle."""
+    widest = fill(shape, limits, items, caps)
+    widths = [widest[0], *(width for width in (64, 32, 16, 8, 4) if width < widest[0])]
+    heights = [
+        *(caps[1:2] or (items,)),
+        *(height for height in (8, 4, 2, 1) if caps[1:2] >= (height,) or not caps[1:2]),
+    ]
+    options = [fill(shape, limits, items, (width, height)) for width in widths for height in heights]
+    options = [lws for lws in options if 2 * prod(lws) > prod(widest)]
+    best = max(lane_use(lws, shape.global_size, warp) for lws in options)
+    return next(lws for lws in options if lane_use(lws, shape.global_size, warp) >= 0.9 * best)
+
+
+def spread(items: int, shape: Shape, limits: Limits, least: int) -> int:
+    """`items`, halved down to `least` until every compute unit has a group."""
+    while items > least and prod(shape.global_size) < items * limits.compute_units:
+        items //= 2
+    return items

@@ -1,0 +1,109 @@
+"""Enqueues a call with the best size known for it, and remembers that choice."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import pyopencl as cl
+
+from tuner.errors import TunerError
+from tuner.ops.choices import Option, Source, choose
+from tuner.ops.plan import Call
+from tuner.ops.programs import Built, Programs
+from tuner.ops.tracing import Enqueued, open_traces
+from tuner.sizes import format_size
+from tuner.table import Entry
+from tuner.target import Target
+
+Entries = Mapping[str, Entry] | None
+
+
+@dataclass(frozen=True)
+class _Decision:
+    option: Option
+    built: Built
+    refusals: Mapping[Source, str]
+    # What it was made from. A table in memory can change between calls.
+    entries: Entries
+    entry: Entry | None
+    count: int
+
+    def holds_for(self, call: Call, entries: Entries) -> bool:
+        if not entries:
+            return self.count == 0 and (entries is None) == (self.entries is None)
+        unchanged = entries is self.entries and len(entries) == self.count
+        return unchanged and entries.get(call.config_id) is self.entry
+
+
+class Dispatcher:
+    """Serves one device of one context."""
+
+    def __init__(self, context: cl.Context, handle: cl.Device) -> None:
+        self.programs = Programs(context, handle)
+        self.device = self.programs.device
+        self.target = self.device.target
+        self._decisions: WeakKeyDictionary[Call, dict[Target, _Decision]] = WeakKeyDictionary()
+
+    def enqueue(
+        self,
+        queue: cl.CommandQueue,
+        call: Call,
+        args: Sequence[Any],
+        wait_for: Sequence[cl.Event],
+        entries: Entries,
+        target: Target,
+    ) -> cl.Event:
+        decisions = self._decisions.setdefault(call, {})
+        decision = decisions.get(target)
+        if decision is None or not decision.holds_for(call, entries):
+            decision = self._decide(call, entries, target, {})
+        while True:
+            option = decision.option
+            try:
+                event = decision.built.enqueue(queue, args, option.variant.global_size, option.lws, wait_for)
+                break
+            except cl.Error as error:
+                if option.source == "driver":
+                    raise TunerError(f"{self.device.id} cannot run {call.config_id}: {error}") from error
+                refusal = f"the driver refused the {option.source} size {format_size(option.lws)}: {error}"
+                decision = self._decide(call, entries, target, {**decision.refusals, option.source: refusal})
+        # Kept only now: if nothing ran, as when memory is short, the sizes were not at fault.
+        decisions[target] = decision
+        for launches in open_traces.get():
+            launches.append(_record(call, option, event))
+        return event
+
+    def _decide(
+        self, call: Call, entries: Entries, target: Target, refusals: Mapping[Source, str]
+    ) -> _Decision:
+        option = choose(call, self.programs, entries, target, refusals)
+        entry = entries.get(call.config_id) if entries else None
+        built = self.programs.get(call, option.variant)
+        return _Decision(option, built, refusals, entries, entry, len(entries or ()))
+
+
+def _record(call: Call, option: Option, event: cl.Event) -> Enqueued:
+    return Enqueued(
+        config_id=call.config_id,
+        kernel=call.kernel,
+        global_size=option.variant.global_size,
+        lws=option.lws,
+        macros=dict(option.variant.macros),
+        source=option.source,
+        detail=option.detail,
+        reason=option.reason,
+        event=event,
+    )
+
+
+_LOCK = threading.Lock()
+# Bounded, since a dispatcher keeps its context alive.
+_dispatcher = lru_cache(maxsize=16)(Dispatcher)
+
+
+def dispatcher_for(queue: cl.CommandQueue) -> Dispatcher:
+    with _LOCK:
+        return _dispatcher(queue.context, queue.device)

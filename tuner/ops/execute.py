@@ -1,0 +1,86 @@
+"""Runs a plan on the caller's arrays."""
+
+import warnings
+from collections.abc import Mapping
+from functools import lru_cache
+
+import pyopencl as cl
+from pyopencl.array import Array
+
+from tuner.errors import TunerError
+from tuner.ops.dispatch import dispatcher_for
+from tuner.ops.plan import Plan, Tensor
+from tuner.table import TableSource, open_table
+from tuner.table.table import table_path
+from tuner.target import parse_target
+
+TargetSource = str | None
+"""A family or a model, as `--target` takes; None is the device's own."""
+
+_parse_target = lru_cache(maxsize=64)(parse_target)
+
+
+def check_arrays(arrays: Mapping[str, Array]) -> None:
+    """The first array's queue and allocator are the ones used."""
+    first_name, first = next(iter(arrays.items()))
+    for name, array in arrays.items():
+        if not isinstance(array, Array):
+            raise TunerError(
+                f"{name} must be a pyopencl.array.Array (see pyopencl.array.to_device), "
+                f"not {type(array).__name__}"
+            )
+        if array.size and not array.flags.c_contiguous:
+            raise TunerError(
+                f"{name} must be C-contiguous, but has shape {array.shape} and strides {array.strides}"
+            )
+        if array.context != first.context:
+            raise TunerError(f"{name} and {first_name} belong to different OpenCL contexts")
+    if first.queue is None:
+        raise TunerError(f"{first_name} has no queue; give it one with .with_queue(queue)")
+
+
+def check_fits(plan: Plan, queue: cl.CommandQueue) -> None:
+    device = dispatcher_for(queue).device
+    for tensor in plan.written:
+        if tensor.nbytes > device.max_allocation_bytes:
+            raise TunerError(
+                f"{tensor.name}, of shape {tensor.shape}, needs {tensor.nbytes:,} bytes, but {device.id} "
+                f"allocates at most {device.max_allocation_bytes:,} at once; split the batch"
+            )
+
+
+def execute(plan: Plan, given: Mapping[str, Array], table: TableSource, target: TargetSource) -> Array:
+    """Enqueue the plan's calls without waiting for them. `given` has passed `check_arrays`."""
+    first = next(iter(given.values()))
+    queue = first.queue
+    check_fits(plan, queue)
+    dispatcher = dispatcher_for(queue)
+    family = dispatcher.target if target is None else _parse_target(str(target))
+    opened = open_table(table)
+    if opened is None and (path := table_path(table)):
+        warnings.warn(f"the table {path} does not exist, so no tuned size is used", stacklevel=3)
+    entries = None if opened is None else opened.entries(dispatcher.device.id)
+
+    try:
+        # The kernels take no offsets, so a view that starts inside its buffer is copied.
+        arrays = {
+            name: array.copy(queue) if array.offset and array.size else array for name, array in given.items()
+        }
+        for tensor in plan.written:
+            if tensor.name not in arrays:
+                arrays[tensor.name] = Array(queue, tensor.shape, tensor.dtype, allocator=first.allocator)
+    except cl.Error as error:
+        raise TunerError(f"cannot allocate memory on {dispatcher.device.id}: {error}") from error
+    for call in plan.calls:
+        args, wait_for = [], []
+        for arg in call.packed_args:
+            if isinstance(arg, Tensor):
+                wait_for += arrays[arg.name].events
+            args.append(arrays[arg.name].base_data if isinstance(arg, Tensor) else arg)
+        arrays[call.writes.name].add_event(dispatcher.enqueue(queue, call, args, wait_for, entries, family))
+
+    result = arrays[plan.output.name]
+    original = given.get(plan.output.name, result)
+    if original is not result:
+        original[...] = result
+    return original

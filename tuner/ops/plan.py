@@ -1,0 +1,145 @@
+"""An operator as plain data: the kernel calls that it makes. Running it and tuning it both start here."""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.resources import files
+from math import prod
+
+import numpy as np
+
+from tuner.arguments import Buffer, Constant, Inputs, Random, ScalarArg
+from tuner.errors import TunerError
+from tuner.heuristics import Tile, choose_tiles
+from tuner.launch import Launch, Tolerance, Variant
+from tuner.options import Macros, source_hash, with_macros
+from tuner.sizes import Size
+from tuner.target import Target
+
+NUMPY_TYPES = {"f32": "float32", "f16": "float16", "qasymm8": "uint8"}
+MAX_ELEMENTS = 2**31 - 2**20
+"""The kernels index with `int`, and need room for the work items that pad a launch."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: str
+    """A NumPy type name."""
+    shape: tuple[int, ...]
+    sample: Random | None = None
+    """What it holds while tuning, if the usual range for its type does not suit."""
+
+    def __post_init__(self) -> None:
+        check_indexable(self.name, self.shape)
+
+    @cached_property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @cached_property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One enqueue."""
+
+    config_id: str
+    kernel: str
+    sources: tuple[str, ...]
+    """Files of kernels/, without their suffix."""
+    dtype: str
+    extent: Size
+    """Outputs along each of the three axes. A tile of them goes to each work item."""
+    args: tuple[Tensor | bytes | int | None, ...]
+    """An `int` is passed as 32 bits; None is a null buffer."""
+    writes: Tensor
+    macros: Macros
+    traits: Mapping[str, int | str]
+    stacks: int = 1
+    """How often the last axis repeats, where tiles must not straddle two images."""
+    in_place: bool = False
+
+    @cached_property
+    def code(self) -> str:
+        return _read_sources(("common", *self.sources))
+
+    @cached_property
+    def options(self) -> str:
+        return with_macros(f"-DKERNEL_{self.kernel} -D{self.dtype.upper()}", self.macros)
+
+    @cached_property
+    def source_hash(self) -> str:
+        return source_hash(self.code, self.options)
+
+    @cached_property
+    def all_traits(self) -> dict[str, int | str]:
+        return {"dtype": self.dtype, **self.traits}
+
+    @cached_property
+    def packed_args(self) -> tuple[Tensor | bytes | None, ...]:
+        return tuple(struct.pack("=i", arg) if isinstance(arg, int) else arg for arg in self.args)
+
+    def variant(self, tile: Tile) -> Variant:
+        x, y, z = (-(-outputs // side) for outputs, side in zip(self.extent, tile, strict=True))
+        return Variant((x, y, z * self.stacks), dict(zip(("TILE_X", "TILE_Y", "TILE_Z"), tile, strict=True)))
+
+    def variants(self, target: Target) -> tuple[Variant, ...]:
+        """The target's pick, then the others that are worth timing."""
+        return tuple(map(self.variant, choose_tiles(target, self.kernel, self.all_traits)))
+
+    def to_launch(self, target: Target, occurrences: int = 1, place: str = "") -> Launch:
+        return Launch(
+            config_id=self.config_id,
+            code=self.code,
+            options=self.options,
+            kernel=self.kernel,
+            variants=self.variants(target),
+            inputs=Inputs.of(*map(self._sample_argument, self.packed_args)),
+            pad=True,
+            # A compiler may fuse multiplies and adds in one variant and not in another: one rounding step.
+            tolerance=Tolerance(1e-3 if self.dtype == "f16" else 1e-5, 1e-5),
+            traits=self.all_traits,
+            occurrences=occurrences,
+            place=place,
+        )
+
+    def _sample_argument(self, arg: Tensor | bytes | None) -> Buffer | ScalarArg | None:
+        if not isinstance(arg, Tensor):
+            return None if arg is None else ScalarArg(arg)
+        if arg is self.writes and not self.in_place:
+            return Buffer(arg.dtype, arg.size, Constant(0), write_only=True)
+        usual = Random(0, 256) if arg.dtype == "uint8" else Random(-1, 1)
+        return Buffer(arg.dtype, arg.size, arg.sample or usual)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    output: Tensor
+    calls: tuple[Call, ...]
+
+    @classmethod
+    def of(cls, output: Tensor, *calls: Call) -> "Plan":
+        """A plan without the calls that have nothing to do."""
+        return cls(output, tuple(call for call in calls if output.size and all(call.extent)))
+
+    @cached_property
+    def written(self) -> list[Tensor]:
+        """The output, and the tensors that pass between the calls."""
+        return list(dict.fromkeys([self.output, *(call.writes for call in self.calls)]))
+
+
+def check_indexable(name: str, shape: tuple[int, ...]) -> None:
+    if prod(max(side, 1) for side in shape) > MAX_ELEMENTS:
+        raise TunerError(
+            f"{name}, of shape {shape}, is too large for the kernels' 32-bit indices "
+            f"(at most {MAX_ELEMENTS:,} elements); split the batch"
+        )
+
+
+@cache
+def _read_sources(names: tuple[str, ...]) -> str:
+    return "\n".join((files("tuner") / "kernels" / f"{name}.cl").read_text("utf-8") for name in names)
