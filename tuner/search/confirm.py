@@ -18,6 +18,9 @@ _STUDENT_QUANTILES = {1: 63.66, 2: 9.925, 3: 5.841, 4: 4.604}
 _MIN_SPREAD = 0.002
 """A coarse clock can return equal samples, which proves no such precision."""
 
+_HOPE = 1.5
+_PATIENCE = 6
+
 _COMPARE_PAIRS = (20, 100)
 _COMPARE_WIDTH = 1.02
 
@@ -70,10 +73,12 @@ def _within_reach(comparison: Comparison, most_pairs: int) -> bool:
     """Whether the pairs that remain are likely to turn this into a win."""
     if comparison.samples >= most_pairs:
         return False
+    if comparison.samples < _PATIENCE:
+        return comparison.interval[1] > MIN_GAIN
     gain = log(speedup(comparison))
     error = log(comparison.interval[1] / speedup(comparison)) / _quantile(_kept(comparison.samples) - 1)
     final_margin = _quantile(_kept(most_pairs) - 1) * error * sqrt(comparison.samples / most_pairs)
-    hope = error * sqrt(1 - comparison.samples / most_pairs)
+    hope = _HOPE * error * sqrt(1 - comparison.samples / most_pairs)
     return gain + hope > max(final_margin, log(MIN_GAIN))
 
 

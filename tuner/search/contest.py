@@ -8,7 +8,8 @@ from tuner.search.confirm import confirm, speedup, wins
 from tuner.search.opening import hints
 from tuner.search.plans import PLANS, make_sampler
 from tuner.search.problem import Comparison, Effort, Outcome, Problem, Timer
-from tuner.search.runoff import fastest, run_off
+from tuner.search.runoff import run_off
+from tuner.search.ties import break_tie
 from tuner.search.space import overhangs
 from tuner.search.stopwatch import Stopwatch
 from tuner.search.study import SizeStudy
@@ -90,6 +91,7 @@ class Contest:
     def _decide(self) -> tuple[Candidate, Comparison] | str:
         """The challenger that beats the baseline, or the reason why none does."""
         while challenger := self._best_challenger():
+            self._require_baseline()
             if not self._budget.allows(2 * self._stopwatch.repeat_cost_s):
                 return "there was no time to check a challenger"
             if failure := self._timer.check(challenger):
@@ -113,24 +115,24 @@ class Contest:
         return "no other size was tried" if self._budget.ran_out else self._why_alone()
 
     def _best_challenger(self) -> Candidate | None:
-        stopwatch, baseline = self._stopwatch, self._problem.baseline
-
-        def leaders() -> list[Candidate]:
-            challengers = (c for c in stopwatch.times_ns if c != baseline and self._is_eligible(c))
-            return nsmallest(self._plan.finalists, challengers, key=stopwatch.times_ns.__getitem__)
-
-        def may_go_on() -> bool:
-            return self._budget.allows(self._confirmation_cost_s(), _RUN_OFF_SHARE)
-
+        stopwatch = self._stopwatch
         # The finalists are picked from corrected times only.
         stopwatch.settle()
-        run_off(stopwatch, leaders(), self._plan.run_off_samples, may_go_on)
-        self._require_baseline()
-        finalists = leaders()
-        return fastest(stopwatch, finalists, self._problem) if finalists else None
+        while eligible := [candidate for candidate in stopwatch.times_ns if self._is_eligible(candidate)]:
+            self._sampler.learn(stopwatch.take_revised())
+            finalists = nsmallest(self._plan.finalists, eligible, key=stopwatch.times_ns.__getitem__)
+            expected = self._sampler.expectations()
+            if times_ns := run_off(
+                stopwatch, finalists, expected, self._plan.run_off_samples, self._may_run_off
+            ):
+                return break_tie(times_ns, self._problem)
+        return None
+
+    def _may_run_off(self) -> bool:
+        return self._budget.allows(self._confirmation_cost_s(), _RUN_OFF_SHARE)
 
     def _is_eligible(self, candidate: Candidate) -> bool:
-        if candidate.variant in self._wrong_variants:
+        if candidate == self._problem.baseline or candidate.variant in self._wrong_variants:
             return False
         return not (self._whole_groups_only and overhangs(candidate, self._problem))
 

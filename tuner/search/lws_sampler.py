@@ -17,6 +17,8 @@ from tuner.trial import Candidate, Failure
 _SHORTLIST = 2000
 _SHORTLIST_PER_VARIANT = 120
 _MIN_TRIALS = 16
+_ODD_CHANCE = 0.0
+_ODD_WIDTH = 3
 
 
 class LwsSampler(SpaceSampler):
@@ -62,6 +64,15 @@ class LwsSampler(SpaceSampler):
             self._times_ns[row] = time_ns
             self.untried[row] = False
 
+    def expectations(self) -> dict[Candidate, tuple[float, float]]:
+        if not self._times_ns:
+            return {}
+        times_ns = np.array(list(self._times_ns.values()))
+        speeds, spreads = self._model.cross_check(times_ns.min() / times_ns)
+        speeds = np.maximum(speeds, 0.05)
+        expected = zip((times_ns.min() / speeds).tolist(), (spreads / speeds).tolist(), strict=True)
+        return {self.space[row]: pair for row, pair in zip(self._times_ns, expected, strict=True)}
+
     def avoid(self, candidate: Candidate, failure: Failure) -> None:
         if (row := self.space.find(candidate)) is not None:
             self.untried[row] = self._trusted[row] = False
@@ -83,7 +94,9 @@ class LwsSampler(SpaceSampler):
         if not trusted.any():
             return int(np.argmax(np.where(self.untried, safety * np.exp(self._model.prior), -1))), np.inf
         mean, spread = self._model.predict(times_ns[trusted].min() / times_ns)
-        gains = expected_gain(mean - 1, spread) * safety
+        gains = (
+            expected_gain(mean - 1, spread) + _ODD_CHANCE * expected_gain(mean - 1, _ODD_WIDTH * spread)
+        ) * safety
         row = int(np.argmax(np.where(self.untried, gains * np.clip(mean, 0.02, 1), -1)))
         return row, float(gains[row])
 

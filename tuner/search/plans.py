@@ -28,7 +28,7 @@ class Plan:
 
 PLANS: dict[Mode, Plan] = {
     "rapid": Plan(14, 2, 0.003, finalists=3, run_off_samples=4, pairs=(3, 12), lost_launches=3),
-    "normal": Plan(46, 6, 0.0005, finalists=8, run_off_samples=14, pairs=(3, 20), lost_launches=6),
+    "normal": Plan(42, 6, 0.0002, finalists=20, run_off_samples=26, pairs=(3, 30), lost_launches=6),
     "exhaustive": Plan(
         maxsize, 0, 0, finalists=40, run_off_samples=200, pairs=(15, 60), lost_launches=maxsize
     ),

@@ -1,56 +1,120 @@
-"""Spends repeated samples on the few candidates that could be the fastest."""
+"""Spends repeated samples on the few candidates that could be the fastest.
 
-from collections.abc import Callable, Sequence
-from math import prod
+Noise is taken to be a narrow bell with, now and then, a delay on top. So one slow sample does not sink a
+candidate, and one fast sample says more than one slow one. How wide the bell is and how often delays come is
+learned from the samples.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tuner.search.model import expected_gain
-from tuner.search.problem import Problem
-from tuner.search.space import overhangs, three_axes
+from tuner.search.space import Floats
 from tuner.search.stopwatch import Stopwatch
 from tuner.trial import Candidate
 
-_TIE = 1.002
-_MIN_NOISE = 0.004
+_WIDTHS, _DELAY_RATES = np.array(
+    [(width, rate) for width in (0.002, 0.005, 0.012, 0.03, 0.08, 0.2) for rate in (0.04, 0.25)]
+).T[:, :, None]
+_DELAY = 0.1
+"""The median delay, as the log of a ratio."""
+_OFFSETS = np.sinh(np.linspace(-3.8, 4.6, 100)) * 0.012
+"""The true log times that are considered, relative to the leader's first estimate: densest close to it."""
+_STEPS = np.gradient(_OFFSETS)
+_VAGUE = 0.15
 _MIN_GAIN = 0.0005
+_PRIOR_FLOOR = 0.02
+_COUNT_POWER = 1.0
+_MIN_LEADER = 3
 
 
 def run_off(
-    stopwatch: Stopwatch, finalists: Sequence[Candidate], samples: int, may_go_on: Callable[[], bool]
-) -> None:
-    """Time again the leader or its likeliest rival, until no rival is likely to gain anything on it."""
+    stopwatch: Stopwatch,
+    finalists: Sequence[Candidate],
+    expected: Mapping[Candidate, tuple[float, float]],
+    samples: int,
+    may_go_on: Callable[[], bool],
+) -> dict[Candidate, float]:
+    """Each surviving finalist's likely time, after up to `samples` more among those that might be fastest.
+
+    `expected` holds the time and relative spread that other sizes suggest for a finalist, where known.
+    """
+    beliefs = _Beliefs(stopwatch, finalists, expected)
     for _ in range(samples):
-        alive = [candidate for candidate in finalists if candidate in stopwatch.times_ns]
-        if len(alive) < 2 or not may_go_on():
+        if not may_go_on() or (candidate := beliefs.most_in_doubt()) is None:
             break
-        times = np.log([stopwatch.times_ns[candidate] for candidate in alive])
-        counts = np.array([stopwatch.count(candidate) for candidate in alive])
-        leader = int(np.argmin(times))
-        spreads = max(stopwatch.noise, _MIN_NOISE) * np.sqrt(1 / counts + 1 / counts[leader])
-        gains = expected_gain(times[leader] - times, spreads) / counts
-        gains[leader] = 0
-        rival = int(np.argmax(gains))
-        if gains[rival] < _MIN_GAIN and counts[leader] > 1:
-            break
-        stopwatch.time(alive[leader if counts[leader] <= counts[rival] else rival])
+        stopwatch.time(candidate)
     stopwatch.settle()
+    return beliefs.times_ns()
 
 
-def fastest(stopwatch: Stopwatch, candidates: Sequence[Candidate], problem: Problem) -> Candidate:
-    """Ties go to the baseline's variant, then to whole groups, the smaller group and the wider one."""
+class _Beliefs:
+    """A distribution over each finalist's true time."""
 
-    def preference(candidate: Candidate) -> tuple[int, ...]:
-        sides = three_axes(candidate.lws or (0,))
-        other_variant = candidate.variant != problem.baseline.variant
-        return (
-            other_variant,
-            overhangs(candidate, problem),
-            prod(sides),
-            -sides[0],
-            -sides[1],
-            candidate.variant,
-        )
+    def __init__(
+        self,
+        stopwatch: Stopwatch,
+        finalists: Sequence[Candidate],
+        expected: Mapping[Candidate, tuple[float, float]],
+    ) -> None:
+        self._stopwatch, self._finalists = stopwatch, finalists
+        self._origin_ns = min(stopwatch.times_ns[candidate] for candidate in finalists)
+        centres_ns, spreads = np.array([expected.get(c, (self._origin_ns, _VAGUE)) for c in finalists]).T
+        spreads = np.hypot(spreads, _PRIOR_FLOOR)
+        misses = (_OFFSETS - np.log(centres_ns / self._origin_ns)[:, None]) / spreads[:, None]
+        # The tails are heavy, since the odd winner is just the size that the others did not foretell.
+        self._priors = _STEPS / (1 + misses**2 / 3) ** 2
+        self._weights = np.empty((len(finalists), len(_WIDTHS), len(_OFFSETS)))
+        self._seen: list[tuple[float, ...]] = [()] * len(finalists)
 
-    best_ns = min(stopwatch.times_ns[candidate] for candidate in candidates)
-    return min((c for c in candidates if stopwatch.times_ns[c] <= best_ns * _TIE), key=preference)
+    def times_ns(self) -> dict[Candidate, float]:
+        means = (self._posteriors() * _OFFSETS).sum(axis=1)
+        times_ns = zip(self._finalists, (self._origin_ns * np.exp(means)).tolist(), strict=True)
+        return {
+            candidate: time_ns for candidate, time_ns in times_ns if candidate in self._stopwatch.times_ns
+        }
+
+    def most_in_doubt(self) -> Candidate | None:
+        """The leader or its likeliest rival; None once no rival is likely to gain anything on it."""
+        alive = np.array([candidate in self._stopwatch.times_ns for candidate in self._finalists])
+        if alive.sum() < 2:
+            return None
+        posteriors = self._posteriors()
+        counts = np.array([len(samples) for samples in self._seen])
+        leader = int(np.argmin(np.where(alive, (posteriors * _OFFSETS).sum(axis=1), np.inf)))
+        # For each time that a rival may have, by how much the leader is expected to be slower.
+        from_the_top = posteriors[leader, ::-1]
+        lag = np.cumsum(from_the_top * _OFFSETS[::-1])[::-1] - np.cumsum(from_the_top)[::-1] * _OFFSETS
+        gains = np.where(alive, (posteriors * lag).sum(axis=1) / counts**_COUNT_POWER, -1)
+        gains[leader] = -1
+        rival = int(np.argmax(gains))
+        if gains[rival] < _MIN_GAIN:
+            return self._finalists[leader] if counts[leader] < _MIN_LEADER else None
+        return self._finalists[leader if counts[leader] <= counts[rival] else rival]
+
+    def _posteriors(self) -> Floats:
+        for place, candidate in enumerate(self._finalists):
+            if (samples_ns := self._stopwatch.samples_ns(candidate)) != self._seen[place]:
+                known = len(self._seen[place])
+                if not known or samples_ns[:known] != self._seen[place]:
+                    known, self._weights[place] = 0, self._priors[place]
+                for sample_ns in samples_ns[known:]:
+                    self._weights[place] *= _likelihood(np.log(sample_ns / self._origin_ns))
+                    self._weights[place] /= self._weights[place].max()
+                self._seen[place] = samples_ns
+        evidence = self._weights.sum(axis=2) + 1e-300
+        fits = np.log(evidence).sum(axis=0)
+        mixed = np.einsum("ch,cht->ct", np.exp(fits - fits.max()) / evidence, self._weights) + 1e-300
+        posteriors: Floats = mixed / mixed.sum(axis=1, keepdims=True)
+        return posteriors
+
+
+def _likelihood(offset: float) -> Floats:
+    """The density of a sample, for each kind of noise and each true time."""
+    excess = offset - _OFFSETS
+    widths = np.maximum(_WIDTHS, _STEPS / 2)
+    bell = np.exp(-0.5 * np.minimum(excess / widths, 30) ** 2) / (widths * np.sqrt(2 * np.pi))
+    # A sample can also be too quick, if the clock moved unnoticed, but that is far rarer than a delay.
+    delay = np.where(excess > 0, 1, 0.01) * _DELAY / (_DELAY + np.abs(excess)) ** 2
+    density: Floats = (1 - _DELAY_RATES) * bell + _DELAY_RATES * delay
+    return density

@@ -43,6 +43,10 @@ class SpaceSampler(BaseSampler):
         for candidate in times_ns:
             self.skip(candidate)
 
+    def expectations(self) -> dict[Candidate, tuple[float, float]]:
+        """For each timed size, the time and relative spread that the others suggest, if there is a model."""
+        return {}
+
     def avoid(self, candidate: Candidate, failure: Failure) -> None:
         self.skip(candidate)
 

@@ -55,6 +55,9 @@ class Stopwatch:
     def count(self, candidate: Candidate) -> int:
         return len(self._samples_ns.get(candidate, ()))
 
+    def samples_ns(self, candidate: Candidate) -> tuple[float, ...]:
+        return tuple(self._samples_ns[candidate])
+
     def current_ns(self, candidate: Candidate) -> float:
         """The estimate at the clock's last speed."""
         return median_low(self._samples_ns[candidate]) * self._levels[-1]
@@ -108,13 +111,14 @@ class Stopwatch:
             self._record(leader)
 
     def _measure_shift(self, recent: set[Candidate]) -> float:
-        """The log of how much slower launches have become, or 0 unless three timings agree on it."""
+        """The log of how much slower launches have become, or 0 unless several timings agree on it."""
         earlier = (c for c in self.times_ns if c != self._reference and c not in recent)
         second = min(earlier, key=self.times_ns.__getitem__, default=self._reference)
         tolerance = max(_MIN_SHIFT, 2 * self.noise)
         samples_ns: list[tuple[Candidate, float]] = []
         shifts: list[float] = []
-        for witness in (self._reference, second, self._reference):
+        shift = 0.0
+        for witness in (self._reference, second) * 2 + (self._reference,):
             if (sample_ns := self._sample(witness)) is None:
                 break
             samples_ns.append((witness, sample_ns))
@@ -122,9 +126,12 @@ class Stopwatch:
             shifts.append(log(sample_ns / median_low(self._samples_ns[witness][:3])))
             if abs(shifts[-1]) < tolerance or shifts[-1] * shifts[0] < 0:
                 break
-        agreed = len(shifts) == 3 and (min(shifts) >= tolerance or max(shifts) <= -tolerance)
-        # Noise only ever adds time, so the quicker timing of the reference is the truer one.
-        shift = min(shifts[0], shifts[2]) if agreed else 0.0
+            # Delays only ever add time, so the quickest timing of the reference is the truest.
+            quickest = min(shifts[::2])
+            # Mistaking outliers for a jump would do more harm than for a small shift, so it takes more proof.
+            if len(shifts) >= (3 if abs(quickest) < _JUMP else 5):
+                shift = quickest
+                break
         for witness, sample_ns in samples_ns:
             self._add(witness, sample_ns / exp(shift))
         return shift
