@@ -1,3 +1,248 @@
+"""Commands that read and write tables. None of them needs an OpenCL device."""
+
+import sys
+from collections import Counter
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
 import typer
 
+from tuner.cli.shared import JsonFlag, OnlyOption, print_json, print_rows, say, warn
+from tuner.errors import TunerError
+from tuner.files import write_atomically
+from tuner.phrases import counted, format_duration, printable
+from tuner.table import Entry, Table, codec
+from tuner.table.diff import Difference, describe_choice, device_pairs, diff
+from tuner.table.selection import UNKNOWN_DEVICE, device_labels, narrowed
+
 app = typer.Typer()
+
+
+class Format(StrEnum):
+    ACL = "acl"
+    CSV = "csv"
+    JSON = "json"
+    C_HEADER = "c-header"
+
+
+TableArgument = Annotated[Path, typer.Argument(metavar="TABLE", help="A tuning table.")]
+# Unlike the --device that picks hardware, this one ignores LWSTUNE_DEVICE: a table may be from elsewhere.
+TableDeviceOption = Annotated[
+    str | None, typer.Option("--device", help="Only this device of the table: an index or part of a name.")
+]
+
+
+@app.command()
+def show(
+    path: TableArgument, device: TableDeviceOption = None, only: OnlyOption = None, as_json: JsonFlag = False
+) -> None:
+    """List a table's entries."""
+    whole = Table.load(path)
+    table = narrowed(whole, device, only)
+    if as_json:
+        print_json(table.to_records())
+        return
+    if not len(table):
+        say(f"{path} has no entries")
+    for index, (owner, label) in enumerate(device_labels(whole).items()):
+        if entries := table.entries(owner):
+            print(f"Device {index}: {label}, {counted(len(entries), 'entry')}\n")
+            print_rows(
+                ("config_id", "size", "before", "after", "speed-up", "interval"),
+                (_show_row(entries[config_id]) for config_id in sorted(entries)),
+            )
+            print()
+
+
+def _show_row(entry: Entry) -> tuple[str, ...]:
+    return (
+        printable(entry.config_id),
+        describe_choice(entry),
+        format_duration(entry.baseline_time_ns),
+        format_duration(entry.time_ns),
+        _speedup(entry),
+        "{:.2f} to {:.2f}".format(*entry.interval) if entry.interval else "-",
+    )
+
+
+def _speedup(entry: Entry) -> str:
+    return "unmeasured" if entry.speedup is None else f"{entry.speedup:.2f}x"
+
+
+@app.command("import")
+def import_(
+    source: Annotated[Path, typer.Argument(metavar="FILE", help="An ACL or Arm NN tuner file, or our CSV.")],
+    path: Annotated[Path, typer.Option("--table", help="The table to add to. It is made if missing.")],
+    device: Annotated[
+        str | None, typer.Option("--device", help="File the entries under the device with this full name.")
+    ] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace measured entries too.")] = False,
+) -> None:
+    """Add the sizes in an ACL tuner file or a CSV to a table, marked unmeasured."""
+    from tuner.formats.importing import import_file
+
+    done = import_file(source, path, warn, device=device, replace=replace)
+    owners = ", ".join(printable(str(owner)) for owner in done.devices)
+    counts = f"{done.added:,} added, {done.replaced:,} replaced, {done.unchanged:,} unchanged"
+    print(f"{path}: {counts}, for {owners}")
+    if device is None and UNKNOWN_DEVICE in done.devices:
+        say(f"The file names no device, so it is filed under '{UNKNOWN_DEVICE}'; --device names one.")
+
+
+@app.command()
+def export(
+    path: TableArgument,
+    file_format: Annotated[Format, typer.Option("--format", case_sensitive=False, help="What to write.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
+    device: TableDeviceOption = None,
+    only: OnlyOption = None,
+) -> None:
+    """Write a table as an ACL tuner file, CSV, JSON or a C header."""
+    table = narrowed(Table.load(path), device, only)
+    _protect_tables(output, path)
+    if not len(table) and file_format != Format.ACL:
+        warn(f"{path} has no entries")
+    _deliver(_exported(table, file_format), output)
+
+
+def _exported(table: Table, file_format: Format) -> str:
+    from tuner.formats.acl_writer import write_acl
+    from tuner.formats.c_header import write_c_header
+    from tuner.formats.spreadsheet import write_csv
+
+    match file_format:
+        case Format.ACL:
+            return write_acl(table, warn)
+        case Format.CSV:
+            return write_csv(table)
+        case Format.C_HEADER:
+            return write_c_header(table)
+        case Format.JSON:
+            return msgspec.json.format(msgspec.json.encode(table.to_records())).decode() + "\n"
+
+
+@app.command("merge")
+def merge_(
+    sources: Annotated[list[Path], typer.Argument(metavar="TABLE...", help="The tables, oldest first.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The table to write; it may be an input.")],
+) -> None:
+    """Join tables and their trials, and list the conflicts.
+
+    In a conflict a measured entry beats an imported one. Of two measured with the same source, driver and
+    baseline, the greater speed-up wins. Otherwise the table named later wins.
+    """
+    from tuner.table.merge import Claim, merge
+
+    def cell(claim: Claim) -> str:
+        return f"{describe_choice(claim.entry)} ({_speedup(claim.entry)}) from {claim.source}"
+
+    merged = merge(sources, output)
+    labels = device_labels(merged.table)
+    if merged.conflicts:
+        print_rows(
+            ("config_id", "device", "kept", "dropped", "why"),
+            (
+                (printable(c.kept.entry.config_id), labels[c.device], cell(c.kept), cell(c.dropped), c.reason)
+                for c in merged.conflicts
+            ),
+        )
+    print(
+        f"{output}: {counted(len(merged.table), 'entry')} for {counted(len(labels), 'device')}, "
+        f"{counted(len(merged.conflicts), 'conflict')}"
+    )
+    if merged.untouched:
+        say(f"Kept {counted(merged.untouched, 'entry')} that only {output} held.")
+
+
+@app.command("diff")
+def diff_(
+    old_path: Annotated[Path, typer.Argument(metavar="OLD", help="A tuning table.")],
+    new_path: Annotated[Path, typer.Argument(metavar="NEW", help="The table to compare with it.")],
+    as_json: JsonFlag = False,
+    exit_code: Annotated[
+        bool, typer.Option("--exit-code", help="Exit with 1 if an entry was added, removed or changed.")
+    ] = False,
+) -> None:
+    """List the entries that were added, removed, changed or only timed again."""
+    old, new = Table.load(old_path), Table.load(new_path)
+    labels = device_labels(old, new)
+    for one, other in device_pairs(old, new):
+        if one != other:
+            say(f"Comparing different devices: {labels[one]} with {labels[other]}.")
+    differences = diff(old, new)
+    counts = Counter(difference.change for difference in differences)
+    if as_json:
+        print_json([_diff_record(difference) for difference in differences])
+    elif differences:
+        print_rows(
+            ("change", "config_id", "device", "old", "new", "fields"),
+            (
+                (d.change, printable(d.config_id), labels[d.device], *_diff_cells(d), ", ".join(d.fields))
+                for d in differences
+            ),
+        )
+        print(", ".join(f"{count:,} {change}" for change, count in sorted(counts.items())))
+    else:
+        print("No differences.")
+    if exit_code and counts.keys() - {"retimed"}:
+        raise typer.Exit(1)
+
+
+def _diff_cells(difference: Difference) -> list[str]:
+    entries = (difference.before, difference.after)
+    return [f"{describe_choice(entry)} ({_speedup(entry)})" if entry else "-" for entry in entries]
+
+
+def _diff_record(difference: Difference) -> dict[str, object]:
+    device, before, after = difference.device, difference.before, difference.after
+    return {
+        "config_id": difference.config_id,
+        "device": device.name,
+        "change": difference.change,
+        "fields": difference.fields,
+        "old": before and msgspec.structs.asdict(before),
+        "new": after and msgspec.structs.asdict(after),
+    }
+
+
+@app.command()
+def report(
+    path: TableArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("report.html"),
+    device: TableDeviceOption = None,
+    only: OnlyOption = None,
+    pictures: Annotated[
+        int, typer.Option("--pictures", min=0, help="Draw at most so many configurations, costliest first.")
+    ] = 150,
+) -> None:
+    """Write one offline page: the gains, and a picture of each search."""
+    from tuner.report.page import render_report
+    from tuner.table.trials import read_trials
+
+    table = narrowed(Table.load(path), device, only)
+    _protect_tables(output, path)
+    _deliver(render_report(table, read_trials(path), path.name, pictures), output)
+
+
+def _protect_tables(output: Path | None, source: Path) -> None:
+    """A slip after -o must not cost a table or its trials."""
+    from tuner.table.trials import trials_path
+
+    if output is None or not output.is_file():
+        return
+    with output.open("rb") as file:
+        is_table = f'"{codec.FORMAT}"'.encode() in file.read(100)
+    if is_table or output.samefile(source) or output.resolve() == trials_path(source).resolve():
+        raise TunerError(f"{output} holds a tuning table or its trials; give -o another name")
+
+
+def _deliver(text: str, output: Path | None) -> None:
+    if output is None or output == Path("-"):
+        # As bytes, so that neither the locale nor the platform's line ends change the file.
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
+    else:
+        write_atomically(output, text.encode())
+        say(f"Wrote {output}")

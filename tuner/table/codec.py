@@ -32,6 +32,8 @@ class _Document(msgspec.Struct):
 
 def decode(data: bytes) -> dict[DeviceId, dict[str, Entry]]:
     """All of the file or an error, never a part of it."""
+    # Counted before any is built, so that a huge file is refused at once.
+    check_entry_count(data.count(b'"config_id"'))
     try:
         document = msgspec.json.decode(data.decode("utf-8-sig"), type=_Document)
         if document.format != FORMAT or document.version < 1:
@@ -44,7 +46,6 @@ def decode(data: bytes) -> dict[DeviceId, dict[str, Entry]]:
         sections = msgspec.json.decode(document.devices, type=list[_Section])
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise TunerError(f"damaged, or not a tuning table: {error}") from error
-    check_entry_count(sum(len(section.entries) for section in sections))
     devices: dict[DeviceId, dict[str, Entry]] = {}
     for section in sections:
         device = DeviceId(section.name, section.vendor, section.compute_units, section.hardware)

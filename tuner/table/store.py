@@ -10,19 +10,25 @@ from filelock import FileLock
 
 from tuner.errors import TunerError
 from tuner.files import write_atomically
+from tuner.table import codec
 from tuner.table.table import Table
 
 
 def load_for_writing(path: Path) -> Table:
     """The table, or an empty one. Raises now whatever would stop a later save."""
-    table = Table.load(path) if path.exists() else Table()
+    _check_writable(path)
+    return Table.load(path) if path.exists() else Table()
+
+
+def _check_writable(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise TunerError(f"cannot write {path}: a table must be an ordinary file")
     if path.exists() and not os.access(path, os.W_OK):
         raise TunerError(f"cannot write {path}: the file is read-only")
     try:
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
         raise TunerError(f"cannot write {path}: {error.strerror}") from error
-    return table
 
 
 @contextmanager
@@ -39,7 +45,15 @@ def locked(path: Path) -> Iterator[None]:
 @contextmanager
 def editing(path: Path) -> Iterator[Table]:
     """The table as it is on disk now, saved when the block ends without an error."""
+    # Checked before locking too: taking the lock would create a mistyped folder.
+    _check_writable(path)
     with locked(path):
         table = load_for_writing(path)
         yield table
-        write_atomically(path, table.to_json())
+        try:
+            data = table.to_json()
+            # Entries are validated only on reading, and one bad entry would make the whole file unreadable.
+            codec.decode(data)
+        except (TunerError, UnicodeError) as error:
+            raise TunerError(f"{path} was not changed, since it would not load again: {error}") from error
+        write_atomically(path, data)

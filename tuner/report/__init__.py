@@ -1,0 +1,1 @@
+"""One offline page that shows what tuning gained, and how each search went."""

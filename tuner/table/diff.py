@@ -1,0 +1,74 @@
+"""What differs between two entries, and between two tables."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tuner.device import DeviceId
+from tuner.phrases import printable
+from tuner.sizes import format_size
+from tuner.table.entry import Entry
+from tuner.table.table import Table
+
+# These decide how a kernel is launched, or whether the entry applies. The other fields are evidence.
+_DECIDING_FIELDS = (
+    "lws", "pad", "macros", "wbsm", "global_size", "local_bytes", "baseline_lws",
+    "kernel", "source_hash", "program_keys", "driver_version", "origin",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Difference:
+    device: DeviceId
+    config_id: str
+    change: Literal["added", "removed", "changed", "retimed"]
+    before: Entry | None
+    after: Entry | None
+    fields: tuple[str, ...] = ()
+
+
+def changed_fields(one: Entry, other: Entry) -> tuple[str, ...]:
+    """The fields that differ, leaving out times, counts and notes."""
+    return tuple(name for name in _DECIDING_FIELDS if getattr(one, name) != getattr(other, name))
+
+
+def needs_padding(entry: Entry) -> bool:
+    """False where padding is allowed but the size divides the global size anyway."""
+    return bool(entry.pad and entry.lws) and not (
+        entry.global_size and entry.enqueued_size == entry.global_size
+    )
+
+
+def describe_choice(entry: Entry) -> str:
+    """How the entry launches its kernel: `16x4 padded -DROWS=2`."""
+    words = [
+        format_size(entry.lws),
+        "padded" if needs_padding(entry) else "",
+        entry.build_options,
+        "" if entry.wbsm is None else f"wbsm {entry.wbsm}",
+    ]
+    return printable(" ".join(filter(None, words)))
+
+
+def device_pairs(old: Table, new: Table) -> list[tuple[DeviceId, DeviceId]]:
+    """Each device with itself. Two tables of one device each are compared whatever those devices are."""
+    if len(old.devices) == len(new.devices) == 1:
+        return [(old.devices[0], new.devices[0])]
+    return [(device, device) for device in sorted({*old.devices, *new.devices})]
+
+
+def diff(old: Table, new: Table) -> list[Difference]:
+    differences = []
+    for old_device, device in device_pairs(old, new):
+        olds, news = old.entries(old_device), new.entries(device)
+        for config_id in sorted(olds.keys() | news.keys()):
+            before, after = olds.get(config_id), news.get(config_id)
+            if before is None:
+                differences.append(Difference(device, config_id, "added", None, after))
+            elif after is None:
+                differences.append(Difference(old_device, config_id, "removed", before, None))
+            elif before != after:
+                fields = changed_fields(before, after)
+                differences.append(
+                    Difference(device, config_id, "changed" if fields else "retimed", before, after, fields)
+                )
+    return differences

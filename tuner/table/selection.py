@@ -1,0 +1,64 @@
+"""Naming a table's devices, and picking out some of its entries."""
+
+from collections import Counter
+from fnmatch import fnmatchcase
+
+from tuner.device import DeviceId
+from tuner.errors import TunerError
+from tuner.phrases import printable
+from tuner.table.table import Table
+
+UNKNOWN_DEVICE = DeviceId("unknown device")
+"""Holds entries imported from a file that does not name its device."""
+
+
+def device_labels(*tables: Table) -> dict[DeviceId, str]:
+    """A name for each device, with its vendor and compute units where the name alone is not unique."""
+    devices = sorted({device for table in tables for device in table.devices})
+    uses = Counter(map(str, devices))
+    return {
+        device: printable(
+            str(device)
+            if uses[str(device)] == 1
+            else f"{device} ({device.vendor or 'no vendor'}, {device.compute_units} compute units)"
+        )
+        for device in devices
+    }
+
+
+def device_listing(table: Table) -> str:
+    return "; ".join(f"{index}: {label}" for index, label in enumerate(device_labels(table).values()))
+
+
+def pick_device(table: Table, wanted: str) -> DeviceId:
+    """The table's device with this name, with this index, or with this in its name."""
+    part = wanted.strip().casefold()
+    labels = {device: label.casefold() for device, label in device_labels(table).items()}
+    matches = [device for device, label in labels.items() if label == part]
+    if not matches and part.isdecimal() and len(part) <= 2:
+        matches = table.devices[int(part) : int(part) + 1]
+    elif not matches:
+        matches = [device for device, label in labels.items() if part in label]
+    if len(matches) != 1:
+        problem = "several devices of the table match" if matches else "no device of the table matches"
+        raise TunerError(f"{problem} {wanted!r}. It holds {device_listing(table) or 'none'}")
+    return matches[0]
+
+
+def id_matches(config_id: str, pattern: str) -> bool:
+    """The meaning of `--only`: the id contains the pattern, or matches it with `*` and `?`."""
+    return pattern in config_id or fnmatchcase(config_id, pattern)
+
+
+def narrowed(table: Table, device: str | None, only: str | None) -> Table:
+    """The entries that `--device` and `--only` leave."""
+    if device is None and only is None:
+        return table
+    chosen = Table()
+    for kept in table.devices if device is None else [pick_device(table, device)]:
+        for config_id, entry in table.entries(kept).items():
+            if only is None or id_matches(config_id, only):
+                chosen.put(kept, entry)
+    if only is not None and not len(chosen):
+        raise TunerError(f"no config_id in the table contains or matches {only!r}")
+    return chosen
