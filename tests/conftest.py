@@ -36,7 +36,9 @@ def cpu(found):
 
 @pytest.fixture(scope="session")
 def queue(found):
-    return cl.CommandQueue(cl.Context([found.handle]))
+    # Intel's runtime invalidates `queue.context` once the last Python reference to the context is gone.
+    context = cl.Context([found.handle])
+    yield cl.CommandQueue(context)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,27 @@
 """Find, check and apply the best local work size for OpenCL kernels."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from tuner.cpu_runtime import register_cpu_runtime
 from tuner.device import DeviceId
 from tuner.errors import TunerError
 from tuner.table import Entry, Table
 
+if TYPE_CHECKING:
+    from tuner import ops
+    from tuner.wrapping import Decision, WrappedKernel, wrap
+
 __version__ = "0.1.0"
-__all__ = ["DeviceId", "Entry", "Table", "TunerError"]
+__all__ = ["Decision", "DeviceId", "Entry", "Table", "TunerError", "WrappedKernel", "ops", "wrap"]
 
 register_cpu_runtime()
+
+
+def __getattr__(name: str) -> Any:
+    """Names that need PyOpenCL load at first use, so that the command line starts quickly."""
+    if name == "ops":
+        return import_module("tuner.ops")
+    if name in __all__:
+        return getattr(import_module("tuner.wrapping"), name)
+    raise AttributeError(f"module 'tuner' has no attribute {name!r}")

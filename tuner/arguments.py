@@ -8,7 +8,7 @@ from tuner.sizes import Size
 
 @dataclass(frozen=True)
 class Random:
-    """Seeded uniform values in [low, high). By default floats are in [0, 1) and integers in [0, 100)."""
+    """Seeded uniform values in [low, high). Defaults: floats [0, 1), bytes any, other integers [0, 100)."""
 
     low: float | None = None
     high: float | None = None
@@ -56,6 +56,8 @@ class MemoryArg:
 @dataclass(frozen=True)
 class ScalarArg:
     data: bytes
+    type_name: str | None = None
+    """The OpenCL type that the user gave, such as `float4`, to hold against the kernel's signature."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Floats agree if |a - b| <= absolute + relative * |b|, or both are NaN."""
+    """Floats agree if |a - b| <= absolute + relative * |b|, or both are NaN. Two zeros: bit for bit."""
 
     relative: float = 1e-5
     absolute: float = 0.0
@@ -53,6 +53,8 @@ class Launch:
     """How often the workload or program makes this launch."""
     program_keys: tuple[str, ...] = ()
     """The names by which the layer knows this program, as source and as binary."""
+    check_signature: bool = False
+    """The arguments were typed by hand, so hold their types against the kernel's."""
     place: str = ""
     """Where the user described it, for messages: `blur.toml, launch 2`."""
 
@@ -71,6 +73,11 @@ class Launch:
     def macros_for(self, variant: int, lws: Size | None) -> dict[str, int | str]:
         """Every macro to define when building `variant` for `lws`."""
         return {**self.variants[variant].macros, **dict(zip(self.local_macros, lws or (), strict=False))}
+
+    def variant_with(self, macros: Macros) -> int | None:
+        """The variant that an entry's macros stand for, if it still exists."""
+        chosen = {name: value for name, value in macros.items() if name not in self.local_macros}
+        return next((index for index, known in enumerate(self.variants) if known.macros == chosen), None)
 
     def local_bytes_for(self, lws: Size | None) -> tuple[int, ...]:
         """The size of each local-memory argument at `lws`."""

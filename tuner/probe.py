@@ -2,12 +2,12 @@
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pyopencl as cl
 
-from tuner.device import Device, describe
+from tuner.device import Device, DeviceId, describe
 from tuner.errors import TunerError
 
 INSTALL_ADVICE = (
@@ -47,18 +47,34 @@ def why_unusable(handle: cl.Device) -> str | None:
     """Some drivers list a device that cannot build any kernel."""
     try:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            cl.Program(cl.Context([handle]), "kernel void probe(global int *x) { *x = 1; }").build()
+            program = cl.Program(cl.Context([handle]), "kernel void probe(global int *x) { *x = 1; }")
+            program.build(cache_dir=False)
     except cl.Error as error:
         complaint = re.search(r"error: (.*)", str(error))
         return f"it cannot build a kernel ({complaint[1] if complaint else str(error).splitlines()[0]})"
     return None
 
 
-def select_device(wanted: str | None = None, warn: Callable[[str], None] = warnings.warn) -> Found:
-    """The device with this index, or with this in its name or platform; by default a GPU, else a CPU."""
+def by_preference(devices: list[Found], preferred: Sequence[DeviceId] = ()) -> list[Found]:
+    ranking = [*preferred, "gpu", "cpu", "other"]
+    return sorted(
+        devices,
+        key=lambda found: ranking.index(
+            found.device.id if found.device.id in preferred else found.device.kind
+        ),
+    )
+
+
+def select_device(
+    wanted: str | None = None, warn: Callable[[str], None] = warnings.warn, preferred: Sequence[DeviceId] = ()
+) -> Found:
+    """The device with this index, or with this in its name or platform.
+
+    Among several, or with none wanted: the first of `preferred`, else a GPU, else a CPU.
+    """
     devices = find_devices()
     matches = _matching(devices, wanted) if wanted and devices else devices
-    for found in sorted(matches, key=lambda found: ("gpu", "cpu", "other").index(found.device.kind)):
+    for found in by_preference(matches, preferred):
         reason = why_unusable(found.handle)
         if reason is None:
             return found

@@ -1,19 +1,20 @@
 """The `lwstune` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import io
 import sys
 from typing import Annotated
 
 import typer
 
 from tuner import __version__
-from tuner.cli import devices, intercept, operators, tables, tune
+from tuner.cli import check, devices, init, intercept, operators, score, tables, tune
 from tuner.cli.shared import say
 from tuner.errors import TunerError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-for _module in (tune, devices, operators, tables, intercept):
+for _module in (tune, check, init, devices, operators, score, tables, intercept):
     app.add_typer(_module.app)
 
 
@@ -33,6 +34,9 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # An id may hold letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="lwstune")
     except (TunerError, OSError) as error:

@@ -1,3 +1,77 @@
+"""`lwstune devices` and `lwstune target`."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
 import typer
 
+from tuner.cli.shared import JsonFlag, print_json, print_rows
+from tuner.errors import TunerError
+from tuner.sizes import format_size
+from tuner.target import classify, parse_target
+
 app = typer.Typer()
+
+
+@app.command()
+def devices(as_json: JsonFlag = False) -> None:
+    """List the OpenCL devices."""
+    from tuner.probe import INSTALL_ADVICE, by_preference, find_devices, why_unusable
+
+    found = find_devices()
+    faults = {each.index: why_unusable(each.handle) for each in found}
+    default = next((each for each in by_preference(found) if not faults[each.index]), None)
+    records = [
+        {
+            "index": each.index,
+            **asdict(each.device.id),
+            "family": each.device.target.family,
+            "model": each.device.target.model,
+            **{key: value for key, value in asdict(each.device).items() if key != "id"},
+            "non_uniform": bool(each.device.non_uniform_options),
+            "default": each is default,
+            "unusable": faults[each.index],
+        }
+        for each in found
+    ]
+    if as_json:
+        print_json(records)
+    else:
+        for record in records:
+            _print_device(record)
+    if default is None:
+        raise TunerError(f"no usable OpenCL device was found. {INSTALL_ADVICE}")
+
+
+def _print_device(record: dict[str, Any]) -> None:
+    remark = f" (unusable: {record['unusable']})" if record["unusable"] else " (default)" * record["default"]
+    print(f"{record['index']}: {record['name']}{remark}")
+    axes = format_size(record["max_work_item_sizes"])
+    facts = {
+        "family": f"{record['family']} {record['kind'].upper()}",
+        "model": record["model"] or record["hardware"] or "-",
+        "driver": f"{record['driver_version']} ({record['platform']})",
+        "compute units": record["compute_units"],
+        "limits": f"{record['max_work_group_size']} items in a group, {axes} by axis, "
+        f"{record['local_memory_bytes'] >> 10} KiB of local memory",
+        "fp16": "yes" if record["fp16"] else "no",
+        "non-uniform groups": " or ".join(f"with {each}" for each in record["non_uniform_options"]) or "no",
+    }
+    for name, fact in facts.items():
+        print(f"   {name:<20}{fact}")
+
+
+@app.command()
+def target(
+    name: Annotated[str, typer.Argument(help="A device name, such as 'Mali-G610 r0p0', or a model.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Classify a device name. Needs no device."""
+    try:
+        found = parse_target(name)
+    except TunerError:
+        found = classify(name)
+    if as_json:
+        print_json({"family": found.family, "model": found.model})
+    else:
+        print_rows(["family", "model"], [[found.family, found.model or "-"]])

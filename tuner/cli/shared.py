@@ -26,6 +26,27 @@ LayoutOption = Annotated[str | None, typer.Option("--layout", help="nchw or nhwc
 OnlyOption = Annotated[
     str | None, typer.Option("--only", metavar="PATTERN", help="Only ids that contain or match (*, ?) this.")
 ]
+SourceArgument = Annotated[
+    str,
+    typer.Argument(metavar="WORKLOAD", help="A workload's name or file, a launch file, or a capture folder."),
+]
+ExplicitFlag = Annotated[
+    bool,
+    typer.Option("--include-explicit", help="Of a capture, also take launches that give their own size."),
+]
+SeedOption = Annotated[
+    int, typer.Option("--seed", min=0, max=2**32 - 1, help="Seeds the data and the search.")
+]
+TimeoutOption = Annotated[
+    float | None,
+    typer.Option(
+        "--timeout",
+        metavar="SECONDS",
+        min=0.001,
+        max=86400,
+        help="Deadline for one launch. Default: 50 times the baseline's time, and at least 2.",
+    ),
+]
 
 
 def say(message: str) -> None:
@@ -37,7 +58,8 @@ def warn(message: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
 def print_rows(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

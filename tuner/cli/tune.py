@@ -1,3 +1,129 @@
+"""`lwstune tune`."""
+
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from tuner.cli import shared
+from tuner.cli.shared import say, warn
+from tuner.phrases import counted
+
+if TYPE_CHECKING:
+    from tuner.sources import Source
+    from tuner.tuning_run import Settings, TuningRun
+
 app = typer.Typer()
+
+FARM_TABLE = Path("farm.lws.json")
+
+
+class ModeChoice(StrEnum):
+    rapid = "rapid"
+    normal = "normal"
+    exhaustive = "exhaustive"
+
+
+class SamplerChoice(StrEnum):
+    lws = "lws"
+    tpe = "tpe"
+    random = "random"
+
+
+@app.command()
+def tune(
+    workload: shared.SourceArgument,
+    table: Annotated[
+        Path | None, typer.Option(help="The table to extend. Default: a file named after the device.")
+    ] = None,
+    device: shared.DeviceOption = None,
+    target: shared.TargetOption = None,
+    batch: shared.BatchOption = None,
+    dtype: shared.DtypeOption = None,
+    layout: shared.LayoutOption = None,
+    only: shared.OnlyOption = None,
+    include_explicit: shared.ExplicitFlag = False,
+    retune: Annotated[bool, typer.Option("--retune", help="Tune again what the table already has.")] = False,
+    mode: Annotated[ModeChoice, typer.Option(case_sensitive=False, help="The effort.")] = ModeChoice.normal,
+    sampler: Annotated[
+        SamplerChoice, typer.Option(case_sensitive=False, help="Ours, or one of Optuna's.")
+    ] = SamplerChoice.lws,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0, help="Wall time for the whole run.")
+    ] = None,
+    timeout: shared.TimeoutOption = None,
+    seed: shared.SeedOption = 0,
+    storage: Annotated[
+        str | None, typer.Option(metavar="URL", help="Keep the Optuna studies here: sqlite:///studies.db.")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Tune on a Dask cluster: tcp://HOST:8786.")
+    ] = None,
+    as_json: shared.JsonFlag = False,
+) -> None:
+    """Find and check the best local sizes, and store them in a table."""
+    deadline = None if budget is None else time.monotonic() + budget
+    from tuner.cli.measuring import open_source
+    from tuner.cli.summary import print_summary
+    from tuner.search.problem import Effort
+    from tuner.search.study import open_storage
+    from tuner.sources import Selection
+    from tuner.table.store import load_for_writing
+    from tuner.tuning_run import Settings
+
+    source = open_source(Selection(workload, batch, dtype, layout, only, include_explicit, target))
+    if table is not None:
+        load_for_writing(table)
+    if storage is not None:
+        open_storage(storage)
+    settings = Settings(
+        effort=Effort(mode.value, sampler.value, seed, storage),
+        target=source.target,
+        timeout_s=timeout,
+        deadline=deadline,
+        retune=retune,
+        costliest_first=source.is_capture,
+    )
+    if cluster is None:
+        runs = _tune_locally(source, table, settings, device)
+    else:
+        runs = _tune_on_cluster(source, table or FARM_TABLE, settings, cluster, device)
+    print_summary(runs, as_json=as_json, is_capture=source.is_capture)
+    if any(run.entries for run in runs):
+        say(f"Table: {runs[0].path}")
+    if source.refusals or any(run.errors for run in runs):
+        raise typer.Exit(1)
+
+
+def _tune_locally(
+    source: "Source", table: Path | None, settings: "Settings", device: str | None
+) -> list["TuningRun"]:
+    from tuner.cli.measuring import file_named_after, open_worker, progress_bar
+    from tuner.tuning_run import TuningRun, tune_here
+
+    with open_worker(device, source.devices) as worker:
+        launches = source.launches(worker.device)
+        path = table or file_named_after(worker.device, ".lws.json")
+        run = TuningRun(path, worker.device, launches, settings)
+        with progress_bar("Tuning", len(run.pending)) as advance:
+            tune_here(run, worker, advance)
+    return [run]
+
+
+def _tune_on_cluster(
+    source: "Source", table: Path, settings: "Settings", address: str, device: str | None
+) -> list["TuningRun"]:
+    from tuner.cli.measuring import describe_briefly, progress_bar
+    from tuner.farm import connect
+    from tuner.tuning_run import TuningRun
+
+    with connect(address, device, warn) as farm:
+        runs = []
+        for kind, workers in farm.kinds().items():
+            say(f"Device: {describe_briefly(kind)}, on {counted(workers, 'worker')}")
+            runs.append(TuningRun(table, kind, source.launches(kind), settings))
+        with progress_bar("Tuning", sum(len(run.pending) for run in runs)) as advance:
+            farm.tune(runs, advance)
+    return runs

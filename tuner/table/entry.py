@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from tuner.options import with_macros
 from tuner.sizes import round_up
 
 _Side = Annotated[int, Meta(ge=1, le=2**63 - 1)]
@@ -54,6 +55,11 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
         if self.time_ns is None or self.baseline_time_ns is None:
             return None
         return self.baseline_time_ns / self.time_ns
+
+    @property
+    def build_options(self) -> str:
+        """The `-D` options that define `macros`."""
+        return with_macros("", self.macros)
 
     @property
     def enqueued_size(self) -> tuple[int, ...] | None:

@@ -1,0 +1,67 @@
+"""`lwstune check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.cli import shared
+from tuner.cli.shared import print_json, print_rows, say
+from tuner.sizes import format_size
+from tuner.table import Table
+
+app = typer.Typer()
+
+
+@app.command()
+def check(
+    workload: shared.SourceArgument,
+    table: Annotated[Path | None, typer.Option(help="Default: the file named after the device.")] = None,
+    device: shared.DeviceOption = None,
+    target: shared.TargetOption = None,
+    batch: shared.BatchOption = None,
+    dtype: shared.DtypeOption = None,
+    layout: shared.LayoutOption = None,
+    only: shared.OnlyOption = None,
+    include_explicit: shared.ExplicitFlag = False,
+    timeout: shared.TimeoutOption = None,
+    seed: shared.SeedOption = 0,
+    as_json: shared.JsonFlag = False,
+) -> None:
+    """Time and check a table's sizes again.
+
+    Exits with 1 if any entry is missing, stale, illegal, wrong or slower than its baseline.
+    """
+    from tuner.audit import audit
+    from tuner.cli.measuring import file_named_after, open_source, open_worker, progress_bar
+    from tuner.measure.setup import Request
+    from tuner.sources import Selection
+
+    source = open_source(Selection(workload, batch, dtype, layout, only, include_explicit, target))
+    findings = []
+    with open_worker(device, source.devices) as worker:
+        entries = Table.load(table or file_named_after(worker.device, ".lws.json")).entries(worker.device.id)
+        launches = source.launches(worker.device)
+        with progress_bar("Checking", len(launches)) as advance:
+            for launch in launches:
+                findings.append(audit(worker, Request(launch, seed, timeout), entries.get(launch.config_id)))
+                advance(None)
+    if as_json:
+        print_json(findings)
+    else:
+        rows = (
+            [
+                finding.config_id,
+                finding.status,
+                "-" if finding.status == "missing" else format_size(finding.lws),
+                f"{finding.speedup:.2f}x" if finding.speedup else "-",
+                finding.reason,
+            ]
+            for finding in findings
+        )
+        print_rows(["config_id", "status", "size", "speed-up", "reason"], rows)
+    faults = sum(finding.status != "ok" for finding in findings)
+    if faults:
+        say(f"{faults} of {len(findings)} need attention; `lwstune tune --retune` renews entries.")
+    if faults or source.refusals:
+        raise typer.Exit(1)

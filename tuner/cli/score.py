@@ -1,0 +1,99 @@
+"""`lwstune score`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tuner.cli import shared
+from tuner.cli.shared import print_json, print_rows, say
+from tuner.errors import TunerError
+from tuner.sizes import format_size
+
+if TYPE_CHECKING:
+    from tuner.scoring import Score
+
+app = typer.Typer()
+
+
+@app.command()
+def score(
+    workload: shared.SourceArgument = "mobilenet-v1",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The recording. Default: named after the device.")
+    ] = None,
+    device: shared.DeviceOption = None,
+    target: shared.TargetOption = None,
+    batch: shared.BatchOption = None,
+    dtype: shared.DtypeOption = None,
+    layout: shared.LayoutOption = None,
+    only: shared.OnlyOption = None,
+    timeout: shared.TimeoutOption = None,
+    as_json: shared.JsonFlag = False,
+) -> None:
+    """Score the heuristics against an exhaustive search, and save the recording."""
+    from tuner.cli.measuring import file_named_after, open_source, open_worker, progress_bar
+    from tuner.landscape import Landscape, write_landscapes
+    from tuner.measure.setup import Request
+    from tuner.scoring import score_heuristics
+    from tuner.sources import Selection
+
+    source = open_source(Selection(workload, batch, dtype, layout, only, target=target))
+    scores: list[Score] = []
+    landscapes: list[Landscape] = []
+    with open_worker(device, source.devices) as worker:
+        path = output or file_named_after(worker.device, ".jsonl.gz")
+        if path.exists():
+            raise TunerError(f"{path} exists; remove it, or name another file with -o")
+        # Written empty and removed, to learn before the long part whether it can be written.
+        write_landscapes(path, [])
+        path.unlink()
+        launches = source.launches(worker.device)
+        with progress_bar("Timing every size", len(launches)) as advance:
+            for launch in launches:
+                request = Request(launch, timeout_s=timeout)
+                try:
+                    result, landscape = score_heuristics(
+                        worker, request, source.target or worker.device.target
+                    )
+                except TunerError as error:
+                    advance(f"{launch.place or launch.config_id}: {error}")
+                    continue
+                scores.append(result)
+                landscapes.append(landscape)
+                write_landscapes(path, landscapes)
+                advance(None)
+    if as_json:
+        print_json(scores)
+    elif scores:
+        _print_scores(scores)
+    if scores:
+        say(f"Recording: {path}")
+    if source.refusals or len(scores) < len(launches):
+        raise typer.Exit(1)
+
+
+def _print_scores(scores: "list[Score]") -> None:
+    rows = [
+        [
+            each.config_id,
+            each.rule,
+            format_size(each.lws),
+            _mean([each.score]),
+            _mean([each.default_score]),
+            format_size(each.best_lws),
+            each.sizes,
+        ]
+        for each in scores
+    ]
+    means = [_mean([each.score for each in scores]), _mean([each.default_score for each in scores])]
+    headings = ["config_id", "rule", "size", "its score", "default's score", "best size", "sizes timed"]
+    print_rows(headings, [*rows, ["geometric mean", "", "", *means, "", ""]])
+
+
+def _mean(scores: Sequence[float | None]) -> str:
+    from statistics import geometric_mean
+
+    known = [score for score in scores if score is not None]
+    return f"{geometric_mean(known):.3f}" if len(known) == len(scores) else "-"

@@ -1,0 +1,77 @@
+"""Prints what a tuning run found."""
+
+import re
+from collections.abc import Sequence
+
+from tuner.cli.measuring import describe_briefly
+from tuner.cli.shared import print_json, print_rows, say
+from tuner.sizes import format_size
+from tuner.table import Entry
+from tuner.table.table import to_record
+from tuner.tuning_run import TuningRun
+
+
+def print_summary(runs: Sequence[TuningRun], *, as_json: bool, is_capture: bool) -> None:
+    if as_json:
+        print_json([_record(run, entry) for run in runs for entry in run.entries])
+    for run in runs:
+        if run.entries and not as_json:
+            if len(runs) > 1:
+                print(f"\n{describe_briefly(run.device)}")
+            _print_table(run, is_capture)
+        kept = len(run.entries) - len(run.seconds)
+        if kept:
+            say(f"{kept} of {len(run.launches)} were already in the table; --retune tunes them again.")
+        if run.pending:
+            say(f"The budget ran out with {len(run.pending)} configurations left; another run tunes them.")
+
+
+def _record(run: TuningRun, entry: Entry) -> dict[str, object]:
+    wall_s, build_s = run.seconds.get(entry.config_id, (None, None))
+    return to_record(run.device.id, entry) | {"wall_s": wall_s, "build_s": build_s}
+
+
+def _print_table(run: TuningRun, is_capture: bool) -> None:
+    entries = run.entries
+    before_ns = sum((entry.baseline_time_ns or 0) * entry.occurrences for entry in entries)
+    after_ns = sum((entry.time_ns or 0) * entry.occurrences for entry in entries)
+    spent = [entry.launches if entry.config_id in run.seconds else 0 for entry in entries]
+    columns: dict[str, Sequence[object]] = {
+        "config_id": [*(entry.config_id for entry in entries), "total"],
+        "count": [entry.occurrences for entry in entries] * any(entry.occurrences > 1 for entry in entries),
+        "size": [format_size(entry.lws) for entry in entries],
+        "before (us)": [*(_us(entry.baseline_time_ns) for entry in entries), _us(before_ns)],
+        "after (us)": [*(_us(entry.time_ns) for entry in entries), _us(after_ns)],
+        "speed-up": [*map(_speedup, entries), f"{before_ns / (after_ns or 1):.2f}x"],
+        "launches": [*spent, sum(spent)],
+        "macros": [" ".join(f"{name}={value}" for name, value in entry.macros.items()) for entry in entries],
+    }
+    shown = {name: [*cells, ""] for name, cells in columns.items() if any(cells) or name == "launches"}
+    print_rows(list(shown), list(zip(*shown.values(), strict=False))[: len(entries) + 1])
+    if is_capture:
+        saved_ns = before_ns - after_ns
+        print(
+            f"Predicted saving: {saved_ns / 1e6:.3f} ms of {before_ns / 1e6:.3f} ms of kernel time per run."
+        )
+    _print_notes(entries)
+
+
+def _print_notes(entries: Sequence[Entry]) -> None:
+    """Notes that differ only in their figures are given once; the table keeps them all."""
+    alike: dict[str, list[str]] = {}
+    for entry in entries:
+        for note in entry.notes:
+            alike.setdefault(re.sub(r"\d[\d.x]*", "", note), []).append(f"{entry.config_id}: {note}")
+    for first, *others in alike.values():
+        print(
+            f"{first} (and likewise {len(others)} more)" if len(others) > 1 else "\n".join([first, *others])
+        )
+
+
+def _us(time_ns: float | None) -> str:
+    return f"{(time_ns or 0) / 1000:.1f}"
+
+
+def _speedup(entry: Entry) -> str:
+    low, high = entry.interval or (1, 1)
+    return f"{entry.speedup or 1:.2f}x" + (f" ({low:.2f}-{high:.2f})" if low != high else "")

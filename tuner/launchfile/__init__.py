@@ -1,0 +1,1 @@
+"""Launch files: a user's own kernels, described in TOML."""

@@ -1,0 +1,105 @@
+"""Measuring as the pipeline sees it: a timer that survives hangs, crashes and lost contexts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+from tuner.device import Device, DeviceId
+from tuner.errors import TunerError
+from tuner.measure.process import WorkerLost, WorkerProcess
+from tuner.measure.setup import Request, Setup, Spent
+from tuner.trial import Candidate, Failure
+
+
+class Worker:
+    """One device, measured in a process that is reused until it dies."""
+
+    def __init__(self, wanted: str | None = None, preferred: Sequence[DeviceId] = ()) -> None:
+        """The arguments are those of `select_device`."""
+        self._process, (self.index, self.device, self.skipped) = _start(wanted, preferred)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._process.end()
+
+    @contextmanager
+    def timer(
+        self, request: Request, on_loss: Callable[[Candidate, Failure], None] = lambda *_: None
+    ) -> Iterator["WorkerTimer"]:
+        """`on_loss` hears at once of a candidate that cost the process."""
+        try:
+            yield WorkerTimer(self, request, on_loss)
+        finally:
+            if self._process.is_alive:
+                with suppress(WorkerLost):
+                    self._process.call("release")
+
+    def prepared(self, request: Request) -> tuple[WorkerProcess, Setup]:
+        if not self._process.is_alive:
+            self._process.end()
+            self._process, _ = _start(str(self.index))
+        try:
+            return self._process, self._process.call("prepare", request)
+        except WorkerLost as lost:
+            raise TunerError(f"the baseline itself failed: {lost}") from lost
+        except TunerError:
+            if not self._process.call("is_healthy"):
+                self._process.end()
+            raise
+
+
+class WorkerTimer:
+    def __init__(
+        self, worker: Worker, request: Request, on_loss: Callable[[Candidate, Failure], None]
+    ) -> None:
+        self._worker, self._request, self._on_loss = worker, request, on_loss
+        self._process, self.setup = worker.prepared(request)
+        self._spent_by_the_dead = Spent()
+
+    @property
+    def spent(self) -> Spent:
+        return self._spent_by_the_dead + self._process.spent
+
+    @property
+    def launches(self) -> int:
+        return self.spent.launches
+
+    def sample(self, candidate: Candidate) -> float | Failure:
+        result: float | Failure = self._call("sample", candidate)
+        return result
+
+    def check(self, candidate: Candidate) -> Failure | None:
+        result: Failure | None = self._call("check", candidate)
+        return result
+
+    def clock_note(self) -> str | None:
+        note: str | None = self._process.call("clock_note")
+        return note
+
+    def _call(self, name: str, candidate: Candidate) -> Any:
+        try:
+            result = self._process.call(name, candidate)
+        except WorkerLost as lost:
+            result = lost.failure
+        if isinstance(result, Failure) and result.kind in ("timeout", "crash"):
+            self._on_loss(candidate, result)
+            self._process.end()
+            self._spent_by_the_dead = self.spent + Spent(launches=1)
+            self._process, _ = self._worker.prepared(self._request)
+        return result
+
+
+def _start(
+    wanted: str | None, preferred: Sequence[DeviceId] = ()
+) -> tuple[WorkerProcess, tuple[int, Device, list[str]]]:
+    process = WorkerProcess()
+    try:
+        return process, process.call("open", wanted, preferred)
+    except TunerError:
+        process.end()
+        raise

@@ -1,0 +1,100 @@
+"""A device made ready for measuring: its queue, its clock and the programs built on it."""
+
+import time
+import warnings
+from collections.abc import Callable
+from functools import lru_cache
+from importlib.resources import files
+
+import numpy as np
+import pyopencl as cl
+
+from tuner.device import describe
+from tuner.errors import TunerError
+from tuner.measure.clock import Clock, Reading
+from tuner.sizes import Size
+
+PATIENCE_S = 600.0
+"""The deadline for whatever is not a launch: builds and copies."""
+
+
+class BuildError(TunerError):
+    pass
+
+
+class Rig:
+    def __init__(self, handle: cl.Device, set_deadline: Callable[[float], object] = lambda _: None) -> None:
+        """`set_deadline(seconds)` must end the process unless it is called again within that time."""
+        self.handle = handle
+        self.device = describe(handle)
+        self.context = cl.Context([handle])
+        self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._set_deadline = set_deadline
+        self.build_s = 0.0
+        # Bounded, so that memory stays flat over any number of configurations.
+        self._program = lru_cache(maxsize=32)(self._build)
+        instruments = files("tuner.measure").joinpath("instruments.cl").read_text()
+        self.compare = self.kernel(instruments, "", "compare")
+        self._spinner = self.kernel(instruments, "", "spin")
+        self._spun = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4)
+        self.clock = Clock.calibrated(self._spin, handle.profiling_timer_resolution)
+
+    def kernel(self, code: str | bytes, options: str, name: str) -> cl.Kernel:
+        """A new kernel object, with no arguments set."""
+        program = self._program(code, options)
+        try:
+            return cl.Kernel(program, name)
+        except cl.Error as error:
+            names = ", ".join(program.kernel_names.split(";")) or "none"
+            raise BuildError(f"the program has no kernel {name!r}; its kernels: {names}") from error
+
+    def run(
+        self,
+        kernel: cl.Kernel,
+        global_size: Size,
+        lws: Size | None,
+        offset: Size | None = None,
+        deadline_s: float = PATIENCE_S,
+    ) -> Reading:
+        """Launch on an idle queue and wait for the end."""
+        self.queue.finish()
+        self._set_deadline(deadline_s)
+        try:
+            began_ns = time.perf_counter_ns()
+            event = cl.enqueue_nd_range_kernel(self.queue, kernel, global_size, lws, offset)
+            event.wait()
+            host_ns = time.perf_counter_ns() - began_ns
+        finally:
+            self._set_deadline(PATIENCE_S)
+        return Reading(event.profile.start, event.profile.end, host_ns)
+
+    def is_healthy(self) -> bool:
+        """False once the context is lost, as after an illegal access on a GPU."""
+        try:
+            self._spin(1)
+        except cl.Error:
+            return False
+        return True
+
+    def _spin(self, steps: int) -> Reading:
+        self._spinner.set_args(self._spun, np.uint32(steps))
+        return self.run(self._spinner, (1,), (1,))
+
+    def _build(self, code: str | bytes, options: str) -> cl.Program:
+        began_s = time.perf_counter()
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                given = (code,) if isinstance(code, str) else ([self.handle], [code])
+                program = cl.Program(self.context, *given)
+            except cl.Error as error:
+                raise BuildError(f"the program's binary is not for this device: {error}") from error
+            # Touching the program first bypasses PyOpenCL's disk cache, whose lock a killed worker would
+            # leave behind and whose programs have no argument types.
+            _ = program.int_ptr
+            try:
+                return program.build([options])
+            except cl.Error as error:
+                log = program.get_build_info(self.handle, cl.program_build_info.LOG).strip()
+                raise BuildError(f"the build failed with options {options!r}:\n{log or error}") from error
+            finally:
+                self.build_s += time.perf_counter() - began_s

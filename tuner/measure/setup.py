@@ -1,0 +1,39 @@
+"""What measuring is asked for, and what it learns before the first sample. Both cross to the worker."""
+
+from dataclasses import dataclass
+
+from tuner.launch import Launch
+from tuner.search.problem import Grid
+from tuner.trial import Candidate
+
+
+@dataclass(frozen=True)
+class Request:
+    launch: Launch
+    seed: int = 0
+    timeout_s: float | None = None
+    """The deadline for one launch; None derives it from the baseline's time."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    grids: tuple[Grid | None, ...]
+    baseline: Candidate
+    default_allowed: bool
+    unverifiable: str | None
+    """Why no check could show another size to be right, so that the baseline must stay."""
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Spent:
+    launches: int = 0
+    check_launches: int = 0
+    build_s: float = 0.0
+
+    def __add__(self, other: "Spent") -> "Spent":
+        return Spent(
+            self.launches + other.launches,
+            self.check_launches + other.check_launches,
+            self.build_s + other.build_s,
+        )

@@ -1,0 +1,39 @@
+"""What a PyOpenCL kernel was built from."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyopencl as cl
+
+from tuner.device import Device, describe
+from tuner.options import include_folders, without_includes
+from tuner.source_text import inline_includes
+
+_CACHE_DEFEATER = re.compile(r"\s*__constant int pyopencl_defeat_cache_\w+ = 0;\s*$")
+
+
+@dataclass(frozen=True)
+class Built:
+    kernel: cl.Kernel
+    handle: cl.Device
+    device: Device
+    code: str | bytes
+    options: str
+
+    @classmethod
+    def of(cls, kernel: cl.Kernel, handle: cl.Device) -> "Built":
+        program = kernel.program
+        options = program.get_build_info(handle, cl.program_build_info.OPTIONS)
+        # A program loaded from PyOpenCL's cache has no source for the driver to give.
+        source = getattr(kernel, "_source", None) or program.source
+        code: str | bytes
+        if source:
+            text = source.decode(errors="replace") if isinstance(source, bytes) else source
+            # PyOpenCL's own headers are found wherever it builds, and a launch file does not inline them.
+            own = Path(cl.__file__).parent / "cl"
+            folders = [Path(name) for name in include_folders(options) if Path(name) != own]
+            code = inline_includes(_CACHE_DEFEATER.sub("", text), [*folders, Path()])
+        else:
+            code = bytes(program.binaries[program.devices.index(handle)])
+        return cls(kernel, handle, describe(handle), code, without_includes(options))

@@ -1,0 +1,103 @@
+"""Decides the sizes for one call of a wrapped kernel."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import pyopencl as cl
+
+from tuner.kernel_limits import query_limits
+from tuner.options import source_hash, without_macros
+from tuner.sizes import Limits, Size, enqueued_size, format_size, is_legal, make_legal
+from tuner.table import Entry
+from tuner.table.neighbours import nearest
+from tuner.wrapping.built import Built
+
+
+@dataclass(frozen=True)
+class Call:
+    global_size: Size
+    lws: Size | None
+    local_bytes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What is enqueued for a call, and why."""
+
+    global_size: Size
+    lws: Size | None
+    origin: Literal["table", "stale", "borrowed", "caller"]
+    """`stale` is an entry from another driver version; `borrowed` was measured at another shape only."""
+    reason: str = ""
+    entry: Entry | None = None
+
+    @property
+    def is_hit(self) -> bool:
+        return self.origin in ("table", "stale")
+
+
+def as_called(call: Call, reason: str) -> Decision:
+    return Decision(call.global_size, call.lws, "caller", reason)
+
+
+def decide(built: Built, call: Call, entries: Iterable[Entry], *, borrow: bool) -> Decision:
+    name = built.kernel.function_name
+    hash_with = cache(lambda options: source_hash(built.code, options))
+
+    def is_ours(entry: Entry) -> bool:
+        options = without_macros(built.options, entry.macros) if entry.macros else built.options
+        return options is not None and entry.source_hash == hash_with(options)
+
+    kept = [entry for entry in entries if entry.kernel == name and entry.origin == "measured"]
+    reason = f"the table has no entry for {name} on {built.device.id}"
+    for is_fit, otherwise in (
+        (is_ours, "the entries are for other source, options or macro values"),
+        (lambda entry: entry.local_bytes == call.local_bytes, "the entries are for other local-memory sizes"),
+        (
+            lambda entry: call.lws in (None, entry.baseline_lws, entry.lws),
+            f"the caller's size {format_size(call.lws)} is no entry's baseline",
+        ),
+    ):
+        reason = otherwise if kept else reason
+        kept = list(filter(is_fit, kept))
+    exact = [entry for entry in kept if entry.global_size == call.global_size]
+    if exact:
+        return _use(built, call, min(exact, key=lambda entry: entry.baseline_lws != call.lws))
+    if kept:
+        reason = f"the table has no entry for the global size {format_size(call.global_size)}"
+    return (_borrow(built, call, kept) if borrow else None) or as_called(call, reason)
+
+
+def _use(built: Built, call: Call, entry: Entry) -> Decision:
+    limits = _limits(built, call, entry)
+    if not is_legal(entry.lws, call.global_size, limits):
+        return as_called(call, f"the stored size {format_size(entry.lws)} is illegal here")
+    global_size = enqueued_size(call.global_size, entry.lws, limits)
+    if entry.driver_version != built.device.driver_version:
+        return Decision(global_size, entry.lws, "stale", f"tuned with driver {entry.driver_version}", entry)
+    return Decision(global_size, entry.lws, "table", entry=entry)
+
+
+def _borrow(built: Built, call: Call, entries: list[Entry]) -> Decision | None:
+    name = built.kernel.function_name
+    # Only a size that replaced its baseline has shown that the kernel's result does not depend on it.
+    proven = [entry for entry in entries if entry.lws != entry.baseline_lws]
+    for entry in nearest(proven, name, proven[0].source_hash, call.global_size) if proven else ():
+        limits = _limits(built, call, entry)
+        lws = entry.lws and make_legal(entry.lws, call.global_size, limits)
+        local_bytes = built.kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, built.handle)
+        # A tile or a macro may be tied to the very size that was checked. NVIDIA reports 1 byte for none.
+        is_tied = local_bytes > 1 or entry.local_bytes or entry.macros
+        if is_legal(lws, call.global_size, limits) and (lws == entry.lws or not is_tied):
+            reason = f"unmeasured at this shape; from {entry.config_id}"
+            return Decision(enqueued_size(call.global_size, lws, limits), lws, "borrowed", reason, entry)
+    return None
+
+
+def _limits(built: Built, call: Call, entry: Entry) -> Limits:
+    axes = len(call.global_size)
+    return query_limits(
+        built.kernel, built.handle, built.device, axes=axes, options=built.options, pad=entry.pad
+    )

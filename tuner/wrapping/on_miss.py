@@ -1,0 +1,86 @@
+"""Tunes a wrapped kernel's call, on copies, in a worker that all wrapped kernels of a device share."""
+
+import atexit
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyopencl as cl
+
+from tuner.errors import TunerError
+from tuner.launch import Launch, Tolerance, Variant, derive_config_id
+from tuner.measure.client import Worker
+from tuner.options import source_hash
+from tuner.pipeline import Job, tune_launch
+from tuner.probe import find_devices
+from tuner.search.problem import Effort
+from tuner.signature import parse_kernels
+from tuner.table import Entry
+from tuner.tuning_run import Settings, TuningRun, tune_here
+from tuner.wrapping.built import Built
+from tuner.wrapping.lookup import Call
+from tuner.wrapping.snapshot import snapshot
+
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def launch_of(
+    built: Built,
+    call: Call,
+    queue: cl.CommandQueue,
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    pad: bool,
+    tolerance: Tolerance,
+) -> Launch:
+    for event in keywords.get("wait_for") or ():
+        if isinstance(event, cl.UserEvent) and event.command_execution_status > 0:
+            raise TunerError("the call waits for a user event, so its inputs are not ready to be copied")
+        event.wait()
+    queue.finish()
+    name, offset = built.kernel.function_name, keywords.get("global_offset")
+    parameters = parse_kernels(built.code).get(name, []) if isinstance(built.code, str) else []
+    distinctions = (source_hash(built.code, built.options), call.lws, call.local_bytes)
+    return Launch(
+        config_id=derive_config_id(name, call.global_size, *distinctions),
+        code=built.code,
+        options=built.options,
+        kernel=name,
+        variants=(Variant(call.global_size),),
+        inputs=snapshot(queue, args, parameters, None if offset is None else tuple(map(int, offset))),
+        baseline=call.lws,
+        pad=pad,
+        tolerance=tolerance,
+    )
+
+
+def tune_now(built: Built, launch: Launch, table: Path | None) -> Entry:
+    """Tune, and save to `table` if there is one."""
+    with _ONE_AT_A_TIME:
+        worker = _worker(built.handle)
+        if table is None:
+            return tune_launch(worker, Job(launch, Effort())).entry
+        run = TuningRun(table, worker.device, [launch], Settings(Effort(), retune=True))
+        tune_here(run, worker)
+    if run.errors:
+        raise TunerError(run.errors[0])
+    return run.entries[0]
+
+
+@cache
+def _worker(handle: cl.Device) -> Worker:
+    found = find_devices()
+    # A device that is listed twice has a second handle, which only its description matches.
+    same = [each for each in found if each.handle == handle] or [
+        each for each in found if each.handle.name == handle.name
+    ]
+    if not same:
+        raise TunerError(f"{handle.name} is not among the devices that `lwstune devices` lists")
+    worker = Worker(str(same[0].index))
+    if worker.device != same[0].device:
+        worker.close()
+        raise TunerError(f"a new process does not find {handle.name} where this one did")
+    atexit.register(worker.close)
+    return worker

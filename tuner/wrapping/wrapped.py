@@ -1,0 +1,161 @@
+"""The wrapped kernel. All that is slow happens once for each distinct call."""
+
+import threading
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import pyopencl as cl
+
+from tuner.errors import TunerError
+from tuner.launch import Tolerance
+from tuner.sizes import Size
+from tuner.table import Entry, TableSource, open_table
+from tuner.table.table import Table, table_path
+from tuner.wrapping.built import Built
+from tuner.wrapping.lookup import Call, Decision, as_called, decide
+
+_MAX_REMEMBERED = 4096
+
+
+@dataclass(frozen=True)
+class _Policy:
+    tune: bool
+    borrow: bool
+    pad: bool
+    tolerance: Tolerance
+
+
+def wrap(
+    kernel: cl.Kernel,
+    table: TableSource = None,
+    *,
+    tune: bool = False,
+    borrow: bool = False,
+    pad: bool = False,
+    rtol: float = Tolerance.relative,
+    atol: float = Tolerance.absolute,
+) -> "WrappedKernel":
+    """A stand-in for `kernel` that takes its local size from `table` (by default `LWSTUNE_TABLE`).
+
+    With `tune`, a call that misses is tuned first, on copies; `pad` then says that the kernel guards its
+    edges, and `rtol` and `atol` how far its floats may differ. With `borrow`, a miss takes the size of the
+    nearest tuned shape.
+    """
+    if not isinstance(kernel, cl.Kernel):
+        raise TypeError(f"wrap takes a pyopencl.Kernel, such as program.blur, not {type(kernel).__name__}")
+    return WrappedKernel(kernel, table, _Policy(tune, borrow, pad, Tolerance(rtol, atol)))
+
+
+class WrappedKernel:
+    """Called as the kernel is, from any thread. Made by `wrap`."""
+
+    def __init__(self, kernel: cl.Kernel, table: TableSource, policy: _Policy) -> None:
+        self.kernel = kernel
+        self.hits = 0
+        self.misses = 0
+        self._policy = policy
+        self._path = table_path(table)
+        self._table = open_table(table)
+        if self._table is None and self._path is not None and not policy.tune:
+            warnings.warn(f"there is no table {self._path}, so every call is a miss", stacklevel=3)
+        self._tuned: dict[cl.Device, list[Entry]] = {}
+        self._built: dict[cl.Device, Built] = {}
+        self._plans: dict[object, tuple[Size, Size | None, bool]] = {}
+        self._decisions: dict[object, Decision] = {}
+        # Sizes alone tell calls apart once we know that there is one device and no local memory.
+        self._sizes_suffice = False
+        # PyOpenCL sets arguments and enqueues in two steps, which another thread could come between.
+        self._lock = threading.Lock()
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """What was enqueued for each distinct call, and why."""
+        return list(self._decisions.values())
+
+    def __call__(
+        self, queue: cl.CommandQueue, global_size: Any, local_size: Any, *args: Any, **keywords: Any
+    ) -> cl.Event:
+        with self._lock:
+            try:
+                if self._sizes_suffice and not (keywords and "g_times_l" in keywords):
+                    size, lws, is_hit = self._plans[global_size, local_size]
+                else:
+                    size = None
+            except (KeyError, TypeError):
+                size = None
+            if size is None:
+                return self._call_slowly(queue, global_size, local_size, args, keywords)
+            try:
+                event = self.kernel(queue, size, lws, *args, **keywords)
+            except cl.Error:
+                return self._call_slowly(queue, global_size, local_size, args, keywords)
+            if is_hit:
+                self.hits += 1
+            else:
+                self.misses += 1
+            return event
+
+    def _call_slowly(
+        self, queue: cl.CommandQueue, global_size: Any, local_size: Any, args: Any, keywords: dict[str, Any]
+    ) -> cl.Event:
+        size = tuple(map(int, global_size))
+        lws = None if local_size is None else tuple(map(int, local_size))
+        if keywords.get("g_times_l") or 0 in size or (lws is not None and len(lws) != len(size)):
+            self.misses += 1
+            return self.kernel(queue, global_size, local_size, *args, **keywords)
+        call = Call(size, lws, tuple([arg.size for arg in args if type(arg) is cl.LocalMemory]))
+        key: object = (size, lws)
+        if not self._sizes_suffice:
+            key = (size, lws, call.local_bytes, queue.device)
+        decision = self._decisions.get(key)
+        if decision is None:
+            if not call.local_bytes and self.kernel.program.num_devices == 1:
+                self._sizes_suffice, key = True, (size, lws)
+            decision = self._remember(key, self._decide(queue, call, args, keywords))
+        try:
+            event = self.kernel(queue, decision.global_size, decision.lws, *args, **keywords)
+        except cl.Error as refusal:
+            if decision.origin == "caller":
+                raise
+            # If this fails too, the fault is the call's and not the stored size's.
+            event = self.kernel(queue, size, lws, *args, **keywords)
+            decision = self._remember(key, as_called(call, f"the driver refused the stored size: {refusal}"))
+        self.hits += decision.is_hit
+        self.misses += not decision.is_hit
+        return event
+
+    def _remember(self, key: object, decision: Decision) -> Decision:
+        if len(self._plans) >= _MAX_REMEMBERED:
+            self._plans.clear()
+            self._decisions.clear()
+        self._plans[key] = (decision.global_size, decision.lws, decision.is_hit)
+        self._decisions[key] = decision
+        return decision
+
+    def _decide(self, queue: cl.CommandQueue, call: Call, args: Any, keywords: dict[str, Any]) -> Decision:
+        policy, handle = self._policy, queue.device
+        if handle not in self._built:
+            self._built[handle] = Built.of(self.kernel, handle)
+        built = self._built[handle]
+        tuned = self._tuned.setdefault(handle, [])
+        stored = (self._table or Table()).entries(built.device.id).values()
+        decision = decide(built, call, [*tuned, *stored], borrow=policy.borrow)
+        if decision.is_hit or not policy.tune:
+            return decision
+        # Imported here, so that a program that only looks sizes up never loads the search.
+        from tuner.wrapping.on_miss import launch_of, tune_now
+
+        try:
+            launch = launch_of(built, call, queue, args, keywords, policy.pad, policy.tolerance)
+            entry = tune_now(built, launch, self._path)
+        except TunerError as error:
+            warnings.warn(f"{self.kernel.function_name} was not tuned: {error}", stacklevel=4)
+            return decision
+        tuned.append(entry)
+        if self._path is None and self._table is not None:
+            self._table.put(built.device.id, entry)
+        return decide(built, call, [entry], borrow=False)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "kernel"), name)
