@@ -56,10 +56,14 @@ INLINE run load_run(global const element *from, int count) {
     return values;
 }
 
+INLINE void store_lanes(global element *to, run values, int count) {
+    UNROLLED(i, TILE_X) if (i < count) to[i] = values.lane[i];
+}
+
 // Writes the first `count` lanes.
 INLINE void store_run(global element *to, run values, int count) {
     if (count >= TILE_X && is_aligned(to))
         *(global vector *)to = values.whole;
     else
-        UNROLLED(i, TILE_X) if (i < count) to[i] = values.lane[i];
+        store_lanes(to, values, count);
 }

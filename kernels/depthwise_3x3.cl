@@ -16,7 +16,7 @@ INLINE void load_window(element window[WINDOW_HEIGHT][WINDOW_WIDTH], global cons
     global const element *row = plane + (long)top * width + left;
     UNROLLED(y, WINDOW_HEIGHT) {
         const bool inside = within(top + y, height);
-        UNROLLED(x, WINDOW_WIDTH) if (x < first || x >= first + runs * TILE_X)
+        UNROLLED(x, WINDOW_WIDTH) if (!within(x - first, runs * TILE_X))
             window[y][x] = inside && within(left + x, width) ? row[x] : padding;
         UNROLLED(r, STRIDE_X) if (r < runs) {
             const int x = first + r * TILE_X;
@@ -40,18 +40,19 @@ kernel void depthwise_conv2d_3x3_nchw(DEPTHWISE_PARAMETERS) {
     element window[WINDOW_HEIGHT][WINDOW_WIDTH];
     if (has_runs && pad_left == 1)
         load_window(window, input, top, left, height, width, PADDING, 1, STRIDE_X);
-    else if (has_runs && pad_left == 0 && STRIDE_X == 2)
+    else if (STRIDE_X == 2 && has_runs && pad_left == 0)
         load_window(window, input, top, left, height, width, PADDING, 0, STRIDE_X);
     else
         load_window(window, input, top, left, height, width, PADDING, 0, 0);
 
     const int channel = plane % out_channels;
     weights += channel * 9;
-    number filter[9], start = BIAS(channel);
+    number filter[9], weight_sum = 0;
     UNROLLED(tap, 9) {
         filter[tap] = WEIGHT(weights[tap]);
-        REMOVE_INPUT_ZERO(start, filter[tap]);
+        weight_sum += filter[tap];
     }
+    const number start = START(channel, weight_sum);
 
     output += (plane * out_height + out_y) * out_width + out_x;
     UNROLLED(y, TILE_Y) {
@@ -69,26 +70,9 @@ kernel void depthwise_conv2d_3x3_nchw(DEPTHWISE_PARAMETERS) {
 
 #ifdef KERNEL_depthwise_conv2d_3x3_nhwc
 #define WINDOW_WIDTH ((TILE_Y - 1) * STRIDE_X + 3)
-#define NEW_ROWS (STRIDE_Y < 3 ? STRIDE_Y : 3)
+#define WINDOW_HEIGHT ((TILE_Z - 1) * STRIDE_Y + 3)
 
-// Reads one row of the window. Where `packed`, the lanes' input channels form an aligned run.
-INLINE void load_row(number row[WINDOW_WIDTH][TILE_X], global const element *image, const int source[TILE_X],
-                     int y, int left, int height, int width, int channels, element padding, bool packed) {
-    global const element *pixel = image + ((long)y * width + left) * channels;
-    UNROLLED(x, WINDOW_WIDTH) {
-        run values = {(vector)(padding)};
-        if (within(y, height) && within(left + x, width)) {
-            if (packed)
-                values.whole = *(global const vector *)(pixel + source[0]);
-            else
-                UNROLLED(i, TILE_X) values.lane[i] = pixel[source[i]];
-        }
-        UNROLLED(i, TILE_X) row[x][i] = widen(values.lane[i]);
-        pixel += channels;
-    }
-}
-
-// Slides a window of three rows down the tile, so that the filters are read once for all its rows.
+// `packed` is a constant. It says that the lanes' input channels and filters form aligned runs.
 INLINE void convolve_tile(bool packed, int channel, int out_x, int out_y, int image, DEPTHWISE_PARAMETERS) {
     const int channels = packed ? out_channels : (uint)out_channels / multiplier;
     int source[TILE_X];
@@ -101,43 +85,46 @@ INLINE void convolve_tile(bool packed, int channel, int out_x, int out_y, int im
         // Lanes past the last channel repeat it, and are not stored.
         const uint own = packed ? channel + i : min(channel + i, out_channels - 1);
         source[i] = packed ? own : own / multiplier;
-        start[i] = BIAS(own);
+        number weight_sum = 0;
         UNROLLED(tap, 9) {
             if (!packed) filter[i * 9 + tap] = WEIGHT(weights[own * 9 + tap]);
-            REMOVE_INPUT_ZERO(start[i], filter[i * 9 + tap]);
+            weight_sum += filter[i * 9 + tap];
         }
+        start[i] = START(own, weight_sum);
     }
 
-    input += image * height * width * channels;
-    output += ((image * out_height + out_y) * out_width + out_x) * out_channels + channel;
-    const int left = out_x * STRIDE_X - pad_left;
-    number window[3][WINDOW_WIDTH][TILE_X];
-    UNROLLED(k, 3 - NEW_ROWS) load_row(window[k + NEW_ROWS], input, source, out_y * STRIDE_Y - pad_top + k, left,
-                                       height, width, channels, PADDING, packed);
-#ifdef UNROLL_ROWS
-    UNROLLED(y, TILE_Z) {
-#else
-    for (int y = 0; y < min(TILE_Z, out_height - out_y); ++y) {
-#endif
-        UNROLLED(k, 3) {
-            if (k + NEW_ROWS < 3)
-                UNROLLED(x, WINDOW_WIDTH) UNROLLED(i, TILE_X) window[k][x][i] = window[(k + NEW_ROWS) % 3][x][i];
+    // Every load is issued before any value is used, so that they wait for memory together.
+    const int top = out_y * STRIDE_Y - pad_top, left = out_x * STRIDE_X - pad_left;
+    input += image * height * width * channels + ((long)top * width + left) * channels;
+    run window[WINDOW_HEIGHT][WINDOW_WIDTH];
+    UNROLLED(y, WINDOW_HEIGHT) {
+        UNROLLED(x, WINDOW_WIDTH) {
+            global const element *pixel = input + (long)x * channels;
+            window[y][x].whole = (vector)(PADDING);
+            if (!within(top + y, height) || !within(left + x, width)) continue;
+            if (packed)
+                window[y][x].whole = *(global const vector *)(pixel + channel);
             else
-                load_row(window[k], input, source, (out_y + y) * STRIDE_Y - pad_top + k, left, height, width,
-                         channels, PADDING, packed);
+                UNROLLED(i, TILE_X) window[y][x].lane[i] = pixel[source[i]];
         }
+        input += width * channels;
+    }
+
+    output += ((image * out_height + out_y) * out_width + out_x) * out_channels + channel;
+    UNROLLED(y, TILE_Z) {
         UNROLLED(x, TILE_Y) {
             run results;
             UNROLLED(i, TILE_X) {
                 number sum = start[i];
-                UNROLLED(tap, 9) sum += window[tap / 3][x * STRIDE_X + tap % 3][i] * filter[i * 9 + tap];
+                UNROLLED(tap, 9)
+                    sum += widen(window[y * STRIDE_Y + tap / 3][x * STRIDE_X + tap % 3].lane[i]) * filter[i * 9 + tap];
                 results.lane[i] = FINISH(sum);
             }
             if (out_x + x >= out_width || out_y + y >= out_height) continue;
             if (packed)
                 *(global vector *)(output + x * out_channels) = results.whole;
             else
-                UNROLLED(i, TILE_X) if (channel + i < out_channels) output[x * out_channels + i] = results.lane[i];
+                store_lanes(output + x * out_channels, results, out_channels - channel);
         }
         output += out_width * out_channels;
     }

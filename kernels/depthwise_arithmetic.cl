@@ -6,9 +6,8 @@
 #define QUANTIZATION , input_zero, weights_zero, output_zero, scale, shift
 #define PADDING ((element)input_zero)
 #define WEIGHT(value) (widen(value) - weights_zero)
-#define BIAS(channel) (bias ? bias[channel] : 0)
 // The sum of (x - input_zero) * w is the sum of x * w, less a term that can join the bias.
-#define REMOVE_INPUT_ZERO(start, weight) start = as_int(as_uint(start) - as_uint(input_zero * (weight)))
+#define START(channel, weight_sum) as_int((bias ? (uint)bias[channel] : 0) - (uint)input_zero * (weight_sum))
 #define FINISH(sum) requantize(sum, output_zero, scale, shift)
 
 // Multiplies by scale / 2^(31 + shift), rounding twice as gemmlowp does.
@@ -26,7 +25,6 @@ INLINE element requantize(int sum, int output_zero, int scale, int shift) {
 #define QUANTIZATION
 #define PADDING ((element)0)
 #define WEIGHT(value) widen(value)
-#define BIAS(channel) (bias ? widen(bias[channel]) : 0)
-#define REMOVE_INPUT_ZERO(start, weight)
+#define START(channel, weight_sum) (bias ? widen(bias[channel]) : 0)
 #define FINISH(sum) narrow(sum)
 #endif

@@ -31,13 +31,14 @@ kernel void depthwise_weights_reshape(global const element *restrict weights,
     if (channel >= out_channels || get_global_id(1) > 0 || get_global_id(2) > 0) return;
 
     vectors += channel * (taps + 1);
-    number start = BIAS(channel);
+    // Intel's CPU runtime 2026.2 flips the sign if the loop subtracts from the bias, so it only adds.
+    number weight_sum = 0;
     for (int tap = 0; tap < taps; ++tap) {
         const number weight = WEIGHT(weights[channel * taps + tap]);
-        REMOVE_INPUT_ZERO(start, weight);
+        weight_sum += weight;
         vectors[tap] = weight;
     }
-    vectors[taps] = start;
+    vectors[taps] = START(channel, weight_sum);
 }
 #endif
 

@@ -12,10 +12,11 @@ def typical_limits(target: Target) -> Limits:
 
 
 def tiles(kernel: str, traits: Traits) -> list[Tile]:
+    """Small tiles, since PoCL compiles the kernel again for every size."""
     if kernel == DEPTHWISE_NCHW:
-        return [(4, 2, 1), (2, 1, 1)]
+        return [(4, 1, 1), (1, 4, 1)]
     if kernel == DEPTHWISE_NHWC:
-        return [(4, 1, 8), (1, 1, 8)]
+        return [(4, 1, 2), (4, 2, 2)]
     if kernel == "col2im":
         return [(4, 4, 1), (1, 1, 1)]
     return []

@@ -12,12 +12,16 @@ def typical_limits(target: Target) -> Limits:
 
 
 def tiles(kernel: str, traits: Traits) -> list[Tile]:
+    """The first does fairly well at any shape. Wide runs win on aligned rows, and columns on short ones."""
+    dtype, is_dense = traits["dtype"], traits.get("stride_x") == traits.get("stride_y") == 1
+    if kernel == DEPTHWISE_NCHW and is_dense:
+        return [(4, 2, 1), (8, 4, 1), (2, 7, 1)] if dtype == "qasymm8" else [(2, 4, 1), (4, 4, 1), (1, 8, 1)]
     if kernel == DEPTHWISE_NCHW:
-        return [(4, 4, 1), (2, 2, 1)]
+        return [(2, 2, 1), (4, 1, 1), (1, 8, 1)] if dtype == "f32" else [(4, 1, 1), (4, 2, 1), (1, 8, 1)]
     if kernel == DEPTHWISE_NHWC:
-        return [(4, 1, 8), (2, 2, 4)]
+        return [(4, 2, 4), (1, 4, 7)] if is_dense else [(4, 1, 2), (2, 2, 4)]
     if kernel == "col2im":
-        return [(4, 4, 1), (1, 1, 1)]
+        return [(4, 1, 1), (4, 4, 1), (2, 2, 1)]
     return []
 
 

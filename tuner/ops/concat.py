@@ -7,6 +7,7 @@ from itertools import accumulate
 from math import prod
 from numbers import Integral
 
+import numpy as np
 from pyopencl.array import Array
 
 from tuner.errors import TunerError
@@ -18,7 +19,7 @@ from tuner.ops.quantization import Quantization, checked, scale_ratio
 from tuner.table import TableSource
 
 _AXES_FROM_LAST = ("width", "height", "depth", "batch")
-_FUSED_COUNTS = (2, 4)
+_SHORT_ROW_BYTES = 1024
 
 
 def concatenate(
@@ -88,12 +89,14 @@ def plan_concatenate(
 
     def call(suffix: str, inputs: Sequence[int], place: str, *head: int) -> Call:
         requantizes = bool(quants) and any(quants[number] != quants[-1] for number in inputs)
-        args: list[Tensor | bytes | int] = [output, rows, *head]
+        args: list[Tensor | bytes | int | None] = [output, rows, *head]
         for number in inputs:
             args += [Tensor(_input_name(number), element, shapes[number]), lengths[number]]
             if requantizes:
                 ratio = struct.pack("=f", scale_ratio(quants[-1], quants[number]))
                 args += [ratio, quants[number].zero_point, quants[-1].zero_point]
+        if len(inputs) == 3:
+            args += [None, 0, 0, 0, 0] if requantizes else [None, 0]
         sizes = "_".join(f"len{lengths[number]}" for number in inputs)
         return Call(
             config_id=f"concatenate_{axis_name}{suffix}_{dtype}_rows{rows}_{sizes}{place}"
@@ -108,8 +111,10 @@ def plan_concatenate(
             traits={},
         )
 
-    if len(lengths) in _FUSED_COUNTS:
-        return Plan.of(output, call(f"_x{len(lengths)}", list(lengths), ""))
+    # Launches that each write short pieces of every row run at half speed, so three such inputs fuse too.
+    is_short = min(lengths.values(), default=0) * np.dtype(element).itemsize < _SHORT_ROW_BYTES
+    if len(lengths) in (2, 4) or (len(lengths) == 3 and is_short):
+        return Plan.of(output, call("_x2" if len(lengths) == 2 else "_x4", list(lengths), ""))
     starts = zip(lengths, accumulate(lengths.values(), initial=0), strict=False)
     return Plan.of(
         output, *(call("", [number], f"_at{at}_of{out_length}", out_length, at) for number, at in starts)
