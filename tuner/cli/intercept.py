@@ -1,3 +1,125 @@
+"""`capture`, `run` and `deploy`: tuning a program without changing it."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from tuner.cli.shared import say, warn
+from tuner.errors import TunerError
+from tuner.table import Table
+
 app = typer.Typer()
+
+# Options after the program's name are the program's own, with or without `--`.
+_WRAPS_A_PROGRAM = {"allow_interspersed_args": False}
+
+Command = Annotated[list[str], typer.Argument(metavar="-- PROGRAM [ARGUMENT]...", show_default=False)]
+TableOption = Annotated[
+    Path,
+    typer.Option("--table", envvar="LWSTUNE_TABLE", readable=False, help="A table tuned from a capture."),
+]
+StandInOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--stand-in",
+        metavar="LIBRARY",
+        help="Act as libOpenCL.so in front of this real one, not as a layer. "
+        "Default: only if this machine's library has no layers.",
+    ),
+]
+
+
+@app.command(context_settings=_WRAPS_A_PROGRAM)
+def capture(
+    command: Command,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The capture's folder. An existing capture is added to.")
+    ],
+    max_mib: Annotated[
+        int, typer.Option("--max-mib", min=1, max=2**40, help="Store at most this many MiB.")
+    ] = 4096,
+    stand_in: StandInOption = None,
+) -> None:
+    """Run a program and record each distinct kernel launch, for `lwstune tune`."""
+    from tuner.capture.folder import prepare_folder, read_launches, stored_bytes
+    from tuner.capture.launches import count_distinct, list_skipped
+    from tuner.layer.environment import program_environment
+    from tuner.layer.process import exit_like
+    from tuner.layer.session import explain_no_launch, run_capturing
+
+    environment = program_environment(stand_in)
+    prepare_folder(output)
+    earlier = sum(captured.count for captured in read_launches(output))
+    outcome = run_capturing(command, environment, output, max_mib * 2**20)
+    launches = read_launches(output)
+    total = sum(captured.count for captured in launches)
+    if total == earlier:
+        say(f"error: no kernel launch was seen. {explain_no_launch(outcome)}.")
+        exit_like(outcome.status or 1)
+    for line in list_skipped(launches):
+        warn(line)
+    sizes = [captured.launch.local_size for captured in launches if captured.inputs]
+    say(
+        f"{output} holds {count_distinct(len(sizes))} in {stored_bytes(output) / 2**20:.1f} MiB, "
+        f"{sizes.count(None)} with the size left to the driver. Launches seen: {total - earlier}"
+        + (f", added to {earlier} from earlier runs." if earlier else ".")
+    )
+    exit_like(outcome.status)
+
+
+@app.command(context_settings=_WRAPS_A_PROGRAM)
+def run(
+    command: Command,
+    table: TableOption,
+    stand_in: StandInOption = None,
+    _include_explicit: Annotated[
+        bool,
+        typer.Option(
+            "--include-explicit",
+            help="Has no effect: a program's own sizes are replaced if the table was tuned with this flag.",
+        ),
+    ] = False,
+) -> None:
+    """Run a program with the sizes in a table, and count the hits and misses."""
+    from tuner.layer.environment import program_environment
+    from tuner.layer.process import exit_like
+    from tuner.layer.session import explain_no_launch, run_with_table
+
+    environment = program_environment(stand_in)
+    try:
+        sizes = _load_for_programs(table)
+    except TunerError as error:
+        warn(f"{error}. No launch is changed.")
+        sizes = Table()
+    outcome = run_with_table(command, environment, sizes)
+    if not outcome.hits and not outcome.misses:
+        warn(f"no kernel launch was seen. {explain_no_launch(outcome)}.")
+    say(f"{outcome.hits} hits, {outcome.misses} misses")
+    exit_like(outcome.status)
+
+
+@app.command()
+def deploy(
+    table: TableOption,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
+    stand_in: StandInOption = None,
+) -> None:
+    """Write out the library and a table, for a machine without Python."""
+    from tuner.layer.deploy import LAUNCHER_NAME, write_deployment
+    from tuner.layer.environment import library_without_layers
+
+    sizes = _load_for_programs(table)
+    write_deployment(output, sizes, stand_in.absolute() if stand_in else library_without_layers())
+    say(f"Wrote {output}. Copy it to the machine and run: {output / LAUNCHER_NAME} PROGRAM")
+
+
+def _load_for_programs(path: Path) -> Table:
+    from tuner.layer.table_file import applies_to_programs
+
+    table = Table.load(path)
+    if not any(applies_to_programs(entry) for _, entry in table):
+        raise TunerError(
+            f"no entry in table {path} was tuned from a capture; use `lwstune capture`, then `lwstune tune`"
+        )
+    return table

@@ -1,0 +1,42 @@
+/* The calls that the library hooks, and the way on to the driver. */
+#pragma once
+
+#define CL_TARGET_OPENCL_VERSION 300
+#include <CL/cl_icd.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+#define HOOKED_CALLS(X)                                                                          \
+    X(clEnqueueNDRangeKernel)                                                                    \
+    X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram)                  \
+    X(clCompileProgram) X(clLinkProgram) X(clGetProgramInfo) X(clRetainProgram)                  \
+    X(clReleaseProgram)                                                                          \
+    X(clCreateKernel) X(clCreateKernelsInProgram) X(clCloneKernel) X(clRetainKernel)             \
+    X(clReleaseKernel) X(clSetKernelArg) X(clSetKernelArgSVMPointer) X(clSetKernelExecInfo)      \
+    X(clCreateBuffer) X(clCreateBufferWithProperties) X(clCreateSubBuffer) X(clCreateImage)      \
+    X(clCreateImage2D) X(clCreateImage3D) X(clCreateImageWithProperties) X(clCreatePipe)         \
+    X(clCreateFromGLBuffer) X(clCreateFromGLTexture) X(clCreateFromEGLImageKHR)                  \
+    X(clRetainMemObject) X(clReleaseMemObject)                                                   \
+    X(clCreateSampler) X(clCreateSamplerWithProperties) X(clRetainSampler) X(clReleaseSampler)
+
+#define OTHER_CALLS(X)                                                                           \
+    X(clGetDeviceInfo) X(clGetCommandQueueInfo) X(clGetKernelInfo) X(clGetKernelArgInfo)         \
+    X(clGetMemObjectInfo) X(clGetImageInfo) X(clGetSamplerInfo) X(clGetEventInfo)                \
+    X(clEnqueueReadBuffer) X(clEnqueueReadImage) X(clEnqueueCopyBuffer)                          \
+    X(clEnqueueCopyImageToBuffer) X(clFlush) X(clWaitForEvents) X(clCreateUserEvent)             \
+    X(clSetUserEventStatus) X(clRetainEvent) X(clReleaseEvent)
+
+/* Filled in by layer.c or stand_in.c before any hook runs. */
+extern struct driver {
+#define X(name) __typeof__(name) *name;
+    HOOKED_CALLS(X) OTHER_CALLS(X)
+#undef X
+} driver;
+
+#define X(name) __typeof__(name) hook_##name;
+HOOKED_CALLS(X)
+#undef X
+
+/* Reads a fixed-size property into `variable`, and is true if that worked. */
+#define QUERY(call, object, property, variable) \
+    (driver.call(object, property, sizeof(variable), &(variable), NULL) == CL_SUCCESS)

@@ -1,0 +1,179 @@
+#include "kernels.h"
+
+#include <pthread.h>
+
+#include "hash.h"
+#include "map.h"
+#include "objects.h"
+#include "session.h"
+#include "support.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct map kernels;
+
+struct kernel *find_kernel(cl_kernel handle)
+{
+    pthread_mutex_lock(&lock);
+    struct kernel *kernel = map_get(&kernels, (uintptr_t)handle);
+    pthread_mutex_unlock(&lock);
+    return kernel;
+}
+
+const char *why_left_alone(const struct kernel *kernel)
+{
+    static const char svm[] = "it uses shared virtual memory (SVM)";
+    for (cl_uint i = 0; i < kernel->argument_count; i++) {
+        if (kernel->arguments[i].kind == ARG_SVM)
+            return svm;
+        if (kernel->arguments[i].kind == ARG_UNSEEN)
+            return "an argument was set through an extension, such as unified shared memory";
+    }
+    return kernel->reaches_svm ? svm : NULL;
+}
+
+static void set_argument(struct kernel *kernel, cl_uint index, struct argument argument)
+{
+    if (!kernel || index >= kernel->argument_count)
+        return;
+    if (argument.kind == ARG_SCALAR && argument.value)
+        argument.value = copy_bytes(argument.value, argument.size);
+    if (kernel->arguments[index].kind == ARG_SCALAR)
+        free(kernel->arguments[index].value);
+    kernel->arguments[index] = argument;
+}
+
+static void destroy(struct kernel *kernel)
+{
+    if (!kernel)
+        return;
+    for (cl_uint i = 0; i < kernel->argument_count; i++)
+        set_argument(kernel, i, (struct argument){0});
+    detach_program(kernel->program);
+    free(kernel->name);
+    free(kernel);
+}
+
+static struct kernel *created(cl_kernel handle, cl_program program)
+{
+    cl_uint count;
+    size_t name_size;
+    if (!handle || !QUERY(clGetKernelInfo, handle, CL_KERNEL_NUM_ARGS, count) ||
+        driver.clGetKernelInfo(handle, CL_KERNEL_FUNCTION_NAME, 0, NULL, &name_size) != CL_SUCCESS)
+        return NULL;
+    struct kernel *kernel = allocate_zeroed(sizeof *kernel + count * sizeof *kernel->arguments);
+    kernel->name = allocate_zeroed(name_size + 1);
+    driver.clGetKernelInfo(handle, CL_KERNEL_FUNCTION_NAME, name_size, kernel->name, NULL);
+    kernel->name_hash = hash_text(0, kernel->name);
+    kernel->program = attach_program(program);
+    kernel->owners = 1;
+    kernel->argument_count = count;
+    pthread_mutex_lock(&lock);
+    struct kernel *previous = map_set(&kernels, (uintptr_t)handle, kernel);
+    pthread_mutex_unlock(&lock);
+    destroy(previous);
+    return kernel;
+}
+
+cl_kernel hook_clCreateKernel(cl_program program, const char *name, cl_int *error)
+{
+    cl_kernel handle = driver.clCreateKernel(program, name, error);
+    created(handle, program);
+    return handle;
+}
+
+cl_int hook_clCreateKernelsInProgram(cl_program program, cl_uint room, cl_kernel *handles, cl_uint *count)
+{
+    cl_uint own_count = 0;
+    count = count ? count : &own_count;
+    cl_int error = driver.clCreateKernelsInProgram(program, room, handles, count);
+    for (cl_uint i = 0; error == CL_SUCCESS && handles && i < *count && i < room; i++)
+        created(handles[i], program);
+    return error;
+}
+
+cl_kernel hook_clCloneKernel(cl_kernel original_handle, cl_int *error)
+{
+    cl_kernel handle = driver.clCloneKernel(original_handle, error);
+    struct kernel *original = find_kernel(original_handle);
+    struct kernel *clone = original ? created(handle, original->program->handle) : NULL;
+    if (clone) {
+        clone->reaches_svm = original->reaches_svm;
+        for (cl_uint i = 0; i < original->argument_count; i++)
+            set_argument(clone, i, original->arguments[i]);
+    }
+    return handle;
+}
+
+cl_int hook_clRetainKernel(cl_kernel handle)
+{
+    pthread_mutex_lock(&lock);
+    struct kernel *kernel = map_get(&kernels, (uintptr_t)handle);
+    if (kernel)
+        kernel->owners++;
+    pthread_mutex_unlock(&lock);
+    return driver.clRetainKernel(handle);
+}
+
+cl_int hook_clReleaseKernel(cl_kernel handle)
+{
+    pthread_mutex_lock(&lock);
+    struct kernel *kernel = map_get(&kernels, (uintptr_t)handle);
+    struct kernel *unused = kernel && --kernel->owners == 0 ? map_set(&kernels, (uintptr_t)handle, NULL) : NULL;
+    pthread_mutex_unlock(&lock);
+    destroy(unused);
+    return driver.clReleaseKernel(handle);
+}
+
+/* Drivers need not answer this unless the program was built with -cl-kernel-arg-info. */
+static bool is_declared_as_memory(cl_kernel handle, cl_uint index)
+{
+    cl_kernel_arg_address_qualifier space;
+    return driver.clGetKernelArgInfo &&
+           driver.clGetKernelArgInfo(handle, index, CL_KERNEL_ARG_ADDRESS_QUALIFIER, sizeof space, &space,
+                                     NULL) == CL_SUCCESS &&
+           (space == CL_KERNEL_ARG_ADDRESS_GLOBAL || space == CL_KERNEL_ARG_ADDRESS_CONSTANT);
+}
+
+static struct argument classify(cl_kernel handle, cl_uint index, size_t size, const void *value)
+{
+    /* A null buffer may be given this way too. Setting it again like this means the same. */
+    if (!value)
+        return (struct argument){ARG_LOCAL, size, NULL};
+    if (!session.capture_folder)
+        return (struct argument){ARG_SCALAR, size, NULL};
+    void *object = NULL;
+    if (size == sizeof object)
+        memcpy(&object, value, size);
+    enum object_kind kind = object_kind(object);
+    if (kind != NO_OBJECT)
+        return (struct argument){kind == MEMORY_OBJECT ? ARG_MEMORY : ARG_SAMPLER, size, object};
+    if (object && is_declared_as_memory(handle, index))
+        return (struct argument){ARG_FOREIGN_MEMORY, size, object};
+    return (struct argument){ARG_SCALAR, size, (void *)value};
+}
+
+cl_int hook_clSetKernelArg(cl_kernel handle, cl_uint index, size_t size, const void *value)
+{
+    cl_int error = driver.clSetKernelArg(handle, index, size, value);
+    if (error == CL_SUCCESS)
+        set_argument(find_kernel(handle), index, classify(handle, index, size, value));
+    return error;
+}
+
+cl_int hook_clSetKernelArgSVMPointer(cl_kernel handle, cl_uint index, const void *pointer)
+{
+    cl_int error = driver.clSetKernelArgSVMPointer(handle, index, pointer);
+    if (error == CL_SUCCESS)
+        set_argument(find_kernel(handle), index, (struct argument){ARG_SVM, 0, NULL});
+    return error;
+}
+
+cl_int hook_clSetKernelExecInfo(cl_kernel handle, cl_kernel_exec_info property, size_t size, const void *value)
+{
+    cl_int error = driver.clSetKernelExecInfo(handle, property, size, value);
+    struct kernel *kernel = error == CL_SUCCESS ? find_kernel(handle) : NULL;
+    if (kernel && (property == CL_KERNEL_EXEC_INFO_SVM_PTRS ||
+                   (property == CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM && *(const cl_bool *)value)))
+        kernel->reaches_svm = true;
+    return error;
+}

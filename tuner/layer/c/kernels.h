@@ -1,0 +1,30 @@
+/* Follows each kernel and its arguments. */
+#pragma once
+
+#include "programs.h"
+
+/* Outside a capture, values are not looked at: buffers, images and samplers all count as ARG_SCALAR. */
+enum argument_kind { ARG_UNSEEN, ARG_SVM, ARG_LOCAL, ARG_SCALAR, ARG_MEMORY, ARG_FOREIGN_MEMORY, ARG_SAMPLER };
+
+struct argument {
+    enum argument_kind kind;
+    size_t size;
+    /* The handle of a memory object or sampler, or a copy of a scalar's bytes. */
+    void *value;
+};
+
+/* OpenCL forbids setting a kernel's arguments while another thread uses it, so this needs no lock. */
+struct kernel {
+    struct program *program;
+    char *name;
+    uint64_t name_hash;
+    size_t owners;
+    bool reaches_svm;
+    cl_uint argument_count;
+    struct argument arguments[];
+};
+
+struct kernel *find_kernel(cl_kernel handle);
+
+/* Why launches of this kernel, with its present arguments, are neither captured nor changed; or NULL. */
+const char *why_left_alone(const struct kernel *kernel);

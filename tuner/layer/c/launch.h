@@ -1,0 +1,39 @@
+/* One call of clEnqueueNDRangeKernel, and what makes it a distinct launch. */
+#pragma once
+
+#include "devices.h"
+#include "hash.h"
+#include "kernels.h"
+
+struct launch {
+    cl_command_queue queue;
+    cl_kernel handle;
+    cl_uint axes;
+    const size_t *offset, *global_size, *local_size;
+    cl_uint wait_count;
+    const cl_event *wait_list;
+    cl_event *event;
+
+    struct kernel *kernel;
+    struct device *device;
+};
+
+static inline uint64_t hash_sizes(uint64_t name_hash, cl_uint axes, const size_t *global_size,
+                                  const size_t *local_size)
+{
+    uint64_t hash = hash_number(name_hash, axes);
+    for (cl_uint axis = 0; axis < axes; axis++)
+        hash = hash_number(hash_number(hash, global_size[axis]), local_size ? local_size[axis] : 0);
+    return hash;
+}
+
+/* Kernel name, global size, given local size and local-memory sizes: all but the program. */
+static inline uint64_t hash_launch(const struct launch *launch)
+{
+    const struct kernel *kernel = launch->kernel;
+    uint64_t hash = hash_sizes(kernel->name_hash, launch->axes, launch->global_size, launch->local_size);
+    for (cl_uint i = 0; i < kernel->argument_count; i++)
+        if (kernel->arguments[i].kind == ARG_LOCAL)
+            hash = hash_number(hash, kernel->arguments[i].size);
+    return hash;
+}

@@ -1,0 +1,261 @@
+#include "programs.h"
+
+#include <pthread.h>
+#include <stdio.h>
+
+#include "binaries.h"
+#include "hash.h"
+#include "map.h"
+#include "session.h"
+#include "store.h"
+#include "support.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct map programs;
+
+static struct program *find(cl_program handle)
+{
+    pthread_mutex_lock(&lock);
+    struct program *program = map_get(&programs, (uintptr_t)handle);
+    pthread_mutex_unlock(&lock);
+    return program;
+}
+
+/* Call with the lock held. */
+static void free_if_unused(struct program *program)
+{
+    if (program->owners || program->kernels)
+        return;
+    if (map_get(&programs, (uintptr_t)program->handle) == program)
+        map_set(&programs, (uintptr_t)program->handle, NULL);
+    free(program->source);
+    free(program->options);
+    free(program);
+}
+
+/* Call with the lock held. A record left under the handle is of a program whose release went unseen. */
+static struct program *insert(struct program fields)
+{
+    struct program *program = copy_bytes(&fields, sizeof fields);
+    struct program *previous = map_set(&programs, (uintptr_t)fields.handle, program);
+    if (previous) {
+        previous->owners = 0;
+        free_if_unused(previous);
+    }
+    return program;
+}
+
+static struct program *created(struct program fields)
+{
+    fields.owners = 1;
+    pthread_mutex_lock(&lock);
+    struct program *program = insert(fields);
+    pthread_mutex_unlock(&lock);
+    return program;
+}
+
+static void add_key(struct program *program, program_key key)
+{
+    struct keys *keys = &program->keys;
+    pthread_mutex_lock(&lock);
+    bool wanted = key && keys->count < MAX_KEYS;
+    for (size_t i = 0; i < keys->count; i++)
+        wanted &= keys->all[i] != key;
+    if (wanted)
+        keys->all[keys->count++] = key;
+    program_key identity = keys->all[0];
+    pthread_mutex_unlock(&lock);
+    if (!wanted)
+        return;
+    if (is_binary_key(key) && !is_binary_key(identity))
+        remember_alias(key, identity);
+    if (session.capture_folder)
+        store_program_key(identity, key);
+}
+
+/* Zero for a program that has none. */
+static program_key source_key(cl_program handle)
+{
+    struct program *program = find(handle);
+    program_key identity = program ? program_keys(program, false).all[0] : 0;
+    return is_binary_key(identity) ? 0 : identity;
+}
+
+struct program *attach_program(cl_program handle)
+{
+    pthread_mutex_lock(&lock);
+    struct program *program = map_get(&programs, (uintptr_t)handle);
+    /* One made from SPIR-V, or by an extension, is known by its binary alone. */
+    if (!program)
+        program = insert((struct program){.handle = handle});
+    program->kernels++;
+    pthread_mutex_unlock(&lock);
+    return program;
+}
+
+void detach_program(struct program *program)
+{
+    pthread_mutex_lock(&lock);
+    program->kernels--;
+    free_if_unused(program);
+    pthread_mutex_unlock(&lock);
+}
+
+static void key_binaries(struct program *program, size_t count, const size_t *sizes,
+                         const unsigned char *const *binaries)
+{
+    for (size_t i = 0; i < count; i++)
+        if (binaries[i] && sizes[i])
+            add_key(program, key_of_binary(binaries[i], sizes[i]));
+    pthread_mutex_lock(&lock);
+    program->binaries_keyed = true;
+    pthread_mutex_unlock(&lock);
+}
+
+struct keys program_keys(struct program *program, bool with_binaries)
+{
+    pthread_mutex_lock(&lock);
+    struct keys keys = program->keys;
+    bool complete = program->binaries_keyed || !with_binaries;
+    pthread_mutex_unlock(&lock);
+    if (complete)
+        return keys;
+    struct binaries binaries = fetch_binaries(program->handle);
+    key_binaries(program, binaries.count, binaries.sizes, (const unsigned char *const *)binaries.data);
+    free_binaries(&binaries);
+    return program_keys(program, false);
+}
+
+/* Runs before the driver's build, whose callback may already create kernels. */
+static void note_build(struct program *program, const char *options, uint64_t embedded_headers)
+{
+    pthread_mutex_lock(&lock);
+    bool refused = !program || program->kernels;
+    if (!refused && !program->from_binary) {
+        program->keys = (struct keys){0};
+        program->binaries_keyed = false;
+    }
+    pthread_mutex_unlock(&lock);
+    if (refused)
+        return;
+    free(program->options);
+    options = program->options = checked(strdup(options ? options : ""));
+    program->allows_non_uniform = (strstr(options, "-cl-std=CL2") || strstr(options, "-cl-std=CL3") ||
+                                   strstr(options, "-cl-arm-non-uniform-work-group-size")) &&
+                                  !strstr(options, "-cl-uniform-work-group-size");
+    program_key key = program->source ? key_of_source(program->source, options, &program->has_headers) : 0;
+    if (key)
+        add_key(program, as_source_key(key ^ embedded_headers));
+}
+
+cl_program hook_clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
+                                          const size_t *lengths, cl_int *error)
+{
+    cl_program handle = driver.clCreateProgramWithSource(context, count, strings, lengths, error);
+    if (!handle)
+        return NULL;
+    char *source;
+    size_t size;
+    FILE *joined = checked(open_memstream(&source, &size));
+    for (cl_uint i = 0; i < count; i++)
+        fwrite(strings[i], 1, lengths && lengths[i] ? strnlen(strings[i], lengths[i]) : strlen(strings[i]),
+               joined);
+    fclose(joined);
+    drop_random_suffix(checked(source));
+    created((struct program){.handle = handle, .source = source});
+    return handle;
+}
+
+cl_program hook_clCreateProgramWithBinary(cl_context context, cl_uint count, const cl_device_id *devices,
+                                          const size_t *sizes, const unsigned char **binaries,
+                                          cl_int *statuses, cl_int *error)
+{
+    cl_program handle =
+        driver.clCreateProgramWithBinary(context, count, devices, sizes, binaries, statuses, error);
+    if (handle) {
+        struct program *program = created((struct program){.handle = handle, .from_binary = true});
+        add_key(program, recall_alias(key_of_binary(binaries[0], sizes[0])));
+        key_binaries(program, count, sizes, binaries);
+    }
+    return handle;
+}
+
+cl_int hook_clBuildProgram(cl_program handle, cl_uint count, const cl_device_id *devices, const char *options,
+                           void (*notify)(cl_program, void *), void *data)
+{
+    note_build(find(handle), options, 0);
+    return driver.clBuildProgram(handle, count, devices, options, notify, data);
+}
+
+cl_int hook_clCompileProgram(cl_program handle, cl_uint count, const cl_device_id *devices,
+                             const char *options, cl_uint header_count, const cl_program *headers,
+                             const char **header_names, void (*notify)(cl_program, void *), void *data)
+{
+    uint64_t embedded = 0;
+    for (cl_uint i = 0; headers && i < header_count; i++) {
+        struct program *header = find(headers[i]);
+        bool has_headers;
+        if (header && header->source)
+            embedded = hash_number(embedded, key_of_source(header->source, options ? options : "", &has_headers));
+    }
+    note_build(find(handle), options, embedded);
+    return driver.clCompileProgram(handle, count, devices, options, header_count, headers, header_names, notify,
+                                   data);
+}
+
+cl_program hook_clLinkProgram(cl_context context, cl_uint count, const cl_device_id *devices,
+                              const char *options, cl_uint part_count, const cl_program *parts,
+                              void (*notify)(cl_program, void *), void *data, cl_int *error)
+{
+    cl_program handle =
+        driver.clLinkProgram(context, count, devices, options, part_count, parts, notify, data, error);
+    if (!handle)
+        return NULL;
+    struct program *program = created((struct program){.handle = handle});
+    uint64_t hash = hash_text(0, options ? options : "");
+    for (cl_uint i = 0; i < part_count; i++) {
+        program_key part = source_key(parts[i]);
+        if (!part)
+            return handle;
+        hash = hash_number(hash, part);
+    }
+    add_key(program, as_source_key(hash));
+    return handle;
+}
+
+/* The binaries that a program reads here are the ones that it will load from its cache next time. */
+cl_int hook_clGetProgramInfo(cl_program handle, cl_program_info property, size_t size, void *value,
+                             size_t *needed)
+{
+    cl_int error = driver.clGetProgramInfo(handle, property, size, value, needed);
+    struct program *program;
+    if (error == CL_SUCCESS && property == CL_PROGRAM_BINARIES && value && (program = find(handle))) {
+        size_t count;
+        SCOPED size_t *sizes = binary_sizes(handle, &count);
+        key_binaries(program, count, sizes, value);
+    }
+    return error;
+}
+
+cl_int hook_clRetainProgram(cl_program handle)
+{
+    pthread_mutex_lock(&lock);
+    struct program *program = map_get(&programs, (uintptr_t)handle);
+    if (program)
+        program->owners++;
+    pthread_mutex_unlock(&lock);
+    return driver.clRetainProgram(handle);
+}
+
+/* The record goes first: once the driver has freed the handle, another thread may be given it. */
+cl_int hook_clReleaseProgram(cl_program handle)
+{
+    pthread_mutex_lock(&lock);
+    struct program *program = map_get(&programs, (uintptr_t)handle);
+    if (program && program->owners) {
+        program->owners--;
+        free_if_unused(program);
+    }
+    pthread_mutex_unlock(&lock);
+    return driver.clReleaseProgram(handle);
+}

@@ -1,0 +1,71 @@
+#include "session.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "driver.h"
+#include "support.h"
+
+struct driver driver;
+struct session session;
+
+static struct counters own_counters;
+
+/* A copy, since the program may change its environment later. */
+static const char *setting(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? checked(strdup(value)) : NULL;
+}
+
+static struct counters *shared_counters(const char *path)
+{
+    void *mapped = MAP_FAILED;
+    int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    if (file < 0)
+        return NULL;
+    if (lseek(file, 0, SEEK_END) == sizeof(struct counters))
+        mapped = mmap(NULL, sizeof(struct counters), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close(file);
+    return mapped == MAP_FAILED ? NULL : mapped;
+}
+
+static void report(void)
+{
+    fprintf(stderr, "%" PRIu64 " hits, %" PRIu64 " misses\n", atomic_load(&session.counters->hits),
+            atomic_load(&session.counters->misses));
+}
+
+void start_session(void)
+{
+    const char *limit = getenv("LWSTUNE_CAPTURE_LIMIT"), *wants_report = getenv("LWSTUNE_REPORT");
+    struct counters *shared = shared_counters(getenv("LWSTUNE_COUNTERS"));
+    session = (struct session){
+        .table_path = setting("LWSTUNE_LAYER_TABLE"),
+        .capture_folder = setting("LWSTUNE_CAPTURE"),
+        .alias_folder = setting("LWSTUNE_ALIASES"),
+        .capture_limit_bytes = limit ? strtoull(limit, NULL, 10) : UINT64_MAX,
+        .counters = shared ? shared : &own_counters,
+    };
+    session.counters->processes++;
+    if (!shared && wants_report && strcmp(wants_report, "1") == 0)
+        atexit(report);
+}
+
+void say_once(enum notice notice, const char *pattern, ...)
+{
+    uint64_t bit = (uint64_t)1 << notice;
+    if (atomic_fetch_or(&session.counters->notices_given, bit) & bit)
+        return;
+    char message[1024];
+    va_list values;
+    va_start(values, pattern);
+    vsnprintf(message, sizeof message, pattern, values);
+    va_end(values);
+    fprintf(stderr, "lwstune: %s\n", message);
+}

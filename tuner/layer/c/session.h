@@ -1,0 +1,24 @@
+/* What the environment asks for, and what is reported back. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+enum notice { TABLE_UNUSABLE, OTHER_DEVICE, OTHER_DRIVER, SIZE_REFUSED, CAPTURE_UNWRITABLE };
+
+/* Shared through a file by all processes of a run, so that it outlives one that is killed.
+   tuner/layer/session.py reads it. */
+struct counters {
+    _Atomic uint64_t hits, misses, processes, notices_given;
+};
+
+extern struct session {
+    const char *table_path, *capture_folder, *alias_folder;
+    uint64_t capture_limit_bytes;
+    struct counters *counters;
+} session;
+
+/* Reads the environment. Call it once, before any hook runs. */
+void start_session(void);
+
+void say_once(enum notice notice, const char *pattern, ...) __attribute__((format(printf, 2, 3)));

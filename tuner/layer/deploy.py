@@ -1,0 +1,30 @@
+"""Writes a folder with which a machine that has no Python applies a table."""
+
+import shlex
+from pathlib import Path
+
+from tuner.files import write_atomically
+from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_stand_in
+from tuner.layer.table_file import encode_for_library
+from tuner.table import Table
+
+LAUNCHER_NAME = "run.sh"
+
+
+def write_deployment(folder: Path, table: Table, vendor: Path | None) -> None:
+    """`vendor` is the real OpenCL library on that machine, if it must use the stand-in."""
+    launcher = (Path(__file__).parent / LAUNCHER_NAME).read_text()
+    files = {
+        LAYER_NAME: build_layer().read_bytes(),
+        f"stand-in/{STAND_IN_NAME}": (build_stand_in() / STAND_IN_NAME).read_bytes(),
+        "table.txt": encode_for_library(table),
+        LAUNCHER_NAME: launcher.replace("@VENDOR@", shlex.quote(str(vendor or ""))).encode(),
+    }
+    for name in ("stand-in", "aliases"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        write_atomically(folder / name, data)
+    (folder / LAUNCHER_NAME).chmod(0o755)
+    link = folder / "stand-in" / "libOpenCL.so"
+    link.unlink(missing_ok=True)
+    link.symlink_to(STAND_IN_NAME)

@@ -1,0 +1,72 @@
+"""The environment in which a program loads the library."""
+
+import ctypes
+import os
+from pathlib import Path
+
+from tuner.cpu_runtime import CPU_RUNTIME
+from tuner.errors import TunerError
+from tuner.layer.build import LAYER_NAME, build_layer, build_stand_in, cache_folder
+
+_SETTINGS = ("LWSTUNE_CAPTURE", "LWSTUNE_LAYER_TABLE")
+
+
+class _SymbolInfo(ctypes.Structure):
+    _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
+
+
+def system_library() -> Path | None:
+    """The OpenCL library that a program finds by name: a loader, or on some boards the driver itself."""
+    for name in ("libOpenCL.so.1", "libOpenCL.so"):
+        try:
+            library = ctypes.CDLL(name)
+            symbol = ctypes.cast(library.clGetPlatformIDs, ctypes.c_void_p)
+        except (OSError, AttributeError):
+            continue
+        if hasattr(library, "lwstune_stand_in"):
+            return Path(vendor) if (vendor := os.environ.get("LWSTUNE_VENDOR")) else None
+        info = _SymbolInfo()
+        ctypes.CDLL("libdl.so.2").dladdr(symbol, ctypes.byref(info))
+        return Path(os.fsdecode(info.file)).absolute()
+    return None
+
+
+def library_without_layers() -> Path | None:
+    """The system's OpenCL library, if it would ignore a layer."""
+    library = system_library()
+    return library if library and b"OPENCL_LAYERS" not in library.read_bytes() else None
+
+
+def program_environment(vendor: Path | None) -> dict[str, str]:
+    """With `vendor`, the stand-in in front of it. Else the layer, and the stand-in too where it is needed."""
+    environment = {name: value for name, value in os.environ.items() if name not in _SETTINGS}
+    environment["LWSTUNE_ALIASES"] = str(cache_folder("aliases"))
+    _offer_cpu_runtime(environment)
+    layers = environment.pop("OPENCL_LAYERS", "").split(":")
+    layers = [layer for layer in layers if layer and Path(layer).name != LAYER_NAME]
+    if vendor is None:
+        # The last layer is nearest to the program, so the user's own layers see the sizes that we pass.
+        layers.append(str(build_layer()))
+        vendor = library_without_layers()
+    elif not vendor.is_file():
+        raise TunerError(f"--stand-in takes the path of the real OpenCL library, but {vendor} is not a file")
+    if layers:
+        environment["OPENCL_LAYERS"] = ":".join(layers)
+    if vendor is not None:
+        folders = (str(build_stand_in()), environment.get("LD_LIBRARY_PATH"))
+        environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+        environment["LWSTUNE_VENDOR"] = str(vendor.absolute())
+    return environment
+
+
+def _offer_cpu_runtime(environment: dict[str, str]) -> None:
+    """Importing `tuner` registered the `cpu` extra's runtime, which must not displace the usual device."""
+    registered = environment.get("OCL_ICD_FILENAMES") == str(CPU_RUNTIME)
+    if not registered or b"\0OCL_ICD_FILENAMES=" in b"\0" + Path("/proc/self/environ").read_bytes():
+        return
+    vendors = Path(environment.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
+    if {".icd", ".so"} & set(vendors.suffixes) or any(vendors.glob("*.icd")):
+        del environment["OCL_ICD_FILENAMES"]
+    else:
+        # Debian's loader reads only this variable.
+        environment.setdefault("OCL_ICD_VENDORS", str(CPU_RUNTIME))

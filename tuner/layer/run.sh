@@ -1,0 +1,15 @@
+#!/bin/sh
+# Usage: run.sh PROGRAM [ARGUMENT...]
+# Runs a program with the tuned sizes in this folder. All it does is set these variables.
+here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
+vendor=@VENDOR@
+
+export LWSTUNE_LAYER_TABLE="$here/table.txt"
+export LWSTUNE_ALIASES="${LWSTUNE_ALIASES-$here/aliases}"
+export LWSTUNE_VENDOR="${LWSTUNE_VENDOR-$vendor}"
+if [ -n "$LWSTUNE_VENDOR" ]; then
+    export LD_LIBRARY_PATH="$here/stand-in${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+else
+    export OPENCL_LAYERS="${OPENCL_LAYERS:+$OPENCL_LAYERS:}$here/liblwstune_layer.so"
+fi
+exec "${@:?usage: run.sh PROGRAM [ARGUMENT...]}"
