@@ -10,6 +10,8 @@ from tuner.formats.acl_reader import read_acl
 from tuner.formats.acl_writer import write_acl
 from tuner.formats.cells import Remarks
 from tuner.table.selection import UNKNOWN_DEVICE
+from tuner.target import Target
+from tuner.workloads import bundled_names, load_workload
 
 CLEAN = {"a": ((64, 2, 1), None), "b": (None, None)}
 
@@ -182,6 +184,14 @@ def test_entries_of_no_known_device_go_along_with_the_only_known_one():
 def test_an_empty_file_is_never_written():
     with pytest.raises(TunerError, match="no entries"):
         write_acl(table_of(), print)
+
+
+def test_no_bundled_id_has_the_form_of_one_of_acls():
+    # Since 19.08 ACL's keys end in _MP and a number; before, they listed dimensions as bare numbers.
+    acl_form = re.compile(r"_MP\d+$|_\d+_\d+(_|$)")
+    assert acl_form.search("depthwise_convolution_3x3_f32_150_150_32_150_150")
+    ids = {launch.config_id for name in bundled_names() for launch in load_workload(name, Target("bifrost"))}
+    assert ids and not any(map(acl_form.search, ids))
 
 
 keys = st.text(

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from tests.formats.samples import ADRENO_630, ADRENO_640, AWKWARD_IDS, MALI, imported, measured, table_of
-from tuner import DeviceId, TunerError
+from tuner import DeviceId, Table, TunerError
 from tuner.cpu_runtime import CPU_RUNTIME
 from tuner.formats.c_header import write_c_header
+from tuner.sizes import format_size
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "c"
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror", "-O2"]
@@ -141,6 +142,14 @@ def run_example(found, need, tmp_path):
         return subprocess.run([program, kernel], env=env, capture_output=True, text=True).stdout
 
     return run
+
+
+def test_the_example_runs_with_what_tuning_found(lwstune, run_example, tmp_path):
+    lwstune("tune", EXAMPLE / "invert.toml", "--table", "t.json", "--mode", "rapid", "--budget", "3")
+    table = Table.load(tmp_path / "t.json")
+    ((_, entry),) = table
+    sizes = f"global {format_size(entry.enqueued_size)}, local {format_size(entry.lws)}"
+    assert run_example(table, EXAMPLE / "invert.cl") == f"hit: {sizes}, 0 wrong pixels\n"
 
 
 def test_the_example_enqueues_the_stored_size_with_its_padding_and_macros(found, run_example, tmp_path):

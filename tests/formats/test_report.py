@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from itertools import product
+from pathlib import Path
 
 import pytest
 
@@ -97,6 +98,16 @@ def test_the_page_works_in_a_browser(lwstune, need, tmp_path):
     ]
 
 
+def test_a_real_tuning_is_drawn(found, lwstune, tmp_path):
+    launch_file = Path(__file__).parents[2] / "examples" / "c" / "invert.toml"
+    lwstune("tune", launch_file, "--table", "t.json", "--mode", "rapid", "--budget", "3")
+    lwstune("report", "t.json")
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert html.escape(found.device.id.name) in text
+    (picture,) = pictures_in(text)
+    assert ">baseline" in picture and ">winner" in picture
+
+
 def test_ids_stay_text_and_nothing_is_fetched():
     entries = [measured(config_id) for config_id in AWKWARD_IDS]
     text = render(entries, [log_for(entries[-2])])
@@ -113,6 +124,12 @@ def test_a_dense_search_is_a_heat_map_and_a_sparse_one_is_not(axes, sides):
     sparse = render([entry], [log_for(entry, *trials[::7])])
     assert 'alt="Heat map' in dense and 'alt="Map' in sparse
     assert pictures_in(dense)[0].count("<image") == pictures_in(sparse)[0].count("<image") + 1
+
+
+def test_a_long_sweep_that_was_cut_short_is_binned_into_a_heat_map():
+    text = render([measured()], [log_for(measured(), *sweep(2, range(1, 200))[::37])])
+    assert 'alt="Heat map' in text
+    assert len(pictures_in(text)[0]) < 100_000
 
 
 def test_baseline_heuristic_winner_variants_and_failures_are_marked():
@@ -134,8 +151,8 @@ def test_baseline_heuristic_winner_variants_and_failures_are_marked():
     (picture,) = pictures_in(text)
     for label in ("baseline (driver's default)", "heuristic", "winner", "other macros", "failed"):
         assert f">{label}</text>" in html.unescape(picture)
-    assert "8x8 -DROWS=1<br>1.50 \u00b5s" in text
-    assert "refused to launch</b> at 8x64 -DROWS=4, 16x64 -DROWS=4" in text
+    assert "8x8 (ROWS=1)<br>1.50 \u00b5s" in text
+    assert "refused to launch</b> at 8x64 (ROWS=4), 16x64 (ROWS=4)" in text
 
 
 @pytest.mark.parametrize(

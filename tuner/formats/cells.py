@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from functools import lru_cache
 
 from tuner.phrases import first_few
 
@@ -12,6 +13,7 @@ Warn = Callable[[str], None]
 _NUMBER = re.compile(r"[+-]?\d{1,19}(?:[.,](?:\d{1,2}|\d{4,15}|\d{3}(?=[eE])))?(?:[eE]\+?\d\d?)?", re.ASCII)
 
 
+@lru_cache(maxsize=4096)
 def whole_number(cell: str) -> int:
     """Raises `ValueError` for anything but a whole number."""
     if _NUMBER.fullmatch(cell):

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -68,6 +69,7 @@ def _cells(device: DeviceId, entry: Entry) -> list[str]:
     ]
 
 
+@lru_cache(maxsize=64)
 def _guarded(text: str) -> str:
     return f"'{text}" if text and _NEEDS_GUARD.fullmatch(text) else text
 
@@ -84,6 +86,7 @@ def _text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") else cell.strip()
 
 
+@lru_cache(maxsize=4096)
 def _size(cell: str) -> Size | None:
     if cell.strip().lower() == "default":
         return None

@@ -17,7 +17,7 @@ from tuner.phrases import counted, format_duration, printable
 from tuner.report import searches
 from tuner.sizes import format_size
 from tuner.table import Entry, Table
-from tuner.table.diff import describe_choice
+from tuner.table.diff import needs_padding
 from tuner.table.selection import device_labels
 from tuner.table.trials import TrialLog
 
@@ -74,14 +74,14 @@ def render_report(
     )
     environment.filters.update(
         counted=counted,
-        choice=describe_choice,
+        needs_padding=needs_padding,
         duration=lambda time_ns: format_duration(time_ns).replace("us", "\u00b5s"),
         printable=printable,
         size=format_size,
         bar_percent=lambda gain: round(100 * log(max(gain, 1)) / log(widest), 1),
         marks=searches.marks,
         failure_groups=searches.failure_groups,
-        is_heat_map=lambda record: searches.is_dense(searches.best_times(record)),
+        heat_cells=searches.heat_cells,
     )
     return environment.get_template("report.html.jinja").render(
         title=title,

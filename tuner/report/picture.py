@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
-from tuner.report.searches import Cell, best_times, cell_of, is_dense, mapped_variant, marks
+from tuner.report.searches import Cell, best_times, cell_of, heat_cells, mapped_variant, marks
 from tuner.table.trials import TrialLog
 
 _STYLE: Any = {
@@ -54,7 +54,7 @@ def draw(log: TrialLog) -> bytes:
         mpl.rcParams.update(_STYLE)
         figure = Figure(figsize=(7.2, 3.0))
         map_axes = figure.add_axes((0.08, 0.15, 0.36, 0.72))
-        time_axes = figure.add_axes((0.625, 0.15, 0.36, 0.72))
+        time_axes = figure.add_axes((0.64, 0.15, 0.345, 0.72))
         _draw_map(map_axes, log, best_ns, scale)
         _draw_times(time_axes, log, best_ns, scale)
         _draw_marks(map_axes, time_axes, log, best_ns)
@@ -78,12 +78,15 @@ def _draw_map(axes: Axes, log: TrialLog, best_ns: float, scale: LogNorm) -> None
     axes.set_ylabel(("", "local size y", "local size y \u00d7 z")[axis_count - 1])
     if axis_count == 1:
         axes.set_yticks([])
-    cells = {cell: time_ns / best_ns for cell, time_ns in best_times(log).items()}
-    if is_dense(cells):
+    heat = heat_cells(log)
+    cells = {cell: time_ns / best_ns for cell, time_ns in (heat or best_times(log)).items()}
+    if heat:
         _draw_heat(axes, cells, scale)
     elif cells:
-        x, y = zip(*cells, strict=True)
-        axes.scatter(x, y, c=list(cells.values()), cmap=_COLOURS, norm=scale, s=60, edgecolors="white")
+        # The fastest go last, so that they lie on top.
+        ratios, places = zip(*sorted(zip(cells.values(), cells, strict=True), reverse=True), strict=True)
+        x, y = zip(*places, strict=True)
+        axes.scatter(x, y, c=ratios, cmap=_COLOURS, norm=scale, s=60, edgecolors="white")
     failed = [
         cell_of(trial.candidate.lws)
         for trial in log.trials
@@ -169,7 +172,7 @@ def _ratio_ticks(axis: Axis, largest: float) -> None:
     elif largest < 10:
         ticks = (1, 1.5, 2, 3, 5, 8)
     else:
-        ticks = [step * 10**power for power in range(7) for step in (1, 2, 5)]
+        ticks = [step * 10**power for power in range(7) for step in ((1, 2, 5) if largest < 1000 else (1,))]
     _set_ticks(axis, ticks, "{x:g}\u00d7")
 
 

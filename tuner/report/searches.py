@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from math import inf, prod
+from math import inf, log2, prod
 
-from tuner.options import with_macros
 from tuner.sizes import Size, format_size
 from tuner.table import Entry
 from tuner.table.trials import TrialLog
@@ -22,6 +21,9 @@ FAILURE_MEANINGS: dict[FailureKind, str] = {
 
 _DENSE_CELLS = 24
 _DENSE_SHARE = 0.6
+_DENSE_SIDE = 4
+_CROWDED_CELLS = 200
+_BINS_PER_DOUBLING = 3
 
 
 @dataclass(frozen=True)
@@ -93,16 +95,38 @@ def best_times(log: TrialLog) -> dict[Cell, float]:
     return best
 
 
-def is_dense(cells: dict[Cell, float]) -> bool:
+def heat_cells(log: TrialLog) -> dict[Cell, float]:
+    """The times for a heat map. Empty where the search was too sparse for one."""
+    cells = best_times(log)
+    if _fill_a_grid(cells):
+        return cells
+    if len(cells) < _CROWDED_CELLS:
+        return {}
+    # Too many for dots, yet too scattered for a cell each, as when a budget cuts a sweep short.
+    binned: dict[Cell, float] = {}
+    for cell, time_ns in cells.items():
+        x, y = (round(2 ** (round(log2(side) * _BINS_PER_DOUBLING) / _BINS_PER_DOUBLING)) for side in cell)
+        binned[x, y] = min(time_ns, binned.get((x, y), inf))
+    return binned
+
+
+def _fill_a_grid(cells: dict[Cell, float]) -> bool:
     """Whether most crossings of the tried rows and columns, up to the largest group tried, have a time."""
     if len(cells) < _DENSE_CELLS:
         return False
     largest = max(map(prod, cells))
     columns, rows = {x for x, _ in cells}, {y for _, y in cells}
+    if len(columns) < _DENSE_SIDE or 1 < len(rows) < _DENSE_SIDE:
+        return False
     return len(cells) >= _DENSE_SHARE * sum(x * y <= largest for x in columns for y in rows)
 
 
 def _label(log: TrialLog, candidate: Candidate) -> str:
-    has_variants = len(log.variants) > max(1, candidate.variant)
-    macros = log.variants[candidate.variant].macros if has_variants else {}
-    return with_macros(format_size(candidate.lws), macros)
+    """The size, and the macros that the search varied."""
+    macros = log.variants[candidate.variant].macros if candidate.variant < len(log.variants) else {}
+    varied = [
+        f"{name}={value}"
+        for name, value in macros.items()
+        if any(variant.macros.get(name) != value for variant in log.variants)
+    ]
+    return f"{format_size(candidate.lws)} ({' '.join(varied)})" if varied else format_size(candidate.lws)
