@@ -54,7 +54,8 @@ def build_stand_in() -> Path:
 
 def _make_stand_in(folder: Path) -> None:
     forwarders = folder / "forwarders.inc"
-    forwarders.write_text(write_forwarders(_compile("-E", "-P", _SOURCES / "driver.h")))
+    declarations = _compile("-E", "-P", "-include", _SOURCES / "driver.h", "-xc", "-")
+    forwarders.write_text(write_forwarders(declarations))
     _link(
         folder / STAND_IN_NAME,
         f"-I{folder}",

@@ -1,10 +1,21 @@
 #include "binaries.h"
 
+#include <pthread.h>
+
 #include "support.h"
+
+cl_int query_in_turn(cl_program program, cl_program_info property, size_t size, void *value, size_t *needed)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    cl_int error = driver.clGetProgramInfo(program, property, size, value, needed);
+    pthread_mutex_unlock(&lock);
+    return error;
+}
 
 static bool query_list(cl_program program, cl_program_info property, size_t size, void *list)
 {
-    return driver.clGetProgramInfo(program, property, size, list, NULL) == CL_SUCCESS;
+    return query_in_turn(program, property, size, list, NULL) == CL_SUCCESS;
 }
 
 size_t *binary_sizes(cl_program program, size_t *count)

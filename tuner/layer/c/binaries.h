@@ -10,6 +10,9 @@ struct binaries {
     unsigned char **data;
 };
 
+/* clGetProgramInfo for one thread at a time: PoCL crashes if two ask for a program's binaries at once. */
+cl_int query_in_turn(cl_program program, cl_program_info property, size_t size, void *value, size_t *needed);
+
 /* The caller frees the result. Both give a count of zero if the driver does not answer. */
 size_t *binary_sizes(cl_program program, size_t *count);
 struct binaries fetch_binaries(cl_program program);

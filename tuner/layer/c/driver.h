@@ -2,6 +2,7 @@
 #pragma once
 
 #define CL_TARGET_OPENCL_VERSION 300
+#define CL_USE_DEPRECATED_OPENCL_1_0_APIS
 #include <CL/cl_icd.h>
 
 #define EXPORT __attribute__((visibility("default")))

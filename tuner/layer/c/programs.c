@@ -227,7 +227,9 @@ cl_program hook_clLinkProgram(cl_context context, cl_uint count, const cl_device
 cl_int hook_clGetProgramInfo(cl_program handle, cl_program_info property, size_t size, void *value,
                              size_t *needed)
 {
-    cl_int error = driver.clGetProgramInfo(handle, property, size, value, needed);
+    if (property != CL_PROGRAM_BINARIES && property != CL_PROGRAM_BINARY_SIZES)
+        return driver.clGetProgramInfo(handle, property, size, value, needed);
+    cl_int error = query_in_turn(handle, property, size, value, needed);
     struct program *program;
     if (error == CL_SUCCESS && property == CL_PROGRAM_BINARIES && value && (program = find(handle))) {
         size_t count;

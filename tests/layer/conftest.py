@@ -1,0 +1,89 @@
+"""Real programs under the interception library, on the CPU driver under test."""
+
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tests.layer.helpers import PROGRAMS, SCRIPT_PRELUDE, Spy
+from tuner.cpu_runtime import CPU_RUNTIME
+from tuner.layer.environment import system_library
+
+
+@pytest.fixture(scope="session")
+def cache_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session")
+def compiler(need):
+    need(Path("/usr/include/CL/cl_icd.h").exists(), "the OpenCL headers")
+    return need(shutil.which("cc"), "a C compiler")
+
+
+@pytest.fixture(scope="session")
+def loader(need):
+    return need(system_library(), "the system's OpenCL loader")
+
+
+@pytest.fixture
+def own_cache(compiler, cache_home, monkeypatch):
+    """The library is built once a session, but no test sees the aliases of another."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache_home))
+    shutil.rmtree(cache_home / "lws-tuner" / "aliases", ignore_errors=True)
+
+
+@pytest.fixture
+def driver(own_cache, cpu, need, tmp_path, monkeypatch):
+    """Makes the device under test the only one that a program sees, whichever loader it uses."""
+    vendors = tmp_path / "vendors"
+    vendors.mkdir()
+    if "Intel" in cpu.device.platform:
+        (vendors / "intel.icd").write_text(f"{CPU_RUNTIME}\n")
+    else:
+        pocl = Path("/etc/OpenCL/vendors/pocl.icd")
+        shutil.copy(need(pocl.exists() and pocl, "PoCL"), vendors)
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
+    monkeypatch.delenv("LWSTUNE_DEVICE", raising=False)
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(vendors))
+    monkeypatch.setenv("OPENCV_OPENCL_DEVICE", ":CPU:")
+    monkeypatch.setenv("OPENCV_OPENCL_CACHE_DIR", str(tmp_path / "opencv-cache"))
+    monkeypatch.chdir(tmp_path)
+    return cpu.device
+
+
+@pytest.fixture(scope="session")
+def compile_program(compiler, tmp_path_factory):
+    def compile_it(name, *flags):
+        output = tmp_path_factory.mktemp("programs") / name
+        subprocess.run([compiler, "-w", "-g", PROGRAMS / f"{name}.c", "-o", output, *flags], check=True)
+        return output
+
+    return compile_it
+
+
+@pytest.fixture(scope="session")
+def spy_library(compile_program):
+    return compile_program("spy", "-shared", "-fPIC", "-Wl,-Bsymbolic")
+
+
+@pytest.fixture
+def spy(driver, spy_library, tmp_path, monkeypatch):
+    """A layer that is already in OPENCL_LAYERS, and sees what reaches the driver."""
+    monkeypatch.setenv("OPENCL_LAYERS", str(spy_library))
+    monkeypatch.setenv("SPY_LOG", str(tmp_path / "spy.log"))
+    return Spy(tmp_path / "spy.log")
+
+
+@pytest.fixture
+def script(driver, tmp_path):
+    """Writes a PyOpenCL script, and returns the command that runs it."""
+
+    def write(body, name="script.py"):
+        (tmp_path / name).write_text(SCRIPT_PRELUDE + textwrap.dedent(body))
+        return [sys.executable, name]
+
+    return write

@@ -1,0 +1,82 @@
+"""What the tests of interception share."""
+
+import subprocess
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.capture import captured_devices, load_capture
+from tuner.table import Entry, Table
+
+PROGRAMS = Path(__file__).parent / "programs"
+CAPTURE_V1 = Path(__file__).parent / "capture-v1"
+
+SCRIPT_PRELUDE = """
+import os, sys, warnings
+import numpy as np, pyopencl as cl
+warnings.simplefilter("ignore")
+context = cl.create_some_context(interactive=False)
+queue = cl.CommandQueue(context)
+flags = cl.mem_flags
+ADD = "kernel void add(global int *x, int n) { x[get_global_id(0)] += n; }"
+
+def build(source=ADD, options=""):
+    return cl.Program(context, source).build(options, cache_dir="pyopencl-cache").all_kernels()[0]
+
+def numbers(count=64, extra_flags=0):
+    return cl.Buffer(context, flags.COPY_HOST_PTR | extra_flags, hostbuf=np.arange(count, dtype=np.int32))
+
+def show(buffer):
+    values = np.empty(buffer.size // 4, np.int32)
+    cl.enqueue_copy(queue, values, buffer)
+    print(values.tolist(), flush=True)
+"""
+
+
+@dataclass(frozen=True)
+class Spy:
+    log: Path
+
+    def take(self):
+        """How often the driver accepted each kernel with each local size since the last call."""
+        self.log.touch()
+        rows = [line.split() for line in self.log.read_text().splitlines()]
+        self.log.unlink()
+        return Counter((name, tuple(map(int, sides)) or None) for name, *sides in rows)
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def launches_in(folder="cap", warnings=None):
+    return load_capture(
+        Path(folder), include_explicit=True, warn=([] if warnings is None else warnings).append
+    )
+
+
+def smallest_split(launch):
+    """A legal size that no driver is likely to choose, for launches that leave it open."""
+    return launch.baseline or tuple(2 if side % 2 == 0 else 1 for side in launch.global_size)
+
+
+def write_table(choose=smallest_split, *, device=None, **fields):
+    """Writes app.json for the capture in cap/ with chosen sizes, since real timings could keep the default."""
+    table = Table()
+    for launch in launches_in():
+        entry = Entry(
+            launch.config_id,
+            choose(launch),
+            kernel=launch.kernel,
+            global_size=launch.global_size,
+            local_bytes=launch.local_bytes_for(None),
+            baseline_lws=launch.baseline,
+            program_keys=launch.program_keys,
+            **fields,
+        )
+        table.put(device or captured_devices(Path("cap"))[0], entry)
+    Path("app.json").write_bytes(table.to_json())
+
+
+def last_line(result):
+    return result.stderr.splitlines()[-1]

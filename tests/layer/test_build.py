@@ -1,0 +1,82 @@
+"""Building the library, and its health under the sanitizers."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.layer.helpers import last_line, output_of, write_table
+from tuner.errors import TunerError
+from tuner.layer.build import STAND_IN_NAME, build_layer, build_stand_in
+from tuner.layer.forwarders import write_forwarders
+
+SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g"
+
+
+def test_a_missing_compiler_is_named_with_what_to_install(lwstune, tmp_path):
+    settings = {"PATH": str(tmp_path), "CC": "", "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    result = lwstune("capture", "-o", "cap", "--", sys.executable, "-V", code=1, env=settings)
+    assert "C compiler" in result.stderr and "apt install gcc" in result.stderr
+
+
+def test_missing_headers_are_named_with_what_to_install(own_cache, monkeypatch, tmp_path):
+    for header in Path("/usr/include").iterdir():
+        if header.name != "CL":
+            (tmp_path / header.name).symlink_to(header)
+    (tmp_path / "usr").mkdir()
+    (tmp_path / "usr" / "include").symlink_to(tmp_path)
+    monkeypatch.setenv("CFLAGS", f"-isysroot {tmp_path}")
+    with pytest.raises(TunerError, match=r"OpenCL headers .* apt install opencl-c-headers\W"):
+        build_layer()
+
+
+def test_the_cached_library_needs_no_compiler(own_cache, monkeypatch):
+    built = build_layer()
+    monkeypatch.setenv("PATH", "")
+    assert build_layer() == built
+
+
+def test_the_stand_in_exports_every_function_of_the_loader(own_cache, loader):
+    def exports(library):
+        return set(re.findall(r" T (cl[A-Z]\w+)", output_of("nm", "-D", library)))
+
+    wanted = exports(loader)
+    assert len(wanted) > 100
+    assert wanted <= exports(build_stand_in() / STAND_IN_NAME)
+
+
+def test_forwarders_pass_on_callbacks_arrays_and_nothing():
+    header = """
+        extern cl_int clOne(void) __attribute__((deprecated));
+        extern void clTwo(void * all[], void ( * notify)(const char * text, void * data),
+                          int count) ;
+    """
+    one, two = write_forwarders(header).splitlines()
+    assert one == "FORWARD(cl_int, clOne, (void), return, (), return CL_INVALID_OPERATION)"
+    assert two.endswith(", , (all, notify, count), return)")
+
+
+@pytest.mark.parametrize("form", ["layer", "stand-in"])
+def test_the_library_is_clean_under_the_sanitizers(
+    form, lwstune, driver, loader, compile_program, monkeypatch
+):
+    monkeypatch.setenv("CFLAGS", f"{SANITIZE} -O0 -Wall -Wextra -Werror -Wno-deprecated-declarations")
+    # Drivers leak, so a leak only fails the test if the library itself made the allocation.
+    monkeypatch.setenv("ASAN_OPTIONS", "alloc_dealloc_mismatch=0:new_delete_type_mismatch=0")
+    monkeypatch.setenv("LSAN_OPTIONS", "exitcode=0")
+    flags = ["--stand-in", loader] if form == "stand-in" else []
+    library = build_stand_in() / STAND_IN_NAME if flags else build_layer()
+    assert "__asan_report" in subprocess.check_output(["nm", "-D", library], text=True)
+    for name, launches in (("every_argument", 8), ("threaded", 400)):
+        program = compile_program(name, "-lOpenCL", "-pthread", *SANITIZE.split())
+        captured = lwstune("capture", "-o", "cap", *flags, "--", program)
+        write_table()
+        applied = lwstune("run", "--table", "app.json", *flags, "--", program)
+        assert last_line(applied) == f"{launches} hits, 0 misses"
+        assert applied.stdout == captured.stdout
+        for report in (captured.stderr, applied.stderr):
+            assert not re.search(r"ERROR: AddressSanitizer|runtime error|#1 .*tuner/layer/c/", report), report
+        shutil.rmtree("cap")
