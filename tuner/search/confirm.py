@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import count
-from math import exp, inf, log, sqrt
-from statistics import NormalDist, fmean, median, stdev
+from math import exp, log, sqrt
+from statistics import NormalDist, median
+
+import numpy as np
 
 from tuner.search.budget import Budget
 from tuner.search.problem import Comparison, Timer
@@ -11,16 +13,14 @@ from tuner.trial import Candidate, Failure
 
 MIN_GAIN = 1.01
 """A smaller speed-up is a tie, which the baseline wins."""
+MIN_PAIRS = 5
+"""With fewer, even a clean sweep happens too often by chance."""
 
-# The interval is looked at after every pair. At 99% a look, it holds at 95% wherever the sampling stops.
-_NORMAL_QUANTILE = NormalDist().inv_cdf(0.995)
-_STUDENT_QUANTILES = {1: 63.66, 2: 9.925, 3: 5.841, 4: 4.604}
-_MIN_SPREAD = 0.002
-"""A coarse clock can return equal samples, which proves no such precision."""
-
-_HOPE = 1.5
-_PATIENCE = 6
-
+# The interval is looked at after every pair. At 99.5% a look, it holds at 95% wherever sampling stops.
+_QUANTILE = NormalDist().inv_cdf(0.9975)
+_HOPE = 0.6
+"""How far towards the top of its interval a speed-up is hoped to move, when deciding whether to give up."""
+_LEVEL_PAIRS = 9
 _COMPARE_PAIRS = (20, 100)
 _COMPARE_WIDTH = 1.02
 
@@ -36,19 +36,19 @@ def speedup(comparison: Comparison) -> float:
 def confirm(
     timer: Timer, candidate: Candidate, baseline: Candidate, pairs: tuple[int, int], budget: Budget
 ) -> Comparison | tuple[Candidate, Failure] | None:
-    """Sample between the least and most `pairs`, until the candidate wins or no longer can.
+    """Sample between the least and most `pairs`, until the candidate wins or is unlikely to.
 
     Returns whichever of the two failed, with its failure, or None if the budget left no time for an interval.
     """
     least, most = pairs
     result, started_s = None, budget.spent_s
-    for result in _comparisons(timer, candidate, baseline):
-        if not isinstance(result, Comparison):
+    for taken, result in enumerate(_comparisons(timer, candidate, baseline), 1):
+        if isinstance(result, tuple):
             break
-        if result.samples >= least and (wins(result) or not _within_reach(result, most)):
+        if result and taken >= least and (wins(result) or not _within_reach(result, most)):
             break
-        if not budget.allows((budget.spent_s - started_s) / result.samples):
-            return result if result.samples >= 3 else None
+        if not budget.allows((budget.spent_s - started_s) / taken):
+            break
     return result
 
 
@@ -62,30 +62,28 @@ def compare(timer: Timer, candidate: Candidate, baseline: Candidate) -> Comparis
             return failure
     least, most = _COMPARE_PAIRS
     comparisons = _comparisons(timer, candidate, baseline)
-    while isinstance(result := next(comparisons), Comparison):
-        low, high = result.interval
-        if result.samples >= most or (result.samples >= least and high <= low * _COMPARE_WIDTH):
-            return result
+    while not isinstance(result := next(comparisons), tuple):
+        if result and result.samples >= least:
+            low, high = result.interval
+            if result.samples >= most or high <= low * _COMPARE_WIDTH:
+                return result
     return result[1]
 
 
 def _within_reach(comparison: Comparison, most_pairs: int) -> bool:
-    """Whether the pairs that remain are likely to turn this into a win."""
-    if comparison.samples >= most_pairs:
+    """Whether the pairs that remain have a fair chance of turning this into a win."""
+    low, high = map(log, comparison.interval)
+    gain, done = log(speedup(comparison)), comparison.samples / most_pairs
+    if done >= 1:
         return False
-    if comparison.samples < _PATIENCE:
-        return comparison.interval[1] > MIN_GAIN
-    gain = log(speedup(comparison))
-    error = log(comparison.interval[1] / speedup(comparison)) / _quantile(_kept(comparison.samples) - 1)
-    final_margin = _quantile(_kept(most_pairs) - 1) * error * sqrt(comparison.samples / most_pairs)
-    hope = _HOPE * error * sqrt(1 - comparison.samples / most_pairs)
-    return gain + hope > max(final_margin, log(MIN_GAIN))
+    hoped = gain + _HOPE * (high - gain) * sqrt(1 - done)
+    return hoped > max(min(gain - low, high - gain) * sqrt(done), log(MIN_GAIN))
 
 
 def _comparisons(
     timer: Timer, candidate: Candidate, baseline: Candidate
-) -> Iterator[Comparison | tuple[Candidate, Failure]]:
-    """The comparison so far, after each new pair."""
+) -> Iterator[Comparison | tuple[Candidate, Failure] | None]:
+    """After each new pair, the comparison so far, or None while there are too few."""
     times_ns: tuple[list[float], list[float]] = ([], [])
     for pair in count():
         # Who goes first follows the Thue-Morse sequence, so neither a trend nor a rhythm favours one side.
@@ -97,35 +95,19 @@ def _comparisons(
                 yield timed, sample
                 return
             times_ns[side].append(max(sample, 1.0))
-        yield _summarise(*times_ns)
+        yield _summarise(*times_ns) if pair + 1 >= MIN_PAIRS else None
 
 
 def _summarise(times_ns: Sequence[float], baseline_times_ns: Sequence[float]) -> Comparison:
-    """The trimmed mean of the pairs' log ratios, with Tukey and McLaughlin's interval.
-
-    A ratio within a pair cancels drift, and trimming discards the pairs that an outlier spoiled.
-    """
-    ratios = sorted(log(base / time) for time, base in zip(times_ns, baseline_times_ns, strict=True))
-    pairs, kept = len(ratios), _kept(len(ratios))
-    cut = (pairs - kept) // 2
-    middle = ratios[cut : cut + kept]
-    centre, margin = fmean(middle), inf
-    if kept > 1:
-        spread = max(stdev([middle[0]] * cut + middle + [middle[-1]] * cut), _MIN_SPREAD)
-        margin = min(_quantile(kept - 1) * spread * sqrt((pairs - 1) / (kept * (kept - 1))), 100)
+    """Hodges and Lehmann's estimate with the rank-sum interval, which assume nothing of the noise's shape."""
+    logs, pairs = np.log([times_ns, baseline_times_ns]), len(times_ns)
+    # Drift is taken out by a running median that is blind to which side is which.
+    window = min(pairs, _LEVEL_PAIRS)
+    starts = np.clip(np.arange(pairs) - window // 2, 0, pairs - window)
+    logs -= np.sort(logs.min(axis=0)[starts[:, None] + np.arange(window)])[:, window // 2]
+    ratios = np.sort(logs[1][:, None] - logs[0], axis=None)
+    beyond = max(0, int(pairs**2 / 2 - _QUANTILE * pairs * sqrt((2 * pairs + 1) / 12) - 0.5))
+    centre = (ratios[(pairs**2 - 1) // 2] + ratios[pairs**2 // 2]) / 2
     baseline_ns = median(baseline_times_ns)
-    return Comparison(
-        baseline_ns / exp(centre), baseline_ns, pairs, (exp(centre - margin), exp(centre + margin))
-    )
-
-
-def _kept(pairs: int) -> int:
-    """How many pairs are left once about a fifth is trimmed from each end."""
-    return pairs - 2 * ((pairs - 1) // 5)
-
-
-def _quantile(freedom: int) -> float:
-    """Student's t at 99.5%; past the table, Fisher's expansion is good to 0.5%."""
-    z = _NORMAL_QUANTILE
-    terms = (z, (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5 + 17 * z**3) / 384)
-    return _STUDENT_QUANTILES.get(freedom) or sum(term / freedom**power for power, term in enumerate(terms))
+    interval = exp(ratios[beyond]), exp(ratios[-1 - beyond])
+    return Comparison(baseline_ns / exp(centre), baseline_ns, pairs, interval)

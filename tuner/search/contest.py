@@ -1,14 +1,12 @@
 """One search from start to end: explore, run off, check and confirm."""
 
-from heapq import nsmallest
-
 from tuner.errors import TunerError
 from tuner.search.budget import Budget
-from tuner.search.confirm import confirm, speedup, wins
+from tuner.search.confirm import MIN_PAIRS, confirm, speedup, wins
 from tuner.search.opening import hints
 from tuner.search.plans import PLANS, make_sampler
 from tuner.search.problem import Comparison, Effort, Outcome, Problem, Timer
-from tuner.search.runoff import run_off
+from tuner.search.runoff import pick_finalists, run_off
 from tuner.search.ties import break_tie
 from tuner.search.space import overhangs
 from tuner.search.stopwatch import Stopwatch
@@ -22,6 +20,11 @@ _RUN_OFF_SHARE = 0.85
 _DRIFT_WARNING = 1.1
 _BASELINE_SAMPLES = 3
 _REFUSALS_PER_SIZE = 3
+_FAILED_FINALISTS = 3
+_PROMISING = 0.8
+_OUTLIER = 1.35
+_SECOND_LOOKS = 3
+"""Suspected outliers that may prove to be none. Each true one earns as many more."""
 
 
 class Contest:
@@ -36,6 +39,7 @@ class Contest:
         self._wrong_variants: set[int] = set()
         self._whole_groups_only = False
         self._lost_launches = 0
+        self._second_looks = _SECOND_LOOKS
 
     def run(self) -> Outcome:
         self._stopwatch.start()
@@ -71,9 +75,21 @@ class Contest:
         for _ in range(sizes * _REFUSALS_PER_SIZE):
             if timed >= sizes or not self._sampler.has_next() or not self._may_explore():
                 break
-            candidate = self._study.try_next()
+            candidate = self._study.try_next(self._measure)
             timed += candidate in self._stopwatch.times_ns
             self._count_failure(candidate)
+
+    def _measure(self, candidate: Candidate) -> None:
+        """One sample, or two if the first looks like an outlier, which would hide a good size and its like."""
+        stopwatch = self._stopwatch
+        stopwatch.time(candidate)
+        if (first_ns := stopwatch.times_ns.get(candidate)) is None or self._second_looks <= 0:
+            return
+        predicted = self._sampler.predicted_speed(candidate)
+        if predicted > _PROMISING and first_ns * predicted > _OUTLIER * min(stopwatch.times_ns.values()):
+            stopwatch.time(candidate)
+            was_outlier = stopwatch.times_ns.get(candidate, first_ns) * _OUTLIER**0.5 < first_ns
+            self._second_looks += _SECOND_LOOKS if was_outlier else -1
 
     def _count_failure(self, candidate: Candidate) -> None:
         if failure := self._stopwatch.failures.get(candidate):
@@ -86,23 +102,26 @@ class Contest:
         return self._lost_launches < self._plan.lost_launches and self._budget.allows(cost_s, _EXPLORE_SHARE)
 
     def _confirmation_cost_s(self) -> float:
-        return 2 * (self._plan.pairs[0] + 1) * self._stopwatch.repeat_cost_s
+        return 2 * (MIN_PAIRS + 1) * self._stopwatch.repeat_cost_s
 
     def _decide(self) -> tuple[Candidate, Comparison] | str:
         """The challenger that beats the baseline, or the reason why none does."""
-        while challenger := self._best_challenger():
+        failed: list[str] = []
+        while len(failed) < _FAILED_FINALISTS and (challenger := self._best_challenger()):
             self._require_baseline()
             if not self._budget.allows(2 * self._stopwatch.repeat_cost_s):
                 return "there was no time to check a challenger"
             if failure := self._timer.check(challenger):
                 self._stopwatch.fail(challenger, failure)
-                if failure.kind == "wrong" and not self._rule_out_like(challenger, failure):
+                if failure.kind != "wrong":
+                    failed.append(f"{self._name(challenger)}: {failure.reason}")
+                elif not self._rule_out_like(challenger, failure):
                     return (
                         f"the result depends on the local size ({self._name(challenger)}: {failure.reason})"
                     )
                 continue
             baseline, times_ns = self._problem.baseline, self._stopwatch.times_ns
-            if times_ns[challenger] >= times_ns[baseline]:
+            if min(self._stopwatch.samples_ns(challenger)) >= times_ns[baseline]:
                 return f"none of the {len(times_ns) - 1} other candidates was faster"
             result = confirm(self._timer, challenger, baseline, self._plan.pairs, self._budget)
             if result is None:
@@ -110,6 +129,10 @@ class Contest:
             if isinstance(result, Comparison):
                 return (challenger, result) if wins(result) else (self._tie(challenger, result))
             self._stopwatch.fail(*result)
+            self._require_baseline()
+            failed.append(f"{self._name(challenger)}: {result[1].reason}")
+        if failed:
+            return f"the best challengers failed ({failed[-1]})"
         if len(self._stopwatch.trials()) > 1:
             return "every other candidate failed"
         return "no other size was tried" if self._budget.ran_out else self._why_alone()
@@ -120,8 +143,8 @@ class Contest:
         stopwatch.settle()
         while eligible := [candidate for candidate in stopwatch.times_ns if self._is_eligible(candidate)]:
             self._sampler.learn(stopwatch.take_revised())
-            finalists = nsmallest(self._plan.finalists, eligible, key=stopwatch.times_ns.__getitem__)
             expected = self._sampler.expectations()
+            finalists = pick_finalists(stopwatch, eligible, expected, self._plan.finalists)
             if times_ns := run_off(
                 stopwatch, finalists, expected, self._plan.run_off_samples, self._may_run_off
             ):
@@ -142,7 +165,7 @@ class Contest:
         if wrong.variant != self._problem.baseline.variant:
             self._wrong_variants.add(wrong.variant)
             self._sampler.rule_out(space.variants == wrong.variant)
-            self._notes.append(f"variant {wrong.variant} is ruled out: {failure.reason}")
+            self._notes.append(f"{self._variant_name(wrong.variant)} is ruled out: {failure.reason}")
         elif overhangs(wrong, self._problem):
             self._whole_groups_only = True
             self._sampler.rule_out(space.overhanging)
@@ -187,8 +210,12 @@ class Contest:
         )
 
     def _name(self, candidate: Candidate) -> str:
-        variant = f" of variant {candidate.variant}" if len(self._problem.grids) > 1 else ""
+        variant = f" with {self._variant_name(candidate.variant)}" if len(self._problem.grids) > 1 else ""
         return format_size(candidate.lws) + variant
+
+    def _variant_name(self, variant: int) -> str:
+        grid = self._problem.grids[variant]
+        return grid.label if grid and grid.label else f"variant {variant}"
 
     def _warnings(self) -> list[str]:
         warnings = []

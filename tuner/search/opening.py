@@ -1,7 +1,7 @@
 """The sizes that are timed before a model has anything to go on."""
 
 from tuner.search.problem import Grid, Neighbour, Problem
-from tuner.sizes import make_legal
+from tuner.sizes import Size, is_legal, make_legal
 from tuner.trial import Candidate
 
 _PROPOSALS = 2
@@ -22,10 +22,13 @@ def hints(problem: Problem) -> list[Candidate]:
     for variant, grid in enumerate(problem.grids):
         proposed = [hint.lws for hint in problem.proposals if hint.variant == variant and hint.lws]
         if grid:
-            found += [
-                Candidate(make_legal(lws, grid.global_size, grid.limits), variant) for lws in proposed[:each]
-            ]
+            found += [Candidate(_legal(lws, grid), variant) for lws in proposed[:each]]
     return list(dict.fromkeys(found))
+
+
+def _legal(lws: Size, grid: Grid) -> Size:
+    fits = is_legal(lws, grid.global_size, grid.limits)
+    return lws if fits else make_legal(lws, grid.global_size, grid.limits)
 
 
 def _borrow(neighbour: Neighbour, grid: Grid) -> Candidate | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from sys import maxsize
 
+from tuner.search.confirm import MIN_PAIRS
 from tuner.search.lws_sampler import LwsSampler
 from tuner.search.plain_samplers import LegalTpeSampler, ShuffledSampler
 from tuner.search.problem import Effort, Mode, Problem
@@ -27,8 +28,8 @@ class Plan:
 
 
 PLANS: dict[Mode, Plan] = {
-    "rapid": Plan(14, 2, 0.003, finalists=3, run_off_samples=4, pairs=(3, 12), lost_launches=3),
-    "normal": Plan(42, 6, 0.0002, finalists=20, run_off_samples=26, pairs=(3, 30), lost_launches=6),
+    "rapid": Plan(14, 2, 0.003, finalists=3, run_off_samples=4, pairs=(MIN_PAIRS, 12), lost_launches=3),
+    "normal": Plan(40, 6, 0.0003, finalists=20, run_off_samples=44, pairs=(MIN_PAIRS, 40), lost_launches=6),
     "exhaustive": Plan(
         maxsize, 0, 0, finalists=40, run_off_samples=200, pairs=(15, 60), lost_launches=maxsize
     ),

@@ -32,6 +32,8 @@ class Grid:
     limits: Limits
     sizes: tuple[Size, ...] | None = None
     """The only sizes on offer, as in a recording. None means every legal one."""
+    label: str = ""
+    """What notes call this variant, such as its macros."""
 
 
 @dataclass(frozen=True)

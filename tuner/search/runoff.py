@@ -6,6 +6,7 @@ learned from the samples.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from heapq import nsmallest
 
 import numpy as np
 
@@ -21,11 +22,31 @@ _DELAY = 0.1
 _OFFSETS = np.sinh(np.linspace(-3.8, 4.6, 100)) * 0.012
 """The true log times that are considered, relative to the leader's first estimate: densest close to it."""
 _STEPS = np.gradient(_OFFSETS)
+_HOPELESS = 1.4
+_DOUBT = 1.05
 _VAGUE = 0.15
 _MIN_GAIN = 0.0005
 _PRIOR_FLOOR = 0.02
 _COUNT_POWER = 1.0
 _MIN_LEADER = 3
+_LAMBDA = 1.0
+_K = 3
+_LEAD_MORE = 60
+
+
+def pick_finalists(
+    stopwatch: Stopwatch,
+    candidates: Sequence[Candidate],
+    expected: Mapping[Candidate, tuple[float, float]],
+    most: int,
+) -> list[Candidate]:
+    """The fastest, and those whose one slow sample is at odds with what the other sizes suggest."""
+    hopes_ns = {candidate: stopwatch.times_ns[candidate] for candidate in candidates}
+    cutoff_ns = _HOPELESS * min(hopes_ns.values())
+    for candidate in candidates:
+        if candidate in expected and stopwatch.count(candidate) == 1:
+            hopes_ns[candidate] = min(hopes_ns[candidate], expected[candidate][0] * _DOUBT)
+    return [c for c in nsmallest(most, hopes_ns, key=hopes_ns.__getitem__) if hopes_ns[c] <= cutoff_ns]
 
 
 def run_off(
@@ -69,6 +90,7 @@ class _Beliefs:
 
     def times_ns(self) -> dict[Candidate, float]:
         means = (self._posteriors() * _OFFSETS).sum(axis=1)
+        means += self._delays(means)[0]
         times_ns = zip(self._finalists, (self._origin_ns * np.exp(means)).tolist(), strict=True)
         return {
             candidate: time_ns for candidate, time_ns in times_ns if candidate in self._stopwatch.times_ns
@@ -77,20 +99,31 @@ class _Beliefs:
     def most_in_doubt(self) -> Candidate | None:
         """The leader or its likeliest rival; None once no rival is likely to gain anything on it."""
         alive = np.array([candidate in self._stopwatch.times_ns for candidate in self._finalists])
-        if alive.sum() < 2:
+        if not alive.any():
             return None
         posteriors = self._posteriors()
         counts = np.array([len(samples) for samples in self._seen])
-        leader = int(np.argmin(np.where(alive, (posteriors * _OFFSETS).sum(axis=1), np.inf)))
+        means = (posteriors * _OFFSETS).sum(axis=1)
+        delays, usual = self._delays(means)
+        leader = int(np.argmin(np.where(alive, means + delays, np.inf)))
         # For each time that a rival may have, by how much the leader is expected to be slower.
         from_the_top = posteriors[leader, ::-1]
         lag = np.cumsum(from_the_top * _OFFSETS[::-1])[::-1] - np.cumsum(from_the_top)[::-1] * _OFFSETS
-        gains = np.where(alive, (posteriors * lag).sum(axis=1) / counts**_COUNT_POWER, -1)
+        lags = np.interp(_OFFSETS + (delays - delays[leader])[:, None], _OFFSETS, lag)
+        gains = np.where(alive, (posteriors * lags).sum(axis=1) / counts**_COUNT_POWER, -1)
         gains[leader] = -1
         rival = int(np.argmax(gains))
         if gains[rival] < _MIN_GAIN:
-            return self._finalists[leader] if counts[leader] < _MIN_LEADER else None
+            return self._finalists[leader] if counts[leader] < _MIN_LEADER + _LEAD_MORE * usual else None
         return self._finalists[leader if counts[leader] <= counts[rival] else rival]
+
+    def _delays(self, means: Floats) -> tuple[Floats, float]:
+        counts = np.array([len(samples) for samples in self._seen])
+        owners = np.repeat(np.arange(len(counts)), counts)
+        excess = np.log(np.concatenate(self._seen) / self._origin_ns) - means[owners]
+        excess = np.where(excess > 0.04, np.minimum(excess, 0.3), 0)
+        usual = float(excess.mean())
+        return _LAMBDA * (np.bincount(owners, excess) + _K * usual) / (counts + _K), usual
 
     def _posteriors(self) -> Floats:
         for place, candidate in enumerate(self._finalists):

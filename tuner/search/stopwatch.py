@@ -13,8 +13,8 @@ _BLOCK = 10
 _MIN_SHIFT = 0.02
 _JUMP = 0.1
 """Past this shift within a block, it matters when the clock moved, so the block is timed again."""
-_HAND_OVER = 1.25
-"""The leader becomes the reference once it is this much faster, to save device time."""
+_HAND_OVER = 1.5
+"""The reference gives way to a leader that is this much faster, to save device time."""
 _ASSUMED_NOISE = 0.01
 
 
@@ -35,7 +35,8 @@ class Stopwatch:
         """How long a launch takes now and took before, relative to the start."""
         self._steps = deque([_ASSUMED_NOISE], maxlen=64)
         self._repeat_costs_s: deque[float] = deque(maxlen=9)
-        self._revised: set[Candidate] = set()
+        self._revised: dict[Candidate, float] = {}
+        self._may_hand_over = True
 
     @property
     def noise(self) -> float:
@@ -51,6 +52,10 @@ class Stopwatch:
     def repeat_cost_s(self) -> float:
         """The wall time to expect of a size that has run before."""
         return median(self._repeat_costs_s or [0.0])
+
+    @property
+    def _tolerance(self) -> float:
+        return max(_MIN_SHIFT, 2 * self.noise)
 
     def count(self, candidate: Candidate) -> int:
         return len(self._samples_ns.get(candidate, ()))
@@ -70,9 +75,15 @@ class Stopwatch:
 
     def time(self, candidate: Candidate) -> None:
         """Take one more sample, and the reference's when it is due."""
-        if self._record(candidate):
-            self._block.append((candidate, self.count(candidate) - 1))
-        if len(self._block) >= _BLOCK:
+        is_settled = self.count(candidate) > 0 and all(candidate != other for other, _ in self._block)
+        if not self._record(candidate):
+            return
+        self._block.append((candidate, self.count(candidate) - 1))
+        *earlier_ns, sample_ns = self._samples_ns[candidate]
+        if is_settled and abs(log(sample_ns / median_low(earlier_ns[:3]))) < self._tolerance:
+            # A size that takes as long as it did before is as good as a timing of the reference.
+            self._block.clear()
+        elif len(self._block) >= _BLOCK:
             self.settle()
 
     def fail(self, candidate: Candidate, failure: Failure) -> None:
@@ -81,8 +92,8 @@ class Stopwatch:
 
     def take_revised(self) -> dict[Candidate, float]:
         """The estimates that have changed since the last call."""
-        revised, self._revised = self._revised, set()
-        return {candidate: self.times_ns[candidate] for candidate in revised if candidate in self.times_ns}
+        revised, self._revised = self._revised, {}
+        return revised
 
     def trials(self) -> tuple[Trial, ...]:
         """Everything tried, in order, at the clock's last speed."""
@@ -105,16 +116,22 @@ class Stopwatch:
             self._reference = min(self.times_ns, key=self.times_ns.__getitem__)
         if shift := self._measure_shift({candidate for candidate, _ in block}):
             self._correct(block, shift)
+        elif self._may_hand_over:
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        """Make a much faster leader the reference. Only once, or the errors of each change would compound."""
         leader = min(self.times_ns, key=self.times_ns.__getitem__, default=None)
         if leader and self.times_ns.get(self._reference, 0) > _HAND_OVER * self.times_ns[leader]:
-            self._reference = leader
-            self._record(leader)
+            self.time(leader)
+            # The block is empty if that sample agreed with the leader's first.
+            if not self._block:
+                self._reference, self._may_hand_over = leader, False
 
     def _measure_shift(self, recent: set[Candidate]) -> float:
         """The log of how much slower launches have become, or 0 unless several timings agree on it."""
         earlier = (c for c in self.times_ns if c != self._reference and c not in recent)
         second = min(earlier, key=self.times_ns.__getitem__, default=self._reference)
-        tolerance = max(_MIN_SHIFT, 2 * self.noise)
         samples_ns: list[tuple[Candidate, float]] = []
         shifts: list[float] = []
         shift = 0.0
@@ -124,7 +141,7 @@ class Stopwatch:
             samples_ns.append((witness, sample_ns))
             # Only its first samples are the yardstick, or the yardstick would follow a slow drift.
             shifts.append(log(sample_ns / median_low(self._samples_ns[witness][:3])))
-            if abs(shifts[-1]) < tolerance or shifts[-1] * shifts[0] < 0:
+            if abs(shifts[-1]) < self._tolerance or shifts[-1] * shifts[0] < 0:
                 break
             # Delays only ever add time, so the quickest timing of the reference is the truest.
             quickest = min(shifts[::2])
@@ -164,8 +181,7 @@ class Stopwatch:
 
     def _estimate(self, candidate: Candidate) -> None:
         if candidate not in self.failures:
-            self.times_ns[candidate] = median_low(self._samples_ns[candidate])
-            self._revised.add(candidate)
+            self.times_ns[candidate] = self._revised[candidate] = median_low(self._samples_ns[candidate])
 
     def _sample(self, candidate: Candidate) -> float | None:
         if candidate in self.failures:

@@ -1,6 +1,6 @@
 """The Optuna study of one search."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
@@ -23,12 +23,12 @@ class SizeStudy:
         self._sampler, self._stopwatch = sampler, stopwatch
         self._study = _create_study(name, storage, sampler)
 
-    def try_next(self) -> Candidate:
-        """Time the sampler's choice."""
+    def try_next(self, measure: Callable[[Candidate], None]) -> Candidate:
+        """Run a trial of the sampler's choice, which `measure` times on the stopwatch."""
         with _storage_errors():
             trial = self._study.ask(self._sampler.distributions)
         candidate = self._sampler.candidate_of(trial.params)
-        self._stopwatch.time(candidate)
+        measure(candidate)
         self._teach(candidate)
         time_ns = self._stopwatch.times_ns.get(candidate)
         with _storage_errors():

@@ -1,0 +1,27 @@
+"""Cuts a large space down to what a model can weigh cheaply."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tuner.search.features import describe
+from tuner.search.problem import Grid
+from tuner.search.space import Ints, three_axes, tidy_sizes
+from tuner.sizes import Size, is_legal
+
+
+def shortlist(grid: Grid, most: int, wanted: Iterable[Size]) -> Ints:
+    """The `most` sizes that waste least, spread evenly over the octaves of group size, and the wanted ones."""
+    sides = tidy_sizes(grid)
+    if len(sides) > most:
+        features = describe(sides, grid)
+        merit = features.useful * features.warp_fill + 0.01 * features.alignment
+        octaves = np.ceil(features.items - 1e-9)
+        order = np.lexsort((-merit, octaves))
+        ranks = np.arange(len(order)) - np.searchsorted(octaves[order], octaves[order])
+        sides = sides[np.sort(order[np.argsort(ranks, kind="stable")[:most]])]
+    for lws in wanted:
+        on_offer = is_legal(lws, grid.global_size, grid.limits) if grid.sizes is None else lws in grid.sizes
+        if on_offer and not (sides == three_axes(lws)).all(axis=1).any():
+            sides = np.vstack([sides, three_axes(lws)])
+    return sides
