@@ -8,6 +8,7 @@ import pyopencl as cl
 import pytest
 from hypothesis import settings
 
+from tuner.measure.client import Worker
 from tuner.probe import select_device
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -75,3 +76,9 @@ def lwstune(tmp_path):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def worker(found):
+    with Worker(str(found.index)) as opened:
+        yield opened

@@ -1,5 +1,6 @@
 """Find, check and apply the best local work size for OpenCL kernels."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,8 @@ __version__ = "0.1.0"
 __all__ = ["Decision", "DeviceId", "Entry", "Table", "TunerError", "WrappedKernel", "ops", "wrap"]
 
 register_cpu_runtime()
+if "pyopencl" in sys.modules:
+    import_module("tuner.keep_programs").keep_programs()
 
 
 def __getattr__(name: str) -> Any:

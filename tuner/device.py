@@ -27,6 +27,11 @@ class DeviceId:
             return f"{self.name} [{self.hardware}]"
         return self.name
 
+    @property
+    def file_stem(self) -> str:
+        """The name as it begins the names of files: `mali-g610-r0p0`."""
+        return re.sub(r"[^a-z0-9]+", "-", str(self).lower()).strip("-") or "device"
+
 
 @dataclass(frozen=True)
 class Device:

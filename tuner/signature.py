@@ -33,7 +33,6 @@ class Parameter:
     kind: Kind
     type_name: str
     """Without qualifiers or a pointer's star."""
-    read_only: bool = False
 
     @property
     def element(self) -> tuple[str, int] | None:
@@ -74,8 +73,7 @@ def parse_parameter(declaration: str, source: str) -> Parameter:
         kind = "sampler"
     elif re.search(r"[*\[]", declaration):
         kind = "local memory" if re.search(r"\b(__)?local\b", declaration) else "buffer"
-    read_only = re.search(r"\b_*(const|constant|read_only)\b", declaration.partition("*")[0])
-    return Parameter(name, kind, type_name, bool(read_only))
+    return Parameter(name, kind, type_name)
 
 
 def _resolved(type_name: str, source: str) -> str:

@@ -1,6 +1,5 @@
 """What the commands that measure share: opening a device, and showing progress."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -35,7 +34,7 @@ def describe_briefly(device: Device) -> str:
 
 
 def file_named_after(device: Device, suffix: str) -> Path:
-    return Path((re.sub(r"[^a-z0-9]+", "-", str(device.id).lower()).strip("-") or "device") + suffix)
+    return Path(device.id.file_stem + suffix)
 
 
 @contextmanager

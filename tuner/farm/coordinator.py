@@ -36,7 +36,7 @@ def connect(
     # Dask logs a traceback for what we report in a line.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+        client = Client(address, timeout=CONNECT_TIMEOUT_S)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise TunerError(f"cannot reach a Dask scheduler at {address}: {error}") from error
     name = f"lwstune-{uuid.uuid4().hex[:8]}"

@@ -1,6 +1,7 @@
 """What a PyOpenCL kernel was built from."""
 
 import re
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,8 +23,20 @@ class Built:
     options: str
 
     @classmethod
-    def of(cls, kernel: cl.Kernel, handle: cl.Device) -> "Built":
-        program = kernel.program
+    def for_each_device(cls, kernel: cl.Kernel) -> "dict[cl.Device, Built]":
+        try:
+            program = kernel.program
+        except cl.Error:
+            warnings.warn(
+                f"the driver has forgotten the program of {kernel.function_name}, so every call is a miss; "
+                "keep the program in a variable until the kernel is wrapped",
+                stacklevel=4,
+            )
+            return {}
+        return {handle: cls._of(kernel, program, handle) for handle in program.devices}
+
+    @classmethod
+    def _of(cls, kernel: cl.Kernel, program: cl.Program, handle: cl.Device) -> "Built":
         options = program.get_build_info(handle, cl.program_build_info.OPTIONS)
         # A program loaded from PyOpenCL's cache has no source for the driver to give.
         source = getattr(kernel, "_source", None) or program.source

@@ -60,7 +60,7 @@ class WrappedKernel:
         if self._table is None and self._path is not None and not policy.tune:
             warnings.warn(f"there is no table {self._path}, so every call is a miss", stacklevel=3)
         self._tuned: dict[cl.Device, list[Entry]] = {}
-        self._built: dict[cl.Device, Built] = {}
+        self._built = Built.for_each_device(kernel)
         self._plans: dict[object, tuple[Size, Size | None, bool]] = {}
         self._decisions: dict[object, Decision] = {}
         # Sizes alone tell calls apart once we know that there is one device and no local memory.
@@ -110,7 +110,7 @@ class WrappedKernel:
             key = (size, lws, call.local_bytes, queue.device)
         decision = self._decisions.get(key)
         if decision is None:
-            if not call.local_bytes and self.kernel.program.num_devices == 1:
+            if not call.local_bytes and len(self._built) == 1:
                 self._sizes_suffice, key = True, (size, lws)
             decision = self._remember(key, self._decide(queue, call, args, keywords))
         try:
@@ -135,9 +135,9 @@ class WrappedKernel:
 
     def _decide(self, queue: cl.CommandQueue, call: Call, args: Any, keywords: dict[str, Any]) -> Decision:
         policy, handle = self._policy, queue.device
-        if handle not in self._built:
-            self._built[handle] = Built.of(self.kernel, handle)
-        built = self._built[handle]
+        built = self._built.get(handle)
+        if built is None:
+            return as_called(call, "the driver does not tell how the kernel was built for this device")
         tuned = self._tuned.setdefault(handle, [])
         stored = (self._table or Table()).entries(built.device.id).values()
         decision = decide(built, call, [*tuned, *stored], borrow=policy.borrow)

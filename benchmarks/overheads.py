@@ -1,0 +1,88 @@
+"""What the tuner costs a program that only uses it: a wrapped call, the import, and `--help`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import typer
+
+import tuner
+from benchmarks.results import save_result
+from tuner.options import source_hash
+from tuner.probe import Found, select_device
+
+SOURCE = "kernel void k(global float *x, global float *y, int n) { y[get_global_id(0)] = x[0] + n; }"
+ENTRIES = 10_000
+IMPORT = """
+import sys, time, pyopencl
+began = time.perf_counter()
+import tuner
+tuner.wrap, tuner.Table.load(sys.argv[1])
+print(time.perf_counter() - began)
+"""
+
+
+def full_table(found: Found) -> tuner.Table:
+    table = tuner.Table()
+    for n in range(1, ENTRIES + 1):
+        entry = tuner.Entry(
+            f"k_{64 * n}_0123abcd", (64,), "k", (64 * n,), time_ns=5100.0, baseline_time_ns=6200.0,
+            interval=(1.15, 1.28), samples=9, launches=70, check_launches=81,
+            driver_version=found.device.driver_version, source_hash=source_hash(SOURCE, ""),
+        )  # fmt: skip
+        table.put(found.device.id, entry)
+    return table
+
+
+def call_overhead(found: Found, table: tuner.Table, rounds: int = 400, calls: int = 200) -> dict[str, float]:
+    context = cl.Context([found.handle])
+    queue, bare = cl.CommandQueue(context), cl.Program(context, SOURCE).build().k
+    wrapped = tuner.wrap(bare, table)
+    buffer, n = cl.Buffer(context, cl.mem_flags.READ_WRITE, 256), np.int32(1)
+
+    def call_ns(kernel: Any, lws: tuple[int] | None) -> float:
+        queue.finish()
+        began_ns = time.perf_counter_ns()
+        for _ in range(calls):
+            kernel(queue, (64,), lws, buffer, buffer, n)
+        return (time.perf_counter_ns() - began_ns) / calls
+
+    pairs = [(call_ns(bare, (64,)), call_ns(wrapped, None)) for _ in range(rounds)]
+    assert wrapped.hits == rounds * calls
+    return {
+        "bare_call_ns": median(bare_ns for bare_ns, _ in pairs),
+        "added_ns": median(wrapped_ns - bare_ns for bare_ns, wrapped_ns in pairs),
+    }
+
+
+def help_s() -> float:
+    began_s = time.perf_counter()
+    subprocess.check_output([sys.executable, "-m", "tuner", "--help"])
+    return time.perf_counter() - began_s
+
+
+def main(folder: Path) -> None:
+    found = select_device(os.environ.get("LWSTUNE_DEVICE"))
+    table = full_table(found)
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(table.to_json())
+        imports_s = [
+            float(subprocess.check_output([sys.executable, "-c", IMPORT, file.name])) for _ in range(9)
+        ]
+    result = call_overhead(found, table) | {
+        "entries": ENTRIES,
+        "import_and_load_s": median(imports_s),
+        "help_s": median(help_s() for _ in range(9)),
+    }
+    save_result(folder, "overheads", found.device, result)
+
+
+if __name__ == "__main__":
+    typer.run(main)

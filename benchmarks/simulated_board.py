@@ -1,0 +1,51 @@
+"""A stand-in for a board: it answers with recorded timings, and sleeps for as long as a slow board would."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.replay_timer import ReplayTimer, nearest_listed, problem_of
+from tuner.device import Device, DeviceId
+from tuner.landscape import Landscape, read_landscapes
+from tuner.measure.setup import Request, Setup, Spent
+from tuner.trial import Candidate
+
+DEVICE = Device(
+    DeviceId("simulated board"), "gpu", "", "", "", 256, (1024, 1024, 64), 0, 0, 0, False, False, ()
+)
+
+
+class SimulatedTimer(ReplayTimer):
+    def __init__(self, landscape: Landscape, launch_s: float) -> None:
+        super().__init__(landscape, seed=0)
+        problem = problem_of(landscape)
+        self.setup = Setup(problem.grids, problem.baseline, problem.default_allowed, None, ())
+        self._recorded, self._launch_s = landscape, launch_s
+
+    @property
+    def spent(self) -> Spent:
+        return Spent(self.launches)
+
+    def sample(self, candidate: Candidate) -> float:
+        time.sleep(self._launch_s)
+        return super().sample(Candidate(nearest_listed(self._recorded, candidate.lws)))
+
+    def clock_note(self) -> None:
+        return None
+
+
+class SimulatedBoard:
+    """Takes the place of `tuner.measure.client.Worker`. A launch's code is its place in the recording."""
+
+    def __init__(self, recording: Path, launch_s: float, _wanted: str | None) -> None:
+        self.device, self.index = DEVICE, os.getpid()
+        self._landscapes, self._launch_s = read_landscapes(recording), launch_s
+
+    @contextmanager
+    def timer(self, request: Request, _on_loss: object = None) -> Iterator[SimulatedTimer]:
+        yield SimulatedTimer(self._landscapes[int(request.launch.code)], self._launch_s)
+
+    def close(self) -> None:
+        self._landscapes = []

@@ -1,0 +1,121 @@
+"""Our default search beside Kernel Tuner's `bayes_opt`, on the same kernel, data and build options.
+
+Needs `pip install kernel_tuner scikit-learn`.
+"""
+
+import os
+import time
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import kernel_tuner
+import numpy as np
+import pyopencl as cl
+import typer
+
+from benchmarks.referee import time_again
+from benchmarks.results import save_result
+from tuner.arguments import MemoryArg, ScalarArg
+from tuner.image_formats import as_buffer
+from tuner.launch import Launch
+from tuner.measure.bench import Bench
+from tuner.measure.client import Worker
+from tuner.measure.data import initial_bytes
+from tuner.measure.rig import Rig
+from tuner.options import split_options, with_macros
+from tuner.pipeline import Job, tune_launch
+from tuner.probe import select_device
+from tuner.search.problem import Effort
+from tuner.sizes import Size, divisors
+from tuner.trial import Candidate
+from tuner.workloads import load_workload
+
+NAMES = ("block_size_x", "block_size_y", "block_size_z")
+
+
+def arguments_of(launch: Launch) -> list[Any]:
+    values: list[Any] = []
+    for arg in launch.inputs.args:
+        if isinstance(arg, MemoryArg):
+            buffer = as_buffer(launch.inputs.memories[arg.index])
+            values.append(initial_bytes(buffer, np.random.default_rng(0)).view(buffer.dtype))
+        else:
+            values.append(np.void(arg.data if isinstance(arg, ScalarArg) else bytes(8)))
+    return values
+
+
+def their_search(rig: Rig, launch: Launch, sizes: int) -> tuple[Size, float, float]:
+    """Their winner among divisors and powers of two, their wall time, and the part spent compiling."""
+    grid = Bench(rig, launch).grids[0]
+    assert grid is not None
+    limits = grid.limits
+    sides = {
+        name: sorted({*divisors(extent, most), *(2**n for n in range(11) if 2**n <= min(most, 2 * extent))})
+        for name, extent, most in zip(NAMES, launch.global_size, limits.max_axes, strict=False)
+    }
+    platform = rig.handle.platform
+    began_s = time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        _, summary = kernel_tuner.tune_kernel(
+            launch.kernel,
+            launch.code,
+            launch.global_size,
+            arguments_of(launch),
+            sides,
+            restrictions=[f"{' * '.join(sides)} <= {limits.max_items}"],
+            compiler_options=split_options(with_macros(launch.options, launch.variants[0].macros)),
+            lang="OpenCL",
+            platform=cl.get_platforms().index(platform),
+            device=platform.get_devices().index(rig.handle),
+            strategy="bayes_opt",
+            strategy_options={"max_fevals": sizes},
+            quiet=True,
+        )
+    wall_s = time.perf_counter() - began_s
+    return (
+        tuple(int(summary["best_config"][name]) for name in sides),
+        wall_s,
+        summary["total_compile_time"] / 1e3,
+    )
+
+
+def main(folder: Path, sizes: int = 40, rounds: int = 300, every: int = 3) -> None:
+    """SIZES is how many Kernel Tuner may try; its own default is 100. EVERY third layer is tuned."""
+    os.environ["CUDA_CACHE_DISABLE"] = "1"
+    found = select_device(os.environ.get("LWSTUNE_DEVICE"))
+    rig, rows = Rig(found.handle), []
+    launches = [
+        replace(launch, variants=launch.variants[:1])
+        for batch in (1, 32)
+        for launch in load_workload("mobilenet-v2", found.device.target, batch=batch)[::every]
+    ]
+    with Worker(str(found.index)) as worker:
+        # Both sides import their libraries at the first search, which is start-up.
+        tune_launch(worker, Job(launches[0], Effort()))
+        their_search(rig, launches[0], 22)
+        for launch in launches:
+            ours = tune_launch(worker, Job(launch, Effort()))
+            theirs, wall_s, compile_s = their_search(rig, launch, sizes)
+            times_ns = time_again(rig, launch, map(Candidate, (None, ours.entry.lws, theirs)), rounds)
+            rows.append(
+                {
+                    "config_id": launch.config_id,
+                    "default_ns": times_ns[Candidate(None)],
+                    "our_lws": ours.entry.lws,
+                    "our_ns": times_ns[Candidate(ours.entry.lws)],
+                    "our_wall_s": ours.wall_s,
+                    "our_build_s": ours.build_s,
+                    "their_lws": theirs,
+                    "their_ns": times_ns[Candidate(theirs)],
+                    "their_wall_s": wall_s,
+                    "their_compile_s": compile_s,
+                }
+            )
+    result = {"kernel_tuner": kernel_tuner.__version__, "sizes": sizes, "rounds": rounds, "launches": rows}
+    save_result(folder, "kernel-tuner", rig.device, result)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,76 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from tests.own_kernels import SCALE, write_launch
+from tuner.measure.clock import Clock, Reading
+
+
+def spinner(event_ns):
+    """A device on which a step takes 2 ns, and whose events claim `event_ns(true duration)`."""
+    jitter = random.Random(0)
+
+    def spin(steps):
+        true_ns = 5000 + 2 * steps + jitter.randrange(100)
+        return Reading(10**9, 10**9 + event_ns(true_ns), true_ns + 20_000)
+
+    return spin
+
+
+def test_sound_event_times_are_trusted_and_not_batched():
+    spin = spinner(lambda true_ns: true_ns // 32 * 32)
+    clock = Clock.calibrated(spin, claimed_tick_ns=1000)
+    assert (clock.note, clock.tick_ns, clock.batch_for(spin(1))) == (None, 32, 1)
+    assert clock.time_ns(lambda: spin(1000), 1) == pytest.approx(7000, abs=150)
+
+
+@pytest.mark.parametrize(
+    ("fault", "event_ns"),
+    [
+        ("zero", lambda _: 0),
+        ("constant", lambda _: 1),
+        ("constant", lambda _: 4000),
+        ("reversed", lambda true_ns: -true_ns),
+        ("implausible", lambda true_ns: 1000 * true_ns),
+    ],
+)
+def test_broken_event_times_are_noticed_and_the_host_clock_is_used(fault, event_ns):
+    spin = spinner(event_ns)
+    clock = Clock.calibrated(spin, claimed_tick_ns=1)
+    assert clock.note == f"the driver's event times are {fault}, so the host clock was used"
+    assert clock.time_ns(lambda: spin(10**6), 1) == pytest.approx(2_025_000, abs=150)
+
+
+def test_one_wrapped_counter_is_retried_but_a_lasting_fault_changes_the_clock():
+    clock = Clock()
+    readings = iter([Reading(2**32 - 5, 95, 900), Reading(0, 100, 900), *[Reading(7, 7, 900)] * 3])
+    assert (clock.time_ns(lambda: next(readings), 1), clock.note) == (100, None)
+    assert clock.time_ns(lambda: next(readings), 1) == 900
+    assert "zero" in clock.note
+
+
+def test_a_kernel_shorter_than_the_resolution_is_batched():
+    tick_ns, phase = 10_000, random.Random(1)
+
+    def spin(steps):
+        start_ns, true_ns = phase.randrange(10**9), 3000 + steps
+        return Reading(*(ns // tick_ns * tick_ns for ns in (start_ns, start_ns + true_ns)), true_ns + 20_000)
+
+    clock = Clock.calibrated(spin, tick_ns)
+    batch = clock.batch_for(Reading(0, 0, 23_000))
+    assert clock.note is None
+    assert batch > 100
+    assert clock.time_ns(lambda: spin(0), batch) == pytest.approx(3000, rel=0.25)
+
+
+def test_a_real_driver_with_constant_event_times_is_timed_by_the_host(lwstune, tmp_path, need):
+    need(Path("/etc/OpenCL/vendors/rusticl.icd").exists(), "Mesa's rusticl")
+    launch = write_launch(tmp_path, SCALE, size=64)
+    args = ["tune", launch, "--device", "llvmpipe", "--mode", "rapid", "--json"]
+    (entry,) = json.loads(lwstune(*args, env={"RUSTICL_ENABLE": "llvmpipe"}).stdout)
+    # Later releases of Mesa have a working timer; either way, no launch takes 1 ns.
+    assert entry["time_ns"] > 100
+    if entry["driver_version"].startswith("22."):
+        assert any("constant, so the host clock" in note for note in entry["notes"])

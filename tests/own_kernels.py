@@ -1,0 +1,43 @@
+"""Launches of small kernels written out in the tests."""
+
+import numpy as np
+
+from tuner.arguments import Buffer, Constant, Inputs, ScalarArg
+from tuner.launch import Launch, Variant
+
+SCALE = """
+kernel void k(global const float *x, global float *y) { y[get_global_id(0)] = 2 * x[get_global_id(0)]; }
+"""
+# In groups of one it does hundreds of times the work, so that tuning wins on any device, however noisy.
+SLOW_ALONE = """
+kernel void k(global const float *x, global float *y) {
+    const int i = get_global_id(0);
+    volatile int waste = 0;
+    for (int n = 0; n < (get_local_size(0) == 1 ? 3000 : 1); n++) waste += n;
+    y[i] = 2 * x[i];
+}
+"""
+IN_AND_OUT = '[{ dtype = "float32", shape = [N] }, { dtype = "float32", shape = [N], fill = "zeros" }]'
+
+
+def int_arg(value):
+    return ScalarArg(np.int32(value).tobytes())
+
+
+def launch_of(code, *args, size=(256,), **fields):
+    """By default the kernel takes a random input and a zeroed output of floats."""
+    count = int(np.prod(size))
+    args = args or (Buffer("float32", count), Buffer("float32", count, Constant(0)))
+    fields = {"config_id": "k", "options": "", "variants": (Variant(size),)} | fields
+    return Launch(code=code, kernel="k", inputs=Inputs.of(*args), **fields)
+
+
+def write_launch(folder, code, *lines, name="k", size=256, args=IN_AND_OUT, file="k.toml"):
+    """Add a launch to a launch file, and return the file."""
+    (folder / f"{name}.cl").write_text(code)
+    head = ["[[launch]]", f'source = "{name}.cl"', 'kernel = "k"', f'config_id = "{name}"']
+    with (folder / file).open("a") as text:
+        print(
+            *head, f"global = [{size}]", f"args = {args.replace('N', str(size))}", *lines, sep="\n", file=text
+        )
+    return folder / file

@@ -1,0 +1,106 @@
+"""Kernels that really hang and crash, on CPU drivers."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from tests.own_kernels import SCALE, launch_of, write_launch
+from tuner import Table
+from tuner.measure.setup import Request
+from tuner.pipeline import Job, tune_launch
+from tuner.search.problem import Effort
+from tuner.table.trials import read_trials
+from tuner.trial import Candidate
+from tuner.tuning_run import Settings, TuningRun, tune_here
+
+HANG = "while (((volatile global float *)x)[0] >= 0) y[1] += 1;"
+CRASH = "*(volatile global float *)(size_t)(8 * (x[0] >= 0)) = 1;"
+
+
+def failing(how, when):
+    return f"""kernel void k(global float *x, global float *y) {{
+        if ({when}) {{ {how} }}
+        y[get_global_id(0)] = 2 * x[get_global_id(0)];
+    }}"""
+
+
+def wait_until(condition):
+    gives_up_at = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < gives_up_at
+        time.sleep(0.05)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(("how", "kind"), [(HANG, "timeout"), (CRASH, "crash")])
+def test_a_size_that_costs_the_worker_is_recorded_and_the_search_goes_on(cpu, worker, how, kind):
+    launch = launch_of(failing(how, "get_local_size(0) == 4"), size=(16,), baseline=(1,))
+    tuned = tune_launch(worker, Job(launch, Effort("exhaustive"), timeout_s=1))
+    outcomes = {trial.candidate.lws: trial.failure and trial.failure.kind for trial in tuned.log.trials}
+    assert outcomes.pop((4,)) == kind
+    assert {(1,), (2,), (8,), (16,)} <= {lws for lws, failure in outcomes.items() if failure is None}
+    assert tuned.entry.lws != (4,)
+
+
+def test_a_resumed_run_does_not_retry_the_crasher(cpu, worker, tmp_path, monkeypatch):
+    launch = launch_of(failing(CRASH, "get_local_size(0) == 4"), size=(8,), baseline=(1,))
+    table, settings = tmp_path / "t.json", Settings(Effort("exhaustive"))
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(TuningRun, "save", lambda *_: signal.raise_signal(signal.SIGINT))
+        tune_here(TuningRun(table, worker.device, [launch], settings), worker)
+    with worker.timer(Request(launch)):
+        process = worker._process
+    tune_here(TuningRun(table, worker.device, [launch], settings), worker)
+    assert worker._process is process
+    (log,) = read_trials(table).values()
+    assert [trial.candidate for trial in log.trials if trial.failure] == [Candidate((4,))]
+
+
+def test_one_bad_launch_does_not_cost_the_others(cpu, lwstune, tmp_path):
+    write_launch(tmp_path, failing(CRASH, "1"), name="crashes")
+    write_launch(tmp_path, failing(HANG, "1"), name="hangs")
+    write_launch(tmp_path, "kernel void k(global float *x) { nonsense; }", name="broken")
+    write_launch(tmp_path, SCALE, "glob = 1", name="mistyped")
+    file = write_launch(
+        tmp_path, 'kernel void k(global float *x, global float *y) { *y = 1; printf("!"); }', size=4
+    )
+    result = lwstune("tune", file, "--table", "t.json", "--timeout", "1", "--json", code=1)
+    assert [entry["config_id"] for entry in json.loads(result.stdout)] == ["k"]
+    for number, reason in enumerate(["crashed", "hung", "build failed", "unknown key 'glob'"], 1):
+        assert any(f"launch {number}" in line and reason in line for line in result.stderr.splitlines())
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_run_leaves_no_worker_and_loses_no_entry(cpu, lwstune, tmp_path, stop):
+    write_launch(tmp_path, SCALE, name="first", size=4)
+    file = write_launch(tmp_path, failing(HANG, "1"), name="second", size=4)
+    table = tmp_path / "t.json"
+    command = [sys.executable, "-m", "tuner", "tune", file, "--table", table, "--timeout", "600"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as parent:
+        try:
+            wait_until(table.exists)
+            (worker,) = psutil.Process(parent.pid).children()
+            time.sleep(1)
+        finally:
+            parent.send_signal(stop)
+        assert b"Traceback" not in parent.stderr.read()
+    assert parent.returncode != 0
+    wait_until(lambda: has_ended(worker))
+    ((_, first),) = Table.load(table)
+    (tmp_path / "second.cl").write_text(SCALE)
+    resumed = json.loads(lwstune("tune", file, "--table", table, "--json").stdout)
+    assert [entry["wall_s"] is None for entry in resumed] == [True, False]
+    assert Table.load(table).get(cpu.handle, "first") == first
