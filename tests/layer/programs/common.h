@@ -21,7 +21,7 @@ static void open_device(void)
     cl_uint count;
     CHECK(clGetPlatformIDs(16, platforms, &count));
     for (cl_uint i = 0; i < count && !device; i++)
-        clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_CPU, 1, &device, NULL);
+        clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, 1, &device, NULL);
     context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
 }
 

@@ -1,0 +1,58 @@
+/* Usage: enqueue_loop SIZES LAUNCHES ARGUMENTS_SET
+   Launches 100 kernels at SIZES global sizes each, in a scattered order, and prints nanoseconds a launch. */
+#define CL_TARGET_OPENCL_VERSION 300
+#include <CL/cl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { KERNELS = 100, ARGUMENTS = 8, STRIDE = 7919 };
+
+static double now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1e9 + now.tv_nsec;
+}
+
+static void set_arguments(cl_kernel kernel, int count)
+{
+    for (int i = 0; i < count; i++)
+        clSetKernelArg(kernel, i, sizeof i, &i);
+}
+
+int main(int argc, char **argv)
+{
+    long sizes = atol(argv[1]), launches = atol(argv[2]);
+    int arguments_set = atoi(argv[3]);
+    cl_platform_id platform;
+    cl_device_id device;
+    clGetPlatformIDs(1, &platform, NULL);
+    clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL);
+    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    cl_command_queue queue = clCreateCommandQueueWithProperties(context, device, NULL, NULL);
+
+    static char text[KERNELS * 100];
+    const char *source = text;
+    for (int i = 0, used = 0; i < KERNELS; i++)
+        used += sprintf(text + used, "kernel void k%d(int a, int b, int c, int d, int e, int f, int g, int h) {}\n", i);
+    cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
+    cl_kernel kernels[KERNELS];
+    if (clBuildProgram(program, 1, &device, NULL, NULL, NULL) || clCreateKernelsInProgram(program, KERNELS, kernels, NULL))
+        return 1;
+    for (int i = 0; i < KERNELS; i++)
+        set_arguments(kernels[i], ARGUMENTS);
+
+    /* The first launch reads the table, and is timed by itself. */
+    double start = now_ns(), first_ns = 0;
+    for (long i = 0; i <= launches; i++) {
+        long pick = i * STRIDE % (KERNELS * sizes);
+        size_t global[2] = {16 * (1 + pick / KERNELS), 16};
+        set_arguments(kernels[pick % KERNELS], arguments_set);
+        if (clEnqueueNDRangeKernel(queue, kernels[pick % KERNELS], 2, NULL, global, NULL, 0, NULL, NULL))
+            return 1;
+        if (i == 0)
+            first_ns = now_ns() - start;
+    }
+    printf("%f %f\n", (now_ns() - start - first_ns) / launches, first_ns);
+}

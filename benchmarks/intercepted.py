@@ -1,0 +1,34 @@
+"""What the benchmarks of interception share."""
+
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from tuner.capture import captured_devices
+from tuner.device import Device
+from tuner.probe import find_devices
+
+LWSTUNE = (sys.executable, "-m", "tuner")
+
+
+def compile_c(name: str, folder: Path, *flags: str) -> Path:
+    source = Path(__file__).parent / "c" / f"{name}.c"
+    subprocess.run(["cc", "-O2", "-w", source, "-o", folder / name, *flags], check=True)
+    return folder / name
+
+
+def compile_layer(name: str, folder: Path) -> Path:
+    return compile_c(name, folder, "-shared", "-fPIC", "-Wl,-Bsymbolic")
+
+
+def run(environment: Mapping[str, str], *command: object) -> subprocess.CompletedProcess[str]:
+    result = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(f"{command} failed:\n{result.stderr}")
+    return result
+
+
+def device_of_capture(folder: Path) -> Device:
+    wanted = captured_devices(folder)[0]
+    return next(found.device for found in find_devices() if found.device.id == wanted)

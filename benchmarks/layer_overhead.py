@@ -1,0 +1,80 @@
+"""The time that the interception library adds to an enqueue, with 10,000 entries in its table.
+
+A layer below it drops the launches, so the rest is the library and the driver calls that it makes.
+Needs a loader with layers. The device is the first of the first platform; OCL_ICD_VENDORS picks that.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import typer
+
+from benchmarks.intercepted import LWSTUNE, compile_c, compile_layer, device_of_capture, run
+from benchmarks.results import save_result
+from tuner.capture import load_capture
+from tuner.device import Device
+from tuner.layer.environment import system_library
+from tuner.table import Entry, Table
+
+SIZES, LAUNCHES, ROUNDS = 100, 500_000, 5
+
+
+def write_table(path: Path, capture: Path, device: Device, height: int) -> None:
+    """An entry for each captured kernel at every width. At another height than the program's, all miss."""
+    table = Table()
+    for launch in load_capture(capture, include_explicit=False, warn=print):
+        for width in range(16, 16 * SIZES + 1, 16):
+            name = f"{launch.kernel}_{width}"
+            table.put(
+                device.id,
+                Entry(name, (8, 4), launch.kernel, (width, height), program_keys=launch.program_keys),
+            )
+    assert len(table) == 10_000
+    path.write_bytes(table.to_json())
+
+
+def main(folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        program = compile_c("enqueue_loop", scratch, "-lOpenCL")
+        environment = {**os.environ, "OPENCL_LAYERS": str(compile_layer("sink", scratch))}
+        environment.pop("OCL_ICD_FILENAMES", None)
+        run(environment, *LWSTUNE, "capture", "-o", scratch / "cap", "--", program, 1, 99, 0)
+        device = device_of_capture(scratch / "cap")
+        write_table(scratch / "hit.json", scratch / "cap", device, 16)
+        write_table(scratch / "miss.json", scratch / "cap", device, 32)
+
+        def measure(table: str, arguments: int, *flags: object) -> dict[str, float]:
+            command = (program, SIZES, LAUNCHES, arguments)
+            counts = f"{LAUNCHES + 1} hits, 0 misses" if table == "hit" else f"0 hits, {LAUNCHES + 1} misses"
+            added_ns, first_ns = [], []
+            for _ in range(ROUNDS):
+                plain = run(environment, *command)
+                tuned = run(
+                    environment, *LWSTUNE, "run", "--table", scratch / f"{table}.json", *flags, *command
+                )
+                assert tuned.stderr.splitlines()[-1] == counts, tuned.stderr
+                each, first = map(float, tuned.stdout.split())
+                added_ns.append(each - float(plain.stdout.split()[0]))
+                first_ns.append(first)
+            return {
+                "added_ns": round(median(added_ns)),
+                "worst_round_ns": round(max(added_ns)),
+                "first_launch_ms": round(median(first_ns) / 1e6, 1),
+            }
+
+        figures = {
+            "hit": measure("hit", 0),
+            "miss": measure("miss", 0),
+            "hit and 8 clSetKernelArg": measure("hit", 8),
+            "hit, as a stand-in": measure("hit", 0, "--stand-in", system_library()),
+        }
+    for case, figure in figures.items():
+        print(f"{case}: {figure}")
+    save_result(folder, "layer-overhead", device, figures)
+
+
+if __name__ == "__main__":
+    typer.run(main)

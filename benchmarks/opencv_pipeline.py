@@ -1,0 +1,53 @@
+"""Ordinary OpenCV calls on UMat, for opencv_speedup.py. Usage: opencv_pipeline.py WIDTH HEIGHT REPEATS"""
+
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+import numpy as np
+
+
+def operations(width: int, height: int) -> dict[str, Callable[[Any], Any]]:
+    """Each takes the image to write to, or None for a new one."""
+    size = (width, height)
+    colour = cv2.UMat(np.random.default_rng(0).integers(0, 256, (height, width, 3), dtype=np.uint8))
+    grey = cv2.cvtColor(colour, cv2.COLOR_BGR2GRAY)
+    with_alpha = cv2.cvtColor(colour, cv2.COLOR_BGR2BGRA)
+    turn = cv2.getRotationMatrix2D((width / 2, height / 2), 80, 1)
+    tilt = np.array([[0.9, 0.2, 10], [-0.1, 1, 20], [2e-5, 1e-5, 1]])
+    return {
+        "warpAffine 80 degrees, BGR": lambda out: cv2.warpAffine(colour, turn, size, out),
+        "warpAffine 80 degrees, BGRA": lambda out: cv2.warpAffine(with_alpha, turn, size, out),
+        "warpAffine 80 degrees, grey": lambda out: cv2.warpAffine(grey, turn, size, out),
+        "warpPerspective": lambda out: cv2.warpPerspective(colour, tilt, size, out),
+        "resize": lambda out: cv2.resize(colour, (width * 2 // 3, height * 2 // 3), out),
+        "cvtColor": lambda out: cv2.cvtColor(colour, cv2.COLOR_BGR2HSV, out),
+        "flip": lambda out: cv2.flip(colour, 1, out),
+        "add": lambda out: cv2.add(colour, colour, out),
+        "threshold": lambda out: cv2.threshold(grey, 128, 255, cv2.THRESH_BINARY, out)[1],
+        "GaussianBlur": lambda out: cv2.GaussianBlur(grey, (7, 7), 0, out),
+    }
+
+
+def main(width: int, height: int, repeats: int) -> None:
+    for name, operation in operations(width, height).items():
+        result = operation(None)
+        cv2.ocl.finish()
+        for _ in range(repeats):
+            start_ns = time.perf_counter_ns()
+            operation(result)
+            cv2.ocl.finish()
+            print(f"call\t{name}\t{time.perf_counter_ns() - start_ns}", flush=True)
+        os.environ["STOPWATCH"] = name
+        for _ in range(repeats):
+            operation(result)
+        del os.environ["STOPWATCH"]
+        print(f"digest\t{name}\t{hashlib.sha256(result.get()).hexdigest()}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
