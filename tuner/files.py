@@ -1,6 +1,7 @@
 """Reading users' text files, and writing files so that a failure loses nothing."""
 
 import os
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -22,10 +23,14 @@ def read_text(path: Path, max_bytes: int = 64 * 2**20) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise TunerError(f"{path} is not valid TOML: {error}") from error
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        # Quoted, the line shows what an editor hides: a no-break space, a curly quote.
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1][:120] if number else None
+        raise TunerError(f"{path} is not valid TOML: {error}" + (f": {line!a}" if line else "")) from error
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -52,8 +52,7 @@ class Source:
         """Never empty. A workload's launches depend on the target, which picks their variants."""
         chosen, launches = self._selection, self._fixed
         if self.is_capture:
-            # On a device that the program never used, whatever was captured as source can still be tuned.
-            used = device.id if device and device.id in self.devices else None
+            used = device.id if device else None
             launches = capture.load_capture(
                 Path(chosen.name), include_explicit=chosen.include_explicit, warn=self._warn, device=used
             )

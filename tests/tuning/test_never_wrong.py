@@ -65,10 +65,19 @@ def test_a_run_that_proves_nothing_says_so(worker, body, note):
 
 
 def test_a_baseline_that_disagrees_with_itself_stays(worker, monkeypatch):
-    # No driver here races dependably, so the comparison's verdict is supplied.
+    # No driver races dependably, so the comparison's verdict is supplied.
     monkeypatch.setattr(WorkerTimer, "check", lambda *_: Failure("wrong", "the output in argument 2 differs"))
     entry = tune(worker, launch_of(SLOW_ALONE, baseline=(1,)))
     assert entry.lws == (1,)
+    assert "disagrees with itself" in entry.notes[0]
+
+
+def test_a_kernel_that_remembers_earlier_runs_disagrees_with_itself(worker):
+    if "-cl-std=CL2.0" not in worker.device.non_uniform_options:
+        pytest.skip("needs OpenCL C 2.0, for a variable at program scope")
+    code = "global int runs; kernel void k(global int *y) { if (get_global_id(0) == 0) *y = ++runs; }"
+    entry = tune(worker, launch_of(code, Buffer("int32", 1, Constant(0)), options="-cl-std=CL2.0"))
+    assert entry.lws is None
     assert "disagrees with itself" in entry.notes[0]
 
 

@@ -69,7 +69,9 @@ class Programs:
                 f"the local memory is too large: {fixed_bytes:,} bytes, and the device has "
                 f"{rig.device.local_memory_bytes:,}"
             )
-        return Grid(launch.variants[variant].global_size, self._within_tile(limits, fixed_bytes))
+        chosen = launch.variants[variant]
+        label = with_macros("", chosen.macros)
+        return Grid(chosen.global_size, self._within_tile(limits, fixed_bytes), label=label)
 
     def _within_tile(self, limits: Limits, fixed_bytes: int) -> Limits:
         baseline = self._launch.baseline
@@ -110,8 +112,12 @@ class Programs:
             )
         if launch.check_signature and isinstance(launch.code, str):
             source = without_comments(launch.code)
-            parameters = [_parameter(kernel, index, source) for index in range(kernel.num_args)]
-            check_arguments(parameters, launch.inputs)
+            try:
+                parameters = [_parameter(kernel, index, source) for index in range(kernel.num_args)]
+            except cl.Error:
+                self.notes.append("the driver does not tell the kernel's types, so they were not checked")
+            else:
+                check_arguments(parameters, launch.inputs)
 
 
 def _parameter(kernel: cl.Kernel, index: int, source: str) -> Parameter:
