@@ -1,6 +1,6 @@
-"""Times the table commands, start-up included, at sizes that double up to 100,000 entries and beyond.
+"""Times the table commands, start-up included, at sizes that double up to 100,000 entries.
 
-python benchmarks/table_scaling.py [--entries N ...] [--json]
+python benchmarks/table_scaling.py [--entries N ...] [--runs N] [--json]
 """
 
 import argparse
@@ -84,15 +84,17 @@ def measure(command: str, folder: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--entries", type=int, nargs="+", default=[25_000, 50_000, 100_000, 200_000])
+    parser.add_argument("--entries", type=int, nargs="+", default=[25_000, 50_000, 100_000])
+    parser.add_argument("--runs", type=int, default=2, help="The quickest of these is kept.")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     times: dict[str, dict[int, dict[str, float]]] = {name: {} for name in COMMANDS}
-    for count in options.entries:
+    for count in options.entries * options.runs:
         with tempfile.TemporaryDirectory() as folder:
             write_inputs(Path(folder), count)
             for name, command in COMMANDS.items():
-                times[name][count] = measure(command, Path(folder))
+                run = measure(command, Path(folder))
+                times[name][count] = min(run, times[name].get(count, run), key=lambda one: one["cpu_s"])
     if options.json:
         host = {"machine": platform.machine(), "python": platform.python_version()}
         print(json.dumps({"host": host, "times": times}, indent=1))

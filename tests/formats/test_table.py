@@ -86,11 +86,11 @@ DAMAGE = {
     "no devices": (b'{"format": "lws-tuner table", "version": 1}', "damaged"),
     "deep": (b'{"devices": ' + b"[" * 100_000, "damaged"),
     "newer": (b'{"format": "lws-tuner table", "version": 2, "devices": {}}', "version 2 is newer.*upgrade"),
-    "zero side": (GOOD.replace(b"[16, 4]", b"[16, 0]"), r"lws\[1\]"),
+    "zero side": (GOOD.replace(b"[16, 4]", b"[16, 0]"), r"devices\[0\].entries\[0\].lws\[1\]"),
     "zero time": (GOOD.replace(b"1000.0", b"0"), "time_ns"),
     "misspelt field": (GOOD.replace(b"samples", b"sample"), "unknown field `sample`"),
     "duplicate": (GOOD.replace(b'"b"', b'"a"'), "'a' appears twice"),
-    "merge markers": (GOOD.replace(b"[\n", b"[\n<<<<<<< HEAD\n"), "damaged"),
+    "merge markers": (GOOD.replace(b"[\n", b"[\n<<<<<<< HEAD\n"), "damaged.*on line 5$"),
 }
 
 

@@ -80,7 +80,7 @@ def import_(
     ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace measured entries too.")] = False,
 ) -> None:
-    """Add the sizes in an ACL tuner file or a CSV to a table, marked unmeasured."""
+    """Add an ACL tuner file or a CSV to a table, as unmeasured."""
     from tuner.formats.importing import import_file
 
     done = import_file(source, path, warn, device=device, replace=replace)
@@ -125,7 +125,7 @@ def _exported(table: Table, file_format: Format) -> str:
 
 @app.command("merge")
 def merge_(
-    sources: Annotated[list[Path], typer.Argument(metavar="TABLE...", help="The tables, oldest first.")],
+    sources: Annotated[list[Path], typer.Argument(metavar="TABLE", help="The tables, oldest first.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The table to write; it may be an input.")],
 ) -> None:
     """Join tables and their trials, and list the conflicts.
@@ -165,7 +165,7 @@ def diff_(
         bool, typer.Option("--exit-code", help="Exit with 1 if an entry was added, removed or changed.")
     ] = False,
 ) -> None:
-    """List the entries that were added, removed, changed or only timed again."""
+    """List the entries that differ between two tables."""
     old, new = Table.load(old_path), Table.load(new_path)
     labels = device_labels(old, new)
     for one, other in device_pairs(old, new):
@@ -217,7 +217,7 @@ def report(
         int, typer.Option("--pictures", min=0, help="Draw at most so many configurations, costliest first.")
     ] = 150,
 ) -> None:
-    """Write one offline page: the gains, and a picture of each search."""
+    """Write an offline page with the gains and each search."""
     from tuner.report.page import render_report
     from tuner.table.trials import read_trials
 

@@ -21,7 +21,7 @@ from tuner.table.diff import needs_padding
 from tuner.table.selection import device_labels
 from tuner.table.trials import TrialLog
 
-MAX_ROWS = 5000
+MAX_ROWS = 2000
 """A browser takes seconds to lay out and sort more."""
 
 

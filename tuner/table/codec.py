@@ -1,5 +1,7 @@
 """The table's file format: JSON with one line per entry, sorted, so that it diffs well."""
 
+import re
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from dataclasses import asdict
 
@@ -45,7 +47,7 @@ def decode(data: bytes) -> dict[DeviceId, dict[str, Entry]]:
             )
         sections = msgspec.json.decode(document.devices, type=list[_Section])
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise TunerError(f"damaged, or not a tuning table: {error}") from error
+        raise TunerError(f"damaged, or not a tuning table: {_located(error, data)}") from error
     devices: dict[DeviceId, dict[str, Entry]] = {}
     for section in sections:
         device = DeviceId(section.name, section.vendor, section.compute_units, section.hardware)
@@ -77,6 +79,15 @@ def check_entry_count(count: int) -> None:
 def check_file_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise TunerError(f"{size:,} bytes are over the limit of {MAX_FILE_BYTES // 2**20} MiB")
+
+
+def _located(error: Exception, data: bytes) -> str:
+    """The parser's complaint, with a line for its byte offset and a path from the top of the file."""
+    message = str(error).replace("`$[", "`$.devices[")
+    if offset := re.search(r"\(byte (\d+)\)$", message):
+        line = data.removeprefix(BOM_UTF8).count(b"\n", 0, int(offset[1])) + 1
+        return f"{message[: offset.start()]}on line {line}"
+    return message
 
 
 def _line(value: object) -> str:
