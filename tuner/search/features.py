@@ -8,7 +8,6 @@ from tuner.search.problem import Grid
 from tuner.search.space import Floats, Ints, three_axes
 
 _USUAL_WARP = 32
-_RESIDENT_WARPS = 64
 
 
 @dataclass(frozen=True)
@@ -29,30 +28,24 @@ class Features:
     """The share of lanes that hold a work item."""
     useful: Floats
     """The share of work items that are not padding."""
-    useful_x: Floats
-    """The same along the first axis, where padding idles a part of each warp."""
     wave_fill: Floats
     """The share of compute units that have a group, averaged over the waves of groups."""
     occupancy: Floats
     """The warps in a group, as a share of the four that commonly hide a group's start-up cost."""
-    residency: Floats
-    """The share of a compute unit's slots for warps that whole groups can fill."""
 
 
-def warp_width(grid: Grid) -> int:
+def _warp_width(grid: Grid) -> int:
     """The preferred multiple, unless the driver names none or one that is too wide for a warp."""
     multiple = grid.limits.preferred_multiple
     return multiple if 1 < multiple <= 64 else min(_USUAL_WARP, grid.limits.max_items)
 
 
 def describe(sides: Ints, grid: Grid) -> Features:
-    warp, units = warp_width(grid), grid.limits.compute_units
+    warp, units = _warp_width(grid), grid.limits.compute_units
     extents = np.array(three_axes(grid.global_size), dtype=np.float64)[:, None]
     lengths = np.ascontiguousarray(sides.T, dtype=np.float64)
     items = lengths.prod(axis=0)
-    counts = np.ceil(extents / lengths)
-    groups, warps = counts.prod(axis=0), np.ceil(items / warp)
-    slots = max(_RESIDENT_WARPS, warps.max(initial=0))
+    groups, warps = np.ceil(extents / lengths).prod(axis=0), np.ceil(items / warp)
     x, y, z = np.log2(lengths)
     warp_x, warp_xy, warp_xyz = np.minimum([x, x + y, x + y + z], np.log2(warp))
     return Features(
@@ -66,8 +59,6 @@ def describe(sides: Ints, grid: Grid) -> Features:
         alignment=np.log2(np.minimum(sides[:, 0] & -sides[:, 0], warp)),
         warp_fill=items / (warps * warp),
         useful=extents.prod() / (groups * items),
-        useful_x=extents[0] / (counts[0] * lengths[0]),
         wave_fill=groups / (np.ceil(groups / units) * units),
         occupancy=np.minimum(items / min(4 * warp, items.max(initial=1)), 1),
-        residency=np.minimum(slots // warps, slots // 2) * warps / slots,
     )

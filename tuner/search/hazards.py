@@ -11,10 +11,9 @@ from tuner.trial import Failure
 def safety(space: Space, failures: Mapping[int, Failure], worked: Sequence[int]) -> Floats:
     """For each row, a weight from 0 to 1 that falls with every trait it shares only with failed rows."""
     weights = np.ones(len(space))
-    log_items = space.log_sides.sum(axis=0)
     for row, failure in failures.items():
         alike = np.exp(-((space.log_sides - space.log_sides[:, row, None]) ** 2).sum(axis=0))
-        for values, blame in ((log_items, 1.0), *((sides, 0.7) for sides in space.log_sides)):
+        for values, blame in ((np.log2(space.items), 1.0), *((sides, 0.7) for sides in space.log_sides)):
             largest = values[worked].max(initial=0)
             if values[row] > largest + 1e-9:
                 # There may be a limit, anywhere between the largest value that worked and this one.

@@ -1,6 +1,7 @@
 """The Optuna sampler made for local sizes."""
 
 from collections.abc import Mapping
+from itertools import compress
 
 import numpy as np
 from optuna import Study
@@ -19,14 +20,17 @@ from tuner.trial import Candidate, Failure
 _SHORTLIST = 2000
 _SHORTLIST_PER_VARIANT = 120
 _MIN_SIZES = 16
-_PATIENCE = 12
+_PATIENCE = 20
 """After this many sizes without a new leader, twice as much must be promised to go on."""
 _PROGRESS = 1.005
-_DESCENT_START = 8
+_INFORMED = 8
+"""Sizes to time before the best of them, or a prediction, means much."""
 _DESCENT_SPEED = 0.65
 """Smaller groups are probed for as long as they reach this share of the best speed."""
 _TINY = 4
 _SAFE = 0.3
+_PROMISING = 0.7
+_SUSPECT = 1.3
 
 
 class LwsSampler(SpaceSampler):
@@ -55,7 +59,6 @@ class LwsSampler(SpaceSampler):
         self._may_win: Mask = self.untried.copy()
         self._noise = 0.0
         self._chosen: int | None = None
-        self._predicted_speeds = np.zeros(len(self.space))
 
     def has_next(self) -> bool:
         if not self.untried.any():
@@ -63,8 +66,7 @@ class LwsSampler(SpaceSampler):
         self._chosen, gain = self._choose()
         if len(self._times_ns) < _MIN_SIZES:
             return True
-        times_ns = np.array(list(self._times_ns.values()))
-        stalled = len(times_ns) - int(np.argmax(times_ns <= times_ns.min() * _PROGRESS))
+        stalled = len(self._times_ns) - int(np.argmax(self._speeds() * _PROGRESS >= 1))
         return gain >= self._min_gain * (1 + (stalled / _PATIENCE) ** 4)
 
     def pick(self, study: Study, trial: FrozenTrial) -> int:
@@ -79,17 +81,21 @@ class LwsSampler(SpaceSampler):
                 self._times_ns[row] = time_ns
                 self.untried[row] = False
 
-    def predicted_speed(self, candidate: Candidate) -> float:
-        row = self.space.find(candidate)
-        return 0.0 if row is None else float(self._predicted_speeds[row])
+    def suspects(self) -> list[Candidate]:
+        if len(self._times_ns) < _INFORMED:
+            return []
+        speeds = self._speeds()
+        means, spreads = self._model.cross_check(speeds)
+        odd = (means > _PROMISING) & (means > _SUSPECT * speeds) & (means > speeds + 1.5 * spreads)
+        return [self.space[self._model.rows[place]] for place in np.argsort(-means) if odd[place]]
 
     def expectations(self) -> dict[Candidate, tuple[float, float]]:
         if not self._times_ns:
             return {}
-        times_ns = np.array(list(self._times_ns.values()))
-        speeds, spreads = self._model.cross_check(times_ns.min() / times_ns)
+        speeds, spreads = self._model.cross_check(self._speeds())
         speeds = np.clip(speeds, 0.05, 1.02)
-        expected = zip((times_ns.min() / speeds).tolist(), (spreads / speeds).tolist(), strict=True)
+        times_ns = self._best_ns() / speeds
+        expected = zip(times_ns.tolist(), (spreads / speeds).tolist(), strict=True)
         return {self.space[row]: pair for row, pair in zip(self._times_ns, expected, strict=True)}
 
     def avoid(self, candidate: Candidate, failure: Failure) -> None:
@@ -112,15 +118,21 @@ class LwsSampler(SpaceSampler):
             return hint, np.inf
         if not (contenders := self._may_win[timed]).any():
             return _best(safe * np.exp(self._model.prior), self.untried), np.inf
-        times_ns = np.array(list(self._times_ns.values()))
-        speeds = times_ns[contenders].min() / times_ns
+        speeds = self._speeds()
         mean, spread = self._model.predict(speeds)
-        self._predicted_speeds = mean
         if (probes := allowed & self._descent(speeds)).any():
             return _best(mean + spread, probes), np.inf
         gains = expected_gain(mean - mean[timed[contenders]].max(), spread) * safe
         row = _best(gains * np.maximum(np.minimum(mean, 1), 0.02), self.untried)
         return row, float(gains[row])
+
+    def _best_ns(self) -> float:
+        may_win = self._may_win[self._model.rows].tolist()
+        return min(compress(self._times_ns.values(), may_win), default=min(self._times_ns.values()))
+
+    def _speeds(self) -> Floats:
+        """Of the timed rows, as a share of the fastest that may still win."""
+        return self._best_ns() / np.fromiter(self._times_ns.values(), dtype=np.float64)
 
     def _descent(self, speeds: Floats) -> Mask:
         """The smaller groups that are due a probe, whatever the model says.
@@ -130,7 +142,7 @@ class LwsSampler(SpaceSampler):
         """
         items, timed = self.space.items, self._model.rows
         smallest_good = items[timed][speeds >= _DESCENT_SPEED].min()
-        if len(timed) < _DESCENT_START or 2 * items[timed].min() <= smallest_good:
+        if len(timed) < _INFORMED or 2 * items[timed].min() <= smallest_good:
             return np.zeros_like(self.untried)
         if smallest_good > _TINY:
             step = max(smallest_good // 4, _TINY)

@@ -12,19 +12,18 @@ _TRENDS = {
     "occupancy": (0.3, 0.3),
     "alignment": (0.01, 0.015),
     "warp_x": (0.0, 0.03),
-    "items": (0.0, 0.001),
 }
 """For each feature, the change in speed that a unit of it is expected to bring, and the doubt about that."""
 _LENGTHS = {
     "x": 5.0, "y": 8.0, "z": 8.0, "items": 4.0, "warp_x": 4.0, "warp_y": 8.0, "warp_z": 8.0,
-    "alignment": 10.0, "warp_fill": 2.0, "useful": 1.0, "useful_x": 100.0, "residency": 100.0, "wave_fill": 100.0,
+    "alignment": 10.0, "warp_fill": 2.0, "useful": 1.0,
 }  # fmt: skip
 """How far each feature must move before two sizes have little to say about each other."""
 _LOCAL_SPREAD = 0.15
 _ROUGHNESS = 0.015
 """What no feature explains."""
 _PRIOR_WEIGHT = 8
-_SIDE_SPREAD = 0.0
+"""How many observations these spreads count for, against what the landscape shows."""
 _VARIANT_SPREAD = 0.25
 _VARIANT_LIKENESS = 0.7
 
@@ -44,9 +43,7 @@ class SpeedModel:
         self._places = np.array([column(name) / length for name, length in _LENGTHS.items()])
         self._norms = (self._places**2).sum(axis=0)
         self._variants = variants
-        self._sides = np.array([column(axis) for axis in "xyz"])
         self._variance = (self._trends**2).sum(axis=0) + _LOCAL_SPREAD**2 + _VARIANT_SPREAD**2
-        self._variance += 3 * _SIDE_SPREAD**2
         self.rows: list[int] = []
         self._whitened = np.empty((32, len(variants)))
         """The covariance of each observed row with every row, less what earlier observations explain."""
@@ -71,7 +68,6 @@ class SpeedModel:
         same = self._variants == self._variants[row]
         covariance = _LOCAL_SPREAD**2 * self.likeness(row) * np.where(same, 1, _VARIANT_LIKENESS)
         covariance += np.einsum("f,fn->n", self._trends[:, row], self._trends) + _VARIANT_SPREAD**2 * same
-        covariance += _SIDE_SPREAD**2 * (self._sides == self._sides[:, row, None]).sum(axis=0)
         explained = self._whitened[:known, row]
         covariance -= np.einsum("k,kn->n", explained, self._whitened[:known])
         spread = np.sqrt(max(covariance[row], 0) + _ROUGHNESS**2 + noise**2)

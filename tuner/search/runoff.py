@@ -24,14 +24,17 @@ _OFFSETS = np.sinh(np.linspace(-3.8, 4.6, 100)) * 0.012
 _STEPS = np.gradient(_OFFSETS)
 _HOPELESS = 1.4
 _DOUBT = 1.05
+"""A prediction earns a place in the final as a sample this much slower would."""
 _VAGUE = 0.15
-_MIN_GAIN = 0.0005
-_PRIOR_FLOOR = 0.02
-_COUNT_POWER = 1.0
-_MIN_LEADER = 3
-_LAMBDA = 1.0
-_K = 3
-_LEAD_MORE = 60
+_MIN_PRIOR_SPREAD = 0.02
+_MIN_GAIN = 0.0007
+_LEADER_SAMPLES = 3
+_LEADER_SAMPLES_PER_DELAY = 60
+"""More of them for each unit of the mean delay, since a leader may owe its place to luck."""
+_COUNTED_DELAYS = (0.04, 0.3)
+"""Shorter ones are ordinary noise, and longer ones count as no longer."""
+_SHARED_SAMPLES = 3
+"""Delays are mostly the device's doing, so each finalist is given this many samples of the average."""
 
 
 def pick_finalists(
@@ -81,7 +84,7 @@ class _Beliefs:
         self._stopwatch, self._finalists = stopwatch, finalists
         self._origin_ns = min(stopwatch.times_ns[candidate] for candidate in finalists)
         centres_ns, spreads = np.array([expected.get(c, (self._origin_ns, _VAGUE)) for c in finalists]).T
-        spreads = np.hypot(spreads, _PRIOR_FLOOR)
+        spreads = np.hypot(spreads, _MIN_PRIOR_SPREAD)
         misses = (_OFFSETS - np.log(centres_ns / self._origin_ns)[:, None]) / spreads[:, None]
         # The tails are heavy, since the odd winner is just the size that the others did not foretell.
         self._priors = _STEPS / (1 + misses**2 / 3) ** 2
@@ -109,21 +112,28 @@ class _Beliefs:
         # For each time that a rival may have, by how much the leader is expected to be slower.
         from_the_top = posteriors[leader, ::-1]
         lag = np.cumsum(from_the_top * _OFFSETS[::-1])[::-1] - np.cumsum(from_the_top)[::-1] * _OFFSETS
-        lags = np.interp(_OFFSETS + (delays - delays[leader])[:, None], _OFFSETS, lag)
-        gains = np.where(alive, (posteriors * lags).sum(axis=1) / counts**_COUNT_POWER, -1)
+        # A rival's delays may have been bad luck, so only half of them are held against it.
+        lags = np.interp(_OFFSETS + (delays - delays[leader])[:, None] / 2, _OFFSETS, lag)
+        gains = np.where(alive, (posteriors * lags).sum(axis=1) / np.sqrt(counts), -1)
         gains[leader] = -1
         rival = int(np.argmax(gains))
         if gains[rival] < _MIN_GAIN:
-            return self._finalists[leader] if counts[leader] < _MIN_LEADER + _LEAD_MORE * usual else None
+            return (
+                self._finalists[leader]
+                if counts[leader] < _LEADER_SAMPLES + _LEADER_SAMPLES_PER_DELAY * usual
+                else None
+            )
         return self._finalists[leader if counts[leader] <= counts[rival] else rival]
 
     def _delays(self, means: Floats) -> tuple[Floats, float]:
+        """What delays add to a launch of each finalist, and to the average one. Users pay for them."""
         counts = np.array([len(samples) for samples in self._seen])
         owners = np.repeat(np.arange(len(counts)), counts)
         excess = np.log(np.concatenate(self._seen) / self._origin_ns) - means[owners]
-        excess = np.where(excess > 0.04, np.minimum(excess, 0.3), 0)
+        least, most = _COUNTED_DELAYS
+        excess = np.where(excess > least, np.minimum(excess, most), 0)
         usual = float(excess.mean())
-        return _LAMBDA * (np.bincount(owners, excess) + _K * usual) / (counts + _K), usual
+        return (np.bincount(owners, excess) + _SHARED_SAMPLES * usual) / (counts + _SHARED_SAMPLES), usual
 
     def _posteriors(self) -> Floats:
         for place, candidate in enumerate(self._finalists):

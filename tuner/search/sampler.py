@@ -43,9 +43,9 @@ class SpaceSampler(BaseSampler):
         for candidate in times_ns:
             self.skip(candidate)
 
-    def predicted_speed(self, candidate: Candidate) -> float:
-        """The share of the best speed that was expected of the last pick; 0 without a model."""
-        return 0.0
+    def suspects(self) -> list[Candidate]:
+        """Timed sizes that ought to be good and were far slower, if there is a model to say so."""
+        return []
 
     def expectations(self) -> dict[Candidate, tuple[float, float]]:
         """For each timed size, the time and relative spread that the others suggest, if there is a model."""

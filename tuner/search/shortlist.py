@@ -11,11 +11,12 @@ from tuner.sizes import Size, is_legal
 
 
 def shortlist(grid: Grid, most: int, wanted: Iterable[Size]) -> Ints:
-    """The `most` sizes that waste least, spread evenly over the octaves of group size, and the wanted ones."""
+    """The `most` sizes that waste least, shared evenly among octaves of group size, and the wanted ones."""
     sides = tidy_sizes(grid)
     if len(sides) > most:
         features = describe(sides, grid)
-        merit = features.useful * features.warp_fill + 0.01 * features.alignment
+        # Idle lanes and padding can both be harmless, but seldom together, and padding more often.
+        merit = features.warp_fill**4 * features.useful + 0.03 * features.alignment
         octaves = np.ceil(features.items - 1e-9)
         order = np.lexsort((-merit, octaves))
         ranks = np.arange(len(order)) - np.searchsorted(octaves[order], octaves[order])

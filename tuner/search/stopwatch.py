@@ -17,6 +17,9 @@ _HAND_OVER = 1.5
 """The reference gives way to a leader that is this much faster, to save device time."""
 _ASSUMED_NOISE = 0.01
 
+_Block = list[tuple[Candidate, int]]
+"""Samples in the order taken: whose they are, and their places in its list."""
+
 
 class Stopwatch:
     """Samples, failures and their cost. Times are in nanoseconds at the clock's first speed."""
@@ -29,8 +32,8 @@ class Stopwatch:
         """The wall time to expect of a new size, which some drivers compile for."""
         self._timer, self._reference, self._budget = timer, reference, budget
         self._samples_ns: dict[Candidate, list[float]] = {}
-        self._block: list[tuple[Candidate, int]] = []
-        """The samples taken since the reference's last: whose they are, and their places in its list."""
+        self._block: _Block = []
+        """The samples taken since the reference's last."""
         self._levels = [1.0]
         """How long a launch takes now and took before, relative to the start."""
         self._steps = deque([_ASSUMED_NOISE], maxlen=64)
@@ -110,12 +113,18 @@ class Stopwatch:
     def settle(self) -> None:
         """Time the reference, and correct the samples taken since its last timing if the clock has moved."""
         block, self._block = self._block, []
-        if not block or not self.times_ns or not self._budget.allows(3 * self.repeat_cost_s):
+        if not block or not self.times_ns:
             return
         if self._reference in self.failures:
             self._reference = min(self.times_ns, key=self.times_ns.__getitem__)
-        if shift := self._measure_shift({candidate for candidate, _ in block}):
-            self._correct(block, shift)
+        recent = {candidate for candidate, _ in block}
+        shift = self._measure_shift(recent)
+        if abs(shift) >= _JUMP:
+            self._time_again(block, shift)
+            # The clock may still be moving.
+            self._spread(block, self._measure_shift(recent))
+        elif shift:
+            self._spread(block, shift)
         elif self._may_hand_over:
             self._hand_over()
 
@@ -136,7 +145,7 @@ class Stopwatch:
         shifts: list[float] = []
         shift = 0.0
         for witness in (self._reference, second) * 2 + (self._reference,):
-            if (sample_ns := self._sample(witness)) is None:
+            if not self._budget.allows(self.repeat_cost_s) or (sample_ns := self._sample(witness)) is None:
                 break
             samples_ns.append((witness, sample_ns))
             # Only its first samples are the yardstick, or the yardstick would follow a slow drift.
@@ -153,17 +162,21 @@ class Stopwatch:
             self._add(witness, sample_ns / exp(shift))
         return shift
 
-    def _correct(self, block: list[tuple[Candidate, int]], shift: float) -> None:
+    def _spread(self, block: _Block, shift: float) -> None:
+        """Correct a block on the assumption that the clock moved evenly through it."""
         self._levels.append(self._levels[-1] * exp(shift))
         for position, (candidate, place) in enumerate(block, 1):
-            samples = self._samples_ns[candidate]
-            if abs(shift) < _JUMP:
-                samples[place] /= exp(shift * position / (len(block) + 1))
-            elif self._budget.allows(self.repeat_cost_s) and (again_ns := self._sample(candidate)):
-                samples[place] = again_ns
+            self._samples_ns[candidate][place] /= exp(shift * position / (len(block) + 1))
+            self._estimate(candidate)
+
+    def _time_again(self, block: _Block, jump: float) -> None:
+        self._levels.append(self._levels[-1] * exp(jump))
+        for candidate, place in block:
+            if self._budget.allows(self.repeat_cost_s) and (again_ns := self._sample(candidate)):
+                self._samples_ns[candidate][place] = again_ns
             else:
                 # Of the two speeds that it may have run at, assume the one that cannot flatter it.
-                samples[place] /= exp(min(shift, 0))
+                self._samples_ns[candidate][place] /= exp(min(jump, 0))
             self._estimate(candidate)
 
     def _record(self, candidate: Candidate) -> bool:

@@ -1,6 +1,6 @@
 """The Optuna study of one search."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
@@ -23,13 +23,13 @@ class SizeStudy:
         self._sampler, self._stopwatch = sampler, stopwatch
         self._study = _create_study(name, storage, sampler)
 
-    def try_next(self, measure: Callable[[Candidate], None]) -> Candidate:
-        """Run a trial of the sampler's choice, which `measure` times on the stopwatch."""
+    def try_next(self) -> Candidate:
+        """Time the sampler's choice."""
         with _storage_errors():
             trial = self._study.ask(self._sampler.distributions)
         candidate = self._sampler.candidate_of(trial.params)
-        measure(candidate)
-        self._teach(candidate)
+        self._stopwatch.time(candidate)
+        self.teach(candidate)
         time_ns = self._stopwatch.times_ns.get(candidate)
         with _storage_errors():
             for key, value in self._attributes(candidate).items():
@@ -39,7 +39,7 @@ class SizeStudy:
 
     def add(self, candidate: Candidate) -> None:
         """Record a candidate that was timed without asking the sampler, such as the baseline."""
-        self._teach(candidate)
+        self.teach(candidate)
         time_ns = self._stopwatch.times_ns.get(candidate)
         in_space = self._sampler.space.find(candidate) is not None
         params = self._sampler.params_of(candidate if in_space else Candidate(None, candidate.variant))
@@ -58,7 +58,8 @@ class SizeStudy:
         with _storage_errors():
             self._study.set_user_attr("winner", {"lws": format_size(winner.lws), "variant": winner.variant})
 
-    def _teach(self, candidate: Candidate) -> None:
+    def teach(self, candidate: Candidate) -> None:
+        """Pass the sampler every new or corrected time, and this candidate's failure if it has one."""
         self._sampler.learn(self._stopwatch.take_revised(), self._stopwatch.noise)
         if failure := self._stopwatch.failures.get(candidate):
             self._sampler.avoid(candidate, failure)
