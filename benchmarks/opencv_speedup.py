@@ -1,6 +1,6 @@
 """Unmodified OpenCV before and after `capture`, `tune` and `run`, timed inside the program.
 
-Plain and tuned runs alternate. In both, a layer next to the driver reads each kernel's time from its event.
+Plain and tuned runs take turns to go first. In both, a layer next to the driver reads each kernel's time from its event.
 """
 
 import os
@@ -58,7 +58,7 @@ def compare(kind: str, before: Times, after: Times) -> list[dict[str, object]]:
     return rows
 
 
-def main(folder: Path, width: int = 3840, height: int = 2160, rounds: int = 4, repeats: int = 100) -> None:
+def main(folder: Path, width: int = 3840, height: int = 2160, rounds: int = 8, repeats: int = 100) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         capture, table = scratch / "cap", scratch / "app.json"
@@ -79,9 +79,12 @@ def main(folder: Path, width: int = 3840, height: int = 2160, rounds: int = 4, r
         environment["OPENCL_LAYERS"] = str(compile_layer("stopwatch", scratch))
         before: Times = defaultdict(list)
         after: Times = defaultdict(list)
-        for _ in range(rounds):
-            plain = run(environment, *pipeline, repeats)
-            tuned = run(environment, *LWSTUNE, "run", "--table", table, "--", *pipeline, repeats)
+        prefixes = [(), (*LWSTUNE, "run", "--table", table, "--")]
+        for index in range(rounds):
+            order = -1 if index % 2 else 1
+            plain, tuned = [run(environment, *prefix, *pipeline, repeats) for prefix in prefixes[::order]][
+                ::order
+            ]
             if add_run(before, plain.stdout) != add_run(after, tuned.stdout):
                 sys.exit("the tuned program's output differs")
         print(tuned.stderr, end="")

@@ -61,7 +61,7 @@ def smallest_split(launch):
 
 
 def write_table(choose=smallest_split, *, device=None, **fields):
-    """Writes app.json for the capture in cap/ with chosen sizes, since real timings could keep the default."""
+    """Writes app.json for the capture in cap/ with chosen sizes: real timings could keep the default."""
     table = Table()
     for launch in launches_in():
         entry = Entry(

@@ -23,7 +23,8 @@ def test_source_and_options_count_but_include_paths_and_spacing_do_not(lwstune, 
     )
     write_table()
     later = script("""
-        for source, options in [(ADD, '-I /elsewhere  -DA=1'), (ADD, "-DA=2"), (ADD.replace("+=", "-="), "-DA=1")]:
+        other = ADD.replace("+=", "-=")
+        for source, options in [(ADD, "-I /elsewhere  -DA=1"), (ADD, "-DA=2"), (other, "-DA=1")]:
             build(source, options)(queue, (64,), None, numbers(), np.int32(1)).wait()
     """)
     assert hits(*later) == "1 hits, 2 misses"
@@ -68,7 +69,8 @@ def test_an_edited_header_makes_another_program(lwstune, script, hits, monkeypat
 def test_linked_programs_differ_by_their_parts(lwstune, script, hits):
     command = script("""
         main = "int f(int); kernel void k(global int *x) { x[get_global_id(0)] = f(2); }"
-        parts = [cl.Program(context, text).compile() for text in (main, "int f(int n) { return %s; }" % sys.argv[1])]
+        helper = "int f(int n) { return %s; }" % sys.argv[1]
+        parts = [cl.Program(context, text).compile() for text in (main, helper)]
         cl.link_program(context, parts).k(queue, (64,), None, numbers()).wait()
     """)
     lwstune("capture", "-o", "cap", "--", *command, "n + 1")

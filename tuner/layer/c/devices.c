@@ -8,8 +8,9 @@
 #include "support.h"
 #include "table.h"
 
-static pthread_mutex_t adding = PTHREAD_MUTEX_INITIALIZER;
-static struct device *_Atomic devices;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Queues are remembered because a driver may take a lock of its own to answer any question. */
+static struct map by_handle, by_queue;
 
 /* Some drivers pad their strings with spaces. */
 static void query_text(cl_device_id handle, cl_device_info property, char text[static 256])
@@ -20,14 +21,6 @@ static void query_text(cl_device_id handle, cl_device_info property, char text[s
         text[--length] = '\0';
     const char *start = text + strspn(text, " \t");
     memmove(text, start, strlen(start) + 1);
-}
-
-static struct device *find(cl_device_id handle)
-{
-    struct device *device = devices;
-    while (device && device->handle != handle)
-        device = device->next;
-    return device;
 }
 
 static struct device *add(cl_device_id handle)
@@ -41,21 +34,31 @@ static struct device *add(cl_device_id handle)
     (void)QUERY(clGetDeviceInfo, handle, CL_DEVICE_MAX_COMPUTE_UNITS, device->compute_units);
     if (session.table_path)
         load_entries(device);
-    device->next = devices;
-    return devices = device;
+    map_set(&by_handle, (uintptr_t)handle, device);
+    return device;
 }
 
 struct device *device_of(cl_command_queue queue)
 {
+    pthread_mutex_lock(&lock);
+    struct device *device = map_get(&by_queue, (uintptr_t)queue);
+    pthread_mutex_unlock(&lock);
     cl_device_id handle;
-    if (!QUERY(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, handle))
-        return NULL;
-    struct device *device = find(handle);
-    if (!device) {
-        pthread_mutex_lock(&adding);
-        device = find(handle);
-        device = device ? device : add(handle);
-        pthread_mutex_unlock(&adding);
-    }
+    if (device || !QUERY(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, handle))
+        return device;
+    pthread_mutex_lock(&lock);
+    device = map_get(&by_handle, (uintptr_t)handle);
+    device = device ? device : add(handle);
+    map_set(&by_queue, (uintptr_t)queue, device);
+    pthread_mutex_unlock(&lock);
     return device;
+}
+
+/* If the queue lives on, its next launch asks again. */
+cl_int hook_clReleaseCommandQueue(cl_command_queue queue)
+{
+    pthread_mutex_lock(&lock);
+    map_set(&by_queue, (uintptr_t)queue, NULL);
+    pthread_mutex_unlock(&lock);
+    return driver.clReleaseCommandQueue(queue);
 }

@@ -15,7 +15,6 @@ struct device {
     struct map entries;
     /* Some entries know their program only as a binary. */
     bool needs_binaries;
-    struct device *next;
 };
 
 /* NULL if the queue is not valid. */

@@ -8,7 +8,7 @@
 #define EXPORT __attribute__((visibility("default")))
 
 #define HOOKED_CALLS(X)                                                                          \
-    X(clEnqueueNDRangeKernel)                                                                    \
+    X(clEnqueueNDRangeKernel) X(clReleaseCommandQueue)                                           \
     X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram)                  \
     X(clCompileProgram) X(clLinkProgram) X(clGetProgramInfo) X(clRetainProgram)                  \
     X(clReleaseProgram)                                                                          \

@@ -31,10 +31,20 @@ const char *why_left_alone(const struct kernel *kernel)
     return kernel->reaches_svm ? svm : NULL;
 }
 
+static void make_room(struct kernel *kernel, cl_uint count)
+{
+    if (count <= kernel->argument_count)
+        return;
+    kernel->arguments = checked(realloc(kernel->arguments, count * sizeof *kernel->arguments));
+    while (kernel->argument_count < count)
+        kernel->arguments[kernel->argument_count++] = (struct argument){ARG_UNSEEN, 0, NULL};
+}
+
 static void set_argument(struct kernel *kernel, cl_uint index, struct argument argument)
 {
-    if (!kernel || index >= kernel->argument_count)
+    if (!kernel)
         return;
+    make_room(kernel, index + 1);
     if (argument.kind == ARG_SCALAR && argument.value)
         argument.value = copy_bytes(argument.value, argument.size);
     if (kernel->arguments[index].kind == ARG_SCALAR)
@@ -49,24 +59,24 @@ static void destroy(struct kernel *kernel)
     for (cl_uint i = 0; i < kernel->argument_count; i++)
         set_argument(kernel, i, (struct argument){0});
     detach_program(kernel->program);
+    free(kernel->arguments);
     free(kernel->name);
     free(kernel);
 }
 
-static struct kernel *created(cl_kernel handle, cl_program program)
+/* OpenCV creates a kernel for every launch, so outside a capture this asks the driver nothing. */
+static struct kernel *created(cl_kernel handle, cl_program program, const char *name)
 {
-    cl_uint count;
-    size_t name_size;
-    if (!handle || !QUERY(clGetKernelInfo, handle, CL_KERNEL_NUM_ARGS, count) ||
-        driver.clGetKernelInfo(handle, CL_KERNEL_FUNCTION_NAME, 0, NULL, &name_size) != CL_SUCCESS)
+    if (!handle)
         return NULL;
-    struct kernel *kernel = allocate_zeroed(sizeof *kernel + count * sizeof *kernel->arguments);
-    kernel->name = allocate_zeroed(name_size + 1);
-    driver.clGetKernelInfo(handle, CL_KERNEL_FUNCTION_NAME, name_size, kernel->name, NULL);
-    kernel->name_hash = hash_text(0, kernel->name);
+    struct kernel *kernel = allocate_zeroed(sizeof *kernel);
+    kernel->name = checked(strdup(name));
+    kernel->name_hash = hash_text(0, name);
     kernel->program = attach_program(program);
     kernel->owners = 1;
-    kernel->argument_count = count;
+    cl_uint count;
+    if (session.capture_folder && QUERY(clGetKernelInfo, handle, CL_KERNEL_NUM_ARGS, count))
+        make_room(kernel, count);
     pthread_mutex_lock(&lock);
     struct kernel *previous = map_set(&kernels, (uintptr_t)handle, kernel);
     pthread_mutex_unlock(&lock);
@@ -77,7 +87,7 @@ static struct kernel *created(cl_kernel handle, cl_program program)
 cl_kernel hook_clCreateKernel(cl_program program, const char *name, cl_int *error)
 {
     cl_kernel handle = driver.clCreateKernel(program, name, error);
-    created(handle, program);
+    created(handle, program, name);
     return handle;
 }
 
@@ -86,8 +96,13 @@ cl_int hook_clCreateKernelsInProgram(cl_program program, cl_uint room, cl_kernel
     cl_uint own_count = 0;
     count = count ? count : &own_count;
     cl_int error = driver.clCreateKernelsInProgram(program, room, handles, count);
-    for (cl_uint i = 0; error == CL_SUCCESS && handles && i < *count && i < room; i++)
-        created(handles[i], program);
+    for (cl_uint i = 0; error == CL_SUCCESS && handles && i < *count && i < room; i++) {
+        size_t size = 0;
+        driver.clGetKernelInfo(handles[i], CL_KERNEL_FUNCTION_NAME, 0, NULL, &size);
+        SCOPED char *name = allocate_zeroed(size + 1);
+        driver.clGetKernelInfo(handles[i], CL_KERNEL_FUNCTION_NAME, size, name, NULL);
+        created(handles[i], program, name);
+    }
     return error;
 }
 
@@ -95,7 +110,7 @@ cl_kernel hook_clCloneKernel(cl_kernel original_handle, cl_int *error)
 {
     cl_kernel handle = driver.clCloneKernel(original_handle, error);
     struct kernel *original = find_kernel(original_handle);
-    struct kernel *clone = original ? created(handle, original->program->handle) : NULL;
+    struct kernel *clone = original ? created(handle, original->program->handle, original->name) : NULL;
     if (clone) {
         clone->reaches_svm = original->reaches_svm;
         for (cl_uint i = 0; i < original->argument_count; i++)

@@ -21,7 +21,7 @@ struct kernel {
     size_t owners;
     bool reaches_svm;
     cl_uint argument_count;
-    struct argument arguments[];
+    struct argument *arguments;
 };
 
 struct kernel *find_kernel(cl_kernel handle);

@@ -96,9 +96,13 @@ struct program *attach_program(cl_program handle)
 void detach_program(struct program *program)
 {
     pthread_mutex_lock(&lock);
-    program->kernels--;
+    cl_program handle = program->handle;
+    bool release = --program->kernels == 0 && program->release_postponed;
+    program->release_postponed &= !release;
     free_if_unused(program);
     pthread_mutex_unlock(&lock);
+    if (release)
+        driver.clReleaseProgram(handle);
 }
 
 static void key_binaries(struct program *program, size_t count, const size_t *sizes,
@@ -254,10 +258,13 @@ cl_int hook_clReleaseProgram(cl_program handle)
 {
     pthread_mutex_lock(&lock);
     struct program *program = map_get(&programs, (uintptr_t)handle);
-    if (program && program->owners) {
-        program->owners--;
+    /* Kernels keep their program alive, but Intel's runtime answers no query on it once it is released. */
+    bool postpone = program && program->kernels && !program->release_postponed;
+    if (program) {
+        program->release_postponed |= postpone;
+        program->owners -= program->owners > 0;
         free_if_unused(program);
     }
     pthread_mutex_unlock(&lock);
-    return driver.clReleaseProgram(handle);
+    return postpone ? CL_SUCCESS : driver.clReleaseProgram(handle);
 }

@@ -19,7 +19,7 @@ struct program {
     bool from_binary, has_headers, allows_non_uniform;
 
     struct keys keys;
-    bool binaries_keyed;
+    bool binaries_keyed, release_postponed;
     size_t owners, kernels;
 };
 
