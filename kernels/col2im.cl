@@ -12,7 +12,8 @@ kernel void col2im(global const element *restrict columns, global element *restr
     output += (matrix * channels + channel) * positions + position;
     run tile[TILE_Y];
     // Rows past the last repeat it, and are not stored.
-    UNROLLED(y, TILE_Y) tile[y] = load_run(columns + min(y, positions - 1 - position) * channels, channels - channel);
+    UNROLLED(y, TILE_Y)
+        tile[y].whole = load_run(columns + min(y, positions - 1 - position) * channels, channels - channel);
     UNROLLED(x, TILE_X) if (channel + x < channels) {
         run turned;
         UNROLLED(y, TILE_Y) turned.lane[y] = tile[y].lane[x];

@@ -1,8 +1,9 @@
 // Depthwise convolution with a 3x3 filter. STRIDE_X and STRIDE_Y are build options.
 
-#define DEPTHWISE_PARAMETERS                                                                          \
-    global const element *restrict input, global const element *restrict weights,                     \
-    global const bias_element *restrict bias, global element *restrict output, int batch,             \
+// Only kernels say `restrict`: Oclgrind cannot run an inlined function that does.
+#define DEPTHWISE_PARAMETERS(qualifier)                                                               \
+    global const element *qualifier input, global const element *qualifier weights,                   \
+    global const bias_element *qualifier bias, global element *qualifier output, int batch,           \
     int out_channels, int multiplier, int height, int width, int out_height, int out_width,           \
     int pad_top, int pad_left QUANTIZATION_PARAMETERS
 
@@ -20,7 +21,7 @@ INLINE void load_window(element window[WINDOW_HEIGHT][WINDOW_WIDTH], global cons
             window[y][x] = inside && within(left + x, width) ? row[x] : padding;
         UNROLLED(r, STRIDE_X) if (r < runs) {
             const int x = first + r * TILE_X;
-            run values = {(vector)(padding)};
+            run values = {repeated(padding)};
             if (inside && left + x < width) values.whole = *(global const vector *)(row + x);
             UNROLLED(i, TILE_X) if (x + i < WINDOW_WIDTH) window[y][x + i] = values.lane[i];
         }
@@ -29,7 +30,7 @@ INLINE void load_window(element window[WINDOW_HEIGHT][WINDOW_WIDTH], global cons
 }
 
 // Global size: (out_width / TILE_X, out_height / TILE_Y, out_channels * batch).
-kernel void depthwise_conv2d_3x3_nchw(DEPTHWISE_PARAMETERS) {
+kernel void depthwise_conv2d_3x3_nchw(DEPTHWISE_PARAMETERS(restrict)) {
     const int out_x = get_global_id(0) * TILE_X, out_y = get_global_id(1) * TILE_Y;
     const uint plane = get_global_id(2);
     if (out_x >= out_width || out_y >= out_height || plane >= batch * out_channels) return;
@@ -73,7 +74,7 @@ kernel void depthwise_conv2d_3x3_nchw(DEPTHWISE_PARAMETERS) {
 #define WINDOW_HEIGHT ((TILE_Z - 1) * STRIDE_Y + 3)
 
 // `packed` is a constant. It says that the lanes' input channels and filters form aligned runs.
-INLINE void convolve_tile(bool packed, int channel, int out_x, int out_y, int image, DEPTHWISE_PARAMETERS) {
+INLINE void convolve_tile(bool packed, int channel, int out_x, int out_y, int image, DEPTHWISE_PARAMETERS()) {
     const int channels = packed ? out_channels : (uint)out_channels / multiplier;
     int source[TILE_X];
     number filter[TILE_X * 9], start[TILE_X];
@@ -96,16 +97,19 @@ INLINE void convolve_tile(bool packed, int channel, int out_x, int out_y, int im
     // Every load is issued before any value is used, so that they wait for memory together.
     const int top = out_y * STRIDE_Y - pad_top, left = out_x * STRIDE_X - pad_left;
     input += image * height * width * channels + ((long)top * width + left) * channels;
-    run window[WINDOW_HEIGHT][WINDOW_WIDTH];
+    vector window[WINDOW_HEIGHT][WINDOW_WIDTH];
     UNROLLED(y, WINDOW_HEIGHT) {
         UNROLLED(x, WINDOW_WIDTH) {
             global const element *pixel = input + (long)x * channels;
-            window[y][x].whole = (vector)(PADDING);
+            window[y][x] = repeated(PADDING);
             if (!within(top + y, height) || !within(left + x, width)) continue;
-            if (packed)
-                window[y][x].whole = *(global const vector *)(pixel + channel);
-            else
-                UNROLLED(i, TILE_X) window[y][x].lane[i] = pixel[source[i]];
+            if (packed) {
+                window[y][x] = *(global const vector *)(pixel + channel);
+            } else {
+                run values;
+                UNROLLED(i, TILE_X) values.lane[i] = pixel[source[i]];
+                window[y][x] = values.whole;
+            }
         }
         input += width * channels;
     }
@@ -116,8 +120,10 @@ INLINE void convolve_tile(bool packed, int channel, int out_x, int out_y, int im
             run results;
             UNROLLED(i, TILE_X) {
                 number sum = start[i];
-                UNROLLED(tap, 9)
-                    sum += widen(window[y * STRIDE_Y + tap / 3][x * STRIDE_X + tap % 3].lane[i]) * filter[i * 9 + tap];
+                UNROLLED(tap, 9) {
+                    const vector under = window[y * STRIDE_Y + tap / 3][x * STRIDE_X + tap % 3];
+                    sum += widen(lane_of(under, i)) * filter[i * 9 + tap];
+                }
                 results.lane[i] = FINISH(sum);
             }
             if (out_x + x >= out_width || out_y + y >= out_height) continue;
@@ -131,7 +137,7 @@ INLINE void convolve_tile(bool packed, int channel, int out_x, int out_y, int im
 }
 
 // Global size: (out_channels / TILE_X, out_width / TILE_Y, out_height / TILE_Z * batch).
-kernel void depthwise_conv2d_3x3_nhwc(DEPTHWISE_PARAMETERS) {
+kernel void depthwise_conv2d_3x3_nhwc(DEPTHWISE_PARAMETERS(restrict)) {
     const uint strips = (out_height + TILE_Z - 1) / TILE_Z, strip = get_global_id(2);
     const int channel = get_global_id(0) * TILE_X, out_x = get_global_id(1) * TILE_Y;
     const int image = strip / strips, out_y = strip % strips * TILE_Z;
@@ -140,8 +146,8 @@ kernel void depthwise_conv2d_3x3_nhwc(DEPTHWISE_PARAMETERS) {
 #define CONVOLVE_TILE(packed)                                                                                 \
     convolve_tile(packed, channel, out_x, out_y, image, input, weights, bias, output, batch, out_channels,    \
                   multiplier, height, width, out_height, out_width, pad_top, pad_left QUANTIZATION)
-    if (TILE_X > 1 && multiplier == 1 && out_channels % TILE_X == 0 && is_aligned(input) && is_aligned(weights) &&
-        is_aligned(output))
+    if (TILE_X > 1 && multiplier == 1 && out_channels % TILE_X == 0 && is_aligned(input) &&
+        is_aligned(weights) && is_aligned(output))
         CONVOLVE_TILE(true);
     else
         CONVOLVE_TILE(false);

@@ -11,7 +11,8 @@ kernel void depthwise_im2col(global const element *restrict input, global elemen
     const uint position = get_global_id(1), plane = get_global_id(2), positions = out_height * out_width;
     if (get_global_id(0) > 0 || position >= positions || plane >= channels * batch) return;
 
-    const int top = position / out_width * stride_y - pad_top, left = position % out_width * stride_x - pad_left;
+    const int top = position / out_width * stride_y - pad_top;
+    const int left = position % out_width * stride_x - pad_left;
     input += plane / channels * channels * height * width + plane % channels * channel_step;
     patches += plane * filter_height * filter_width * positions + position;
     for (int y = top; y < top + filter_height; ++y)
@@ -84,7 +85,7 @@ kernel void depthwise_vector_to_tensor(global const element *restrict products, 
     if (position >= positions || channel >= out_channels || image >= batch) return;
 
     const int count = positions - position;
-    const run values = load_run(products + (image * out_channels + channel) * positions + position, count);
+    const run values = {load_run(products + (image * out_channels + channel) * positions + position, count)};
     output += image * out_channels * positions + channel * channel_step + position * pixel_step;
     if (pixel_step == 1)
         store_run(output, values, count);

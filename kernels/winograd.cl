@@ -1,8 +1,8 @@
-// Winograd's filter transform, G g G^T. Build options: FILTER_WIDTH and FILTER_HEIGHT, and POINTS_X and POINTS_Y,
-// the sides of the result (output tile + filter - 1: 1, 4, 6 or 8).
+// Winograd's filter transform, G g G^T. Build options: FILTER_WIDTH and FILTER_HEIGHT, and POINTS_X and
+// POINTS_Y, the sides of the result (output tile + filter - 1: 1, 4, 6 or 8).
 
 #ifdef KERNEL_winograd_filter_transform
-// G[row][tap]. A row evaluates the filter, as a polynomial, at one point; the last row is the point at infinity.
+// G[row][tap]. A row evaluates the filter, as a polynomial, at one point; the last row at infinity.
 // The arguments are constants once the loops are unrolled.
 INLINE float coefficient(int points, int taps, int row, int tap) {
     const float point[] = {0, 1, -1, 2, -2, 0.5f, -0.5f};
@@ -25,7 +25,8 @@ kernel void winograd_filter_transform(global const element *restrict weights, gl
 
     weights += out_channel * in_channels * FILTER_HEIGHT * FILTER_WIDTH + in_channel * channel_step;
     float filter[FILTER_HEIGHT][FILTER_WIDTH];
-    UNROLLED(y, FILTER_HEIGHT) UNROLLED(x, FILTER_WIDTH) filter[y][x] = widen(weights[(y * FILTER_WIDTH + x) * tap_step]);
+    UNROLLED(y, FILTER_HEIGHT) UNROLLED(x, FILTER_WIDTH)
+        filter[y][x] = widen(weights[(y * FILTER_WIDTH + x) * tap_step]);
 
     output += in_channel * out_channels + out_channel;
     UNROLLED(row, POINTS_Y) {

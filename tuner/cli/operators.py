@@ -17,7 +17,6 @@ from tuner.cli.shared import (
     warn,
 )
 from tuner.files import read_text
-from tuner.heuristics import Shape, propose, typical_limits
 from tuner.sizes import format_size
 from tuner.target import parse_target
 from tuner.workloads import bundled_names, open_workload, workload_path
@@ -38,6 +37,7 @@ def suggest(
     """Print the heuristics' size for each launch of a workload. With --target it needs no device."""
     import pyopencl as cl
 
+    from tuner.ops import choices
     from tuner.ops.programs import Programs
     from tuner.probe import select_device
 
@@ -53,9 +53,7 @@ def suggest(
 
     rows, records = [], []
     for call in (use.call for use in uses):
-        variant = call.variants(chosen)[0]
-        limits = programs.get(call, variant).limits if programs else typical_limits(chosen)
-        best = propose(chosen, Shape(call.kernel, variant.global_size, call.all_traits), limits)[0]
+        variant, best = choices.suggest(call, programs, chosen)
         records.append(
             {
                 "config_id": call.config_id,

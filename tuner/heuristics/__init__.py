@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from tuner.heuristics import bifrost, generic_cpu, generic_gpu, midgard, valhall
-from tuner.heuristics.rules import Proposal, Shape, Tile, Traits
+from tuner.heuristics.rules import LANES_IN_16_BYTES, Proposal, Shape, Tile, Traits
 from tuner.sizes import Limits, Size, make_legal
 from tuner.target import Target
 
@@ -25,7 +25,6 @@ class _Family(Protocol):
 
 
 _MALI: dict[str, _Family] = {"midgard": midgard, "bifrost": bifrost, "valhall": valhall, "fifthgen": valhall}
-_LANES_IN_16_BYTES = {"f32": 4, "f16": 8, "qasymm8": 16}
 _MAX_TILED_STRIDE = 3
 
 
@@ -70,7 +69,7 @@ def _tiles(family: _Family, kernel: str, traits: Traits) -> list[Tile]:
     if tiles := family.tiles(kernel, traits):
         return tiles
     if kernel.startswith("concatenate"):
-        return [(_LANES_IN_16_BYTES[str(traits["dtype"])], 1, 1)]
+        return [(LANES_IN_16_BYTES[str(traits["dtype"])], 1, 1)]
     if kernel == "depthwise_gemv":
         return [(1, 4, 1)]
     return [(4, 1, 1)] if kernel == "depthwise_vector_to_tensor" else [(1, 1, 1)]

@@ -38,7 +38,7 @@ def sizes(target: Target, shape: Shape, limits: Limits) -> Iterator[Proposal]:
 
 
 def _searched_by_arm(shape: Shape) -> Iterator[Proposal]:
-    """The sizes of November 2017. Each holds only for the variant that splits the work as Arm's kernel did."""
+    """The sizes of November 2017. Each holds only for the variant that splits work as Arm's kernel did."""
     kernel, grid, trait = shape.bundled_kernel, shape.global_size[:2], shape.trait
     if kernel == DEPTHWISE_NCHW and grid == (-(-int(trait("out_width") or 0) // 2), trait("out_height")):
         width = int(trait("width") or 0)

@@ -1,10 +1,38 @@
-"""Any GPU but a Mali."""
+"""Any GPU but a Mali. The numbers were fitted on NVIDIA's H100 and H200."""
 
 from collections.abc import Iterator
 
-from tuner.heuristics.rules import DEPTHWISE_NCHW, DEPTHWISE_NHWC, Proposal, Shape, Tile, Traits, fill
-from tuner.sizes import Limits
+from tuner.heuristics.rules import (
+    DEPTHWISE_NCHW,
+    DEPTHWISE_NHWC,
+    Proposal,
+    Shape,
+    Tile,
+    Traits,
+    fill,
+    spread,
+    whole_warps,
+)
+from tuner.sizes import Limits, Size
 from tuner.target import Target
+
+# Work items in a group, and bounds on its leading sides; by kernel, or by kernel and layout.
+# Kernels that transpose want narrow groups, so that both their reads and their writes fall in few lines.
+_FITTED: dict[str, tuple[int, Size]] = {
+    DEPTHWISE_NCHW: (256, ()),
+    DEPTHWISE_NHWC: (64, (16,)),
+    "depthwise_im2col nchw": (256, (1, 256, 1)),
+    "depthwise_im2col nhwc": (128, (1, 16)),
+    "depthwise_weights_reshape": (128, ()),
+    "depthwise_gemv": (256, ()),
+    "depthwise_vector_to_tensor nchw": (256, ()),
+    "depthwise_vector_to_tensor nhwc": (192, (4,)),
+    "col2im": (192, (1,)),
+    "concatenate_x2": (192, ()),
+    "concatenate_x4": (192, ()),
+    "fill_border": (256, (32,)),
+    "winograd_filter_transform": (128, (16,)),
+}
 
 
 def typical_limits(target: Target) -> Limits:
@@ -19,11 +47,25 @@ def tiles(kernel: str, traits: Traits) -> list[Tile]:
     if kernel == DEPTHWISE_NCHW:
         return [(2, 2, 1), (4, 1, 1), (1, 8, 1)] if dtype == "f32" else [(4, 1, 1), (4, 2, 1), (1, 8, 1)]
     if kernel == DEPTHWISE_NHWC:
-        return [(4, 2, 4), (1, 4, 7)] if is_dense else [(4, 1, 2), (2, 2, 4)]
+        return [(4, 2, 4), (1, 4, 7)] if is_dense else [(4, 2, 2), (4, 1, 2), (2, 2, 4)]
     if kernel == "col2im":
-        return [(4, 1, 1), (4, 4, 1), (2, 2, 1)]
+        return [(8, 1, 1), (4, 4, 1)]
     return []
 
 
 def sizes(target: Target, shape: Shape, limits: Limits) -> Iterator[Proposal]:
-    yield Proposal(fill(shape, limits, 128), "gpu-occupancy", "reasoned")
+    # Some drivers give 1 as the multiple, though their hardware runs many work items in step.
+    warp = max(limits.preferred_multiple, 16)
+    is_flat = all(extent == 1 for extent in shape.global_size[1:])
+
+    def group(items: int, caps: Size = ()) -> Size:
+        items = spread(max(items, warp), shape, limits, least=warp)
+        return whole_warps(shape, limits, items, warp, () if is_flat else caps)
+
+    kernel = shape.bundled_kernel or ""
+    if fitted := _FITTED.get(kernel) or _FITTED.get(f"{kernel} {shape.trait('layout')}"):
+        yield Proposal(group(*fitted), "gpu-by-kernel", "measured")
+    # Eight floats fill a 32-byte sector, so this shape is never very bad, whichever way the kernel reads.
+    yield Proposal(group(256, (8,)), "gpu-occupancy", "measured")
+    yield Proposal(group(128), "gpu-rows", "measured")
+    yield Proposal(fill(shape, limits, warp), "gpu-one-warp", "measured")

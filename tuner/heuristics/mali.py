@@ -31,7 +31,7 @@ def advised(shape: Shape, limits: Limits, warp: int) -> Iterator[Proposal]:
     """Arm advises up to 64 work items in a multiple of 4, square on images, and trying small groups."""
     items = spread(_ADVISED_ITEMS, shape, limits, least=warp)
     rows = Proposal(whole_warps(shape, limits, items, warp), "mali-rows", "reasoned")
-    square = Proposal(whole_warps(shape, limits, items, warp, caps=(8,)), "mali-square", "reasoned")
+    square = Proposal(whole_warps(shape, limits, items, warp, caps=(8, 8)), "mali-square", "reasoned")
     reads_neighbours = shape.bundled_kernel in (DEPTHWISE_NCHW, DEPTHWISE_NHWC, "col2im")
     is_image = shape.traits is None and shape.global_size[1:2] > (1,)
     yield from (square, rows) if reads_neighbours or is_image else (rows, square)

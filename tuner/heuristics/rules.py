@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 from typing import Literal
 
@@ -13,6 +14,7 @@ Tile = tuple[int, int, int]
 
 DEPTHWISE_NCHW = "depthwise_conv2d_3x3_nchw"
 DEPTHWISE_NHWC = "depthwise_conv2d_3x3_nhwc"
+LANES_IN_16_BYTES = {"f32": 4, "f16": 8, "qasymm8": 16}
 
 
 @dataclass(frozen=True)
@@ -59,28 +61,28 @@ def _side(extent: int, most: int, limits: Limits) -> int:
     return most if parts > 4 else -(-extent // parts)
 
 
-def lane_use(lws: Size, global_size: Size, warp: int) -> float:
+def _lane_use(lws: Size, global_size: Size, warp: int) -> float:
     """The share of the launched lanes that have work, after padding the launch and each group's last warp."""
     items = prod(lws)
     return prod(global_size) / prod(round_up(global_size, lws)) * items / (-(-items // warp) * warp)
 
 
 def whole_warps(shape: Shape, limits: Limits, items: int, warp: int, caps: Size = ()) -> Size:
-    """Like `fill`, but gives up some width or size where that leaves clearly fewer lanes idle."""
+    """Like `fill`, but gives up some width or height where that leaves clearly fewer lanes idle."""
     widest = fill(shape, limits, items, caps)
-    widths = [widest[0], *(width for width in (64, 32, 16, 8, 4) if width < widest[0])]
-    heights = [
-        *(caps[1:2] or (items,)),
-        *(height for height in (8, 4, 2, 1) if caps[1:2] >= (height,) or not caps[1:2]),
-    ]
-    options = [fill(shape, limits, items, (width, height)) for width in widths for height in heights]
-    options = [lws for lws in options if 2 * prod(lws) > prod(widest)]
-    best = max(lane_use(lws, shape.global_size, warp) for lws in options)
-    return next(lws for lws in options if lane_use(lws, shape.global_size, warp) >= 0.9 * best)
+
+    def bounds(axis: int, least: int) -> list[int]:
+        most = caps[axis] if axis < len(caps) else items
+        least = most // 2 if axis < len(caps) else least
+        return [most, *(side for side in (128, 64, 32, 16, 8, 4, 2, 1) if least <= side < most)]
+
+    options = (fill(shape, limits, items, sides + caps[2:]) for sides in product(bounds(0, 4), bounds(1, 1)))
+    use = {lws: _lane_use(lws, shape.global_size, warp) for lws in options if 2 * prod(lws) > prod(widest)}
+    return next(lws for lws in use if use[lws] >= 0.9 * max(use.values()))
 
 
 def spread(items: int, shape: Shape, limits: Limits, least: int) -> int:
     """`items`, halved down to `least` until every compute unit has a group."""
     while items > least and prod(shape.global_size) < items * limits.compute_units:
-        items //= 2
+        items = max(items // 2, least)
     return items

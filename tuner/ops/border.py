@@ -11,6 +11,7 @@ from tuner.ops import parameters
 from tuner.ops.execute import TargetSource, check_arrays, execute
 from tuner.ops.parameters import Ints, Shape
 from tuner.ops.plan import NUMPY_TYPES, Call, Plan, Tensor
+from tuner.sizes import format_size
 from tuner.table import TableSource
 
 
@@ -57,7 +58,7 @@ def plan_fill_border(shape: Shape, dtype: str, layout: str, border: Shape, mode:
     x = Tensor("x", NUMPY_TYPES[dtype], shape)
     images, depth = (batch * channels, 1) if layout == "nchw" else (batch, channels)
     call = Call(
-        config_id=f"fill_border_{mode}_{layout}_{dtype}_{parameters.label(nchw)}_b{'x'.join(map(str, border))}",
+        config_id=f"fill_border_{mode}_{layout}_{dtype}_{parameters.label(nchw)}_b{format_size(border)}",
         kernel="fill_border",
         sources=("fill_border",),
         dtype=dtype,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tuner.errors import TunerError
-from tuner.heuristics import Shape, known_tiles, propose
+from tuner.heuristics import Proposal, Shape, known_tiles, propose, typical_limits
 from tuner.launch import Variant
 from tuner.ops.plan import Call
 from tuner.ops.programs import Programs
@@ -56,12 +56,16 @@ def _options(
         yield f"the table has no entry for it on {programs.device.id}"
     else:
         yield _stored(call, programs, entries[call.config_id], target)
-    if entries and (option := borrowed(call, programs, entries, target)):
-        yield option
-    option = heuristic(call, programs, target)
-    if option.lws is not None:
-        yield option
-    yield Option(None, option.variant, "driver")
+    loan = find_loan(call, entries) if entries else None
+    # On a GPU a near neighbour beat the fitted rules and a far one lost: see benchmarks/borrowing.py.
+    if loan and loan.is_near:
+        yield borrow(call, programs, loan)
+    variant, proposal = suggest(call, programs, target)
+    if loan and not loan.is_near and proposal.origin == "reasoned":
+        yield borrow(call, programs, loan)
+    if proposal.lws is not None:
+        yield Option(proposal.lws, variant, "heuristic", f"{proposal.rule} ({proposal.origin})")
+    yield Option(None, variant, "driver")
 
 
 def _stored(call: Call, programs: Programs, entry: Entry, target: Target) -> Option | str:
@@ -86,35 +90,54 @@ def _stored(call: Call, programs: Programs, entry: Entry, target: Target) -> Opt
     return Option(entry.lws, variant, "table", entry.origin)
 
 
-def borrowed(call: Call, programs: Programs, entries: Mapping[str, Entry], target: Target) -> Option | None:
-    """The variant and size of the nearest tuned shape of this kernel, made legal."""
+@dataclass(frozen=True)
+class Loan:
+    """A tuned shape of the same kernel, and its variant at the borrower's shape."""
+
+    lender: str
+    lws: Size
+    tuned_size: Size
+    variant: Variant
+
+    @property
+    def is_near(self) -> bool:
+        """Within one doubling on the first two axes. The third, planes or images, matters little."""
+        return distance(self.tuned_size[:2], self.variant.global_size[:2]) <= 1
+
+
+def find_loan(call: Call, entries: Mapping[str, Entry]) -> Loan | None:
+    # Some kernels serve both layouts, but the best size for one can be five times slower for the other.
+    layout = f"_{call.traits['layout']}_" if "layout" in call.traits else ""
     others = [
         entry
         for entry in entries.values()
-        # The driver's default says nothing about another shape.
-        if entry.kernel == call.kernel and entry.config_id != call.config_id and entry.lws
+        if entry.kernel == call.kernel and layout in entry.config_id and entry.config_id != call.config_id
     ]
-    found: list[tuple[float, str, Size, Variant]] = []
+    loans = []
     # Global sizes compare only within a variant, since each variant divides the outputs differently.
     for variant in map(call.variant, known_tiles(call.kernel, call.all_traits)):
-        alike = (entry for entry in others if entry.macros == variant.macros)
+        # That the driver's default won at one shape says nothing about another.
+        alike = (entry for entry in others if entry.macros == variant.macros and entry.lws)
         for entry in nearest(alike, call.kernel, call.source_hash, variant.global_size):
-            assert entry.global_size and entry.lws
-            found.append(
-                (distance(entry.global_size, variant.global_size), entry.config_id, entry.lws, variant)
-            )
-    if not found:
-        return None
-    _, lender, lws, variant = min(found, key=lambda item: item[:2])
-    limits = programs.get(call, variant).limits
-    return Option(make_legal(lws, variant.global_size, limits), variant, "borrowed", f"from {lender}")
+            assert entry.lws and entry.global_size
+            loans.append(Loan(entry.config_id, entry.lws, entry.global_size, variant))
+    return min(
+        loans,
+        key=lambda loan: (not loan.is_near, distance(loan.tuned_size, loan.variant.global_size), loan.lender),
+        default=None,
+    )
 
 
-def heuristic(call: Call, programs: Programs, target: Target) -> Option:
+def borrow(call: Call, programs: Programs, loan: Loan) -> Option:
+    lws = make_legal(loan.lws, loan.variant.global_size, programs.get(call, loan.variant).limits)
+    return Option(lws, loan.variant, "borrowed", f"from {loan.lender}")
+
+
+def suggest(call: Call, programs: Programs | None, target: Target) -> tuple[Variant, Proposal]:
+    """The heuristics' pick, within the built kernel's limits or, with no device, typical ones."""
     variant = call.variants(target)[0]
-    shape = Shape(call.kernel, variant.global_size, call.all_traits)
-    proposal = propose(target, shape, programs.get(call, variant).limits)[0]
-    return Option(proposal.lws, variant, "heuristic", f"{proposal.rule} ({proposal.origin})")
+    limits = programs.get(call, variant).limits if programs else typical_limits(target)
+    return variant, propose(target, Shape(call.kernel, variant.global_size, call.all_traits), limits)[0]
 
 
 def _variant_of(entry: Entry, call: Call) -> Variant | None:

@@ -3,14 +3,13 @@
 import struct
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import accumulate
 from math import prod
 from numbers import Integral
 
-import numpy as np
 from pyopencl.array import Array
 
 from tuner.errors import TunerError
+from tuner.heuristics.rules import LANES_IN_16_BYTES
 from tuner.ops import parameters
 from tuner.ops.execute import TargetSource, check_arrays, execute
 from tuner.ops.parameters import Shape
@@ -19,7 +18,6 @@ from tuner.ops.quantization import Quantization, checked, scale_ratio
 from tuner.table import TableSource
 
 _AXES_FROM_LAST = ("width", "height", "depth", "batch")
-_SHORT_ROW_BYTES = 1024
 
 
 def concatenate(
@@ -82,40 +80,46 @@ def plan_concatenate(
             )
     element = NUMPY_TYPES[dtype]
     output = Tensor("the output", element, (*before, sum(shape[axis] for shape in shapes), *after))
-    rows = prod(before)
+    rows, lanes = prod(before), LANES_IN_16_BYTES[dtype]
     lengths = {number: prod(shape[axis:]) for number, shape in enumerate(shapes) if prod(shape)}
     out_length = sum(lengths.values())
     axis_name = _AXES_FROM_LAST[min(rank - 1 - axis, 3)]
 
-    def call(suffix: str, inputs: Sequence[int], place: str, *head: int) -> Call:
+    calls, start = [], 0
+    for first in range(0, len(lengths), 4):
+        inputs = list(lengths)[first : first + 4]
+        length = sum(lengths[number] for number in inputs)
+        suffix = "_x2" if len(inputs) <= 2 else "_x4"
         requantizes = bool(quants) and any(quants[number] != quants[-1] for number in inputs)
-        args: list[Tensor | bytes | int | None] = [output, rows, *head]
+        if length == out_length:
+            spans, span_length, slack, place = 1, output.size, 0, ""
+        else:
+            # A span that starts inside a run can reach into one more.
+            slack = lanes - 1 if start % lanes or out_length % lanes else 0
+            spans, span_length, place = rows, length, f"_at{start}_of{out_length}"
+        args: list[Tensor | bytes | int | None] = [output, spans, span_length, out_length, start]
         for number in inputs:
             args += [Tensor(_input_name(number), element, shapes[number]), lengths[number]]
-            if requantizes:
-                ratio = struct.pack("=f", scale_ratio(quants[-1], quants[number]))
-                args += [ratio, quants[number].zero_point, quants[-1].zero_point]
-        if len(inputs) == 3:
-            args += [None, 0, 0, 0, 0] if requantizes else [None, 0]
+            args += _conversion(quants[number], quants[-1]) if requantizes else []
+        if len(inputs) % 2:
+            args += [None, 0, *(_conversion(quants[-1], quants[-1]) if requantizes else [])]
         sizes = "_".join(f"len{lengths[number]}" for number in inputs)
-        return Call(
+        call = Call(
             config_id=f"concatenate_{axis_name}{suffix}_{dtype}_rows{rows}_{sizes}{place}"
             + ("_requantize" if requantizes else ""),
             kernel=f"concatenate{suffix}",
             sources=("concatenate",),
             dtype=dtype,
-            extent=(rows * sum(lengths[number] for number in inputs), 1, 1),
+            extent=(span_length + slack, spans, 1),
             args=tuple(args),
             writes=output,
             macros={"REQUANTIZE": 1} if requantizes else {},
             traits={},
         )
+        calls.append(call)
+        start += length
+    return Plan.of(output, *calls)
 
-    # Launches that each write short pieces of every row run at half speed, so three such inputs fuse too.
-    is_short = min(lengths.values(), default=0) * np.dtype(element).itemsize < _SHORT_ROW_BYTES
-    if len(lengths) in (2, 4) or (len(lengths) == 3 and is_short):
-        return Plan.of(output, call("_x2" if len(lengths) == 2 else "_x4", list(lengths), ""))
-    starts = zip(lengths, accumulate(lengths.values(), initial=0), strict=False)
-    return Plan.of(
-        output, *(call("", [number], f"_at{at}_of{out_length}", out_length, at) for number, at in starts)
-    )
+
+def _conversion(source: Quantization, output: Quantization) -> list[bytes | int]:
+    return [struct.pack("=f", scale_ratio(output, source)), source.zero_point, output.zero_point]

@@ -12,7 +12,7 @@ import pyopencl as cl
 from tuner.errors import TunerError
 from tuner.ops.choices import Option, Source, choose
 from tuner.ops.plan import Call
-from tuner.ops.programs import Built, Programs
+from tuner.ops.programs import BoundKernel, Programs
 from tuner.ops.tracing import Enqueued, open_traces
 from tuner.sizes import format_size
 from tuner.table import Entry
@@ -24,7 +24,7 @@ Entries = Mapping[str, Entry] | None
 @dataclass(frozen=True)
 class _Decision:
     option: Option
-    built: Built
+    kernel: BoundKernel
     refusals: Mapping[Source, str]
     # What it was made from. A table in memory can change between calls.
     entries: Entries
@@ -51,7 +51,7 @@ class Dispatcher:
         self,
         queue: cl.CommandQueue,
         call: Call,
-        args: Sequence[Any],
+        buffers: Sequence[Any],
         wait_for: Sequence[cl.Event],
         entries: Entries,
         target: Target,
@@ -63,7 +63,7 @@ class Dispatcher:
         while True:
             option = decision.option
             try:
-                event = decision.built.enqueue(queue, args, option.variant.global_size, option.lws, wait_for)
+                event = decision.kernel.enqueue(queue, buffers, wait_for)
                 break
             except cl.Error as error:
                 if option.source == "driver":
@@ -81,8 +81,10 @@ class Dispatcher:
     ) -> _Decision:
         option = choose(call, self.programs, entries, target, refusals)
         entry = entries.get(call.config_id) if entries else None
-        built = self.programs.get(call, option.variant)
-        return _Decision(option, built, refusals, entries, entry, len(entries or ()))
+        kernel = BoundKernel(
+            self.programs.get(call, option.variant), call, option.variant.global_size, option.lws
+        )
+        return _Decision(option, kernel, refusals, entries, entry, len(entries or ()))
 
 
 def _record(call: Call, option: Option, event: cl.Event) -> Enqueued:

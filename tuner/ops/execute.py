@@ -9,7 +9,7 @@ from pyopencl.array import Array
 
 from tuner.errors import TunerError
 from tuner.ops.dispatch import dispatcher_for
-from tuner.ops.plan import Plan, Tensor
+from tuner.ops.plan import Plan
 from tuner.table import TableSource, open_table
 from tuner.table.table import table_path
 from tuner.target import parse_target
@@ -72,12 +72,12 @@ def execute(plan: Plan, given: Mapping[str, Array], table: TableSource, target: 
     except cl.Error as error:
         raise TunerError(f"cannot allocate memory on {dispatcher.device.id}: {error}") from error
     for call in plan.calls:
-        args, wait_for = [], []
-        for arg in call.packed_args:
-            if isinstance(arg, Tensor):
-                wait_for += arrays[arg.name].events
-            args.append(arrays[arg.name].base_data if isinstance(arg, Tensor) else arg)
-        arrays[call.writes.name].add_event(dispatcher.enqueue(queue, call, args, wait_for, entries, family))
+        used = [arrays[tensor.name] for tensor in call.tensors]
+        buffers = [array.base_data for array in used]
+        wait_for = [event for array in used for event in array.events]
+        arrays[call.writes.name].add_event(
+            dispatcher.enqueue(queue, call, buffers, wait_for, entries, family)
+        )
 
     result = arrays[plan.output.name]
     original = given.get(plan.output.name, result)

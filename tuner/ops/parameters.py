@@ -37,7 +37,7 @@ def layout_name(layout: str) -> str:
 def spell_out(name: str, value: Ints, parts: tuple[str, ...], least: int) -> Shape:
     """A whole number for each of `parts`, from that many or from one for all."""
     try:
-        numbers = tuple(map(index, value)) if np.iterable(value) else (index(value),) * len(parts)  # type: ignore[arg-type]
+        numbers = tuple(map(index, value)) if np.iterable(value) else (index(value),) * len(parts)
     except TypeError:
         numbers = ()
     if len(numbers) != len(parts):

@@ -83,6 +83,10 @@ class Call:
     def packed_args(self) -> tuple[Tensor | bytes | None, ...]:
         return tuple(struct.pack("=i", arg) if isinstance(arg, int) else arg for arg in self.args)
 
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        return [arg for arg in self.args if isinstance(arg, Tensor)]
+
     def variant(self, tile: Tile) -> Variant:
         x, y, z = (-(-outputs // side) for outputs, side in zip(self.extent, tile, strict=True))
         return Variant((x, y, z * self.stacks), dict(zip(("TILE_X", "TILE_Y", "TILE_Z"), tile, strict=True)))

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pyopencl as cl
@@ -12,7 +12,7 @@ from tuner.device import describe
 from tuner.errors import TunerError
 from tuner.kernel_limits import query_limits
 from tuner.launch import Variant
-from tuner.ops.plan import Call
+from tuner.ops.plan import Call, Tensor
 from tuner.options import with_macros
 from tuner.sizes import Limits, Size, round_up
 
@@ -22,24 +22,30 @@ _BUILD_LOCK = threading.Lock()
 
 @dataclass(frozen=True)
 class Built:
-    kernel: cl.Kernel
+    program: cl.Program
     limits: Limits
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class BoundKernel:
+    """A kernel object for one call. Its scalars are set once, since PyOpenCL is slow to set them."""
+
+    def __init__(self, built: Built, call: Call, global_size: Size, lws: Size | None) -> None:
+        self._kernel = cl.Kernel(built.program, call.kernel)
+        self._sizes = round_up(global_size, lws), lws
+        self._tensor_places = [place for place, arg in enumerate(call.args) if isinstance(arg, Tensor)]
+        self._lock = threading.Lock()
+        for place, arg in enumerate(call.packed_args):
+            if not isinstance(arg, Tensor):
+                self._kernel.set_arg(place, arg)
 
     def enqueue(
-        self,
-        queue: cl.CommandQueue,
-        args: Sequence[Any],
-        global_size: Size,
-        lws: Size | None,
-        wait_for: Sequence[cl.Event],
+        self, queue: cl.CommandQueue, buffers: Sequence[Any], wait_for: Sequence[cl.Event]
     ) -> cl.Event:
         # The arguments live in the kernel object until the enqueue has copied them.
         with self._lock:
-            for place, arg in enumerate(args):
-                self.kernel.set_arg(place, arg)
-            padded = round_up(global_size, lws)
-            return cl.enqueue_nd_range_kernel(queue, self.kernel, padded, lws, None, wait_for)
+            for place, buffer in zip(self._tensor_places, buffers, strict=True):
+                self._kernel.set_arg(place, buffer)
+            return cl.enqueue_nd_range_kernel(queue, self._kernel, *self._sizes, None, wait_for)
 
 
 class Programs:
@@ -62,6 +68,5 @@ class Programs:
         except cl.Error as error:
             raise TunerError(f"{self.device.id} cannot build {call.kernel}: {error}") from error
         kernel = cl.Kernel(program, call.kernel)
-        return Built(
-            kernel, query_limits(kernel, self._handle, self.device, axes=3, options=options, pad=True)
-        )
+        limits = query_limits(kernel, self._handle, self.device, axes=3, options=options, pad=True)
+        return Built(program, limits)

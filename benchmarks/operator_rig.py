@@ -1,0 +1,140 @@
+"""What the benchmarks of the bundled operators share: a device, timed launches and an exhaustive sweep."""
+
+import argparse
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean, median
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from tuner.heuristics import Shape, propose
+from tuner.launch import Variant
+from tuner.ops.dispatch import dispatcher_for
+from tuner.ops.plan import Call, Tensor
+from tuner.probe import select_device
+from tuner.search import search
+from tuner.search.problem import Effort, Grid, Problem
+from tuner.search.space import tidy_sizes
+from tuner.sizes import Size, round_up
+from tuner.table import Entry
+from tuner.trial import Candidate
+
+Pick = tuple[Variant, Size | None]
+
+_PATTERN_ELEMENTS = 2**20
+_FINALISTS = 8
+
+
+def parse_arguments(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path, help="where to write the results")
+    parser.add_argument("--quick", action="store_true", help="a few small cases, to try the script on a CPU")
+    return parser.parse_args()
+
+
+class OperatorRig:
+    def __init__(self) -> None:
+        found = select_device(os.environ.get("LWSTUNE_DEVICE"))
+        self.device = found.device
+        self.context = cl.Context([found.handle])
+        self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self.programs = dispatcher_for(self.queue).programs
+        self._loaded: Call | None = None
+        self._args: list[Any] = []
+        self._kernels: dict[str, cl.Kernel] = {}
+
+    def random(self, shape: tuple[int, ...], dtype: str) -> Array:
+        """A block of random values, repeated on the device: making gigabytes on the host takes too long."""
+        array = Array(self.queue, shape, dtype)
+        values = np.random.default_rng(0).random(min(array.size, _PATTERN_ELEMENTS), np.float32)
+        block = (values * 256 if np.dtype(dtype).kind in "iu" else values - 0.5).astype(dtype)
+        cl.enqueue_copy(self.queue, array.data, block)
+        done = block.nbytes
+        while done < array.nbytes:
+            count = min(done, array.nbytes - done)
+            cl.enqueue_copy(self.queue, array.data, array.data, byte_count=count, dst_offset=done)
+            done += count
+        return array
+
+    def times_ns(self, call: Call, picks: Sequence[Pick], rounds: int) -> list[float]:
+        """The median of each pick, over interleaved rounds."""
+        if call is not self._loaded:
+            self._loaded, self._kernels = call, {}
+            self._args = [
+                self.random(arg.shape, arg.dtype).data if isinstance(arg, Tensor) else arg
+                for arg in call.packed_args
+            ]
+        launches = [(self._kernel(call, one), round_up(one.global_size, lws), lws) for one, lws in picks]
+        events = [cl.enqueue_nd_range_kernel(self.queue, *launch) for launch in launches * rounds]
+        self.queue.finish()
+        return [median(map(duration_ns, events[place :: len(picks)])) for place in range(len(picks))]
+
+    def _kernel(self, call: Call, variant: Variant) -> cl.Kernel:
+        key = str(variant.macros)
+        if key not in self._kernels:
+            self._kernels[key] = cl.Kernel(self.programs.get(call, variant).program, call.kernel)
+            for place, arg in enumerate(self._args):
+                self._kernels[key].set_arg(place, arg)
+        return self._kernels[key]
+
+    def all_sizes(self, call: Call, variant: Variant) -> list[Pick]:
+        grid = Grid(variant.global_size, self.programs.get(call, variant).limits)
+        return [(variant, None), *((variant, tuple(row)) for row in tidy_sizes(grid).tolist())]
+
+    def finalists(self, call: Call, picks: Sequence[Pick]) -> list[Pick]:
+        """The fastest few of `picks`, each of which is launched. Time them afresh before quoting one."""
+        for keep, rounds in ((8 * _FINALISTS, 1), (_FINALISTS, 3)):
+            times = self.times_ns(call, picks, rounds)
+            picks = [picks[place] for place in np.argsort(times)[:keep]]
+        return list(picks)
+
+    def tune(self, call: Call) -> Entry:
+        """What `lwstune tune` would store: the same search and proposals, without the output check."""
+        target, variants = self.device.target, call.variants(self.device.target)
+        grids = tuple(Grid(one.global_size, self.programs.get(call, one).limits) for one in variants)
+        proposals = tuple(
+            Candidate(proposal.lws, number)
+            for number, grid in enumerate(grids)
+            for proposal in propose(
+                target, Shape(call.kernel, grid.global_size, call.all_traits), grid.limits
+            )
+        )
+        problem = Problem(call.config_id, grids, Candidate(None), proposals)
+        winner = search(problem, _Timer(self, call, variants), Effort()).winner
+        variant = variants[winner.variant]
+        return Entry(
+            call.config_id,
+            winner.lws,
+            kernel=call.kernel,
+            global_size=variant.global_size,
+            macros=dict(variant.macros),
+            source_hash=call.source_hash,
+        )
+
+
+@dataclass
+class _Timer:
+    rig: OperatorRig
+    call: Call
+    variants: Sequence[Variant]
+    launches: int = 0
+
+    def sample(self, candidate: Candidate) -> float:
+        self.launches += 1
+        return self.rig.times_ns(self.call, [(self.variants[candidate.variant], candidate.lws)], 1)[0]
+
+    def check(self, candidate: Candidate) -> None:
+        return None
+
+
+def geomean(values: Iterable[float]) -> float:
+    return round(geometric_mean(values), 3)
+
+
+def duration_ns(event: cl.Event) -> int:
+    return int(event.profile.end - event.profile.start)

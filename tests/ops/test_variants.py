@@ -1,0 +1,82 @@
+"""Every variant, at any legal local size, gives what the default does, and stays inside its buffers."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from tests.ops import variant_cases
+from tests.ops.reference import DTYPES
+from tuner.ops.dispatch import dispatcher_for
+from tuner.sizes import is_legal, make_legal
+from tuner.target import Target
+
+
+def assert_same(actual, expected, call):
+    tolerance = call.to_launch(Target("generic")).tolerance
+    if expected.dtype.kind == "f":
+        np.testing.assert_allclose(
+            actual, expected, tolerance.relative, tolerance.absolute, err_msg=call.config_id
+        )
+    else:
+        np.testing.assert_array_equal(actual, expected, err_msg=call.config_id)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_variant_agrees_with_the_devices_own(found, queue, dtype):
+    for call in variant_cases.calls(dtype):
+        others = variant_cases.variants(call)
+        # Building each takes a CPU driver about a second, so only CI tries every data type.
+        if len(others) == 1 or not (dtype == "f32" or os.environ.get("LWSTUNE_TEST_ALL")):
+            continue
+        expected = variant_cases.run(queue, call, call.variants(found.device.target)[0], (4, 3, 2))
+        for variant in others:
+            assert_same(variant_cases.run(queue, call, variant, (4, 3, 2)), expected, call)
+
+
+@pytest.mark.parametrize("kernel", sorted(variant_cases.kernel_names()))
+@settings(max_examples=4, phases=[Phase.generate])
+@given(data=st.data(), wanted=st.tuples(*[st.integers(1, 13)] * 3))
+def test_any_legal_local_size_gives_the_same_result(found, queue, kernel, data, wanted):
+    call = data.draw(st.sampled_from([call for call in variant_cases.calls("f32") if call.kernel == kernel]))
+    variant = call.variants(found.device.target)[0]
+    limits = dispatcher_for(queue).programs.get(call, variant).limits
+    lws = wanted if is_legal(wanted, variant.global_size, limits) else make_legal(wanted, wanted, limits)
+    expected = variant_cases.run(queue, call, variant, (4, 3, 2))
+    assert_same(variant_cases.run(queue, call, variant, lws), expected, call)
+
+
+def under_oclgrind(need, tmp_path, *args):
+    """The kernels that ran, and Oclgrind's reports. It exits with 0 whatever it finds."""
+    log = tmp_path / "reports.txt"
+    command = [need(shutil.which("oclgrind"), "Oclgrind"), "--data-races", "--uniform-writes", "--log", log]
+    result = subprocess.run(
+        [*command, sys.executable, "-m", "tests.ops.variant_cases", *args],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYOPENCL_NO_CACHE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    device, *kernels = result.stdout.splitlines()
+    assert "Oclgrind" in device
+    return set(kernels), log.read_text()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_oclgrind_finds_nothing_in_any_kernel_with_a_padded_global_size(need, tmp_path, dtype):
+    kernels, reports = under_oclgrind(need, tmp_path, dtype)
+    assert reports == ""
+    float_only = {"winograd_filter_transform"} if dtype == "qasymm8" else set()
+    assert kernels == variant_cases.kernel_names() - float_only
+
+
+def test_oclgrind_reports_an_output_that_is_one_element_short(need, tmp_path):
+    _, reports = under_oclgrind(need, tmp_path, "f32", "1")
+    assert "Invalid write" in reports

@@ -1,0 +1,83 @@
+"""Runs every variant of every kernel at a chosen local size. As a script, it is what Oclgrind watches."""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+from tests.ops.reference import sample, upload
+from tuner.heuristics import known_tiles
+from tuner.ops.dispatch import dispatcher_for
+from tuner.ops.programs import BoundKernel
+from tuner.workloads.layers import Col2im, Concatenate, Depthwise, FillBorder, Winograd
+
+# Sides that are multiples of every run, then odd ones.
+IMAGES = (8, 5, 16), (3, 9, 7)
+
+
+def kernel_names():
+    sources = (Path(__file__).parents[2] / "kernels").glob("*.cl")
+    return {name for path in sources for name in re.findall(r"kernel void (\w+)", path.read_text())}
+
+
+def layers(image):
+    narrow = (*image[:2], 3)
+    return [
+        Depthwise(input=image, padding=1),
+        Depthwise(input=image, stride=2, padding=(0, 1, 0, 1), bias=False),
+        Depthwise(input=image, stride=2, padding=1, multiplier=2),
+        Depthwise(input=image, filter=(2, 5), padding=(1, 0, 2, 2), multiplier=2),
+        Concatenate(inputs=(image, image)),
+        Concatenate(inputs=(narrow, image, narrow, narrow, image), axis="width", requantize=True),
+        Concatenate(inputs=(image, narrow, image), axis="width"),
+        Col2im(output=image),
+        FillBorder(input=image, border=(1, 2, 0, 1)),
+        FillBorder(input=image, border=(0, 1, 2, 1), mode="replicate"),
+        Winograd(in_channels=image[0], out_channels=5),
+        Winograd(in_channels=image[0], out_channels=5, filter=(7, 1)),
+    ]
+
+
+def calls(dtype):
+    plans = [
+        layer.plan(2, dtype, layout)
+        for image in IMAGES
+        for layer in layers(image)
+        for layout in ("nchw", "nhwc")
+        if not (isinstance(layer, Winograd) and dtype == "qasymm8")
+    ]
+    return list({call.config_id: call for plan in plans for call in plan.calls}.values())
+
+
+def variants(call):
+    return [call.variant(tile) for tile in known_tiles(call.kernel, call.all_traits)]
+
+
+def run(queue, call, variant, lws, shorten_output_by=0):
+    """What the call writes, from seeded inputs in buffers of exactly their size."""
+    hosts = [
+        sample(tensor.size - shorten_output_by * (tensor is call.writes), np.dtype(tensor.dtype), seed)
+        for seed, tensor in enumerate(call.tensors)
+    ]
+    arrays = upload(queue, *hosts)
+    built = dispatcher_for(queue).programs.get(call, variant)
+    # At least one whole group more than needed, on every axis.
+    global_size = variant.global_size if lws is None else tuple(np.add(variant.global_size, lws).tolist())
+    BoundKernel(built, call, global_size, lws).enqueue(queue, [array.data for array in arrays], []).wait()
+    return arrays[call.tensors.index(call.writes)].get()
+
+
+def main(dtype, shorten_output_by="0"):
+    context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
+    queue = cl.CommandQueue(context)
+    print(queue.device.name)
+    for call in calls(dtype)[: 1 if int(shorten_output_by) else None]:
+        for variant in variants(call):
+            run(queue, call, variant, (2, 2, 1), int(shorten_output_by))
+        print(call.kernel)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
