@@ -50,9 +50,13 @@ def why_unusable(handle: cl.Device) -> str | None:
             program = cl.Program(cl.Context([handle]), "kernel void probe(global int *x) { *x = 1; }")
             program.build(cache_dir=False)
     except cl.Error as error:
-        complaint = re.search(r"error: (.*)", str(error))
-        return f"it cannot build a kernel ({complaint[1] if complaint else str(error).splitlines()[0]})"
+        return cannot_build(error)
     return None
+
+
+def cannot_build(error: Exception) -> str:
+    complaint = re.search(r"error: (.*)", str(error))
+    return f"it cannot build a kernel ({complaint[1] if complaint else str(error).splitlines()[0]})"
 
 
 def by_preference(devices: list[Found], preferred: Sequence[DeviceId] = ()) -> list[Found]:
@@ -66,16 +70,20 @@ def by_preference(devices: list[Found], preferred: Sequence[DeviceId] = ()) -> l
 
 
 def select_device(
-    wanted: str | None = None, warn: Callable[[str], None] = warnings.warn, preferred: Sequence[DeviceId] = ()
+    wanted: str | None = None,
+    warn: Callable[[str], None] = warnings.warn,
+    preferred: Sequence[DeviceId] = (),
+    try_out: Callable[[cl.Device], str | None] | None = None,
 ) -> Found:
     """The device with this index, or with this in its name or platform.
 
-    Among several, or with none wanted: the first of `preferred`, else a GPU, else a CPU.
+    Among several, or with none wanted: the first of `preferred`, else a GPU, else a CPU. `try_out` takes
+    the place of `why_unusable` for a caller that has something to build anyway.
     """
     devices = find_devices()
     matches = _matching(devices, wanted) if wanted and devices else devices
     for found in by_preference(matches, preferred):
-        reason = why_unusable(found.handle)
+        reason = (try_out or why_unusable)(found.handle)
         if reason is None:
             return found
         warn(f"skipping device {found.index}, {found.device.id}: {reason}")

@@ -9,6 +9,7 @@ from tuner.arguments import Buffer, Constant, Inputs, LocalArg, MemoryArg
 from tuner.errors import TunerError
 from tuner.launch import Tolerance, Variant
 from tuner.measure.bench import Bench
+from tuner.measure.clock import Reading
 from tuner.measure.rig import Rig
 from tuner.trial import Candidate, Failure
 
@@ -131,6 +132,17 @@ def test_a_size_that_the_driver_refuses_is_a_value_and_measuring_goes_on(rig):
     bench = Bench(rig, launch_of(SCALE))
     assert bench.sample(Candidate((7,))) == Failure("refused", "the driver answered INVALID_WORK_GROUP_SIZE")
     assert bench.sample(EIGHT) > 0
+
+
+@pytest.mark.parametrize(("busy_ns", "kept"), [(3000, True), (9500, False), (0, False)])
+def test_a_lead_in_is_kept_only_where_it_shortens_an_empty_launch(found, monkeypatch, busy_ns, kept):
+    rig = Rig(found.handle)
+    lead_in, rig._lead_in = rig._spinner, None
+    with monkeypatch.context() as patched:
+        patched.setattr(rig, "_spin", lambda _: Reading(0, busy_ns if rig._lead_in else 10_000, 40_000))
+        rig._try_lead_in(lead_in)
+    assert (rig._lead_in is not None) == kept
+    assert Bench(rig, launch_of(SCALE)).check(EIGHT) is None
 
 
 def test_a_lost_context_is_told_from_a_refusal(rig, monkeypatch):

@@ -2,7 +2,9 @@
 
 import time
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -68,7 +70,6 @@ def tune(
     from tuner.cli.measuring import open_source
     from tuner.cli.summary import print_summary
     from tuner.search.problem import Effort
-    from tuner.search.study import open_storage
     from tuner.sources import Selection
     from tuner.table.store import load_for_writing
     from tuner.tuning_run import Settings
@@ -77,6 +78,8 @@ def tune(
     if table is not None:
         load_for_writing(table)
     if storage is not None:
+        from tuner.search.study import open_storage
+
         open_storage(storage)
     settings = Settings(
         effort=Effort(mode.value, sampler.value, seed, storage),
@@ -103,7 +106,11 @@ def _tune_locally(
     from tuner.cli.measuring import file_named_after, open_worker, progress_bar
     from tuner.tuning_run import TuningRun, tune_here
 
+    # Optuna loads while the worker opens the device; each takes seconds on a small board.
+    loading = Thread(target=import_module, args=["tuner.search.contest"])
+    loading.start()
     with open_worker(device, source.devices) as worker:
+        loading.join()
         launches = source.launches(worker.device)
         path = table or file_named_after(worker.device, ".lws.json")
         run = TuningRun(path, worker.device, launches, settings)

@@ -69,7 +69,8 @@ class Bench:
         changes = []
         first_ns = 0
         for workspace in self._workspaces:
-            first_ns = max(first_ns, self._run_from_reset(self.baseline, workspace).host_ns)
+            workspace.reset()
+            first_ns = max(first_ns, self._run_for_check(self.baseline, workspace).host_ns)
             changes.append(workspace.adopt_as_expected())
         warm = self._run_timed(self.baseline)
         self._batch = self._rig.clock.batch_for(warm)
@@ -98,32 +99,39 @@ class Bench:
         return clock.time_ns(lambda: self._run_timed(candidate), self._batch)
 
     def _check(self, candidate: Candidate) -> Failure | None:
-        tolerance = self._launch.tolerance
-        began_s = time.monotonic()
         try:
-            for done in range(1, CHECK_ROUNDS + 1):
-                for workspace in self._workspaces:
-                    self._run_from_reset(candidate, workspace)
-                    found = workspace.differences(tolerance)
-                    if found.guards:
-                        return Failure(
-                            "wrong", f"it writes past the end of {workspace.name_of(found.guards[0])}"
-                        )
-                    if found.data:
-                        return Failure("wrong", f"the output in {workspace.name_of(found.data[0])} differs")
-                if done >= MIN_CHECK_ROUNDS and time.monotonic() - began_s > CHECK_SECONDS:
-                    break
-            return None
+            failures = (self._check_on(candidate, workspace) for workspace in self._workspaces)
+            return next(filter(None, failures), None)
         finally:
-            self._workspaces[0].restore_all()
+            self._workspaces[0].reset()
+
+    def _check_on(self, candidate: Candidate, workspace: Workspace) -> Failure | None:
+        tolerance = self._launch.tolerance
+        ends_at = time.monotonic() + CHECK_SECONDS
+        workspace.reset()
+        for done in range(1, CHECK_ROUNDS + 1):
+            self._run_for_check(candidate, workspace)
+            is_last = done == CHECK_ROUNDS or (done >= MIN_CHECK_ROUNDS and time.monotonic() > ends_at)
+            if done > 1 and not is_last:
+                # The other memory is not restored between rounds, so damage to it is still there at the end.
+                workspace.compare_outputs(tolerance)
+                continue
+            found = workspace.differences(tolerance)
+            if found.guards:
+                return Failure("wrong", f"it writes past the end of {workspace.name_of(found.guards[0])}")
+            if found.data:
+                return Failure("wrong", f"the output in {workspace.name_of(found.data[0])} differs")
+            if is_last:
+                break
+        return None
 
     def _run_timed(self, candidate: Candidate) -> Reading:
-        self._workspaces[0].restore_inputs()
+        self._workspaces[0].restore_outputs(unread_too=False)
         self.launches += 1
         return self._run(candidate, self._workspaces[0])
 
-    def _run_from_reset(self, candidate: Candidate, workspace: Workspace) -> Reading:
-        workspace.restore_all()
+    def _run_for_check(self, candidate: Candidate, workspace: Workspace) -> Reading:
+        workspace.restore_outputs(unread_too=True)
         self.check_launches += 1
         return self._run(candidate, workspace)
 

@@ -100,6 +100,9 @@ def _start(
     process = WorkerProcess()
     try:
         return process, process.call("open", wanted, preferred)
+    except WorkerLost as lost:
+        process.end()
+        raise TunerError(f"opening an OpenCL device failed: {lost}. Try another with --device") from lost
     except TunerError:
         process.end()
         raise

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from functools import lru_cache
 from importlib.resources import files
+from statistics import median
 
 import numpy as np
 import pyopencl as cl
@@ -16,6 +17,9 @@ from tuner.sizes import Size
 
 PATIENCE_S = 600.0
 """The deadline for whatever is not a launch: builds and copies."""
+_LEAD_IN_SAMPLES = 15
+_LEAD_IN_ROUND_TRIPS = 2
+_PROBE_STEPS = 2**14
 
 
 class BuildError(TunerError):
@@ -35,9 +39,15 @@ class Rig:
         self._program = lru_cache(maxsize=32)(self._build)
         instruments = files("tuner.measure").joinpath("instruments.cl").read_text()
         self.compare = self.kernel(instruments, "", "compare")
+        self.compare.set_scalar_arg_dtypes(
+            [None, None, "uint64", "uint32", "float32", "float32", None, "uint32"]
+        )
         self._spinner = self.kernel(instruments, "", "spin")
         self._spun = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4)
+        self._lead_in: cl.Kernel | None = None
         self.clock = Clock.calibrated(self._spin, handle.profiling_timer_resolution)
+        if self.device.kind == "gpu":
+            self._try_lead_in(self.kernel(instruments, "", "spin"))
 
     def kernel(self, code: str | bytes, options: str, name: str) -> cl.Kernel:
         """A new kernel object, with no arguments set."""
@@ -56,10 +66,12 @@ class Rig:
         offset: Size | None = None,
         deadline_s: float = PATIENCE_S,
     ) -> Reading:
-        """Launch on an idle queue and wait for the end."""
+        """Launch once, after all that is queued has finished, and wait for the end."""
         self.queue.finish()
         self._set_deadline(deadline_s)
         try:
+            if self._lead_in is not None and not self.clock.fault:
+                cl.enqueue_nd_range_kernel(self.queue, self._lead_in, (1,), (1,))
             began_ns = time.perf_counter_ns()
             event = cl.enqueue_nd_range_kernel(self.queue, kernel, global_size, lws, offset)
             event.wait()
@@ -75,6 +87,21 @@ class Rig:
         except cl.Error:
             return False
         return True
+
+    def _try_lead_in(self, lead_in: cl.Kernel) -> None:
+        """Keep the device busy while a launch is enqueued, if that shortens the event of an empty one.
+
+        On an idle NVIDIA GPU an event starts before the host has handed the kernel over, so the host's
+        delays count as kernel time and drown a short kernel.
+        """
+        idle = [self._spin(1) for _ in range(_LEAD_IN_SAMPLES)]
+        wanted_ns = _LEAD_IN_ROUND_TRIPS * median(reading.host_ns for reading in idle)
+        step_ns = max(self._spin(_PROBE_STEPS).event_ns, 1) / _PROBE_STEPS
+        lead_in.set_args(self._spun, np.uint32(min(wanted_ns / step_ns, 16 * _PROBE_STEPS)))
+        self._lead_in = lead_in
+        busy_ns = median(self._spin(1).event_ns for _ in range(_LEAD_IN_SAMPLES))
+        if not 0 < busy_ns < 0.9 * median(reading.event_ns for reading in idle):
+            self._lead_in = None
 
     def _spin(self, steps: int) -> Reading:
         self._spinner.set_args(self._spun, np.uint32(steps))

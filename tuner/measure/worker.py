@@ -8,12 +8,14 @@ import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 
+import pyopencl as cl
+
 from tuner.device import Device, DeviceId
 from tuner.errors import TunerError
 from tuner.measure.bench import Bench
-from tuner.measure.rig import PATIENCE_S, Rig
+from tuner.measure.rig import PATIENCE_S, BuildError, Rig
 from tuner.measure.setup import Request, Setup, Spent
-from tuner.probe import select_device
+from tuner.probe import cannot_build, select_device
 from tuner.trial import Candidate, Failure
 
 
@@ -26,11 +28,17 @@ class Service:
     def open(self, wanted: str | None, preferred: Sequence[DeviceId]) -> tuple[int, Device, list[str]]:
         skipped: list[str] = []
         try:
-            found = select_device(wanted, skipped.append, preferred)
+            found = select_device(wanted, skipped.append, preferred, self._set_up)
         except TunerError as error:
             raise TunerError("\n".join([*skipped, str(error)])) from error
-        self._rig = Rig(found.handle, set_deadline)
         return found.index, found.device, skipped
+
+    def _set_up(self, handle: cl.Device) -> str | None:
+        try:
+            self._rig = Rig(handle, set_deadline)
+        except (cl.Error, BuildError) as error:
+            return cannot_build(error)
+        return None
 
     def prepare(self, request: Request) -> Setup:
         self.release()

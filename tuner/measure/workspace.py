@@ -84,7 +84,7 @@ class Workspace:
         self._flags = np.zeros((len(self._memories) + 1, 2), np.uint32)
         self._device_flags = cl.Buffer(rig.context, cl.mem_flags.READ_WRITE, self._flags.nbytes)
         self._values = [self._value_of(arg) for arg in inputs.args]
-        self._outputs: list[_Memory] = []
+        self._outputs: list[int] = []
 
     def name_of(self, memory: int) -> str:
         places = (
@@ -104,44 +104,54 @@ class Workspace:
             except cl.Error as error:
                 raise TunerError(f"argument {index + 1} does not suit the kernel: {error}") from error
 
-    def restore_all(self) -> None:
+    def reset(self) -> None:
+        """Put all memory as it was at first, and forget the differences found."""
         for memory in self._memories:
             memory.restore()
+        self._flags[:] = 0
+        cl.enqueue_copy(self._rig.queue, self._device_flags, self._flags)
 
-    def restore_inputs(self) -> None:
-        """Undo what a launch did to anything that the next one may read."""
-        for memory in self._outputs:
-            if not memory.write_only:
-                memory.restore()
+    def restore_outputs(self, *, unread_too: bool) -> None:
+        """Undo what the baseline's launch does; for timing, only where the next launch may read it."""
+        for slot in self._outputs:
+            if unread_too or not self._memories[slot].write_only:
+                self._memories[slot].restore()
 
     def adopt_as_expected(self) -> Differences:
         """Take the present contents as the right result. Returns what the launch changed."""
         changed = self.differences(_EXACT)
-        self._outputs = [self._memories[index] for index in changed.data]
-        for memory in self._outputs:
-            memory.expect_current()
+        self._outputs = changed.data
+        for slot in self._outputs:
+            self._memories[slot].expect_current()
         return changed
 
+    def compare_outputs(self, tolerance: Tolerance) -> None:
+        """Note on the device, for `differences` to find, whatever the next restore would wipe out."""
+        for slot in self._outputs:
+            self._compare(slot, tolerance)
+
     def differences(self, tolerance: Tolerance) -> Differences:
-        queue, compare = self._rig.queue, self._rig.compare
-        self._flags[:] = 0
-        cl.enqueue_copy(queue, self._device_flags, self._flags)
-        for slot, memory in enumerate(self._memories):
-            compare(
-                queue,
-                (memory.flat.size // _CHUNK_BYTES,),
-                None,
-                memory.current(),
-                memory.expected,
-                np.uint64(memory.data_bytes),
-                np.uint32(0 if tolerance == _EXACT else memory.float_bytes),
-                np.float32(tolerance.relative),
-                np.float32(tolerance.absolute),
-                self._device_flags,
-                np.uint32(slot),
-            )
-        cl.enqueue_copy(queue, self._flags, self._device_flags)
+        """All that differs now, or was noted since the last reset."""
+        for slot in range(len(self._memories)):
+            self._compare(slot, tolerance)
+        cl.enqueue_copy(self._rig.queue, self._flags, self._device_flags)
         return Differences(*(np.flatnonzero(column).tolist() for column in self._flags.T))
+
+    def _compare(self, slot: int, tolerance: Tolerance) -> None:
+        memory = self._memories[slot]
+        self._rig.compare(
+            self._rig.queue,
+            (memory.flat.size // _CHUNK_BYTES,),
+            None,
+            memory.current(),
+            memory.expected,
+            memory.data_bytes,
+            0 if tolerance == _EXACT else memory.float_bytes,
+            tolerance.relative,
+            tolerance.absolute,
+            self._device_flags,
+            slot,
+        )
 
     def _value_of(self, arg: object) -> object:
         match arg:

@@ -2,8 +2,10 @@
 
 import threading
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
 
@@ -16,6 +18,7 @@ from tuner.wrapping.built import Built
 from tuner.wrapping.lookup import Call, Decision, as_called, decide
 
 _MAX_REMEMBERED = 4096
+_KeyReader = Callable[[cl.CommandQueue, tuple[Any, ...]], object]
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,7 @@ class WrappedKernel:
         self._built = Built.for_each_device(kernel)
         self._plans: dict[object, tuple[Size, Size | None, bool]] = {}
         self._decisions: dict[object, Decision] = {}
-        # Sizes alone tell calls apart once we know that there is one device and no local memory.
-        self._sizes_suffice = False
+        self._rest_of_key: _KeyReader | None = None
         # PyOpenCL sets arguments and enqueues in two steps, which another thread could come between.
         self._lock = threading.Lock()
 
@@ -77,18 +79,19 @@ class WrappedKernel:
         self, queue: cl.CommandQueue, global_size: Any, local_size: Any, *args: Any, **keywords: Any
     ) -> cl.Event:
         with self._lock:
+            # A call that was seen before takes the shortest way, since this is in users' inner loops.
             try:
-                if self._sizes_suffice and not (keywords and "g_times_l" in keywords):
-                    size, lws, is_hit = self._plans[global_size, local_size]
+                key = (global_size, local_size, self._rest_of_key and self._rest_of_key(queue, args))
+                size, lws, is_hit = self._plans[key]
+                if not keywords:
+                    event = self.kernel(*((queue, size, lws) + args))  # noqa: RUF005
+                elif not keywords.get("g_times_l"):
+                    event = self.kernel(queue, size, lws, *args, **keywords)
                 else:
-                    size = None
-            except (KeyError, TypeError):
-                size = None
-            if size is None:
-                return self._call_slowly(queue, global_size, local_size, args, keywords)
-            try:
-                event = self.kernel(queue, size, lws, *args, **keywords)
-            except cl.Error:
+                    event = None
+            except (LookupError, TypeError, AttributeError, cl.Error):
+                event = None
+            if event is None:
                 return self._call_slowly(queue, global_size, local_size, args, keywords)
             if is_hit:
                 self.hits += 1
@@ -104,15 +107,11 @@ class WrappedKernel:
         if keywords.get("g_times_l") or 0 in size or (lws is not None and len(lws) != len(size)):
             self.misses += 1
             return self.kernel(queue, global_size, local_size, *args, **keywords)
-        call = Call(size, lws, tuple([arg.size for arg in args if type(arg) is cl.LocalMemory]))
-        key: object = (size, lws)
-        if not self._sizes_suffice:
-            key = (size, lws, call.local_bytes, queue.device)
-        decision = self._decisions.get(key)
-        if decision is None:
-            if not call.local_bytes and len(self._built) == 1:
-                self._sizes_suffice, key = True, (size, lws)
-            decision = self._remember(key, self._decide(queue, call, args, keywords))
+        places = [place for place, arg in enumerate(args) if isinstance(arg, cl.LocalMemory)]
+        call = Call(size, lws, tuple(args[place].size for place in places))
+        self._rest_of_key = _key_reader(places, several_devices=len(self._built) > 1)
+        key = (size, lws, self._rest_of_key and self._rest_of_key(queue, args))
+        decision = self._decisions.get(key) or self._remember(key, self._decide(queue, call, args, keywords))
         try:
             event = self.kernel(queue, decision.global_size, decision.lws, *args, **keywords)
         except cl.Error as refusal:
@@ -157,5 +156,26 @@ class WrappedKernel:
             self._table.put(built.device.id, entry)
         return decide(built, call, [entry], borrow=False)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "kernel"), name)
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def _key_reader(local_places: list[int], *, several_devices: bool) -> _KeyReader | None:
+    """The quickest way to read what tells calls apart beyond their sizes; None if nothing does."""
+    if several_devices or len(local_places) > 1:
+        return lambda queue, args: (
+            several_devices and queue.device,
+            *[args[place].size for place in local_places],
+        )
+    return (lambda _, args: args[local_places[0]].size) if local_places else None
+
+
+def _forward_kernel_attributes() -> None:
+    """As properties, because a `__getattr__` would slow every attribute that `__call__` reads."""
+    for name in dir(cl.Kernel):
+        if not name.startswith("_"):
+            setattr(WrappedKernel, name, property(attrgetter(f"kernel.{name}")))
+
+
+_forward_kernel_attributes()
