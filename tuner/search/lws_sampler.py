@@ -19,7 +19,10 @@ from tuner.trial import Candidate, Failure
 
 _SHORTLIST = 2000
 _SHORTLIST_PER_VARIANT = 120
-_MIN_SIZES = 16
+_MIN_SIZES = 20
+_PLATEAU_SPEED = 0.97
+_PLATEAU_SHARE = 0.85
+"""Where this share of the sizes is that close to the best, the size does not matter."""
 _PATIENCE = 20
 """After this many sizes without a new leader, twice as much must be promised to go on."""
 _PROGRESS = 1.005
@@ -64,9 +67,12 @@ class LwsSampler(SpaceSampler):
         if not self.untried.any():
             return False
         self._chosen, gain = self._choose()
-        if len(self._times_ns) < _MIN_SIZES:
+        if len(self._times_ns) < _MIN_SIZES or gain == np.inf:
             return True
-        stalled = len(self._times_ns) - int(np.argmax(self._speeds() * _PROGRESS >= 1))
+        speeds = self._speeds()
+        if np.mean(speeds > _PLATEAU_SPEED) > _PLATEAU_SHARE:
+            return False
+        stalled = len(speeds) - int(np.argmax(speeds * _PROGRESS >= 1))
         return gain >= self._min_gain * (1 + (stalled / _PATIENCE) ** 4)
 
     def pick(self, study: Study, trial: FrozenTrial) -> int:
@@ -122,9 +128,9 @@ class LwsSampler(SpaceSampler):
         mean, spread = self._model.predict(speeds)
         if (probes := allowed & self._descent(speeds)).any():
             return _best(mean + spread, probes), np.inf
-        gains = expected_gain(mean - mean[timed[contenders]].max(), spread) * safe
-        row = _best(gains * np.maximum(np.minimum(mean, 1), 0.02), self.untried)
-        return row, float(gains[row])
+        gains = expected_gain(mean - mean[timed[contenders]].max(), spread)
+        row = _best(gains * safe * np.maximum(np.minimum(mean, 1), 0.02), self.untried)
+        return row, float(gains[row] * min(1, 10 * safe[row]))
 
     def _best_ns(self) -> float:
         may_win = self._may_win[self._model.rows].tolist()

@@ -36,7 +36,7 @@ class SpeedModel:
             return np.concatenate([getattr(part, name) for part in features])
 
         trends = np.array([column(name) for name in _TRENDS])
-        trends -= trends.max(axis=1, keepdims=True)
+        trends -= trends.max(axis=1, keepdims=True, initial=0)
         slopes, doubts = np.array(list(_TRENDS.values())).T
         self.prior: Floats = 1 + np.einsum("f,fn->n", slopes, trends)
         self._trends = trends * doubts[:, None]

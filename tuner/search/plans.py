@@ -31,7 +31,7 @@ PLANS: dict[Mode, Plan] = {
     "rapid": Plan(14, 2, 0.003, finalists=3, run_off_samples=4, pairs=(MIN_PAIRS, 12), lost_launches=3),
     "normal": Plan(40, 6, 0.0003, finalists=20, run_off_samples=64, pairs=(MIN_PAIRS, 50), lost_launches=6),
     "exhaustive": Plan(
-        maxsize, 0, 0, finalists=40, run_off_samples=200, pairs=(15, 60), lost_launches=maxsize
+        maxsize, 0, 0, finalists=100, run_off_samples=400, pairs=(15, 60), lost_launches=maxsize
     ),
 }
 

@@ -22,12 +22,13 @@ _DELAY = 0.1
 _OFFSETS = np.sinh(np.linspace(-3.8, 4.6, 100)) * 0.012
 """The true log times that are considered, relative to the leader's first estimate: densest close to it."""
 _STEPS = np.gradient(_OFFSETS)
-_HOPELESS = 1.4
+_HOPELESS = 1.35
 _DOUBT = 1.05
 """A prediction earns a place in the final as a sample this much slower would."""
 _VAGUE = 0.15
 _MIN_PRIOR_SPREAD = 0.02
-_MIN_GAIN = 0.0007
+_MIN_GAIN = 0.0006
+_RISE = 4
 _LEADER_SAMPLES = 3
 _LEADER_SAMPLES_PER_DELAY = 60
 """More of them for each unit of the mean delay, since a leader may owe its place to luck."""
@@ -45,7 +46,7 @@ def pick_finalists(
 ) -> list[Candidate]:
     """The fastest, and those whose one slow sample is at odds with what the other sizes suggest."""
     hopes_ns = {candidate: stopwatch.times_ns[candidate] for candidate in candidates}
-    cutoff_ns = _HOPELESS * min(hopes_ns.values())
+    cutoff_ns = _HOPELESS * (1 + 4 * stopwatch.noise) * min(hopes_ns.values())
     for candidate in candidates:
         if candidate in expected and stopwatch.count(candidate) == 1:
             hopes_ns[candidate] = min(hopes_ns[candidate], expected[candidate][0] * _DOUBT)
@@ -64,8 +65,10 @@ def run_off(
     `expected` holds the time and relative spread that other sizes suggest for a finalist, where known.
     """
     beliefs = _Beliefs(stopwatch, finalists, expected)
-    for _ in range(samples):
-        if not may_go_on() or (candidate := beliefs.most_in_doubt()) is None:
+    for taken in range(samples):
+        # Among many equals some rival always looks a little better, so the bar rises.
+        min_gain = _MIN_GAIN * (1 + _RISE * (taken / samples) ** 2)
+        if not may_go_on() or (candidate := beliefs.most_in_doubt(min_gain)) is None:
             break
         stopwatch.time(candidate)
     stopwatch.settle()
@@ -99,7 +102,7 @@ class _Beliefs:
             candidate: time_ns for candidate, time_ns in times_ns if candidate in self._stopwatch.times_ns
         }
 
-    def most_in_doubt(self) -> Candidate | None:
+    def most_in_doubt(self, min_gain: float) -> Candidate | None:
         """The leader or its likeliest rival; None once no rival is likely to gain anything on it."""
         alive = np.array([candidate in self._stopwatch.times_ns for candidate in self._finalists])
         if not alive.any():
@@ -117,7 +120,7 @@ class _Beliefs:
         gains = np.where(alive, (posteriors * lags).sum(axis=1) / np.sqrt(counts), -1)
         gains[leader] = -1
         rival = int(np.argmax(gains))
-        if gains[rival] < _MIN_GAIN:
+        if gains[rival] < min_gain:
             return (
                 self._finalists[leader]
                 if counts[leader] < _LEADER_SAMPLES + _LEADER_SAMPLES_PER_DELAY * usual

@@ -1,6 +1,7 @@
 """Keeps the samples of one search comparable while the device's clock moves."""
 
 from collections import deque
+from itertools import islice
 from math import exp, log
 from statistics import median, median_low
 
@@ -16,6 +17,8 @@ _JUMP = 0.1
 _HAND_OVER = 1.5
 """The reference gives way to a leader that is this much faster, to save device time."""
 _ASSUMED_NOISE = 0.01
+_MAX_NOISE = 0.12
+"""Repeats on either side of a jump look like noise, and must not hide that jump."""
 
 _Block = list[tuple[Candidate, int]]
 """Samples in the order taken: whose they are, and their places in its list."""
@@ -44,7 +47,7 @@ class Stopwatch:
     @property
     def noise(self) -> float:
         """The relative spread of one sample, judged from repeated ones and blind to outliers."""
-        return median(self._steps)
+        return min(median(self._steps), _MAX_NOISE)
 
     @property
     def drift(self) -> float:
@@ -130,17 +133,21 @@ class Stopwatch:
 
     def _hand_over(self) -> None:
         """Make a much faster leader the reference. Only once, or the errors of each change would compound."""
-        leader = min(self.times_ns, key=self.times_ns.__getitem__, default=None)
+        leader = self._early_leader(set())
         if leader and self.times_ns.get(self._reference, 0) > _HAND_OVER * self.times_ns[leader]:
             self.time(leader)
             # The block is empty if that sample agreed with the leader's first.
             if not self._block:
                 self._reference, self._may_hand_over = leader, False
 
+    def _early_leader(self, unwanted: set[Candidate]) -> Candidate | None:
+        """The fastest of the first sizes. The fastest of thousands would owe too much to luck."""
+        early = (candidate for candidate in islice(self.times_ns, 3 * _BLOCK) if candidate not in unwanted)
+        return min(early, key=self.times_ns.__getitem__, default=None)
+
     def _measure_shift(self, recent: set[Candidate]) -> float:
         """The log of how much slower launches have become, or 0 unless several timings agree on it."""
-        earlier = (c for c in self.times_ns if c != self._reference and c not in recent)
-        second = min(earlier, key=self.times_ns.__getitem__, default=self._reference)
+        second = self._early_leader({self._reference, *recent}) or self._reference
         samples_ns: list[tuple[Candidate, float]] = []
         shifts: list[float] = []
         shift = 0.0
