@@ -36,7 +36,7 @@ def summarise(rows: list[dict[str, Any]]) -> dict[str, float]:
 
 def main() -> None:
     arguments, rig = parse_arguments(__doc__), OperatorRig()
-    calls = list(unseen_calls(1, 1, (1,)))[-1:] if arguments.quick else unseen_calls(rounds=6, seed=1)
+    calls = list(unseen_calls(1, 1, (1,)))[-1:] if arguments.quick else unseen_calls(rounds=6, seed=4)
     rows = [score(rig, call) for call in calls]
     groups = {"all": rows, "over 15 us": [row for row in rows if row["best_ns"] > _LONG_NS]}
     for row in rows:

@@ -19,7 +19,7 @@ INLINE void load_window(element window[WINDOW_HEIGHT][WINDOW_WIDTH], global cons
         const bool inside = within(top + y, height);
         UNROLLED(x, WINDOW_WIDTH) if (!within(x - first, runs * TILE_X))
             window[y][x] = inside && within(left + x, width) ? row[x] : padding;
-        UNROLLED(r, STRIDE_X) if (r < runs) {
+        UNROLLED(r, TILE_X > 1 ? STRIDE_X : 0) if (r < runs) {
             const int x = first + r * TILE_X;
             run values = {repeated(padding)};
             if (inside && left + x < width) values.whole = *(global const vector *)(row + x);

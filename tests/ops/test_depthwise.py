@@ -59,7 +59,7 @@ def test_matches_numpy(queue, fixed_size, layout, dtype, size, stride, shape, pa
 
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 def test_a_stride_longer_than_the_image_gives_one_output(queue, layout):
-    assert check(queue, (2, 4, 9, 11), np.float32, layout, stride=(4, 1000)).shape == (2, 4, 3, 1)
+    assert check(queue, (2, 4, 9, 11), np.float32, layout, stride=(4, 10**9)).shape == (2, 4, 3, 1)
 
 
 @pytest.mark.parametrize("size", [(3, 3), (1, 1)])

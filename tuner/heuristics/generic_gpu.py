@@ -16,7 +16,7 @@ from tuner.heuristics.rules import (
 from tuner.sizes import Limits, Size
 from tuner.target import Target
 
-# Work items in a group, and bounds on its leading sides; by kernel, or by kernel and layout.
+# Work items in a group and bounds on its leading sides, by kernel and, where it matters, layout or tile.
 # Kernels that transpose want narrow groups, so that both their reads and their writes fall in few lines.
 _FITTED: dict[str, tuple[int, Size]] = {
     DEPTHWISE_NCHW: (256, ()),
@@ -28,6 +28,7 @@ _FITTED: dict[str, tuple[int, Size]] = {
     "depthwise_vector_to_tensor nchw": (256, ()),
     "depthwise_vector_to_tensor nhwc": (192, (4,)),
     "col2im": (192, (1,)),
+    "col2im 4x4": (192, (2,)),
     "concatenate_x2": (192, ()),
     "concatenate_x4": (192, ()),
     "fill_border": (256, (32,)),
@@ -43,13 +44,13 @@ def tiles(kernel: str, traits: Traits) -> list[Tile]:
     """The first does fairly well at any shape. Wide runs win on aligned rows, and columns on short ones."""
     dtype, is_dense = traits["dtype"], traits.get("stride_x") == traits.get("stride_y") == 1
     if kernel == DEPTHWISE_NCHW and is_dense:
-        return [(4, 2, 1), (8, 4, 1), (2, 7, 1)] if dtype == "qasymm8" else [(2, 4, 1), (4, 4, 1), (1, 8, 1)]
+        return [(4, 4, 1), (8, 4, 1), (2, 7, 1)] if dtype == "qasymm8" else [(2, 4, 1), (4, 4, 1), (1, 8, 1)]
     if kernel == DEPTHWISE_NCHW:
         return [(2, 2, 1), (4, 1, 1), (1, 8, 1)] if dtype == "f32" else [(4, 1, 1), (4, 2, 1), (1, 8, 1)]
     if kernel == DEPTHWISE_NHWC:
         return [(4, 2, 4), (1, 4, 7)] if is_dense else [(4, 2, 2), (4, 1, 2), (2, 2, 4)]
     if kernel == "col2im":
-        return [(8, 1, 1), (4, 4, 1)]
+        return [(4, 4, 1), (8, 1, 1)] if dtype == "qasymm8" else [(8, 1, 1), (4, 4, 1)]
     return []
 
 
@@ -63,6 +64,8 @@ def sizes(target: Target, shape: Shape, limits: Limits) -> Iterator[Proposal]:
         return whole_warps(shape, limits, items, warp, () if is_flat else caps)
 
     kernel = shape.bundled_kernel or ""
+    if kernel == "col2im" and shape.global_size[1] != shape.trait("positions"):
+        kernel = "col2im 4x4"
     if fitted := _FITTED.get(kernel) or _FITTED.get(f"{kernel} {shape.trait('layout')}"):
         yield Proposal(group(*fitted), "gpu-by-kernel", "measured")
     # Eight floats fill a 32-byte sector, so this shape is never very bad, whichever way the kernel reads.
