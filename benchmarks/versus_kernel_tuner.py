@@ -81,8 +81,8 @@ def their_search(rig: Rig, launch: Launch, sizes: int) -> tuple[Size, float, flo
     )
 
 
-def main(folder: Path, sizes: int = 40, rounds: int = 300, every: int = 3) -> None:
-    """SIZES is how many Kernel Tuner may try; its own default is 100. EVERY third layer is tuned."""
+def main(folder: Path, sizes: int = 40, rounds: int = 300, every: int = 4) -> None:
+    """SIZES is how many Kernel Tuner may try; its own default is 100. One layer in EVERY is tuned."""
     os.environ["CUDA_CACHE_DISABLE"] = "1"
     found = select_device(os.environ.get("LWSTUNE_DEVICE"))
     rig, rows = Rig(found.handle), []
@@ -92,9 +92,8 @@ def main(folder: Path, sizes: int = 40, rounds: int = 300, every: int = 3) -> No
         for launch in load_workload("mobilenet-v2", found.device.target, batch=batch)[::every]
     ]
     with Worker(str(found.index)) as worker:
-        # Both sides import their libraries at the first search, which is start-up.
+        # Our first search imports Optuna. That is start-up, as their imports above are.
         tune_launch(worker, Job(launches[0], Effort()))
-        their_search(rig, launches[0], 22)
         for launch in launches:
             ours = tune_launch(worker, Job(launch, Effort()))
             theirs, wall_s, compile_s = their_search(rig, launch, sizes)
@@ -113,8 +112,8 @@ def main(folder: Path, sizes: int = 40, rounds: int = 300, every: int = 3) -> No
                     "their_compile_s": compile_s,
                 }
             )
-    result = {"kernel_tuner": kernel_tuner.__version__, "sizes": sizes, "rounds": rounds, "launches": rows}
-    save_result(folder, "kernel-tuner", rig.device, result)
+            setting = {"kernel_tuner": kernel_tuner.__version__, "sizes": sizes, "rounds": rounds}
+            save_result(folder, "kernel-tuner", rig.device, setting | {"launches": rows})
 
 
 if __name__ == "__main__":

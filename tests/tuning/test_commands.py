@@ -12,6 +12,7 @@ from tuner.audit import audit
 from tuner.measure.setup import Request
 from tuner.search.problem import Effort
 from tuner.staleness import needs_tuning
+from tuner.table.trials import read_trials
 from tuner.tuning_run import Settings, TuningRun, tune_here
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -133,3 +134,14 @@ def test_the_examples_tune_and_their_outputs_match(found, lwstune, name):
     (entry,) = json.loads(result.stdout)
     assert entry["speedup"] >= 1
     assert not [note for note in entry["notes"] if "differs" in note or "past the end" in note]
+
+
+@pytest.mark.parametrize("limit", [1, 288])
+def test_a_small_limit_on_a_real_driver_is_respected(lwstune, tmp_path, need, limit):
+    need(Path("/etc/OpenCL/vendors/pocl.icd").exists(), "PoCL")
+    file = write_launch(tmp_path, SCALE, "local = [1]", size=17 * 19)
+    args = ["--device", "pocl", "--mode", "exhaustive", "--table", "t.json"]
+    lwstune("tune", file, *args, env={"POCL_MAX_WORK_GROUP_SIZE": str(limit)})
+    (log,) = read_trials(tmp_path / "t.json").values()
+    sized = {trial.candidate.lws: trial.failure for trial in log.trials if trial.candidate.lws}
+    assert sized == {(side,): None for side in (1, 17, 19) if side <= limit}

@@ -13,7 +13,7 @@ import pyopencl as cl
 from tuner.device import describe
 from tuner.errors import TunerError
 from tuner.measure.clock import Clock, Reading
-from tuner.sizes import Size
+from tuner.sizes import Size, divisors
 
 PATIENCE_S = 600.0
 """The deadline for whatever is not a launch: builds and copies."""
@@ -42,6 +42,9 @@ class Rig:
         self.compare.set_scalar_arg_dtypes(
             [None, None, "uint64", "uint32", "float32", "float32", None, "uint32"]
         )
+        most = self.compare.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, handle)
+        # Given, not left to the driver: PoCL aborts when it must choose under a small limit.
+        self.compare_lws = (divisors(256, min(most, self.device.max_work_item_sizes[0]))[-1],)
         self._spinner = self.kernel(instruments, "", "spin")
         self._spun = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4)
         self._lead_in: cl.Kernel | None = None

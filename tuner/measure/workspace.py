@@ -142,7 +142,7 @@ class Workspace:
         self._rig.compare(
             self._rig.queue,
             (memory.flat.size // _CHUNK_BYTES,),
-            None,
+            self._rig.compare_lws,
             memory.current(),
             memory.expected,
             memory.data_bytes,
