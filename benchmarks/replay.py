@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
@@ -114,24 +115,13 @@ def plot(rows: Iterable[Row], title: str, path: Path) -> None:
     for row in rows:
         if row.launches and "no similar" not in row.strategy:
             families.setdefault(row.strategy.replace(",", " ").split()[0], []).append(row)
-    for family in families.values():
-        points = [(row.launches, row.score) for row in family]
-        (line,) = axes.plot(*zip(*points, strict=True), marker="o")
-        for row, point in zip(family, points, strict=True):
-            label = row.strategy.partition(",")[0]
-            rise = 6 if label.startswith("lwstune") else -12
-            axes.annotate(
-                label,
-                point,
-                xytext=(0, rise),
-                textcoords="offset points",
-                ha="center",
-                size=8,
-                color=line.get_color(),
-            )
+    for family, marker in zip(families.values(), cycle("osD^vP")):
+        family.sort(key=lambda row: row.launches)
+        label = ", ".join(row.strategy.partition(",")[0] for row in family)
+        axes.plot([row.launches for row in family], [row.score for row in family], marker=marker, label=label)
+    axes.legend(loc="lower right")
     axes.set(xscale="log", xlabel="launches per configuration", ylabel="score (1 is the best size)")
     axes.set_title(f"{title} (* reimplemented)", parse_math=False)
-    axes.margins(0.1)
     axes.grid(alpha=0.3)
     try:
         figure.savefig(path, dpi=110)

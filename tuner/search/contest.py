@@ -115,7 +115,7 @@ class Contest:
         else:
             return False
         # The search has so far favoured what is now ruled out.
-        self._explorer.explore(self._plan.sizes // 2)
+        self._explorer.explore(self._plan.sizes // (2 + len(self._wrong_variants)))
         return True
 
     def _keep_baseline(self, reason: str) -> tuple[Candidate, Comparison]:
