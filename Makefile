@@ -5,8 +5,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --ed
 
 .PHONY: tune test lint driver
 
+# The budget matters only on drivers that compile for every size, as PoCL does.
 tune: driver
-	$(BIN)/lwstune tune mobilenet-v1
+	$(BIN)/lwstune tune mobilenet-v1 --budget 90
 
 test: $(VENV)/has-test driver
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
