@@ -1,6 +1,6 @@
 """The time that the interception library adds to an enqueue, with 10,000 entries in its table.
 
-A layer below it drops the launches, so the rest is the library and the driver calls that it makes.
+A layer below it drops the launches, so the driver's noise does not hide the difference.
 Needs a loader with layers. The device is the first of the first platform; OCL_ICD_VENDORS picks that.
 """
 

@@ -16,7 +16,8 @@ static cl_int enqueue(cl_command_queue queue, cl_kernel kernel, cl_uint axes, co
 {
     const char *label = getenv("STOPWATCH");
     cl_event own, *timed = event || !label ? event : &own;
-    cl_int error = next->clEnqueueNDRangeKernel(queue, kernel, axes, offset, global, local, count, waits, timed);
+    cl_int error =
+        next->clEnqueueNDRangeKernel(queue, kernel, axes, offset, global, local, count, waits, timed);
     if (error != CL_SUCCESS || !label)
         return error;
     char name[256];

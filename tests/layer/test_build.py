@@ -65,8 +65,8 @@ def test_the_library_is_clean_under_the_sanitizers(
 ):
     monkeypatch.setenv("CFLAGS", f"{SANITIZE} -O0 -Wall -Wextra -Werror -Wno-deprecated-declarations")
     # Drivers leak, so a leak only fails the test if the library itself made the allocation.
-    monkeypatch.setenv("ASAN_OPTIONS", "alloc_dealloc_mismatch=0:new_delete_type_mismatch=0")
-    monkeypatch.setenv("LSAN_OPTIONS", "exitcode=0")
+    monkeypatch.setenv("ASAN_OPTIONS", "alloc_dealloc_mismatch=0:new_delete_type_mismatch=0:symbolize=0")
+    monkeypatch.setenv("LSAN_OPTIONS", "exitcode=0:malloc_context_size=2:symbolize=0")
     flags = ["--stand-in", loader] if form == "stand-in" else []
     library = build_stand_in() / STAND_IN_NAME if flags else build_layer()
     assert "__asan_report" in subprocess.check_output(["nm", "-D", library], text=True)
@@ -78,5 +78,7 @@ def test_the_library_is_clean_under_the_sanitizers(
         assert last_line(applied) == f"{launches} hits, 0 misses"
         assert applied.stdout == captured.stdout
         for report in (captured.stderr, applied.stderr):
-            assert not re.search(r"ERROR: AddressSanitizer|runtime error|#1 .*tuner/layer/c/", report), report
+            assert not re.search(
+                r"ERROR: AddressSanitizer|runtime error|#1 .*lws-tuner/libraries/", report
+            ), report
         shutil.rmtree("cap")

@@ -56,7 +56,8 @@ def prepare_folder(folder: Path) -> None:
 def read_launches(folder: Path) -> list[Captured]:
     """Every launch that the driver accepted, the most frequent first."""
     _check_manifest(folder)
-    launches = [_read_launch(folder, count.parent) for count in sorted(folder.glob("launches/*/count"))]
+    places = sorted(file.parent for file in folder.glob("launches/*/launch.json"))
+    launches = [_read_launch(folder, place) for place in places if (place / "count").exists()]
     return sorted(launches, key=lambda captured: -captured.count)
 
 

@@ -41,6 +41,9 @@ def program_environment(vendor: Path | None) -> dict[str, str]:
     """With `vendor`, the stand-in in front of it. Else the layer, and the stand-in too where it is needed."""
     environment = {name: value for name, value in os.environ.items() if name not in _SETTINGS}
     environment["LWSTUNE_ALIASES"] = str(cache_folder("aliases"))
+    if environment.get("LC_CTYPE") == "C.UTF-8" and not _was_inherited("LC_CTYPE"):
+        # Python sets this for itself under the C locale.
+        del environment["LC_CTYPE"]
     _offer_cpu_runtime(environment)
     layers = environment.pop("OPENCL_LAYERS", "").split(":")
     layers = [layer for layer in layers if layer and Path(layer).name != LAYER_NAME]
@@ -59,10 +62,13 @@ def program_environment(vendor: Path | None) -> dict[str, str]:
     return environment
 
 
+def _was_inherited(name: str) -> bool:
+    return f"\0{name}=".encode() in b"\0" + Path("/proc/self/environ").read_bytes()
+
+
 def _offer_cpu_runtime(environment: dict[str, str]) -> None:
     """Importing `tuner` registered the `cpu` extra's runtime, which must not displace the usual device."""
-    registered = environment.get("OCL_ICD_FILENAMES") == str(CPU_RUNTIME)
-    if not registered or b"\0OCL_ICD_FILENAMES=" in b"\0" + Path("/proc/self/environ").read_bytes():
+    if environment.get("OCL_ICD_FILENAMES") != str(CPU_RUNTIME) or _was_inherited("OCL_ICD_FILENAMES"):
         return
     vendors = Path(environment.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
     if {".icd", ".so"} & set(vendors.suffixes) or any(vendors.glob("*.icd")):

@@ -28,7 +28,8 @@ static void mix_all(void)
     cl_mem image = clCreateImage(context, CL_MEM_COPY_HOST_PTR | CL_MEM_HOST_NO_ACCESS,
                                  &(cl_image_format){CL_RGBA, CL_UNSIGNED_INT8},
                                  &(cl_image_desc){CL_MEM_OBJECT_IMAGE2D, 8, 8}, pixels, NULL);
-    cl_sampler sampler = clCreateSampler(context, CL_FALSE, CL_ADDRESS_CLAMP_TO_EDGE, CL_FILTER_NEAREST, NULL);
+    cl_sampler sampler =
+        clCreateSampler(context, CL_FALSE, CL_ADDRESS_CLAMP_TO_EDGE, CL_FILTER_NEAREST, NULL);
     cl_program program = build(MIX, "-DUNUSED=1");
     cl_kernel kernel = clCreateKernel(program, "mix_all", NULL);
     CHECK(clReleaseProgram(program));

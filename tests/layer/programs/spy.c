@@ -11,7 +11,8 @@ static cl_int enqueue(cl_command_queue queue, cl_kernel kernel, cl_uint axes, co
                       const size_t *global, const size_t *local, cl_uint count, const cl_event *waits,
                       cl_event *event)
 {
-    cl_int error = next->clEnqueueNDRangeKernel(queue, kernel, axes, offset, global, local, count, waits, event);
+    cl_int error =
+        next->clEnqueueNDRangeKernel(queue, kernel, axes, offset, global, local, count, waits, event);
     if (error == CL_SUCCESS) {
         char name[256];
         next->clGetKernelInfo(kernel, CL_KERNEL_FUNCTION_NAME, sizeof name, name, NULL);

@@ -45,7 +45,8 @@ static char *describe(const struct launch *launch, program_key identity)
                 *vendor = json_text(device->vendor), *version = json_text(device->version),
                 *global_size = json_size(launch->axes, launch->global_size),
                 *local_size = json_size(launch->axes, launch->local_size);
-    return format("{\"program\": \"%016" PRIx64 "\", \"kernel\": %s, \"global_size\": %s, \"local_size\": %s,\n"
+    return format("{\"program\": \"%016" PRIx64
+                  "\", \"kernel\": %s, \"global_size\": %s, \"local_size\": %s,\n"
                   " \"device\": {\"name\": %s, \"vendor\": %s, \"compute_units\": %u, \"version\": %s}}\n",
                   identity, kernel, global_size, local_size, name, vendor, device->compute_units, version);
 }
@@ -111,7 +112,8 @@ uint64_t capture_launch(const struct launch *launch, cl_event *gate)
     SCOPED char *description = describe(launch, identity);
     if (!claim_slot(slot, description))
         return id;
-    const char *problem = identity ? why_left_alone(launch->kernel) : "the driver gives no binary of its program";
+    const char *problem =
+        identity ? why_left_alone(launch->kernel) : "the driver gives no binary of its program";
     if (problem) {
         give_up_slot(slot, problem);
         return id;

@@ -58,7 +58,8 @@ static cl_int enqueue_captured(const struct launch *launch)
 /* A call that is not well formed goes to the driver as it is, for the driver's own error. */
 static bool is_well_formed(const struct launch *launch)
 {
-    if (launch->axes < 1 || launch->axes > 3 || !launch->global_size || !launch->wait_count != !launch->wait_list)
+    if (launch->axes < 1 || launch->axes > 3 || !launch->global_size ||
+        !launch->wait_count != !launch->wait_list)
         return false;
     for (cl_uint axis = 0; axis < launch->axes; axis++)
         if (!launch->global_size[axis] || (launch->local_size && !launch->local_size[axis]))
@@ -66,14 +67,15 @@ static bool is_well_formed(const struct launch *launch)
     return true;
 }
 
-cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_uint axes, const size_t *offset,
-                                   const size_t *global_size, const size_t *local_size, cl_uint wait_count,
-                                   const cl_event *wait_list, cl_event *event)
+cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_uint axes,
+                                   const size_t *offset, const size_t *global_size, const size_t *local_size,
+                                   cl_uint wait_count, const cl_event *wait_list, cl_event *event)
 {
     struct launch launch = {
         queue, handle, axes, offset, global_size, local_size, wait_count, wait_list, event, NULL, NULL,
     };
-    if (!is_well_formed(&launch) || !(launch.kernel = find_kernel(handle)) || !(launch.device = device_of(queue)))
+    if (!is_well_formed(&launch) || !(launch.kernel = find_kernel(handle)) ||
+        !(launch.device = device_of(queue)))
         return enqueue(&launch, local_size);
     return session.capture_folder ? enqueue_captured(&launch) : enqueue_tuned(&launch);
 }

@@ -10,13 +10,24 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct map kernels;
+static _Atomic unsigned long kernels_destroyed;
 
+/* A launch follows a run of clSetKernelArg calls on the same kernel, so each thread remembers its last. */
 struct kernel *find_kernel(cl_kernel handle)
 {
-    pthread_mutex_lock(&lock);
-    struct kernel *kernel = map_get(&kernels, (uintptr_t)handle);
-    pthread_mutex_unlock(&lock);
-    return kernel;
+    static _Thread_local struct {
+        cl_kernel handle;
+        struct kernel *kernel;
+        unsigned long kernels_destroyed;
+    } last;
+    if (!last.kernel || last.handle != handle || last.kernels_destroyed != kernels_destroyed) {
+        last.handle = handle;
+        last.kernels_destroyed = kernels_destroyed;
+        pthread_mutex_lock(&lock);
+        last.kernel = map_get(&kernels, (uintptr_t)handle);
+        pthread_mutex_unlock(&lock);
+    }
+    return last.kernel;
 }
 
 const char *why_left_alone(const struct kernel *kernel)
@@ -33,11 +44,19 @@ const char *why_left_alone(const struct kernel *kernel)
 
 static void make_room(struct kernel *kernel, cl_uint count)
 {
-    if (count <= kernel->argument_count)
-        return;
-    kernel->arguments = checked(realloc(kernel->arguments, count * sizeof *kernel->arguments));
+    if (count > kernel->argument_room) {
+        kernel->argument_room = count + 16;
+        kernel->arguments =
+            checked(realloc(kernel->arguments, kernel->argument_room * sizeof(struct argument)));
+    }
     while (kernel->argument_count < count)
         kernel->arguments[kernel->argument_count++] = (struct argument){ARG_UNSEEN, 0, NULL};
+}
+
+static void free_value(struct argument *argument)
+{
+    if (argument->kind == ARG_SCALAR && argument->value)
+        free(argument->value);
 }
 
 static void set_argument(struct kernel *kernel, cl_uint index, struct argument argument)
@@ -47,8 +66,7 @@ static void set_argument(struct kernel *kernel, cl_uint index, struct argument a
     make_room(kernel, index + 1);
     if (argument.kind == ARG_SCALAR && argument.value)
         argument.value = copy_bytes(argument.value, argument.size);
-    if (kernel->arguments[index].kind == ARG_SCALAR)
-        free(kernel->arguments[index].value);
+    free_value(&kernel->arguments[index]);
     kernel->arguments[index] = argument;
 }
 
@@ -56,8 +74,9 @@ static void destroy(struct kernel *kernel)
 {
     if (!kernel)
         return;
+    kernels_destroyed++;
     for (cl_uint i = 0; i < kernel->argument_count; i++)
-        set_argument(kernel, i, (struct argument){0});
+        free_value(&kernel->arguments[i]);
     detach_program(kernel->program);
     free(kernel->arguments);
     free(kernel->name);
@@ -133,7 +152,8 @@ cl_int hook_clReleaseKernel(cl_kernel handle)
 {
     pthread_mutex_lock(&lock);
     struct kernel *kernel = map_get(&kernels, (uintptr_t)handle);
-    struct kernel *unused = kernel && --kernel->owners == 0 ? map_set(&kernels, (uintptr_t)handle, NULL) : NULL;
+    struct kernel *unused =
+        kernel && --kernel->owners == 0 ? map_set(&kernels, (uintptr_t)handle, NULL) : NULL;
     pthread_mutex_unlock(&lock);
     destroy(unused);
     return driver.clReleaseKernel(handle);
@@ -183,7 +203,8 @@ cl_int hook_clSetKernelArgSVMPointer(cl_kernel handle, cl_uint index, const void
     return error;
 }
 
-cl_int hook_clSetKernelExecInfo(cl_kernel handle, cl_kernel_exec_info property, size_t size, const void *value)
+cl_int hook_clSetKernelExecInfo(cl_kernel handle, cl_kernel_exec_info property, size_t size,
+                                const void *value)
 {
     cl_int error = driver.clSetKernelExecInfo(handle, property, size, value);
     struct kernel *kernel = error == CL_SUCCESS ? find_kernel(handle) : NULL;

@@ -4,7 +4,15 @@
 #include "programs.h"
 
 /* Outside a capture, values are not looked at: buffers, images and samplers all count as ARG_SCALAR. */
-enum argument_kind { ARG_UNSEEN, ARG_SVM, ARG_LOCAL, ARG_SCALAR, ARG_MEMORY, ARG_FOREIGN_MEMORY, ARG_SAMPLER };
+enum argument_kind {
+    ARG_UNSEEN,
+    ARG_SVM,
+    ARG_LOCAL,
+    ARG_SCALAR,
+    ARG_MEMORY,
+    ARG_FOREIGN_MEMORY,
+    ARG_SAMPLER
+};
 
 struct argument {
     enum argument_kind kind;
@@ -20,7 +28,7 @@ struct kernel {
     uint64_t name_hash;
     size_t owners;
     bool reaches_svm;
-    cl_uint argument_count;
+    cl_uint argument_count, argument_room;
     struct argument *arguments;
 };
 

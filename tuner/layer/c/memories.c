@@ -61,8 +61,9 @@ const char *describe_memory(struct memory *memory, cl_mem handle)
     for (cl_mem parent; (parent = parent_of(memory->storage));)
         memory->storage = parent;
     cl_mem_object_type type = type_of(handle);
-    bool known = type == CL_MEM_OBJECT_BUFFER ? QUERY(clGetMemObjectInfo, handle, CL_MEM_SIZE, memory->contents.size)
-                                              : describe_image(memory, type);
+    bool known = type == CL_MEM_OBJECT_BUFFER
+                     ? QUERY(clGetMemObjectInfo, handle, CL_MEM_SIZE, memory->contents.size)
+                     : describe_image(memory, type);
     if (!known)
         return "an argument is a pipe, an image1d_buffer_t or another kind of memory that cannot be replayed";
     return memory->contents.size > session.capture_limit_bytes ? OVER_LIMIT : NULL;
@@ -71,8 +72,8 @@ const char *describe_memory(struct memory *memory, cl_mem handle)
 static cl_int read_directly(struct memory *memory, const struct launch *launch)
 {
     if (memory->image_axes)
-        return driver.clEnqueueReadImage(launch->queue, memory->handle, CL_FALSE, ORIGIN, memory->extent, 0, 0,
-                                         memory->contents.data, launch->wait_count, launch->wait_list,
+        return driver.clEnqueueReadImage(launch->queue, memory->handle, CL_FALSE, ORIGIN, memory->extent, 0,
+                                         0, memory->contents.data, launch->wait_count, launch->wait_list,
                                          &memory->read);
     return driver.clEnqueueReadBuffer(launch->queue, memory->handle, CL_FALSE, 0, memory->contents.size,
                                       memory->contents.data, launch->wait_count, launch->wait_list,
@@ -91,8 +92,8 @@ static cl_int read_through_copy(struct memory *memory, const struct launch *laun
         return error;
     cl_event copied;
     if (memory->image_axes)
-        error = driver.clEnqueueCopyImageToBuffer(launch->queue, memory->handle, copy, ORIGIN, memory->extent, 0,
-                                                  launch->wait_count, launch->wait_list, &copied);
+        error = driver.clEnqueueCopyImageToBuffer(launch->queue, memory->handle, copy, ORIGIN, memory->extent,
+                                                  0, launch->wait_count, launch->wait_list, &copied);
     else
         error = driver.clEnqueueCopyBuffer(launch->queue, memory->handle, copy, 0, 0, memory->contents.size,
                                            launch->wait_count, launch->wait_list, &copied);

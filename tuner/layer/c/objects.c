@@ -50,7 +50,10 @@ static void *change_owners(void *handle, int change)
 cl_int hook_clRetainMemObject(cl_mem memory) { return driver.clRetainMemObject(change_owners(memory, 1)); }
 cl_int hook_clReleaseMemObject(cl_mem memory) { return driver.clReleaseMemObject(change_owners(memory, -1)); }
 cl_int hook_clRetainSampler(cl_sampler sampler) { return driver.clRetainSampler(change_owners(sampler, 1)); }
-cl_int hook_clReleaseSampler(cl_sampler sampler) { return driver.clReleaseSampler(change_owners(sampler, -1)); }
+cl_int hook_clReleaseSampler(cl_sampler sampler)
+{
+    return driver.clReleaseSampler(change_owners(sampler, -1));
+}
 
 #define CREATES_MEMORY(name, parameters, arguments) \
     cl_mem hook_##name parameters { return created(MEMORY_OBJECT, driver.name arguments); }
@@ -58,48 +61,51 @@ cl_int hook_clReleaseSampler(cl_sampler sampler) { return driver.clReleaseSample
     cl_sampler hook_##name parameters { return created(SAMPLER_OBJECT, driver.name arguments); }
 
 CREATES_MEMORY(clCreateBuffer,
-    (cl_context context, cl_mem_flags flags, size_t size, void *host, cl_int *error),
-    (context, flags, size, host, error))
+               (cl_context context, cl_mem_flags flags, size_t size, void *host, cl_int *error),
+               (context, flags, size, host, error))
 CREATES_MEMORY(clCreateBufferWithProperties,
-    (cl_context context, const cl_mem_properties *properties, cl_mem_flags flags, size_t size, void *host,
-     cl_int *error),
-    (context, properties, flags, size, host, error))
+               (cl_context context, const cl_mem_properties *properties, cl_mem_flags flags, size_t size,
+                void *host, cl_int *error),
+               (context, properties, flags, size, host, error))
 CREATES_MEMORY(clCreateSubBuffer,
-    (cl_mem parent, cl_mem_flags flags, cl_buffer_create_type type, const void *region, cl_int *error),
-    (parent, flags, type, region, error))
+               (cl_mem parent, cl_mem_flags flags, cl_buffer_create_type type, const void *region,
+                cl_int *error),
+               (parent, flags, type, region, error))
 CREATES_MEMORY(clCreateImage,
-    (cl_context context, cl_mem_flags flags, const cl_image_format *pixel, const cl_image_desc *shape,
-     void *host, cl_int *error),
-    (context, flags, pixel, shape, host, error))
+               (cl_context context, cl_mem_flags flags, const cl_image_format *pixel,
+                const cl_image_desc *shape, void *host, cl_int *error),
+               (context, flags, pixel, shape, host, error))
 CREATES_MEMORY(clCreateImageWithProperties,
-    (cl_context context, const cl_mem_properties *properties, cl_mem_flags flags, const cl_image_format *pixel,
-     const cl_image_desc *shape, void *host, cl_int *error),
-    (context, properties, flags, pixel, shape, host, error))
+               (cl_context context, const cl_mem_properties *properties, cl_mem_flags flags,
+                const cl_image_format *pixel, const cl_image_desc *shape, void *host, cl_int *error),
+               (context, properties, flags, pixel, shape, host, error))
 CREATES_MEMORY(clCreateImage2D,
-    (cl_context context, cl_mem_flags flags, const cl_image_format *pixel, size_t width, size_t height,
-     size_t row_pitch, void *host, cl_int *error),
-    (context, flags, pixel, width, height, row_pitch, host, error))
+               (cl_context context, cl_mem_flags flags, const cl_image_format *pixel, size_t width,
+                size_t height, size_t row_pitch, void *host, cl_int *error),
+               (context, flags, pixel, width, height, row_pitch, host, error))
 CREATES_MEMORY(clCreateImage3D,
-    (cl_context context, cl_mem_flags flags, const cl_image_format *pixel, size_t width, size_t height,
-     size_t depth, size_t row_pitch, size_t slice_pitch, void *host, cl_int *error),
-    (context, flags, pixel, width, height, depth, row_pitch, slice_pitch, host, error))
+               (cl_context context, cl_mem_flags flags, const cl_image_format *pixel, size_t width,
+                size_t height, size_t depth, size_t row_pitch, size_t slice_pitch, void *host, cl_int *error),
+               (context, flags, pixel, width, height, depth, row_pitch, slice_pitch, host, error))
 CREATES_MEMORY(clCreatePipe,
-    (cl_context context, cl_mem_flags flags, cl_uint packet_size, cl_uint packets,
-     const cl_pipe_properties *properties, cl_int *error),
-    (context, flags, packet_size, packets, properties, error))
+               (cl_context context, cl_mem_flags flags, cl_uint packet_size, cl_uint packets,
+                const cl_pipe_properties *properties, cl_int *error),
+               (context, flags, packet_size, packets, properties, error))
 CREATES_MEMORY(clCreateFromGLBuffer,
-    (cl_context context, cl_mem_flags flags, cl_GLuint buffer, cl_int *error),
-    (context, flags, buffer, error))
+               (cl_context context, cl_mem_flags flags, cl_GLuint buffer, cl_int *error),
+               (context, flags, buffer, error))
 CREATES_MEMORY(clCreateFromGLTexture,
-    (cl_context context, cl_mem_flags flags, cl_GLenum target, cl_GLint level, cl_GLuint texture, cl_int *error),
-    (context, flags, target, level, texture, error))
+               (cl_context context, cl_mem_flags flags, cl_GLenum target, cl_GLint level, cl_GLuint texture,
+                cl_int *error),
+               (context, flags, target, level, texture, error))
 CREATES_MEMORY(clCreateFromEGLImageKHR,
-    (cl_context context, CLeglDisplayKHR display, CLeglImageKHR image, cl_mem_flags flags,
-     const cl_egl_image_properties_khr *properties, cl_int *error),
-    (context, display, image, flags, properties, error))
+               (cl_context context, CLeglDisplayKHR display, CLeglImageKHR image, cl_mem_flags flags,
+                const cl_egl_image_properties_khr *properties, cl_int *error),
+               (context, display, image, flags, properties, error))
 CREATES_SAMPLER(clCreateSampler,
-    (cl_context context, cl_bool normalized, cl_addressing_mode addressing, cl_filter_mode filter, cl_int *error),
-    (context, normalized, addressing, filter, error))
+                (cl_context context, cl_bool normalized, cl_addressing_mode addressing, cl_filter_mode filter,
+                 cl_int *error),
+                (context, normalized, addressing, filter, error))
 CREATES_SAMPLER(clCreateSamplerWithProperties,
-    (cl_context context, const cl_sampler_properties *properties, cl_int *error),
-    (context, properties, error))
+                (cl_context context, const cl_sampler_properties *properties, cl_int *error),
+                (context, properties, error))

@@ -200,11 +200,12 @@ cl_int hook_clCompileProgram(cl_program handle, cl_uint count, const cl_device_i
         struct program *header = find(headers[i]);
         bool has_headers;
         if (header && header->source)
-            embedded = hash_number(embedded, key_of_source(header->source, options ? options : "", &has_headers));
+            embedded =
+                hash_number(embedded, key_of_source(header->source, options ? options : "", &has_headers));
     }
     note_build(find(handle), options, embedded);
-    return driver.clCompileProgram(handle, count, devices, options, header_count, headers, header_names, notify,
-                                   data);
+    return driver.clCompileProgram(handle, count, devices, options, header_count, headers, header_names,
+                                   notify, data);
 }
 
 cl_program hook_clLinkProgram(cl_context context, cl_uint count, const cl_device_id *devices,

@@ -29,7 +29,8 @@ static void copy_code(struct snapshot *snapshot, const struct launch *launch)
     struct binaries binaries = fetch_binaries(program->handle);
     for (size_t i = 0; i < binaries.count && !snapshot->code.data; i++)
         if (binaries.devices[i] == launch->device->handle && binaries.sizes[i])
-            snapshot->code = (struct blob){copy_bytes(binaries.data[i], binaries.sizes[i]), binaries.sizes[i], ""};
+            snapshot->code =
+                (struct blob){copy_bytes(binaries.data[i], binaries.sizes[i]), binaries.sizes[i], ""};
     free_binaries(&binaries);
     if (!snapshot->code.data)
         snapshot->problem = "the driver gives no binary of its program";
@@ -83,7 +84,8 @@ static void add_argument(struct snapshot *snapshot, const struct argument *argum
 struct snapshot *start_snapshot(const struct launch *launch)
 {
     const struct kernel *kernel = launch->kernel;
-    struct snapshot *snapshot = allocate_zeroed(sizeof *snapshot + kernel->argument_count * sizeof(struct memory));
+    struct snapshot *snapshot =
+        allocate_zeroed(sizeof *snapshot + kernel->argument_count * sizeof(struct memory));
     snapshot->offset = json_size(launch->axes, launch->offset);
     copy_code(snapshot, launch);
     for (cl_uint i = 0; i < kernel->argument_count && !snapshot->problem; i++)
@@ -99,7 +101,8 @@ bool snapshot_has_arrived(const struct snapshot *snapshot)
     for (size_t i = 0; i < snapshot->memory_count; i++) {
         cl_event read = snapshot->memories[i].read;
         cl_int status;
-        if (read && QUERY(clGetEventInfo, read, CL_EVENT_COMMAND_EXECUTION_STATUS, status) && status > CL_COMPLETE)
+        if (read && QUERY(clGetEventInfo, read, CL_EVENT_COMMAND_EXECUTION_STATUS, status) &&
+            status > CL_COMPLETE)
             return false;
     }
     return true;
@@ -114,11 +117,11 @@ static const char *store(struct snapshot *snapshot, struct slot slot)
         blobs[i + 1] = name_blob(&snapshot->memories[i].contents);
         json_append(&memories, memory_as_json(&snapshot->memories[i]));
     }
-    SCOPED char *fields = format(
-        "\"code\": {\"kind\": \"%s\", \"data\": \"%s\"}, \"options\": %s, \"offset\": %s,\n"
-        " \"arguments\": [%s],\n \"memories\": [%s]",
-        snapshot->is_source ? "source" : "binary", snapshot->code.name, snapshot->options, snapshot->offset,
-        snapshot->arguments ? snapshot->arguments : "", memories ? memories : "");
+    SCOPED char *fields =
+        format("\"code\": {\"kind\": \"%s\", \"data\": \"%s\"}, \"options\": %s, \"offset\": %s,\n"
+               " \"arguments\": [%s],\n \"memories\": [%s]",
+               snapshot->is_source ? "source" : "binary", snapshot->code.name, snapshot->options,
+               snapshot->offset, snapshot->arguments ? snapshot->arguments : "", memories ? memories : "");
     return fill_slot(slot, fields, blobs, snapshot->memory_count + 1);
 }
 

@@ -41,8 +41,8 @@ bool is_settled(struct slot slot)
 static bool written(bool success)
 {
     if (!success)
-        say_once(CAPTURE_UNWRITABLE, "cannot write to %s: %s. The capture is incomplete", session.capture_folder,
-                 strerror(errno));
+        say_once(CAPTURE_UNWRITABLE, "cannot write to %s: %s. The capture is incomplete",
+                 session.capture_folder, strerror(errno));
     return success;
 }
 
@@ -57,7 +57,10 @@ static char *slot_path(struct slot slot)
     return launch_path(slot.launch, name);
 }
 
-static char *blob_path(const struct blob *blob) { return format("%s/data/%s", session.capture_folder, blob->name); }
+static char *blob_path(const struct blob *blob)
+{
+    return format("%s/data/%s", session.capture_folder, blob->name);
+}
 
 static bool exists(const char *path) { return access(path, F_OK) == 0; }
 
@@ -109,8 +112,8 @@ static size_t count_input_sets(const char *folder)
 
 bool claim_slot(struct slot slot, const char *launch_json)
 {
-    SCOPED char *folder = launch_path(slot.launch, ""), *description = launch_path(slot.launch, "launch.json"),
-                *inputs = slot_path(slot);
+    SCOPED char *folder = launch_path(slot.launch, ""),
+                *description = launch_path(slot.launch, "launch.json"), *inputs = slot_path(slot);
     int lock = lock_folder();
     if (lock < 0)
         return false;
@@ -125,7 +128,8 @@ bool claim_slot(struct slot slot, const char *launch_json)
 
 struct blob *name_blob(struct blob *blob)
 {
-    snprintf(blob->name, sizeof blob->name, "%016" PRIx64 "-%zu", hash_bytes(0, blob->data, blob->size), blob->size);
+    snprintf(blob->name, sizeof blob->name, "%016" PRIx64 "-%zu", hash_bytes(0, blob->data, blob->size),
+             blob->size);
     return blob;
 }
 
@@ -157,8 +161,8 @@ const char *fill_slot(struct slot slot, const char *json_fields, struct blob *co
     static const char unwritable[] = "its data could not be written";
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    SCOPED char *path = slot_path(slot),
-                *json = format("{\"time_ns\": %lld, %s}\n", now.tv_sec * 1000000000LL + now.tv_nsec, json_fields);
+    SCOPED char *path = slot_path(slot), *json = format("{\"time_ns\": %lld, %s}\n",
+                                                        now.tv_sec * 1000000000LL + now.tv_nsec, json_fields);
     int lock = lock_folder();
     if (lock < 0)
         return unwritable;

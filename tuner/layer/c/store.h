@@ -27,7 +27,8 @@ bool is_settled(struct slot slot);
 bool claim_slot(struct slot slot, const char *launch_json);
 
 /* Returns why nothing was stored, or NULL. */
-const char *fill_slot(struct slot slot, const char *json_fields, struct blob *const *blobs, size_t blob_count);
+const char *fill_slot(struct slot slot, const char *json_fields, struct blob *const *blobs,
+                      size_t blob_count);
 void give_up_slot(struct slot slot, const char *reason);
 
 void count_launch(uint64_t launch);

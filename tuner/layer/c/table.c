@@ -8,12 +8,14 @@
 
 static uint32_t crc32(const char *data, size_t size)
 {
-    uint32_t crc = UINT32_MAX;
-    for (size_t i = 0; i < size; i++) {
-        crc ^= (unsigned char)data[i];
+    uint32_t steps[256], crc = UINT32_MAX;
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        steps[byte] = byte;
         for (int bit = 0; bit < 8; bit++)
-            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
+            steps[byte] = steps[byte] >> 1 ^ (steps[byte] & 1 ? 0xedb88320 : 0);
     }
+    for (size_t i = 0; i < size; i++)
+        crc = crc >> 8 ^ steps[(unsigned char)(crc ^ data[i])];
     return ~crc;
 }
 
