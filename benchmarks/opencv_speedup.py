@@ -1,6 +1,6 @@
 """Unmodified OpenCV before and after `capture`, `tune` and `run`, timed inside the program.
 
-Plain and tuned runs take turns to go first. In both, a layer next to the driver reads each kernel's time from its event.
+Plain and tuned runs take turns to go first. In both, a layer next to the driver times each kernel.
 """
 
 import os
