@@ -48,4 +48,4 @@ class SimulatedBoard:
         yield SimulatedTimer(self._landscapes[int(request.launch.code)], self._launch_s)
 
     def close(self) -> None:
-        self._landscapes = []
+        """There is no process to end."""

@@ -18,6 +18,15 @@ kernel void k(global const float *x, global float *y) {
 }
 """
 IN_AND_OUT = '[{ dtype = "float32", shape = [N] }, { dtype = "float32", shape = [N], fill = "zeros" }]'
+HANG = "while (((volatile global float *)x)[0] >= 0) y[1] += 1;"
+CRASH = "*(volatile global float *)(size_t)(8 * (x[0] >= 0)) = 1;"
+
+
+def failing(how, when):
+    return f"""kernel void k(global float *x, global float *y) {{
+        if ({when}) {{ {how} }}
+        y[get_global_id(0)] = 2 * x[get_global_id(0)];
+    }}"""
 
 
 def int_arg(value):

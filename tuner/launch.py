@@ -53,6 +53,8 @@ class Launch:
     """How often the workload or program makes this launch."""
     program_keys: tuple[str, ...] = ()
     """The names by which the layer knows this program, as source and as binary."""
+    setup_hash: str = ""
+    """Of whatever else a user may edit that calls for a new tuning."""
     check_signature: bool = False
     """The arguments were typed by hand, so hold their types against the kernel's."""
     place: str = ""

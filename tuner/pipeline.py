@@ -154,6 +154,7 @@ def _entry(launch: Launch, device: Device, timer: WorkerTimer, outcome: Outcome)
         lws=winner.lws,
         kernel=launch.kernel,
         global_size=grid.global_size,
+        global_offset=launch.inputs.global_offset,
         pad=launch.pad,
         macros=launch.macros_for(winner.variant, winner.lws),
         local_bytes=launch.local_bytes_for(winner.lws or (grid.limits.max_items,)),
@@ -167,6 +168,7 @@ def _entry(launch: Launch, device: Device, timer: WorkerTimer, outcome: Outcome)
         occurrences=launch.occurrences,
         driver_version=device.driver_version,
         source_hash=launch.source_hash,
+        setup_hash=launch.setup_hash,
         program_keys=launch.program_keys,
         notes=tuple(filter(None, notes)),
     )

@@ -86,7 +86,11 @@ def _resolved(type_name: str, source: str) -> str:
     }
     # With two meanings the preprocessor picks one, and we cannot tell which.
     meaning = meanings.pop() if len(meanings) == 1 else type_name
-    return "uint" if meaning == "unsigned" else meaning.replace("unsigned ", "u")
+    words = meaning.split()
+    if not words or not set(words) <= {"signed", "unsigned", "char", "short", "int", "long"}:
+        return meaning
+    base = next((word for word in ("char", "short", "long") if word in words), "int")
+    return "u" * ("unsigned" in words) + base
 
 
 def check_arguments(parameters: Sequence[Parameter], inputs: Inputs) -> None:

@@ -22,6 +22,8 @@ def why_stale(entry: Entry, launch: Launch, device: Device) -> str | None:
         return f"it was tuned against the baseline {format_size(entry.baseline_lws)}"
     if entry.pad != launch.pad or (entry.lws and entry.local_bytes != launch.local_bytes_for(entry.lws)):
         return "the padding or the local memory has changed"
+    if entry.setup_hash != launch.setup_hash:
+        return "the arguments, the tolerance or the macro choices have changed"
     if entry.driver_version != device.driver_version:
         return f"it was tuned with driver {entry.driver_version}, and this is {device.driver_version}"
     return None

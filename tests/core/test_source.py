@@ -34,7 +34,7 @@ def test_signatures_are_read_through_comments_attributes_and_aliases():
     typedef float real;
     // kernel void gone(int x) {}
     __kernel __attribute__((reqd_work_group_size(8, 1, 1))) void k(
-        __global const real *restrict in, /* , */ local uint4 tile[], unsigned int n,
+        __global const real *restrict in, /* , */ local uint4 tile[], unsigned short int n,
         read_only image2d_t picture, sampler_t how) {}
     kernel void empty(void) {}
     """
@@ -42,7 +42,7 @@ def test_signatures_are_read_through_comments_attributes_and_aliases():
         "k": [
             Parameter("in", "buffer", "float"),
             Parameter("tile", "local memory", "uint4"),
-            Parameter("n", "scalar", "uint"),
+            Parameter("n", "scalar", "ushort"),
             Parameter("picture", "image", "image2d_t"),
             Parameter("how", "sampler", "sampler_t"),
         ],

@@ -11,9 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.own_kernels import SCALE, write_launch
+from tests.own_kernels import CRASH, SCALE, failing, write_launch
 from tuner import Table
 from tuner.probe import find_devices, why_unusable
+from tuner.table.trials import trials_path
 
 NO_DRIVER = {"OCL_ICD_VENDORS": "/nonexistent", "OCL_ICD_FILENAMES": ""}
 DASK = Path(sys.executable).with_name("dask")
@@ -112,6 +113,19 @@ def test_each_kind_of_device_gets_its_own_entries_in_one_table(found, cluster, l
     records = json.loads(lwstune("tune", *args, env=NO_DRIVER).stdout)
     assert len({record["config_id"] for record in records}) == 1
     assert Table.load(tmp_path / "farm.lws.json").devices == sorted([found.device.id, other.device.id])
+
+
+def test_losing_the_scheduler_is_a_clear_error_and_a_crash_was_already_recorded(cpu, cluster, tmp_path):
+    cluster.add_workers(on(cpu))
+    write_launch(tmp_path, failing(CRASH, "get_local_size(0) == 2"), "local = [1]", name="crashes", size=2)
+    coordinator, table = tune_until_first_entry(many_launches(tmp_path, 30), cluster)
+    cluster.processes[0].kill()
+    errors = coordinator.communicate()[1]
+    assert coordinator.returncode == 1
+    assert "Traceback" not in errors
+    assert "the connection to the scheduler was lost" in errors
+    logs = [json.loads(line) for line in trials_path(table).read_text().splitlines() if line]
+    assert {log["config_id"] for log in logs if log["winner"] is None} == {"crashes"}
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(lwstune):

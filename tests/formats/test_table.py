@@ -37,6 +37,7 @@ def test_a_version_1_table_opens_with_every_field():
         macros={"ROWS": 4, "TYPE": "half"}, local_bytes=(512,), baseline_lws=(16, 16), time_ns=4e5,
         baseline_time_ns=6e5, interval=(1.4, 1.6), samples=12, launches=61, check_launches=9, occurrences=3,
         driver_version="1.2.3", source_hash="0123456789abcdef", program_keys=("fedcba9876543210",),
+        global_offset=(0, 2), setup_hash="0011223344556677",
         notes=("These figures are made up.",),
     )  # fmt: skip
     assert list(Table.load(VERSION_1)) == [

@@ -197,6 +197,16 @@ def test_derived_ids_tell_launches_apart_and_survive_an_edit_of_the_source(tmp_p
     assert before[0].source_hash != after[0].source_hash
 
 
+def test_an_edit_of_the_data_the_tolerance_or_the_choices_calls_for_a_new_tuning(tmp_path):
+    file = write_launch(tmp_path, SCALE)
+    text, hashes = file.read_text(), set()
+    for edited in (text, text.replace("zeros", "ones"), text + "rtol = 0", text + "macros.V = [1, 2]"):
+        for spelling in (edited, f"# a comment\n{edited}"):
+            file.write_text(spelling)
+            hashes.add(read(file)[0].setup_hash)
+    assert len(hashes) == 4
+
+
 def test_macros_are_tuned_with_the_size_and_python_can_ask_for_them(found, lwstune, tmp_path):
     code = """kernel void k(global const float *x, global float *y) {
         volatile int waste = 0;

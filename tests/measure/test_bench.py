@@ -46,8 +46,8 @@ def test_a_right_size_passes_and_is_timed(rig):
         ("y[i] = other && i == 77 ? 1.000001f : 1", Tolerance(), True),
         ("y[i] = other && i == 77 ? 1.001f : 1", Tolerance(), False),
         ("y[i] = other && i == 77 ? 1.001f : 1", Tolerance(relative=0.01), True),
-        ("y[i] = other ? 1e-9f : 2e-9f", Tolerance(), False),
-        ("y[i] = other ? 1e-9f : 2e-9f", Tolerance(absolute=1e-6), True),
+        ("y[i] = i ? 1 : other ? 1e-9f : 2e-9f", Tolerance(), False),
+        ("y[i] = i ? 1 : other ? 1e-9f : 2e-9f", Tolerance(absolute=1e-6), True),
         ("y[i] = as_float(0x7fc00000 + other)", Tolerance(), True),
         ("y[i] = as_float(0x7fc00000 + other)", Tolerance(0, 0), False),
         ("y[i] = other ? NAN : 1", Tolerance(), False),
@@ -67,6 +67,10 @@ def test_halves_and_doubles_have_a_tolerance_too(rig, dtype, element, expression
     code, loose = writing(expression, element), Tolerance(0.01)
     assert check(rig, code, *buffers, tolerance=loose, options="-DE=0.002f") is None
     assert check(rig, code, *buffers, tolerance=loose, options="-DE=0.02f").kind == "wrong"
+
+
+def test_an_update_smaller_than_the_tolerance_may_not_be_skipped(rig):
+    assert check(rig, writing("if (!other) y[i] *= 1.000003f"), *[Buffer("float32", 256)] * 2).kind == "wrong"
 
 
 def test_integers_must_match_exactly(rig):

@@ -32,7 +32,7 @@ def test_the_budget_holds_and_still_gives_a_checked_winner(run, mode, costs):
     assert timer.now_s <= 5
     assert outcome.winner == timer.checked[-1][0] != DEFAULT
     assert outcome.comparison.interval[0] > 1
-    assert "budget of 5 s" in outcome.notes[-1]
+    assert "budget, 5 s" in outcome.notes[-1]
 
 
 @pytest.mark.parametrize("budget_s", [0, 0.5, 1, 2, 3, 4, 6])

@@ -91,6 +91,7 @@ def test_the_costliest_launch_is_tuned_first(worker, tmp_path):
         ({"source_hash": "0"}, "stale", "source"),
         ({"global_size": (8,)}, "stale", "global size 8"),
         ({"macros": {"GONE": 1}}, "stale", "macro"),
+        ({"setup_hash": "0"}, "stale", "the arguments"),
         ({"origin": "imported"}, "stale", "imported"),
         ({"lws": (2**20,)}, "illegal", "at most"),
     ],

@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from tests.own_kernels import SCALE, launch_of, write_launch
+from tests.own_kernels import CRASH, HANG, SCALE, failing, launch_of, write_launch
 from tuner import Table
 from tuner.measure.setup import Request
 from tuner.pipeline import Job, tune_launch
@@ -17,16 +17,6 @@ from tuner.search.problem import Effort
 from tuner.table.trials import read_trials
 from tuner.trial import Candidate
 from tuner.tuning_run import Settings, TuningRun, tune_here
-
-HANG = "while (((volatile global float *)x)[0] >= 0) y[1] += 1;"
-CRASH = "*(volatile global float *)(size_t)(8 * (x[0] >= 0)) = 1;"
-
-
-def failing(how, when):
-    return f"""kernel void k(global float *x, global float *y) {{
-        if ({when}) {{ {how} }}
-        y[get_global_id(0)] = 2 * x[get_global_id(0)];
-    }}"""
 
 
 def wait_until(condition):

@@ -35,6 +35,18 @@ def test_a_fixed_tile_keeps_its_baseline_with_an_explanation(worker):
     assert "depends on" in " ".join(entry.notes)
 
 
+def test_a_tile_with_no_size_given_keeps_the_default_and_asks_for_one(worker):
+    code = """kernel void k(global const float *x, global float *y) {
+        local float tile[8];
+        tile[get_local_id(0) % 8] = 1;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        y[get_global_id(0)] = x[get_global_id(0)] + tile[get_local_id(0) % 8];
+    }"""
+    entry = tune(worker, launch_of(code))
+    assert entry.lws is None
+    assert "`local`" in entry.notes[0]
+
+
 def test_one_partial_sum_per_group_keeps_its_baseline(worker):
     code = """kernel void k(global const int *x, global int *sums) {
         atomic_add(sums + get_group_id(0), x[get_global_id(0)]);

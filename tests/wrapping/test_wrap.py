@@ -23,13 +23,14 @@ kernel void tiled(global int *seen, local int *tile) { seen[0] = get_local_size(
 def wrapped(found, queue):
     """Wraps a kernel that reports its sizes. Calling the result gives the (local, global) really enqueued."""
 
-    def make(options="", borrow=False, **fields):
+    def make(options="", borrow=False, sibling=None, **fields):
         entry = {
             "config_id": "id", "lws": (5,), "kernel": "k", "global_size": (60,), "baseline_lws": (2,),
             "source_hash": source_hash(REPORTER, ""), "driver_version": found.device.driver_version,
         } | fields  # fmt: skip
         table = tuner.Table()
-        table.put(found.handle, tuner.Entry(**entry))
+        for each in (entry, entry | (sibling or {})):
+            table.put(found.handle, tuner.Entry(**each))
         program = cl.Program(queue.context, REPORTER).build(options)
         kernel = tuner.wrap(cl.Kernel(program, entry["kernel"]), table, borrow=borrow)
 
@@ -103,6 +104,30 @@ def test_a_stored_size_that_the_driver_refuses_gives_way_to_the_callers(wrapped,
     assert [call((60,), (2,)) for _ in range(2)] == [(2, 60)] * 2
     assert "refused" in call.kernel.decisions[0].reason
     assert call.kernel.misses == 2
+
+
+def test_padding_holds_only_at_the_offset_that_it_was_checked_at(wrapped):
+    call = wrapped(lws=(8,), pad=True)
+    for _ in range(2):
+        sizes = [call((60,), (2,), global_offset=offset) for offset in (None, (0,), (60,))]
+        assert sizes == [(8, 64), (8, 64), (2, 60)]
+    assert wrapped(pad=True)((60,), (2,), global_offset=(60,)) == (5, 60)
+
+
+def test_an_entry_that_kept_its_baseline_overrules_one_that_differs_only_in_its_data(wrapped):
+    call = wrapped(sibling={"config_id": "other data", "lws": (2,)}, borrow=True)
+    assert [call(size, (2,))[0] for size in ((60,), (40,))] == [2, 2]
+
+
+def test_kernels_from_a_list_or_a_binary_can_be_wrapped(found, queue):
+    code, x = "kernel void k(global int *x) { x[get_global_id(0)] += 1; }", cl_array.zeros(queue, 4, np.int32)
+    program = cl.Program(queue.context, code).build()
+    from_binary = cl.Program(queue.context, [found.handle], program.binaries).build().k
+    for kernel in (cl.Program(queue.context, code).build().all_kernels()[0], from_binary):
+        wrapped = tuner.wrap(kernel, tune=True)
+        wrapped(queue, (4,), None, x.data)
+        assert wrapped.hits == 1
+    assert (x.get() == 2).all()
 
 
 def test_threads_share_a_wrapped_kernel(wrapped):

@@ -11,13 +11,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import msgspec
 from distributed import Client, KilledWorker, wait
+from distributed.comm import CommClosedError
 
 from tuner.device import Device, DeviceId
 from tuner.errors import TunerError
-from tuner.farm.station import OpenWorker, Station, resource_name, run_on_station, status_of
+from tuner.farm.station import (
+    OpenWorker,
+    Station,
+    resource_name,
+    run_on_station,
+    status_of,
+    tune_reporting_losses,
+)
 from tuner.measure.client import Worker
-from tuner.pipeline import Job, Tuned, total_cost_ns, tune_launch
+from tuner.pipeline import Job, Tuned, total_cost_ns
+from tuner.table.trials import TrialLog, append_trials
 from tuner.tuning_run import Progress, TuningRun
 
 CONNECT_TIMEOUT_S = 5
@@ -34,7 +44,8 @@ def connect(
 ) -> Iterator["Farm"]:
     """`wanted` picks the device on workers that have no `LWSTUNE_DEVICE` of their own."""
     # Dask logs a traceback for what we report in a line.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for logger in ("distributed", "distributed.client"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=CONNECT_TIMEOUT_S)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -47,6 +58,8 @@ def connect(
             except ImportError as error:
                 raise TunerError(f"every Dask worker needs this release of lws-tuner: {error}") from error
             yield Farm(client, name, warn)
+        except (CancelledError, CommClosedError) as error:
+            raise TunerError(_SCHEDULER_LOST) from error
         finally:
             if client.status == "running":
                 with suppress(OSError, ValueError, KeyError):
@@ -78,6 +91,7 @@ class Farm:
         return Counter(self._live.values())
 
     def tune(self, runs: Sequence[TuningRun], progress: Progress) -> None:
+        self._client.subscribe_topic(self._name, partial(_save_loss, runs))
         for run in runs:
             run.order_by(partial(self._costs, run.device))
         sent: dict[Any, _Sent] = {}
@@ -143,7 +157,7 @@ class Farm:
         # Bound into the function, so that Dask does not search the job's fields for tasks of its own.
         return self._client.submit(
             partial(run_on_station, self._name, action, replace(job, launch=launch)),
-            key=f"{action.__name__}-{uuid.uuid4().hex}",
+            key=f"lwstune-{uuid.uuid4().hex}",
             resources={resource_name(self._name, device): 1},
         )
 
@@ -163,7 +177,9 @@ class Farm:
         depth = _JOBS_PER_WORKER if run.settings.deadline is None else 1
         for _ in range(depth * len(workers) - sum(each.run is run for each in sent.values())):
             if job := run.next_job(len(workers)):
-                sent[self._submit(run.device, tune_launch, job)] = _Sent(run, job, workers)
+                sent[self._submit(run.device, partial(tune_reporting_losses, self._name), job)] = _Sent(
+                    run, job, workers
+                )
 
     def _take_back_stranded(self, sent: dict[Any, _Sent]) -> None:
         """Dask moves a dead worker's task to a living one, but not to one that gains the resource later."""
@@ -182,8 +198,6 @@ class Farm:
             except TimeoutError:
                 # Its worker died holding the result, and Dask is running it again.
                 continue
-            except CancelledError as error:
-                raise TunerError(_SCHEDULER_LOST) from error
             except (TunerError, KilledWorker) as error:
                 progress(sent[future].run.fail(sent[future].job.launch, error))
             else:
@@ -192,3 +206,8 @@ class Farm:
             del sent[future]
         for run, results in finished.items():
             run.save(*results)
+
+
+def _save_loss(runs: Sequence[TuningRun], event: tuple[float, str]) -> None:
+    log = msgspec.json.decode(event[1], type=TrialLog)
+    append_trials(next(run.path for run in runs if run.device.id == log.device), [log])

@@ -4,17 +4,22 @@ import asyncio
 import hashlib
 import os
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 from distributed import WorkerPlugin, get_worker
 from filelock import FileLock
 
 from tuner.device import Device
 from tuner.errors import TunerError
 from tuner.measure.client import Worker
-from tuner.pipeline import Job
+from tuner.pipeline import Job, Tuned, tune_launch
+
+IDLE_S = 60
+"""Then the device is let go, since a coordinator that was killed never removes its stations."""
 
 Result = TypeVar("Result")
 OpenWorker = Callable[[str | None], Worker]
@@ -41,11 +46,13 @@ class Station(WorkerPlugin):  # type: ignore[misc]
         except TunerError as error:
             self.status = str(error)
             return
+        self._start_idling(self._worker)
         await worker.set_resources(**{resource_name(self.name, self._worker.device): 1})
         self.status = self._worker.device
 
     async def teardown(self, worker: Any) -> None:
         if self._worker is not None:
+            self._idle.cancel()
             await asyncio.to_thread(self._worker.close)
 
     def run(self, action: Callable[[Worker, Job], Result], job: Job) -> Result:
@@ -53,7 +60,18 @@ class Station(WorkerPlugin):  # type: ignore[misc]
         # Dask's resource keeps this run's tasks apart; the file keeps out other runs and other workers.
         lock = Path(tempfile.gettempdir(), f"lwstune-{os.getuid()}-device-{self._worker.index}.lock")
         with FileLock(lock):
-            return action(self._worker, job)
+            self._idle.cancel()
+            self._idle.join()
+            try:
+                return action(self._worker, job)
+            finally:
+                self._start_idling(self._worker)
+
+    def _start_idling(self, worker: Worker) -> None:
+        # A closed worker starts again at its next job.
+        self._idle = threading.Timer(IDLE_S, worker.close)
+        self._idle.daemon = True
+        self._idle.start()
 
 
 def status_of(name: str, dask_worker: Any) -> Device | str | None:
@@ -64,3 +82,10 @@ def status_of(name: str, dask_worker: Any) -> Device | str | None:
 def run_on_station(name: str, action: Callable[[Worker, Job], Result], job: Job) -> Result:
     station: Station = get_worker().plugins[name]
     return station.run(action, job)
+
+
+def tune_reporting_losses(name: str, worker: Worker, job: Job) -> Tuned:
+    """The coordinator hears of each hang or crash at once, on the topic `name`."""
+    return tune_launch(
+        worker, job, lambda log: get_worker().log_event(name, msgspec.json.encode(log).decode())
+    )

@@ -6,12 +6,14 @@ from math import prod
 from pathlib import Path, PurePath
 from typing import Any
 
-from tuner.arguments import Inputs, LocalArg, ScalarArg
+import msgspec
+
+from tuner.arguments import Buffer, Image, Inputs, LocalArg, ScalarArg
 from tuner.errors import TunerError
 from tuner.launch import Launch, Tolerance, Variant, derive_config_id
 from tuner.launchfile.args import read_argument
 from tuner.launchfile.schema import LaunchKeys, MacroKeys, read_keys
-from tuner.options import include_folders, split_options, without_includes
+from tuner.options import include_folders, source_hash, split_options, without_includes
 from tuner.sizes import Size
 from tuner.source_text import inline_includes, read_source
 
@@ -62,13 +64,19 @@ def _launch(keys: LaunchKeys, folder: Path, place: str) -> Launch:
         [(item.fixed_bytes, item.bytes_per_item) for item in items if isinstance(item, LocalArg)],
     )
     default = Tolerance()
+    files = [
+        item.contents
+        for item in items
+        if isinstance(item, Buffer | Image) and isinstance(item.contents, bytes)
+    ]
+    setup = msgspec.json.encode([keys.args, keys.offset, keys.macros, keys.rtol, keys.atol], order="sorted")
     return Launch(
         config_id=keys.config_id or derive_config_id(keys.kernel, global_size, *distinctions),
         code=inline_includes(read_source(source), headers),
         options=options,
         kernel=keys.kernel,
         variants=_variants(keys, global_size),
-        inputs=Inputs.of(*items, global_offset=keys.offset),
+        inputs=Inputs.of(*items, global_offset=keys.offset if any(keys.offset or ()) else None),
         baseline=baseline,
         pad=keys.pad,
         local_macros=keys.local_macros,
@@ -76,6 +84,7 @@ def _launch(keys: LaunchKeys, folder: Path, place: str) -> Launch:
             default.relative if keys.rtol is None else keys.rtol,
             default.absolute if keys.atol is None else keys.atol,
         ),
+        setup_hash=source_hash(b"".join([setup, *files]), ""),
         check_signature=True,
         place=f"{place} ({keys.kernel} in {keys.source})",
     )

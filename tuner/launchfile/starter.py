@@ -57,8 +57,8 @@ def _launch(source: str, kernel: str, parameters: list[Parameter], axes: int) ->
 
 
 def _keys(parameter: Parameter, side: int, axes: int) -> str:
-    # A structure is stood in for by floats; its real size is for the user to give.
-    dtype, width = parameter.element or ("float32", 1)
+    # A structure in memory is given room for 16 floats; its real size is for the user to say.
+    dtype, width = parameter.element or ("float32", 1 if parameter.kind == "scalar" else 16)
     if parameter.kind == "local memory":
         return (
             f"local_bytes_per_item = {int(re.sub(r'[a-z]', '', dtype)) // 8 * (4 if width == 3 else width)}"

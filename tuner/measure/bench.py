@@ -12,7 +12,7 @@ from tuner.launch import Launch
 from tuner.measure.clock import Reading
 from tuner.measure.programs import Programs
 from tuner.measure.rig import BuildError, Rig
-from tuner.measure.setup import Setup
+from tuner.measure.setup import NOTHING_CHANGED, Setup
 from tuner.measure.workspace import Workspace, refuse_oversized
 from tuner.sizes import enqueued_size, format_size
 from tuner.trial import Candidate, Failure
@@ -71,7 +71,7 @@ class Bench:
         for workspace in self._workspaces:
             workspace.reset()
             first_ns = max(first_ns, self._run_for_check(self.baseline, workspace).host_ns)
-            changes.append(workspace.adopt_as_expected())
+            changes.append(workspace.adopt_as_expected(self._launch.tolerance))
         warm = self._run_timed(self.baseline)
         self._batch = self._rig.clock.batch_for(warm)
         self._deadline_s = timeout_s or max(MIN_DEADLINE_S, DEADLINE_IN_BASELINES * warm.host_ns / 1e9)
@@ -80,8 +80,8 @@ class Bench:
             if changed.guards:
                 return f"the baseline itself writes past the end of {workspace.name_of(changed.guards[0])}"
         if not any(changed.data for changed in changes):
-            return "the run changes no buffer, so it proves nothing about any other size"
-        return None
+            return NOTHING_CHANGED
+        return self._programs.unknown_tile
 
     def _sample(self, candidate: Candidate) -> float:
         clock = self._rig.clock

@@ -46,7 +46,9 @@ class Worker:
         try:
             return self._process, self._process.call("prepare", request)
         except WorkerLost as lost:
-            raise TunerError(f"the baseline itself failed: {lost}") from lost
+            advice = ". Are its buffers large enough, and does it need a `local` size?"
+            is_crash = lost.failure.kind == "crash"
+            raise TunerError(f"the baseline itself failed: {lost}{advice * is_crash}") from lost
         except TunerError:
             if not self._process.call("is_healthy"):
                 self._process.end()

@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 from functools import lru_cache
-from math import prod
 
 import pyopencl as cl
 
 from tuner.errors import TunerError
 from tuner.kernel_limits import query_limits
 from tuner.launch import Launch
-from tuner.measure.rig import BuildError, Rig
+from tuner.measure.rig import ARGUMENT_TYPES, BuildError, Rig
 from tuner.options import with_macros
 from tuner.search.problem import Grid
 from tuner.signature import Parameter, check_arguments, parse_parameter
@@ -17,9 +16,8 @@ from tuner.sizes import Limits, divides, format_size, is_legal
 from tuner.source_text import without_comments
 from tuner.trial import Candidate
 
-_SMALLEST_TILE_BYTES = 64
-"""Less local memory than this is taken for a counter or two."""
-_SLOT_BYTES = 4
+_COUNTERS_BYTES = 16
+"""So little local memory is taken for a few counters, not a tile."""
 
 
 class Programs:
@@ -27,6 +25,8 @@ class Programs:
         self._rig, self._launch = rig, launch
         self._kernel = lru_cache(maxsize=16)(self._build)
         self.notes: list[str] = []
+        self.unknown_tile: str | None = None
+        """Set if the kernel has a tile and nothing tells what size it was made for."""
         self.default_allowed = not launch.local_macros
         self._check_signature(self.kernel(Candidate(launch.baseline)))
         first = self._grid(0)
@@ -40,7 +40,7 @@ class Programs:
 
     def _build(self, options: str) -> cl.Kernel:
         launch = self._launch
-        metadata = " -cl-kernel-arg-info" if launch.check_signature else ""
+        metadata = ARGUMENT_TYPES if launch.check_signature else ""
         return self._rig.kernel(launch.code, options + metadata, launch.kernel)
 
     def _grid_if_it_builds(self, variant: int) -> Grid | None:
@@ -78,12 +78,17 @@ class Programs:
         if self._launch.local_macros:
             # A required size then comes from the macros, and follows them.
             return replace(limits, required=None)
-        smallest_tile = _SMALLEST_TILE_BYTES if baseline is None else max(2, prod(baseline))
-        if fixed_bytes < smallest_tile or limits.required or self._launch.traits is not None:
+        if fixed_bytes <= _COUNTERS_BYTES or limits.required or self._launch.traits is not None:
             return limits
         # Local memory has no guard: a larger group could run off a fixed tile and still pass every check.
         if baseline is None:
-            return replace(limits, max_items=min(limits.max_items, fixed_bytes // _SLOT_BYTES))
+            self.unknown_tile = (
+                f"the kernel has {fixed_bytes} bytes of fixed local memory, so its result may depend on the "
+                "local size; give the size that it was written for (`local`), and smaller ones are tried"
+            )
+            return limits
+        if self.default_allowed:
+            self.notes.append("the kernel has fixed local memory, so no size above the baseline was tried")
         self.default_allowed = False
         return replace(limits, max_axes=tuple(map(min, baseline, limits.max_axes)))
 

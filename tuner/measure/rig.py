@@ -17,6 +17,8 @@ from tuner.sizes import Size, divisors
 
 PATIENCE_S = 600.0
 """The deadline for whatever is not a launch: builds and copies."""
+ARGUMENT_TYPES = " -cl-kernel-arg-info"
+"""Appended to the options, it makes the driver tell a kernel's signature."""
 _LEAD_IN_SAMPLES = 15
 _LEAD_IN_ROUND_TRIPS = 2
 _PROBE_STEPS = 2**14
@@ -125,6 +127,9 @@ class Rig:
                 return program.build([options])
             except cl.Error as error:
                 log = program.get_build_info(self.handle, cl.program_build_info.LOG).strip()
-                raise BuildError(f"the build failed with options {options!r}:\n{log or error}") from error
+                given_options = options.removesuffix(ARGUMENT_TYPES)
+                raise BuildError(
+                    f"the build failed with options {given_options!r}:\n{log or error}"
+                ) from error
             finally:
                 self.build_s += time.perf_counter() - began_s

@@ -6,6 +6,8 @@ from tuner.launch import Launch
 from tuner.search.problem import Grid
 from tuner.trial import Candidate
 
+NOTHING_CHANGED = "the run changes no buffer, so it proves nothing about any other size"
+
 
 @dataclass(frozen=True)
 class Request:

@@ -117,12 +117,16 @@ class Workspace:
             if unread_too or not self._memories[slot].write_only:
                 self._memories[slot].restore()
 
-    def adopt_as_expected(self) -> Differences:
+    def adopt_as_expected(self, tolerance: Tolerance) -> Differences:
         """Take the present contents as the right result. Returns what the launch changed."""
+        clearly_changed = self.differences(tolerance).data
         changed = self.differences(_EXACT)
         self._outputs = changed.data
         for slot in self._outputs:
             self._memories[slot].expect_current()
+            if slot not in clearly_changed:
+                # The whole update is within the tolerance, which would therefore pass a size that skips it.
+                self._memories[slot].float_bytes = 0
         return changed
 
     def compare_outputs(self, tolerance: Tolerance) -> None:

@@ -168,5 +168,8 @@ class Contest:
                 f"the search ended early, after {self._explorer.lost_launches} sizes hung or crashed"
             )
         if self._budget.ran_out:
-            warnings.append(f"the budget of {self._budget.total_s:.3g} s cut the search short")
+            warnings.append(
+                f"its share of the budget, {self._budget.total_s:.3g} s, cut the search short; "
+                "--retune with more time may find a better size"
+            )
         return warnings

@@ -22,6 +22,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     kernel: str = ""
     global_size: _Size | None = None
     """For the winning macros, before padding. None if unknown, as in an imported entry."""
+    global_offset: tuple[_Count, ...] | None = None
+    """The offset that it was checked at. Padding holds only there."""
     pad: bool = False
     """Round the global size up to whole groups."""
     macros: dict[str, int | str] = field(default_factory=dict)
@@ -39,6 +41,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     occurrences: _Count = 1
     driver_version: str = ""
     source_hash: str = ""
+    setup_hash: str = ""
+    """Of a launch file's arguments, tolerance and macro choices."""
     program_keys: tuple[str, ...] = ()
     origin: Literal["measured", "imported"] = "measured"
     wbsm: int | None = None

@@ -38,8 +38,7 @@ class Built:
     @classmethod
     def _of(cls, kernel: cl.Kernel, program: cl.Program, handle: cl.Device) -> "Built":
         options = program.get_build_info(handle, cl.program_build_info.OPTIONS)
-        # A program loaded from PyOpenCL's cache has no source for the driver to give.
-        source = getattr(kernel, "_source", None) or program.source
+        source = _remembered_source(kernel) or program.source
         code: str | bytes
         if source:
             text = source.decode(errors="replace") if isinstance(source, bytes) else source
@@ -50,3 +49,14 @@ class Built:
         else:
             code = bytes(program.binaries[program.devices.index(handle)])
         return cls(kernel, handle, describe(handle), code, without_includes(options))
+
+
+def _remembered_source(kernel: cl.Kernel) -> str | bytes | None:
+    """A program loaded from PyOpenCL's cache has no source for the driver to give, but Python has it."""
+    source: str | bytes | None
+    try:
+        source = kernel._source
+    except (AttributeError, TypeError):
+        # PyOpenCL raises the second for a kernel from `all_kernels` or from a binary.
+        source = vars(kernel._lws_program).get("_source") if hasattr(kernel, "_lws_program") else None
+    return source

@@ -20,6 +20,7 @@ class Call:
     global_size: Size
     lws: Size | None
     local_bytes: tuple[int, ...]
+    offset: Size | None
 
 
 @dataclass(frozen=True)
@@ -59,15 +60,31 @@ def decide(built: Built, call: Call, entries: Iterable[Entry], *, borrow: bool) 
             lambda entry: call.lws in (None, entry.baseline_lws, entry.lws),
             f"the caller's size {format_size(call.lws)} is no entry's baseline",
         ),
+        (
+            lambda entry: entry.enqueued_size == entry.global_size or entry.global_offset == call.offset,
+            "the entries' padding was checked at another global offset",
+        ),
     ):
         reason = otherwise if kept else reason
         kept = list(filter(is_fit, kept))
     exact = [entry for entry in kept if entry.global_size == call.global_size]
     if exact:
-        return _use(built, call, min(exact, key=lambda entry: entry.baseline_lws != call.lws))
+        return _use(built, call, _safest(exact, call))
     if kept:
         reason = f"the table has no entry for the global size {format_size(call.global_size)}"
     return (_borrow(built, call, kept) if borrow else None) or as_called(call, reason)
+
+
+def _safest(entries: list[Entry], call: Call) -> Entry:
+    """Entries that differ only in their data must all be right for the call, so the least bold one rules."""
+    return min(
+        entries,
+        key=lambda entry: (
+            entry.baseline_lws != call.lws,
+            entry.lws != entry.baseline_lws,
+            entry.enqueued_size != entry.global_size,
+        ),
+    )
 
 
 def _use(built: Built, call: Call, entry: Entry) -> Decision:
@@ -81,23 +98,24 @@ def _use(built: Built, call: Call, entry: Entry) -> Decision:
 
 
 def _borrow(built: Built, call: Call, entries: list[Entry]) -> Decision | None:
-    name = built.kernel.function_name
+    found = entries and nearest(entries, entries[0].kernel, entries[0].source_hash, call.global_size)
+    if not found:
+        return None
+    entry = _safest([entry for entry in entries if entry.global_size == found[0].global_size], call)
     # Only a size that replaced its baseline has shown that the kernel's result does not depend on it.
-    proven = [entry for entry in entries if entry.lws != entry.baseline_lws]
-    for entry in nearest(proven, name, proven[0].source_hash, call.global_size) if proven else ():
-        limits = _limits(built, call, entry)
-        lws = entry.lws and make_legal(entry.lws, call.global_size, limits)
-        local_bytes = built.kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, built.handle)
-        # A tile or a macro may be tied to the very size that was checked. NVIDIA reports 1 byte for none.
-        is_tied = local_bytes > 1 or entry.local_bytes or entry.macros
-        if is_legal(lws, call.global_size, limits) and (lws == entry.lws or not is_tied):
-            reason = f"unmeasured at this shape; from {entry.config_id}"
-            return Decision(enqueued_size(call.global_size, lws, limits), lws, "borrowed", reason, entry)
-    return None
+    if entry.lws == entry.baseline_lws:
+        return None
+    limits = _limits(built, call, entry)
+    lws = entry.lws and make_legal(entry.lws, call.global_size, limits)
+    local_bytes = built.kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, built.handle)
+    # A tile or a macro may be tied to the very size that was checked. NVIDIA reports 1 byte for none.
+    is_tied = local_bytes > 1 or entry.local_bytes or entry.macros
+    if not is_legal(lws, call.global_size, limits) or (is_tied and lws != entry.lws):
+        return None
+    reason = f"unmeasured at this shape; from {entry.config_id}"
+    return Decision(enqueued_size(call.global_size, lws, limits), lws, "borrowed", reason, entry)
 
 
 def _limits(built: Built, call: Call, entry: Entry) -> Limits:
-    axes = len(call.global_size)
-    return query_limits(
-        built.kernel, built.handle, built.device, axes=axes, options=built.options, pad=entry.pad
-    )
+    axes, pad = len(call.global_size), entry.pad and entry.global_offset == call.offset
+    return query_limits(built.kernel, built.handle, built.device, axes=axes, options=built.options, pad=pad)

@@ -40,18 +40,19 @@ def launch_of(
             raise TunerError("the call waits for a user event, so its inputs are not ready to be copied")
         event.wait()
     queue.finish()
-    name, offset = built.kernel.function_name, keywords.get("global_offset")
+    name = built.kernel.function_name
     parameters = parse_kernels(built.code).get(name, []) if isinstance(built.code, str) else []
-    distinctions = (source_hash(built.code, built.options), call.lws, call.local_bytes)
+    distinctions = (source_hash(built.code, built.options), call.lws, call.local_bytes, bool(call.offset))
     return Launch(
         config_id=derive_config_id(name, call.global_size, *distinctions),
         code=built.code,
         options=built.options,
         kernel=name,
         variants=(Variant(call.global_size),),
-        inputs=snapshot(queue, args, parameters, None if offset is None else tuple(map(int, offset))),
+        inputs=snapshot(queue, args, parameters, call.offset),
         baseline=call.lws,
-        pad=pad,
+        # Unpadded, the entry serves every offset, and a sweep over offsets is tuned once.
+        pad=pad and call.offset is None,
         tolerance=tolerance,
     )
 

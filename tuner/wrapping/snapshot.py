@@ -10,7 +10,7 @@ import pyopencl as cl
 from tuner.arguments import Argument, Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.errors import TunerError
 from tuner.image_formats import size_in_bytes
-from tuner.signature import Parameter, pack_scalar
+from tuner.signature import Parameter
 from tuner.sizes import Size
 
 
@@ -47,10 +47,11 @@ def snapshot(
             if parent is None:
                 return memory_arg(value, dtype, None)
             return memory_arg(parent, dtype, (value.offset, value.size))
+        if isinstance(value, int | float | np.integer | np.floating) and element and element[1] == 1:
+            # After `set_scalar_arg_dtypes`, PyOpenCL converts any number to the parameter's type.
+            return ScalarArg(np.array(value).astype(element[0]).tobytes())
         if isinstance(value, np.generic | np.ndarray | bytes):
             return ScalarArg(value if isinstance(value, bytes) else value.tobytes())
-        if isinstance(value, int | float) and element:
-            return pack_scalar([value], element[0])
         raise TunerError(f"argument {place + 1}, a {type(value).__name__}, cannot be copied")
 
     copied = tuple(argument(place, value) for place, value in enumerate(args))

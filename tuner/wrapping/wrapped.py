@@ -81,11 +81,14 @@ class WrappedKernel:
         with self._lock:
             # A call that was seen before takes the shortest way, since this is in users' inner loops.
             try:
-                key = (global_size, local_size, self._rest_of_key and self._rest_of_key(queue, args))
-                size, lws, is_hit = self._plans[key]
+                rest = self._rest_of_key and self._rest_of_key(queue, args)
                 if not keywords:
+                    size, lws, is_hit = self._plans[global_size, local_size, rest, None]
                     event = self.kernel(*((queue, size, lws) + args))  # noqa: RUF005
                 elif not keywords.get("g_times_l"):
+                    size, lws, is_hit = self._plans[
+                        global_size, local_size, rest, keywords.get("global_offset")
+                    ]
                     event = self.kernel(queue, size, lws, *args, **keywords)
                 else:
                     event = None
@@ -108,9 +111,13 @@ class WrappedKernel:
             self.misses += 1
             return self.kernel(queue, global_size, local_size, *args, **keywords)
         places = [place for place, arg in enumerate(args) if isinstance(arg, cl.LocalMemory)]
-        call = Call(size, lws, tuple(args[place].size for place in places))
+        given = keywords.get("global_offset")
+        offset = None if given is None else tuple(map(int, given))
+        call = Call(
+            size, lws, tuple(args[place].size for place in places), offset if any(offset or ()) else None
+        )
         self._rest_of_key = _key_reader(places, several_devices=len(self._built) > 1)
-        key = (size, lws, self._rest_of_key and self._rest_of_key(queue, args))
+        key = (size, lws, self._rest_of_key and self._rest_of_key(queue, args), offset)
         decision = self._decisions.get(key) or self._remember(key, self._decide(queue, call, args, keywords))
         try:
             event = self.kernel(queue, decision.global_size, decision.lws, *args, **keywords)
@@ -143,6 +150,7 @@ class WrappedKernel:
         if decision.is_hit or not policy.tune:
             return decision
         # Imported here, so that a program that only looks sizes up never loads the search.
+        from tuner.measure.setup import NOTHING_CHANGED
         from tuner.wrapping.on_miss import launch_of, tune_now
 
         try:
@@ -151,6 +159,8 @@ class WrappedKernel:
         except TunerError as error:
             warnings.warn(f"{self.kernel.function_name} was not tuned: {error}", stacklevel=4)
             return decision
+        if any(NOTHING_CHANGED in note for note in entry.notes):
+            warnings.warn(f"{entry.config_id} keeps its size: {NOTHING_CHANGED}", stacklevel=4)
         tuned.append(entry)
         if self._path is None and self._table is not None:
             self._table.put(built.device.id, entry)
