@@ -41,9 +41,14 @@ def full_table(found: Found) -> tuner.Table:
     return table
 
 
-def call_overhead(found: Found, table: tuner.Table, rounds: int = 400, calls: int = 200) -> dict[str, float]:
+def call_overhead(
+    found: Found, table: tuner.Table, typed: bool, rounds: int = 400, calls: int = 200
+) -> dict[str, float]:
     context = cl.Context([found.handle])
     queue, bare = cl.CommandQueue(context), cl.Program(context, SOURCE).build().k
+    if typed:
+        # This makes PyOpenCL's own call several times quicker.
+        bare.set_scalar_arg_dtypes([None, None, np.int32])
     wrapped = tuner.wrap(bare, table)
     buffer, n = cl.Buffer(context, cl.mem_flags.READ_WRITE, 256), np.int32(1)
 
@@ -76,7 +81,9 @@ def main(folder: Path) -> None:
         imports_s = [
             float(subprocess.check_output([sys.executable, "-c", IMPORT, file.name])) for _ in range(9)
         ]
-    result = call_overhead(found, table) | {
+    result = {
+        "plain_call": call_overhead(found, table, typed=False),
+        "call_with_scalar_dtypes": call_overhead(found, table, typed=True),
         "entries": ENTRIES,
         "import_and_load_s": median(imports_s),
         "help_s": median(help_s() for _ in range(9)),

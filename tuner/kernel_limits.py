@@ -1,13 +1,16 @@
 """Asks a built kernel what it allows."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import pyopencl as cl
 
-from tuner.arguments import LocalArg
 from tuner.device import Device
 from tuner.options import split_options
 from tuner.sizes import Edges, Limits
+
+if TYPE_CHECKING:
+    from tuner.arguments import LocalArg
 
 
 def query_limits(
@@ -18,7 +21,7 @@ def query_limits(
     axes: int,
     options: str,
     pad: bool,
-    local_args: Sequence[LocalArg] = (),
+    local_args: Sequence["LocalArg"] = (),
 ) -> Limits:
     """Give `local_args` only before any are set on the kernel: drivers count set ones as its own memory."""
     info = cl.kernel_work_group_info

@@ -9,6 +9,7 @@ from math import prod
 from tuner.arguments import Inputs, LocalArg
 from tuner.options import Macros, source_hash
 from tuner.sizes import Size, format_size
+from tuner.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
@@ -17,14 +18,6 @@ class Variant:
 
     global_size: Size
     macros: Macros = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """Floats agree if |a - b| <= absolute + relative * |b|, or both are NaN. Two zeros: bit for bit."""
-
-    relative: float = 1e-5
-    absolute: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -44,7 +37,7 @@ class Launch:
     """The kernel guards its edges, so the global size may be rounded up."""
     local_macros: tuple[str, ...] = ()
     """Macros that receive the local size, one per axis."""
-    tolerance: Tolerance = Tolerance()
+    tolerance: Tolerance = field(default_factory=Tolerance)
     more_inputs: tuple[Inputs, ...] = ()
     """Further inputs on which a winner must also be right."""
     traits: Mapping[str, int | str] | None = None

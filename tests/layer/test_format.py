@@ -13,8 +13,8 @@ from tests.layer.helpers import CAPTURE_V1, last_line, launches_in, write_table
 from tuner.arguments import MemoryArg
 from tuner.capture import captured_devices, load_capture
 from tuner.errors import TunerError
-from tuner.launch import Tolerance
 from tuner.table import Table
+from tuner.tolerance import Tolerance
 
 
 @pytest.fixture
@@ -37,6 +37,16 @@ def test_a_version_1_capture_opens():
     assert launch.config_id == "mix_all_64_47d26e35"
     assert "1 distinct launch" in warnings[0] and "--include-explicit" in warnings[0]
     assert [launch.baseline for launch in launches_in(CAPTURE_V1)] == [None, (8,)]
+
+
+def test_a_further_set_of_scalars_calls_for_a_new_tuning(tmp_path):
+    fewer = shutil.copytree(CAPTURE_V1, tmp_path / "fewer")
+    for launch in fewer.glob("launches/*"):
+        for inputs in sorted(launch.glob("inputs-*"))[1:]:
+            inputs.unlink()
+    before, after = launches_in(fewer)[0], launches_in(CAPTURE_V1)[0]
+    assert before.config_id == after.config_id
+    assert before.setup_hash != after.setup_hash
 
 
 def test_a_version_1_capture_can_be_tuned_on_any_device(lwstune, found, tmp_path):

@@ -88,6 +88,12 @@ def test_a_deployed_layer_works_through_a_loader(lwstune, driver, loader, dlopen
     write_table(lambda launch: (7,))
     lwstune("deploy", "--table", "app.json", "-o", "board")
     assert output_of("board/run.sh", dlopened) == "7\n"
+    Path("linked").symlink_to("board/run.sh")
+    assert output_of("./linked", "--", dlopened) == "7\n"
+    lwstune("deploy", "--table", "app.json", "-o", "board")
+    Path("run.sh").write_text("mine")
+    assert "no part of a deployment" in lwstune("deploy", "--table", "app.json", "-o", ".", code=1).stderr
+    assert Path("run.sh").read_text() == "mine"
 
 
 def test_deploying_a_table_that_cannot_apply_writes_nothing(lwstune, tmp_path):

@@ -7,10 +7,11 @@ import pytest
 from tests.own_kernels import SCALE, int_arg, launch_of
 from tuner.arguments import Buffer, Constant, Inputs, LocalArg, MemoryArg
 from tuner.errors import TunerError
-from tuner.launch import Tolerance, Variant
+from tuner.launch import Variant
 from tuner.measure.bench import Bench
 from tuner.measure.clock import Reading
 from tuner.measure.rig import Rig
+from tuner.tolerance import Tolerance
 from tuner.trial import Candidate, Failure
 
 EIGHT = Candidate((8,))

@@ -242,6 +242,18 @@ def test_views_with_an_offset_and_pooled_memory_work(queue):
     assert_close(output.get(), reference.depthwise(host[1:], WEIGHTS, padding=(1, 1, 1, 1)), np.float32)
 
 
+def test_scratch_is_not_pooled_on_an_out_of_order_queue(queue):
+    unordered = cl.CommandQueue(
+        queue.context, properties=cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    )
+    pool = MemoryPool(ImmediateAllocator(unordered))
+    host, filters = sample((2, 4, 9, 9), "f4"), sample((4, 5, 5), "f4")
+    x = cl.array.to_device(unordered, host, allocator=pool)
+    output = ops.depthwise_conv2d(x[1:], *upload(unordered, filters))
+    assert (pool.active_blocks, pool.held_blocks) == (2, 0)
+    assert_close(output.get(), reference.depthwise(host[1:], filters), np.float32)
+
+
 def test_arrays_that_the_kernels_cannot_read_are_refused(found, queue):
     x, weights = upload(queue, sample((1, *IMAGE), "f4"), WEIGHTS)
     context = cl.Context([found.handle])
@@ -249,6 +261,7 @@ def test_arrays_that_the_kernels_cannot_read_are_refused(found, queue):
         ((x[..., ::2], weights), "x must be C-contiguous"),
         ((x, weights.transpose((0, 2, 1))), "weights must be C-contiguous"),
         ((x, WEIGHTS), "weights must be a pyopencl.array.Array"),
+        ((cl.array.Array(queue, (9, *IMAGE), x.dtype, data=x.data), weights), "larger than its buffer"),
         ((x.with_queue(None), weights), "no queue"),
         ((x, *upload(cl.CommandQueue(context), WEIGHTS)), "different OpenCL contexts"),
     ]:

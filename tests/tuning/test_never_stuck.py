@@ -43,6 +43,14 @@ def test_a_size_that_costs_the_worker_is_recorded_and_the_search_goes_on(cpu, wo
     assert tuned.entry.lws != (4,)
 
 
+def test_the_baseline_is_not_blamed_for_a_damaged_worker(worker):
+    losses = []
+    with worker.timer(Request(launch_of(SCALE)), lambda *loss: losses.append(loss)) as timer:
+        worker._process._process.kill()
+        assert timer.sample(timer.setup.baseline) > 0
+    assert losses == []
+
+
 def test_a_resumed_run_does_not_retry_the_crasher(cpu, worker, tmp_path, monkeypatch):
     launch = launch_of(failing(CRASH, "get_local_size(0) == 4"), size=(8,), baseline=(1,))
     table, settings = tmp_path / "t.json", Settings(Effort("exhaustive"))

@@ -47,6 +47,14 @@ def test_a_tile_with_no_size_given_keeps_the_default_and_asks_for_one(worker):
     assert "`local`" in entry.notes[0]
 
 
+def test_a_blank_frame_vouches_for_no_size(worker):
+    code = SLOW_ALONE.replace("2 * x[i]", "x[i] - x[i - get_local_id(0)] + 1")
+    blank, output = Buffer("float32", 4096, bytes(4 * 4096)), Buffer("float32", 4096)
+    entry = tune(worker, launch_of(code, blank, output, size=(4096,), baseline=(1,)))
+    assert entry.lws == (1,)
+    assert "blank frame" in entry.notes[0]
+
+
 def test_one_partial_sum_per_group_keeps_its_baseline(worker):
     code = """kernel void k(global const int *x, global int *sums) {
         atomic_add(sums + get_group_id(0), x[get_global_id(0)]);

@@ -10,8 +10,10 @@ from tuner.capture import records
 from tuner.capture.folder import Captured, data_path, read_launches, read_program_keys
 from tuner.device import DeviceId
 from tuner.errors import TunerError
-from tuner.launch import Launch, Tolerance, Variant, derive_config_id
+from tuner.launch import Launch, Variant, derive_config_id
+from tuner.options import source_hash
 from tuner.phrases import first_few
+from tuner.tolerance import Tolerance
 
 
 def captured_devices(folder: Path) -> list[DeviceId]:
@@ -106,8 +108,18 @@ def _to_launch(folder: Path, captured: Captured, keys: Iterable[str]) -> Launch:
         tolerance=Tolerance(0, 0),
         occurrences=captured.count,
         program_keys=tuple(sorted({record.program, *keys})),
+        setup_hash=_hash_of_scalars([first, *more]),
         place=f"{folder}, {captured}",
     )
+
+
+def _hash_of_scalars(all_inputs: Iterable[Inputs]) -> str:
+    """A further set of scalars calls for a new tuning, since no stored size was checked on it."""
+    sets = (
+        repr((inputs.global_offset, [arg.data for arg in inputs.args if isinstance(arg, ScalarArg)]))
+        for inputs in all_inputs
+    )
+    return source_hash(repr(sorted(sets)), "")
 
 
 def _to_inputs(folder: Path, record: records.InputsRecord) -> Inputs:

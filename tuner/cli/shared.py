@@ -50,7 +50,9 @@ TimeoutOption = Annotated[
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    # With standard error closed, print would fall back on standard output.
+    if sys.stderr is not None:
+        print(message, file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

@@ -228,13 +228,13 @@ def report(
 
 def _protect_tables(output: Path | None, source: Path) -> None:
     """A slip after -o must not cost a table or its trials."""
-    from tuner.table.trials import trials_path
+    from tuner.table.trials import TRIALS_SUFFIX
 
     if output is None or not output.is_file():
         return
     with output.open("rb") as file:
         is_table = f'"{codec.FORMAT}"'.encode() in file.read(100)
-    if is_table or output.samefile(source) or output.resolve() == trials_path(source).resolve():
+    if is_table or output.samefile(source) or output.resolve().name.endswith(TRIALS_SUFFIX):
         raise TunerError(f"{output} holds a tuning table or its trials; give -o another name")
 
 

@@ -10,12 +10,13 @@ import msgspec
 
 from tuner.arguments import Buffer, Image, Inputs, LocalArg, ScalarArg
 from tuner.errors import TunerError
-from tuner.launch import Launch, Tolerance, Variant, derive_config_id
+from tuner.launch import Launch, Variant, derive_config_id
 from tuner.launchfile.args import read_argument
 from tuner.launchfile.schema import LaunchKeys, MacroKeys, read_keys
 from tuner.options import include_folders, source_hash, split_options, without_includes
 from tuner.sizes import Size
 from tuner.source_text import inline_includes, read_source
+from tuner.tolerance import Tolerance
 
 MAX_VARIANTS = 256
 MAX_WORK_ITEMS = 2**48

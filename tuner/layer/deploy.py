@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from tuner.errors import TunerError
 from tuner.files import write_atomically
 from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_stand_in
 from tuner.layer.table_file import encode_for_library
@@ -20,6 +21,9 @@ def write_deployment(folder: Path, table: Table, vendor: Path | None) -> None:
         "table.txt": encode_for_library(table),
         LAUNCHER_NAME: launcher.replace("@VENDOR@", shlex.quote(str(vendor or ""))).encode(),
     }
+    taken = [name for name in files if (folder / name).exists()]
+    if taken and LAYER_NAME not in taken:
+        raise TunerError(f"{folder / taken[0]} exists and is no part of a deployment; give -o another folder")
     for name in ("stand-in", "aliases"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, data in files.items():

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: run.sh PROGRAM [ARGUMENT...]
 # Runs a program with the tuned sizes in this folder. All it does is set these variables.
-here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
+here=$(dirname -- "$(readlink -f -- "$0")")
 vendor=@VENDOR@
 
 export LWSTUNE_LAYER_TABLE="$here/table.txt"
@@ -12,4 +12,5 @@ if [ -n "$LWSTUNE_VENDOR" ]; then
 else
     export OPENCL_LAYERS="${OPENCL_LAYERS:+$OPENCL_LAYERS:}$here/liblwstune_layer.so"
 fi
+[ "${1-}" != -- ] || shift
 exec "${@:?usage: run.sh PROGRAM [ARGUMENT...]}"

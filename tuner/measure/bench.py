@@ -1,5 +1,6 @@
 """Times and checks one launch in this process. A kernel that hangs or crashes takes the process with it."""
 
+import re
 import time
 from collections.abc import Callable
 from math import prod
@@ -12,7 +13,7 @@ from tuner.launch import Launch
 from tuner.measure.clock import Reading
 from tuner.measure.programs import Programs
 from tuner.measure.rig import BuildError, Rig
-from tuner.measure.setup import NOTHING_CHANGED, Setup
+from tuner.measure.setup import NOTHING_CHANGED, OVERRUN, Setup
 from tuner.measure.workspace import Workspace, refuse_oversized
 from tuner.sizes import enqueued_size, format_size
 from tuner.trial import Candidate, Failure
@@ -78,9 +79,13 @@ class Bench:
         self._compile_allowance_s = 1 + 3 * max(0, first_ns - warm.host_ns) / 1e9
         for workspace, changed in zip(self._workspaces, changes, strict=True):
             if changed.guards:
-                return f"the baseline itself writes past the end of {workspace.name_of(changed.guards[0])}"
+                return f"the baseline itself {OVERRUN} {workspace.name_of(changed.guards[0])}"
         if not any(changed.data for changed in changes):
             return NOTHING_CHANGED
+        if _may_use_groups(self._launch) and all(each.reads_blank_data() for each in self._workspaces):
+            return (
+                "its input is one value repeated, as in a blank frame, on which a wrong size could look right"
+            )
         return self._programs.unknown_tile
 
     def _sample(self, candidate: Candidate) -> float:
@@ -118,7 +123,7 @@ class Bench:
                 continue
             found = workspace.differences(tolerance)
             if found.guards:
-                return Failure("wrong", f"it writes past the end of {workspace.name_of(found.guards[0])}")
+                return Failure("wrong", f"it {OVERRUN} {workspace.name_of(found.guards[0])}")
             if found.data:
                 return Failure("wrong", f"the output in {workspace.name_of(found.data[0])} differs")
             if is_last:
@@ -159,3 +164,9 @@ class Bench:
             if self._rig.is_healthy():
                 return Failure("refused", f"the driver answered {status}")
             return Failure("crash", f"the context was lost ({status})")
+
+
+def _may_use_groups(launch: Launch) -> bool:
+    if isinstance(launch.code, bytes):
+        return True
+    return bool(re.search(r"get_(local|group|sub_group)\w*_id|_group_|barrier", launch.code))

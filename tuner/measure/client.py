@@ -7,7 +7,7 @@ from typing import Any, Self
 from tuner.device import Device, DeviceId
 from tuner.errors import TunerError
 from tuner.measure.process import WorkerLost, WorkerProcess
-from tuner.measure.setup import Request, Setup, Spent
+from tuner.measure.setup import OVERRUN, Request, Setup, Spent
 from tuner.trial import Candidate, Failure
 
 
@@ -84,16 +84,30 @@ class WorkerTimer:
         return note
 
     def _call(self, name: str, candidate: Candidate) -> Any:
-        try:
-            result = self._process.call(name, candidate)
-        except WorkerLost as lost:
-            result = lost.failure
+        result = self._try(name, candidate)
+        if isinstance(result, Failure) and result.kind != "wrong" and candidate == self.setup.baseline:
+            # The baseline has run before, so an earlier size may have damaged the process.
+            self._restart()
+            result = self._try(name, candidate)
         if isinstance(result, Failure) and result.kind in ("timeout", "crash"):
             self._on_loss(candidate, result)
-            self._process.end()
-            self._spent_by_the_dead = self.spent + Spent(launches=1)
-            self._process, _ = self._worker.prepared(self._request)
+            self._restart()
+        elif isinstance(result, Failure) and OVERRUN in result.reason:
+            # It may have written beyond the guard too.
+            self._restart()
         return result
+
+    def _try(self, name: str, candidate: Candidate) -> Any:
+        try:
+            return self._process.call(name, candidate)
+        except WorkerLost as lost:
+            self._spent_by_the_dead += Spent(launches=1)
+            return lost.failure
+
+    def _restart(self) -> None:
+        self._process.end()
+        self._spent_by_the_dead = self.spent
+        self._process, _ = self._worker.prepared(self._request)
 
 
 def _start(

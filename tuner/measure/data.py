@@ -22,6 +22,11 @@ def initial_bytes(buffer: Buffer, rng: np.random.Generator) -> NDArray[np.uint8]
     return data
 
 
+def is_blank(data: NDArray[np.uint8]) -> bool:
+    """Whether it is one value or one pixel, many times over. Every usual pixel size divides 48 bytes."""
+    return data.size >= 1024 and all(np.array_equal(part[48:], part[:-48]) for part in (data[:1024], data))
+
+
 def guard_bytes(count: int, rng: np.random.Generator) -> NDArray[np.uint8]:
     """Random, so that copying one guard onto another shows; near 1 as floats, so that adding to it shows."""
     return rng.integers(0x38, 0x40, count, np.uint8)

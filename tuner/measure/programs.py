@@ -84,7 +84,7 @@ class Programs:
         if baseline is None:
             self.unknown_tile = (
                 f"the kernel has {fixed_bytes} bytes of fixed local memory, so its result may depend on the "
-                "local size; give the size that it was written for (`local`), and smaller ones are tried"
+                "local size, and no size is given (`local`, in a launch file) that it is known to hold"
             )
             return limits
         if self.default_allowed:

@@ -6,6 +6,7 @@ from tuner.launch import Launch
 from tuner.search.problem import Grid
 from tuner.trial import Candidate
 
+OVERRUN = "writes past the end of"
 NOTHING_CHANGED = "the run changes no buffer, so it proves nothing about any other size"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
@@ -10,9 +11,9 @@ from tuner.arguments import Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerA
 from tuner.device import Device
 from tuner.errors import TunerError
 from tuner.image_formats import as_buffer, size_in_bytes
-from tuner.launch import Tolerance
-from tuner.measure.data import guard_bytes, initial_bytes
+from tuner.measure.data import guard_bytes, initial_bytes, is_blank
 from tuner.measure.rig import Rig
+from tuner.tolerance import Tolerance
 
 GUARD_BYTES = 64 * 1024
 _PAGE_BYTES = 4096
@@ -38,6 +39,7 @@ class _Memory:
         self.data_bytes = data.size
         self.float_bytes = dtype.itemsize if dtype.kind == "f" else 0
         self.write_only = flat.write_only
+        self.was_copied_blank = isinstance(flat.contents, bytes | Path) and is_blank(data)
         self.pristine, self.flat = self._allocate(), self._allocate()
         if data.size:
             cl.enqueue_copy(rig.queue, self.pristine, data)
@@ -128,6 +130,11 @@ class Workspace:
                 # The whole update is within the tolerance, which would therefore pass a size that skips it.
                 self._memories[slot].float_bytes = 0
         return changed
+
+    def reads_blank_data(self) -> bool:
+        """Whether the largest memory that the baseline leaves alone was copied from a blank one."""
+        read = [memory for slot, memory in enumerate(self._memories) if slot not in self._outputs]
+        return bool(read) and max(read, key=lambda memory: memory.data_bytes).was_copied_blank
 
     def compare_outputs(self, tolerance: Tolerance) -> None:
         """Note on the device, for `differences` to find, whatever the next restore would wipe out."""

@@ -33,6 +33,8 @@ def check_arrays(arrays: Mapping[str, Array]) -> None:
             raise TunerError(
                 f"{name} must be C-contiguous, but has shape {array.shape} and strides {array.strides}"
             )
+        if array.size and array.offset + array.nbytes > array.base_data.size:
+            raise TunerError(f"{name}, of shape {array.shape}, is larger than its buffer")
         if array.context != first.context:
             raise TunerError(f"{name} and {first_name} belong to different OpenCL contexts")
     if first.queue is None:
@@ -61,14 +63,15 @@ def execute(plan: Plan, given: Mapping[str, Array], table: TableSource, target: 
         warnings.warn(f"the table {path} does not exist, so no tuned size is used", stacklevel=3)
     entries = None if opened is None else opened.entries(dispatcher.device.id)
 
+    # Scratch goes back to a pool when this call returns. Only an in-order queue makes its next user wait.
+    is_in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    scratch_allocator = first.allocator if is_in_order else None
     try:
-        # The kernels take no offsets, so a view that starts inside its buffer is copied.
-        arrays = {
-            name: array.copy(queue) if array.offset and array.size else array for name, array in given.items()
-        }
+        arrays = {name: _from_its_start(array, queue, scratch_allocator) for name, array in given.items()}
         for tensor in plan.written:
             if tensor.name not in arrays:
-                arrays[tensor.name] = Array(queue, tensor.shape, tensor.dtype, allocator=first.allocator)
+                allocator = first.allocator if tensor.name == plan.output.name else scratch_allocator
+                arrays[tensor.name] = Array(queue, tensor.shape, tensor.dtype, allocator=allocator)
     except cl.Error as error:
         raise TunerError(f"cannot allocate memory on {dispatcher.device.id}: {error}") from error
     for call in plan.calls:
@@ -84,3 +87,12 @@ def execute(plan: Plan, given: Mapping[str, Array], table: TableSource, target: 
     if original is not result:
         original[...] = result
     return original
+
+
+def _from_its_start(array: Array, queue: cl.CommandQueue, allocator: object) -> Array:
+    """The kernels take no offsets, so a view that starts inside its buffer is copied."""
+    if not (array.offset and array.size):
+        return array
+    copy = Array(queue, array.shape, array.dtype, allocator=allocator)
+    copy[...] = array
+    return copy

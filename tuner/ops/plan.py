@@ -12,10 +12,11 @@ import numpy as np
 from tuner.arguments import Buffer, Constant, Inputs, Random, ScalarArg
 from tuner.errors import TunerError
 from tuner.heuristics import Tile, choose_tiles
-from tuner.launch import Launch, Tolerance, Variant
+from tuner.launch import Launch, Variant
 from tuner.options import Macros, source_hash, with_macros
 from tuner.sizes import Size
 from tuner.target import Target
+from tuner.tolerance import Tolerance
 
 NUMPY_TYPES = {"f32": "float32", "f16": "float16", "qasymm8": "uint8"}
 MAX_ELEMENTS = 2**31 - 2**20

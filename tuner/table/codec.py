@@ -47,7 +47,8 @@ def decode(data: bytes) -> dict[DeviceId, dict[str, Entry]]:
             )
         sections = msgspec.json.decode(document.devices, type=list[_Section])
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise TunerError(f"damaged, or not a tuning table: {_located(error, data)}") from error
+        hint = "" if b"{" in data[:100] else ". An ACL or CSV file is read by `lwstune import`"
+        raise TunerError(f"damaged, or not a tuning table: {_located(error, data)}{hint}") from error
     devices: dict[DeviceId, dict[str, Entry]] = {}
     for section in sections:
         device = DeviceId(section.name, section.vendor, section.compute_units, section.hardware)

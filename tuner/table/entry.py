@@ -42,7 +42,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     driver_version: str = ""
     source_hash: str = ""
     setup_hash: str = ""
-    """Of a launch file's arguments, tolerance and macro choices."""
+    """Of a launch file's arguments, tolerance and macro choices, or of a capture's scalars."""
     program_keys: tuple[str, ...] = ()
     origin: Literal["measured", "imported"] = "measured"
     wbsm: int | None = None

@@ -12,6 +12,8 @@ from tuner.launch import Variant
 from tuner.table.store import locked
 from tuner.trial import Candidate, Trial
 
+TRIALS_SUFFIX = ".trials.jsonl"
+
 
 @dataclass(frozen=True)
 class TrialLog:
@@ -31,7 +33,7 @@ class TrialLog:
 
 
 def trials_path(table: Path) -> Path:
-    return table.with_name(f"{table.name.removesuffix('.json')}.trials.jsonl")
+    return table.with_name(f"{table.name.removesuffix('.json')}{TRIALS_SUFFIX}")
 
 
 def append_trials(table: Path, logs: Iterable[TrialLog]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import pyopencl as cl
 
 from tuner.errors import TunerError
-from tuner.launch import Launch, Tolerance, Variant, derive_config_id
+from tuner.launch import Launch, Variant, derive_config_id
 from tuner.measure.client import Worker
 from tuner.options import source_hash
 from tuner.pipeline import Job, tune_launch
@@ -18,6 +18,7 @@ from tuner.probe import find_devices
 from tuner.search.problem import Effort
 from tuner.signature import parse_kernels
 from tuner.table import Entry
+from tuner.tolerance import Tolerance
 from tuner.tuning_run import Settings, TuningRun, tune_here
 from tuner.wrapping.built import Built
 from tuner.wrapping.lookup import Call

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import pyopencl as cl
 
 from tuner.errors import TunerError
-from tuner.launch import Tolerance
 from tuner.sizes import Size
 from tuner.table import Entry, TableSource, open_table
 from tuner.table.table import Table, table_path
+from tuner.tolerance import Tolerance
 from tuner.wrapping.built import Built
 from tuner.wrapping.lookup import Call, Decision, as_called, decide
 
@@ -78,29 +78,30 @@ class WrappedKernel:
     def __call__(
         self, queue: cl.CommandQueue, global_size: Any, local_size: Any, *args: Any, **keywords: Any
     ) -> cl.Event:
-        with self._lock:
-            # A call that was seen before takes the shortest way, since this is in users' inner loops.
-            try:
-                rest = self._rest_of_key and self._rest_of_key(queue, args)
-                if not keywords:
-                    size, lws, is_hit = self._plans[global_size, local_size, rest, None]
-                    event = self.kernel(*((queue, size, lws) + args))  # noqa: RUF005
-                elif not keywords.get("g_times_l"):
-                    size, lws, is_hit = self._plans[
-                        global_size, local_size, rest, keywords.get("global_offset")
-                    ]
-                    event = self.kernel(queue, size, lws, *args, **keywords)
-                else:
-                    event = None
-            except (LookupError, TypeError, AttributeError, cl.Error):
-                event = None
-            if event is None:
-                return self._call_slowly(queue, global_size, local_size, args, keywords)
+        # This is in users' inner loops, so a call that was seen before takes the shortest way; even `with`
+        # and a starred argument after plain ones would show.
+        self._lock.acquire()
+        try:
+            rest = self._rest_of_key and self._rest_of_key(queue, args)
+            if not keywords:
+                size, lws, is_hit = self._plans[global_size, local_size, rest, None]
+                event = self.kernel(*((queue, size, lws) + args))  # noqa: RUF005
+            elif not keywords.get("g_times_l"):
+                size, lws, is_hit = self._plans[global_size, local_size, rest, keywords.get("global_offset")]
+                event = self.kernel(queue, size, lws, *args, **keywords)
+            else:
+                raise LookupError
             if is_hit:
                 self.hits += 1
             else:
                 self.misses += 1
             return event
+        except (LookupError, TypeError, AttributeError, cl.Error):
+            pass
+        finally:
+            self._lock.release()
+        with self._lock:
+            return self._call_slowly(queue, global_size, local_size, args, keywords)
 
     def _call_slowly(
         self, queue: cl.CommandQueue, global_size: Any, local_size: Any, args: Any, keywords: dict[str, Any]

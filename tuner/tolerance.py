@@ -1,0 +1,11 @@
+"""How far floats may differ."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Floats agree if |a - b| <= absolute + relative * |b|, or both are NaN. Two zeros: bit for bit."""
+
+    relative: float = 1e-5
+    absolute: float = 0.0
