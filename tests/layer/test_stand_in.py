@@ -28,7 +28,7 @@ def on_board(*command, **settings):
     """Runs with no Python to be found, and none of our settings."""
     tools = Path("tools")
     tools.mkdir(exist_ok=True)
-    shutil.copy(shutil.which("dirname"), tools)
+    shutil.copy(shutil.which("readlink"), tools)
     kept = {name: os.environ[name] for name in ("OCL_ICD_VENDORS", "XDG_CACHE_HOME") if name in os.environ}
     environment = kept | {"PATH": f"{tools.absolute()}"} | settings
     return subprocess.run(command, env=environment, capture_output=True, text=True)

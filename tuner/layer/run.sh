@@ -1,7 +1,8 @@
 #!/bin/sh
 # Usage: run.sh PROGRAM [ARGUMENT...]
 # Runs a program with the tuned sizes in this folder. All it does is set these variables.
-here=$(dirname -- "$(readlink -f -- "$0")")
+script=$(readlink -f -- "$0")
+here=${script%/*}
 vendor=@VENDOR@
 
 export LWSTUNE_LAYER_TABLE="$here/table.txt"

@@ -82,7 +82,7 @@ class Bench:
                 return f"the baseline itself {OVERRUN} {workspace.name_of(changed.guards[0])}"
         if not any(changed.data for changed in changes):
             return NOTHING_CHANGED
-        if _may_use_groups(self._launch) and all(each.reads_blank_data() for each in self._workspaces):
+        if _needs_varied_data(self._launch) and all(each.reads_blank_data() for each in self._workspaces):
             return (
                 "its input is one value repeated, as in a blank frame, on which a wrong size could look right"
             )
@@ -166,7 +166,10 @@ class Bench:
             return Failure("crash", f"the context was lost ({status})")
 
 
-def _may_use_groups(launch: Launch) -> bool:
+def _needs_varied_data(launch: Launch) -> bool:
+    """Whether the kernel may use its groups, on data that nobody chose for the purpose."""
+    if launch.check_signature:
+        return False
     if isinstance(launch.code, bytes):
         return True
     return bool(re.search(r"get_(local|group|sub_group)\w*_id|_group_|barrier", launch.code))
