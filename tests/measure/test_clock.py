@@ -1,6 +1,5 @@
 import json
 import random
-from pathlib import Path
 
 import pytest
 
@@ -66,10 +65,11 @@ def test_a_kernel_shorter_than_the_resolution_is_batched():
 
 
 def test_a_real_driver_with_constant_event_times_is_timed_by_the_host(lwstune, tmp_path, need):
-    need(Path("/etc/OpenCL/vendors/rusticl.icd").exists(), "Mesa's rusticl")
+    rusticl = {"RUSTICL_ENABLE": "llvmpipe"}
+    need("llvmpipe" in lwstune("devices", env=rusticl).stdout, "Mesa's rusticl")
     launch = write_launch(tmp_path, SCALE, size=64)
     args = ["tune", launch, "--device", "llvmpipe", "--mode", "rapid", "--json"]
-    (entry,) = json.loads(lwstune(*args, env={"RUSTICL_ENABLE": "llvmpipe"}).stdout)
+    (entry,) = json.loads(lwstune(*args, env=rusticl).stdout)
     # Later releases of Mesa have a working timer; either way, no launch takes 1 ns.
     assert entry["time_ns"] > 100
     if entry["driver_version"].startswith("22."):

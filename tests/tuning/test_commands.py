@@ -10,6 +10,7 @@ from tests.own_kernels import SCALE, SLOW_ALONE, launch_of, write_launch
 from tuner import Table
 from tuner.audit import audit
 from tuner.measure.setup import Request
+from tuner.probe import find_devices
 from tuner.search.problem import Effort
 from tuner.staleness import needs_tuning
 from tuner.table.trials import read_trials
@@ -139,7 +140,7 @@ def test_the_examples_tune_and_their_outputs_match(found, lwstune, name):
 
 @pytest.mark.parametrize("limit", [1, 288])
 def test_a_small_limit_on_a_real_driver_is_respected(lwstune, tmp_path, need, limit):
-    need(Path("/etc/OpenCL/vendors/pocl.icd").exists(), "PoCL")
+    need(any("Portable" in each.device.platform for each in find_devices()), "PoCL")
     file = write_launch(tmp_path, SCALE, "local = [1]", size=17 * 19)
     args = ["--device", "pocl", "--mode", "exhaustive", "--table", "t.json"]
     lwstune("tune", file, *args, env={"POCL_MAX_WORK_GROUP_SIZE": str(limit)})
