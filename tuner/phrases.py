@@ -17,7 +17,9 @@ def counted(count: int, noun: str) -> str:
     """`1 entry`, `2,000 entries`."""
     if count == 1:
         return f"1 {noun}"
-    return f"{count:,} {noun[:-1]}ies" if noun.endswith("ry") else f"{count:,} {noun}s"
+    if noun.endswith("ry"):
+        return f"{count:,} {noun[:-1]}ies"
+    return f"{count:,} {noun}es" if noun.endswith("ch") else f"{count:,} {noun}s"
 
 
 def first_few(items: Sequence[object], most: int = 5) -> str:

@@ -12,7 +12,7 @@ from tuner.device import DeviceId
 from tuner.errors import TunerError
 from tuner.launch import Launch, Variant, derive_config_id
 from tuner.options import source_hash
-from tuner.phrases import first_few
+from tuner.phrases import counted, first_few
 from tuner.tolerance import Tolerance
 
 
@@ -46,7 +46,8 @@ def load_capture(
         )
     if left_out := len(usable) - len(chosen):
         warn(
-            f"left out {count_distinct(left_out)} for which the program chose a size; see --include-explicit"
+            f"left out {counted(left_out, 'distinct launch')} for which the program chose a size; "
+            "see --include-explicit"
         )
 
     keys = read_program_keys(folder)
@@ -57,10 +58,6 @@ def load_capture(
             launch = replace(earlier, occurrences=earlier.occurrences + launch.occurrences)
         launches[launch.config_id] = launch
     return list(launches.values())
-
-
-def count_distinct(count: int) -> str:
-    return f"{count:,} distinct launch{'' if count == 1 else 'es'}"
 
 
 def list_skipped(launches: Iterable[Captured]) -> list[str]:
@@ -80,7 +77,7 @@ def _for_device(
         warn(f"the program ran on {launches[0].launch.device.id}, but the sizes will be for {device}")
         kept = [captured for captured in launches if _best_code(captured).code.kind == "source"]
     if left_out := len(launches) - len(kept):
-        warn(f"left out {count_distinct(left_out)} captured on another device than {device}")
+        warn(f"left out {counted(left_out, 'distinct launch')} captured on another device than {device}")
     return kept
 
 

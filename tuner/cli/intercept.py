@@ -43,10 +43,11 @@ def capture(
 ) -> None:
     """Run a program and record each distinct kernel launch, for `lwstune tune`."""
     from tuner.capture.folder import prepare_folder, read_launches, stored_bytes
-    from tuner.capture.launches import count_distinct, list_skipped
+    from tuner.capture.launches import list_skipped
     from tuner.layer.environment import program_environment
     from tuner.layer.process import exit_like
     from tuner.layer.session import explain_no_launch, run_capturing
+    from tuner.phrases import counted
 
     environment = program_environment(stand_in)
     prepare_folder(output)
@@ -61,7 +62,8 @@ def capture(
         warn(line)
     sizes = [captured.launch.local_size for captured in launches if captured.inputs]
     say(
-        f"{output} holds {count_distinct(len(sizes))} in {stored_bytes(output) / 2**20:.1f} MiB, "
+        f"{output} holds {counted(len(sizes), 'distinct launch')} "
+        f"in {stored_bytes(output) / 2**20:.1f} MiB, "
         f"{sizes.count(None)} with the size left to the driver. Launches seen: {total - earlier}"
         + (f", added to {earlier} from earlier runs." if earlier else ".")
     )

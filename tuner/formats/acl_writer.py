@@ -7,7 +7,7 @@ from tuner.formats.acl_reader import BOM, MAX_VALUE, looks_like_header
 from tuner.formats.cells import Warn
 from tuner.phrases import counted, first_few
 from tuner.table import Entry, Table
-from tuner.table.diff import needs_padding
+from tuner.table.entry import needs_padding
 from tuner.table.selection import UNKNOWN_DEVICE, device_listing
 
 _UNFIT_KEY = re.compile(f"[;\r\n\0]|^{BOM}")

@@ -17,7 +17,7 @@ from tuner.phrases import counted, format_duration, printable
 from tuner.report import searches
 from tuner.sizes import format_size
 from tuner.table import Entry, Table
-from tuner.table.diff import needs_padding
+from tuner.table.entry import needs_padding
 from tuner.table.selection import device_labels
 from tuner.table.trials import TrialLog
 

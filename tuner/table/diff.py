@@ -6,7 +6,7 @@ from typing import Literal
 from tuner.device import DeviceId
 from tuner.phrases import printable
 from tuner.sizes import format_size
-from tuner.table.entry import Entry
+from tuner.table.entry import Entry, needs_padding
 from tuner.table.table import Table
 
 # These decide how a kernel is launched, or whether the entry applies. The other fields are evidence.
@@ -29,13 +29,6 @@ class Difference:
 def changed_fields(one: Entry, other: Entry) -> tuple[str, ...]:
     """The fields that differ, leaving out times, counts and notes."""
     return tuple(name for name in _DECIDING_FIELDS if getattr(one, name) != getattr(other, name))
-
-
-def needs_padding(entry: Entry) -> bool:
-    """False where padding is allowed but the size divides the global size anyway."""
-    return bool(entry.pad and entry.lws) and not (
-        entry.global_size and entry.enqueued_size == entry.global_size
-    )
 
 
 def describe_choice(entry: Entry) -> str:

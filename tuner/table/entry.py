@@ -69,3 +69,10 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     def enqueued_size(self) -> tuple[int, ...] | None:
         """The global size to pass along with `lws`."""
         return round_up(self.global_size, self.lws) if self.pad and self.global_size else self.global_size
+
+
+def needs_padding(entry: Entry) -> bool:
+    """False where padding is allowed but the size divides the global size anyway."""
+    return bool(entry.pad and entry.lws) and not (
+        entry.global_size and entry.enqueued_size == entry.global_size
+    )

@@ -11,6 +11,7 @@ from tuner.kernel_limits import query_limits
 from tuner.options import source_hash, without_macros
 from tuner.sizes import Limits, Size, enqueued_size, format_size, is_legal, make_legal
 from tuner.table import Entry
+from tuner.table.entry import needs_padding
 from tuner.table.neighbours import nearest
 from tuner.wrapping.built import Built
 
@@ -61,7 +62,7 @@ def decide(built: Built, call: Call, entries: Iterable[Entry], *, borrow: bool) 
             f"the caller's size {format_size(call.lws)} is no entry's baseline",
         ),
         (
-            lambda entry: entry.enqueued_size == entry.global_size or entry.global_offset == call.offset,
+            lambda entry: not needs_padding(entry) or entry.global_offset == call.offset,
             "the entries' padding was checked at another global offset",
         ),
     ):
@@ -82,7 +83,7 @@ def _safest(entries: list[Entry], call: Call) -> Entry:
         key=lambda entry: (
             entry.baseline_lws != call.lws,
             entry.lws != entry.baseline_lws,
-            entry.enqueued_size != entry.global_size,
+            needs_padding(entry),
         ),
     )
 
