@@ -6,10 +6,10 @@ from typing import Any
 from benchmarks.operator_rig import OperatorRig, geomean, parse_arguments
 from benchmarks.results import save_result
 from benchmarks.unseen_shapes import unseen_calls
+from tuner.inputs.workloads import open_workload
 from tuner.ops.choices import borrow, find_loan, suggest
-from tuner.ops.plan import Call
+from tuner.ops.plan import Step
 from tuner.table import Entry
-from tuner.workloads import open_workload
 
 _TUNED = [
     ("mobilenet-v1", "nchw"),
@@ -20,13 +20,13 @@ _TUNED = [
 ]
 
 
-def calls_of(workloads: Iterable[tuple[str, str]], batch: int) -> list[Call]:
+def calls_of(workloads: Iterable[tuple[str, str]], batch: int) -> list[Step]:
     return [
-        use.call for name, layout in workloads for use in open_workload(name, batch=batch, layout=layout).uses
+        use.step for name, layout in workloads for use in open_workload(name, batch=batch, layout=layout).uses
     ]
 
 
-def compare(rig: OperatorRig, call: Call, entries: dict[str, Entry]) -> dict[str, Any] | None:
+def compare(rig: OperatorRig, call: Step, entries: dict[str, Entry]) -> dict[str, Any] | None:
     loan = None if call.config_id in entries else find_loan(call, entries)
     if loan is None:
         return None

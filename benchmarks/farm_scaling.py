@@ -11,13 +11,13 @@ from distributed import LocalCluster
 
 from benchmarks.results import save_result
 from benchmarks.simulated_board import DEVICE, SimulatedBoard
-from tuner.arguments import Inputs
-from tuner.farm import connect
-from tuner.farm.station import OpenWorker
-from tuner.landscape import read_landscapes
-from tuner.launch import Launch, Variant
+from tuner.measure.landscape import read_landscapes
+from tuner.model.arguments import Inputs
+from tuner.model.launch import Launch, Variant
 from tuner.search.problem import Effort
-from tuner.tuning_run import Settings, TuningRun
+from tuner.tuning.farm import connect
+from tuner.tuning.farm.station import OpenWorker
+from tuner.tuning.run import Settings, TuningRun
 
 
 def configurations_per_s(recording: Path, workers: int, per_worker: int, launch_s: float) -> float:

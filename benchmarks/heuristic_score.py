@@ -6,14 +6,14 @@ from benchmarks.operator_rig import OperatorRig, geomean, parse_arguments
 from benchmarks.results import save_result
 from benchmarks.unseen_shapes import unseen_calls
 from tuner.ops.choices import suggest
-from tuner.ops.plan import Call
+from tuner.ops.plan import Step
 
 _LONG_NS = 15_000
 """Well above an empty launch, which is as quick with any size."""
 _SCORES = ("score", "score_across_variants", "default_score")
 
 
-def score(rig: OperatorRig, call: Call) -> dict[str, Any]:
+def score(rig: OperatorRig, call: Step) -> dict[str, Any]:
     picked, proposal = suggest(call, rig.programs, rig.device.target)
     picks = [(picked, proposal.lws), (picked, None)]
     for variant in call.variants(rig.device.target):

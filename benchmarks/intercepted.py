@@ -5,9 +5,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from tuner.capture import captured_devices
-from tuner.device import Device
-from tuner.probe import find_devices
+from tuner.devices.probe import find_devices
+from tuner.inputs.capture import captured_devices
+from tuner.model.device import Device
 
 LWSTUNE = (sys.executable, "-m", "tuner")
 

@@ -13,9 +13,9 @@ import typer
 
 from benchmarks.intercepted import LWSTUNE, compile_c, compile_layer, device_of_capture, run
 from benchmarks.results import save_result
-from tuner.capture import load_capture
-from tuner.device import Device
+from tuner.inputs.capture import load_capture
 from tuner.layer.environment import system_library
+from tuner.model.device import Device
 from tuner.table import Entry, Table
 
 SIZES, LAUNCHES, ROUNDS = 100, 500_000, 5

@@ -14,10 +14,10 @@ import typer
 
 from benchmarks.referee import time_again
 from benchmarks.results import save_result
+from tuner.devices.probe import select_device
+from tuner.inputs.workloads import load_workload
 from tuner.measure.rig import Rig
-from tuner.probe import select_device
-from tuner.trial import Candidate
-from tuner.workloads import load_workload
+from tuner.model.trial import Candidate
 
 
 def tune(workload: str, batch: int, seed: int) -> tuple[float, list[dict[str, Any]]]:

@@ -8,11 +8,11 @@ import psutil
 import typer
 
 from benchmarks.results import save_result
-from tuner.arguments import Buffer, Inputs
-from tuner.launch import Launch, Variant
 from tuner.measure.client import Worker
+from tuner.model.arguments import Buffer, Inputs
+from tuner.model.launch import Launch, Variant
 from tuner.search.problem import Effort
-from tuner.tuning_run import Settings, TuningRun, tune_here
+from tuner.tuning.run import Settings, TuningRun, tune_here
 
 SOURCE = "kernel void k(global float *x) { x[get_global_id(0)] += STEP; }"
 

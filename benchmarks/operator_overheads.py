@@ -14,14 +14,14 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 from benchmarks.operator_rig import OperatorRig, duration_ns, parse_arguments
 from benchmarks.results import save_result
 from tuner import ops
+from tuner.inputs.workloads import open_workload
 from tuner.ops.execute import execute
-from tuner.ops.plan import Call, Plan
-from tuner.workloads import open_workload
+from tuner.ops.plan import Plan, Step
 
 _DIMENSIONS = "batch out_channels multiplier height width out_height out_width pad_top pad_left"
 
 
-def with_dimensions_baked(call: Call) -> Call:
+def with_dimensions_baked(call: Step) -> Step:
     """The same kernel with its dimensions overwritten by build options, which the compiler folds in."""
     names = _DIMENSIONS.split()
     values = (arg for arg in call.args if isinstance(arg, int))
@@ -40,7 +40,7 @@ def cold_start_s(baked: bool, layers: int | None) -> float:
     rig = OperatorRig()
     work = []
     for use in open_workload("mobilenet-v2").uses[:layers]:
-        call = with_dimensions_baked(use.call) if baked else use.call
+        call = with_dimensions_baked(use.step) if baked else use.step
         tensors = [tensor for tensor in call.tensors if tensor is not call.writes]
         work.append(
             (Plan.of(call.writes, call), {one.name: rig.random(one.shape, one.dtype) for one in tensors})

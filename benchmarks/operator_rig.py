@@ -12,17 +12,17 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
-from tuner.heuristics import Shape, propose
-from tuner.launch import Variant
+from tuner.devices.probe import select_device
+from tuner.heuristics import Subject, propose
+from tuner.model.launch import Variant
+from tuner.model.sizes import Size, round_up
+from tuner.model.trial import Candidate
 from tuner.ops.dispatch import dispatcher_for
-from tuner.ops.plan import Call, Tensor
-from tuner.probe import select_device
+from tuner.ops.plan import Step, Tensor
 from tuner.search import search
 from tuner.search.problem import Effort, Grid, Problem
 from tuner.search.space import tidy_sizes
-from tuner.sizes import Size, round_up
 from tuner.table import Entry
-from tuner.trial import Candidate
 
 Pick = tuple[Variant, Size | None]
 
@@ -43,8 +43,8 @@ class OperatorRig:
         self.device = found.device
         self.context = cl.Context([found.handle])
         self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        self.programs = dispatcher_for(self.queue).programs
-        self._loaded: Call | None = None
+        self.programs = dispatcher_for(self.queue).kernels
+        self._loaded: Step | None = None
         self._args: list[Any] = []
         self._kernels: dict[str, cl.Kernel] = {}
 
@@ -61,7 +61,7 @@ class OperatorRig:
             done += count
         return array
 
-    def times_ns(self, call: Call, picks: Sequence[Pick], rounds: int) -> list[float]:
+    def times_ns(self, call: Step, picks: Sequence[Pick], rounds: int) -> list[float]:
         """The median of each pick, over interleaved rounds."""
         if call is not self._loaded:
             self._loaded, self._kernels = call, {}
@@ -74,7 +74,7 @@ class OperatorRig:
         self.queue.finish()
         return [median(map(duration_ns, events[place :: len(picks)])) for place in range(len(picks))]
 
-    def _kernel(self, call: Call, variant: Variant) -> cl.Kernel:
+    def _kernel(self, call: Step, variant: Variant) -> cl.Kernel:
         key = str(variant.macros)
         if key not in self._kernels:
             self._kernels[key] = cl.Kernel(self.programs.get(call, variant).program, call.kernel)
@@ -82,18 +82,18 @@ class OperatorRig:
                 self._kernels[key].set_arg(place, arg)
         return self._kernels[key]
 
-    def all_sizes(self, call: Call, variant: Variant) -> list[Pick]:
+    def all_sizes(self, call: Step, variant: Variant) -> list[Pick]:
         grid = Grid(variant.global_size, self.programs.get(call, variant).limits)
         return [(variant, None), *((variant, tuple(row)) for row in tidy_sizes(grid).tolist())]
 
-    def finalists(self, call: Call, picks: Sequence[Pick]) -> list[Pick]:
+    def finalists(self, call: Step, picks: Sequence[Pick]) -> list[Pick]:
         """The fastest few of `picks`, each of which is launched. Time them afresh before quoting one."""
         for keep, rounds in ((8 * _FINALISTS, 1), (_FINALISTS, 3)):
             times = self.times_ns(call, picks, rounds)
             picks = [picks[place] for place in np.argsort(times)[:keep]]
         return list(picks)
 
-    def tune(self, call: Call) -> Entry:
+    def tune(self, call: Step) -> Entry:
         """What `lwstune tune` would store: the same search and proposals, without the output check."""
         target, variants = self.device.target, call.variants(self.device.target)
         grids = tuple(Grid(one.global_size, self.programs.get(call, one).limits) for one in variants)
@@ -101,7 +101,7 @@ class OperatorRig:
             Candidate(proposal.lws, number)
             for number, grid in enumerate(grids)
             for proposal in propose(
-                target, Shape(call.kernel, grid.global_size, call.all_traits), grid.limits
+                target, Subject(call.kernel, grid.global_size, call.all_traits), grid.limits
             )
         )
         problem = Problem(call.config_id, grids, Candidate(None), proposals)
@@ -120,7 +120,7 @@ class OperatorRig:
 @dataclass
 class _Timer:
     rig: OperatorRig
-    call: Call
+    call: Step
     variants: Sequence[Variant]
     launches: int = 0
 

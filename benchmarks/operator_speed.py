@@ -18,10 +18,10 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 from benchmarks.operator_rig import OperatorRig, duration_ns, parse_arguments
 from benchmarks.results import save_result
 from tuner import ops
+from tuner.inputs.workloads.operations import Concatenate, Depthwise
 from tuner.ops.parameters import in_layout
 from tuner.ops.plan import NUMPY_TYPES
 from tuner.table import Table
-from tuner.workloads.layers import Concatenate, Depthwise
 
 _ROUNDS = 15
 _QUANTS: dict[str, Any] = {"x_quant": (1.0, 128), "weights_quant": (1.0, 128), "out_quant": (450.0, 128)}
@@ -128,7 +128,7 @@ def measure(rig: OperatorRig, case: Case, input_bytes: int, copy_rate: float) ->
     shapes = case.input_shapes(input_bytes)
     plan = case.layer.plan(shapes[0][0], case.dtype, case.layout)
     table = Table()
-    for call in plan.calls:
+    for call in plan.steps:
         table.put(rig.device.id, rig.tune(call))
     moved = (sum(map(prod, shapes)) + plan.output.size) * np.dtype(plan.output.dtype).itemsize
     operator = our_operator(rig, case, shapes)

@@ -15,8 +15,8 @@ import typer
 
 import tuner
 from benchmarks.results import save_result
-from tuner.options import source_hash
-from tuner.probe import Found, select_device
+from tuner.devices.probe import Found, select_device
+from tuner.model.options import source_hash
 
 SOURCE = "kernel void k(global float *x, global float *y, int n) { y[get_global_id(0)] = x[0] + n; }"
 ENTRIES = 10_000

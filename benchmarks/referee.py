@@ -4,11 +4,11 @@ import random
 from collections.abc import Iterable
 from statistics import mean
 
-from tuner.errors import TunerError
-from tuner.launch import Launch
 from tuner.measure.bench import Bench
 from tuner.measure.rig import Rig
-from tuner.trial import Candidate, Failure
+from tuner.model.launch import Launch
+from tuner.model.trial import Candidate, Failure
+from tuner.support.errors import TunerError
 
 
 def time_again(

@@ -21,9 +21,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks import replay_baselines as baselines
 from benchmarks.replay_timer import Choice, replay
-from tuner.errors import TunerError
-from tuner.landscape import Landscape, read_landscapes
+from tuner.measure.landscape import Landscape, read_landscapes
 from tuner.search.problem import Effort
+from tuner.support.errors import TunerError
 
 Run = Callable[[int], Iterable[Choice | None]]
 """Gives a choice for each recording, from a seed."""

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.heuristics import Shape, propose
-from tuner.landscape import Landscape
+from tuner.heuristics import Subject, propose
+from tuner.measure.landscape import Landscape
+from tuner.model.sizes import Size
+from tuner.model.target import classify
+from tuner.model.trial import Candidate, Failure
 from tuner.search import search
 from tuner.search.problem import Effort, Grid, Neighbour, Problem
-from tuner.sizes import Size
 from tuner.table.neighbours import distance
-from tuner.target import classify
-from tuner.trial import Candidate, Failure
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def nearest_listed(landscape: Landscape, lws: Size | None) -> Size | None:
 
 def proposals(landscape: Landscape) -> list[Size | None]:
     """The product's heuristics, held to the recorded sizes."""
-    shape = Shape(landscape.kernel, landscape.global_size)
+    shape = Subject(landscape.kernel, landscape.global_size)
     proposed = [
         proposal.lws for proposal in propose(classify(landscape.device_name), shape, landscape.limits)
     ]

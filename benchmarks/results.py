@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from tuner.device import Device
-from tuner.files import write_atomically
+from tuner.model.device import Device
+from tuner.support.files import write_atomically
 
 
 def save_result(folder: Path, name: str, device: Device, figures: Mapping[str, object]) -> None:

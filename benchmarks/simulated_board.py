@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.replay_timer import ReplayTimer, nearest_listed, problem_of
-from tuner.device import Device, DeviceId
-from tuner.landscape import Landscape, read_landscapes
+from tuner.measure.landscape import Landscape, read_landscapes
 from tuner.measure.setup import Request, Setup, Spent
-from tuner.trial import Candidate
+from tuner.model.device import Device, DeviceId
+from tuner.model.trial import Candidate
 
 DEVICE = Device(
     DeviceId("simulated board"), "gpu", "", "", "", 256, (1024, 1024, 64), 0, 0, 0, False, False, ()

@@ -3,20 +3,20 @@
 import random
 from collections.abc import Iterator
 
-from tuner.ops.plan import Call
-from tuner.workloads.layers import Col2im, Concatenate, Depthwise, FillBorder, Layer, Winograd
+from tuner.inputs.workloads.operations import Col2im, Concatenate, Depthwise, FillBorder, Operation, Winograd
+from tuner.ops.plan import Step
 
 _WIDTHS = (10, 12, 19, 20, 24, 33, 38, 40, 48, 65, 80, 96, 150)
 _CHANNELS = (16, 24, 40, 56, 88, 104, 136, 200, 272, 336, 672)
 
 
-def unseen_calls(rounds: int, seed: int, elements: tuple[int, ...] = (2**21, 2**23, 2**24)) -> Iterator[Call]:
+def unseen_calls(rounds: int, seed: int, elements: tuple[int, ...] = (2**21, 2**23, 2**24)) -> Iterator[Step]:
     """A round has four 3x3 depthwise layers, one for the generic path, and one of each other operator."""
     draw = random.Random(seed)
     for number in range(rounds):
         images = [(draw.choice(_CHANNELS), draw.choice(_WIDTHS), draw.choice(_WIDTHS)) for _ in range(8)]
         either = ("nchw", "nhwc")[number % 2]
-        layers: list[tuple[Layer, str, int]] = [
+        layers: list[tuple[Operation, str, int]] = [
             (Depthwise(input=images[0], padding=1), "nchw", 1),
             (Depthwise(input=images[1], padding=1), "nhwc", 1),
             (Depthwise(input=images[2], stride=2, padding=1), "nchw", 1),
@@ -33,5 +33,5 @@ def unseen_calls(rounds: int, seed: int, elements: tuple[int, ...] = (2**21, 2**
             batch = max(1, draw.choice(elements) // (channels * height * width * growth))
             dtype = "f32" if isinstance(layer, Winograd) else draw.choice(("f32", "f32", "f16", "qasymm8"))
             # Several launches of one concatenation are alike, so the first stands for them.
-            calls = layer.plan(batch, dtype, layout).calls
+            calls = layer.plan(batch, dtype, layout).steps
             yield from calls[:1] if isinstance(layer, Concatenate) else calls

@@ -17,20 +17,20 @@ import typer
 
 from benchmarks.referee import time_again
 from benchmarks.results import save_result
-from tuner.arguments import MemoryArg, ScalarArg
-from tuner.image_formats import as_buffer
-from tuner.launch import Launch
+from tuner.devices.probe import select_device
+from tuner.inputs.workloads import load_workload
 from tuner.measure.bench import Bench
 from tuner.measure.client import Worker
 from tuner.measure.data import initial_bytes
 from tuner.measure.rig import Rig
-from tuner.options import split_options, with_macros
-from tuner.pipeline import Job, tune_launch
-from tuner.probe import select_device
+from tuner.model.arguments import MemoryArg, ScalarArg
+from tuner.model.image_formats import as_buffer
+from tuner.model.launch import Launch
+from tuner.model.options import split_options, with_macros
+from tuner.model.sizes import Size, divisors
+from tuner.model.trial import Candidate
 from tuner.search.problem import Effort
-from tuner.sizes import Size, divisors
-from tuner.trial import Candidate
-from tuner.workloads import load_workload
+from tuner.tuning.pipeline import Job, tune_launch
 
 NAMES = ("block_size_x", "block_size_y", "block_size_z")
 

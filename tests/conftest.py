@@ -8,8 +8,8 @@ import pyopencl as cl
 import pytest
 from hypothesis import settings
 
+from tuner.devices.probe import select_device
 from tuner.measure.client import Worker
-from tuner.probe import select_device
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

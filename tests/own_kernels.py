@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tuner.arguments import Buffer, Constant, Inputs, ScalarArg
-from tuner.launch import Launch, Variant
+from tuner.model.arguments import Buffer, Constant, Inputs, ScalarArg
+from tuner.model.launch import Launch, Variant
 
 SCALE = """
 kernel void k(global const float *x, global float *y) { y[get_global_id(0)] = 2 * x[get_global_id(0)]; }

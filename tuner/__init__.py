@@ -4,9 +4,9 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tuner.cpu_runtime import register_cpu_runtime
-from tuner.device import DeviceId
-from tuner.errors import TunerError
+from tuner.devices.cpu_runtime import register_cpu_runtime
+from tuner.model.device import DeviceId
+from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ __all__ = ["Decision", "DeviceId", "Entry", "Table", "TunerError", "WrappedKerne
 
 register_cpu_runtime()
 if "pyopencl" in sys.modules:
-    import_module("tuner.keep_programs").keep_programs()
+    import_module("tuner.wrapping.keep_programs").keep_programs()
 
 
 def __getattr__(name: str) -> Any:

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tuner.heuristics import Shape, choose_tiles, propose, typical_limits
-from tuner.sizes import Limits, is_legal
-from tuner.target import parse_target
-from tuner.workloads import bundled_names, open_workload
-from tuner.workloads.layers import Col2im, Depthwise, Winograd
+from tuner.heuristics import Subject, choose_tiles, propose, typical_limits
+from tuner.inputs.workloads import bundled_names, open_workload
+from tuner.inputs.workloads.operations import Col2im, Depthwise, Winograd
+from tuner.model.sizes import Limits, is_legal
+from tuner.model.target import parse_target
 
 TARGETS = ["t860", "bifrost", "g71", "g76", "g610", "g720", "generic", "cpu"]
 CALLS = [
-    use.call
+    use.step
     for name in bundled_names()
     for layout in ("nchw", "nhwc")
     for use in open_workload(name, layout=layout).uses
@@ -23,12 +23,12 @@ CALLS = [
 
 def proposals(target, call, variant=0):
     target = parse_target(target)
-    shape = Shape(call.kernel, call.variants(target)[variant].global_size, call.all_traits)
+    shape = Subject(call.kernel, call.variants(target)[variant].global_size, call.all_traits)
     return propose(target, shape, typical_limits(target))
 
 
 def best(target, layer, dtype="f32", layout="nchw", stage=0, variant=0):
-    first = proposals(target, layer.plan(1, dtype, layout).calls[stage], variant)[0]
+    first = proposals(target, layer.plan(1, dtype, layout).steps[stage], variant)[0]
     return first.lws, first.origin
 
 
@@ -67,7 +67,7 @@ def test_every_mali_takes_arms_defaults_by_kernel_type(target, channels, lws):
 
 
 def test_the_depthwise_default_is_cut_where_it_exceeds_the_device():
-    call = Depthwise(input=(62, 28, 28)).plan(1, "f32", "nhwc").calls[0]
+    call = Depthwise(input=(62, 28, 28)).plan(1, "f32", "nhwc").steps[0]
     assert proposals("g610", call)[0].lws == (31, 4, 4)
     assert proposals("g71", call)[0].rule == "acl-depthwise-default, cut to fit"
 
@@ -75,21 +75,21 @@ def test_the_depthwise_default_is_cut_where_it_exceeds_the_device():
 @pytest.mark.parametrize(("width", "applies"), [(127, False), (128, True)])
 def test_midgards_default_applies_only_where_it_fits(width, applies):
     target = parse_target("midgard")
-    first = propose(target, Shape("mine", (width, 9)), typical_limits(target))[0]
+    first = propose(target, Subject("mine", (width, 9)), typical_limits(target))[0]
     assert (first.lws == (128, 1)) == (first.origin == "published") == applies
 
 
 @pytest.mark.parametrize(("target", "warp"), [("g71", 4), ("g52", 8), ("g76", 8), ("g77", 16), ("g925", 16)])
 def test_reasoned_mali_sizes_follow_the_warp_and_arms_advice(target, warp):
     target = parse_target(target)
-    found = propose(target, Shape("mine", (512, 512)), typical_limits(target))
+    found = propose(target, Subject("mine", (512, 512)), typical_limits(target))
     assert [one.lws for one in found] == [(8, 8), (64, 1), (warp, 1), None]
 
 
 @pytest.mark.parametrize(("extent", "items"), [(4 * 64, 64), (4 * 64 - 1, 32), (20, 10)])
 def test_a_small_launch_is_spread_over_the_compute_units(extent, items):
     target = parse_target("g610")
-    assert propose(target, Shape("mine", (extent,)), typical_limits(target))[0].lws == (items,)
+    assert propose(target, Subject("mine", (extent,)), typical_limits(target))[0].lws == (items,)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,8 @@ def test_a_users_kernel_never_gets_the_rule_of_a_bundled_one_of_the_same_name():
     for name in ("g71", "generic"):
         target = parse_target(name)
         same, other = (
-            propose(target, Shape(kernel, (64, 196, 4)), typical_limits(target)) for kernel in ("col2im", "x")
+            propose(target, Subject(kernel, (64, 196, 4)), typical_limits(target))
+            for kernel in ("col2im", "x")
         )
         assert same == other
 
@@ -138,7 +139,7 @@ def test_gpu_groups_are_narrow_for_a_transposition_and_whole_rows_for_a_stencil(
 def problems(draw):
     global_size = tuple(draw(st.lists(st.integers(1, 40) | st.integers(1, 10**6), min_size=1, max_size=3)))
     call = draw(st.sampled_from([None, *CALLS])) if len(global_size) == 3 else None
-    shape = Shape(call.kernel, global_size, call.all_traits) if call else Shape("mine", global_size)
+    shape = Subject(call.kernel, global_size, call.all_traits) if call else Subject("mine", global_size)
     limits = Limits(
         max_items=draw(st.sampled_from([1, 2, 7, 64, 256, 288, 384, 8192])),
         max_axes=draw(st.tuples(*[st.sampled_from([1, 3, 64, 256, 1024])] * 3)),

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.layer.helpers import PROGRAMS, SCRIPT_PRELUDE, Spy
-from tuner.cpu_runtime import CPU_RUNTIME
+from tuner.devices.cpu_runtime import CPU_RUNTIME
 from tuner.layer.environment import system_library
 
 

@@ -5,11 +5,11 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.capture import captured_devices, load_capture
+from tuner.inputs.capture import captured_devices, load_capture
 from tuner.table import Entry, Table
 
 PROGRAMS = Path(__file__).parent / "programs"
-CAPTURE_V1 = Path(__file__).parent / "capture-v1"
+CAPTURE_V1 = Path(__file__).parents[1] / "released" / "capture-v1"
 
 SCRIPT_PRELUDE = """
 import os, sys, warnings

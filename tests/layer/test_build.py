@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.layer.helpers import last_line, output_of, write_table
-from tuner.errors import TunerError
 from tuner.layer.build import STAND_IN_NAME, build_layer, build_stand_in
 from tuner.layer.forwarders import write_forwarders
+from tuner.support.errors import TunerError
 
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g"
 

@@ -11,10 +11,10 @@ import pyopencl as cl
 import pytest
 
 from tests.layer.helpers import last_line, launches_in, output_of, write_table
-from tuner.arguments import Image, LocalArg, MemoryArg, SamplerArg, ScalarArg
-from tuner.capture import captured_devices
-from tuner.cpu_runtime import CPU_RUNTIME
-from tuner.errors import TunerError
+from tuner.devices.cpu_runtime import CPU_RUNTIME
+from tuner.inputs.capture import captured_devices
+from tuner.model.arguments import Image, LocalArg, MemoryArg, SamplerArg, ScalarArg
+from tuner.support.errors import TunerError
 
 ONE_LAUNCH = "x = numbers(); build()(queue, (64,), None, x, np.int32(1)); show(x)\n"
 

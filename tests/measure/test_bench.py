@@ -5,14 +5,14 @@ import pyopencl as cl
 import pytest
 
 from tests.own_kernels import SCALE, int_arg, launch_of
-from tuner.arguments import Buffer, Constant, Inputs, LocalArg, MemoryArg
-from tuner.errors import TunerError
-from tuner.launch import Variant
 from tuner.measure.bench import Bench
 from tuner.measure.clock import Reading
 from tuner.measure.rig import Rig
-from tuner.tolerance import Tolerance
-from tuner.trial import Candidate, Failure
+from tuner.model.arguments import Buffer, Constant, Inputs, LocalArg, MemoryArg
+from tuner.model.launch import Variant
+from tuner.model.tolerance import Tolerance
+from tuner.model.trial import Candidate, Failure
+from tuner.support.errors import TunerError
 
 EIGHT = Candidate((8,))
 

@@ -14,15 +14,15 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 from tests.ops import reference
 from tests.ops.reference import assert_close, sample, upload
 from tuner import DeviceId, Entry, Table, TunerError, ops
+from tuner.inputs.workloads.operations import Depthwise
 from tuner.ops.dispatch import dispatcher_for
-from tuner.workloads.layers import Depthwise
 
 IMAGE = (3, 10, 18)
 WEIGHTS = sample((3, 3, 3), np.float32, 1)
 
 
 def entry_for(found, image=IMAGE, variant=0, lws=(3, 2, 2), **changes):
-    call = Depthwise(input=image, padding=1, bias=False).plan(1, "f32", "nchw").calls[0]
+    call = Depthwise(input=image, padding=1, bias=False).plan(1, "f32", "nchw").steps[0]
     chosen = call.variants(found.device.target)[variant]
     entry = Entry(
         call.config_id,

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from tests.ops import variant_cases
 from tests.ops.reference import DTYPES
+from tuner.model.sizes import is_legal, make_legal
+from tuner.model.target import Target
 from tuner.ops.dispatch import dispatcher_for
-from tuner.sizes import is_legal, make_legal
-from tuner.target import Target
 
 
 def assert_same(actual, expected, call):
@@ -30,7 +30,7 @@ def assert_same(actual, expected, call):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_variant_agrees_with_the_devices_own(found, queue, dtype):
-    for call in variant_cases.calls(dtype):
+    for call in variant_cases.steps(dtype):
         others = variant_cases.variants(call)
         # Building each takes a CPU driver about a second, so only CI tries every data type.
         if len(others) == 1 or not (dtype == "f32" or os.environ.get("LWSTUNE_TEST_ALL")):
@@ -44,9 +44,9 @@ def test_every_variant_agrees_with_the_devices_own(found, queue, dtype):
 @settings(max_examples=4, phases=[Phase.generate])
 @given(data=st.data(), wanted=st.tuples(*[st.integers(1, 13)] * 3))
 def test_any_legal_local_size_gives_the_same_result(found, queue, kernel, data, wanted):
-    call = data.draw(st.sampled_from([call for call in variant_cases.calls("f32") if call.kernel == kernel]))
+    call = data.draw(st.sampled_from([call for call in variant_cases.steps("f32") if call.kernel == kernel]))
     variant = call.variants(found.device.target)[0]
-    limits = dispatcher_for(queue).programs.get(call, variant).limits
+    limits = dispatcher_for(queue).kernels.get(call, variant).limits
     lws = wanted if is_legal(wanted, variant.global_size, limits) else make_legal(wanted, wanted, limits)
     expected = variant_cases.run(queue, call, variant, (4, 3, 2))
     assert_same(variant_cases.run(queue, call, variant, lws), expected, call)

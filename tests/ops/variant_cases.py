@@ -9,9 +9,9 @@ import pyopencl as cl
 
 from tests.ops.reference import sample, upload
 from tuner.heuristics import known_tiles
+from tuner.inputs.workloads.operations import Col2im, Concatenate, Depthwise, FillBorder, Winograd
 from tuner.ops.dispatch import dispatcher_for
-from tuner.ops.programs import BoundKernel
-from tuner.workloads.layers import Col2im, Concatenate, Depthwise, FillBorder, Winograd
+from tuner.ops.kernel_cache import BoundKernel
 
 # Sides that are multiples of every run, then odd ones.
 IMAGES = (8, 5, 16), (3, 9, 7)
@@ -40,7 +40,7 @@ def layers(image):
     ]
 
 
-def calls(dtype):
+def steps(dtype):
     plans = [
         layer.plan(2, dtype, layout)
         for image in IMAGES
@@ -48,35 +48,35 @@ def calls(dtype):
         for layout in ("nchw", "nhwc")
         if not (isinstance(layer, Winograd) and dtype == "qasymm8")
     ]
-    return list({call.config_id: call for plan in plans for call in plan.calls}.values())
+    return list({step.config_id: step for plan in plans for step in plan.steps}.values())
 
 
-def variants(call):
-    return [call.variant(tile) for tile in known_tiles(call.kernel, call.all_traits)]
+def variants(step):
+    return [step.variant(tile) for tile in known_tiles(step.kernel, step.all_traits)]
 
 
-def run(queue, call, variant, lws, shorten_output_by=0):
+def run(queue, step, variant, lws, shorten_output_by=0):
     """What the call writes, from seeded inputs in buffers of exactly their size."""
     hosts = [
-        sample(tensor.size - shorten_output_by * (tensor is call.writes), np.dtype(tensor.dtype), seed)
-        for seed, tensor in enumerate(call.tensors)
+        sample(tensor.size - shorten_output_by * (tensor is step.writes), np.dtype(tensor.dtype), seed)
+        for seed, tensor in enumerate(step.tensors)
     ]
     arrays = upload(queue, *hosts)
-    built = dispatcher_for(queue).programs.get(call, variant)
+    compiled = dispatcher_for(queue).kernels.get(step, variant)
     # At least one whole group more than needed, on every axis.
     global_size = variant.global_size if lws is None else tuple(np.add(variant.global_size, lws).tolist())
-    BoundKernel(built, call, global_size, lws).enqueue(queue, [array.data for array in arrays], []).wait()
-    return arrays[call.tensors.index(call.writes)].get()
+    BoundKernel(compiled, step, global_size, lws).enqueue(queue, [array.data for array in arrays], []).wait()
+    return arrays[step.tensors.index(step.writes)].get()
 
 
 def main(dtype, shorten_output_by="0"):
     context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
     queue = cl.CommandQueue(context)
     print(queue.device.name)
-    for call in calls(dtype)[: 1 if int(shorten_output_by) else None]:
-        for variant in variants(call):
-            run(queue, call, variant, (2, 2, 1), int(shorten_output_by))
-        print(call.kernel)
+    for step in steps(dtype)[: 1 if int(shorten_output_by) else None]:
+        for variant in variants(step):
+            run(queue, step, variant, (2, 2, 1), int(shorten_output_by))
+        print(step.kernel)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ import random
 from dataclasses import dataclass, field
 from math import ceil, log2, prod
 
+from tuner.model.sizes import Limits
+from tuner.model.trial import Candidate
 from tuner.search.problem import Grid, Problem
-from tuner.sizes import Limits
-from tuner.trial import Candidate
 
 DEFAULT = Candidate(None)
 

@@ -5,11 +5,11 @@ from math import prod
 import pytest
 
 from tests.search.fakes import DEFAULT, FakeTimer, bowl, grid, problem
-from tuner.errors import TunerError
+from tuner.model.sizes import divides
+from tuner.model.trial import Candidate, Failure
 from tuner.search import search
 from tuner.search.problem import Effort
-from tuner.sizes import divides
-from tuner.trial import Candidate, Failure
+from tuner.support.errors import TunerError
 
 BEST = Candidate((16, 4))
 REFUSED = Failure("refused", "CL_OUT_OF_RESOURCES")

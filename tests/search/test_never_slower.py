@@ -5,9 +5,9 @@ from statistics import fmean
 import pytest
 
 from tests.search.fakes import DEFAULT, FakeTimer, bowl, flat, grid, problem
+from tuner.model.trial import Candidate, Failure
 from tuner.search import compare, search
 from tuner.search.problem import Effort
-from tuner.trial import Candidate, Failure
 
 BEST = Candidate((16, 8))
 NOISES = [{"noise": 0.01}, {"noise": 0.1}, {"noise": 0.03, "outliers": 0.2}]

@@ -12,10 +12,10 @@ import pytest
 from benchmarks import replay_baselines as baselines
 from benchmarks.replay import compare_strategies
 from benchmarks.replay_timer import ReplayTimer, problem_of, replay
-from tuner.errors import TunerError
-from tuner.landscape import read_landscapes, write_landscapes
+from tuner.measure.landscape import read_landscapes, write_landscapes
 from tuner.search import search
 from tuner.search.problem import Effort
+from tuner.support.errors import TunerError
 
 RECORDING = Path(__file__).with_name("h200-part.jsonl.gz")
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "replay.py"

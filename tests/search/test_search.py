@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.search.fakes import DEFAULT, FakeTimer, bowl, flat, gpu_like, grid, problem
+from tuner.model.sizes import divides, is_legal
+from tuner.model.trial import Candidate
 from tuner.search import search
 from tuner.search.problem import Effort, Neighbour
 from tuner.search.space import legal_sizes
-from tuner.sizes import divides, is_legal
-from tuner.trial import Candidate
 
 
 @pytest.mark.parametrize("best", [(16, 8), (256, 1), (1, 64), (4, 4)])

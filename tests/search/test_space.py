@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.search.fakes import grid
+from tuner.model.sizes import is_legal
+from tuner.model.trial import Candidate
 from tuner.search.space import Space, legal_sizes, tidy_sizes
-from tuner.sizes import is_legal
-from tuner.trial import Candidate
 
 grids = st.builds(
     grid,

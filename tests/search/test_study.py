@@ -9,12 +9,12 @@ import pytest
 from optuna.trial import TrialState
 
 from tests.search.fakes import FakeTimer, bowl, grid, problem
-from tuner.errors import TunerError
+from tuner.model.sizes import format_size
+from tuner.model.trial import Candidate, Failure
 from tuner.search import search
 from tuner.search.plans import make_sampler
 from tuner.search.problem import Effort
-from tuner.sizes import format_size
-from tuner.trial import Candidate, Failure
+from tuner.support.errors import TunerError
 
 ROOT = Path(__file__).parents[2]
 

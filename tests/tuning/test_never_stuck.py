@@ -12,11 +12,11 @@ import pytest
 from tests.own_kernels import CRASH, HANG, SCALE, failing, launch_of, write_launch
 from tuner import Table
 from tuner.measure.setup import Request
-from tuner.pipeline import Job, tune_launch
+from tuner.model.trial import Candidate
 from tuner.search.problem import Effort
 from tuner.table.trials import read_trials
-from tuner.trial import Candidate
-from tuner.tuning_run import Settings, TuningRun, tune_here
+from tuner.tuning.pipeline import Job, tune_launch
+from tuner.tuning.run import Settings, TuningRun, tune_here
 
 
 def wait_until(condition):

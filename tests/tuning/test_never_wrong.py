@@ -3,12 +3,12 @@
 import pytest
 
 from tests.own_kernels import SLOW_ALONE, launch_of
-from tuner.arguments import Buffer, Constant
-from tuner.errors import TunerError
 from tuner.measure.client import WorkerTimer
-from tuner.pipeline import Job, tune_launch
+from tuner.model.arguments import Buffer, Constant
+from tuner.model.trial import Failure
 from tuner.search.problem import Effort
-from tuner.trial import Failure
+from tuner.support.errors import TunerError
+from tuner.tuning.pipeline import Job, tune_launch
 
 
 def tune(worker, launch):

@@ -11,7 +11,7 @@ import pytest
 
 import tuner
 from tests.own_kernels import SLOW_ALONE, write_launch
-from tuner.options import source_hash
+from tuner.model.options import source_hash
 
 REPORTER = """
 kernel void k(global int *seen) { seen[0] = get_local_size(0); seen[1] = get_global_size(0); }
@@ -189,7 +189,7 @@ def test_tuning_from_a_thread_copies_aliases_images_and_plain_numbers(queue):
 
 SCRIPT = """
 import sys, numpy as np, pyopencl as cl, pyopencl.array, tuner
-from tuner.probe import select_device
+from tuner.devices.probe import select_device
 print("started")
 context = cl.Context([select_device(sys.argv[1]).handle])
 queue = cl.CommandQueue(context)

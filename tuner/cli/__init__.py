@@ -9,7 +9,7 @@ import typer
 from tuner import __version__
 from tuner.cli import check, devices, init, intercept, operators, score, tables, tune
 from tuner.cli.shared import say
-from tuner.errors import TunerError
+from tuner.support.errors import TunerError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False

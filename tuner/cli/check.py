@@ -7,7 +7,7 @@ import typer
 
 from tuner.cli import shared
 from tuner.cli.shared import print_json, print_rows, say
-from tuner.sizes import format_size
+from tuner.model.sizes import format_size
 from tuner.table import Table
 
 app = typer.Typer()
@@ -15,7 +15,7 @@ app = typer.Typer()
 
 @app.command()
 def check(
-    workload: shared.SourceArgument,
+    workload: shared.WorkArgument,
     table: Annotated[Path | None, typer.Option(help="Default: the file named after the device.")] = None,
     device: shared.DeviceOption = None,
     target: shared.TargetOption = None,
@@ -32,16 +32,16 @@ def check(
 
     Exits with 1 if any entry is missing, stale, illegal, wrong or slower than its baseline.
     """
-    from tuner.audit import audit
-    from tuner.cli.measuring import file_named_after, open_source, open_worker, progress_bar
+    from tuner.cli.measuring import file_named_after, open_work, open_worker, progress_bar
+    from tuner.inputs.selection import Selection
     from tuner.measure.setup import Request
-    from tuner.sources import Selection
+    from tuner.tuning.audit import audit
 
-    source = open_source(Selection(workload, batch, dtype, layout, only, include_explicit, target))
+    work = open_work(Selection(workload, batch, dtype, layout, only, include_explicit, target))
     findings = []
-    with open_worker(device, source.devices) as worker:
+    with open_worker(device, work.devices) as worker:
         entries = Table.load(table or file_named_after(worker.device, ".lws.json")).entries(worker.device.id)
-        launches = source.launches(worker.device)
+        launches = work.launches(worker.device)
         with progress_bar("Checking", len(launches)) as advance:
             for launch in launches:
                 findings.append(audit(worker, Request(launch, seed, timeout), entries.get(launch.config_id)))
@@ -63,5 +63,5 @@ def check(
     faults = sum(finding.status != "ok" for finding in findings)
     if faults:
         say(f"{faults} of {len(findings)} need attention; `lwstune tune --retune` renews entries.")
-    if faults or source.refusals:
+    if faults or work.refusals:
         raise typer.Exit(1)

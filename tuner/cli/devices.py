@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from tuner.cli.shared import JsonFlag, print_json, print_rows
-from tuner.errors import TunerError
-from tuner.sizes import format_size
-from tuner.target import classify, parse_target
+from tuner.model.sizes import format_size
+from tuner.model.target import classify, parse_target
+from tuner.support.errors import TunerError
 
 app = typer.Typer()
 
@@ -16,7 +16,7 @@ app = typer.Typer()
 @app.command()
 def devices(as_json: JsonFlag = False) -> None:
     """List the OpenCL devices."""
-    from tuner.probe import INSTALL_ADVICE, by_preference, find_devices, why_unusable
+    from tuner.devices.probe import INSTALL_ADVICE, by_preference, find_devices, why_unusable
 
     found = find_devices()
     faults = {each.index: why_unusable(each.handle) for each in found}

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from tuner.cli.shared import say
-from tuner.errors import TunerError
-from tuner.files import write_atomically
+from tuner.support.errors import TunerError
+from tuner.support.files import write_atomically
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ def init(
     kernel: Annotated[str | None, typer.Option(help="Only this kernel. Default: all in the file.")] = None,
 ) -> None:
     """Write a starting launch file from a kernel's signature."""
-    from tuner.launchfile.starter import starter_text
+    from tuner.inputs.launchfile.starter import starter_text
 
     path = output or source.parent / f"{source.stem}.toml"
     text = starter_text(source, path, kernel)

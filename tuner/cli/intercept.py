@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tuner.cli.shared import say, warn
-from tuner.errors import TunerError
+from tuner.support.errors import TunerError
 from tuner.table import Table
 
 app = typer.Typer()
@@ -42,22 +42,22 @@ def capture(
     stand_in: StandInOption = None,
 ) -> None:
     """Run a program and record each distinct kernel launch, for `lwstune tune`."""
-    from tuner.capture.folder import prepare_folder, read_launches, stored_bytes
-    from tuner.capture.launches import list_skipped
+    from tuner.inputs.capture.folder import prepare_folder, read_launches, stored_bytes
+    from tuner.inputs.capture.launches import list_skipped
     from tuner.layer.environment import program_environment
     from tuner.layer.process import exit_like
     from tuner.layer.session import explain_no_launch, run_capturing
-    from tuner.phrases import counted
+    from tuner.support.phrases import counted
 
     environment = program_environment(stand_in)
     prepare_folder(output)
     earlier = sum(captured.count for captured in read_launches(output))
-    outcome = run_capturing(command, environment, output, max_mib * 2**20)
+    ending = run_capturing(command, environment, output, max_mib * 2**20)
     launches = read_launches(output)
     total = sum(captured.count for captured in launches)
     if total == earlier:
-        say(f"error: no kernel launch was seen. {explain_no_launch(outcome)}.")
-        exit_like(outcome.status or 1)
+        say(f"error: no kernel launch was seen. {explain_no_launch(ending)}.")
+        exit_like(ending.status or 1)
     for line in list_skipped(launches):
         warn(line)
     sizes = [captured.launch.local_size for captured in launches if captured.inputs]
@@ -67,7 +67,7 @@ def capture(
         f"{sizes.count(None)} with the size left to the driver. Launches seen: {total - earlier}"
         + (f", added to {earlier} from earlier runs." if earlier else ".")
     )
-    exit_like(outcome.status)
+    exit_like(ending.status)
 
 
 @app.command(context_settings=_WRAPS_A_PROGRAM)
@@ -94,11 +94,11 @@ def run(
     except TunerError as error:
         warn(f"{error}. No launch is changed.")
         sizes = Table()
-    outcome = run_with_table(command, environment, sizes)
-    if not outcome.hits and not outcome.misses:
-        warn(f"no kernel launch was seen. {explain_no_launch(outcome)}.")
-    say(f"{outcome.hits} hits, {outcome.misses} misses")
-    exit_like(outcome.status)
+    ending = run_with_table(command, environment, sizes)
+    if not ending.hits and not ending.misses:
+        warn(f"no kernel launch was seen. {explain_no_launch(ending)}.")
+    say(f"{ending.hits} hits, {ending.misses} misses")
+    exit_like(ending.status)
 
 
 @app.command()

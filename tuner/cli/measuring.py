@@ -9,16 +9,16 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from tuner.cli.shared import say, warn
-from tuner.device import Device, DeviceId
+from tuner.inputs.selection import Selection, Work
 from tuner.measure.client import Worker
-from tuner.sources import Selection, Source
+from tuner.model.device import Device, DeviceId
 
 
-def open_source(selection: Selection) -> Source:
-    source = Source(selection, warn)
-    for refusal in source.refusals:
+def open_work(selection: Selection) -> Work:
+    work = Work(selection, warn)
+    for refusal in work.refusals:
         say(f"error: {refusal}")
-    return source
+    return work
 
 
 def open_worker(wanted: str | None, preferred: Sequence[DeviceId] = ()) -> Worker:

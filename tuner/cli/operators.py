@@ -16,10 +16,10 @@ from tuner.cli.shared import (
     say,
     warn,
 )
-from tuner.files import read_text
-from tuner.sizes import format_size
-from tuner.target import parse_target
-from tuner.workloads import bundled_names, open_workload, workload_path
+from tuner.inputs.workloads import bundled_names, open_workload, workload_path
+from tuner.model.sizes import format_size
+from tuner.model.target import parse_target
+from tuner.support.files import read_text
 
 app = typer.Typer()
 
@@ -37,27 +37,27 @@ def suggest(
     """Print the heuristics' size for each launch of a workload. With --target it needs no device."""
     import pyopencl as cl
 
+    from tuner.devices.probe import select_device
     from tuner.ops import choices
-    from tuner.ops.programs import Programs
-    from tuner.probe import select_device
+    from tuner.ops.kernel_cache import KernelCache
 
     uses = open_workload(workload, batch=batch, dtype=dtype, layout=layout).uses
-    programs = None
+    kernels = None
     if target is None:
         found = select_device(device, warn)
-        chosen, programs = found.device.target, Programs(cl.Context([found.handle]), found.handle)
+        chosen, kernels = found.device.target, KernelCache(cl.Context([found.handle]), found.handle)
         kind = " for CPUs" if chosen.is_cpu else ""
         say(f"device {found.index}: {found.device.id}, which takes the {chosen.family} rules{kind}")
     else:
         chosen = parse_target(target)
 
     rows, records = [], []
-    for call in (use.call for use in uses):
-        variant, best = choices.suggest(call, programs, chosen)
+    for step in (use.step for use in uses):
+        variant, best = choices.suggest(step, kernels, chosen)
         records.append(
             {
-                "config_id": call.config_id,
-                "kernel": call.kernel,
+                "config_id": step.config_id,
+                "kernel": step.kernel,
                 "global_size": variant.global_size,
                 "lws": best.lws,
                 "rule": best.rule,
@@ -67,7 +67,7 @@ def suggest(
         )
         tile = "x".join(map(str, variant.macros.values()))
         sizes = format_size(variant.global_size), format_size(best.lws)
-        rows.append((call.config_id, tile, *sizes, best.rule, best.origin))
+        rows.append((step.config_id, tile, *sizes, best.rule, best.origin))
     if as_json:
         print_json(records)
     else:
@@ -91,7 +91,7 @@ def workloads(
                 "name": each,
                 "configurations": len(workload.uses),
                 "description": workload.description,
-                "kernels": sorted({use.call.kernel for use in workload.uses}),
+                "kernels": sorted({use.step.kernel for use in workload.uses}),
                 "path": str(workload_path(each)),
             }
         )

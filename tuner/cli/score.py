@@ -8,18 +8,18 @@ import typer
 
 from tuner.cli import shared
 from tuner.cli.shared import print_json, print_rows, say
-from tuner.errors import TunerError
-from tuner.sizes import format_size
+from tuner.model.sizes import format_size
+from tuner.support.errors import TunerError
 
 if TYPE_CHECKING:
-    from tuner.scoring import Score
+    from tuner.tuning.scoring import Score
 
 app = typer.Typer()
 
 
 @app.command()
 def score(
-    workload: shared.SourceArgument = "mobilenet-v1",
+    workload: shared.WorkArgument = "mobilenet-v1",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The recording. Default: named after the device.")
     ] = None,
@@ -33,30 +33,28 @@ def score(
     as_json: shared.JsonFlag = False,
 ) -> None:
     """Score the heuristics against an exhaustive search, and save the recording."""
-    from tuner.cli.measuring import file_named_after, open_source, open_worker, progress_bar
-    from tuner.landscape import Landscape, write_landscapes
+    from tuner.cli.measuring import file_named_after, open_work, open_worker, progress_bar
+    from tuner.inputs.selection import Selection
+    from tuner.measure.landscape import Landscape, write_landscapes
     from tuner.measure.setup import Request
-    from tuner.scoring import score_heuristics
-    from tuner.sources import Selection
+    from tuner.tuning.scoring import score_heuristics
 
-    source = open_source(Selection(workload, batch, dtype, layout, only, target=target))
+    work = open_work(Selection(workload, batch, dtype, layout, only, target=target))
     scores: list[Score] = []
     landscapes: list[Landscape] = []
-    with open_worker(device, source.devices) as worker:
+    with open_worker(device, work.devices) as worker:
         path = output or file_named_after(worker.device, ".jsonl.gz")
         if path.exists():
             raise TunerError(f"{path} exists; remove it, or name another file with -o")
         # Written empty and removed, to learn before the long part whether it can be written.
         write_landscapes(path, [])
         path.unlink()
-        launches = source.launches(worker.device)
+        launches = work.launches(worker.device)
         with progress_bar("Timing every size", len(launches)) as advance:
             for launch in launches:
                 request = Request(launch, timeout_s=timeout)
                 try:
-                    result, landscape = score_heuristics(
-                        worker, request, source.target or worker.device.target
-                    )
+                    result, landscape = score_heuristics(worker, request, work.target or worker.device.target)
                 except TunerError as error:
                     advance(f"{launch.place or launch.config_id}: {error}")
                     continue
@@ -70,7 +68,7 @@ def score(
         _print_scores(scores)
     if scores:
         say(f"Recording: {path}")
-    if source.refusals or len(scores) < len(launches):
+    if work.refusals or len(scores) < len(launches):
         raise typer.Exit(1)
 
 

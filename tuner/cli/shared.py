@@ -26,7 +26,7 @@ LayoutOption = Annotated[str | None, typer.Option("--layout", help="nchw or nhwc
 OnlyOption = Annotated[
     str | None, typer.Option("--only", metavar="PATTERN", help="Only ids that contain or match (*, ?) this.")
 ]
-SourceArgument = Annotated[
+WorkArgument = Annotated[
     str,
     typer.Argument(metavar="WORKLOAD", help="A workload's name or file, a launch file, or a capture folder."),
 ]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from tuner.cli.measuring import describe_briefly
 from tuner.cli.shared import print_json, print_rows, say
-from tuner.sizes import format_size
+from tuner.model.sizes import format_size
 from tuner.table import Entry
 from tuner.table.table import to_record
-from tuner.tuning_run import TuningRun
+from tuner.tuning.run import TuningRun
 
 
 def print_summary(runs: Sequence[TuningRun], *, as_json: bool, is_capture: bool) -> None:

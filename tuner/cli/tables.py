@@ -10,9 +10,9 @@ import msgspec
 import typer
 
 from tuner.cli.shared import JsonFlag, OnlyOption, print_json, print_rows, say, warn
-from tuner.errors import TunerError
-from tuner.files import write_atomically
-from tuner.phrases import counted, format_duration, printable
+from tuner.support.errors import TunerError
+from tuner.support.files import write_atomically
+from tuner.support.phrases import counted, format_duration, printable
 from tuner.table import Entry, Table, codec
 from tuner.table.diff import Difference, describe_choice, device_pairs, diff
 from tuner.table.selection import UNKNOWN_DEVICE, device_labels, narrowed
@@ -81,7 +81,7 @@ def import_(
     replace: Annotated[bool, typer.Option("--replace", help="Replace measured entries too.")] = False,
 ) -> None:
     """Add an ACL tuner file or a CSV to a table, as unmeasured."""
-    from tuner.formats.importing import import_file
+    from tuner.table.formats.importing import import_file
 
     done = import_file(source, path, warn, device=device, replace=replace)
     owners = ", ".join(printable(str(owner)) for owner in done.devices)
@@ -108,9 +108,9 @@ def export(
 
 
 def _exported(table: Table, file_format: Format) -> str:
-    from tuner.formats.acl_writer import write_acl
-    from tuner.formats.c_header import write_c_header
-    from tuner.formats.spreadsheet import write_csv
+    from tuner.table.formats.acl_writer import write_acl
+    from tuner.table.formats.c_header import write_c_header
+    from tuner.table.formats.spreadsheet import write_csv
 
     match file_format:
         case Format.ACL:

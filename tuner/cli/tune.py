@@ -11,11 +11,11 @@ import typer
 
 from tuner.cli import shared
 from tuner.cli.shared import say, warn
-from tuner.phrases import counted
+from tuner.support.phrases import counted
 
 if TYPE_CHECKING:
-    from tuner.sources import Source
-    from tuner.tuning_run import Settings, TuningRun
+    from tuner.inputs.selection import Work
+    from tuner.tuning.run import Settings, TuningRun
 
 app = typer.Typer()
 
@@ -36,7 +36,7 @@ class SamplerChoice(StrEnum):
 
 @app.command()
 def tune(
-    workload: shared.SourceArgument,
+    workload: shared.WorkArgument,
     table: Annotated[
         Path | None, typer.Option(help="The table to extend. Default: a file named after the device.")
     ] = None,
@@ -67,14 +67,14 @@ def tune(
 ) -> None:
     """Find and check the best local sizes, and store them in a table."""
     deadline = None if budget is None else time.monotonic() + budget
-    from tuner.cli.measuring import open_source
+    from tuner.cli.measuring import open_work
     from tuner.cli.summary import print_summary
+    from tuner.inputs.selection import Selection
     from tuner.search.problem import Effort
-    from tuner.sources import Selection
     from tuner.table.store import load_for_writing
-    from tuner.tuning_run import Settings
+    from tuner.tuning.run import Settings
 
-    source = open_source(Selection(workload, batch, dtype, layout, only, include_explicit, target))
+    work = open_work(Selection(workload, batch, dtype, layout, only, include_explicit, target))
     if table is not None:
         load_for_writing(table)
     if storage is not None:
@@ -83,35 +83,35 @@ def tune(
         open_storage(storage)
     settings = Settings(
         effort=Effort(mode.value, sampler.value, seed, storage),
-        target=source.target,
+        target=work.target,
         timeout_s=timeout,
         deadline=deadline,
         retune=retune,
-        costliest_first=source.is_capture,
+        costliest_first=work.is_capture,
     )
     if cluster is None:
-        runs = _tune_locally(source, table, settings, device)
+        runs = _tune_locally(work, table, settings, device)
     else:
-        runs = _tune_on_cluster(source, table or FARM_TABLE, settings, cluster, device)
-    print_summary(runs, as_json=as_json, is_capture=source.is_capture)
+        runs = _tune_on_cluster(work, table or FARM_TABLE, settings, cluster, device)
+    print_summary(runs, as_json=as_json, is_capture=work.is_capture)
     if any(run.entries for run in runs):
         say(f"Table: {runs[0].path}")
-    if source.refusals or any(run.errors for run in runs):
+    if work.refusals or any(run.errors for run in runs):
         raise typer.Exit(1)
 
 
 def _tune_locally(
-    source: "Source", table: Path | None, settings: "Settings", device: str | None
+    work: "Work", table: Path | None, settings: "Settings", device: str | None
 ) -> list["TuningRun"]:
     from tuner.cli.measuring import file_named_after, open_worker, progress_bar
-    from tuner.tuning_run import TuningRun, tune_here
+    from tuner.tuning.run import TuningRun, tune_here
 
     # Optuna loads while the worker opens the device; each takes seconds on a small board.
     loading = Thread(target=import_module, args=["tuner.search.contest"])
     loading.start()
-    with open_worker(device, source.devices) as worker:
+    with open_worker(device, work.devices) as worker:
         loading.join()
-        launches = source.launches(worker.device)
+        launches = work.launches(worker.device)
         path = table or file_named_after(worker.device, ".lws.json")
         run = TuningRun(path, worker.device, launches, settings)
         with progress_bar("Tuning", len(run.pending)) as advance:
@@ -120,17 +120,17 @@ def _tune_locally(
 
 
 def _tune_on_cluster(
-    source: "Source", table: Path, settings: "Settings", address: str, device: str | None
+    work: "Work", table: Path, settings: "Settings", address: str, device: str | None
 ) -> list["TuningRun"]:
     from tuner.cli.measuring import describe_briefly, progress_bar
-    from tuner.farm import connect
-    from tuner.tuning_run import TuningRun
+    from tuner.tuning.farm import connect
+    from tuner.tuning.run import TuningRun
 
     with connect(address, device, warn) as farm:
         runs = []
         for kind, workers in farm.kinds().items():
             say(f"Device: {describe_briefly(kind)}, on {counted(workers, 'worker')}")
-            runs.append(TuningRun(table, kind, source.launches(kind), settings))
+            runs.append(TuningRun(table, kind, work.launches(kind), settings))
         with progress_bar("Tuning", sum(len(run.pending) for run in runs)) as advance:
             farm.tune(runs, advance)
     return runs

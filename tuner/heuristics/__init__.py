@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Protocol
 
 from tuner.heuristics import bifrost, generic_cpu, generic_gpu, midgard, valhall
-from tuner.heuristics.rules import LANES_IN_16_BYTES, Proposal, Shape, Tile, Traits
-from tuner.sizes import Limits, Size, make_legal
-from tuner.target import Target
+from tuner.heuristics.rules import LANES_IN_16_BYTES, Proposal, Subject, Tile, Traits
+from tuner.model.sizes import Limits, Size, make_legal
+from tuner.model.target import Target
 
-__all__ = ["Proposal", "Shape", "Tile", "choose_tiles", "known_tiles", "propose", "typical_limits"]
+__all__ = ["Proposal", "Subject", "Tile", "choose_tiles", "known_tiles", "propose", "typical_limits"]
 
 
-class _Family(Protocol):
+class _RuleSet(Protocol):
     """What each family's file provides."""
 
     def typical_limits(self, target: Target) -> Limits: ...
@@ -20,27 +20,27 @@ class _Family(Protocol):
     def tiles(self, kernel: str, traits: Traits) -> list[Tile]:
         """Best first; empty to take the split that all families share."""
 
-    def sizes(self, target: Target, shape: Shape, limits: Limits) -> Iterator[Proposal]:
+    def sizes(self, target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal]:
         """Best first. They need not be legal."""
 
 
-_MALI: dict[str, _Family] = {"midgard": midgard, "bifrost": bifrost, "valhall": valhall, "fifthgen": valhall}
+_MALI: dict[str, _RuleSet] = {"midgard": midgard, "bifrost": bifrost, "valhall": valhall, "fifthgen": valhall}
 _MAX_TILED_STRIDE = 3
 
 
-def _family(target: Target) -> _Family:
+def _family(target: Target) -> _RuleSet:
     if target.family in _MALI:
         return _MALI[target.family]
     return generic_cpu if target.is_cpu else generic_gpu
 
 
-def propose(target: Target, shape: Shape, limits: Limits) -> list[Proposal]:
+def propose(target: Target, subject: Subject, limits: Limits) -> list[Proposal]:
     """Different legal proposals, best first; never empty."""
     if limits.required is not None:
         return [Proposal(limits.required, "required-by-kernel", "reasoned")]
     proposals: dict[Size | None, Proposal] = {}
-    for proposal in _family(target).sizes(target, shape, limits):
-        lws = proposal.lws and make_legal(proposal.lws, shape.global_size, limits)
+    for proposal in _family(target).sizes(target, subject, limits):
+        lws = proposal.lws and make_legal(proposal.lws, subject.global_size, limits)
         rule = proposal.rule if lws == proposal.lws else f"{proposal.rule}, cut to fit"
         proposals.setdefault(lws, replace(proposal, lws=lws, rule=rule))
     return list(proposals.values())
@@ -58,11 +58,11 @@ def choose_tiles(target: Target, kernel: str, traits: Traits) -> list[Tile]:
 
 def known_tiles(kernel: str, traits: Traits) -> list[Tile]:
     """Every variant that some target offers."""
-    families: list[_Family] = [generic_gpu, generic_cpu, *_MALI.values()]
+    families: list[_RuleSet] = [generic_gpu, generic_cpu, *_MALI.values()]
     return list(dict.fromkeys(tile for family in families for tile in _tiles(family, kernel, traits)))
 
 
-def _tiles(family: _Family, kernel: str, traits: Traits) -> list[Tile]:
+def _tiles(family: _RuleSet, kernel: str, traits: Traits) -> list[Tile]:
     if max(int(traits.get("stride_x", 1)), int(traits.get("stride_y", 1))) > _MAX_TILED_STRIDE:
         # Outputs this far apart share no inputs, and a tile would read all that lies between them.
         return [(1, 1, 1)]

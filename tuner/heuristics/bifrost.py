@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from tuner.heuristics import mali
-from tuner.heuristics.rules import DEPTHWISE_NCHW, Proposal, Shape, Tile, Traits
-from tuner.sizes import Limits
-from tuner.target import Target
+from tuner.heuristics.rules import DEPTHWISE_NCHW, Proposal, Subject, Tile, Traits
+from tuner.model.sizes import Limits
+from tuner.model.target import Target
 
 _DEPTHWISE_TILES: dict[tuple[int | str, ...], list[Tile]] = {
     # By data type and strides. F32 keeps 2x1 first, the split that the sizes by width were found for.
@@ -30,16 +30,16 @@ def tiles(kernel: str, traits: Traits) -> list[Tile]:
     return mali.tiles(kernel, traits)
 
 
-def sizes(target: Target, shape: Shape, limits: Limits) -> Iterator[Proposal]:
-    yield from _searched_by_arm(shape)
-    yield from mali.by_kernel_type(shape)
-    yield from mali.advised(shape, limits, _warp(target))
+def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal]:
+    yield from _searched_by_arm(subject)
+    yield from mali.by_kernel_type(subject)
+    yield from mali.advised(subject, limits, _warp(target))
     yield Proposal(None, "acl-driver-default", "published")
 
 
-def _searched_by_arm(shape: Shape) -> Iterator[Proposal]:
+def _searched_by_arm(subject: Subject) -> Iterator[Proposal]:
     """The sizes of November 2017. Each holds only for the variant that splits work as Arm's kernel did."""
-    kernel, grid, trait = shape.bundled_kernel, shape.global_size[:2], shape.trait
+    kernel, grid, trait = subject.bundled_kernel, subject.global_size[:2], subject.trait
     if kernel == DEPTHWISE_NCHW and grid == (-(-int(trait("out_width") or 0) // 2), trait("out_height")):
         width = int(trait("width") or 0)
         lws = (8, 5, 2) if width >= 56 else (1, 5, 2) if width >= 14 else (1, 1, 2)

@@ -2,9 +2,18 @@
 
 from collections.abc import Iterator
 
-from tuner.heuristics.rules import DEPTHWISE_NCHW, DEPTHWISE_NHWC, Proposal, Shape, Tile, Traits, fill, spread
-from tuner.sizes import Limits
-from tuner.target import Target
+from tuner.heuristics.rules import (
+    DEPTHWISE_NCHW,
+    DEPTHWISE_NHWC,
+    Proposal,
+    Subject,
+    Tile,
+    Traits,
+    fill,
+    spread,
+)
+from tuner.model.sizes import Limits
+from tuner.model.target import Target
 
 
 def typical_limits(target: Target) -> Limits:
@@ -22,7 +31,7 @@ def tiles(kernel: str, traits: Traits) -> list[Tile]:
     return []
 
 
-def sizes(target: Target, shape: Shape, limits: Limits) -> Iterator[Proposal]:
-    yield Proposal(fill(shape, limits, spread(1024, shape, limits, least=16)), "cpu-rows", "reasoned")
-    yield Proposal(fill(shape, limits, 256, caps=(16,)), "cpu-block", "reasoned")
-    yield Proposal(fill(shape, limits, 32), "cpu-small", "reasoned")
+def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal]:
+    yield Proposal(fill(subject, limits, spread(1024, subject, limits, least=16)), "cpu-rows", "reasoned")
+    yield Proposal(fill(subject, limits, 256, caps=(16,)), "cpu-block", "reasoned")
+    yield Proposal(fill(subject, limits, 32), "cpu-small", "reasoned")

@@ -6,15 +6,15 @@ from tuner.heuristics.rules import (
     DEPTHWISE_NCHW,
     DEPTHWISE_NHWC,
     Proposal,
-    Shape,
+    Subject,
     Tile,
     Traits,
     fill,
     spread,
     whole_warps,
 )
-from tuner.sizes import Limits, Size
-from tuner.target import Target
+from tuner.model.sizes import Limits, Size
+from tuner.model.target import Target
 
 # Work items in a group and bounds on its leading sides, by kernel and, where it matters, layout or tile.
 # Kernels that transpose want narrow groups, so that both their reads and their writes fall in few lines.
@@ -54,21 +54,21 @@ def tiles(kernel: str, traits: Traits) -> list[Tile]:
     return []
 
 
-def sizes(target: Target, shape: Shape, limits: Limits) -> Iterator[Proposal]:
+def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal]:
     # Some drivers give 1 as the multiple, though their hardware runs many work items in step.
     warp = max(limits.preferred_multiple, 16)
-    is_flat = all(extent == 1 for extent in shape.global_size[1:])
+    is_flat = all(extent == 1 for extent in subject.global_size[1:])
 
     def group(items: int, caps: Size = ()) -> Size:
-        items = spread(max(items, warp), shape, limits, least=warp)
-        return whole_warps(shape, limits, items, warp, () if is_flat else caps)
+        items = spread(max(items, warp), subject, limits, least=warp)
+        return whole_warps(subject, limits, items, warp, () if is_flat else caps)
 
-    kernel = shape.bundled_kernel or ""
-    if kernel == "col2im" and shape.global_size[1] != shape.trait("positions"):
+    kernel = subject.bundled_kernel or ""
+    if kernel == "col2im" and subject.global_size[1] != subject.trait("positions"):
         kernel = "col2im 4x4"
-    if fitted := _FITTED.get(kernel) or _FITTED.get(f"{kernel} {shape.trait('layout')}"):
+    if fitted := _FITTED.get(kernel) or _FITTED.get(f"{kernel} {subject.trait('layout')}"):
         yield Proposal(group(*fitted), "gpu-by-kernel", "measured")
     # Eight floats fill a 32-byte sector, so this shape is never very bad, whichever way the kernel reads.
     yield Proposal(group(256, (8,)), "gpu-occupancy", "measured")
     yield Proposal(group(128), "gpu-rows", "measured")
-    yield Proposal(fill(shape, limits, warp), "gpu-one-warp", "measured")
+    yield Proposal(fill(subject, limits, warp), "gpu-one-warp", "measured")

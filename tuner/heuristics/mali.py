@@ -6,36 +6,36 @@ from tuner.heuristics.rules import (
     DEPTHWISE_NCHW,
     DEPTHWISE_NHWC,
     Proposal,
-    Shape,
+    Subject,
     Tile,
     Traits,
     fill,
     spread,
     whole_warps,
 )
-from tuner.sizes import Limits
+from tuner.model.sizes import Limits
 
 _ADVISED_ITEMS = 64
 
 
-def by_kernel_type(shape: Shape) -> Iterator[Proposal]:
+def by_kernel_type(subject: Subject) -> Iterator[Proposal]:
     """Arm Compute Library's defaults since v21.08, which it applies to every GPU."""
-    if shape.bundled_kernel == DEPTHWISE_NHWC:
-        width = shape.global_size[0]
+    if subject.bundled_kernel == DEPTHWISE_NHWC:
+        width = subject.global_size[0]
         yield Proposal((width, 4, 4) if width < 32 else (8, 4, 2), "acl-depthwise-default", "published")
-    elif shape.bundled_kernel == "winograd_filter_transform":
+    elif subject.bundled_kernel == "winograd_filter_transform":
         yield Proposal((4, 2, 1), "acl-winograd-default", "published")
 
 
-def advised(shape: Shape, limits: Limits, warp: int) -> Iterator[Proposal]:
+def advised(subject: Subject, limits: Limits, warp: int) -> Iterator[Proposal]:
     """Arm advises up to 64 work items in a multiple of 4, square on images, and trying small groups."""
-    items = spread(_ADVISED_ITEMS, shape, limits, least=warp)
-    rows = Proposal(whole_warps(shape, limits, items, warp), "mali-rows", "reasoned")
-    square = Proposal(whole_warps(shape, limits, items, warp, caps=(8, 8)), "mali-square", "reasoned")
-    reads_neighbours = shape.bundled_kernel in (DEPTHWISE_NCHW, DEPTHWISE_NHWC, "col2im")
-    is_image = shape.traits is None and shape.global_size[1:2] > (1,)
+    items = spread(_ADVISED_ITEMS, subject, limits, least=warp)
+    rows = Proposal(whole_warps(subject, limits, items, warp), "mali-rows", "reasoned")
+    square = Proposal(whole_warps(subject, limits, items, warp, caps=(8, 8)), "mali-square", "reasoned")
+    reads_neighbours = subject.bundled_kernel in (DEPTHWISE_NCHW, DEPTHWISE_NHWC, "col2im")
+    is_image = subject.traits is None and subject.global_size[1:2] > (1,)
     yield from (square, rows) if reads_neighbours or is_image else (rows, square)
-    yield Proposal(fill(shape, limits, warp), "mali-one-warp", "reasoned")
+    yield Proposal(fill(subject, limits, warp), "mali-one-warp", "reasoned")
 
 
 def tiles(kernel: str, traits: Traits) -> list[Tile]:

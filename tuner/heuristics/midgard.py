@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from tuner.heuristics import mali
-from tuner.heuristics.rules import Proposal, Shape
-from tuner.sizes import Limits, is_legal
-from tuner.target import Target
+from tuner.heuristics.rules import Proposal, Subject
+from tuner.model.sizes import Limits, is_legal
+from tuner.model.target import Target
 
 tiles = mali.tiles
 
@@ -14,11 +14,11 @@ def typical_limits(target: Target) -> Limits:
     return Limits(256, (256, 256, 256), preferred_multiple=4, compute_units=4, edges="pad")
 
 
-def sizes(target: Target, shape: Shape, limits: Limits) -> Iterator[Proposal]:
-    yield from mali.by_kernel_type(shape)
-    default = (128, 1, 1)[: len(shape.global_size)]
+def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal]:
+    yield from mali.by_kernel_type(subject)
+    default = (128, 1, 1)[: len(subject.global_size)]
     # Arm's library drops this size where it does not fit, and never shrinks it.
-    if shape.global_size[0] >= 128 and is_legal(default, shape.global_size, limits):
+    if subject.global_size[0] >= 128 and is_legal(default, subject.global_size, limits):
         yield Proposal(default, "acl-midgard-default", "published")
-    yield from mali.advised(shape, limits, warp=4)
+    yield from mali.advised(subject, limits, warp=4)
     yield Proposal(None, "acl-driver-default", "published")

@@ -6,7 +6,7 @@ from itertools import product
 from math import prod
 from typing import Literal
 
-from tuner.sizes import Limits, Size, divisors, round_up
+from tuner.model.sizes import Limits, Size, divisors, round_up
 
 Traits = Mapping[str, int | str]
 Tile = tuple[int, int, int]
@@ -18,7 +18,7 @@ LANES_IN_16_BYTES = {"f32": 4, "f16": 8, "qasymm8": 16}
 
 
 @dataclass(frozen=True)
-class Shape:
+class Subject:
     kernel: str
     global_size: Size
     traits: Traits | None = None
@@ -39,14 +39,14 @@ class Proposal:
     origin: Literal["published", "measured", "reasoned"]
 
 
-def fill(shape: Shape, limits: Limits, items: int, caps: Size = ()) -> Size:
+def fill(subject: Subject, limits: Limits, items: int, caps: Size = ()) -> Size:
     """A group of up to `items`, filled from the first axis on. `caps` bounds the leading sides.
 
     An axis that does not fit whole is cut into equal parts, so that padding adds few idle work items.
     """
     room = min(items, limits.max_items)
     sides = []
-    for axis, extent in enumerate(shape.global_size):
+    for axis, extent in enumerate(subject.global_size):
         most = max(1, min(room, limits.max_axes[axis], *caps[axis : axis + 1]))
         sides.append(_side(extent, most, limits))
         room //= sides[-1]
@@ -67,22 +67,24 @@ def _lane_use(lws: Size, global_size: Size, warp: int) -> float:
     return prod(global_size) / prod(round_up(global_size, lws)) * items / (-(-items // warp) * warp)
 
 
-def whole_warps(shape: Shape, limits: Limits, items: int, warp: int, caps: Size = ()) -> Size:
+def whole_warps(subject: Subject, limits: Limits, items: int, warp: int, caps: Size = ()) -> Size:
     """Like `fill`, but gives up some width or height where that leaves clearly fewer lanes idle."""
-    widest = fill(shape, limits, items, caps)
+    widest = fill(subject, limits, items, caps)
 
     def bounds(axis: int, least: int) -> list[int]:
         most = caps[axis] if axis < len(caps) else items
         least = most // 2 if axis < len(caps) else least
         return [most, *(side for side in (128, 64, 32, 16, 8, 4, 2, 1) if least <= side < most)]
 
-    options = (fill(shape, limits, items, sides + caps[2:]) for sides in product(bounds(0, 4), bounds(1, 1)))
-    use = {lws: _lane_use(lws, shape.global_size, warp) for lws in options if 2 * prod(lws) > prod(widest)}
+    options = (
+        fill(subject, limits, items, sides + caps[2:]) for sides in product(bounds(0, 4), bounds(1, 1))
+    )
+    use = {lws: _lane_use(lws, subject.global_size, warp) for lws in options if 2 * prod(lws) > prod(widest)}
     return next(lws for lws in use if use[lws] >= 0.9 * max(use.values()))
 
 
-def spread(items: int, shape: Shape, limits: Limits, least: int) -> int:
+def spread(items: int, subject: Subject, limits: Limits, least: int) -> int:
     """`items`, halved down to `least` until every compute unit has a group."""
-    while items > least and prod(shape.global_size) < items * limits.compute_units:
+    while items > least and prod(subject.global_size) < items * limits.compute_units:
         items = max(items // 2, least)
     return items

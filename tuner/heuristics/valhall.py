@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from tuner.heuristics import mali
-from tuner.heuristics.rules import Proposal, Shape
-from tuner.sizes import Limits
-from tuner.target import Target
+from tuner.heuristics.rules import Proposal, Subject
+from tuner.model.sizes import Limits
+from tuner.model.target import Target
 
 _WARP = 16
 
@@ -17,7 +17,7 @@ def typical_limits(target: Target) -> Limits:
     return Limits(512, (512, 512, 512), preferred_multiple=_WARP, compute_units=4, edges="pad")
 
 
-def sizes(target: Target, shape: Shape, limits: Limits) -> Iterator[Proposal]:
-    yield from mali.by_kernel_type(shape)
-    yield from mali.advised(shape, limits, _WARP)
+def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal]:
+    yield from mali.by_kernel_type(subject)
+    yield from mali.advised(subject, limits, _WARP)
     yield Proposal(None, "acl-driver-default", "published")

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from tuner.errors import TunerError
 from tuner.layer.forwarders import write_forwarders
+from tuner.support.errors import TunerError
 
 LAYER_NAME = "liblwstune_layer.so"
 STAND_IN_NAME = "libOpenCL.so.1"

@@ -3,10 +3,10 @@
 import shlex
 from pathlib import Path
 
-from tuner.errors import TunerError
-from tuner.files import write_atomically
 from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_stand_in
 from tuner.layer.table_file import encode_for_library
+from tuner.support.errors import TunerError
+from tuner.support.files import write_atomically
 from tuner.table import Table
 
 LAUNCHER_NAME = "run.sh"

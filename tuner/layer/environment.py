@@ -4,9 +4,9 @@ import ctypes
 import os
 from pathlib import Path
 
-from tuner.cpu_runtime import CPU_RUNTIME
-from tuner.errors import TunerError
+from tuner.devices.cpu_runtime import CPU_RUNTIME
 from tuner.layer.build import LAYER_NAME, build_layer, build_stand_in, cache_folder
+from tuner.support.errors import TunerError
 
 _SETTINGS = ("LWSTUNE_CAPTURE", "LWSTUNE_LAYER_TABLE")
 

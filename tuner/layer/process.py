@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from tuner.errors import TunerError
+from tuner.support.errors import TunerError
 
 _PASSED_ON = {
     signal.SIGHUP,

@@ -15,7 +15,7 @@ _COUNTERS = struct.Struct("=4Q")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Ending:
     status: int
     """The exit code, or minus the signal that ended the program."""
     hits: int
@@ -26,19 +26,19 @@ class Outcome:
 
 def run_capturing(
     command: Sequence[str], environment: Mapping[str, str], folder: Path, limit_bytes: int
-) -> Outcome:
+) -> Ending:
     settings = {"LWSTUNE_CAPTURE": str(folder.absolute()), "LWSTUNE_CAPTURE_LIMIT": str(limit_bytes)}
     return _run(command, {**environment, **settings})
 
 
-def run_with_table(command: Sequence[str], environment: Mapping[str, str], table: Table) -> Outcome:
+def run_with_table(command: Sequence[str], environment: Mapping[str, str], table: Table) -> Ending:
     with tempfile.NamedTemporaryFile(prefix="lwstune-table-") as file:
         Path(file.name).write_bytes(encode_for_library(table))
         return _run(command, {**environment, "LWSTUNE_LAYER_TABLE": file.name})
 
 
-def explain_no_launch(outcome: Outcome) -> str:
-    if outcome.processes:
+def explain_no_launch(ending: Ending) -> str:
+    if ending.processes:
         return (
             "The program started OpenCL but launched no kernel. Likely causes: it found no device that it "
             "accepts (OpenCV takes a CPU device only with OPENCV_OPENCL_DEVICE=:CPU:), it did the work "
@@ -51,9 +51,9 @@ def explain_no_launch(outcome: Outcome) -> str:
     )
 
 
-def _run(command: Sequence[str], environment: Mapping[str, str]) -> Outcome:
+def _run(command: Sequence[str], environment: Mapping[str, str]) -> Ending:
     with tempfile.NamedTemporaryFile(prefix="lwstune-counters-") as file:
         file.truncate(_COUNTERS.size)
         status = supervise(command, {**environment, "LWSTUNE_COUNTERS": file.name})
         hits, misses, processes, _notices = _COUNTERS.unpack(file.read())
-    return Outcome(status, hits, misses, processes)
+    return Ending(status, hits, misses, processes)

@@ -4,9 +4,9 @@ import re
 import zlib
 from collections.abc import Iterator
 
-from tuner.capture.keys import KEY_PATTERN, is_binary_key
-from tuner.device import DeviceId
-from tuner.sizes import format_size
+from tuner.inputs.capture.keys import KEY_PATTERN, is_binary_key
+from tuner.model.device import DeviceId
+from tuner.model.sizes import format_size
 from tuner.table import Entry, Table
 
 

@@ -8,15 +8,15 @@ from typing import TypeVar
 
 import pyopencl as cl
 
-from tuner.errors import TunerError
-from tuner.launch import Launch
 from tuner.measure.clock import Reading
 from tuner.measure.programs import Programs
 from tuner.measure.rig import BuildError, Rig
 from tuner.measure.setup import NOTHING_CHANGED, OVERRUN, Setup
 from tuner.measure.workspace import Workspace, refuse_oversized
-from tuner.sizes import enqueued_size, format_size
-from tuner.trial import Candidate, Failure
+from tuner.model.launch import Launch
+from tuner.model.sizes import enqueued_size, format_size
+from tuner.model.trial import Candidate, Failure
+from tuner.support.errors import TunerError
 
 CHECK_ROUNDS = 40
 """A size that corrupts one run in nine, as has been seen on Adreno, passes this many under 1% of the time."""

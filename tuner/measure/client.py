@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
-from tuner.device import Device, DeviceId
-from tuner.errors import TunerError
 from tuner.measure.process import WorkerLost, WorkerProcess
 from tuner.measure.setup import OVERRUN, Request, Setup, Spent
-from tuner.trial import Candidate, Failure
+from tuner.model.device import Device, DeviceId
+from tuner.model.trial import Candidate, Failure
+from tuner.support.errors import TunerError
 
 
 class Worker:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.arguments import Buffer, Constant, Random
-from tuner.errors import TunerError
+from tuner.model.arguments import Buffer, Constant, Random
+from tuner.support.errors import TunerError
 
 
 def initial_bytes(buffer: Buffer, rng: np.random.Generator) -> NDArray[np.uint8]:

@@ -8,9 +8,9 @@ import tempfile
 from multiprocessing.connection import Pipe
 from typing import Any
 
-from tuner.errors import TunerError
 from tuner.measure.setup import Spent
-from tuner.trial import Failure
+from tuner.model.trial import Failure
+from tuner.support.errors import TunerError
 
 
 class WorkerLost(TunerError):

@@ -5,16 +5,16 @@ from functools import lru_cache
 
 import pyopencl as cl
 
-from tuner.errors import TunerError
-from tuner.kernel_limits import query_limits
-from tuner.launch import Launch
+from tuner.clsource.signature import Parameter, check_arguments, parse_parameter
+from tuner.clsource.source_text import without_comments
+from tuner.devices.kernel_limits import query_limits
 from tuner.measure.rig import ARGUMENT_TYPES, BuildError, Rig
-from tuner.options import with_macros
+from tuner.model.launch import Launch
+from tuner.model.options import with_macros
+from tuner.model.sizes import Limits, divides, format_size, is_legal
+from tuner.model.trial import Candidate
 from tuner.search.problem import Grid
-from tuner.signature import Parameter, check_arguments, parse_parameter
-from tuner.sizes import Limits, divides, format_size, is_legal
-from tuner.source_text import without_comments
-from tuner.trial import Candidate
+from tuner.support.errors import TunerError
 
 _COUNTERS_BYTES = 16
 """So little local memory is taken for a few counters, not a tile."""

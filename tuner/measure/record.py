@@ -2,14 +2,14 @@
 
 import random
 
-from tuner.device import Device
-from tuner.errors import TunerError
-from tuner.landscape import Landscape
-from tuner.launch import Launch
+from tuner.measure.landscape import Landscape
+from tuner.model.device import Device
+from tuner.model.launch import Launch
+from tuner.model.sizes import Size
+from tuner.model.trial import Candidate, Failure
 from tuner.search.problem import Grid, Timer
 from tuner.search.space import tidy_sizes
-from tuner.sizes import Size
-from tuner.trial import Candidate, Failure
+from tuner.support.errors import TunerError
 
 SAMPLES = 7
 HOPELESS_SAMPLES = 2

@@ -10,10 +10,10 @@ from statistics import median
 import numpy as np
 import pyopencl as cl
 
-from tuner.device import describe
-from tuner.errors import TunerError
 from tuner.measure.clock import Clock, Reading
-from tuner.sizes import Size, divisors
+from tuner.model.device import describe
+from tuner.model.sizes import Size, divisors
+from tuner.support.errors import TunerError
 
 PATIENCE_S = 600.0
 """The deadline for whatever is not a launch: builds and copies."""

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from tuner.launch import Launch
+from tuner.model.launch import Launch
+from tuner.model.trial import Candidate
 from tuner.search.problem import Grid
-from tuner.trial import Candidate
 
 OVERRUN = "writes past the end of"
 NOTHING_CHANGED = "the run changes no buffer, so it proves nothing about any other size"

@@ -10,13 +10,13 @@ from multiprocessing.connection import Connection
 
 import pyopencl as cl
 
-from tuner.device import Device, DeviceId
-from tuner.errors import TunerError
+from tuner.devices.probe import cannot_build, select_device
 from tuner.measure.bench import Bench
 from tuner.measure.rig import PATIENCE_S, BuildError, Rig
 from tuner.measure.setup import Request, Setup, Spent
-from tuner.probe import cannot_build, select_device
-from tuner.trial import Candidate, Failure
+from tuner.model.device import Device, DeviceId
+from tuner.model.trial import Candidate, Failure
+from tuner.support.errors import TunerError
 
 
 class Service:

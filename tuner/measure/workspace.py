@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pyopencl as cl
 
-from tuner.arguments import Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
-from tuner.device import Device
-from tuner.errors import TunerError
-from tuner.image_formats import as_buffer, size_in_bytes
 from tuner.measure.data import guard_bytes, initial_bytes, is_blank
 from tuner.measure.rig import Rig
-from tuner.tolerance import Tolerance
+from tuner.model.arguments import Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
+from tuner.model.device import Device
+from tuner.model.image_formats import as_buffer, size_in_bytes
+from tuner.model.tolerance import Tolerance
+from tuner.support.errors import TunerError
 
 GUARD_BYTES = 64 * 1024
 _PAGE_BYTES = 4096

@@ -6,24 +6,24 @@ from numbers import Real
 import numpy as np
 from pyopencl.array import Array
 
-from tuner.errors import TunerError
+from tuner.model.sizes import format_size
 from tuner.ops import parameters
-from tuner.ops.execute import TargetSource, check_arrays, execute
-from tuner.ops.parameters import Ints, Shape
-from tuner.ops.plan import NUMPY_TYPES, Call, Plan, Tensor
-from tuner.sizes import format_size
-from tuner.table import TableSource
+from tuner.ops.execute import TargetLike, check_arrays, execute
+from tuner.ops.parameters import IntOrInts, Shape
+from tuner.ops.plan import NUMPY_TYPES, Plan, Step, Tensor
+from tuner.support.errors import TunerError
+from tuner.table import TableLike
 
 
 def fill_border(
     x: Array,
-    border: Ints,
+    border: IntOrInts,
     *,
     mode: str = "constant",
     value: float = 0,
     layout: str = "nchw",
-    table: TableSource = None,
-    target: TargetSource = None,
+    table: TableLike = None,
+    target: TargetLike = None,
 ) -> Array:
     """Overwrite the outer pixels of each image of `x`, in place, and return `x`.
 
@@ -57,7 +57,7 @@ def plan_fill_border(shape: Shape, dtype: str, layout: str, border: Shape, mode:
         raise TunerError(f"the border {border} leaves no pixel of a {height}x{width} image to replicate")
     x = Tensor("x", NUMPY_TYPES[dtype], shape)
     images, depth = (batch * channels, 1) if layout == "nchw" else (batch, channels)
-    call = Call(
+    step = Step(
         config_id=f"fill_border_{mode}_{layout}_{dtype}_{parameters.label(nchw)}_b{format_size(border)}",
         kernel="fill_border",
         sources=("fill_border",),
@@ -69,4 +69,4 @@ def plan_fill_border(shape: Shape, dtype: str, layout: str, border: Shape, mode:
         traits={"layout": layout},
         in_place=True,
     )
-    return Plan.of(x, call)
+    return Plan.of(x, step)

@@ -4,15 +4,15 @@ from functools import lru_cache
 
 from pyopencl.array import Array
 
-from tuner.errors import TunerError
 from tuner.ops import parameters
-from tuner.ops.execute import TargetSource, check_arrays, execute
-from tuner.ops.parameters import Ints, Shape
-from tuner.ops.plan import NUMPY_TYPES, Call, Plan, Tensor
-from tuner.table import TableSource
+from tuner.ops.execute import TargetLike, check_arrays, execute
+from tuner.ops.parameters import IntOrInts, Shape
+from tuner.ops.plan import NUMPY_TYPES, Plan, Step, Tensor
+from tuner.support.errors import TunerError
+from tuner.table import TableLike
 
 
-def col2im(columns: Array, size: Ints, *, table: TableSource = None, target: TargetSource = None) -> Array:
+def col2im(columns: Array, size: IntOrInts, *, table: TableLike = None, target: TargetLike = None) -> Array:
     """Turn a row per output position into an NCHW tensor of `size`, an int or (height, width).
 
     `columns` is (batch, height * width, channels), or (batch, groups, height * width, channels per group).
@@ -34,7 +34,7 @@ def plan_col2im(shape: Shape, size: Shape, dtype: str) -> Plan:
         )
     batch, groups, (positions, channels) = shape[0], shape[1] if len(shape) == 4 else 1, shape[-2:]
     output = Tensor("the output", NUMPY_TYPES[dtype], (batch, groups * channels, height, width))
-    call = Call(
+    step = Step(
         config_id=f"col2im_{dtype}_{parameters.label(output.shape)}_g{groups}",
         kernel="col2im",
         sources=("col2im",),
@@ -45,4 +45,4 @@ def plan_col2im(shape: Shape, size: Shape, dtype: str) -> Plan:
         macros={},
         traits={"width": width, "positions": positions, "channels": channels},
     )
-    return Plan.of(output, call)
+    return Plan.of(output, step)

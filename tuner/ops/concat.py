@@ -8,14 +8,14 @@ from numbers import Integral
 
 from pyopencl.array import Array
 
-from tuner.errors import TunerError
 from tuner.heuristics.rules import LANES_IN_16_BYTES
 from tuner.ops import parameters
-from tuner.ops.execute import TargetSource, check_arrays, execute
+from tuner.ops.execute import TargetLike, check_arrays, execute
 from tuner.ops.parameters import Shape
-from tuner.ops.plan import NUMPY_TYPES, Call, Plan, Tensor
+from tuner.ops.plan import NUMPY_TYPES, Plan, Step, Tensor
 from tuner.ops.quantization import Quantization, checked, scale_ratio
-from tuner.table import TableSource
+from tuner.support.errors import TunerError
+from tuner.table import TableLike
 
 _AXES_FROM_LAST = ("width", "height", "depth", "batch")
 
@@ -26,8 +26,8 @@ def concatenate(
     *,
     quants: Sequence[tuple[float, int]] | None = None,
     out_quant: tuple[float, int] | None = None,
-    table: TableSource = None,
-    target: TargetSource = None,
+    table: TableLike = None,
+    target: TargetLike = None,
 ) -> Array:
     """Join arrays along `axis`, as `numpy.concatenate` does.
 
@@ -85,7 +85,7 @@ def plan_concatenate(
     out_length = sum(lengths.values())
     axis_name = _AXES_FROM_LAST[min(rank - 1 - axis, 3)]
 
-    calls, start = [], 0
+    steps, start = [], 0
     for first in range(0, len(lengths), 4):
         inputs = list(lengths)[first : first + 4]
         length = sum(lengths[number] for number in inputs)
@@ -104,7 +104,7 @@ def plan_concatenate(
         if len(inputs) % 2:
             args += [None, 0, *(_conversion(quants[-1], quants[-1]) if requantizes else [])]
         sizes = "_".join(f"len{lengths[number]}" for number in inputs)
-        call = Call(
+        step = Step(
             config_id=f"concatenate_{axis_name}{suffix}_{dtype}_rows{rows}_{sizes}{place}"
             + ("_requantize" if requantizes else ""),
             kernel=f"concatenate{suffix}",
@@ -116,9 +116,9 @@ def plan_concatenate(
             macros={"REQUANTIZE": 1} if requantizes else {},
             traits={},
         )
-        calls.append(call)
+        steps.append(step)
         start += length
-    return Plan.of(output, *calls)
+    return Plan.of(output, *steps)
 
 
 def _conversion(source: Quantization, output: Quantization) -> list[bytes | int]:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from pyopencl.array import Array
 
-from tuner.arguments import Random
-from tuner.errors import TunerError
+from tuner.model.arguments import Random
 from tuner.ops import parameters
-from tuner.ops.execute import TargetSource, check_arrays, check_fits, execute
-from tuner.ops.parameters import Ints, Shape
-from tuner.ops.plan import NUMPY_TYPES, Call, Plan, Tensor, check_indexable
+from tuner.ops.execute import TargetLike, check_arrays, check_fits, execute
+from tuner.ops.parameters import IntOrInts, Shape
+from tuner.ops.plan import NUMPY_TYPES, Plan, Step, Tensor, check_indexable
 from tuner.ops.quantization import checked, fixed_point, scale_ratio
-from tuner.table import TableSource
+from tuner.support.errors import TunerError
+from tuner.table import TableLike
 
 Quant = tuple[float, int] | None
 
@@ -25,14 +25,14 @@ def depthwise_conv2d(
     weights: Array,
     bias: Array | None = None,
     *,
-    stride: Ints = 1,
-    padding: Ints = 0,
+    stride: IntOrInts = 1,
+    padding: IntOrInts = 0,
     layout: str = "nchw",
     x_quant: Quant = None,
     weights_quant: Quant = None,
     out_quant: Quant = None,
-    table: TableSource = None,
-    target: TargetSource = None,
+    table: TableLike = None,
+    target: TargetLike = None,
 ) -> Array:
     """Filter each channel of `x` on its own.
 
@@ -61,8 +61,8 @@ def depthwise_conv2d_support(
     weights: Any,
     bias: Any = None,
     *,
-    stride: Ints = 1,
-    padding: Ints = 0,
+    stride: IntOrInts = 1,
+    padding: IntOrInts = 0,
     layout: str = "nchw",
     x_quant: Quant = None,
     weights_quant: Quant = None,
@@ -83,7 +83,13 @@ def depthwise_conv2d_support(
 
 
 def _plan_for(
-    x: Any, weights: Any, bias: Any, stride: Ints, padding: Ints, layout: str, quants: Sequence[Quant]
+    x: Any,
+    weights: Any,
+    bias: Any,
+    stride: IntOrInts,
+    padding: IntOrInts,
+    layout: str,
+    quants: Sequence[Quant],
 ) -> Plan:
     dtype = parameters.type_name(x.dtype)
     if weights.dtype != x.dtype:
@@ -198,15 +204,15 @@ def plan_depthwise(
         padding=padding,
         quantization=quantization,
     )
-    calls = [_direct(convolution)] if weights_shape[1:] == (3, 3) else _through_patches(convolution)
-    return Plan.of(convolution.output, *calls)
+    steps = [_direct(convolution)] if weights_shape[1:] == (3, 3) else _through_patches(convolution)
+    return Plan.of(convolution.output, *steps)
 
 
-def _direct(conv: _Convolution) -> Call:
+def _direct(conv: _Convolution) -> Step:
     batch, channels, height, width, out_channels, out_height, out_width = conv.sides
     planar = conv.layout == "nchw"
     sides = (batch, out_channels, out_channels // channels, height, width, out_height, out_width)
-    return Call(
+    return Step(
         config_id=conv.config_id(""),
         kernel=f"depthwise_conv2d_3x3_{conv.layout}",
         sources=("depthwise_arithmetic", "depthwise_3x3"),
@@ -226,7 +232,7 @@ def _direct(conv: _Convolution) -> Call:
     )
 
 
-def _through_patches(conv: _Convolution) -> list[Call]:
+def _through_patches(conv: _Convolution) -> list[Step]:
     batch, channels, height, width, out_channels, out_height, out_width = conv.sides
     filter_size = conv.weights.shape[1:]
     taps, positions = filter_size[0] * filter_size[1], out_height * out_width
@@ -235,8 +241,8 @@ def _through_patches(conv: _Convolution) -> list[Call]:
     vectors = Tensor("the reshaped weights", number, (out_channels, taps + 1), sample)
     products = Tensor("the products", conv.x.dtype, (batch, out_channels, positions))
 
-    def stage(name: str, extent: Shape, writes: Tensor, *args: Tensor | int | None) -> Call:
-        return Call(
+    def stage(name: str, extent: Shape, writes: Tensor, *args: Tensor | int | None) -> Step:
+        return Step(
             config_id=conv.config_id(f"{name}_"),
             kernel=f"depthwise_{name}",
             sources=("depthwise_arithmetic", "depthwise_generic"),
@@ -252,7 +258,7 @@ def _through_patches(conv: _Convolution) -> list[Call]:
         stage(
             "im2col", (1, positions, channels * batch), patches,
             conv.x, patches, batch, channels, height, width,
-            *parameters.steps(channels, height * width, conv.layout), out_height, out_width,
+            *parameters.distances(channels, height * width, conv.layout), out_height, out_width,
             *filter_size, *conv.stride, *conv.padding[::2], *conv.quantization,
         ),
         stage(
@@ -267,6 +273,6 @@ def _through_patches(conv: _Convolution) -> list[Call]:
         stage(
             "vector_to_tensor", (positions, out_channels, batch), conv.output,
             products, conv.output, batch, out_channels, positions,
-            *parameters.steps(out_channels, positions, conv.layout),
+            *parameters.distances(out_channels, positions, conv.layout),
         ),
     ]  # fmt: skip

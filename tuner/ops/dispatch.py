@@ -9,57 +9,57 @@ from weakref import WeakKeyDictionary
 
 import pyopencl as cl
 
-from tuner.errors import TunerError
-from tuner.ops.choices import Option, Source, choose
-from tuner.ops.plan import Call
-from tuner.ops.programs import BoundKernel, Programs
+from tuner.model.sizes import format_size
+from tuner.model.target import Target
+from tuner.ops.choices import Option, Origin, choose
+from tuner.ops.kernel_cache import BoundKernel, KernelCache
+from tuner.ops.plan import Step
 from tuner.ops.tracing import Enqueued, open_traces
-from tuner.sizes import format_size
+from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.target import Target
 
 Entries = Mapping[str, Entry] | None
 
 
 @dataclass(frozen=True)
-class _Decision:
+class _Binding:
     option: Option
     kernel: BoundKernel
-    refusals: Mapping[Source, str]
+    refusals: Mapping[Origin, str]
     # What it was made from. A table in memory can change between calls.
     entries: Entries
     entry: Entry | None
     count: int
 
-    def holds_for(self, call: Call, entries: Entries) -> bool:
+    def holds_for(self, step: Step, entries: Entries) -> bool:
         if not entries:
             return self.count == 0 and (entries is None) == (self.entries is None)
         unchanged = entries is self.entries and len(entries) == self.count
-        return unchanged and entries.get(call.config_id) is self.entry
+        return unchanged and entries.get(step.config_id) is self.entry
 
 
 class Dispatcher:
     """Serves one device of one context."""
 
     def __init__(self, context: cl.Context, handle: cl.Device) -> None:
-        self.programs = Programs(context, handle)
-        self.device = self.programs.device
+        self.kernels = KernelCache(context, handle)
+        self.device = self.kernels.device
         self.target = self.device.target
-        self._decisions: WeakKeyDictionary[Call, dict[Target, _Decision]] = WeakKeyDictionary()
+        self._decisions: WeakKeyDictionary[Step, dict[Target, _Binding]] = WeakKeyDictionary()
 
     def enqueue(
         self,
         queue: cl.CommandQueue,
-        call: Call,
+        step: Step,
         buffers: Sequence[Any],
         wait_for: Sequence[cl.Event],
         entries: Entries,
         target: Target,
     ) -> cl.Event:
-        decisions = self._decisions.setdefault(call, {})
+        decisions = self._decisions.setdefault(step, {})
         decision = decisions.get(target)
-        if decision is None or not decision.holds_for(call, entries):
-            decision = self._decide(call, entries, target, {})
+        if decision is None or not decision.holds_for(step, entries):
+            decision = self._decide(step, entries, target, {})
         while True:
             option = decision.option
             try:
@@ -67,30 +67,30 @@ class Dispatcher:
                 break
             except cl.Error as error:
                 if option.source == "driver":
-                    raise TunerError(f"{self.device.id} cannot run {call.config_id}: {error}") from error
+                    raise TunerError(f"{self.device.id} cannot run {step.config_id}: {error}") from error
                 refusal = f"the driver refused the {option.source} size {format_size(option.lws)}: {error}"
-                decision = self._decide(call, entries, target, {**decision.refusals, option.source: refusal})
+                decision = self._decide(step, entries, target, {**decision.refusals, option.source: refusal})
         # Kept only now: if nothing ran, as when memory is short, the sizes were not at fault.
         decisions[target] = decision
         for launches in open_traces.get():
-            launches.append(_record(call, option, event))
+            launches.append(_record(step, option, event))
         return event
 
     def _decide(
-        self, call: Call, entries: Entries, target: Target, refusals: Mapping[Source, str]
-    ) -> _Decision:
-        option = choose(call, self.programs, entries, target, refusals)
-        entry = entries.get(call.config_id) if entries else None
+        self, step: Step, entries: Entries, target: Target, refusals: Mapping[Origin, str]
+    ) -> _Binding:
+        option = choose(step, self.kernels, entries, target, refusals)
+        entry = entries.get(step.config_id) if entries else None
         kernel = BoundKernel(
-            self.programs.get(call, option.variant), call, option.variant.global_size, option.lws
+            self.kernels.get(step, option.variant), step, option.variant.global_size, option.lws
         )
-        return _Decision(option, kernel, refusals, entries, entry, len(entries or ()))
+        return _Binding(option, kernel, refusals, entries, entry, len(entries or ()))
 
 
-def _record(call: Call, option: Option, event: cl.Event) -> Enqueued:
+def _record(step: Step, option: Option, event: cl.Event) -> Enqueued:
     return Enqueued(
-        config_id=call.config_id,
-        kernel=call.kernel,
+        config_id=step.config_id,
+        kernel=step.kernel,
         global_size=option.variant.global_size,
         lws=option.lws,
         macros=dict(option.variant.macros),

@@ -7,14 +7,14 @@ from functools import lru_cache
 import pyopencl as cl
 from pyopencl.array import Array
 
-from tuner.errors import TunerError
+from tuner.model.target import parse_target
 from tuner.ops.dispatch import dispatcher_for
 from tuner.ops.plan import Plan
-from tuner.table import TableSource, open_table
+from tuner.support.errors import TunerError
+from tuner.table import TableLike, open_table
 from tuner.table.table import table_path
-from tuner.target import parse_target
 
-TargetSource = str | None
+TargetLike = str | None
 """A family or a model, as `--target` takes; None is the device's own."""
 
 _parse_target = lru_cache(maxsize=64)(parse_target)
@@ -51,7 +51,7 @@ def check_fits(plan: Plan, queue: cl.CommandQueue) -> None:
             )
 
 
-def execute(plan: Plan, given: Mapping[str, Array], table: TableSource, target: TargetSource) -> Array:
+def execute(plan: Plan, given: Mapping[str, Array], table: TableLike, target: TargetLike) -> Array:
     """Enqueue the plan's calls without waiting for them. `given` has passed `check_arrays`."""
     first = next(iter(given.values()))
     queue = first.queue
@@ -74,12 +74,12 @@ def execute(plan: Plan, given: Mapping[str, Array], table: TableSource, target: 
                 arrays[tensor.name] = Array(queue, tensor.shape, tensor.dtype, allocator=allocator)
     except cl.Error as error:
         raise TunerError(f"cannot allocate memory on {dispatcher.device.id}: {error}") from error
-    for call in plan.calls:
-        used = [arrays[tensor.name] for tensor in call.tensors]
+    for step in plan.steps:
+        used = [arrays[tensor.name] for tensor in step.tensors]
         buffers = [array.base_data for array in used]
         wait_for = [event for array in used for event in array.events]
-        arrays[call.writes.name].add_event(
-            dispatcher.enqueue(queue, call, buffers, wait_for, entries, family)
+        arrays[step.writes.name].add_event(
+            dispatcher.enqueue(queue, step, buffers, wait_for, entries, family)
         )
 
     result = arrays[plan.output.name]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tuner.errors import TunerError
 from tuner.ops.plan import MAX_ELEMENTS, NUMPY_TYPES
+from tuner.support.errors import TunerError
 
 Shape = tuple[int, ...]
-Ints = int | Sequence[int]
+IntOrInts = int | Sequence[int]
 
 _TYPE_NAMES = {np.dtype(numpy_name): name for name, numpy_name in NUMPY_TYPES.items()}
 
@@ -34,7 +34,7 @@ def layout_name(layout: str) -> str:
     return name
 
 
-def spell_out(name: str, value: Ints, parts: tuple[str, ...], least: int) -> Shape:
+def spell_out(name: str, value: IntOrInts, parts: tuple[str, ...], least: int) -> Shape:
     """A whole number for each of `parts`, from that many or from one for all."""
     try:
         numbers = tuple(map(index, value)) if np.iterable(value) else (index(value),) * len(parts)
@@ -47,7 +47,7 @@ def spell_out(name: str, value: Ints, parts: tuple[str, ...], least: int) -> Sha
     return numbers
 
 
-def four_sides(name: str, value: Ints) -> Shape:
+def four_sides(name: str, value: IntOrInts) -> Shape:
     return spell_out(name, value, ("top", "bottom", "left", "right"), least=0)
 
 
@@ -62,7 +62,7 @@ def in_layout(nchw: Shape, layout: str) -> Shape:
     return nchw if layout == "nchw" else (nchw[0], nchw[2], nchw[3], nchw[1])
 
 
-def steps(channels: int, pixels: int, layout: str) -> tuple[int, int]:
+def distances(channels: int, pixels: int, layout: str) -> tuple[int, int]:
     """The distance in elements between two channels of an image, and between two of its pixels."""
     return (pixels, 1) if layout == "nchw" else (1, channels)
 

@@ -1,4 +1,4 @@
-"""An operator as plain data: the kernel calls that it makes. Running it and tuning it both start here."""
+"""An operator as plain data: the steps that it takes. Running it and tuning it both start here."""
 
 import struct
 from collections.abc import Mapping
@@ -9,14 +9,14 @@ from math import prod
 
 import numpy as np
 
-from tuner.arguments import Buffer, Constant, Inputs, Random, ScalarArg
-from tuner.errors import TunerError
 from tuner.heuristics import Tile, choose_tiles
-from tuner.launch import Launch, Variant
-from tuner.options import Macros, source_hash, with_macros
-from tuner.sizes import Size
-from tuner.target import Target
-from tuner.tolerance import Tolerance
+from tuner.model.arguments import Buffer, Constant, Inputs, Random, ScalarArg
+from tuner.model.launch import Launch, Variant
+from tuner.model.options import Macros, source_hash, with_macros
+from tuner.model.sizes import Size
+from tuner.model.target import Target
+from tuner.model.tolerance import Tolerance
+from tuner.support.errors import TunerError
 
 NUMPY_TYPES = {"f32": "float32", "f16": "float16", "qasymm8": "uint8"}
 MAX_ELEMENTS = 2**31 - 2**20
@@ -45,8 +45,8 @@ class Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
-    """One enqueue."""
+class Step:
+    """One enqueue of an operator."""
 
     config_id: str
     kernel: str
@@ -124,17 +124,17 @@ class Call:
 @dataclass(frozen=True, eq=False)
 class Plan:
     output: Tensor
-    calls: tuple[Call, ...]
+    steps: tuple[Step, ...]
 
     @classmethod
-    def of(cls, output: Tensor, *calls: Call) -> "Plan":
-        """A plan without the calls that have nothing to do."""
-        return cls(output, tuple(call for call in calls if output.size and all(call.extent)))
+    def of(cls, output: Tensor, *steps: Step) -> "Plan":
+        """A plan without the steps that have nothing to do."""
+        return cls(output, tuple(step for step in steps if output.size and all(step.extent)))
 
     @cached_property
     def written(self) -> list[Tensor]:
-        """The output, and the tensors that pass between the calls."""
-        return list(dict.fromkeys([self.output, *(call.writes for call in self.calls)]))
+        """The output, and the tensors that pass between the steps."""
+        return list(dict.fromkeys([self.output, *(step.writes for step in self.steps)]))
 
 
 def check_indexable(name: str, shape: tuple[int, ...]) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import pyopencl as cl
 
-from tuner.ops.choices import Source
-from tuner.options import Macros
-from tuner.sizes import Size
+from tuner.model.options import Macros
+from tuner.model.sizes import Size
+from tuner.ops.choices import Origin
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Enqueued:
     """Before it was rounded up to whole groups."""
     lws: Size | None
     macros: Macros
-    source: Source
+    source: Origin
     detail: str
     """The rule, the entry that was borrowed from, or the driver that a stale entry was tuned on."""
     reason: str

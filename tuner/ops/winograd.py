@@ -4,12 +4,12 @@ from functools import lru_cache
 
 from pyopencl.array import Array
 
-from tuner.errors import TunerError
 from tuner.ops import parameters
-from tuner.ops.execute import TargetSource, check_arrays, execute
-from tuner.ops.parameters import Ints, Shape
-from tuner.ops.plan import NUMPY_TYPES, Call, Plan, Tensor
-from tuner.table import TableSource
+from tuner.ops.execute import TargetLike, check_arrays, execute
+from tuner.ops.parameters import IntOrInts, Shape
+from tuner.ops.plan import NUMPY_TYPES, Plan, Step, Tensor
+from tuner.support.errors import TunerError
+from tuner.table import TableLike
 
 _TILE_SIDES = {3: (4, 2), 5: (4,), 7: (2,)}
 """By the filter's side; the first is the default."""
@@ -17,11 +17,11 @@ _TILE_SIDES = {3: (4, 2), 5: (4,), 7: (2,)}
 
 def winograd_filter_transform(
     weights: Array,
-    tile: Ints | None = None,
+    tile: IntOrInts | None = None,
     *,
     layout: str = "nchw",
-    table: TableSource = None,
-    target: TargetSource = None,
+    table: TableLike = None,
+    target: TargetLike = None,
 ) -> Array:
     """Transform each filter for an output tile of `tile`, an int or (height, width).
 
@@ -35,7 +35,7 @@ def winograd_filter_transform(
     return execute(plan, arrays, table, target)
 
 
-def tile_sides(tile: Ints | None) -> Shape | int | None:
+def tile_sides(tile: IntOrInts | None) -> Shape | int | None:
     """A single number stays one, since it does not apply to an axis along which the filter is 1."""
     if tile is None:
         return None
@@ -62,7 +62,7 @@ def plan_winograd(shape: Shape, tile: Shape | int | None, dtype: str, layout: st
     points_y, points_x = sides[0] + height - 1, sides[1] + width - 1
     weights = Tensor("weights", NUMPY_TYPES[dtype], shape)
     output = Tensor("the output", weights.dtype, (points_y * points_x, in_channels, out_channels))
-    call = Call(
+    step = Step(
         config_id=f"winograd_filter_transform_{layout}_{dtype}_k{height}x{width}_t{sides[0]}x{sides[1]}"
         f"_in{in_channels}_out{out_channels}",
         kernel="winograd_filter_transform",
@@ -74,10 +74,10 @@ def plan_winograd(shape: Shape, tile: Shape | int | None, dtype: str, layout: st
             output,
             out_channels,
             in_channels,
-            *parameters.steps(in_channels, height * width, layout),
+            *parameters.distances(in_channels, height * width, layout),
         ),
         writes=output,
         macros={"FILTER_HEIGHT": height, "FILTER_WIDTH": width, "POINTS_Y": points_y, "POINTS_X": points_x},
         traits={"layout": layout},
     )
-    return Plan.of(output, call)
+    return Plan.of(output, step)

@@ -11,11 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.console import Console
 from rich.progress import track
 
-from tuner.device import DeviceId
-from tuner.errors import TunerError
-from tuner.phrases import counted, format_duration, printable
+from tuner.model.device import DeviceId
+from tuner.model.sizes import format_size
 from tuner.report import searches
-from tuner.sizes import format_size
+from tuner.support.errors import TunerError
+from tuner.support.phrases import counted, format_duration, printable
 from tuner.table import Entry, Table
 from tuner.table.entry import needs_padding
 from tuner.table.selection import device_labels

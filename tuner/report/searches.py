@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from math import inf, log2, prod
 
-from tuner.sizes import Size, format_size
+from tuner.model.sizes import Size, format_size
+from tuner.model.trial import Candidate, Failure, FailureKind
 from tuner.table import Entry
 from tuner.table.trials import TrialLog
-from tuner.trial import Candidate, Failure, FailureKind
 
 Cell = tuple[int, int]
 

@@ -7,9 +7,9 @@ from statistics import NormalDist, median
 
 import numpy as np
 
+from tuner.model.trial import Candidate, Failure
 from tuner.search.budget import Budget
 from tuner.search.problem import Comparison, Timer
-from tuner.trial import Candidate, Failure
 
 MIN_GAIN = 1.01
 """A smaller speed-up is a tie, which the baseline wins."""

@@ -1,6 +1,7 @@
 """One search from start to end: explore, run off, check and confirm."""
 
-from tuner.errors import TunerError
+from tuner.model.sizes import format_size
+from tuner.model.trial import Candidate, Failure
 from tuner.search.budget import Budget
 from tuner.search.confirm import confirm, speedup, wins
 from tuner.search.explorer import Explorer, confirmation_cost_s
@@ -10,8 +11,7 @@ from tuner.search.runoff import pick_finalists, run_off
 from tuner.search.space import overhangs
 from tuner.search.stopwatch import Stopwatch
 from tuner.search.ties import break_tie
-from tuner.sizes import format_size
-from tuner.trial import Candidate, Failure
+from tuner.support.errors import TunerError
 
 _RUN_OFF_SHARE = 0.85
 """Of the budget. The rest is for the check, whose cost is unknown."""

@@ -1,5 +1,6 @@
 """The first stage of a search: one sample of each size that the sampler picks."""
 
+from tuner.model.trial import Candidate, Failure
 from tuner.search.budget import Budget
 from tuner.search.confirm import MIN_PAIRS
 from tuner.search.opening import hints
@@ -7,7 +8,6 @@ from tuner.search.plans import PLANS, make_sampler
 from tuner.search.problem import Effort, Problem
 from tuner.search.stopwatch import Stopwatch
 from tuner.search.study import SizeStudy
-from tuner.trial import Candidate, Failure
 
 _BUDGET_SHARE = 0.75
 """The rest is for the run-off and for the check, whose cost is unknown."""

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tuner.model.trial import Failure
 from tuner.search.space import Floats, Space
-from tuner.trial import Failure
 
 _BLAME = np.array([1.0, 0.7, 0.7, 0.7])
 """For the items in a group and for each side: limits on the first are the commonest."""

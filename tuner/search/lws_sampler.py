@@ -7,6 +7,7 @@ import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
 
+from tuner.model.trial import Candidate, Failure
 from tuner.search.features import describe
 from tuner.search.hazards import safety
 from tuner.search.model import SpeedModel, expected_gain
@@ -15,7 +16,6 @@ from tuner.search.problem import Problem
 from tuner.search.sampler import SpaceSampler
 from tuner.search.shortlist import shortlist
 from tuner.search.space import Floats, Mask, Space
-from tuner.trial import Candidate, Failure
 
 _SHORTLIST = 2000
 _SHORTLIST_PER_VARIANT = 120

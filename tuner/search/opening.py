@@ -1,8 +1,8 @@
 """The sizes that are timed before a model has anything to go on."""
 
+from tuner.model.sizes import Size, is_legal, make_legal
+from tuner.model.trial import Candidate
 from tuner.search.problem import Grid, Neighbour, Problem
-from tuner.sizes import Size, is_legal, make_legal
-from tuner.trial import Candidate
 
 _PROPOSALS = 2
 _NEIGHBOURS = 3

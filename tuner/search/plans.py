@@ -12,7 +12,7 @@ from tuner.search.space import Space, legal_sizes, tidy_sizes
 
 
 @dataclass(frozen=True)
-class Plan:
+class Allowance:
     sizes: int
     """The most sizes to time for one variant."""
     sizes_per_variant: int
@@ -27,10 +27,12 @@ class Plan:
     """Hangs and crashes, each of which costs seconds, before no more sizes are tried."""
 
 
-PLANS: dict[Mode, Plan] = {
-    "rapid": Plan(14, 2, 0.003, finalists=3, run_off_samples=4, pairs=(MIN_PAIRS, 12), lost_launches=3),
-    "normal": Plan(40, 6, 0.0003, finalists=20, run_off_samples=64, pairs=(MIN_PAIRS, 50), lost_launches=6),
-    "exhaustive": Plan(
+PLANS: dict[Mode, Allowance] = {
+    "rapid": Allowance(14, 2, 0.003, finalists=3, run_off_samples=4, pairs=(MIN_PAIRS, 12), lost_launches=3),
+    "normal": Allowance(
+        40, 6, 0.0003, finalists=20, run_off_samples=64, pairs=(MIN_PAIRS, 50), lost_launches=6
+    ),
+    "exhaustive": Allowance(
         maxsize, 0, 0, finalists=100, run_off_samples=400, pairs=(15, 60), lost_launches=maxsize
     ),
 }

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from tuner.sizes import Limits, Size
-from tuner.trial import Candidate, Failure, Trial
+from tuner.model.sizes import Limits, Size
+from tuner.model.trial import Candidate, Failure, Trial
 
 Mode = Literal["rapid", "normal", "exhaustive"]
 SamplerName = Literal["lws", "tpe", "random"]

@@ -10,9 +10,9 @@ from heapq import nsmallest
 
 import numpy as np
 
+from tuner.model.trial import Candidate
 from tuner.search.space import Floats
 from tuner.search.stopwatch import Stopwatch
-from tuner.trial import Candidate
 
 _WIDTHS, _DELAY_RATES = np.array(
     [(width, rate) for width in (0.002, 0.005, 0.012, 0.03, 0.08, 0.2) for rate in (0.04, 0.25)]

@@ -10,8 +10,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
+from tuner.model.trial import Candidate, Failure
 from tuner.search.space import Mask, Space
-from tuner.trial import Candidate, Failure
 
 AXES = ("lws_x", "lws_y", "lws_z")
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tuner.model.sizes import Size, is_legal
 from tuner.search.features import describe
 from tuner.search.problem import Grid
 from tuner.search.space import Ints, three_axes, tidy_sizes
-from tuner.sizes import Size, is_legal
 
 
 def shortlist(grid: Grid, most: int, wanted: Iterable[Size]) -> Ints:

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.model.sizes import Size, divides, divisors
+from tuner.model.trial import Candidate
 from tuner.search.problem import Grid, Problem
-from tuner.sizes import Size, divides, divisors
-from tuner.trial import Candidate
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]

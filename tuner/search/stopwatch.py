@@ -5,9 +5,9 @@ from itertools import islice
 from math import exp, log
 from statistics import median, median_low
 
+from tuner.model.trial import Candidate, Failure, Trial
 from tuner.search.budget import Budget
 from tuner.search.problem import Timer
-from tuner.trial import Candidate, Failure, Trial
 
 _BLOCK = 10
 """Samples between two timings of the reference."""

@@ -9,11 +9,11 @@ import optuna
 from optuna.exceptions import DuplicatedStudyError, StorageInternalError
 from optuna.trial import TrialState
 
-from tuner.errors import TunerError
+from tuner.model.sizes import format_size
+from tuner.model.trial import Candidate
 from tuner.search.sampler import SpaceSampler
 from tuner.search.stopwatch import Stopwatch
-from tuner.sizes import format_size
-from tuner.trial import Candidate
+from tuner.support.errors import TunerError
 
 
 class SizeStudy:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from tuner.model.trial import Candidate
 from tuner.search.problem import Problem
 from tuner.search.space import overhangs, three_axes
-from tuner.trial import Candidate
 
 _TIE = 1.002
 

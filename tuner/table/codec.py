@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 import msgspec
 
-from tuner.device import DeviceId
-from tuner.errors import TunerError
+from tuner.model.device import DeviceId
+from tuner.support.errors import TunerError
 from tuner.table.entry import Entry
 
 FORMAT = "lws-tuner table"

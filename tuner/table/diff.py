@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tuner.device import DeviceId
-from tuner.phrases import printable
-from tuner.sizes import format_size
+from tuner.model.device import DeviceId
+from tuner.model.sizes import format_size
+from tuner.support.phrases import printable
 from tuner.table.entry import Entry, needs_padding
 from tuner.table.table import Table
 

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from tuner.options import with_macros
-from tuner.sizes import round_up
+from tuner.model.options import with_macros
+from tuner.model.sizes import round_up
 
 _Side = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 _Size = Annotated[tuple[_Side, ...], Meta(min_length=1, max_length=3)]

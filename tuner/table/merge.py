@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.device import DeviceId
-from tuner.errors import TunerError
+from tuner.model.device import DeviceId
+from tuner.support.errors import TunerError
 from tuner.table.diff import changed_fields
 from tuner.table.entry import Entry
 from tuner.table.store import editing

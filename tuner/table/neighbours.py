@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from heapq import nsmallest
 from math import log2
 
-from tuner.sizes import Size
+from tuner.model.sizes import Size
 from tuner.table.entry import Entry
 
 

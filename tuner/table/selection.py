@@ -3,9 +3,9 @@
 from collections import Counter
 from fnmatch import fnmatchcase
 
-from tuner.device import DeviceId
-from tuner.errors import TunerError
-from tuner.phrases import printable
+from tuner.model.device import DeviceId
+from tuner.support.errors import TunerError
+from tuner.support.phrases import printable
 from tuner.table.table import Table
 
 UNKNOWN_DEVICE = DeviceId("unknown device")

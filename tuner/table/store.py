@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tuner.errors import TunerError
-from tuner.files import write_atomically
+from tuner.support.errors import TunerError
+from tuner.support.files import write_atomically
 from tuner.table import codec
 from tuner.table.table import Table
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from tuner.device import DeviceId, describe
-from tuner.errors import TunerError
+from tuner.model.device import DeviceId, describe
+from tuner.support.errors import TunerError
 from tuner.table import codec
 from tuner.table.entry import Entry
 
@@ -91,10 +91,10 @@ def _id_of(device: Any) -> DeviceId:
     return device if isinstance(device, DeviceId) else describe(device).id
 
 
-TableSource = Table | str | os.PathLike[str] | None
+TableLike = Table | str | os.PathLike[str] | None
 
 
-def table_path(source: TableSource) -> Path | None:
+def table_path(source: TableLike) -> Path | None:
     """The file that `source` means: itself, else `LWSTUNE_TABLE`."""
     if isinstance(source, Table):
         return None
@@ -102,7 +102,7 @@ def table_path(source: TableSource) -> Path | None:
     return Path(name).absolute() if name else None
 
 
-def open_table(source: TableSource) -> Table | None:
+def open_table(source: TableLike) -> Table | None:
     """The table for a `table=` argument, or None if there is none. A file is reread only if it changed."""
     if isinstance(source, Table):
         return source

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from tuner.device import DeviceId
-from tuner.launch import Variant
+from tuner.model.device import DeviceId
+from tuner.model.launch import Variant
+from tuner.model.trial import Candidate, Trial
 from tuner.table.store import locked
-from tuner.trial import Candidate, Trial
 
 TRIALS_SUFFIX = ".trials.jsonl"
 

@@ -1,6 +1,6 @@
 """`tuner.wrap`: a PyOpenCL kernel that takes its local size from a table."""
 
-from tuner.keep_programs import keep_programs
+from tuner.wrapping.keep_programs import keep_programs
 from tuner.wrapping.lookup import Decision
 from tuner.wrapping.wrapped import WrappedKernel, wrap
 

@@ -9,26 +9,26 @@ from typing import Any
 
 import pyopencl as cl
 
-from tuner.errors import TunerError
-from tuner.launch import Launch, Variant, derive_config_id
+from tuner.clsource.signature import parse_kernels
+from tuner.devices.probe import find_devices
 from tuner.measure.client import Worker
-from tuner.options import source_hash
-from tuner.pipeline import Job, tune_launch
-from tuner.probe import find_devices
+from tuner.model.launch import Launch, Variant, derive_config_id
+from tuner.model.options import source_hash
+from tuner.model.tolerance import Tolerance
 from tuner.search.problem import Effort
-from tuner.signature import parse_kernels
+from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.tolerance import Tolerance
-from tuner.tuning_run import Settings, TuningRun, tune_here
-from tuner.wrapping.built import Built
+from tuner.tuning.pipeline import Job, tune_launch
+from tuner.tuning.run import Settings, TuningRun, tune_here
 from tuner.wrapping.lookup import Call
+from tuner.wrapping.provenance import Provenance
 from tuner.wrapping.snapshot import snapshot
 
 _ONE_AT_A_TIME = threading.Lock()
 
 
 def launch_of(
-    built: Built,
+    provenance: Provenance,
     call: Call,
     queue: cl.CommandQueue,
     args: Sequence[Any],
@@ -41,13 +41,18 @@ def launch_of(
             raise TunerError("the call waits for a user event, so its inputs are not ready to be copied")
         event.wait()
     queue.finish()
-    name = built.kernel.function_name
-    parameters = parse_kernels(built.code).get(name, []) if isinstance(built.code, str) else []
-    distinctions = (source_hash(built.code, built.options), call.lws, call.local_bytes, bool(call.offset))
+    name = provenance.kernel.function_name
+    parameters = parse_kernels(provenance.code).get(name, []) if isinstance(provenance.code, str) else []
+    distinctions = (
+        source_hash(provenance.code, provenance.options),
+        call.lws,
+        call.local_bytes,
+        bool(call.offset),
+    )
     return Launch(
         config_id=derive_config_id(name, call.global_size, *distinctions),
-        code=built.code,
-        options=built.options,
+        code=provenance.code,
+        options=provenance.options,
         kernel=name,
         variants=(Variant(call.global_size),),
         inputs=snapshot(queue, args, parameters, call.offset),
@@ -58,10 +63,10 @@ def launch_of(
     )
 
 
-def tune_now(built: Built, launch: Launch, table: Path | None) -> Entry:
+def tune_now(provenance: Provenance, launch: Launch, table: Path | None) -> Entry:
     """Tune, and save to `table` if there is one."""
     with _ONE_AT_A_TIME:
-        worker = _worker(built.handle)
+        worker = _worker(provenance.handle)
         if table is None:
             return tune_launch(worker, Job(launch, Effort())).entry
         run = TuningRun(table, worker.device, [launch], Settings(Effort(), retune=True))

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from tuner.arguments import Argument, Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
-from tuner.errors import TunerError
-from tuner.image_formats import size_in_bytes
-from tuner.signature import Parameter
-from tuner.sizes import Size
+from tuner.clsource.signature import Parameter
+from tuner.model.arguments import Argument, Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
+from tuner.model.image_formats import size_in_bytes
+from tuner.model.sizes import Size
+from tuner.support.errors import TunerError
 
 
 def snapshot(

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
 
-from tuner.errors import TunerError
-from tuner.sizes import Size
-from tuner.table import Entry, TableSource, open_table
+from tuner.model.sizes import Size
+from tuner.model.tolerance import Tolerance
+from tuner.support.errors import TunerError
+from tuner.table import Entry, TableLike, open_table
 from tuner.table.table import Table, table_path
-from tuner.tolerance import Tolerance
-from tuner.wrapping.built import Built
 from tuner.wrapping.lookup import Call, Decision, as_called, decide
+from tuner.wrapping.provenance import Provenance
 
 _MAX_REMEMBERED = 4096
 _KeyReader = Callable[[cl.CommandQueue, tuple[Any, ...]], object]
@@ -31,7 +31,7 @@ class _Policy:
 
 def wrap(
     kernel: cl.Kernel,
-    table: TableSource = None,
+    table: TableLike = None,
     *,
     tune: bool = False,
     borrow: bool = False,
@@ -53,7 +53,7 @@ def wrap(
 class WrappedKernel:
     """Called as the kernel is, from any thread. Made by `wrap`."""
 
-    def __init__(self, kernel: cl.Kernel, table: TableSource, policy: _Policy) -> None:
+    def __init__(self, kernel: cl.Kernel, table: TableLike, policy: _Policy) -> None:
         self.kernel = kernel
         self.hits = 0
         self.misses = 0
@@ -63,7 +63,7 @@ class WrappedKernel:
         if self._table is None and self._path is not None and not policy.tune:
             warnings.warn(f"there is no table {self._path}, so every call is a miss", stacklevel=3)
         self._tuned: dict[cl.Device, list[Entry]] = {}
-        self._built = Built.for_each_device(kernel)
+        self._provenances = Provenance.for_each_device(kernel)
         self._plans: dict[object, tuple[Size, Size | None, bool]] = {}
         self._decisions: dict[object, Decision] = {}
         self._rest_of_key: _KeyReader | None = None
@@ -117,7 +117,7 @@ class WrappedKernel:
         call = Call(
             size, lws, tuple(args[place].size for place in places), offset if any(offset or ()) else None
         )
-        self._rest_of_key = _key_reader(places, several_devices=len(self._built) > 1)
+        self._rest_of_key = _key_reader(places, several_devices=len(self._provenances) > 1)
         key = (size, lws, self._rest_of_key and self._rest_of_key(queue, args), offset)
         decision = self._decisions.get(key) or self._remember(key, self._decide(queue, call, args, keywords))
         try:
@@ -142,12 +142,12 @@ class WrappedKernel:
 
     def _decide(self, queue: cl.CommandQueue, call: Call, args: Any, keywords: dict[str, Any]) -> Decision:
         policy, handle = self._policy, queue.device
-        built = self._built.get(handle)
-        if built is None:
+        provenance = self._provenances.get(handle)
+        if provenance is None:
             return as_called(call, "the driver does not tell how the kernel was built for this device")
         tuned = self._tuned.setdefault(handle, [])
-        stored = (self._table or Table()).entries(built.device.id).values()
-        decision = decide(built, call, [*tuned, *stored], borrow=policy.borrow)
+        stored = (self._table or Table()).entries(provenance.device.id).values()
+        decision = decide(provenance, call, [*tuned, *stored], borrow=policy.borrow)
         if decision.is_hit or not policy.tune:
             return decision
         # Imported here, so that a program that only looks sizes up never loads the search.
@@ -155,8 +155,8 @@ class WrappedKernel:
         from tuner.wrapping.on_miss import launch_of, tune_now
 
         try:
-            launch = launch_of(built, call, queue, args, keywords, policy.pad, policy.tolerance)
-            entry = tune_now(built, launch, self._path)
+            launch = launch_of(provenance, call, queue, args, keywords, policy.pad, policy.tolerance)
+            entry = tune_now(provenance, launch, self._path)
         except TunerError as error:
             warnings.warn(f"{self.kernel.function_name} was not tuned: {error}", stacklevel=4)
             return decision
@@ -164,8 +164,8 @@ class WrappedKernel:
             warnings.warn(f"{entry.config_id} keeps its size: {NOTHING_CHANGED}", stacklevel=4)
         tuned.append(entry)
         if self._path is None and self._table is not None:
-            self._table.put(built.device.id, entry)
-        return decide(built, call, [entry], borrow=False)
+            self._table.put(provenance.device.id, entry)
+        return decide(provenance, call, [entry], borrow=False)
 
     if TYPE_CHECKING:
 

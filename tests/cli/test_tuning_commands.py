@@ -1,0 +1,149 @@
+import gzip
+import json
+import time
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from tests.own_kernels import SCALE, SLOW_ALONE, launch_of, write_launch
+from tuner import Table
+from tuner.devices.probe import find_devices
+from tuner.measure.setup import Request
+from tuner.search.problem import Effort
+from tuner.table.trials import read_trials
+from tuner.tuning.audit import audit
+from tuner.tuning.run import Settings, TuningRun, tune_here
+from tuner.tuning.staleness import needs_tuning
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SLOW = launch_of(SLOW_ALONE, size=(4096,), baseline=(1,))
+
+
+@pytest.fixture(scope="module")
+def entry(worker, tmp_path_factory):
+    run = TuningRun(tmp_path_factory.mktemp("t") / "t.json", worker.device, [SLOW], Settings(Effort("rapid")))
+    tune_here(run, worker)
+    return run.entries[0]
+
+
+def test_a_workload_is_tuned_into_a_file_named_after_the_device(found, lwstune, tmp_path):
+    args = ["tune", "mobilenet-v1", "--only", "*c1024*", "--batch", "2", "--mode", "rapid"]
+    result = lwstune(*args)
+    (table,) = tmp_path.glob("*.lws.json")
+    ((device, entry),) = Table.load(table)
+    assert device == found.device.id
+    assert "_n2_c1024" in entry.config_id
+    assert device.name in result.stderr
+    assert table.name in result.stderr
+    assert [line.split()[0] for line in result.stdout.splitlines()[2:4]] == [entry.config_id, "total"]
+    assert "\x1b" not in result.stderr
+
+    before = table.read_bytes()
+    assert "already in the table" in lwstune(*args).stderr
+    assert table.read_bytes() == before
+    assert json.loads(lwstune(*args, "--retune", "--json").stdout)[0]["wall_s"] > 0
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["mobilenet-v9"], "neither a file nor a bundled workload"),
+        (["mobilenet-v1", "--only", "nothing"], "matches no id"),
+        (["mobilenet-v1", "--target", "g67"], "unknown target"),
+        (["mobilenet-v1", "--table", "no/such/t.json"], "cannot write"),
+        (["mobilenet-v1", "--storage", "nonsense"], "Optuna storage"),
+        (["empty.toml", "--table", "t.json"], "nothing to tune"),
+        (["mobilenet-v1", "--table", "t.json"], "damaged"),
+    ],
+)
+def test_bad_input_is_refused_before_a_device_is_opened_and_nothing_is_lost(lwstune, tmp_path, args, message):
+    (tmp_path / "empty.toml").touch()
+    (tmp_path / "t.json").write_text("{ cut off")
+    result = lwstune("tune", *args, code=1)
+    assert message in result.stderr
+    assert "Device" not in result.stderr
+    assert (tmp_path / "t.json").read_text() == "{ cut off"
+
+
+def test_a_spent_budget_leaves_the_rest_to_the_next_run(worker, tmp_path):
+    launches = [launch_of(SCALE, config_id=name) for name in "abc"]
+    run = TuningRun(
+        tmp_path / "t.json", worker.device, launches, Settings(Effort(), deadline=time.monotonic())
+    )
+    tune_here(run, worker)
+    assert [entry.config_id for entry in run.entries] == ["a"]
+    assert len(TuningRun(tmp_path / "t.json", worker.device, launches, Settings(Effort())).pending) == 2
+
+
+def test_the_costliest_launch_is_tuned_first(worker, tmp_path):
+    launches = [launch_of(SCALE, config_id="rare"), launch_of(SCALE, config_id="often", occurrences=10**6)]
+    settings = Settings(Effort("rapid"), costliest_first=True)
+    run = TuningRun(tmp_path / "t.json", worker.device, launches, settings)
+    tune_here(run, worker)
+    assert list(run.seconds) == ["often", "rare"]
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "reason"),
+    [
+        ({}, "ok", ""),
+        ({"driver_version": "0.1"}, "stale", "driver 0.1"),
+        ({"source_hash": "0"}, "stale", "source"),
+        ({"global_size": (8,)}, "stale", "global size 8"),
+        ({"macros": {"GONE": 1}}, "stale", "macro"),
+        ({"setup_hash": "0"}, "stale", "the arguments"),
+        ({"origin": "imported"}, "stale", "imported"),
+        ({"lws": (2**20,)}, "illegal", "at most"),
+    ],
+)
+def test_check_gives_the_reason_and_tune_renews_the_entry(worker, entry, change, status, reason):
+    finding = audit(worker, Request(SLOW), replace(entry, **change))
+    assert finding.status == status
+    assert reason in finding.reason
+    assert needs_tuning(replace(entry, **change), SLOW, worker.device) == (status != "ok")
+
+
+def test_check_finds_slower_and_wrong_entries(worker, entry):
+    fast = launch_of(SLOW_ALONE, size=(4096,), baseline=(64,))
+    assert audit(worker, Request(fast), replace(entry, lws=(1,), baseline_lws=(64,))).status == "slower"
+    leaky = launch_of(SLOW_ALONE.replace("2 * x[i]", "get_local_size(0)"), size=(4096,), baseline=(1,))
+    assert audit(worker, Request(leaky), replace(entry, source_hash=leaky.source_hash)).status == "wrong"
+
+
+def test_check_exits_non_zero_only_for_faults(found, lwstune, tmp_path):
+    file = write_launch(tmp_path, SLOW_ALONE, "local = [1]", size=4096)
+    lwstune("tune", file, "--table", "t.json", "--mode", "rapid")
+    assert " ok " in lwstune("check", file, "--table", "t.json").stdout
+    write_launch(tmp_path, SCALE, name="new")
+    findings = json.loads(lwstune("check", file, "--table", "t.json", "--json", code=1).stdout)
+    assert [finding["status"] for finding in findings] == ["ok", "missing"]
+
+
+def test_score_times_every_size_and_saves_the_recording(found, lwstune, tmp_path):
+    file = write_launch(tmp_path, SLOW_ALONE, size=128)
+    (score,) = json.loads(lwstune("score", file, "-o", "board.jsonl.gz", "--json").stdout)
+    recording = json.loads(gzip.decompress((tmp_path / "board.jsonl.gz").read_bytes()))
+    assert {str(lws) for lws, _ in recording["points"]} == {"None", *(f"[{2**n}]" for n in range(8))}
+    assert recording["device"]["name"] == found.device.id.name
+    assert 0 < score["score"] <= 1
+    assert "exists" in lwstune("score", file, "-o", "board.jsonl.gz", code=1).stderr
+
+
+@pytest.mark.parametrize("name", ["blur", "transpose", "update"])
+def test_the_examples_tune_and_their_outputs_match(found, lwstune, name):
+    result = lwstune("tune", EXAMPLES / f"{name}.toml", "--mode", "rapid", "--budget", "8", "--json")
+    (entry,) = json.loads(result.stdout)
+    assert entry["speedup"] >= 1
+    assert not [note for note in entry["notes"] if "differs" in note or "past the end" in note]
+
+
+@pytest.mark.parametrize("limit", [1, 288])
+def test_a_small_limit_on_a_real_driver_is_respected(lwstune, tmp_path, need, limit):
+    need(any("Portable" in each.device.platform for each in find_devices()), "PoCL")
+    file = write_launch(tmp_path, SCALE, "local = [1]", size=17 * 19)
+    args = ["--device", "pocl", "--mode", "exhaustive", "--table", "t.json"]
+    lwstune("tune", file, *args, env={"POCL_MAX_WORK_GROUP_SIZE": str(limit)})
+    (log,) = read_trials(tmp_path / "t.json").values()
+    sized = {trial.candidate.lws: trial.failure for trial in log.trials if trial.candidate.lws}
+    assert sized == {(side,): None for side in (1, 17, 19) if side <= limit}

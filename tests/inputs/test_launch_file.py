@@ -1,0 +1,234 @@
+import json
+import re
+import tomllib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.own_kernels import SCALE, SLOW_ALONE, write_launch
+from tuner import Table
+from tuner.inputs.launchfile.args import read_argument
+from tuner.inputs.selection import Selection, Source
+from tuner.measure.data import initial_bytes
+from tuner.measure.setup import Request
+from tuner.model.arguments import Buffer, Image, LocalArg, Random
+from tuner.model.trial import Candidate
+from tuner.support.errors import TunerError
+
+EVERYTHING = """
+#include "lib/gain.h"
+kernel void k(read_only image2d_t flat, read_only image3d_t deep, sampler_t how, write_only image2d_t out,
+              global const int *index, global const float4 *table, float3 tint, local float *mine,
+              local uint *fixed, uchar shift) {
+    const int2 at = (int2)(get_global_id(0), get_global_id(1));
+    const int lid = get_local_id(1) * get_local_size(0) + get_local_id(0);
+    mine[lid] = table[index[at.x]].x + shift;
+    float4 value = read_imagef(flat, how, at) + read_imagef(deep, how, (int4)(at, 1, 0));
+    write_imagef(out, at, GAIN * value * (float4)(tint, mine[lid]) + DEPENDENT * lid);
+}
+"""
+EVERYTHING_FILE = """
+[[launch]]
+source = "src/k.cl"
+kernel = "k"
+options = "-I headers -DDEPENDENT=%d"
+global = [16, 8]
+offset = [2, 0]
+local = [2, 2]
+args = [
+  { image = "rgba", dtype = "uint8", normalized = true, shape = [8, 18] },
+  { image = "r", file = "deep.npy" },
+  { sampler = "nearest", addressing = "clamp" },
+  { image = "rgba", dtype = "float32", shape = [8, 18], fill = "zeros" },
+  { dtype = "int32", shape = 18, range = [0, 5] },
+  { dtype = "float4", shape = [5] },
+  { dtype = "float32", value = [1, 0.5, 2] },
+  { local_bytes_per_item = 4 },
+  { local_bytes = 2 },
+  { dtype = "uchar", value = 3 },
+]
+"""
+
+
+def read(path):
+    return Source(Selection(str(path)), print).launches(None)
+
+
+def argument(text, folder=None):
+    return read_argument(tomllib.loads(f"a = {text}")["a"], folder)
+
+
+@pytest.mark.parametrize("dependent", [0, 1])
+def test_every_kind_of_argument_runs_and_an_image_output_is_checked(worker, tmp_path, dependent):
+    for name, text in {
+        "src/k.cl": EVERYTHING,
+        "headers/lib/gain.h": "#define GAIN 2.0f",
+        "k.toml": EVERYTHING_FILE % dependent,
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    np.save(tmp_path / "deep.npy", np.ones((3, 8, 18), np.float32))
+    (launch,) = read(tmp_path / "k.toml")
+    with worker.timer(Request(launch)) as timer:
+        assert timer.setup.unverifiable is None
+        failure = timer.check(Candidate((8, 4)))
+    assert (failure and failure.reason) == ("the output in argument 4 differs" if dependent else None)
+
+
+def test_a_file_saved_on_windows_gives_the_same_launch(tmp_path):
+    file = write_launch(tmp_path, SCALE)
+    clean = read(file)
+    for path in (file, tmp_path / "k.cl"):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert read(file) == clean
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("Local = [4]", "unknown key 'Local'; did you mean 'local'?"),
+        ("local = [4, 4]", "local must have 1 values"),
+        ("local = [0]", "Expected `int` >= 1 at `local[0]`"),
+        ('pad = "yes"', "Expected `bool`"),
+        ('local_macros = ["X"]', "local_macros needs local"),
+        ('options = "-DV=1"\nmacros.V = [1, 2]', "V is given twice"),
+        ("macros.V = { values = [1, 2], divides_axis = 1 }", "divides_axis of V"),
+        ('macros.V = ["1 -DW"]', "macros"),
+    ],
+)
+def test_a_bad_key_is_refused_with_its_file_and_place(tmp_path, line, message):
+    with pytest.raises(TunerError, match=rf"k\.toml, launch 1: .*{re.escape(message)}"):
+        read(write_launch(tmp_path, SCALE, line))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{ dtype = "float33", shape = [1] }', "unknown dtype"),
+        ('{ dtype = "int32" }', "needs dtype and shape"),
+        ('{ dtype = "int32", value = 1.5 }', "1.5 is not a value of int32"),
+        ('{ dtype = "uint8", value = 256 }', "256 is not a value of uint8"),
+        ('{ dtype = "float4", value = [1, 2] }', "2 values"),
+        ('{ dtype = "int32", shape = 4, range = [3, 3] }', "low must be the smaller"),
+        ('{ dtype = "int32", shape = 4, fill = "zeros", range = [0, 3] }', "only one of"),
+        ('{ image = "rgb", dtype = "uint8", shape = [2, 2] }', "unknown channel order"),
+        ('{ image = "r", dtype = "float64", shape = [2, 2] }', "no image of float64"),
+        ('{ file = "absent.npy" }', "cannot read"),
+        ('{ file = "text.npy" }', "not a .npy file"),
+        ('{ file = "a.npy", dtype = "float32" }', "holds int32, not float32"),
+        ('{ file = "a.npy", shape = [7] }', "has the shape"),
+    ],
+)
+def test_a_bad_argument_is_refused_with_the_cause(tmp_path, text, message):
+    (tmp_path / "text.npy").write_text("1, 2, 3")
+    np.save(tmp_path / "a.npy", np.zeros(6, np.int32))
+    with pytest.raises(TunerError, match=message):
+        argument(text, tmp_path)
+
+
+def test_an_array_in_any_order_is_read_in_the_order_of_its_indices(tmp_path):
+    array = np.arange(6, dtype=np.int32).reshape(2, 3)
+    np.save(tmp_path / "a.npy", np.asfortranarray(array.astype(">i4")))
+    assert argument('{ file = "a.npy" }', tmp_path) == Buffer("int32", 6, array.tobytes())
+
+
+@given(st.sampled_from(["int8", "uint16", "int64", "float32"]), st.integers(0, 60), st.integers(1, 60))
+def test_random_data_is_seeded_and_stays_in_its_range(dtype, low, span):
+    buffer = argument(f'{{ dtype = "{dtype}", shape = [10, 30], range = [{low}, {low + span}] }}')
+    assert buffer == Buffer(dtype, 300, Random(low, low + span))
+    one, again = (initial_bytes(buffer, np.random.default_rng(1)).view(dtype) for _ in range(2))
+    assert (one == again).all()
+    assert low <= one.min() <= one.max() < low + span
+
+
+values = st.recursive(
+    st.integers()
+    | st.floats()
+    | st.booleans()
+    | st.sampled_from(["int8", "float4", "zeros", "r", "nearest"]),
+    lambda inner: st.lists(inner, max_size=3),
+    max_leaves=3,
+)
+keys = st.sampled_from(["dtype", "shape", "value", "fill", "range", "image", "sampler", "local_bytes"])
+
+
+@given(st.dictionaries(keys, values, max_size=3), st.sampled_from(["int32", "float16"]))
+def test_any_argument_is_read_or_refused_cleanly(table, dtype):
+    try:
+        result = read_argument({"dtype": dtype} | table, None)
+    except TunerError as error:
+        assert str(error)
+    else:
+        assert isinstance(result, Buffer | Image | LocalArg) or result.data
+
+
+@pytest.mark.parametrize(
+    ("code", "args", "message"),
+    [
+        (SCALE, '[{ dtype = "float32", shape = [N] }]', "takes 2 arguments, but 1 are given"),
+        (
+            SCALE,
+            '[{ dtype = "int32", shape = [N] }, { dtype = "float32", shape = [N] }]',
+            r"argument 1 \(x\)",
+        ),
+        (SCALE, '[{ dtype = "float32", shape = [N] }, { dtype = "int64", value = 1 }]', r"argument 2 \(y\)"),
+        ("typedef int count; kernel void k(count n) {}", '[{ dtype = "float32", value = 1 }]', "scalar int"),
+        ("kernel void k(int n) { undeclared = 1; }", "[]", "(?s)build failed.*undeclared"),
+        ("kernel void other(int n) {}", "[]", "no kernel 'k'; its kernels: other"),
+    ],
+)
+def test_a_launch_that_does_not_fit_its_kernel_is_refused(worker, tmp_path, code, args, message):
+    (launch,) = read(write_launch(tmp_path, code, args=args))
+    with pytest.raises(TunerError, match=message), worker.timer(Request(launch)):
+        pass
+
+
+def test_derived_ids_tell_launches_apart_and_survive_an_edit_of_the_source(tmp_path):
+    write_launch(tmp_path, SCALE)
+    file = write_launch(tmp_path, SCALE, 'options = "-DX"')
+    file.write_text(file.read_text().replace('config_id = "k"', ""))
+    before = read(file)
+    (tmp_path / "k.cl").write_text(SLOW_ALONE)
+    after = read(file)
+    assert before[0].config_id.startswith("k_256_")
+    assert before[0].config_id == after[0].config_id != after[1].config_id
+    assert before[0].source_hash != after[0].source_hash
+
+
+def test_an_edit_of_the_data_the_tolerance_or_the_choices_calls_for_a_new_tuning(tmp_path):
+    file = write_launch(tmp_path, SCALE)
+    text, hashes = file.read_text(), set()
+    for edited in (text, text.replace("zeros", "ones"), text + "rtol = 0", text + "macros.V = [1, 2]"):
+        for spelling in (edited, f"# a comment\n{edited}"):
+            file.write_text(spelling)
+            hashes.add(read(file)[0].setup_hash)
+    assert len(hashes) == 4
+
+
+def test_macros_are_tuned_with_the_size_and_python_can_ask_for_them(found, lwstune, tmp_path):
+    code = """kernel void k(global const float *x, global float *y) {
+        volatile int waste = 0;
+        for (int n = 0; n < (PER == 1 ? 3000 : 1); n++) waste += n;
+        const int first = (get_group_id(0) * GROUP + get_local_id(0)) * PER;
+        for (int i = first; i < first + PER; i++) y[i] = x[i];
+    }"""
+    lines = ["local = [8]", 'local_macros = ["GROUP"]', "macros.PER = { values = [1, 4], divides_axis = 0 }"]
+    lwstune("tune", write_launch(tmp_path, code, *lines, size=4096), "--table", "t.json", "--mode", "rapid")
+    entry = Table.load(tmp_path / "t.json").get(found.handle, "k")
+    assert entry.global_size == (1024,)
+    assert entry.build_options == f"-DPER=4 -DGROUP={entry.lws[0]}"
+
+
+def test_init_writes_a_file_that_tunes_and_never_overwrites(found, lwstune, tmp_path):
+    (tmp_path / "my kernel.cl").write_text(
+        """kernel void scale(global uchar4 *in, global float *out, int count, float2 by, local int *t) {
+            if (get_global_id(0) < count) out[get_global_id(0)] = in[get_global_id(0)].x * by.y;
+        }"""
+    )
+    lwstune("init", "my kernel.cl")
+    (entry,) = json.loads(lwstune("tune", "my kernel.toml", "--mode", "rapid", "--json").stdout)
+    assert entry["kernel"] == "scale"
+    assert not [note for note in entry["notes"] if "proves nothing" in note or "past the end" in note]
+    assert "exists" in lwstune("init", "my kernel.cl", code=1).stderr

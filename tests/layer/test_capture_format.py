@@ -1,0 +1,128 @@
+"""Reading captures. capture-v1 was made by `every_argument source-only`, and must never be regenerated."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.layer.helpers import CAPTURE_V1, last_line, launches_in, write_table
+from tuner.inputs.capture import captured_devices, load_capture
+from tuner.model.arguments import MemoryArg
+from tuner.model.tolerance import Tolerance
+from tuner.support.errors import TunerError
+from tuner.table import Table
+
+
+@pytest.fixture
+def cap(tmp_path):
+    return shutil.copytree(CAPTURE_V1, tmp_path / "cap")
+
+
+def edit(file, change):
+    document = json.loads(file.read_text())
+    change(document)
+    file.write_text(json.dumps(document))
+
+
+def test_a_version_1_capture_opens():
+    warnings = []
+    [launch] = load_capture(CAPTURE_V1, include_explicit=False, warn=warnings.append)
+    assert (launch.kernel, launch.global_size, launch.occurrences) == ("mix_all", (64,), 5)
+    assert launch.code.startswith("kernel void mix_all") and launch.tolerance == Tolerance(0, 0)
+    assert launch.inputs.args[1] == MemoryArg(0, (512, 256)) and len(launch.more_inputs) == 2
+    assert launch.config_id == "mix_all_64_47d26e35"
+    assert "1 distinct launch" in warnings[0] and "--include-explicit" in warnings[0]
+    assert [launch.baseline for launch in launches_in(CAPTURE_V1)] == [None, (8,)]
+
+
+def test_a_further_set_of_scalars_calls_for_a_new_tuning(tmp_path):
+    fewer = shutil.copytree(CAPTURE_V1, tmp_path / "fewer")
+    for launch in fewer.glob("launches/*"):
+        for inputs in sorted(launch.glob("inputs-*"))[1:]:
+            inputs.unlink()
+    before, after = launches_in(fewer)[0], launches_in(CAPTURE_V1)[0]
+    assert before.config_id == after.config_id
+    assert before.setup_hash != after.setup_hash
+
+
+def test_a_version_1_capture_can_be_tuned_on_any_device(lwstune, found, tmp_path):
+    lwstune("tune", CAPTURE_V1, "--table", "app.json", "--mode", "rapid", "--device", found.index)
+    [entry] = Table.load(tmp_path / "app.json").entries(found.device.id).values()
+    assert entry.program_keys == launches_in(CAPTURE_V1)[0].program_keys
+    assert (entry.local_bytes, entry.occurrences) == ((512,), 5)
+
+
+def test_the_keys_of_a_version_1_capture_still_hit(lwstune, cap, driver, loader, compile_program):
+    write_table(device=driver.id)
+    program = compile_program("every_argument", "-lOpenCL")
+    assert last_line(lwstune("run", "--table", "app.json", program, "source-only")) == "6 hits, 0 misses"
+
+
+def test_another_device_gets_the_source_but_not_the_binaries(cap):
+    other, warnings = replace(captured_devices(cap)[0], name="Mali-G610"), []
+    assert len(load_capture(cap, include_explicit=True, warn=warnings.append, device=other)) == 2
+    assert "Mali-G610" in warnings[0]
+    for file in cap.glob("launches/*/inputs-*.json"):
+        edit(file, lambda inputs: inputs["code"].update(kind="binary"))
+    with pytest.raises(TunerError, match="nothing to tune"):
+        load_capture(cap, include_explicit=True, warn=warnings.append, device=other)
+
+
+def test_a_capture_of_only_explicit_sizes_names_the_flag(cap):
+    for file in cap.glob("launches/*/launch.json"):
+        edit(file, lambda launch: launch.update(local_size=[8]))
+    with pytest.raises(TunerError, match="Add --include-explicit"):
+        load_capture(cap, include_explicit=False, warn=print)
+
+
+def test_inputs_that_were_claimed_but_never_stored_are_listed(cap):
+    explicit = min(cap.glob("launches/*"), key=lambda place: (place / "count").stat().st_size)
+    next(explicit.glob("inputs-*.json")).write_bytes(b"")
+    warnings = []
+    assert len(launches_in(cap, warnings)) == 1
+    assert "ended before the launch" in warnings[0]
+
+
+def test_a_newer_version_is_refused_and_not_added_to(cap, lwstune, own_cache):
+    edit(cap / "capture.json", lambda manifest: manifest.update(version=2))
+    with pytest.raises(TunerError, match="upgrade lws-tuner"):
+        launches_in(cap)
+    assert "upgrade" in lwstune("capture", "-o", cap, "--", "true", code=1).stderr
+    assert json.loads((cap / "capture.json").read_text())["version"] == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda inputs: inputs["code"].update(data="../capture.json"),
+        lambda inputs: inputs["memories"][0].update(data="0" * 16 + "-768"),
+        lambda inputs: inputs["memories"][1].update(extent=[7, 7]),
+        lambda inputs: inputs["arguments"][0].update(index=9),
+        lambda inputs: inputs["arguments"][1].update(region=[512, 512]),
+        lambda inputs: inputs["arguments"][7].update(hex="abc"),
+    ],
+)
+def test_inputs_that_contradict_themselves_are_called_damaged(cap, change):
+    edit(next(cap.glob("launches/*/inputs-*.json")), change)
+    with pytest.raises(TunerError, match="damaged at"):
+        launches_in(cap)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(data=st.data())
+def test_any_file_cut_short_is_named(cap, data):
+    file = data.draw(st.sampled_from(sorted([*cap.rglob("*.json"), *cap.glob("data/*")])))
+    whole = file.read_bytes()
+    file.write_bytes(whole[: data.draw(st.integers(1, len(whole) - 2))])
+    with pytest.raises(TunerError, match=file.name):
+        launches_in(cap)
+    file.write_bytes(whole)
+
+
+def test_a_folder_that_is_no_capture_says_so():
+    with pytest.raises(TunerError, match="not a capture"):
+        captured_devices(Path(__file__).parent)

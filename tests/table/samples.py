@@ -1,0 +1,86 @@
+"""Tables and trials for the tests to share."""
+
+from hypothesis import strategies as st
+
+from tuner import DeviceId, Entry, Table
+from tuner.model.launch import Variant
+from tuner.model.trial import Candidate, Trial
+from tuner.table.trials import TrialLog
+
+MALI = DeviceId("Mali-G71", "ARM", 8)
+NEWER_MALI = DeviceId("Mali-G710", "ARM", 10)
+ADRENO_630 = DeviceId("QUALCOMM Adreno(TM)", "QUALCOMM", 2, "Adreno(TM) 630")
+ADRENO_640 = DeviceId("QUALCOMM Adreno(TM)", "QUALCOMM", 2, "Adreno(TM) 640")
+
+AWKWARD_IDS = [
+    'say "hi"',
+    "back\\slash\\",
+    "ends */ a /* comment",
+    "trigraph??/",
+    "na\u00efve1_\u5377\u79ef",
+    "=HYPERLINK(A1)",
+    "+1",
+    "-k",
+    "@SUM(A1)",
+    "'apostrophe",
+    " spaces ",
+    "tab\tinside",
+    "a,b",
+    "007",
+    "TRUE",
+    "#hash",
+    "line\u2028separator",
+    "$\\frac{x$ {{ 7*7 }} %s",
+    "</script><img src=x onerror=alert(1)>",
+]
+
+sizes = st.lists(st.integers(1, 1024), min_size=1, max_size=3).map(tuple)
+
+
+def measured(config_id="blur", lws=(16, 4), speedup=2.0, **fields):
+    defaults = {
+        "time_ns": 1000.0,
+        "baseline_time_ns": 1000.0 * speedup,
+        "interval": (speedup - 0.1, speedup + 0.1),
+        "samples": 9,
+        "launches": 40,
+        "driver_version": "1.0",
+        "source_hash": "abc",
+    }
+    return Entry(config_id, lws, **defaults | fields)
+
+
+def imported(config_id="blur", lws=(8, 8, 1), **fields):
+    return Entry(config_id, lws, origin="imported", **fields)
+
+
+def table_of(*items):
+    """Each item is an entry, for the device named last before it, or a device."""
+    table, device = Table(), MALI
+    for item in items:
+        if isinstance(item, DeviceId):
+            device = item
+        else:
+            table.put(device, item)
+    return table
+
+
+def saved(path, *items):
+    path.write_bytes(table_of(*items).to_json())
+    return path
+
+
+def log_for(entry, *others, device=MALI, **fields):
+    """The record of a search that tried the default, the entry's size and `others`."""
+    winner = Candidate(entry.lws)
+    defaults = {
+        "variants": (Variant(entry.global_size or (64, 64)),),
+        "baseline": Candidate(None),
+        "trials": (
+            Trial(Candidate(None), entry.baseline_time_ns, 3),
+            Trial(winner, entry.time_ns, 3),
+            *others,
+        ),
+        "winner": winner,
+    }
+    return TrialLog(device, entry.config_id, entry.source_hash, entry.driver_version, **defaults | fields)

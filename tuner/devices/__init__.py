@@ -1,0 +1,1 @@
+"""Finds OpenCL devices, and runs primitive calls on them."""

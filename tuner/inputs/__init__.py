@@ -1,0 +1,1 @@
+"""Makes Launches from launch files, workloads and captures."""

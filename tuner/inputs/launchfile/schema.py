@@ -1,0 +1,90 @@
+"""The keys of a launch file and their types."""
+
+import difflib
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from tuner.support.errors import TunerError
+
+_Positive = Annotated[int, Meta(ge=1)]
+_Natural = Annotated[int, Meta(ge=0)]
+_Size = Annotated[tuple[_Positive, ...], Meta(min_length=1, max_length=3)]
+_Shape = Annotated[tuple[_Positive, ...], Meta(min_length=1)]
+_MacroName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
+_MacroValue = int | Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.+-]+\Z")]
+_MacroValues = Annotated[list[_MacroValue], Meta(min_length=1)]
+
+
+class _Strict(Struct, forbid_unknown_fields=True, frozen=True):
+    pass
+
+
+class MacroKeys(_Strict, frozen=True):
+    values: Annotated[list[_Positive], Meta(min_length=1)]
+    divides_axis: _Natural
+
+
+class LaunchKeys(_Strict, frozen=True):
+    source: str
+    kernel: str
+    global_size: _Size | _Positive = field(name="global")
+    args: list[dict[str, Any]]
+    options: str = ""
+    config_id: Annotated[str, Meta(min_length=1)] | None = None
+    local: _Size | _Positive | None = None
+    pad: bool = False
+    offset: tuple[_Natural, ...] | None = None
+    macros: dict[_MacroName, _MacroValues | MacroKeys] = field(default_factory=dict)
+    local_macros: tuple[_MacroName, ...] = ()
+    rtol: Annotated[float, Meta(ge=0, le=1)] | None = None
+    atol: Annotated[float, Meta(ge=0, le=1e30)] | None = None
+
+
+class BufferKeys(_Strict, frozen=True):
+    dtype: str | None = None
+    shape: _Shape | _Positive | None = None
+    fill: Literal["random", "zeros", "ones"] | int | float = "random"
+    range: tuple[int | float, int | float] | None = None
+    file: str | None = None
+
+
+class ImageKeys(BufferKeys, frozen=True, kw_only=True):
+    image: str
+    normalized: bool = False
+
+
+class ScalarKeys(_Strict, frozen=True):
+    dtype: str
+    value: int | float | list[int | float]
+
+
+class LocalKeys(_Strict, frozen=True):
+    local_bytes: _Natural = 0
+    local_bytes_per_item: _Natural = 0
+
+
+class SamplerKeys(_Strict, frozen=True):
+    sampler: Literal["nearest", "linear"]
+    addressing: Literal["none", "clamp_to_edge", "clamp", "repeat", "mirrored_repeat"] = "clamp_to_edge"
+    normalized: bool = False
+
+
+Keys = TypeVar("Keys", bound=Struct)
+
+
+def read_keys(table: object, kind: type[Keys]) -> Keys:
+    """Check a TOML table, with messages in the file's own terms."""
+    known = kind.__struct_encode_fields__
+    for key in table if isinstance(table, dict) else ():
+        if key not in known:
+            near = difflib.get_close_matches(key.lower(), known, 1)
+            hint = f"did you mean {near[0]!r}?" if near else f"the keys here are {', '.join(known)}"
+            raise TunerError(f"unknown key {key!r}; {hint}")
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        message = str(error).replace("Object missing required field", "missing key").replace(" | null", "")
+        raise TunerError(re.sub(r" - at `\$\.?", " at `", message)) from error

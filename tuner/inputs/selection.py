@@ -1,0 +1,81 @@
+"""Makes Launches from whatever the user names: a workload, a launch file or a capture."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.inputs import capture
+from tuner.inputs.launchfile.reader import read_launches
+from tuner.inputs.workloads import bundled_names, load_workload
+from tuner.model.device import Device, DeviceId
+from tuner.model.launch import Launch
+from tuner.model.target import Target, parse_target
+from tuner.support.errors import TunerError
+from tuner.support.files import read_toml
+from tuner.table.selection import id_matches
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The command line's words on what to tune."""
+
+    name: str
+    batch: int | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    only: str | None = None
+    include_explicit: bool = False
+    target: str | None = None
+
+
+class Work:
+    """Read at once, so that a bad file is refused before any device is opened."""
+
+    def __init__(self, selection: Selection, warn: Callable[[str], None]) -> None:
+        self._selection, self._warn = selection, warn
+        self.target = parse_target(selection.target) if selection.target else None
+        self.refusals: list[str] = []
+        """Launches of the file that could not be read."""
+        path = Path(selection.name)
+        is_bundled = selection.name.lower() in bundled_names() and not path.is_file()
+        self.is_capture = not is_bundled and path.is_dir()
+        self.devices: list[DeviceId] = capture.captured_devices(path) if self.is_capture else []
+        """Where a captured program ran, busiest first."""
+        self._fixed = None if is_bundled or self.is_capture else self._read_file(path)
+        is_workload = self._fixed is None and not self.is_capture
+        if not is_workload and (selection.batch or selection.dtype or selection.layout):
+            raise TunerError(f"--batch, --dtype and --layout apply to workloads, and {path} is not one")
+        if not self.is_capture:
+            self.launches(None)
+
+    def launches(self, device: Device | None) -> list[Launch]:
+        """Never empty. A workload's launches depend on the target, which picks their variants."""
+        chosen, launches = self._selection, self._fixed
+        if self.is_capture:
+            used = device.id if device else None
+            launches = capture.load_capture(
+                Path(chosen.name), include_explicit=chosen.include_explicit, warn=self._warn, device=used
+            )
+        elif launches is None:
+            target = self.target or (device.target if device else Target("generic"))
+            launches = load_workload(
+                chosen.name, target, batch=chosen.batch, dtype=chosen.dtype, layout=chosen.layout
+            )
+        if not launches:
+            raise TunerError("\nerror: ".join(self.refusals) or f"{chosen.name} holds no launch to tune")
+        matching = [launch for launch in launches if id_matches(launch.config_id, chosen.only or "")]
+        if not matching:
+            raise TunerError(f"--only {chosen.only!r} matches no id; the first is {launches[0].config_id}")
+        return matching
+
+    def _read_file(self, path: Path) -> list[Launch] | None:
+        if not path.exists():
+            raise TunerError(
+                f"{path} is neither a file nor a bundled workload ({', '.join(bundled_names())})"
+            )
+        if path.suffix == ".cl":
+            raise TunerError(f"{path} is a kernel; describe its launch first, with `lwstune init {path}`")
+        document = read_toml(path)
+        if any(key.lower() == "layer" for key in document):
+            return None
+        return read_launches(path, document, self.refusals.append)

@@ -1,0 +1,97 @@
+"""The `[[layer]]` tables of a workload file. Shapes are (channels, height, width), whatever the layout."""
+
+from math import sqrt
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from tuner.ops import border, columns, concat, depthwise, parameters, winograd
+from tuner.ops.plan import Plan
+from tuner.ops.quantization import Quantization
+from tuner.support.errors import TunerError
+
+Count = Annotated[int, Meta(ge=1)]
+Planes = tuple[Count, Count, Count]
+Sides = int | tuple[int, ...]
+
+
+class _Repeated(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="op"):
+    name: str = ""
+    repeat: Count = 1
+
+
+class Depthwise(_Repeated, frozen=True, tag="depthwise_conv2d"):
+    input: Planes
+    filter: Sides = 3
+    stride: Sides = 1
+    padding: Sides = 0
+    multiplier: Count = 1
+    bias: bool = True
+
+    def plan(self, batch: int, dtype: str, layout: str) -> Plan:
+        height, width = parameters.spell_out("filter", self.filter, ("height", "width"), least=1)
+        # With random bytes as inputs, this output scale spreads the results over 0..255.
+        quants = (1.0, 128), (1.0, 128), (150 * sqrt(height * width), 128)
+        return depthwise.plan_depthwise(
+            parameters.in_layout((batch, *self.input), layout),
+            (self.input[0] * self.multiplier, height, width),
+            dtype,
+            layout,
+            parameters.spell_out("stride", self.stride, ("y", "x"), least=1),
+            parameters.four_sides("padding", self.padding),
+            self.bias,
+            depthwise.quantization_args(*quants) if dtype == "qasymm8" else (),
+        )
+
+
+class Concatenate(_Repeated, frozen=True, tag="concatenate"):
+    inputs: Annotated[tuple[Planes, ...], Meta(min_length=1)]
+    axis: Literal["batch", "channels", "height", "width"] = "channels"
+    requantize: bool = False
+
+    def plan(self, batch: int, dtype: str, layout: str) -> Plan:
+        shapes = tuple(parameters.in_layout((batch, *image), layout) for image in self.inputs)
+        axis = layout.index("n" if self.axis == "batch" else self.axis[0])
+        quants = (*[Quantization(0.75, 120)] * len(shapes), Quantization(1.0, 128))
+        return concat.plan_concatenate(
+            shapes, axis, dtype, quants if self.requantize and dtype == "qasymm8" else ()
+        )
+
+
+class Col2im(_Repeated, frozen=True, tag="col2im"):
+    output: Planes
+    groups: Count = 1
+
+    def plan(self, batch: int, dtype: str, layout: str) -> Plan:
+        channels, height, width = self.output
+        if channels % self.groups:
+            raise TunerError(f"{channels} channels do not divide into {self.groups} groups")
+        shape = (batch, self.groups, height * width, channels // self.groups)
+        return columns.plan_col2im(shape, (height, width), dtype)
+
+
+class FillBorder(_Repeated, frozen=True, tag="fill_border"):
+    input: Planes
+    """With its border."""
+    border: Sides = 1
+    mode: str = "constant"
+
+    def plan(self, batch: int, dtype: str, layout: str) -> Plan:
+        shape = parameters.in_layout((batch, *self.input), layout)
+        sides = parameters.four_sides("border", self.border)
+        return border.plan_fill_border(shape, dtype, layout, sides, self.mode, border.packed(0, dtype))
+
+
+class Winograd(_Repeated, frozen=True, tag="winograd_filter_transform"):
+    in_channels: Count
+    out_channels: Count
+    filter: Sides = 3
+    tile: Sides | None = None
+
+    def plan(self, batch: int, dtype: str, layout: str) -> Plan:
+        sides = parameters.spell_out("filter", self.filter, ("height", "width"), least=1)
+        shape = parameters.in_layout((self.out_channels, self.in_channels, *sides), layout)
+        return winograd.plan_winograd(shape, winograd.tile_sides(self.tile), dtype, layout)
+
+
+Operation = Depthwise | Concatenate | Col2im | FillBorder | Winograd

@@ -1,0 +1,1 @@
+"""Plain data: launches, arguments, sizes, options, devices and trials."""

@@ -1,0 +1,104 @@
+"""A Launch: all that is needed to build, run and check one kernel call on any machine."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+
+from tuner.model.arguments import Inputs, LocalArg
+from tuner.model.options import Macros, source_hash
+from tuner.model.sizes import Size, format_size
+from tuner.model.tolerance import Tolerance
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One compile-time choice: macro values, and the global size that goes with them."""
+
+    global_size: Size
+    macros: Macros = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One compiled part of a linked program."""
+
+    code: str
+    """Source that needs no other file."""
+    options: str
+
+
+@dataclass(frozen=True)
+class Launch:
+    config_id: str
+    code: str | bytes
+    """Source with its includes already inlined, or a device binary."""
+    options: str
+    """Build options, less the macros of the variants."""
+    kernel: str
+    variants: tuple[Variant, ...]
+    """At least one. The first is what the caller builds today."""
+    inputs: Inputs
+    baseline: Size | None = None
+    """The size that the caller uses today; None is the driver's default."""
+    pad: bool = False
+    """The kernel guards its edges, so the global size may be rounded up."""
+    local_macros: tuple[str, ...] = ()
+    """Macros that receive the local size, one per axis."""
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    more_inputs: tuple[Inputs, ...] = ()
+    """Further inputs on which a winner must also be right."""
+    traits: Mapping[str, int | str] | None = None
+    """For a bundled kernel, what its heuristics ask about (an input width, say); None for any other."""
+    occurrences: int = 1
+    """How often the workload or program makes this launch."""
+    program_keys: tuple[str, ...] = ()
+    """The names by which the layer knows this program, as source and as binary."""
+    setup_hash: str = ""
+    """Of whatever else a user may edit that calls for a new tuning."""
+    check_signature: bool = False
+    """The arguments were typed by hand, so hold their types against the kernel's."""
+    place: str = ""
+    """Where the user described it, for messages: `blur.toml, launch 2`."""
+    any_size: bool = False
+    """Its owner vouches that the result does not depend on the local size."""
+    unexpanded: str | None = None
+    """The source as its program gives it to the driver, where `code` has had headers put into it."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """The `text_hash` of each of those, by its path from the include folder that holds it."""
+    units: tuple[Unit, ...] = ()
+    """The source behind `code`, where that is the binary of a linked program."""
+    version_1_hash: str = ""
+    """The `source_hash` that a version 1 entry has for it, if it has headers."""
+
+    @property
+    def global_size(self) -> Size:
+        return self.variants[0].global_size
+
+    @cached_property
+    def source_hash(self) -> str:
+        return source_hash(self.unexpanded or self.code, self.options)
+
+    @property
+    def local_args(self) -> list[LocalArg]:
+        return [arg for arg in self.inputs.args if isinstance(arg, LocalArg)]
+
+    def macros_for(self, variant: int, lws: Size | None) -> dict[str, int | str]:
+        """Every macro to define when building `variant` for `lws`."""
+        return {**self.variants[variant].macros, **dict(zip(self.local_macros, lws or (), strict=False))}
+
+    def variant_with(self, macros: Macros) -> int | None:
+        """The variant that an entry's macros stand for, if it still exists."""
+        chosen = {name: value for name, value in macros.items() if name not in self.local_macros}
+        return next((index for index, known in enumerate(self.variants) if known.macros == chosen), None)
+
+    def local_bytes_for(self, lws: Size | None) -> tuple[int, ...]:
+        """The size of each local-memory argument at `lws`."""
+        return tuple(arg.bytes_for(prod(lws or ())) for arg in self.local_args)
+
+
+def derive_config_id(kernel: str, global_size: Size, *distinctions: object) -> str:
+    """A readable id, with a short hash of whatever else tells this launch from its neighbours."""
+    digest = hashlib.sha256(repr(distinctions).encode()).hexdigest()[:8]
+    return f"{kernel}_{format_size(global_size)}_{digest}"

@@ -1,0 +1,88 @@
+"""Which local sizes are legal for a launch, and how to make one so."""
+
+from dataclasses import dataclass
+from math import isqrt, prod
+from typing import Literal
+
+Size = tuple[int, ...]
+Edges = Literal["divide", "pad", "non-uniform"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a built kernel allows on its device."""
+
+    max_items: int
+    """Work items in a group: the kernel's own limit, lowered by what local memory holds."""
+    max_axes: Size
+    preferred_multiple: int = 1
+    compute_units: int = 1
+    edges: Edges = "divide"
+    """What happens to a size that does not divide the global size: illegal, rounded up, or left ragged."""
+    required: Size | None = None
+
+
+def is_legal(lws: Size | None, global_size: Size, limits: Limits) -> bool:
+    """Whether the driver must accept `lws`. None, its default, is legal unless a size is required."""
+    if limits.required is not None and lws != limits.required:
+        return False
+    if lws is None:
+        return True
+    if len(lws) != len(global_size) or prod(lws) > limits.max_items:
+        return False
+    if not all(1 <= side <= most for side, most in zip(lws, limits.max_axes, strict=False)):
+        return False
+    return limits.edges != "divide" or divides(lws, global_size)
+
+
+def divides(lws: Size, global_size: Size) -> bool:
+    return all(extent % side == 0 for side, extent in zip(lws, global_size, strict=True))
+
+
+def round_up(global_size: Size, lws: Size | None) -> Size:
+    """The global size padded to whole groups."""
+    if lws is None:
+        return global_size
+    return tuple(-(-extent // side) * side for side, extent in zip(lws, global_size, strict=True))
+
+
+def enqueued_size(global_size: Size, lws: Size | None, limits: Limits) -> Size:
+    """The global size to hand to the driver with `lws`."""
+    return round_up(global_size, lws) if limits.edges == "pad" else global_size
+
+
+def divisors(extent: int, most: int) -> list[int]:
+    """The divisors of `extent` up to `most`, ascending."""
+    small = [side for side in range(1, min(isqrt(extent), most) + 1) if extent % side == 0]
+    return sorted({*small, *(extent // side for side in small if extent // side <= most)})
+
+
+def make_legal(lws: Size, global_size: Size, limits: Limits) -> Size:
+    """A legal size near `lws` and no larger than the global size. Surplus axes are dropped."""
+    if limits.required is not None:
+        return limits.required
+    wanted = (*lws, 1, 1)
+
+    def at_most(axis: int, most: int) -> int:
+        most = max(1, min(most, global_size[axis], limits.max_axes[axis]))
+        return divisors(global_size[axis], most)[-1] if limits.edges == "divide" else most
+
+    sides = [at_most(axis, wanted[axis]) for axis in range(len(global_size))]
+    while prod(sides) > limits.max_items:
+        # Among equals the outer axis gives way, since the first axis decides how memory is read.
+        longest = max(range(len(sides)), key=lambda axis: (sides[axis], axis))
+        sides[longest] = at_most(longest, (sides[longest] + 1) // 2)
+    return tuple(sides)
+
+
+def carry_over(lws: Size, tuned_at: Size, global_size: Size, limits: Limits) -> Size:
+    """The legal size at `global_size` that is most like `lws` at `tuned_at`."""
+    # A side that spanned its whole axis there is likely to do best spanning it here.
+    sides = zip(lws, tuned_at, global_size, strict=True)
+    return make_legal(
+        tuple(here if side == there > 1 else side for side, there, here in sides), global_size, limits
+    )
+
+
+def format_size(size: Size | None) -> str:
+    return "default" if size is None else "x".join(map(str, size))

@@ -1,0 +1,32 @@
+"""What is tried, and what comes of it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tuner.model.sizes import Size
+
+FailureKind = Literal["refused", "build", "timeout", "crash", "wrong"]
+Kept = Literal["wrong", "unproved", "unverifiable", "required", "tie", "failed", "budget"]
+"""Why a baseline stayed. `wrong`: another size changed the outputs. `unproved`: no other size was allowed."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    lws: Size | None
+    variant: int = 0
+    """A place in `Launch.variants`."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: FailureKind
+    reason: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    candidate: Candidate
+    time_ns: float | None = None
+    """The best estimate from its samples, corrected for drift. None if it never ran."""
+    samples: int = 0
+    failure: Failure | None = None

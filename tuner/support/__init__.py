@@ -1,0 +1,1 @@
+"""Errors, files and phrases: what every other part uses."""

@@ -1,0 +1,113 @@
+"""Bringing an ACL file or our own CSV into a table."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.model.device import DeviceId
+from tuner.support.errors import TunerError
+from tuner.support.phrases import counted, first_few
+from tuner.table import Table, codec
+from tuner.table.diff import changed_fields
+from tuner.table.formats.acl_reader import read_acl
+from tuner.table.formats.cells import Remarks, Warn
+from tuner.table.formats.spreadsheet import find_header, read_csv
+from tuner.table.merge import outranks
+from tuner.table.selection import UNKNOWN_DEVICE, device_labels, device_listing
+from tuner.table.store import editing
+
+# The margin is for headers and empty rows.
+_MAX_LINES = codec.MAX_ENTRIES + 100
+
+
+@dataclass(frozen=True)
+class Imported:
+    devices: list[DeviceId]
+    added: int
+    replaced: int
+    unchanged: int
+
+
+def import_file(
+    source: Path, path: Path, warn: Warn, *, device: str | None = None, replace: bool = False
+) -> Imported:
+    """Add the file's entries to the table at `path`: all of them, or on any error none."""
+    text = _read_verbatim(source)
+    with editing(path) as table:
+        incoming = _parse(source, text, None if device is None else _device_named(table, device), warn)
+        added, replaced, spared = 0, [], []
+        for owner, entry in incoming:
+            held = table.get(owner, entry.config_id)
+            if held is None:
+                added += 1
+            elif set(changed_fields(held, entry)) <= {"origin"}:
+                continue
+            elif outranks(held, entry) and not replace:
+                spared.append(entry.config_id)
+                continue
+            else:
+                replaced.append(entry.config_id)
+            table.put(owner, entry)
+    if replaced:
+        warn(f"replaced the table's entry for {first_few(replaced)}")
+    if spared:
+        warn(
+            f"kept {counted(len(spared), 'measured entry')} where the file differs: {first_few(spared)}. "
+            "--replace takes the file's"
+        )
+    return Imported(incoming.devices, added, len(replaced), len(incoming) - added - len(replaced))
+
+
+def _read_verbatim(source: Path) -> str:
+    """Line ends and byte order marks stay, since they decide what ACL makes of a file."""
+    try:
+        codec.check_file_size(source.stat().st_size)
+        with source.open("rb") as file:
+            data = file.read(codec.MAX_FILE_BYTES + 1)
+        codec.check_file_size(len(data))
+        if max(data.count(b"\n"), data.count(b"\r")) > _MAX_LINES:
+            raise TunerError(f"its rows are over the limit of {codec.MAX_ENTRIES:,}")
+        return data.decode()
+    except OSError as error:
+        raise TunerError(f"cannot read {source}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise TunerError(f"{source} is not UTF-8 text; save it as CSV with the encoding UTF-8") from error
+    except TunerError as error:
+        raise TunerError(f"cannot import {source}: {error}") from error
+
+
+def _parse(source: Path, text: str, device: DeviceId | None, warn: Warn) -> Table:
+    if re.match(r'\ufeff?\s*(\[\s*)?\{\s*"', text):
+        raise TunerError(f"{source} is JSON, not an ACL file or CSV. To join tables, use `lwstune merge`")
+    remarks = Remarks()
+    try:
+        if (at := text.find("\0")) >= 0:
+            line = text.count("\n", 0, at) + 1
+            raise TunerError(f"line {line}: a NUL byte; save the file as CSV with the encoding UTF-8")
+        if header := find_header(text):
+            table = read_csv(text, *header, remarks, device)
+        else:
+            table = Table()
+            for entry in read_acl(text, remarks):
+                table.put(device or UNKNOWN_DEVICE, entry)
+    except TunerError as error:
+        raise TunerError(f"{source}, {error}") from error
+    if not len(table):
+        raise TunerError(f"{source} holds no entries, so the table was not changed")
+    for message in remarks.messages():
+        warn(f"{source}, {message}")
+    return table
+
+
+def _device_named(table: Table, name: str) -> DeviceId:
+    """Only a whole name means one of the table's devices: a Mali-G71 is not a Mali-G710."""
+    name = name.strip()
+    if not name:
+        raise TunerError("--device needs a name")
+    labels = device_labels(table)
+    matches = [device for device, label in labels.items() if label.casefold() == name.casefold()] or [
+        device for device in labels if device.name.casefold() == name.casefold()
+    ]
+    if len(matches) > 1:
+        raise TunerError(f"several devices are named {name!r}; give one in full: {device_listing(table)}")
+    return matches[0] if matches else DeviceId(name)

@@ -1,0 +1,189 @@
+"""Our own CSV: a row per entry, safe to open in a spreadsheet and to save from one."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from tuner.model.device import DeviceId
+from tuner.model.sizes import Size, format_size
+from tuner.support.errors import TunerError
+from tuner.table import Entry, Table
+from tuner.table.formats.cells import Remarks, whole_number
+from tuner.table.selection import UNKNOWN_DEVICE
+
+# The last column is never empty, so a row that was cut short shows.
+COLUMNS = (
+    "config_id", "device", "lws", "speedup", "time_ns", "baseline_time_ns", "speedup_low", "speedup_high",
+    "baseline_lws", "kernel", "global_size", "pad", "macros", "local_bytes", "wbsm", "occurrences", "samples",
+    "launches", "vendor", "compute_units", "hardware", "driver_version", "source_hash", "program_keys",
+    "origin",
+)  # fmt: skip
+
+_SEPARATORS = ",;\t"
+_MAX_TITLE_LINES = 20
+# Text that a spreadsheet would run as a formula, turn into a number or date, or trim.
+_NEEDS_GUARD = re.compile(
+    r"[=+\-@'\s\uff1d\uff0b\uff0d\uff20].*|.*\s|[\d.,:/e%+\- ]+|true|false", re.I | re.S
+)
+# Where another separator is in force, unquoted text after one of these would start a cell of its own.
+_NEEDS_QUOTES = re.compile(r"[;\t\r]")
+
+
+def write_csv(table: Table) -> str:
+    out = io.StringIO()
+    plain = csv.writer(out, lineterminator="\n")
+    quoted = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    plain.writerow(COLUMNS)
+    for device, entry in table:
+        cells = _cells(device, entry)
+        (quoted if _NEEDS_QUOTES.search("".join(cells)) else plain).writerow(cells)
+    return out.getvalue()
+
+
+def _cells(device: DeviceId, entry: Entry) -> list[str]:
+    low, high = entry.interval or (None, None)
+    return [
+        _guarded(entry.config_id),
+        _guarded(device.name),
+        format_size(entry.lws),
+        *map(_decimal, (entry.speedup, entry.time_ns, entry.baseline_time_ns, low, high)),
+        format_size(entry.baseline_lws),
+        _guarded(entry.kernel),
+        format_size(entry.global_size) if entry.global_size else "",
+        "true" if entry.pad else "false",
+        _json(entry.macros),
+        _json(entry.local_bytes),
+        "" if entry.wbsm is None else str(entry.wbsm),
+        *map(str, (entry.occurrences, entry.samples, entry.launches)),
+        _guarded(device.vendor),
+        str(device.compute_units),
+        *map(_guarded, (device.hardware, entry.driver_version, entry.source_hash)),
+        _json(entry.program_keys),
+        entry.origin,
+    ]
+
+
+@lru_cache(maxsize=64)
+def _guarded(text: str) -> str:
+    return f"'{text}" if text and _NEEDS_GUARD.fullmatch(text) else text
+
+
+def _decimal(value: float | None) -> str:
+    return "" if value is None else str(round(value, 4))
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode() if value else ""
+
+
+def _text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") else cell.strip()
+
+
+@lru_cache(maxsize=4096)
+def _size(cell: str) -> Size | None:
+    if cell.strip().lower() == "default":
+        return None
+    try:
+        return tuple(whole_number(side.strip()) for side in re.split("[xX\u00d7]", cell))
+    except ValueError:
+        raise ValueError(f"{cell[:40]!r} is neither a size such as 16x4x1 nor 'default'") from None
+
+
+def _integer(cell: str) -> int:
+    return whole_number(cell.strip())
+
+
+def _flag(cell: str) -> bool:
+    word = cell.strip().lower()
+    if word not in ("true", "yes", "1", "false", "no", "0"):
+        raise ValueError(f"{cell[:40]!r} is neither true nor false")
+    return word in ("true", "yes", "1")
+
+
+# Times and counts are not read: a row may have been edited since they were measured.
+_READERS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("config_id", "kernel", "driver_version", "source_hash"), _text),
+    **dict.fromkeys(("device", "vendor", "hardware"), _text),
+    **dict.fromkeys(("lws", "baseline_lws", "global_size"), _size),
+    **dict.fromkeys(("macros", "local_bytes", "program_keys"), msgspec.json.decode),
+    **dict.fromkeys(("wbsm", "occurrences", "compute_units"), _integer),
+    "pad": _flag,
+}
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[ -]", "_", cell.strip('\ufeff" \r\n').lower())
+
+
+def find_header(text: str) -> tuple[int, str] | None:
+    """The number of lines above our header, and its separator. None if the text is not our CSV."""
+    for above, line in enumerate(islice(io.StringIO(text[:100_000], newline=""), _MAX_TITLE_LINES)):
+        for separator in _SEPARATORS:
+            names = {_column_name(cell) for cell in line.split(separator)}
+            if "config_id" in names and names & {"lws", "device"}:
+                return above, separator
+    return None
+
+
+def read_csv(text: str, above: int, separator: str, remarks: Remarks, device: DeviceId | None) -> Table:
+    """The rows as imported entries. `device`, if given, takes the place of the file's own."""
+    lines = islice(io.StringIO(text, newline=""), above, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    table = Table()
+    try:
+        first = next(reader)
+        header = _header(first)
+        for cells in reader:
+            if not "".join(cells).strip() or cells == ["```"]:
+                continue
+            if cells[0].lstrip("\ufeff") == first[0].lstrip("\ufeff") and _header(cells) == header:
+                continue
+            named, entry = _parse(header, cells)
+            if table.get(device or named, entry.config_id):
+                remarks.add(above + reader.line_num, "skipped a duplicate config_id; the first wins")
+            else:
+                table.put(device or named, entry)
+    except (ValueError, csv.Error) as error:
+        raise TunerError(f"line {above + reader.line_num}: {error}") from error
+    return table
+
+
+def _header(cells: list[str]) -> list[str]:
+    names = [_column_name(cell) for cell in cells]
+    while not names[-1]:
+        names.pop()
+    return names
+
+
+def _parse(header: list[str], cells: list[str]) -> tuple[DeviceId, Entry]:
+    if len(cells) < len(header) or "".join(cells[len(header) :]).strip():
+        raise ValueError(f"{len(cells)} cells, but the header names {len(header)} columns")
+    fields: dict[str, Any] = {"origin": "imported"}
+    for name, cell in zip(header, cells, strict=False):
+        if cell and name in _READERS and not cell.isspace():
+            if name in fields:
+                raise ValueError(f"two columns are named {name}")
+            try:
+                fields[name] = _READERS[name](cell)
+            except (ValueError, msgspec.DecodeError, RecursionError) as error:
+                raise ValueError(f"column {name}: {error}") from error
+    for name in ("config_id", "lws"):
+        if name not in fields:
+            raise ValueError(f"no value for {name}" if name in header else f"no column is named {name}")
+    device = DeviceId(
+        fields.pop("device", UNKNOWN_DEVICE.name),
+        fields.pop("vendor", ""),
+        fields.pop("compute_units", 0),
+        fields.pop("hardware", ""),
+    )
+    try:
+        return device, msgspec.convert(fields, Entry)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error).replace("$.", "")) from error

@@ -1,0 +1,1 @@
+"""Tunes one launch or many, checks a table, and scores the heuristics."""

@@ -1,0 +1,174 @@
+"""The one function that tunes a Launch, whatever made it and wherever it runs."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from statistics import median
+
+from tuner.heuristics import Subject, propose
+from tuner.measure.client import Worker, WorkerTimer
+from tuner.measure.setup import Request, Setup
+from tuner.model.device import Device
+from tuner.model.launch import Launch
+from tuner.model.target import Target
+from tuner.model.trial import Candidate, Failure, Trial
+from tuner.search import search
+from tuner.search.problem import Comparison, Effort, Neighbour, Outcome, Problem
+from tuner.support.errors import TunerError
+from tuner.table import Entry
+from tuner.table.trials import TrialLog
+
+_BASELINE_SAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Job:
+    launch: Launch
+    effort: Effort
+    target: Target | None = None
+    """Overrides the device's own classification."""
+    timeout_s: float | None = None
+    similar: tuple[Entry, ...] = ()
+    """Other shapes of the same kernel, nearest first."""
+    lost: tuple[Trial, ...] = ()
+    """Sizes that hung or crashed in an earlier run."""
+
+
+@dataclass(frozen=True)
+class Tuned:
+    entry: Entry
+    log: TrialLog
+    wall_s: float
+    build_s: float
+    """The part of `wall_s` that went into building programs."""
+
+
+def tune_launch(worker: Worker, job: Job, on_loss: Callable[[TrialLog], None] = lambda _: None) -> Tuned:
+    """`on_loss` gets the record so far after each hang or crash, so that no later run repeats it."""
+    began_s = time.monotonic()
+    launch, device = job.launch, worker.device
+    log = TrialLog(
+        device.id,
+        launch.config_id,
+        launch.source_hash,
+        device.driver_version,
+        launch.variants,
+        Candidate(launch.baseline),
+        job.lost,
+    )
+
+    def remember(candidate: Candidate, failure: Failure) -> None:
+        nonlocal log
+        log = replace(log, trials=(*log.trials, Trial(candidate, failure=failure)))
+        on_loss(log)
+
+    with worker.timer(Request(launch, job.effort.seed, job.timeout_s), remember) as timer:
+        problem = _problem(job, timer.setup, job.target or device.target)
+        if doubt := timer.setup.unverifiable or _self_disagreement(timer):
+            outcome = _baseline_alone(timer, f"the baseline stays: {doubt}")
+        else:
+            budget_s = job.effort.budget_s
+            if budget_s is not None:
+                budget_s = max(0.0, budget_s - (time.monotonic() - began_s))
+            outcome = search(problem, timer, replace(job.effort, budget_s=budget_s))
+        entry = _entry(launch, device, timer, outcome)
+        build_s = timer.spent.build_s
+    log = replace(
+        log,
+        baseline=problem.baseline,
+        trials=(*job.lost, *outcome.trials),
+        heuristic=problem.proposals[0],
+        winner=outcome.winner,
+    )
+    return Tuned(entry, log, time.monotonic() - began_s, build_s)
+
+
+def total_cost_ns(worker: Worker, job: Job) -> float:
+    """What all occurrences of the launch take today; 0 if it cannot run, which tuning will report."""
+    try:
+        with worker.timer(Request(job.launch, job.effort.seed, job.timeout_s)) as timer:
+            return _baseline_time_ns(timer) * job.launch.occurrences
+    except TunerError:
+        return 0.0
+
+
+def _problem(job: Job, setup: Setup, target: Target) -> Problem:
+    return Problem(
+        name=job.launch.config_id,
+        grids=setup.grids,
+        baseline=setup.baseline,
+        proposals=tuple(_proposals(job.launch, setup, target)),
+        neighbours=tuple(_neighbours(job)),
+        excluded=frozenset(trial.candidate for trial in job.lost) - {setup.baseline},
+        default_allowed=setup.default_allowed,
+    )
+
+
+def _proposals(launch: Launch, setup: Setup, target: Target) -> Iterator[Candidate]:
+    """All that the heuristics say of the first variant, then their first choice for each other one."""
+    for variant, grid in enumerate(setup.grids):
+        if grid is not None:
+            proposals = propose(target, Subject(launch.kernel, grid.global_size, launch.traits), grid.limits)
+            yield from (Candidate(proposal.lws, variant) for proposal in proposals[: 1 if variant else None])
+
+
+def _neighbours(job: Job) -> Iterator[Neighbour]:
+    for entry in job.similar:
+        variant = job.launch.variant_with(entry.macros)
+        if variant is not None and entry.global_size is not None:
+            yield Neighbour(entry.global_size, Candidate(entry.lws, variant))
+
+
+def _self_disagreement(timer: WorkerTimer) -> str | None:
+    failure = timer.check(timer.setup.baseline)
+    if failure is None:
+        return None
+    if failure.kind != "wrong":
+        raise TunerError(f"the baseline itself failed: {failure.reason}")
+    return f"it disagrees with itself from run to run, beyond the tolerance ({failure.reason})"
+
+
+def _baseline_time_ns(timer: WorkerTimer) -> float:
+    times_ns = []
+    for _ in range(_BASELINE_SAMPLES):
+        sample = timer.sample(timer.setup.baseline)
+        if isinstance(sample, Failure):
+            raise TunerError(f"the baseline itself failed: {sample.reason}")
+        times_ns.append(sample)
+    return median(times_ns)
+
+
+def _baseline_alone(timer: WorkerTimer, note: str) -> Outcome:
+    baseline, time_ns = timer.setup.baseline, _baseline_time_ns(timer)
+    comparison = Comparison(time_ns, time_ns, _BASELINE_SAMPLES, (1.0, 1.0))
+    return Outcome(baseline, comparison, (Trial(baseline, time_ns, _BASELINE_SAMPLES),), (note,))
+
+
+def _entry(launch: Launch, device: Device, timer: WorkerTimer, outcome: Outcome) -> Entry:
+    winner, comparison = outcome.winner, outcome.comparison
+    grid = timer.setup.grids[winner.variant]
+    assert grid is not None
+    notes = (*timer.setup.notes, *outcome.notes, timer.clock_note())
+    return Entry(
+        config_id=launch.config_id,
+        lws=winner.lws,
+        kernel=launch.kernel,
+        global_size=grid.global_size,
+        global_offset=launch.inputs.global_offset,
+        pad=launch.pad,
+        macros=launch.macros_for(winner.variant, winner.lws),
+        local_bytes=launch.local_bytes_for(winner.lws or (grid.limits.max_items,)),
+        baseline_lws=timer.setup.baseline.lws,
+        time_ns=round(comparison.time_ns, 1),
+        baseline_time_ns=round(comparison.baseline_time_ns, 1),
+        interval=(round(comparison.interval[0], 3), round(comparison.interval[1], 3)),
+        samples=comparison.samples,
+        launches=timer.spent.launches,
+        check_launches=timer.spent.check_launches,
+        occurrences=launch.occurrences,
+        driver_version=device.driver_version,
+        source_hash=launch.source_hash,
+        setup_hash=launch.setup_hash,
+        program_keys=launch.program_keys,
+        notes=tuple(filter(None, notes)),
+    )

@@ -1,0 +1,45 @@
+"""Scores the heuristics against an exhaustive search on the device at hand."""
+
+from dataclasses import dataclass
+
+from tuner.heuristics import Subject, propose
+from tuner.measure.client import Worker
+from tuner.measure.landscape import Landscape
+from tuner.measure.record import record_landscape
+from tuner.measure.setup import Request
+from tuner.model.sizes import Size
+from tuner.model.target import Target
+
+
+@dataclass(frozen=True)
+class Score:
+    """A score is the best size's median time over the given size's; None if that size did not run."""
+
+    config_id: str
+    rule: str
+    lws: Size | None
+    score: float | None
+    default_score: float | None
+    best_lws: Size | None
+    sizes: int
+
+
+def score_heuristics(worker: Worker, request: Request, target: Target) -> tuple[Score, Landscape]:
+    launch = request.launch
+    with worker.timer(request) as timer:
+        grid = timer.setup.grids[0]
+        assert grid is not None
+        proposal = propose(target, Subject(launch.kernel, grid.global_size, launch.traits), grid.limits)[0]
+        also = (proposal.lws, None if timer.setup.default_allowed else timer.setup.baseline.lws)
+        landscape = record_landscape(timer, launch, worker.device, grid, also)
+    scores = {lws: landscape.score(lws) for lws in landscape.points}
+    best = max(scores, key=scores.__getitem__)
+    return Score(
+        launch.config_id,
+        proposal.rule,
+        proposal.lws,
+        scores.get(proposal.lws),
+        scores.get(None),
+        best,
+        len(scores),
+    ), landscape
