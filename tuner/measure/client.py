@@ -39,6 +39,14 @@ class Worker:
                 with suppress(WorkerLost):
                     self._process.call("release")
 
+    def evaluate(self, source: str, options: str, nbytes: int) -> bytes:
+        """What one work item of `kernel void ask(global uchar *out)` leaves in a zeroed buffer."""
+        if not self._process.is_alive:
+            self._process.end()
+            self._process, _ = _start(str(self.index))
+        answer: bytes = self._process.call("evaluate", source, options, nbytes)
+        return answer
+
     def prepared(self, request: Request) -> tuple[WorkerProcess, Setup]:
         if not self._process.is_alive:
             self._process.end()

@@ -54,6 +54,14 @@ class Service:
         assert self._bench
         return self._bench.check(candidate)
 
+    def evaluate(self, source: str, options: str, nbytes: int) -> bytes:
+        kernel, answer = self._rig.kernel(source, options, "ask"), bytearray(nbytes)
+        out = cl.Buffer(self._rig.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=answer)
+        kernel.set_arg(0, out)
+        self._rig.run(kernel, (1,), (1,))
+        cl.enqueue_copy(self._rig.queue, answer, out)
+        return bytes(answer)
+
     def clock_note(self) -> str | None:
         return self._rig.clock.note
 
