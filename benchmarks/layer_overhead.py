@@ -24,7 +24,7 @@ SIZES, LAUNCHES, ROUNDS = 100, 500_000, 5
 def write_table(path: Path, capture: Path, device: Device, height: int) -> None:
     """An entry for each captured kernel at every width. At another height than the program's, all miss."""
     table = Table()
-    for launch in load_capture(capture, include_explicit=False, warn=print):
+    for launch in load_capture(capture, warn=print):
         for width in range(16, 16 * SIZES + 1, 16):
             name = f"{launch.kernel}_{width}"
             table.put(

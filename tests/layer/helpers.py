@@ -50,9 +50,7 @@ def output_of(*command):
 
 
 def launches_in(folder="cap", warnings=None):
-    return load_capture(
-        Path(folder), include_explicit=True, warn=([] if warnings is None else warnings).append
-    )
+    return load_capture(Path(folder), warn=([] if warnings is None else warnings).append)
 
 
 def smallest_split(launch):

@@ -29,13 +29,11 @@ def edit(file, change):
 
 
 def test_a_version_1_capture_opens():
-    warnings = []
-    [launch] = load_capture(CAPTURE_V1, include_explicit=False, warn=warnings.append)
+    launch, _ = launches_in(CAPTURE_V1)
     assert (launch.kernel, launch.global_size, launch.occurrences) == ("mix_all", (64,), 5)
     assert launch.code.startswith("kernel void mix_all") and launch.tolerance == Tolerance(0, 0)
     assert launch.inputs.args[1] == MemoryArg(0, (512, 256)) and len(launch.more_inputs) == 2
     assert launch.config_id == "mix_all_64_47d26e35"
-    assert "1 distinct launch" in warnings[0] and "--include-explicit" in warnings[0]
     assert [launch.baseline for launch in launches_in(CAPTURE_V1)] == [None, (8,)]
 
 
@@ -51,7 +49,7 @@ def test_a_further_set_of_scalars_calls_for_a_new_tuning(tmp_path):
 
 def test_a_version_1_capture_can_be_tuned_on_any_device(lwstune, found, tmp_path):
     lwstune("tune", CAPTURE_V1, "--table", "app.json", "--mode", "rapid", "--device", found.index)
-    [entry] = Table.load(tmp_path / "app.json").entries(found.device.id).values()
+    entry = Table.load(tmp_path / "app.json").entries(found.device.id)["mix_all_64_47d26e35"]
     assert entry.program_keys == launches_in(CAPTURE_V1)[0].program_keys
     assert (entry.local_bytes, entry.occurrences) == ((512,), 5)
 
@@ -64,19 +62,28 @@ def test_the_keys_of_a_version_1_capture_still_hit(lwstune, cap, driver, loader,
 
 def test_another_device_gets_the_source_but_not_the_binaries(cap):
     other, warnings = replace(captured_devices(cap)[0], name="Mali-G610"), []
-    assert len(load_capture(cap, include_explicit=True, warn=warnings.append, device=other)) == 2
+    assert len(load_capture(cap, warn=warnings.append, device=other)) == 2
     assert "Mali-G610" in warnings[0]
     for file in cap.glob("launches/*/inputs-*.json"):
         edit(file, lambda inputs: inputs["code"].update(kind="binary"))
     with pytest.raises(TunerError, match="nothing to tune"):
-        load_capture(cap, include_explicit=True, warn=warnings.append, device=other)
+        load_capture(cap, warn=warnings.append, device=other)
 
 
-def test_a_capture_of_only_explicit_sizes_names_the_flag(cap):
-    for file in cap.glob("launches/*/launch.json"):
-        edit(file, lambda launch: launch.update(local_size=[8]))
-    with pytest.raises(TunerError, match="Add --include-explicit"):
-        load_capture(cap, include_explicit=False, warn=print)
+def test_vouching_names_a_kernel_or_an_id():
+    def vouched(*patterns):
+        return [launch.any_size for launch in load_capture(CAPTURE_V1, warn=print, any_size=patterns)]
+
+    assert vouched() == [False, False]
+    assert vouched("m*_all") == [True, True]
+    assert vouched("mix_all_64_47d26e35") == [True, False]
+    for pattern in ("blur", ""):
+        with pytest.raises(TunerError, match=r"matches no kernel or id.*mix_all"):
+            vouched("mix_all", pattern)
+
+
+def test_only_a_capture_takes_vouching_on_the_command_line(lwstune):
+    assert "applies to captures" in lwstune("tune", "vgg16", "--any-size", "*", code=1).stderr
 
 
 def test_inputs_that_were_claimed_but_never_stored_are_listed(cap):

@@ -23,7 +23,8 @@ def check(
     dtype: shared.DtypeOption = None,
     layout: shared.LayoutOption = None,
     only: shared.OnlyOption = None,
-    include_explicit: shared.ExplicitFlag = False,
+    any_size: shared.AnySizeOption = None,
+    _include_explicit: shared.ExplicitFlag = False,
     timeout: shared.TimeoutOption = None,
     seed: shared.SeedOption = 0,
     as_json: shared.JsonFlag = False,
@@ -37,7 +38,7 @@ def check(
     from tuner.measure.setup import Request
     from tuner.tuning.audit import audit
 
-    work = open_work(Selection(workload, batch, dtype, layout, only, include_explicit, target))
+    work = open_work(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target))
     findings = []
     with open_worker(device, work.devices) as worker:
         entries = Table.load(table or file_named_after(worker.device, ".lws.json")).entries(worker.device.id)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli.shared import say, warn
+from tuner.cli.shared import ExplicitFlag, say, warn
 from tuner.support.errors import TunerError
 from tuner.table import Table
 
@@ -75,13 +75,7 @@ def run(
     command: Command,
     table: TableOption,
     stand_in: StandInOption = None,
-    _include_explicit: Annotated[
-        bool,
-        typer.Option(
-            "--include-explicit",
-            help="Has no effect: a program's own sizes are replaced if the table was tuned with this flag.",
-        ),
-    ] = False,
+    _include_explicit: ExplicitFlag = False,
 ) -> None:
     """Run a program with the sizes in a table, and count the hits and misses."""
     from tuner.layer.environment import program_environment

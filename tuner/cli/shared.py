@@ -30,9 +30,17 @@ WorkArgument = Annotated[
     str,
     typer.Argument(metavar="WORKLOAD", help="A workload's name or file, a launch file, or a capture folder."),
 ]
+AnySizeOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--any-size",
+        metavar="PATTERN",
+        help="Of a capture: vouch that kernels or ids that contain or match (*, ?) this give the same "
+        "result at any local size. May be repeated.",
+    ),
+]
 ExplicitFlag = Annotated[
-    bool,
-    typer.Option("--include-explicit", help="Of a capture, also take launches that give their own size."),
+    bool, typer.Option("--include-explicit", help="Has no effect: a program's own sizes are tuned too.")
 ]
 SeedOption = Annotated[
     int, typer.Option("--seed", min=0, max=2**32 - 1, help="Seeds the data and the search.")

@@ -46,7 +46,8 @@ def tune(
     dtype: shared.DtypeOption = None,
     layout: shared.LayoutOption = None,
     only: shared.OnlyOption = None,
-    include_explicit: shared.ExplicitFlag = False,
+    any_size: shared.AnySizeOption = None,
+    _include_explicit: shared.ExplicitFlag = False,
     retune: Annotated[bool, typer.Option("--retune", help="Tune again what the table already has.")] = False,
     mode: Annotated[ModeChoice, typer.Option(case_sensitive=False, help="The effort.")] = ModeChoice.normal,
     sampler: Annotated[
@@ -74,7 +75,7 @@ def tune(
     from tuner.table.store import load_for_writing
     from tuner.tuning.run import Settings
 
-    work = open_work(Selection(workload, batch, dtype, layout, only, include_explicit, target))
+    work = open_work(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target))
     if table is not None:
         load_for_writing(table)
     if storage is not None:

@@ -24,7 +24,7 @@ class Selection:
     dtype: str | None = None
     layout: str | None = None
     only: str | None = None
-    include_explicit: bool = False
+    any_size: tuple[str, ...] = ()
     target: str | None = None
 
 
@@ -45,6 +45,10 @@ class Work:
         is_workload = self._fixed is None and not self.is_capture
         if not is_workload and (selection.batch or selection.dtype or selection.layout):
             raise TunerError(f"--batch, --dtype and --layout apply to workloads, and {path} is not one")
+        if selection.any_size and not self.is_capture:
+            raise TunerError(
+                f"--any-size applies to captures, and {path} is not one; a launch file says any_size = true"
+            )
         if not self.is_capture:
             self.launches(None)
 
@@ -54,7 +58,7 @@ class Work:
         if self.is_capture:
             used = device.id if device else None
             launches = capture.load_capture(
-                Path(chosen.name), include_explicit=chosen.include_explicit, warn=self._warn, device=used
+                Path(chosen.name), warn=self._warn, device=used, any_size=chosen.any_size
             )
         elif launches is None:
             target = self.target or (device.target if device else Target("generic"))

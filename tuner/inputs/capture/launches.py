@@ -14,6 +14,7 @@ from tuner.model.options import source_hash
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, first_few
+from tuner.table.selection import id_matches
 
 
 def captured_devices(folder: Path) -> list[DeviceId]:
@@ -25,9 +26,12 @@ def captured_devices(folder: Path) -> list[DeviceId]:
 
 
 def load_capture(
-    folder: Path, *, include_explicit: bool, warn: Callable[[str], None], device: DeviceId | None = None
+    folder: Path, *, warn: Callable[[str], None], device: DeviceId | None = None, any_size: Sequence[str] = ()
 ) -> list[Launch]:
-    """The launches that can be tuned, on `device` if one is given. `warn` hears of all the others."""
+    """The launches that can be tuned, on `device` if one is given. `warn` hears of all the others.
+
+    `any_size` holds patterns for the kernels or ids whose owner vouches for them.
+    """
     everything = read_launches(folder)
     if not everything:
         raise TunerError(f"the capture {folder} holds no launch")
@@ -38,26 +42,29 @@ def load_capture(
         usable = _for_device(usable, device, warn)
     if not usable:
         raise TunerError(f"nothing to tune: no launch in {folder} can be replayed here")
-    chosen = [captured for captured in usable if include_explicit or captured.launch.local_size is None]
-    if not chosen:
-        raise TunerError(
-            f"nothing to tune: the program chose its own size for every launch in {folder}. "
-            "Add --include-explicit to tune those too"
-        )
-    if left_out := len(usable) - len(chosen):
-        warn(
-            f"left out {counted(left_out, 'distinct launch')} for which the program chose a size; "
-            "see --include-explicit"
-        )
 
     keys = read_program_keys(folder)
     launches: dict[str, Launch] = {}
-    for captured in chosen:
+    for captured in usable:
         launch = _to_launch(folder, captured, keys.get(captured.launch.program, ()))
         if earlier := launches.get(launch.config_id):
             launch = replace(earlier, occurrences=earlier.occurrences + launch.occurrences)
         launches[launch.config_id] = launch
-    return list(launches.values())
+    return _vouched_for(list(launches.values()), any_size)
+
+
+def _vouched_for(launches: list[Launch], patterns: Sequence[str]) -> list[Launch]:
+    def matches(launch: Launch, pattern: str) -> bool:
+        return id_matches(launch.kernel, pattern) or id_matches(launch.config_id, pattern)
+
+    for pattern in patterns:
+        # An empty pattern, as from a shell variable that is not set, would vouch for everything.
+        if not pattern or not any(matches(launch, pattern) for launch in launches):
+            kernels = first_few(sorted({launch.kernel for launch in launches}))
+            raise TunerError(f"--any-size {pattern!r} matches no kernel or id; the kernels are {kernels}")
+    return [
+        replace(launch, any_size=any(matches(launch, pattern) for pattern in patterns)) for launch in launches
+    ]
 
 
 def list_skipped(launches: Iterable[Captured]) -> list[str]:

@@ -50,7 +50,7 @@ static void make_room(struct kernel *kernel, cl_uint count)
             checked(realloc(kernel->arguments, kernel->argument_room * sizeof(struct argument)));
     }
     while (kernel->argument_count < count)
-        kernel->arguments[kernel->argument_count++] = (struct argument){ARG_UNSEEN, 0, NULL};
+        kernel->arguments[kernel->argument_count++] = (struct argument){.kind = ARG_UNSEEN};
 }
 
 static void free_value(struct argument *argument)
@@ -173,25 +173,34 @@ static struct argument classify(cl_kernel handle, cl_uint index, size_t size, co
 {
     /* A null buffer may be given this way too. Setting it again like this means the same. */
     if (!value)
-        return (struct argument){ARG_LOCAL, size, NULL};
+        return (struct argument){.kind = ARG_LOCAL, .size = size};
     if (!session.capture_folder)
-        return (struct argument){ARG_SCALAR, size, NULL};
+        return (struct argument){.kind = ARG_SCALAR, .size = size};
     void *object = NULL;
     if (size == sizeof object)
         memcpy(&object, value, size);
     enum object_kind kind = object_kind(object);
     if (kind != NO_OBJECT)
-        return (struct argument){kind == MEMORY_OBJECT ? ARG_MEMORY : ARG_SAMPLER, size, object};
+        return (struct argument){kind == MEMORY_OBJECT ? ARG_MEMORY : ARG_SAMPLER, size, object, {0}};
     if (object && is_declared_as_memory(handle, index))
-        return (struct argument){ARG_FOREIGN_MEMORY, size, object};
-    return (struct argument){ARG_SCALAR, size, (void *)value};
+        return (struct argument){ARG_FOREIGN_MEMORY, size, object, {0}};
+    return (struct argument){ARG_SCALAR, size, (void *)value, {0}};
 }
 
 cl_int hook_clSetKernelArg(cl_kernel handle, cl_uint index, size_t size, const void *value)
 {
     cl_int error = driver.clSetKernelArg(handle, index, size, value);
-    if (error == CL_SUCCESS)
-        set_argument(find_kernel(handle), index, classify(handle, index, size, value));
+    if (error != CL_SUCCESS)
+        return error;
+    struct argument argument = classify(handle, index, size, value);
+    /* Copies of a fixed size need no call. */
+    if (value && size == 8)
+        memcpy(argument.bytes, value, 8);
+    else if (value && size == 4)
+        memcpy(argument.bytes, value, 4);
+    else if (value && size < sizeof argument.bytes)
+        memcpy(argument.bytes, value, size);
+    set_argument(find_kernel(handle), index, argument);
     return error;
 }
 
@@ -199,7 +208,7 @@ cl_int hook_clSetKernelArgSVMPointer(cl_kernel handle, cl_uint index, const void
 {
     cl_int error = driver.clSetKernelArgSVMPointer(handle, index, pointer);
     if (error == CL_SUCCESS)
-        set_argument(find_kernel(handle), index, (struct argument){ARG_SVM, 0, NULL});
+        set_argument(find_kernel(handle), index, (struct argument){.kind = ARG_SVM});
     return error;
 }
 

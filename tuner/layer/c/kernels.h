@@ -3,7 +3,7 @@
 
 #include "programs.h"
 
-/* Outside a capture, values are not looked at: buffers, images and samplers all count as ARG_SCALAR. */
+/* Outside a capture, handles are not looked up: buffers, images and samplers all count as ARG_SCALAR. */
 enum argument_kind {
     ARG_UNSEEN,
     ARG_SVM,
@@ -19,6 +19,8 @@ struct argument {
     size_t size;
     /* The handle of a memory object or sampler, or a copy of a scalar's bytes. */
     void *value;
+    /* What clSetKernelArg was given, if that fits, and then zeros. Kept outside a capture too. */
+    unsigned char bytes[8];
 };
 
 /* OpenCL forbids setting a kernel's arguments while another thread uses it, so this needs no lock. */
