@@ -16,11 +16,11 @@ from tuner.devices.probe import select_device
 from tuner.heuristics import Subject, propose
 from tuner.model.launch import Variant
 from tuner.model.sizes import Size, round_up
-from tuner.model.trial import Candidate
+from tuner.model.trial import Candidate, Failure
 from tuner.ops.dispatch import dispatcher_for
 from tuner.ops.plan import Step, Tensor
 from tuner.search import search
-from tuner.search.problem import Effort, Grid, Problem
+from tuner.search.problem import Effort, Grid, Problem, one_by_one
 from tuner.search.space import tidy_sizes
 from tuner.table import Entry
 
@@ -127,6 +127,9 @@ class _Timer:
     def sample(self, candidate: Candidate) -> float:
         self.launches += 1
         return self.rig.times_ns(self.call, [(self.variants[candidate.variant], candidate.lws)], 1)[0]
+
+    def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure]:
+        return one_by_one(self.sample, candidates)
 
     def check(self, candidate: Candidate) -> None:
         return None

@@ -1,7 +1,7 @@
 """Runs the product's search on a recording in place of a device."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from tuner.model.sizes import Size
 from tuner.model.target import classify
 from tuner.model.trial import Candidate, Failure
 from tuner.search import search
-from tuner.search.problem import Effort, Grid, Neighbour, Problem
+from tuner.search.problem import Effort, Grid, Neighbour, Problem, one_by_one
 from tuner.table.neighbours import distance
 
 
@@ -42,6 +42,9 @@ class ReplayTimer:
         self.launches += 1
         self.device_ns += time_ns
         return time_ns
+
+    def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure]:
+        return one_by_one(self.sample, candidates)
 
     def check(self, candidate: Candidate) -> Failure | None:
         """A recording holds no outputs, so checks are only counted."""
@@ -77,11 +80,10 @@ def problem_of(landscape: Landscape, neighbours: Iterable[Neighbour] = ()) -> Pr
     has_default = None in landscape.points
     return Problem(
         name=landscape.name,
-        grids=(Grid(landscape.global_size, landscape.limits, landscape.sizes),),
+        grids=(Grid(landscape.global_size, landscape.limits, landscape.sizes, default_allowed=has_default),),
         baseline=Candidate(None) if has_default else proposed[0],
         proposals=proposed,
         neighbours=tuple(neighbours),
-        default_allowed=has_default,
     )
 
 

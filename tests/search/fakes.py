@@ -6,14 +6,14 @@ from math import ceil, log2, prod
 
 from tuner.model.sizes import Limits
 from tuner.model.trial import Candidate
-from tuner.search.problem import Grid, Problem
+from tuner.search.problem import Grid, Problem, one_by_one
 
 DEFAULT = Candidate(None)
 
 
-def grid(global_size=(256, 256), *, max_items=256, **limits):
+def grid(global_size=(256, 256), *, max_items=256, sizes=None, default_allowed=True, **limits):
     limits = {"max_axes": (1024, 1024, 64), "preferred_multiple": 32, "compute_units": 8} | limits
-    return Grid(global_size, Limits(max_items, **limits))
+    return Grid(global_size, Limits(max_items, **limits), sizes, default_allowed=default_allowed)
 
 
 def problem(*grids, baseline=DEFAULT, **fields):
@@ -63,6 +63,7 @@ class FakeTimer:
     check_s: float = 0.0
     now_s: float = 0.0
     log: list = field(default_factory=list)
+    batches: list = field(default_factory=list)
     checked: list = field(default_factory=list)
 
     def __post_init__(self):
@@ -79,6 +80,10 @@ class FakeTimer:
         self.log.append(candidate)
         noise = self.random.lognormvariate(0, self.noise) * (1 + (self.random.random() < self.outliers))
         return self.fault(candidate) or self.time_ns(candidate) * noise * self.slowness(self.launches)
+
+    def samples(self, candidates):
+        self.batches.append(len(candidates))
+        return one_by_one(self.sample, candidates)
 
     def check(self, candidate):
         self.now_s += self.check_s

@@ -90,7 +90,7 @@ def test_a_variant_that_did_not_build_is_never_launched():
 
 @pytest.mark.parametrize("allowed", [True, False])
 def test_the_drivers_default_challenges_an_explicit_baseline_where_allowed(allowed):
-    case = problem(baseline=Candidate((2, 2)), default_allowed=allowed)
+    case = problem(grid(default_allowed=allowed), baseline=Candidate((2, 2)))
     timer = FakeTimer(bowl((16, 8), default_ns=5_000))
     assert search(case, timer, Effort()).winner == (DEFAULT if allowed else Candidate((16, 8)))
     assert (DEFAULT in timer.log) == allowed

@@ -8,6 +8,7 @@ from tuner.measure.process import WorkerLost, WorkerProcess
 from tuner.measure.setup import OVERRUN, Request, Setup, Spent
 from tuner.model.device import Device, DeviceId
 from tuner.model.trial import Candidate, Failure
+from tuner.search.problem import one_by_one
 from tuner.support.errors import TunerError
 
 
@@ -82,6 +83,9 @@ class WorkerTimer:
     def sample(self, candidate: Candidate) -> float | Failure:
         result: float | Failure = self._call("sample", candidate)
         return result
+
+    def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure]:
+        return one_by_one(self.sample, candidates)
 
     def check(self, candidate: Candidate) -> Failure | None:
         result: Failure | None = self._call("check", candidate)

@@ -3,6 +3,9 @@
 from math import inf
 from time import monotonic
 
+_BATCH_MARGIN = 4
+"""A batch must fit this many times over, since its cost is a guess and the later stages need time too."""
+
 
 class Budget:
     """The only reader of the wall clock in the search. Tests replace this module's `monotonic`."""
@@ -15,6 +18,14 @@ class Budget:
     @property
     def spent_s(self) -> float:
         return monotonic() - self._start_s
+
+    @property
+    def left_s(self) -> float:
+        return self.total_s - self.spent_s
+
+    def has_room_for_batch(self, cost_s: float) -> bool:
+        """Whether launches of that likely cost may go in one round trip, which nothing can cut short."""
+        return _BATCH_MARGIN * cost_s < self.left_s
 
     def allows(self, cost_s: float, share: float = 1.0) -> bool:
         """Whether work of that cost would end within the first `share` of the budget."""

@@ -34,7 +34,12 @@ def speedup(comparison: Comparison) -> float:
 
 
 def confirm(
-    timer: Timer, candidate: Candidate, baseline: Candidate, pairs: tuple[int, int], budget: Budget
+    timer: Timer,
+    candidate: Candidate,
+    baseline: Candidate,
+    pairs: tuple[int, int],
+    budget: Budget,
+    pair_cost_s: float,
 ) -> Comparison | tuple[Candidate, Failure] | None:
     """Sample between the least and most `pairs`, until the candidate wins or is unlikely to.
 
@@ -42,7 +47,8 @@ def confirm(
     """
     least, most = pairs
     result, started_s = None, budget.spent_s
-    for taken, result in enumerate(_comparisons(timer, candidate, baseline), 1):
+    first = least if budget.has_room_for_batch(least * pair_cost_s) else 1
+    for taken, result in enumerate(_comparisons(timer, candidate, baseline, first), first):
         if isinstance(result, tuple):
             break
         if result and taken >= least and (wins(result) or not _within_reach(result, most)):
@@ -57,13 +63,13 @@ def compare(timer: Timer, candidate: Candidate, baseline: Candidate) -> Comparis
 
     The candidate is slower only if the whole interval lies below 1.
     """
-    for warm_up in (baseline, candidate):
-        if isinstance(failure := timer.sample(warm_up), Failure):
-            return failure
+    for warm_up in timer.samples((baseline, candidate)):
+        if isinstance(warm_up, Failure):
+            return warm_up
     least, most = _COMPARE_PAIRS
-    comparisons = _comparisons(timer, candidate, baseline)
+    comparisons = _comparisons(timer, candidate, baseline, least)
     while not isinstance(result := next(comparisons), tuple):
-        if result and result.samples >= least:
+        if result:
             low, high = result.interval
             if result.samples >= most or high <= low * _COMPARE_WIDTH:
                 return result
@@ -81,21 +87,20 @@ def _within_reach(comparison: Comparison, most_pairs: int) -> bool:
 
 
 def _comparisons(
-    timer: Timer, candidate: Candidate, baseline: Candidate
+    timer: Timer, candidate: Candidate, baseline: Candidate, first_pairs: int
 ) -> Iterator[Comparison | tuple[Candidate, Failure] | None]:
-    """After each new pair, the comparison so far, or None while there are too few."""
+    """The comparison after the first pairs and after each further one; None while there are too few."""
     times_ns: tuple[list[float], list[float]] = ([], [])
-    for pair in count():
+    both = candidate, baseline
+    for pairs in count(first_pairs):
         # Who goes first follows the Thue-Morse sequence, so neither a trend nor a rhythm favours one side.
-        first = pair.bit_count() % 2
-        for side in (first, 1 - first):
-            timed = (candidate, baseline)[side]
-            sample = timer.sample(timed)
+        sides = [place.bit_count() % 2 for place in range(2 * len(times_ns[0]), 2 * pairs)]
+        for side, sample in zip(sides, timer.samples([both[side] for side in sides]), strict=True):
             if isinstance(sample, Failure):
-                yield timed, sample
+                yield both[side], sample
                 return
             times_ns[side].append(max(sample, 1.0))
-        yield _summarise(*times_ns) if pair + 1 >= MIN_PAIRS else None
+        yield _summarise(*times_ns) if pairs >= MIN_PAIRS else None
 
 
 def _summarise(times_ns: Sequence[float], baseline_times_ns: Sequence[float]) -> Comparison:

@@ -1,7 +1,9 @@
 """One search from start to end: explore, run off, check and confirm."""
 
+from dataclasses import dataclass
+
 from tuner.model.sizes import format_size
-from tuner.model.trial import Candidate, Failure
+from tuner.model.trial import Candidate, Failure, Kept
 from tuner.search.budget import Budget
 from tuner.search.confirm import confirm, speedup, wins
 from tuner.search.explorer import Explorer, confirmation_cost_s
@@ -18,6 +20,14 @@ _RUN_OFF_SHARE = 0.85
 _DRIFT_WARNING = 1.1
 _BASELINE_SAMPLES = 3
 _FAILED_FINALISTS = 3
+
+
+@dataclass(frozen=True)
+class _Stay:
+    """Why the baseline stays."""
+
+    code: Kept
+    sentence: str
 
 
 class Contest:
@@ -39,42 +49,50 @@ class Contest:
         variants = sum(grid is not None for grid in self._problem.grids)
         self._explorer.explore(self._plan.sizes + self._plan.sizes_per_variant * (variants - 1))
         decision = self._decide()
-        winner, comparison = self._keep_baseline(decision) if isinstance(decision, str) else decision
+        kept = decision.code if isinstance(decision, _Stay) else None
+        winner, comparison = self._keep_baseline(decision) if isinstance(decision, _Stay) else decision
         self._explorer.study.conclude(winner)
-        return Outcome(winner, comparison, self._stopwatch.trials(), (*self._notes, *self._warnings()))
+        saw_wrong = any(
+            failure.kind == "wrong" and candidate.variant == self._problem.baseline.variant
+            for candidate, failure in self._stopwatch.failures.items()
+        )
+        notes = (*self._notes, *self._warnings())
+        return Outcome(winner, comparison, self._stopwatch.trials(), notes, kept, saw_wrong)
 
-    def _decide(self) -> tuple[Candidate, Comparison] | str:
+    def _decide(self) -> tuple[Candidate, Comparison] | _Stay:
         """The challenger that beats the baseline, or the reason why none does."""
         failed: list[str] = []
         while len(failed) < _FAILED_FINALISTS and (challenger := self._best_challenger()):
             self._require_baseline()
             if not self._budget.allows(2 * self._stopwatch.repeat_cost_s):
-                return "there was no time to check a challenger"
+                return _Stay("budget", "there was no time to check a challenger")
             if failure := self._timer.check(challenger):
                 self._stopwatch.fail(challenger, failure)
                 if failure.kind != "wrong":
                     failed.append(f"{self._name(challenger)}: {failure.reason}")
                 elif not self._rule_out_like(challenger, failure):
-                    return (
-                        f"the result depends on the local size ({self._name(challenger)}: {failure.reason})"
+                    return _Stay(
+                        "wrong",
+                        f"the result depends on the local size ({self._name(challenger)}: {failure.reason})",
                     )
                 continue
             baseline, times_ns = self._problem.baseline, self._stopwatch.times_ns
             if min(self._stopwatch.samples_ns(challenger)) >= times_ns[baseline]:
-                return f"none of the {len(times_ns) - 1} other candidates was faster"
-            result = confirm(self._timer, challenger, baseline, self._plan.pairs, self._budget)
+                return _Stay("tie", f"none of the {len(times_ns) - 1} other candidates was faster")
+            pair_cost_s = self._stopwatch.cost_s(challenger) + self._stopwatch.cost_s(baseline)
+            result = confirm(self._timer, challenger, baseline, self._plan.pairs, self._budget, pair_cost_s)
             if result is None:
-                return f"there was no time to confirm {self._name(challenger)}"
+                return _Stay("budget", f"there was no time to confirm {self._name(challenger)}")
             if isinstance(result, Comparison):
                 return (challenger, result) if wins(result) else self._tie(challenger, result)
             self._stopwatch.fail(*result)
             self._require_baseline()
             failed.append(f"{self._name(challenger)}: {result[1].reason}")
         if failed:
-            return f"the best challengers failed ({failed[-1]})"
+            return _Stay("failed", f"the best challengers failed ({failed[-1]})")
         if len(self._stopwatch.trials()) > 1:
-            return "every other candidate failed"
-        return "no other size was tried" if self._budget.ran_out else self._why_alone()
+            return _Stay("failed", "every other candidate failed")
+        return _Stay("budget", "no other size was tried") if self._budget.ran_out else self._why_alone()
 
     def _best_challenger(self) -> Candidate | None:
         stopwatch = self._stopwatch
@@ -118,8 +136,8 @@ class Contest:
         self._explorer.explore(self._plan.sizes // (2 + len(self._wrong_variants)))
         return True
 
-    def _keep_baseline(self, reason: str) -> tuple[Candidate, Comparison]:
-        self._notes.append(f"the baseline stays: {reason}")
+    def _keep_baseline(self, stay: _Stay) -> tuple[Candidate, Comparison]:
+        self._notes.append(f"the baseline stays: {stay.sentence}")
         baseline, stopwatch = self._problem.baseline, self._stopwatch
         for _ in range(_BASELINE_SAMPLES - stopwatch.count(baseline)):
             if self._budget.allows(stopwatch.repeat_cost_s):
@@ -135,17 +153,20 @@ class Contest:
                 f"{self._problem.name}: the baseline ({self._name(baseline)}) failed: {failure.reason}"
             )
 
-    def _why_alone(self) -> str:
+    def _why_alone(self) -> _Stay:
         grid = self._problem.grids[self._problem.baseline.variant]
         if grid and grid.limits.required:
-            return f"the kernel requires the size {format_size(grid.limits.required)}"
-        return "there is no other size to try"
+            return _Stay("required", f"the kernel requires the size {format_size(grid.limits.required)}")
+        if grid and not grid.has_choice:
+            return _Stay("unproved", "no other size is allowed")
+        return _Stay("required", "there is no other size to try")
 
-    def _tie(self, challenger: Candidate, comparison: Comparison) -> str:
+    def _tie(self, challenger: Candidate, comparison: Comparison) -> _Stay:
         low, high = comparison.interval
-        return (
+        return _Stay(
+            "tie",
             f"{self._name(challenger)} was not clearly faster when timed again "
-            f"(speed-up {speedup(comparison):.2f}, interval {low:.2f} to {high:.2f})"
+            f"(speed-up {speedup(comparison):.2f}, interval {low:.2f} to {high:.2f})",
         )
 
     def _name(self, candidate: Candidate) -> str:

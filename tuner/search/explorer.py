@@ -44,9 +44,7 @@ class Explorer:
         if self._mode == "exhaustive":
             # A budget may end the sweep long before it comes to them.
             starters += [hint for hint in hints(problem) if self.sampler.space.find(hint) is not None]
-        if problem.default_allowed:
-            free = (v for v, grid in enumerate(problem.grids) if grid and grid.limits.required is None)
-            starters += [Candidate(None, variant) for variant in free]
+        starters += [Candidate(None, v) for v in range(len(problem.grids)) if problem.offers_default(v)]
         for candidate in starters:
             if candidate != problem.baseline and candidate not in problem.excluded and self._may_go_on():
                 self._stopwatch.time(candidate)

@@ -1,10 +1,11 @@
 """What a search is given, and what it returns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from tuner.model.sizes import Limits, Size
-from tuner.model.trial import Candidate, Failure, Trial
+from tuner.model.trial import Candidate, Failure, Kept, Trial
 
 Mode = Literal["rapid", "normal", "exhaustive"]
 SamplerName = Literal["lws", "tpe", "random"]
@@ -20,8 +21,27 @@ class Timer(Protocol):
     def sample(self, candidate: Candidate) -> float | Failure:
         """The duration of one launch in nanoseconds."""
 
+    def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure]:
+        """A sample of each, in that order and in one round trip to the device.
+
+        A candidate that fails is not launched again: its later places repeat the failure.
+        """
+
     def check(self, candidate: Candidate) -> Failure | None:
         """Why the candidate's outputs cannot be trusted, or None if they match the baseline's."""
+
+
+def one_by_one(
+    sample: Callable[[Candidate], float | Failure], candidates: Sequence[Candidate]
+) -> list[float | Failure]:
+    """`Timer.samples` for a timer that has no round trips to save."""
+    latest: dict[Candidate, float | Failure] = {}
+    results = []
+    for candidate in candidates:
+        if not isinstance(latest.get(candidate), Failure):
+            latest[candidate] = sample(candidate)
+        results.append(latest[candidate])
+    return results
 
 
 @dataclass(frozen=True)
@@ -31,9 +51,20 @@ class Grid:
     global_size: Size
     limits: Limits
     sizes: tuple[Size, ...] | None = None
-    """The only sizes on offer, as in a recording. None means every legal one."""
+    """The only sizes on offer, as in a recording or under a pin. None means every legal one."""
     label: str = ""
     """What notes call this variant, such as its macros."""
+    default_allowed: bool = True
+    """False where the kernel must be told its size, so that the driver's default is no candidate."""
+
+    def pinned_to(self, lws: Size | None) -> "Grid":
+        """This variant with only that size on offer, or for None only the driver's default."""
+        return replace(self, sizes=() if lws is None else (lws,), default_allowed=lws is None)
+
+    @property
+    def has_choice(self) -> bool:
+        """Whether there may be several explicit sizes to choose from."""
+        return self.sizes is None or len(self.sizes) > 1
 
 
 @dataclass(frozen=True)
@@ -56,8 +87,13 @@ class Problem:
     """Nearest first."""
     excluded: frozenset[Candidate] = frozenset()
     """Known to hang or crash."""
-    default_allowed: bool = True
-    """False where the kernel must be told its size, so that the driver's default is no candidate."""
+
+    def offers_default(self, variant: int) -> bool:
+        """A list that holds only the baseline's size is a pin, which the driver's default would escape."""
+        grid = self.grids[variant]
+        if grid is None or grid.limits.required is not None:
+            return False
+        return grid.default_allowed and grid.sizes != (self.baseline.lws,)
 
 
 @dataclass(frozen=True)
@@ -91,3 +127,7 @@ class Outcome:
     trials: tuple[Trial, ...]
     notes: tuple[str, ...] = ()
     """For the user: why the baseline stayed, drift, a budget that ran out."""
+    kept: Kept | None = None
+    """Why the baseline stayed; None if it did not."""
+    saw_wrong: bool = False
+    """Some size of the baseline's own variant gave wrong outputs, even if the search went on."""

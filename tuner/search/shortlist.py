@@ -13,6 +13,8 @@ from tuner.search.space import Ints, three_axes, tidy_sizes
 def shortlist(grid: Grid, most: int, wanted: Iterable[Size]) -> Ints:
     """The `most` sizes that waste least, shared evenly among octaves of group size, and the wanted ones."""
     sides = tidy_sizes(grid)
+    if not grid.has_choice:
+        return sides
     if len(sides) > most:
         features = describe(sides, grid)
         # Idle lanes and padding can both be harmless, but seldom together, and padding more often.

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.model.sizes import Size, divides, divisors
+from tuner.model.sizes import Size, divides, divisors, is_legal
 from tuner.model.trial import Candidate
 from tuner.search.problem import Grid, Problem
 
@@ -32,8 +32,7 @@ def tidy_sizes(grid: Grid) -> Ints:
 
 def _sizes(grid: Grid, *, tidy: bool) -> Ints:
     limits = grid.limits
-    listed = grid.sizes if limits.required is None else (limits.required,)
-    if listed is not None:
+    if (listed := _listed(grid)) is not None:
         return np.array([three_axes(lws) for lws in listed], dtype=np.int64).reshape(-1, 3)
     rows = np.ones((1, 0), dtype=np.int64)
     for extent, axis_limit in zip(three_axes(grid.global_size), three_axes(limits.max_axes), strict=True):
@@ -49,6 +48,15 @@ def _sizes(grid: Grid, *, tidy: bool) -> Ints:
         places = np.arange(fitting.sum()) - np.repeat(fitting.cumsum() - fitting, fitting)
         rows = np.column_stack([np.repeat(rows, fitting, axis=0), sides[places]])
     return rows
+
+
+def _listed(grid: Grid) -> tuple[Size, ...] | None:
+    if (required := grid.limits.required) is not None:
+        return (required,) if grid.sizes is None or required in grid.sizes else ()
+    if grid.sizes is None or grid.has_choice:
+        return grid.sizes
+    # A pin is the baseline's size, which another variant may not be able to take.
+    return tuple(lws for lws in grid.sizes if is_legal(lws, grid.global_size, grid.limits))
 
 
 def _is_tidy(sides: Ints, extent: int) -> Mask:

@@ -41,6 +41,7 @@ class Stopwatch:
         """How long a launch takes now and took before, relative to the start."""
         self._steps = deque([_ASSUMED_NOISE], maxlen=64)
         self._repeat_costs_s: deque[float] = deque(maxlen=9)
+        self._costs_s: dict[Candidate, float] = {}
         self._revised: dict[Candidate, float] = {}
         self._may_hand_over = True
 
@@ -65,6 +66,10 @@ class Stopwatch:
 
     def count(self, candidate: Candidate) -> int:
         return len(self._samples_ns.get(candidate, ()))
+
+    def cost_s(self, candidate: Candidate) -> float:
+        """The wall time of its latest sample."""
+        return self._costs_s.get(candidate, self.first_cost_s)
 
     def samples_ns(self, candidate: Candidate) -> tuple[float, ...]:
         return tuple(self._samples_ns[candidate])
@@ -213,6 +218,7 @@ class Stopwatch:
             self.fail(candidate, sample)
             return None
         cost_s = self._budget.spent_s - started_s
+        self._costs_s[candidate] = cost_s
         if is_new:
             self.first_cost_s = max(cost_s, 0.8 * self.first_cost_s)
         else:

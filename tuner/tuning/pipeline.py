@@ -95,12 +95,11 @@ def total_cost_ns(worker: Worker, job: Job) -> float:
 def _problem(job: Job, setup: Setup, target: Target) -> Problem:
     return Problem(
         name=job.launch.config_id,
-        grids=setup.grids,
+        grids=tuple(grid and replace(grid, default_allowed=setup.default_allowed) for grid in setup.grids),
         baseline=setup.baseline,
         proposals=tuple(_proposals(job.launch, setup, target)),
         neighbours=tuple(_neighbours(job)),
         excluded=frozenset(trial.candidate for trial in job.lost) - {setup.baseline},
-        default_allowed=setup.default_allowed,
     )
 
 
