@@ -1,10 +1,10 @@
 """Find, check and apply the best local work size for OpenCL kernels."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tuner.devices.cpu_runtime import register_cpu_runtime
+from tuner.devices.keep_programs import keep_programs
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
@@ -17,8 +17,7 @@ __version__ = "0.1.0"
 __all__ = ["Decision", "DeviceId", "Entry", "Table", "TunerError", "WrappedKernel", "ops", "wrap"]
 
 register_cpu_runtime()
-if "pyopencl" in sys.modules:
-    import_module("tuner.wrapping.keep_programs").keep_programs()
+keep_programs()
 
 
 def __getattr__(name: str) -> Any:

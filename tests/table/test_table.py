@@ -86,7 +86,7 @@ DAMAGE = {
     "another format": (b'{"format": "other", "version": 1}', "not a tuning table"),
     "no devices": (b'{"format": "lws-tuner table", "version": 1}', "damaged"),
     "deep": (b'{"devices": ' + b"[" * 100_000, "damaged"),
-    "newer": (b'{"format": "lws-tuner table", "version": 2, "devices": {}}', "version 2 is newer.*upgrade"),
+    "newer": (b'{"format": "lws-tuner table", "version": 3, "devices": {}}', "version 3 is newer.*upgrade"),
     "zero side": (GOOD.replace(b"[16, 4]", b"[16, 0]"), r"devices\[0\].entries\[0\].lws\[1\]"),
     "zero time": (GOOD.replace(b"1000.0", b"0"), "time_ns"),
     "misspelt field": (GOOD.replace(b"samples", b"sample"), "unknown field `sample`"),

@@ -8,10 +8,11 @@ CPU_RUNTIME = Path(sys.prefix, "lib", "libintelocl.so")
 
 
 def register_cpu_runtime() -> None:
-    """Add the runtime if it is installed. The loader reads the variable once, at its first query."""
-    if os.environ.get("OCL_ICD_FILENAMES") == "":
+    """Tell this process's loader, which looks once, at its first query. `os.environ` stays the user's."""
+    given = os.environ.get("OCL_ICD_FILENAMES")
+    if given == "":
         # The loader in PyOpenCL's wheel corrupts the heap on an empty list. This one also names nothing.
-        os.environ["OCL_ICD_FILENAMES"] = os.devnull
-    # The .icd files in Intel's wheel hold a wrong path, so the library is named directly.
-    if CPU_RUNTIME.exists():
-        os.environ.setdefault("OCL_ICD_FILENAMES", str(CPU_RUNTIME))
+        os.putenv("OCL_ICD_FILENAMES", os.devnull)
+    elif given is None and CPU_RUNTIME.exists():
+        # The .icd files in Intel's wheel hold a wrong path, so the library is named directly.
+        os.putenv("OCL_ICD_FILENAMES", str(CPU_RUNTIME))

@@ -7,14 +7,14 @@ from typing import Any, Literal
 from tuner.model.target import Target, classify
 
 _HARDWARE_MODEL = re.compile(r"Adreno(?:\s*\(TM\))?\s*[A-Z]?\d[\w-]*|Mali-\w+|\bgfx\d\w*")
-_MALI_DRIVER = re.compile(r"\bv\d+\.[rg]\d+p\d+\S*|\bgit\.\S+")
+_MALI_DRIVER = re.compile(r"\bv\d+\.[rg]\d+p\d+\S*|\b[rg]\d+p\d+-\S+|\bgit\.\S+")
 _TYPE_CPU, _TYPE_GPU = 2, 4
 _NON_UNIFORM_SUPPORT = 0x1065
 
 
 @dataclass(frozen=True, order=True)
 class DeviceId:
-    """Devices with equal ids share table entries. The driver version is left out: it only marks staleness."""
+    """Names a device in a table. The driver's version is left out: it only marks staleness."""
 
     name: str
     vendor: str = ""

@@ -84,7 +84,7 @@ class Launch:
     def local_args(self) -> list[LocalArg]:
         return [arg for arg in self.inputs.args if isinstance(arg, LocalArg)]
 
-    def macros_for(self, variant: int, lws: Size | None) -> dict[str, int | str]:
+    def macros_for(self, variant: int, lws: Size | None) -> dict[str, int | float | str]:
         """Every macro to define when building `variant` for `lws`."""
         return {**self.variants[variant].macros, **dict(zip(self.local_macros, lws or (), strict=False))}
 

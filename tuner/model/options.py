@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-Macros = Mapping[str, int | str]
+Macros = Mapping[str, int | float | str]
 
 _WORD = r"""(?:"[^"]*"|'[^']*'|\S)+"""
 _OPTION = re.compile(rf"-[DIU]\s+{_WORD}|{_WORD}")

@@ -47,6 +47,10 @@ def classify(name: str, *, is_cpu: bool = False) -> Target:
     return Target("midgard" if re.fullmatch(r"t\d+", model) else "fifthgen", model)
 
 
+def code_names(model: str) -> list[str]:
+    return [code for code, named in _CODE_NAMES.items() if named == model]
+
+
 def parse_target(text: str) -> Target:
     """The target for `--target`: a family, `cpu`, a model such as `g76`, or a Mali's full name."""
     word = text.strip().lower()

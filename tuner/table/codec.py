@@ -9,10 +9,11 @@ import msgspec
 
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
+from tuner.table import version_1
 from tuner.table.entry import Entry
 
 FORMAT = "lws-tuner table"
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ENTRIES = 1_000_000
 
@@ -53,7 +54,7 @@ def decode(data: bytes) -> dict[DeviceId, dict[str, Entry]]:
     for section in sections:
         device = DeviceId(section.name, section.vendor, section.compute_units, section.hardware)
         entries = devices.setdefault(device, {})
-        for entry in section.entries:
+        for entry in map(version_1.migrated, section.entries) if document.version == 1 else section.entries:
             if entries.setdefault(entry.config_id, entry) is not entry:
                 raise TunerError(f"damaged: {entry.config_id!r} appears twice for {device}")
     return devices

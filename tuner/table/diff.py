@@ -6,14 +6,8 @@ from typing import Literal
 from tuner.model.device import DeviceId
 from tuner.model.sizes import format_size
 from tuner.support.phrases import printable
-from tuner.table.entry import Entry, needs_padding
+from tuner.table.entry import DECIDING_FIELDS, Entry, needs_padding
 from tuner.table.table import Table
-
-# These decide how a kernel is launched, or whether the entry applies. The other fields are evidence.
-_DECIDING_FIELDS = (
-    "lws", "pad", "macros", "wbsm", "global_size", "local_bytes", "baseline_lws",
-    "kernel", "source_hash", "program_keys", "driver_version", "origin",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -28,7 +22,7 @@ class Difference:
 
 def changed_fields(one: Entry, other: Entry) -> tuple[str, ...]:
     """The fields that differ, leaving out times, counts and notes."""
-    return tuple(name for name in _DECIDING_FIELDS if getattr(one, name) != getattr(other, name))
+    return tuple(name for name in DECIDING_FIELDS if getattr(one, name) != getattr(other, name))
 
 
 def describe_choice(entry: Entry) -> str:

@@ -1,16 +1,20 @@
 """One row of a table."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
 from tuner.model.options import with_macros
 from tuner.model.sizes import round_up
+from tuner.model.trial import Kept
 
 _Side = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 _Size = Annotated[tuple[_Side, ...], Meta(min_length=1, max_length=3)]
 _Count = Annotated[int, Meta(ge=0)]
 _Time = Annotated[float, Meta(gt=0)]
+_Hex = Annotated[str, Meta(pattern=r"^([0-9a-f]{2})+\Z")]
+
+Safety = Literal["proved", "vouched", "neither"]
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -26,7 +30,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     """The offset that it was checked at. Padding holds only there."""
     pad: bool = False
     """Round the global size up to whole groups."""
-    macros: dict[str, int | str] = field(default_factory=dict)
+    macros: dict[str, int | float | str] = field(default_factory=dict)
     """Build with these values."""
     local_bytes: tuple[_Count, ...] = ()
     """The size of each local-memory argument that `lws` was checked with."""
@@ -42,12 +46,28 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     driver_version: str = ""
     source_hash: str = ""
     setup_hash: str = ""
-    """Of a launch file's arguments, tolerance and macro choices, or of a capture's scalars."""
+    """Of a launch file's arguments, tolerance and macro choices, or of a capture's inputs."""
     program_keys: tuple[str, ...] = ()
     origin: Literal["measured", "imported"] = "measured"
     wbsm: int | None = None
     """Arm's work-group batch size modifier, kept from an imported file."""
     notes: tuple[str, ...] = ()
+    safety: Safety = "neither"
+    """What shows that the result does not depend on the size: the kernel's source, or its owner."""
+    verdict: Literal["independent", "dependent", "unknown"] | None = None
+    """None if the kernel was not read."""
+    kept: Kept | None = None
+    """Why the baseline stayed."""
+    saw_wrong: bool = False
+    """Some other size changed the outputs."""
+    headers: dict[str, str] = field(default_factory=dict)
+    """The hash of each header, by its path from an include folder."""
+    scalars: dict[_Count, _Hex] = field(default_factory=dict)
+    """The bytes that these arguments must hold, by their place from 0."""
+    tied: bool = False
+    """`macros` or `local_bytes` were made for `lws`, so a kernel that has them is right at no other size."""
+    extensions: dict[str, Any] = field(default_factory=dict)
+    """Further choices, by name. The entry is right without them, so a reader may pass over any."""
 
     def __post_init__(self) -> None:
         if self.lws and self.global_size and len(self.lws) != len(self.global_size):
@@ -69,6 +89,14 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     def enqueued_size(self) -> tuple[int, ...] | None:
         """The global size to pass along with `lws`."""
         return round_up(self.global_size, self.lws) if self.pad and self.global_size else self.global_size
+
+
+EVIDENCE_FIELDS = (
+    "time_ns", "baseline_time_ns", "interval", "samples", "launches", "check_launches", "occurrences",
+    "setup_hash", "notes", "verdict", "kept", "saw_wrong",
+)  # fmt: skip
+DECIDING_FIELDS = tuple(name for name in Entry.__struct_fields__ if name not in EVIDENCE_FIELDS)
+"""These say how a kernel is launched, or whether the entry applies. A new field is one unless listed above."""
 
 
 def needs_padding(entry: Entry) -> bool:

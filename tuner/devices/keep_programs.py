@@ -1,0 +1,44 @@
+"""Makes `program.blur` hold on to `program`.
+
+OpenCL says that a kernel keeps its program alive, but Intel's CPU runtime forgets the program, and with it
+the build options that `wrap` needs, as soon as Python lets go of it: `cl.Program(...).build().blur`.
+"""
+
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+
+def keep_programs() -> None:
+    """Takes effect as soon as PyOpenCL is loaded, which is too slow to do here for every command."""
+    if "pyopencl" in sys.modules:
+        _patch(sys.modules["pyopencl"])
+    else:
+        sys.meta_path.insert(0, _PatchOnImport())
+
+
+class _PatchOnImport:
+    def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, *where) if name == "pyopencl" else None
+        if spec is not None:
+            loader: Any = spec.loader
+            load = loader.exec_module
+
+            def load_and_patch(module: ModuleType) -> None:
+                load(module)
+                _patch(module)
+
+            loader.exec_module = load_and_patch
+        return spec
+
+
+def _patch(cl: Any) -> None:
+    kernel_of, kernels_of = cl.Program.__getattr__, cl.Program.all_kernels
+
+    def holding(program: object, kernel: Any) -> Any:
+        kernel._lws_program = program
+        return kernel
+
+    cl.Program.__getattr__ = lambda program, name: holding(program, kernel_of(program, name))
+    cl.Program.all_kernels = lambda program: [holding(program, kernel) for kernel in kernels_of(program)]

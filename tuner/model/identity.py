@@ -1,0 +1,69 @@
+"""Whether a device in a table is the one at hand. table/rule.h repeats `closeness` for C."""
+
+import re
+from functools import lru_cache
+
+from tuner.model.device import DeviceId
+from tuner.model.target import classify, code_names
+
+_MESA = re.compile(r"(.*?) ?\(([^()]*\d\.\d[^()]*)\)")
+_MESA_SOFTWARE = re.compile(r"\d\.\d|^(radeonsi|aco)$")
+_POCL = re.compile(r"(?:pthread|cpu)-(?:(?:[a-z0-9_]+-)+(?=.*[A-Z ]))?(.+)")
+_INTEL_PCI_ID = re.compile(r"intel.* (\[0x[0-9a-f]{4}\])")
+_AMD_TARGET = re.compile(r"(gfx\w+)(:.*)?")
+
+
+@lru_cache(maxsize=256)
+def name_patterns(name: str) -> tuple[str, ...]:
+    """What an update of Linux, Mesa or the driver may make of this name. Lower case; `*` is any text."""
+    lower = name.strip().lower()
+    if "*" in lower or "|" in lower:
+        return ()
+    if model := classify(lower).model:
+        # A driver that is older than the GPU's launch gives its code name.
+        stems = [
+            f"*{brand}-{each}" for brand in ("mali", "immortalis") for each in (model, *code_names(model))
+        ]
+        return tuple(stem + ending for stem in stems for ending in ("", " *", "-immortalis*"))
+    if mesa := _MESA.fullmatch(lower):
+        parts = (part.strip() for part in re.split("[,/]", mesa[2]))
+        # The chip stays, since one product name covers several.
+        chip = "*".join(part for part in parts if not _MESA_SOFTWARE.search(part))
+        return tuple(f"{mesa[1]} (*{chip}{ending})" for ending in ("", ",*", " *"))
+    if pocl := _POCL.fullmatch(name.strip()):
+        return tuple(f"{driver}-*{pocl[1].lower()}" for driver in ("pthread", "cpu"))
+    if intel := _INTEL_PCI_ID.fullmatch(lower):
+        return (f"intel* {intel[1]}",)
+    if amd := _AMD_TARGET.fullmatch(lower):
+        return (amd[1], f"{amd[1]}:*")
+    return ()
+
+
+def is_renamed(stored: DeviceId, present: DeviceId) -> bool:
+    return stored.name.lower() != present.name.lower()
+
+
+def closeness(stored: DeviceId, present: DeviceId) -> int:
+    """0 for another device. What the table leaves blank fits anything, but less closely."""
+    renamed = is_renamed(stored, present)
+    if renamed and not any(_matches(pattern, present.name.lower()) for pattern in name_patterns(stored.name)):
+        return 0
+    known = [
+        fits
+        for value, fits in (
+            (stored.vendor, stored.vendor == present.vendor),
+            (stored.compute_units, stored.compute_units == present.compute_units),
+            (stored.hardware, _mentions(present.hardware, stored.hardware)),
+        )
+        if value
+    ]
+    return 2 * len(known) + (1 if renamed else 2) if all(known) else 0
+
+
+def _matches(pattern: str, name: str) -> bool:
+    return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name, re.S))
+
+
+def _mentions(text: str, model: str) -> bool:
+    """The model must end where a word ends: a Mali-G710 is not a Mali-G71."""
+    return bool(re.search(re.escape(model) + "(?![0-9A-Za-z])", text))
