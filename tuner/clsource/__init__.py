@@ -1,1 +1,23 @@
-"""Reads OpenCL C."""
+"""Reads OpenCL C with clang's front end: headers, signatures, and whether the local size can matter."""
+
+from tuner.clsource.includes import Expanded, expand, read_source
+from tuner.clsource.kernel import Kernel, Verdict
+from tuner.clsource.parameters import Field, Parameter, check_arguments
+from tuner.clsource.predefined import Ask, DriverMacros
+from tuner.clsource.reading import Reading, read_kernels, read_launch
+
+__all__ = [
+    "Ask",
+    "DriverMacros",
+    "Expanded",
+    "Field",
+    "Kernel",
+    "Parameter",
+    "Reading",
+    "Verdict",
+    "check_arguments",
+    "expand",
+    "read_kernels",
+    "read_launch",
+    "read_source",
+]

@@ -31,6 +31,8 @@ class Buffer:
     contents: Contents = Random()
     write_only: bool = False
     """The kernel never reads it, so it need not be restored between timed launches."""
+    record_bytes: int = 0
+    """The size of one record, where the user gave structures, to hold against the kernel's."""
 
 
 @dataclass(frozen=True)

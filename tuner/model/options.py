@@ -7,7 +7,9 @@ from collections.abc import Mapping
 Macros = Mapping[str, int | float | str]
 
 _WORD = r"""(?:"[^"]*"|'[^']*'|\S)+"""
-_OPTION = re.compile(rf"-[DIU]\s+{_WORD}|{_WORD}")
+_PATH = r"""(?:"[^"]*"|'[^']*'|\\ (?!-)|\S)+"""
+"""A backslash escapes a space, unless it ends a Windows folder before the next option."""
+_OPTION = re.compile(rf"-I\s*{_PATH}|-[DU]\s+{_WORD}|{_WORD}")
 
 
 def split_options(options: str) -> list[str]:
@@ -16,7 +18,8 @@ def split_options(options: str) -> list[str]:
 
 
 def include_folders(options: str) -> list[str]:
-    return [option[2:].strip("\"'") for option in split_options(options) if option.startswith("-I")]
+    folders = [option[2:] for option in split_options(options) if option.startswith("-I")]
+    return [folder.strip("\"'").replace("\\ ", " ") for folder in folders]
 
 
 def without_includes(options: str) -> str:

@@ -1,0 +1,52 @@
+"""OpenCL C's functions, by what they can tell a work item about its group."""
+
+GROUP_ID, LOCAL_ID = "get_group_id", "get_local_id"
+LOCAL_SIZES = ("get_local_size", "get_enqueued_local_size")
+IDIOM_PARTS = frozenset({GROUP_ID, LOCAL_ID, *LOCAL_SIZES})
+GLOBAL_SIZE_READERS = frozenset({"get_global_size", "get_global_linear_id", "get_num_groups"})
+WORK_ITEM_FUNCTIONS = frozenset({"get_global_id", "get_global_offset", "get_work_dim", *GLOBAL_SIZE_READERS})
+
+_GROUP_FUNCTIONS = IDIOM_PARTS | {
+    "get_num_groups", "get_local_linear_id", "barrier", "mem_fence", "read_mem_fence", "write_mem_fence",
+    "wait_group_events", "to_local",
+}  # fmt: skip
+_GROUP_FAMILIES = (
+    "work_group_", "sub_group_", "get_sub_group_", "get_max_sub_group_", "get_num_sub_groups",
+    "get_enqueued_num_sub_groups", "async_work_group_", "intel_sub_group_", "intel_work_group_",
+    "qcom_sub_group_", "arm_matrix_multiply",
+)  # fmt: skip
+
+_BLIND_FUNCTIONS = WORK_ITEM_FUNCTIONS - _GROUP_FUNCTIONS | set(
+    """
+    acos acosh acospi asin asinh asinpi atan atan2 atanh atanpi atan2pi cbrt ceil copysign cos cosh cospi erfc
+    erf exp exp2 exp10 expm1 fabs fdim floor fma fmax fmin fmod fract frexp hypot ilogb ldexp lgamma lgamma_r
+    log log2 log10 log1p logb mad maxmag minmag modf nan nextafter pow pown powr remainder remquo rint rootn
+    round rsqrt sin sincos sinh sinpi sqrt tan tanh tanpi tgamma trunc
+    abs abs_diff add_sat hadd rhadd clamp clz ctz mad_hi mad_sat max min mul_hi rotate sub_sat upsample
+    popcount mad24 mul24 bitfield_insert bitfield_extract_signed bitfield_extract_unsigned bit_reverse
+    degrees mix radians step smoothstep sign cross dot distance length normalize fast_distance fast_length
+    fast_normalize isequal isnotequal isgreater isgreaterequal isless islessequal islessgreater isfinite isinf
+    isnan isnormal isordered isunordered signbit any all bitselect select shuffle shuffle2 prefetch printf
+    to_global to_private __builtin_huge_valf __builtin_huge_val __builtin_inff __builtin_inf __builtin_nanf
+    __builtin_nan __builtin_expect __builtin_assume __builtin_unreachable __builtin_clz __builtin_ctz
+    __builtin_popcount __builtin_memcpy __builtin_memset __builtin_prefetch __builtin_shufflevector
+    """.split()  # noqa: SIM905
+)
+_BLIND_FAMILIES = (
+    "convert_", "vload", "vstore", "read_image", "write_image", "get_image_", "native_", "half_", "atomic_",
+    "atom_", "dot_acc_sat", "dot_4x8packed_", "arm_dot", "amd_",
+)  # fmt: skip
+
+
+def observes_group(name: str) -> bool:
+    return name in _GROUP_FUNCTIONS or name.startswith(_GROUP_FAMILIES)
+
+
+def is_blind(name: str) -> bool:
+    """For a function that the compiler declared: its result is the same in any group."""
+    return name in _BLIND_FUNCTIONS or name.startswith(_BLIND_FAMILIES)
+
+
+def is_reserved(name: str) -> bool:
+    """A work-item or group function, which a driver may put in place of a program's own of that name."""
+    return name in WORK_ITEM_FUNCTIONS or observes_group(name)

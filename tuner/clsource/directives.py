@@ -1,0 +1,143 @@
+"""A text's preprocessor directives and words in all its branches, found by clang's lexer."""
+
+import ctypes
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from clang import cindex
+
+from tuner.clsource import frontend
+
+OPENING = ("if", "ifdef", "ifndef")
+CONTINUING = ("elif", "elifdef", "elifndef", "else")
+
+_SKIP_ALL = b"#if 0\n"
+_IDENTIFIER, _COMMENT = 2, 4
+_OTHER_SPELLINGS = {"%:": "#", "??=": "#", "%:%:": "##", "??=??=": "##"}
+
+
+@dataclass(frozen=True)
+class Directive:
+    name: str
+    tokens: tuple[str, ...]
+    """Those after the name."""
+    operand: str
+    """The same as text, on one line and without comments."""
+    start: int
+    end: int
+    """Offsets in `Lexed.data`, from the `#` to the end of the last token."""
+
+
+@dataclass(frozen=True)
+class Lexed:
+    data: bytes
+    directives: tuple[Directive, ...]
+    identifiers: frozenset[str]
+    is_framed: bool
+    """No code stands before the first directive or after the last."""
+
+    def guard_at(self, index: int) -> str | None:
+        """X, if the directive at `index` is `#ifndef X` or the like and the next is a bare `#define X`."""
+        if index + 1 >= len(self.directives):
+            return None
+        test, define = self.directives[index : index + 2]
+        words = (test.name, *(token for token in test.tokens if token not in ("(", ")")))
+        is_guard = define.name == "define" and len(define.tokens) == 1
+        tests = (("ifndef", *define.tokens), ("if", "!", "defined", *define.tokens))
+        return define.tokens[0] if is_guard and words in tests else None
+
+    def end_of_branch(self, index: int) -> int | None:
+        """The index of the directive that ends the branch which the one at `index` opens."""
+        depth = 0
+        for later in range(index + 1, len(self.directives)):
+            name = self.directives[later].name
+            if depth == 0 and name in (*CONTINUING, "endif"):
+                return later
+            depth += (name in OPENING) - (name == "endif")
+        return None
+
+
+def with_plain_line_ends(text: str) -> str:
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+@lru_cache(maxsize=64)
+def lex(text: str) -> Lexed:
+    data = frontend.encode(with_plain_line_ends(text))
+    kinds, starts, ends = _tokens(data)
+    breaks = _line_breaks(data, starts, ends)
+    kinds, starts, ends = (column[kinds != _COMMENT] for column in (kinds, starts, ends))
+    raw = [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    spellings = {token: _spelling(token) for token in set(raw)}
+    words = [spellings[token] for token in raw]
+    firsts = np.flatnonzero(np.diff(np.searchsorted(breaks, starts), prepend=-1)).tolist()
+    directives = []
+    for first, after in zip(firsts, [*firsts[1:], len(words)], strict=False):
+        if words[first] == "#" and after > first + 1:
+            gaps = (starts[first + 2 : after] > ends[first + 1 : after - 1]).tolist()
+            tokens = tuple(words[first + 2 : after])
+            operand = "".join([" " * gap + token for gap, token in zip(gaps, tokens, strict=True)]).strip()
+            span = int(starts[first]), int(ends[after - 1])
+            directives.append(Directive(words[first + 1], tokens, operand, *span))
+    identifiers = frozenset(words[index] for index in np.flatnonzero(kinds == _IDENTIFIER).tolist())
+    at_ends = bool(directives) and (directives[0].start, directives[-1].end) == (starts[0], ends[-1])
+    return Lexed(data, tuple(directives), identifiers, at_ends)
+
+
+def is_word(token: str) -> bool:
+    return token.replace("$", "_").isidentifier()
+
+
+def tokens_behind(tokens: Iterable[str], definitions: Mapping[str, Sequence[Directive]]) -> set[str]:
+    """The tokens, and all that any definition of a macro among them could bring in."""
+    found, waiting = set(), list(tokens)
+    while waiting:
+        token = waiting.pop()
+        if token not in found:
+            found.add(token)
+            for definition in definitions.get(token, ()):
+                waiting += _replacement(definition)
+    return found
+
+
+def _replacement(definition: Directive) -> list[str]:
+    """The tokens of a macro's body, less its parameters."""
+    name, *rest = definition.tokens
+    if not definition.operand.startswith(f"{name}(") or ")" not in rest:
+        return rest
+    parameters = rest[: rest.index(")")]
+    return [token for token in rest[len(parameters) :] if token not in parameters]
+
+
+def _tokens(data: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The kind, start and end of each token. One call for each would take ten times as long."""
+    unit = frontend.run_clang(_SKIP_ALL + data, flags=frontend.IGNORE_INCLUDES)
+    extent = unit.get_extent(frontend.MAIN_FILE, (0, len(_SKIP_ALL) + len(data)))
+    tokens, count = ctypes.c_void_p(), ctypes.c_uint()
+    frontend.library().clang_tokenize(unit.obj, extent, ctypes.byref(tokens), ctypes.byref(count))
+    block = ctypes.string_at(tokens, count.value * ctypes.sizeof(cindex.Token))
+    frontend.library().clang_disposeTokens(unit.obj, tokens, count)
+    # A CXToken begins with its kind, its location and its length.
+    kinds, places, lengths = np.frombuffer(block, np.uint32).reshape(count.value, -1).T[:3].astype(np.int64)
+    starts = places - places[0] - len(_SKIP_ALL)
+    ours = starts >= 0
+    return kinds[ours], starts[ours], (starts + lengths)[ours]
+
+
+def _line_breaks(data: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The newlines that end a directive: those outside comments, and not after a backslash."""
+    breaks, offset = [], -1
+    for line in data.split(b"\n"):
+        offset += len(line) + 1
+        if not line.rstrip().endswith((b"\\", b"??/")):
+            breaks.append(offset)
+    found = np.array(breaks, np.int64)
+    return found[np.searchsorted(starts, found, "right") == np.searchsorted(ends, found, "right")]
+
+
+def _spelling(token: bytes) -> str:
+    *continued, last = token.decode(errors="replace").split("\n")
+    text = "".join(part.rstrip().removesuffix("\\").removesuffix("??/") for part in continued) + last
+    return _OTHER_SPELLINGS.get(text, text)

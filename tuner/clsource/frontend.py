@@ -1,0 +1,126 @@
+"""libclang: running it, and the calls that its Python bindings lack or make too slowly."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from clang import cindex
+
+MAIN_FILE = "/lwstune/source"
+"""In a folder that does not exist, so that no header is found by accident."""
+
+RECORD_DIRECTIVES, KEEP_GOING, IGNORE_INCLUDES = 0x1, 0x200, 0x400
+_TERSE_OUTPUT, _EVALUATED_INTEGER, _CONTINUE = 17, 1, 1
+_ARGUMENTS = (
+    "-x", "cl", "-target", "spir64", "-cl-no-stdinc", "-nostdinc", "-fasm",
+    "-Wno-everything", "-ferror-limit=0", "-fno-spell-checking", "-fbracket-depth=1024",
+)  # fmt: skip
+
+
+class _Text(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("flags", ctypes.c_uint))
+
+
+_Visitor = ctypes.CFUNCTYPE(ctypes.c_int, cindex.Cursor, cindex.Cursor, ctypes.py_object)
+
+
+@cache
+def library() -> ctypes.CDLL:
+    handle = ctypes.CDLL(cindex.conf.get_filename())
+    cursor, pointer, integer = cindex.Cursor, ctypes.c_void_p, ctypes.c_int
+    prototypes: dict[str, tuple[Any, ...]] = {
+        "visitChildren": (integer, cursor, _Visitor, ctypes.py_object),
+        "getCursorBinaryOperatorKind": (integer, cursor),
+        "getCursorUnaryOperatorKind": (integer, cursor),
+        "Cursor_Evaluate": (pointer, cursor),
+        "Cursor_getVarDeclInitializer": (cursor, cursor),
+        "EvalResult_getKind": (integer, pointer),
+        "EvalResult_getAsLongLong": (ctypes.c_longlong, pointer),
+        "EvalResult_dispose": (None, pointer),
+        "getCursorPrintingPolicy": (pointer, cursor),
+        "PrintingPolicy_setProperty": (None, pointer, integer, integer),
+        "PrintingPolicy_dispose": (None, pointer),
+        "getCursorPrettyPrinted": (_Text, cursor, pointer),
+        "getCursorSpelling": (_Text, cursor),
+        "getCursorReferenced": (cursor, cursor),
+        "getPresumedLocation": (None, cindex.SourceLocation, pointer, pointer, pointer),
+        "getCString": (ctypes.c_char_p, _Text),
+        "disposeString": (None, _Text),
+        "isInvalidDeclaration": (integer, cursor),
+        "Type_getValueType": (cindex.Type, cindex.Type),
+        "tokenize": (None, pointer, cindex.SourceRange, pointer, pointer),
+        "disposeTokens": (None, pointer, pointer, ctypes.c_uint),
+    }
+    for name, (result, *arguments) in prototypes.items():
+        function = getattr(handle, f"clang_{name}")
+        function.restype, function.argtypes = result, arguments
+    return handle
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def run_clang(
+    code: bytes, arguments: Sequence[str] = (), files: Mapping[str, bytes] | None = None, flags: int = 0
+) -> cindex.TranslationUnit:
+    unsaved = [(MAIN_FILE, code), *(files or {}).items()]
+    return cindex.Index.create().parse(MAIN_FILE, [*_ARGUMENTS, *arguments], unsaved, flags | KEEP_GOING)
+
+
+@_Visitor
+def _collect(cursor: cindex.Cursor, _parent: cindex.Cursor, found: list[cindex.Cursor]) -> int:
+    found.append(cursor)
+    return _CONTINUE
+
+
+def children(cursor: cindex.Cursor) -> list[cindex.Cursor]:
+    found: list[cindex.Cursor] = []
+    library().clang_visitChildren(cursor, _collect, found)
+    for child in found:
+        child._tu = cursor._tu
+    return found
+
+
+def referenced(cursor: cindex.Cursor) -> cindex.Cursor:
+    target = library().clang_getCursorReferenced(cursor)
+    target._tu = cursor._tu
+    return target
+
+
+def spelling(cursor: cindex.Cursor) -> str:
+    return _string(library().clang_getCursorSpelling(cursor))
+
+
+def printed(cursor: cindex.Cursor, *, with_body: bool) -> str:
+    """A declaration as the compiler understood it: macros expanded, attributes included."""
+    policy = library().clang_getCursorPrintingPolicy(cursor)
+    library().clang_PrintingPolicy_setProperty(policy, _TERSE_OUTPUT, not with_body)
+    text = _string(library().clang_getCursorPrettyPrinted(cursor, policy))
+    library().clang_PrintingPolicy_dispose(policy)
+    return text
+
+
+def integer_value(cursor: cindex.Cursor) -> int | None:
+    """The value of an expression that is an integer constant."""
+    result = library().clang_Cursor_Evaluate(cursor)
+    if not result:
+        return None
+    is_integer = library().clang_EvalResult_getKind(result) == _EVALUATED_INTEGER
+    value: int | None = library().clang_EvalResult_getAsLongLong(result) if is_integer else None
+    library().clang_EvalResult_dispose(result)
+    return value
+
+
+def presumed(location: cindex.SourceLocation) -> tuple[str, int]:
+    """The file and line, as `#line` directives have them."""
+    name, line = _Text(), ctypes.c_uint()
+    library().clang_getPresumedLocation(location, ctypes.byref(name), ctypes.byref(line), None)
+    return _string(name), line.value
+
+
+def _string(text: _Text) -> str:
+    data: bytes = library().clang_getCString(text) or b""
+    library().clang_disposeString(text)
+    return data.decode(errors="replace")

@@ -1,0 +1,26 @@
+"""What reading tells about one kernel."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tuner.clsource.parameters import Parameter
+
+Verdict = Literal["independent", "dependent", "unknown"]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    parameters: tuple[Parameter, ...] | None
+    """None if the signature could not be read."""
+    verdict: Verdict
+    reason: str
+    """A clause that names the construct and its place: `it calls barrier at line 7 of tile.h`."""
+    line: int | None = None
+    """Of that construct, in the file that the reason names, or else in the source itself."""
+    reads_global_size: bool = True
+    """Padding would change what it sees. True when unknown."""
+    needs_whole_groups: bool = False
+    """It computes `group_id * local_size + local_id`, which is not the global id in a ragged last group."""
+    axes: int = 1
+    """One more than the highest axis that it asks about by number."""

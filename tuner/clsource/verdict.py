@@ -1,0 +1,226 @@
+"""Judges whether anything that a kernel can reach observes its work group."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+from tuner.clsource import built_ins, frontend
+from tuner.clsource.idiom import Escape, IdiomTracer
+from tuner.clsource.kernel import Kernel, Verdict
+from tuner.clsource.parameter_types import describe_parameter, is_local
+from tuner.clsource.prelude import WIDER_THAN_A_GROUP
+from tuner.clsource.syntax import Function, Node, ParsedUnit, Place, Problem, Syntax, words_of
+
+_LINKER_NAMES = ("_Z", "_cl_", "__spirv_", "__builtin_", "__ocml_", "__ockl_", "__nv_", "__clc_")
+"""Beginnings of the names that drivers' libraries link by. A function named so can replace a built-in."""
+_TYPED = (Syntax.VARIABLE, Syntax.PARAMETER, Syntax.CAST, Syntax.MEMBER)
+_UNREADABLE: dict[int, str] = {
+    Syntax.ASSEMBLY: "assembly",
+    Syntax.MICROSOFT_ASSEMBLY: "assembly",
+    Syntax.ASSEMBLY_LABEL: "an assembly label",
+    Syntax.BLOCK: "a block",
+    Syntax.FUNCTION: "a function declared inside another",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    place: Place | None
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Finding":
+        return cls(f"it does not parse ({problem.message})", problem.place)
+
+
+@dataclass
+class _Survey:
+    """What one function does by itself."""
+
+    group_uses: list[Finding] = field(default_factory=list)
+    """Other than of the idiom's parts."""
+    doubts: list[Finding] = field(default_factory=list)
+    callees: list[Function] = field(default_factory=list)
+    built_ins: set[str] = field(default_factory=set)
+    axes: int = 1
+
+
+class Judge:
+    """For one program, whose units may call each other."""
+
+    def __init__(self, units: Sequence[ParsedUnit]) -> None:
+        self._units = units
+        self._survey = cache(self._surveyed)
+        self._reachable = cache(self._reached_from)
+
+    def kernels(self) -> dict[str, Kernel]:
+        functions = [
+            each for unit in self._units for same_name in unit.functions.values() for each in same_name
+        ]
+        return {function.name: self._judge(function) for function in functions if function.is_kernel}
+
+    def _judge(self, kernel: Function) -> Kernel:
+        surveys = [self._survey(function) for function in self._reachable(kernel)]
+        errors = [
+            Finding.of(problem) for function in self._reachable(kernel) for problem in function.problems
+        ]
+        doubts = [*errors, *(doubt for survey in surveys for doubt in survey.doubts)]
+        uses = [use for survey in surveys for use in survey.group_uses]
+        tracer = IdiomTracer(self._definitions, self._has_parts)
+        # An error may have cut the other half of the idiom out of the tree.
+        if not uses and not errors and not self._program_doubts:
+            try:
+                tracer.trace(kernel)
+            except Escape as escape:
+                uses.append(Finding(f"it uses {escape.function}", escape.place))
+            except RecursionError:
+                doubts.append(Finding("it is recursive, or nested too deeply to follow", kernel.tree.place))
+        if "reqd_work_group_size" in kernel.heading:
+            uses.append(Finding("it has a reqd_work_group_size", kernel.tree.place))
+        verdict: Verdict
+        if self._program_doubts or (doubts and not uses):
+            verdict, finding = "unknown", [*self._program_doubts, *doubts][0]
+        elif uses:
+            verdict, finding = "dependent", uses[0]
+        else:
+            how = (
+                "uses its group only in group_id * local_size + local_id"
+                if tracer.is_used
+                else "never looks at its group"
+            )
+            verdict, finding = "independent", Finding(f"it {how}", None)
+        reads_size = any(survey.built_ins & built_ins.GLOBAL_SIZE_READERS for survey in surveys)
+        return Kernel(
+            name=kernel.name,
+            parameters=tuple(map(describe_parameter, kernel.parameters)) if kernel.is_valid else None,
+            verdict=verdict,
+            reason=f"{finding.text} at {finding.place}" if finding.place else finding.text,
+            line=finding.place.line if finding.place else None,
+            reads_global_size=reads_size or bool(doubts or self._program_doubts),
+            needs_whole_groups=tracer.is_used or (verdict != "independent" and self._has_parts(kernel)),
+            axes=max(survey.axes for survey in surveys),
+        )
+
+    @cached_property
+    def _program_doubts(self) -> list[Finding]:
+        return [doubt for unit in self._units for doubt in _unit_doubts(unit)]
+
+    def _definitions(self, caller: Function, name: str) -> list[Function]:
+        """Every overload counts, since another compiler may choose another."""
+        return [
+            function
+            for unit in self._units
+            for function in unit.functions.get(name, ())
+            if unit is caller.unit or not function.is_static
+        ]
+
+    def _reached_from(self, start: Function) -> list[Function]:
+        found = [start]
+        for function in found:
+            found += [
+                callee for callee in dict.fromkeys(self._survey(function).callees) if callee not in found
+            ]
+        return found
+
+    def _has_parts(self, function: Function) -> bool:
+        return any(self._survey(each).built_ins & built_ins.IDIOM_PARTS for each in self._reachable(function))
+
+    def _surveyed(self, function: Function) -> _Survey:
+        survey = _Survey()
+        names: set[str] = set()
+        local_types: dict[int, bool] = {}
+        for node in function.tree.walk():
+            if node.kind in _TYPED:
+                type_ = node.type
+                if type_.data[0] not in local_types:
+                    local_types[type_.data[0]] = is_local(type_)
+                if local_types[type_.data[0]]:
+                    survey.group_uses.append(Finding(f"it uses local memory {node.name}".strip(), node.place))
+            if node.kind == Syntax.CALL:
+                self._note_call(node, survey)
+            elif node.kind == Syntax.NAME:
+                target = node.target
+                if target.kind == Syntax.FUNCTION and (name := node.name) not in names:
+                    names.add(name)
+                    self._note_function(function, name, node.place, survey)
+                elif target.kind == Syntax.VARIABLE and target.is_extern and not self._is_defined(node.name):
+                    survey.doubts.append(
+                        Finding(f"it uses {node.name}, which is defined elsewhere,", node.place)
+                    )
+            elif node.kind in _UNREADABLE and node is not function.tree:
+                survey.doubts.append(Finding(f"it has {_UNREADABLE[node.kind]}", node.place))
+        for problem in function.problems:
+            if built_ins.observes_group(problem.word) and problem.word not in built_ins.IDIOM_PARTS:
+                survey.group_uses.append(Finding(f"it calls {problem.word}", problem.place))
+        survey.doubts += self._hidden_from_the_tree(function, names)
+        return survey
+
+    def _note_call(self, call: Node, survey: _Survey) -> None:
+        callee = call.children[0].bare() if call.children else call
+        if callee.kind != Syntax.NAME or callee.target.kind != Syntax.FUNCTION:
+            survey.doubts.append(Finding("it calls through a pointer or a block", call.place))
+            return
+        name, arguments = callee.name, call.children[1:]
+        if name in ("get_global_id", built_ins.GROUP_ID) and arguments and arguments[0].constant in (1, 2):
+            survey.axes = max(survey.axes, 1 + (arguments[0].constant or 0))
+        if name.startswith("atomic_"):
+            scopes = [each for each in arguments if "memory_scope" in words_of(each.type.spelling)]
+            if any(scope.constant not in WIDER_THAN_A_GROUP for scope in scopes):
+                survey.group_uses.append(Finding(f"it calls {name} with the scope of a group", call.place))
+
+    def _note_function(self, caller: Function, name: str, place: Place, survey: _Survey) -> None:
+        definitions = self._definitions(caller, name)
+        survey.callees += definitions
+        is_declared = name in caller.unit.declarations
+        if definitions or is_declared:
+            if built_ins.is_reserved(name):
+                survey.doubts.append(Finding(f"it calls its own {name}, which a driver may replace,", place))
+            elif not self._all_have_bodies(caller.unit, name, definitions):
+                survey.doubts.append(Finding(f"it calls {name}, which has no body here,", place))
+        if is_declared:
+            return
+        survey.built_ins.add(name)
+        if built_ins.observes_group(name):
+            if name not in built_ins.IDIOM_PARTS:
+                survey.group_uses.append(Finding(f"it calls {name}", place))
+        elif not built_ins.is_blind(name):
+            survey.doubts.append(Finding(f"it calls {name}, whose effect is not known,", place))
+
+    def _all_have_bodies(self, unit: ParsedUnit, name: str, definitions: Sequence[Function]) -> bool:
+        defined = {function.cursor.mangled_name for function in definitions}
+        return all(declaration.mangled_name in defined for declaration in unit.declarations.get(name, ()))
+
+    def _is_defined(self, variable: str) -> bool:
+        others = (node for unit in self._units for node in unit.others)
+        return any(node.name == variable and (node.has_initializer or not node.is_extern) for node in others)
+
+    def _hidden_from_the_tree(self, function: Function, seen: set[str]) -> list[Finding]:
+        """libclang shows no children for some nodes, but prints them all. The two must name the same calls."""
+        printed = set(words_of(frontend.printed(function.cursor, with_body=True))) - seen - function.heading
+        hidden = {
+            word for word in printed if built_ins.is_reserved(word) or word in function.unit.declarations
+        }
+        if hidden:
+            # A variable, a member or a string may bear such a name too.
+            hidden -= {word for node in function.tree.walk() for word in words_of(node.name)}
+        return [
+            Finding(f"it uses {word} in a way that cannot be followed", function.tree.place)
+            for word in sorted(hidden)
+        ]
+
+
+def _unit_doubts(unit: ParsedUnit) -> Iterator[Finding]:
+    yield from map(Finding.of, unit.problems)
+    for name, declarations in unit.declarations.items():
+        for node in map(Node, declarations):
+            if name.startswith(_LINKER_NAMES):
+                yield Finding(f"the program declares {name}, a name of the driver's,", node.place)
+            if any(child._kind_id == Syntax.ASSEMBLY_LABEL for child in frontend.children(node.cursor)):
+                yield Finding("the program has an assembly label", node.place)
+    for node in unit.others:
+        is_labelled = any(child._kind_id == Syntax.ASSEMBLY_LABEL for child in frontend.children(node.cursor))
+        is_assembly = node.kind == Syntax.OTHER_DECLARATION and "__asm" in frontend.printed(
+            node.cursor, with_body=True
+        )
+        if is_labelled or is_assembly:
+            yield Finding("the program has assembly", node.place)
