@@ -4,7 +4,7 @@ from tuner.clsource.includes import Expanded, expand, read_source
 from tuner.clsource.kernel import Kernel, Verdict
 from tuner.clsource.parameters import Field, Parameter, check_arguments
 from tuner.clsource.predefined import Ask, DriverMacros
-from tuner.clsource.reading import Reading, read_kernels, read_launch
+from tuner.clsource.reading import ProgramKernels, read_kernels, read_launch
 
 __all__ = [
     "Ask",
@@ -13,7 +13,7 @@ __all__ = [
     "Field",
     "Kernel",
     "Parameter",
-    "Reading",
+    "ProgramKernels",
     "Verdict",
     "check_arguments",
     "expand",

@@ -61,11 +61,11 @@ class IdiomTracer:
         if not self.has_parts(function) and not any(isinstance(each, _Partial) for each in arguments):
             return None
         if (function, arguments) not in self._results:
-            self._results[function, arguments] = _Call(self, function, arguments).result()
+            self._results[function, arguments] = _Invocation(self, function, arguments).result()
         return self._results[function, arguments]
 
 
-class _Call:
+class _Invocation:
     """One function, with what is known of its arguments."""
 
     def __init__(self, tracer: IdiomTracer, function: Function, arguments: Sequence[_Argument]) -> None:

@@ -24,7 +24,7 @@ _VERSION_MACRO = "__OPENCL_C_VERSION__"
 
 
 @dataclass(frozen=True)
-class Reading(Mapping[str, Kernel]):
+class ProgramKernels(Mapping[str, Kernel]):
     """A program's kernels by name, in the order of the text."""
 
     kernels: Mapping[str, Kernel]
@@ -41,7 +41,7 @@ class Reading(Mapping[str, Kernel]):
         return len(self.kernels)
 
 
-def read_kernels(units: Sequence[Unit], ask: DriverMacros | None) -> Reading:
+def read_kernels(units: Sequence[Unit], ask: DriverMacros | None) -> ProgramKernels:
     """Several units are a linked program. With no driver to ask, a verdict holds for any driver."""
     try:
         return _read(tuple(units), ask)
@@ -116,7 +116,7 @@ class UnitReader:
 
 
 @lru_cache(maxsize=256)
-def _read(units: tuple[Unit, ...], driver: DriverMacros | None) -> Reading:
+def _read(units: tuple[Unit, ...], driver: DriverMacros | None) -> ProgramKernels:
     sources = [UnitReader(unit, driver) for unit in units]
     kernels = Judge([source.parsed for source in sources]).kernels()
     choices = [choice for source in sources for choice in source.open_choices]
@@ -129,12 +129,12 @@ def _read(units: tuple[Unit, ...], driver: DriverMacros | None) -> Reading:
     elif choices:
         for parses in product(*(source.every_parse() for source in sources)):
             others = Judge(parses).kernels()
-            is_whole = not any(parsed.problems for parsed in parses)
+            is_whole = not any(parsed.errors for parsed in parses)
             for name, kernel in kernels.items():
                 if name in others or not is_whole:
                     kernels[name] = _in_both(kernel, others.get(name), undecided)
-    problems = [problem for source in sources for problem in source.parsed.problems]
-    return Reading(kernels, f"{problems[0].message} at {problems[0].place}" if problems else None)
+    errors = [error for source in sources for error in source.parsed.errors]
+    return ProgramKernels(kernels, f"{errors[0].message} at {errors[0].place}" if errors else None)
 
 
 def _in_both(kernel: Kernel, other: Kernel | None, undecided: str) -> Kernel:

@@ -134,7 +134,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Diagnostic:
     message: str
     place: Place
     word: str = ""
@@ -148,7 +148,7 @@ class Function:
     name: str
     cursor: cindex.Cursor
     unit: "ParsedUnit"
-    problems: list[Problem] = field(default_factory=list)
+    errors: list[Diagnostic] = field(default_factory=list)
     """Errors in the body that concern no other function. The tree lacks the code around each."""
 
     @cached_property
@@ -202,7 +202,7 @@ class ParsedUnit:
         """Every function that the text declares outside a body, with or without one."""
         self.others: list[Node] = []
         """The variables of the program's scope, and declarations that libclang has no name for."""
-        self.problems: list[Problem] = []
+        self.errors: list[Diagnostic] = []
         """Errors that may concern any function."""
         for cursor in frontend.children(self._unit.cursor):
             if cursor._kind_id == Syntax.FUNCTION and _is_in_source(cursor.location):
@@ -216,30 +216,30 @@ class ParsedUnit:
 
     @property
     def has_errors(self) -> bool:
-        return bool(self.problems) or any(each.problems for same in self.functions.values() for each in same)
+        return bool(self.errors) or any(each.errors for same in self.functions.values() for each in same)
 
     def _sort_errors(self) -> None:
-        errors = [each for each in self._unit.diagnostics if each.severity >= cindex.Diagnostic.Error]
+        found = [each for each in self._unit.diagnostics if each.severity >= cindex.Diagnostic.Error]
         bodies = [
             (body.extent.start.offset, body.extent.end.offset, function)
-            for same_name in (self.functions.values() if errors else ())
+            for same_name in (self.functions.values() if found else ())
             for function in same_name
             for body in frontend.children(function.cursor)
             if body._kind_id == Syntax.COMPOUND
         ]
-        for error in errors:
+        for error in found:
             offset = error.location.offset
             is_contained = error.category_name == _SEMANTIC_ISSUE and _is_in_source(error.location)
             # Functions that one macro wrote all have the macro's offset, so the error is held against each.
             owners = [function for start, end, function in bodies if is_contained and start <= offset <= end]
             word = words_of(self.code[offset : offset + 80].decode(errors="replace"))[:1] if owners else []
-            problem = Problem(error.spelling, _place(error.location), "".join(word))
-            for problems in [function.problems for function in owners] or [self.problems]:
-                problems.append(problem)
+            diagnostic = Diagnostic(error.spelling, _place(error.location), "".join(word))
+            for errors in [function.errors for function in owners] or [self.errors]:
+                errors.append(diagnostic)
         for inclusion in self._unit.get_includes():
             if inclusion.include.name != _PRELUDE_FILE:
                 message = f"the header {inclusion.include.name} was not put into the source"
-                self.problems.append(Problem(message, _place(inclusion.location)))
+                self.errors.append(Diagnostic(message, _place(inclusion.location)))
 
 
 def words_of(printed: str) -> list[str]:

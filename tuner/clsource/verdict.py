@@ -9,7 +9,7 @@ from tuner.clsource.idiom import Escape, IdiomTracer
 from tuner.clsource.kernel import Kernel, Verdict
 from tuner.clsource.parameter_types import describe_parameter, is_local
 from tuner.clsource.prelude import WIDER_THAN_A_GROUP
-from tuner.clsource.syntax import Function, Node, ParsedUnit, Place, Problem, Syntax, words_of
+from tuner.clsource.syntax import Diagnostic, Function, Node, ParsedUnit, Place, Syntax, words_of
 
 _LINKER_NAMES = ("_Z", "_cl_", "__spirv_", "__builtin_", "__ocml_", "__ockl_", "__nv_", "__clc_")
 """Beginnings of the names that drivers' libraries link by. A function named so can replace a built-in."""
@@ -24,22 +24,22 @@ _UNREADABLE: dict[int, str] = {
 
 
 @dataclass(frozen=True)
-class Finding:
+class Evidence:
     text: str
     place: Place | None
 
     @classmethod
-    def of(cls, problem: Problem) -> "Finding":
-        return cls(f"it does not parse ({problem.message})", problem.place)
+    def of(cls, error: Diagnostic) -> "Evidence":
+        return cls(f"it does not parse ({error.message})", error.place)
 
 
 @dataclass
 class _Survey:
     """What one function does by itself."""
 
-    group_uses: list[Finding] = field(default_factory=list)
+    group_uses: list[Evidence] = field(default_factory=list)
     """Other than of the idiom's parts."""
-    doubts: list[Finding] = field(default_factory=list)
+    doubts: list[Evidence] = field(default_factory=list)
     callees: list[Function] = field(default_factory=list)
     built_ins: set[str] = field(default_factory=set)
     axes: int = 1
@@ -61,9 +61,7 @@ class Judge:
 
     def _judge(self, kernel: Function) -> Kernel:
         surveys = [self._survey(function) for function in self._reachable(kernel)]
-        errors = [
-            Finding.of(problem) for function in self._reachable(kernel) for problem in function.problems
-        ]
+        errors = [Evidence.of(error) for function in self._reachable(kernel) for error in function.errors]
         doubts = [*errors, *(doubt for survey in surveys for doubt in survey.doubts)]
         uses = [use for survey in surveys for use in survey.group_uses]
         tracer = IdiomTracer(self._definitions, self._has_parts)
@@ -72,11 +70,11 @@ class Judge:
             try:
                 tracer.trace(kernel)
             except Escape as escape:
-                uses.append(Finding(f"it uses {escape.function}", escape.place))
+                uses.append(Evidence(f"it uses {escape.function}", escape.place))
             except RecursionError:
-                doubts.append(Finding("it is recursive, or nested too deeply to follow", kernel.tree.place))
+                doubts.append(Evidence("it is recursive, or nested too deeply to follow", kernel.tree.place))
         if "reqd_work_group_size" in kernel.heading:
-            uses.append(Finding("it has a reqd_work_group_size", kernel.tree.place))
+            uses.append(Evidence("it has a reqd_work_group_size", kernel.tree.place))
         verdict: Verdict
         if self._program_doubts or (doubts and not uses):
             verdict, finding = "unknown", [*self._program_doubts, *doubts][0]
@@ -88,7 +86,7 @@ class Judge:
                 if tracer.is_used
                 else "never looks at its group"
             )
-            verdict, finding = "independent", Finding(f"it {how}", None)
+            verdict, finding = "independent", Evidence(f"it {how}", None)
         reads_size = any(survey.built_ins & built_ins.GLOBAL_SIZE_READERS for survey in surveys)
         return Kernel(
             name=kernel.name,
@@ -102,7 +100,7 @@ class Judge:
         )
 
     @cached_property
-    def _program_doubts(self) -> list[Finding]:
+    def _program_doubts(self) -> list[Evidence]:
         return [doubt for unit in self._units for doubt in _unit_doubts(unit)]
 
     def _definitions(self, caller: Function, name: str) -> list[Function]:
@@ -135,7 +133,9 @@ class Judge:
                 if type_.data[0] not in local_types:
                     local_types[type_.data[0]] = is_local(type_)
                 if local_types[type_.data[0]]:
-                    survey.group_uses.append(Finding(f"it uses local memory {node.name}".strip(), node.place))
+                    survey.group_uses.append(
+                        Evidence(f"it uses local memory {node.name}".strip(), node.place)
+                    )
             if node.kind == Syntax.CALL:
                 self._note_call(node, survey)
             elif node.kind == Syntax.NAME:
@@ -145,20 +145,20 @@ class Judge:
                     self._note_function(function, name, node.place, survey)
                 elif target.kind == Syntax.VARIABLE and target.is_extern and not self._is_defined(node.name):
                     survey.doubts.append(
-                        Finding(f"it uses {node.name}, which is defined elsewhere,", node.place)
+                        Evidence(f"it uses {node.name}, which is defined elsewhere,", node.place)
                     )
             elif node.kind in _UNREADABLE and node is not function.tree:
-                survey.doubts.append(Finding(f"it has {_UNREADABLE[node.kind]}", node.place))
-        for problem in function.problems:
-            if built_ins.observes_group(problem.word) and problem.word not in built_ins.IDIOM_PARTS:
-                survey.group_uses.append(Finding(f"it calls {problem.word}", problem.place))
+                survey.doubts.append(Evidence(f"it has {_UNREADABLE[node.kind]}", node.place))
+        for error in function.errors:
+            if built_ins.observes_group(error.word) and error.word not in built_ins.IDIOM_PARTS:
+                survey.group_uses.append(Evidence(f"it calls {error.word}", error.place))
         survey.doubts += self._hidden_from_the_tree(function, names)
         return survey
 
     def _note_call(self, call: Node, survey: _Survey) -> None:
         callee = call.children[0].bare() if call.children else call
         if callee.kind != Syntax.NAME or callee.target.kind != Syntax.FUNCTION:
-            survey.doubts.append(Finding("it calls through a pointer or a block", call.place))
+            survey.doubts.append(Evidence("it calls through a pointer or a block", call.place))
             return
         name, arguments = callee.name, call.children[1:]
         if name in ("get_global_id", built_ins.GROUP_ID) and arguments and arguments[0].constant in (1, 2):
@@ -166,7 +166,7 @@ class Judge:
         if name.startswith("atomic_"):
             scopes = [each for each in arguments if "memory_scope" in words_of(each.type.spelling)]
             if any(scope.constant not in WIDER_THAN_A_GROUP for scope in scopes):
-                survey.group_uses.append(Finding(f"it calls {name} with the scope of a group", call.place))
+                survey.group_uses.append(Evidence(f"it calls {name} with the scope of a group", call.place))
 
     def _note_function(self, caller: Function, name: str, place: Place, survey: _Survey) -> None:
         definitions = self._definitions(caller, name)
@@ -174,17 +174,17 @@ class Judge:
         is_declared = name in caller.unit.declarations
         if definitions or is_declared:
             if built_ins.is_reserved(name):
-                survey.doubts.append(Finding(f"it calls its own {name}, which a driver may replace,", place))
+                survey.doubts.append(Evidence(f"it calls its own {name}, which a driver may replace,", place))
             elif not self._all_have_bodies(caller.unit, name, definitions):
-                survey.doubts.append(Finding(f"it calls {name}, which has no body here,", place))
+                survey.doubts.append(Evidence(f"it calls {name}, which has no body here,", place))
         if is_declared:
             return
         survey.built_ins.add(name)
         if built_ins.observes_group(name):
             if name not in built_ins.IDIOM_PARTS:
-                survey.group_uses.append(Finding(f"it calls {name}", place))
+                survey.group_uses.append(Evidence(f"it calls {name}", place))
         elif not built_ins.is_blind(name):
-            survey.doubts.append(Finding(f"it calls {name}, whose effect is not known,", place))
+            survey.doubts.append(Evidence(f"it calls {name}, whose effect is not known,", place))
 
     def _all_have_bodies(self, unit: ParsedUnit, name: str, definitions: Sequence[Function]) -> bool:
         defined = {function.cursor.mangled_name for function in definitions}
@@ -194,7 +194,7 @@ class Judge:
         others = (node for unit in self._units for node in unit.others)
         return any(node.name == variable and (node.has_initializer or not node.is_extern) for node in others)
 
-    def _hidden_from_the_tree(self, function: Function, seen: set[str]) -> list[Finding]:
+    def _hidden_from_the_tree(self, function: Function, seen: set[str]) -> list[Evidence]:
         """libclang shows no children for some nodes, but prints them all. The two must name the same calls."""
         printed = set(words_of(frontend.printed(function.cursor, with_body=True))) - seen - function.heading
         hidden = {
@@ -204,23 +204,23 @@ class Judge:
             # A variable, a member or a string may bear such a name too.
             hidden -= {word for node in function.tree.walk() for word in words_of(node.name)}
         return [
-            Finding(f"it uses {word} in a way that cannot be followed", function.tree.place)
+            Evidence(f"it uses {word} in a way that cannot be followed", function.tree.place)
             for word in sorted(hidden)
         ]
 
 
-def _unit_doubts(unit: ParsedUnit) -> Iterator[Finding]:
-    yield from map(Finding.of, unit.problems)
+def _unit_doubts(unit: ParsedUnit) -> Iterator[Evidence]:
+    yield from map(Evidence.of, unit.errors)
     for name, declarations in unit.declarations.items():
         for node in map(Node, declarations):
             if name.startswith(_LINKER_NAMES):
-                yield Finding(f"the program declares {name}, a name of the driver's,", node.place)
+                yield Evidence(f"the program declares {name}, a name of the driver's,", node.place)
             if any(child._kind_id == Syntax.ASSEMBLY_LABEL for child in frontend.children(node.cursor)):
-                yield Finding("the program has an assembly label", node.place)
+                yield Evidence("the program has an assembly label", node.place)
     for node in unit.others:
         is_labelled = any(child._kind_id == Syntax.ASSEMBLY_LABEL for child in frontend.children(node.cursor))
         is_assembly = node.kind == Syntax.OTHER_DECLARATION and "__asm" in frontend.printed(
             node.cursor, with_body=True
         )
         if is_labelled or is_assembly:
-            yield Finding("the program has assembly", node.place)
+            yield Evidence("the program has assembly", node.place)
