@@ -6,15 +6,13 @@ A launch returns one recorded sample at random. A choice scores the best size's 
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import cycle
 from pathlib import Path
-from statistics import fmean, geometric_mean
+from statistics import geometric_mean
 
-import numpy as np
-from tabulate import tabulate
+import pandas as pd
 
 # Run as a script, Python puts benchmarks/ on the path in place of the repository's root.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -27,40 +25,37 @@ from tuner.support.errors import TunerError
 
 Run = Callable[[int], Iterable[Choice | None]]
 """Gives a choice for each recording, from a seed."""
+_UNAIDED = "lwstune normal, no similar shapes"
 
 
-@dataclass(frozen=True)
-class Row:
-    strategy: str
-    score: float
-    """The geometric mean over recordings and seeds."""
-    tenth_percentile: float
-    launches: float
-    device_time: float
-    """In units of one launch of the best size."""
-    checks: float
+def compare_strategies(landscapes: Sequence[Landscape], seeds: range) -> pd.DataFrame:
+    """A row for each strategy that has a choice for every recording, over all recordings and seeds."""
+    choices = pd.DataFrame(
+        {"Strategy": strategy} | (_figures(landscape, choice) if choice else {})
+        for strategy, run in _runs(landscapes, seeds).items()
+        for seed in seeds
+        for landscape, choice in zip(landscapes, run(seed), strict=True)
+    )
+    complete = choices.groupby("Strategy").filter(lambda rows: rows["score"].notna().all())
+    groups = complete.groupby("Strategy", sort=False)
+    scores = {
+        "Geometric mean": groups["score"].agg(geometric_mean),
+        "10th percentile": groups["score"].quantile(0.1),
+    }
+    return pd.DataFrame(scores).join(groups.mean().drop(columns="score"))
 
 
-def summarise(strategy: str, run: Run, landscapes: Sequence[Landscape], seeds: range) -> Row | None:
-    """None unless the strategy has a choice for every recording."""
-    results = []
-    for seed in seeds:
-        for landscape, choice in zip(landscapes, run(seed), strict=True):
-            if choice is None:
-                return None
-            results.append(
-                (
-                    landscape.score(choice.lws),
-                    choice.launches,
-                    choice.device_ns / landscape.best_ns,
-                    choice.checks,
-                )
-            )
-    scores, *costs = zip(*results, strict=True)
-    return Row(strategy, geometric_mean(scores), float(np.percentile(scores, 10)), *map(fmean, costs))
+def _figures(landscape: Landscape, choice: Choice) -> dict[str, float]:
+    """Device time is in units of one launch of the best size."""
+    return {
+        "score": landscape.score(choice.lws),
+        "Launches": choice.launches,
+        "Device time": choice.device_ns / landscape.best_ns,
+        "Checks": choice.checks,
+    }
 
 
-def compare_strategies(landscapes: Sequence[Landscape], seeds: range) -> Iterator[Row]:
+def _runs(landscapes: Sequence[Landscape], seeds: range) -> dict[str, Run]:
     normal = {seed: list(replay(landscapes, Effort(seed=seed))) for seed in seeds}
 
     def each(strategy: baselines.Strategy) -> Run:
@@ -72,9 +67,9 @@ def compare_strategies(landscapes: Sequence[Landscape], seeds: range) -> Iterato
             for landscape, ours in zip(landscapes, normal[seed], strict=True)
         )
 
-    runs: dict[str, Run] = {
+    return {
         "lwstune normal": normal.__getitem__,
-        "lwstune normal, no similar shapes": lambda seed: replay(landscapes, Effort(seed=seed), borrow=False),
+        _UNAIDED: lambda seed: replay(landscapes, Effort(seed=seed), borrow=False),
         "lwstune rapid": lambda seed: replay(landscapes, Effort("rapid", seed=seed)),
         "lwstune heuristic alone": each(baselines.heuristic),
         "Driver default": each(baselines.driver_default),
@@ -88,22 +83,14 @@ def compare_strategies(landscapes: Sequence[Landscape], seeds: range) -> Iterato
         "MNN FAST*": each(partial(baselines.mnn, level="fast")),
         "MNN WIDE*": each(partial(baselines.mnn, level="wide")),
     }
-    for strategy, run in runs.items():
-        if row := summarise(strategy, run, landscapes, seeds):
-            yield row
 
 
-def format_rows(rows: Iterable[Row]) -> str:
-    table = tabulate(
-        [vars(row).values() for row in rows],
-        headers=["Strategy", "Geometric mean", "10th percentile", "Launches", "Device time", "Checks"],
-        floatfmt=("", ".3f", ".3f", ",.0f", ",.0f", ".1f"),
-        tablefmt="github",
-    )
+def format_rows(rows: pd.DataFrame) -> str:
+    table = rows.to_markdown(tablefmt="github", floatfmt=("", ".3f", ".3f", ",.0f", ",.0f", ".1f"))
     return f"{table}\n\n* A reimplementation of the published rule, not the library itself."
 
 
-def plot(rows: Iterable[Row], title: str, path: Path) -> None:
+def plot(rows: pd.DataFrame, title: str, path: Path) -> None:
     """Score against launches for the strategies that time something; a line for each family."""
     try:
         from matplotlib.figure import Figure
@@ -111,14 +98,12 @@ def plot(rows: Iterable[Row], title: str, path: Path) -> None:
         raise TunerError("--plot needs matplotlib: pip install 'lws-tuner[report]'") from error
     figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots()
-    families: dict[str, list[Row]] = {}
-    for row in rows:
-        if row.launches and "no similar" not in row.strategy:
-            families.setdefault(row.strategy.replace(",", " ").split()[0], []).append(row)
-    for family, marker in zip(families.values(), cycle("osD^vP")):
-        family.sort(key=lambda row: row.launches)
-        label = ", ".join(row.strategy.partition(",")[0] for row in family)
-        axes.plot([row.launches for row in family], [row.score for row in family], marker=marker, label=label)
+    timed = rows[(rows["Launches"] > 0) & (rows.index != _UNAIDED)]
+    families = timed.groupby(timed.index.str.split().str[0].str.rstrip(","), sort=False)
+    for (_, unsorted), marker in zip(families, cycle("osD^vP")):
+        family = unsorted.sort_values("Launches")
+        label = ", ".join(family.index.str.split(",").str[0])
+        axes.plot(family["Launches"], family["Geometric mean"], marker=marker, label=label)
     axes.legend(loc="lower right")
     axes.set(xscale="log", xlabel="launches per configuration", ylabel="score (1 is the best size)")
     axes.set_title(f"{title} (* reimplemented)", parse_math=False)
@@ -148,7 +133,7 @@ def main() -> None:
         print(json.dumps([{field: getattr(choice, field) for field in fields} for choice in choices]))
         return
     seeds = range(args.seed, args.seed + (args.seeds or 5))
-    rows = list(compare_strategies(landscapes, seeds))
+    rows = compare_strategies(landscapes, seeds)
     print(f"{args.file.name}: {len(landscapes)} recordings, seeds {seeds[0]} to {seeds[-1]}\n")
     print(format_rows(rows))
     if args.plot:

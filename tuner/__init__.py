@@ -11,19 +11,32 @@ from tuner.table import Entry, Table
 
 if TYPE_CHECKING:
     from tuner import ops
+    from tuner.search.lws_sampler import LwsSampler
     from tuner.wrapping import Decision, WrappedKernel, wrap
 
 __version__ = "0.1.0"
-__all__ = ["Decision", "DeviceId", "Entry", "Table", "TunerError", "WrappedKernel", "ops", "wrap"]
+__all__ = [
+    "Decision",
+    "DeviceId",
+    "Entry",
+    "LwsSampler",
+    "Table",
+    "TunerError",
+    "WrappedKernel",
+    "ops",
+    "wrap",
+]
 
 register_cpu_runtime()
 keep_programs()
 
 
 def __getattr__(name: str) -> Any:
-    """Names that need PyOpenCL load at first use, so that the command line starts quickly."""
+    """Names that need PyOpenCL or Optuna load at first use, so that the command line starts quickly."""
     if name == "ops":
         return import_module("tuner.ops")
+    if name == "LwsSampler":
+        return import_module("tuner.search.lws_sampler").LwsSampler
     if name in __all__:
         return getattr(import_module("tuner.wrapping"), name)
     raise AttributeError(f"module 'tuner' has no attribute {name!r}")

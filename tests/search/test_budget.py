@@ -45,6 +45,7 @@ def test_a_budget_is_overrun_by_the_baselines_first_launch_at_most(run, budget_s
 def test_a_winner_that_there_is_no_time_to_confirm_is_not_returned(run):
     outcome, _ = run(Effort(budget_s=1), launch_s=0.01, check_s=5)
     assert outcome.winner == DEFAULT
+    assert outcome.kept == "budget"
     assert "no time to confirm" in outcome.notes[0]
 
 

@@ -94,6 +94,7 @@ def test_a_result_that_depends_on_the_size_keeps_the_baseline_and_says_so(defaul
     outcome = search(problem(), timer, Effort())
     assert outcome.winner == DEFAULT
     assert "depends on the local size (16x4: 12 of 4096 values differ)" in outcome.notes[0]
+    assert (outcome.kept, outcome.saw_wrong) == ("wrong", True)
     assert failures(outcome) == {BEST: WRONG}
 
 
@@ -106,6 +107,7 @@ def test_a_wrong_variant_is_ruled_out_and_the_next_one_wins():
     assert outcome.winner == Candidate(BEST.lws, 2)
     assert [candidate.variant for candidate, _ in timer.checked] == [1, 2]
     assert "variant 1 is ruled out" in outcome.notes[0]
+    assert (outcome.kept, outcome.saw_wrong) == (None, False)
 
 
 @pytest.mark.parametrize("edges", ["pad", "non-uniform"])
@@ -115,6 +117,7 @@ def test_wrong_padding_rules_out_all_padding_and_the_best_dividing_size_wins(edg
     assert outcome.winner == Candidate((15, 5))
     assert len(timer.checked) == 2
     assert "do not divide the global size are ruled out" in outcome.notes[0]
+    assert (outcome.kept, outcome.saw_wrong) == (None, True)
 
 
 def test_a_crash_during_the_check_passes_to_the_next_finalist():
@@ -130,5 +133,6 @@ def test_checks_that_always_fail_end_the_search(failure):
     timer = FakeTimer(bowl(BEST.lws), wrong=lambda candidate: failure)
     outcome = search(problem(), timer, Effort())
     assert outcome.winner == DEFAULT
+    assert (outcome.kept, outcome.saw_wrong) == ("failed", False)
     assert len(timer.checked) <= 6
     assert failure.reason in outcome.notes[0]

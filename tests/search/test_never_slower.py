@@ -22,6 +22,7 @@ def test_a_flat_noisy_landscape_keeps_the_baseline_in_95_percent_of_seeds(noise)
     outcomes = [search(problem(), FakeTimer(flat, seed=seed, **noise), Effort()) for seed in range(100)]
     kept = [outcome for outcome in outcomes if outcome.winner == DEFAULT]
     assert len(kept) >= 95
+    assert {outcome.kept for outcome in kept} == {"tie"}
     assert all(outcome.notes[0].startswith("the baseline stays") for outcome in kept)
 
 

@@ -98,7 +98,7 @@ def test_the_replay_counts_every_sample_drawn(landscapes):
 def test_every_strategy_keeps_to_the_listed_sizes(sparse, points):
     (landscape,) = read_landscapes(sparse)
     landscape = replace(landscape, points=points or landscape.points)
-    scores = {row.strategy: row.score for row in compare_strategies([landscape], range(1))}
+    scores = compare_strategies([landscape], range(1))["Geometric mean"]
     assert len(scores) == 13 + (None in landscape.points)
     assert scores["lwstune normal"] == 1
 

@@ -112,6 +112,7 @@ def test_a_required_size_is_timed_and_not_searched():
         1e4,
         (1, 1),
     )
+    assert outcome.kept == "required"
     assert "requires the size 8x8" in outcome.notes[0]
 
 

@@ -79,7 +79,7 @@ def tune(
     if table is not None:
         load_for_writing(table)
     if storage is not None:
-        from tuner.search.study import open_storage
+        from tuner.search.storage import open_storage
 
         open_storage(storage)
     settings = Settings(

@@ -19,13 +19,9 @@ class Budget:
     def spent_s(self) -> float:
         return monotonic() - self._start_s
 
-    @property
-    def left_s(self) -> float:
-        return self.total_s - self.spent_s
-
-    def has_room_for_batch(self, cost_s: float) -> bool:
+    def has_room_for_batch(self, cost_s: float, share: float = 1.0) -> bool:
         """Whether launches of that likely cost may go in one round trip, which nothing can cut short."""
-        return _BATCH_MARGIN * cost_s < self.left_s
+        return self.spent_s + _BATCH_MARGIN * cost_s < share * self.total_s
 
     def allows(self, cost_s: float, share: float = 1.0) -> bool:
         """Whether work of that cost would end within the first `share` of the budget."""

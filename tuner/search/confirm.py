@@ -9,20 +9,23 @@ import numpy as np
 
 from tuner.model.trial import Candidate, Failure
 from tuner.search.budget import Budget
-from tuner.search.problem import Comparison, Timer
+from tuner.search.problem import MIN_TIME_NS, Comparison, Timer
 
 MIN_GAIN = 1.01
 """A smaller speed-up is a tie, which the baseline wins."""
 MIN_PAIRS = 5
 """With fewer, even a clean sweep happens too often by chance."""
 
-# The interval is looked at after every pair. At 99.5% a look, it holds at 95% wherever sampling stops.
 _QUANTILE = NormalDist().inv_cdf(0.9975)
+"""The interval is looked at after every pair. At 99.5% a look, it holds at 95% wherever sampling stops."""
 _HOPE = 0.6
 """How far towards the top of its interval a speed-up is hoped to move, when deciding whether to give up."""
 _LEVEL_PAIRS = 9
+"""The window of the running median: it outvotes a burst of outliers, yet follows a jump of the clock."""
 _COMPARE_PAIRS = (20, 100)
+"""The least and most. More than in a search, as a small loss must show and nothing else needs the time."""
 _COMPARE_WIDTH = 1.02
+"""An interval this narrow resolves `MIN_GAIN` either way."""
 
 
 def wins(comparison: Comparison) -> bool:
@@ -99,7 +102,7 @@ def _comparisons(
             if isinstance(sample, Failure):
                 yield both[side], sample
                 return
-            times_ns[side].append(max(sample, 1.0))
+            times_ns[side].append(max(sample, MIN_TIME_NS))
         yield _summarise(*times_ns) if pairs >= MIN_PAIRS else None
 
 
@@ -111,6 +114,7 @@ def _summarise(times_ns: Sequence[float], baseline_times_ns: Sequence[float]) ->
     starts = np.clip(np.arange(pairs) - window // 2, 0, pairs - window)
     logs -= np.sort(logs.min(axis=0)[starts[:, None] + np.arange(window)])[:, window // 2]
     ratios = np.sort(logs[1][:, None] - logs[0], axis=None)
+    # The normal approximation to the rank sum: its mean and spread, and a half for continuity.
     beyond = max(0, int(pairs**2 / 2 - _QUANTILE * pairs * sqrt((2 * pairs + 1) / 12) - 0.5))
     centre = (ratios[(pairs**2 - 1) // 2] + ratios[pairs**2 // 2]) / 2
     baseline_ns = median(baseline_times_ns)

@@ -4,22 +4,29 @@ from dataclasses import dataclass
 
 from tuner.model.sizes import format_size
 from tuner.model.trial import Candidate, Failure, Kept
+from tuner.search.allowances import ALLOWANCES
 from tuner.search.budget import Budget
 from tuner.search.confirm import confirm, speedup, wins
+from tuner.search.corrected_samples import CorrectedSamples
 from tuner.search.explorer import Explorer, confirmation_cost_s
-from tuner.search.plans import PLANS
 from tuner.search.problem import Comparison, Effort, Outcome, Problem, Timer
 from tuner.search.runoff import pick_finalists, run_off
 from tuner.search.space import overhangs
-from tuner.search.stopwatch import Stopwatch
 from tuner.search.ties import break_tie
 from tuner.support.errors import TunerError
 
 _RUN_OFF_SHARE = 0.85
 """Of the budget. The rest is for the check, whose cost is unknown."""
 _DRIFT_WARNING = 1.1
+"""Past this, the errors of the corrections can rival the differences between good sizes."""
 _BASELINE_SAMPLES = 3
+"""The fewest whose median ignores an outlier, for the time of a baseline that stays."""
 _FAILED_FINALISTS = 3
+"""Each may cost a hang, and after this many the fault is unlikely to lie with the sizes."""
+_CHECK_LAUNCHES = 2
+"""A check runs the challenger and the baseline."""
+_SECOND_ROUND_DIVISOR = 2
+"""After a ruling-out the landscape is known, so half the sizes do, and fewer for each wrong variant."""
 
 
 @dataclass(frozen=True)
@@ -33,41 +40,40 @@ class _Stay:
 class Contest:
     def __init__(self, problem: Problem, timer: Timer, effort: Effort) -> None:
         self._problem, self._timer = problem, timer
-        self._plan = PLANS[effort.mode]
+        self._allowance = ALLOWANCES[effort.mode]
         self._budget = Budget(effort.budget_s)
-        self._stopwatch = Stopwatch(timer, problem.baseline, self._budget)
-        self._explorer = Explorer(problem, effort, self._stopwatch, self._budget)
-        self._sampler = self._explorer.sampler
+        self._samples = CorrectedSamples(timer, problem.baseline, self._budget)
+        self._explorer = Explorer(problem, effort, self._samples, self._budget)
         self._notes: list[str] = []
         self._wrong_variants: set[int] = set()
         self._whole_groups_only = False
 
     def run(self) -> Outcome:
-        self._stopwatch.start()
+        self._samples.start()
         self._require_baseline()
         self._explorer.begin()
         variants = sum(grid is not None for grid in self._problem.grids)
-        self._explorer.explore(self._plan.sizes + self._plan.sizes_per_variant * (variants - 1))
+        self._explorer.explore(self._allowance.sizes + self._allowance.sizes_per_variant * (variants - 1))
         decision = self._decide()
         kept = decision.code if isinstance(decision, _Stay) else None
         winner, comparison = self._keep_baseline(decision) if isinstance(decision, _Stay) else decision
         self._explorer.study.conclude(winner)
         saw_wrong = any(
             failure.kind == "wrong" and candidate.variant == self._problem.baseline.variant
-            for candidate, failure in self._stopwatch.failures.items()
+            for candidate, failure in self._samples.failures.items()
         )
         notes = (*self._notes, *self._warnings())
-        return Outcome(winner, comparison, self._stopwatch.trials(), notes, kept, saw_wrong)
+        return Outcome(winner, comparison, self._samples.trials(), notes, kept, saw_wrong)
 
     def _decide(self) -> tuple[Candidate, Comparison] | _Stay:
         """The challenger that beats the baseline, or the reason why none does."""
         failed: list[str] = []
         while len(failed) < _FAILED_FINALISTS and (challenger := self._best_challenger()):
             self._require_baseline()
-            if not self._budget.allows(2 * self._stopwatch.repeat_cost_s):
+            if not self._budget.allows(_CHECK_LAUNCHES * self._samples.repeat_cost_s):
                 return _Stay("budget", "there was no time to check a challenger")
             if failure := self._timer.check(challenger):
-                self._stopwatch.fail(challenger, failure)
+                self._samples.fail(challenger, failure)
                 if failure.kind != "wrong":
                     failed.append(f"{self._name(challenger)}: {failure.reason}")
                 elif not self._rule_out_like(challenger, failure):
@@ -76,40 +82,41 @@ class Contest:
                         f"the result depends on the local size ({self._name(challenger)}: {failure.reason})",
                     )
                 continue
-            baseline, times_ns = self._problem.baseline, self._stopwatch.times_ns
-            if min(self._stopwatch.samples_ns(challenger)) >= times_ns[baseline]:
+            baseline, times_ns = self._problem.baseline, self._samples.times_ns
+            if min(self._samples.of(challenger)) >= times_ns[baseline]:
                 return _Stay("tie", f"none of the {len(times_ns) - 1} other candidates was faster")
-            pair_cost_s = self._stopwatch.cost_s(challenger) + self._stopwatch.cost_s(baseline)
-            result = confirm(self._timer, challenger, baseline, self._plan.pairs, self._budget, pair_cost_s)
+            pair_cost_s = self._samples.cost_s(challenger) + self._samples.cost_s(baseline)
+            result = confirm(
+                self._timer, challenger, baseline, self._allowance.pairs, self._budget, pair_cost_s
+            )
             if result is None:
                 return _Stay("budget", f"there was no time to confirm {self._name(challenger)}")
             if isinstance(result, Comparison):
                 return (challenger, result) if wins(result) else self._tie(challenger, result)
-            self._stopwatch.fail(*result)
+            self._samples.fail(*result)
             self._require_baseline()
             failed.append(f"{self._name(challenger)}: {result[1].reason}")
         if failed:
             return _Stay("failed", f"the best challengers failed ({failed[-1]})")
-        if len(self._stopwatch.trials()) > 1:
+        if len(self._samples.trials()) > 1:
             return _Stay("failed", "every other candidate failed")
         return _Stay("budget", "no other size was tried") if self._budget.ran_out else self._why_alone()
 
     def _best_challenger(self) -> Candidate | None:
-        stopwatch = self._stopwatch
+        samples = self._samples
         # The finalists are picked from corrected times only.
-        stopwatch.settle()
-        while eligible := [candidate for candidate in stopwatch.times_ns if self._is_eligible(candidate)]:
-            self._sampler.learn(stopwatch.take_revised())
-            expected = self._sampler.expectations()
-            finalists = pick_finalists(stopwatch, eligible, expected, self._plan.finalists)
+        samples.settle()
+        while eligible := [candidate for candidate in samples.times_ns if self._is_eligible(candidate)]:
+            expected = self._explorer.study.expectations()
+            finalists = pick_finalists(samples, eligible, expected, self._allowance.finalists)
             if times_ns := run_off(
-                stopwatch, finalists, expected, self._plan.run_off_samples, self._may_run_off
+                samples, finalists, expected, self._allowance.run_off_samples, self._may_run_off
             ):
                 return break_tie(times_ns, self._problem)
         return None
 
     def _may_run_off(self) -> bool:
-        return self._budget.allows(confirmation_cost_s(self._stopwatch), _RUN_OFF_SHARE)
+        return self._budget.allows(confirmation_cost_s(self._samples), _RUN_OFF_SHARE)
 
     def _is_eligible(self, candidate: Candidate) -> bool:
         if candidate == self._problem.baseline or candidate.variant in self._wrong_variants:
@@ -118,14 +125,13 @@ class Contest:
 
     def _rule_out_like(self, wrong: Candidate, failure: Failure) -> bool:
         """Drop the variant or the overhang that explains wrong outputs, if either does, and search on."""
-        space = self._sampler.space
         if wrong.variant != self._problem.baseline.variant:
             self._wrong_variants.add(wrong.variant)
-            self._sampler.rule_out(space.variants == wrong.variant)
+            self._explorer.study.rule_out_variant(wrong.variant)
             self._notes.append(f"{self._variant_name(wrong.variant)} is ruled out: {failure.reason}")
         elif overhangs(wrong, self._problem):
             self._whole_groups_only = True
-            self._sampler.rule_out(space.overhanging)
+            self._explorer.study.rule_out_overhang()
             self._notes.append(
                 "sizes that do not divide the global size are ruled out "
                 f"({self._name(wrong)}: {failure.reason})"
@@ -133,22 +139,22 @@ class Contest:
         else:
             return False
         # The search has so far favoured what is now ruled out.
-        self._explorer.explore(self._plan.sizes // (2 + len(self._wrong_variants)))
+        self._explorer.explore(self._allowance.sizes // (_SECOND_ROUND_DIVISOR + len(self._wrong_variants)))
         return True
 
     def _keep_baseline(self, stay: _Stay) -> tuple[Candidate, Comparison]:
         self._notes.append(f"the baseline stays: {stay.sentence}")
-        baseline, stopwatch = self._problem.baseline, self._stopwatch
-        for _ in range(_BASELINE_SAMPLES - stopwatch.count(baseline)):
-            if self._budget.allows(stopwatch.repeat_cost_s):
-                stopwatch.time(baseline)
+        baseline, samples = self._problem.baseline, self._samples
+        for _ in range(_BASELINE_SAMPLES - samples.count(baseline)):
+            if self._budget.allows(samples.repeat_cost_s):
+                samples.time(baseline)
         self._require_baseline()
-        time_ns = stopwatch.current_ns(baseline)
-        return baseline, Comparison(time_ns, time_ns, stopwatch.count(baseline), (1.0, 1.0))
+        time_ns = samples.current_ns(baseline)
+        return baseline, Comparison(time_ns, time_ns, samples.count(baseline), (1.0, 1.0))
 
     def _require_baseline(self) -> None:
         baseline = self._problem.baseline
-        if failure := self._stopwatch.failures.get(baseline):
+        if failure := self._samples.failures.get(baseline):
             raise TunerError(
                 f"{self._problem.name}: the baseline ({self._name(baseline)}) failed: {failure.reason}"
             )
@@ -179,9 +185,9 @@ class Contest:
 
     def _warnings(self) -> list[str]:
         warnings = []
-        if self._stopwatch.drift >= _DRIFT_WARNING:
+        if self._samples.drift >= _DRIFT_WARNING:
             warnings.append(
-                f"the device's speed drifted by {self._stopwatch.drift - 1:.0%} during the search; "
+                f"the device's speed drifted by {self._samples.drift - 1:.0%} during the search; "
                 "times were corrected, but a fixed clock and an idle device give better results"
             )
         if self._explorer.gave_up:

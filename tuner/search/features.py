@@ -8,6 +8,11 @@ from tuner.search.problem import Grid
 from tuner.search.space import Floats, Ints, three_axes
 
 _USUAL_WARP = 32
+"""NVIDIA's, and between those of the other makers."""
+_WIDEST_WARP = 64
+"""AMD's. A larger preferred multiple, as CPU drivers give, is no count of lanes."""
+_HIDING_WARPS = 4
+"""A group of this many warps commonly hides its start-up cost."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +36,13 @@ class Features:
     wave_fill: Floats
     """The share of compute units that have a group, averaged over the waves of groups."""
     occupancy: Floats
-    """The warps in a group, as a share of the four that commonly hide a group's start-up cost."""
+    """The warps in a group, as a share of those that hide its start-up cost."""
 
 
 def _warp_width(grid: Grid) -> int:
     """The preferred multiple, unless the driver names none or one that is too wide for a warp."""
     multiple = grid.limits.preferred_multiple
-    return multiple if 1 < multiple <= 64 else min(_USUAL_WARP, grid.limits.max_items)
+    return multiple if 1 < multiple <= _WIDEST_WARP else min(_USUAL_WARP, grid.limits.max_items)
 
 
 def describe(sides: Ints, grid: Grid) -> Features:
@@ -60,5 +65,5 @@ def describe(sides: Ints, grid: Grid) -> Features:
         warp_fill=items / (warps * warp),
         useful=extents.prod() / (groups * items),
         wave_fill=groups / (np.ceil(groups / units) * units),
-        occupancy=np.minimum(items / min(4 * warp, items.max(initial=1)), 1),
+        occupancy=np.minimum(items / min(_HIDING_WARPS * warp, items.max(initial=1)), 1),
     )

@@ -1,35 +1,51 @@
 """Guesses, from the sizes that failed, which others will."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from tuner.model.trial import Failure
-from tuner.search.space import Floats, Space
+from tuner.model.trial import FailureKind
+from tuner.search.space import Floats, Rows, Space
 
 _BLAME = np.array([1.0, 0.7, 0.7, 0.7])
 """For the items in a group and for each side: limits on the first are the commonest."""
+_UNEXPLAINED = 0.1
+"""Added to the failures that each trait explains, so that their ratios exist when none explains any."""
+_SAME_VALUE = 0.5
+"""The likeness of sizes that share a side or count which has only ever failed: it may be chance."""
+_OTHER_VARIANT = 0.8
+"""Other variants are mostly the same code, so most of a failure carries over to them."""
+_REFUSAL_RISK = 0.6
+"""The weight that a size just like a refused one loses. A refusal costs next to nothing."""
+_LOSS_RISK = 0.95
+"""The same for a hang or a crash, which costs seconds. Short of 1, so that such sizes keep an order."""
+_LOSS_AVERSION = 4
+"""The power that makes even a faint likeness to a hang or a crash count."""
 
 
-def safety(space: Space, failures: Mapping[int, Failure], worked: Sequence[int]) -> Floats:
+def safety(space: Space, failures: Mapping[int, FailureKind], timed: Rows) -> Floats:
     """For each row, a weight from 0 to 1 that falls with every trait it shares only with failed rows."""
     weights = np.ones(len(space))
+    # Wrong outputs say nothing of what will run, and the search rules out what explains them.
+    failures = {row: kind for row, kind in failures.items() if kind != "wrong"}
     if not failures:
         return weights
+    worked = [row for row in timed.tolist() if row not in failures]
     traits = np.vstack([np.log2(space.items), space.log_sides])
     largest = traits[:, worked].max(axis=1, initial=0)
     # A trait that would explain more of the failures takes the blame from the others.
-    explained = (traits[:, list(failures)] > largest[:, None]).sum(axis=1) + 0.1
+    explained = (traits[:, list(failures)] > largest[:, None]).sum(axis=1) + _UNEXPLAINED
     blames = _BLAME * (explained / explained.max()) ** 2
-    for row, failure in failures.items():
+    for row, kind in failures.items():
         alike = np.exp(-((traits - traits[:, row, None]) ** 2).sum(axis=0))
         for values, most, blame in zip(traits, largest, blames, strict=True):
             if values[row] > most:
                 # There may be a limit, anywhere between the largest value that worked and this one.
                 alike = np.maximum(alike, blame * np.clip((values - most) / (values[row] - most), 0, 1))
             elif values[row] not in values[worked]:
-                alike = np.maximum(alike, 0.5 * (values == values[row]))
-        alike *= np.where(space.variants == space.variants[row], 1, 0.8)
-        # A refusal costs next to nothing, and a hang or a crash costs seconds.
-        weights *= 1 - 0.6 * alike if failure.kind == "refused" else (1 - 0.95 * alike) ** 4
+                alike = np.maximum(alike, _SAME_VALUE * (values == values[row]))
+        alike *= np.where(space.variants == space.variants[row], 1, _OTHER_VARIANT)
+        weights *= (
+            1 - _REFUSAL_RISK * alike if kind == "refused" else (1 - _LOSS_RISK * alike) ** _LOSS_AVERSION
+        )
     return weights

@@ -20,12 +20,19 @@ _LENGTHS = {
 }  # fmt: skip
 """How far each feature must move before two sizes have little to say about each other."""
 _LOCAL_SPREAD = 0.15
+"""How far speeds stray from the trends, smoothly over those lengths."""
 _ROUGHNESS = 0.015
 """What no feature explains."""
 _PRIOR_WEIGHT = 8
 """How many observations these spreads count for, against what the landscape shows."""
 _VARIANT_SPREAD = 0.25
+"""How far a whole variant may lie above or below the others. A tile matters more than a size does."""
 _VARIANT_LIKENESS = 0.7
+"""Variants of one kernel read memory alike, so they share most of their liking for a size."""
+_FIRST_CAPACITY = 32
+"""Observations that the arrays hold before they double. Most searches need about that many."""
+_LOGISTIC_SLOPE = 1.75
+"""With this slope, the curve gives the exact expected gain at a lead of 0 to within 1%."""
 
 
 class SpeedModel:
@@ -43,11 +50,15 @@ class SpeedModel:
         self._places = np.array([column(name) / length for name, length in _LENGTHS.items()])
         self._norms = (self._places**2).sum(axis=0)
         self._variants = variants
+        self._forget()
+
+    def _forget(self) -> None:
+        self._observations: list[tuple[int, float]] = []
         self._variance = (self._trends**2).sum(axis=0) + _LOCAL_SPREAD**2 + _VARIANT_SPREAD**2
         self.rows: list[int] = []
-        self._whitened = np.empty((32, len(variants)))
+        self._whitened = np.empty((_FIRST_CAPACITY, len(self._variants)))
         """The covariance of each observed row with every row, less what earlier observations explain."""
-        self._inverse = np.zeros((32, 32))
+        self._inverse = np.zeros((_FIRST_CAPACITY, _FIRST_CAPACITY))
         """The inverse of the Cholesky factor of the observations' covariance."""
 
     def likeness(self, row: int) -> Floats:
@@ -59,8 +70,15 @@ class SpeedModel:
         likeness: Floats = (1 + distances) * np.exp(-distances)
         return likeness
 
-    def observe(self, row: int, noise: float) -> None:
-        """Note that this size has been timed. Its speed comes with each `predict`, since estimates change."""
+    def fit(self, observations: list[tuple[int, float]]) -> None:
+        """Note the timed rows and their noise. Speeds come with each `predict`, since estimates change."""
+        if observations[: len(self.rows)] != self._observations:
+            self._forget()
+        for row, noise in observations[len(self.rows) :]:
+            self._observe(row, noise)
+            self._observations.append((row, noise))
+
+    def _observe(self, row: int, noise: float) -> None:
         known = len(self.rows)
         if known == len(self._whitened):
             self._whitened = np.concatenate([self._whitened, np.empty_like(self._whitened)])
@@ -106,5 +124,5 @@ def _scale(surprises: Floats) -> float:
 
 def expected_gain(lead: Floats, spread: Floats) -> Floats:
     """The mean of max(0, X) for a normal X, by a logistic curve that needs no error function."""
-    gain: Floats = spread * np.logaddexp(0, 1.75 * lead / spread) / 1.75
+    gain: Floats = spread * np.logaddexp(0, _LOGISTIC_SLOPE * lead / spread) / _LOGISTIC_SLOPE
     return gain

@@ -5,7 +5,9 @@ from tuner.model.trial import Candidate
 from tuner.search.problem import Grid, Neighbour, Problem
 
 _PROPOSALS = 2
+"""For a lone variant; several get one each. The model soon does better than later proposals."""
 _NEIGHBOURS = 3
+"""Farther shapes say little, and each costs a launch."""
 
 
 def hints(problem: Problem) -> list[Candidate]:

@@ -1,41 +1,67 @@
 """The samplers without a model of the device: a shuffle, and Optuna's TPE."""
 
 import numpy as np
+import optuna
 from optuna import Study
-from optuna.samplers import TPESampler
-from optuna.trial import FrozenTrial
+from optuna.distributions import BaseDistribution, IntDistribution
 
+from tuner.model.trial import Candidate
+from tuner.search.history import History
+from tuner.search.parameters import AXES, VARIANT
 from tuner.search.sampler import SpaceSampler
-from tuner.search.space import Space
+from tuner.search.space import Mask, Space
+from tuner.search.storage import create_study
 
 
 class ShuffledSampler(SpaceSampler):
     """Every size once, in random order: random search if cut short, exhaustive search if not."""
 
     def __init__(self, space: Space, seed: int) -> None:
-        super().__init__(space)
-        self._queue: list[int] = np.random.default_rng(seed).permutation(len(space)).tolist()
+        order = np.random.default_rng(seed).permutation(len(space))[::-1]
+        super().__init__(Space(space.grids, space.variants[order], space.sides[order]), seed)
 
-    def has_next(self) -> bool:
-        while self._queue and not self.untried[self._queue[-1]]:
-            self._queue.pop()
-        return bool(self._queue)
+    def picks_ahead(self, study: Study) -> int:
+        return int(np.count_nonzero(self._free_rows(study)))
 
-    def pick(self, study: Study, trial: FrozenTrial) -> int:
-        self.has_next()
-        return self._queue.pop()
+    def _pick(self, history: History, among: Mask, number: int) -> int:
+        return int(np.argmax(among))
 
 
 class LegalTpeSampler(SpaceSampler):
     """Optuna's TPE, each suggestion moved to the nearest legal size not yet tried."""
 
     def __init__(self, space: Space, seed: int) -> None:
-        super().__init__(space)
-        self._tpe = TPESampler(seed=seed)
-
-    def pick(self, study: Study, trial: FrozenTrial) -> int:
-        params = {
-            name: self._tpe.sample_independent(study, trial, name, distribution)
-            for name, distribution in self.distributions.items()
+        super().__init__(space, seed)
+        self._log_scale: dict[str, BaseDistribution] = {
+            name: IntDistribution(bounds.low, bounds.high, log=True)
+            if isinstance(bounds, IntDistribution)
+            else bounds
+            for name, bounds in self.parameters.distributions.items()
         }
-        return self.space.nearest(self.candidate_of(params), self.untried)
+        self._digest: Study | None = None
+        self._digested: list[tuple[int, float]] = []
+
+    def _pick(self, history: History, among: Mask, number: int) -> int:
+        digest = self._digest_of(history)
+        trial = optuna.create_trial(state=optuna.trial.TrialState.RUNNING)
+        params = {
+            name: self._tpe(number, name).sample_independent(digest, trial, name, bounds)
+            for name, bounds in self._log_scale.items()
+        }
+        lws = tuple(params[name] for name in AXES if name in params)
+        return self.space.nearest(Candidate(lws, params.get(VARIANT, 0)), among)
+
+    def _digest_of(self, history: History) -> Study:
+        """A study of the corrected values of the sizes that may win. TPE itself reads only first values."""
+        costs = [(row, cost) for row, cost in history.costs.items() if history.may_win[row]]
+        if self._digest is None or costs[: len(self._digested)] != self._digested:
+            self._digest, self._digested = create_study("digest"), []
+        for row, cost in costs[len(self._digested) :]:
+            params = self.parameters.of(self.space[row])
+            self._digest.add_trial(
+                optuna.create_trial(value=cost, params=params, distributions=self._log_scale)
+            )
+        self._digested = costs
+        # Telling a trial makes Optuna drop the list of trials that it keeps for samplers.
+        self._digest.tell(self._digest.ask(), state=optuna.trial.TrialState.FAIL)
+        return self._digest

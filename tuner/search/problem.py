@@ -10,6 +10,9 @@ from tuner.model.trial import Candidate, Failure, Kept, Trial
 Mode = Literal["rapid", "normal", "exhaustive"]
 SamplerName = Literal["lws", "tpe", "random"]
 
+MIN_TIME_NS = 1.0
+"""A coarse clock can read 0, which has no logarithm, so a shorter sample counts as this."""
+
 
 class Timer(Protocol):
     """The search's only view of a device."""

@@ -1,95 +1,171 @@
-"""What every Optuna sampler here shares: it offers only legal sizes, and each at most once."""
+"""What every Optuna sampler here shares: it offers only legal sizes, and none twice while others remain."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from threading import RLock
 from typing import Any
+from zlib import crc32
 
 import numpy as np
-from optuna import Study
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
-from optuna.samplers import BaseSampler
+from optuna import Study, TrialPruned
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.model.trial import Candidate, Failure
+from tuner.model.trial import Candidate
+from tuner.search.history import History
+from tuner.search.parameters import Parameters
 from tuner.search.space import Mask, Space
-
-AXES = ("lws_x", "lws_y", "lws_z")
+from tuner.support.errors import TunerError
 
 
 class SpaceSampler(BaseSampler):
-    """Picks rows of a `Space`. Ask for trials with `distributions`, for as long as `has_next` holds."""
+    """Picks rows of a `Space`. Every answer is a function of the study's trials and the seed.
 
-    def __init__(self, space: Space) -> None:
+    A whole row is picked when a trial asks for its first side. It is handed out through `sample_independent`,
+    because Optuna drops a relative sample that misses the objective's bounds without telling the sampler.
+    """
+
+    def __init__(self, space: Space, seed: int = 0, independent_sampler: BaseSampler | None = None) -> None:
         self.space = space
-        self.untried: Mask = np.ones(len(space), dtype=np.bool_)
-        axes = max(len(grid.global_size) for grid in space.grids if grid)
-        self.distributions: dict[str, BaseDistribution] = {
-            name: IntDistribution(1, int(most), log=True)
-            for name, most in zip(AXES[:axes], space.sides.max(axis=0, initial=1), strict=False)
-        }
-        if len(space.grids) > 1:
-            self.distributions["variant"] = CategoricalDistribution(range(len(space.grids)))
+        self.parameters = Parameters(space)
+        self._seed, self._independent_sampler = seed, independent_sampler
+        self._history = History(space, self.parameters)
+        self._picks: dict[tuple[str, int], int] = {}
+        """By study and trial, the rows whose sides may not all have reached the study yet."""
+        self._lock = RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=RLock())
 
     @abstractmethod
-    def pick(self, study: Study, trial: FrozenTrial) -> int:
-        """An untried row."""
+    def _pick(self, history: History, among: Mask, number: int) -> int:
+        """One of those rows, for the trial of that number."""
 
-    def has_next(self) -> bool:
+    def has_next(self, study: Study) -> bool:
         """Whether another size is worth a trial."""
-        return bool(self.untried.any())
+        return bool(self._free_rows(study).any())
 
-    def learn(self, times_ns: Mapping[Candidate, float], noise: float = 0.0) -> None:
-        """Take in times, new or corrected, and the relative noise of a sample."""
-        for candidate in times_ns:
-            self.skip(candidate)
+    def picks_ahead(self, study: Study) -> int:
+        """How many of the next picks would be the same whatever times the ones before them gave."""
+        return 0
 
-    def suspects(self) -> list[Candidate]:
+    def suspects(self, study: Study) -> list[Candidate]:
         """Timed sizes that ought to be good and were far slower, if there is a model to say so."""
         return []
 
-    def expectations(self) -> dict[Candidate, tuple[float, float]]:
+    def expectations(self, study: Study) -> dict[Candidate, tuple[float, float]]:
         """For each timed size, the time and relative spread that the others suggest, if there is a model."""
         return {}
 
-    def avoid(self, candidate: Candidate, failure: Failure) -> None:
-        self.skip(candidate)
-
-    def skip(self, candidate: Candidate) -> None:
-        if (row := self.space.find(candidate)) is not None:
-            self.untried[row] = False
-
-    def rule_out(self, rows: Mask) -> None:
-        self.untried &= ~rows
-
-    def params_of(self, candidate: Candidate) -> dict[str, int]:
-        values = dict(zip(AXES, (*(candidate.lws or ()), 1, 1), strict=False)) if candidate.lws else {}
-        values["variant"] = candidate.variant
-        return {name: value for name, value in values.items() if name in self.distributions}
-
-    def candidate_of(self, params: Mapping[str, int]) -> Candidate:
-        variant = params.get("variant", 0)
-        grid = self.space.grids[variant]
-        return Candidate(
-            tuple(params[name] for name in AXES[: len(grid.global_size) if grid else 1]), variant
-        )
-
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        return self.distributions
+        return {}
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        row = self.pick(study, trial)
-        self.untried[row] = False
-        return self.params_of(self.space[row])
+        return {}
 
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
-        raise ValueError(f"{param_name} is not a part of a local size")
+        if param_name in self.parameters.columns:
+            with self._lock:
+                row = self._row_for(study, trial, param_name, param_distribution)
+            if row is not None:
+                return int(self.parameters.columns[param_name][row])
+        sampler = self._independent_sampler or self._tpe(trial.number, param_name)
+        return sampler.sample_independent(study, trial, param_name, param_distribution)
+
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        if self._independent_sampler:
+            self._independent_sampler.before_trial(study, trial)
 
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
-        if values:
-            self.learn({self.candidate_of(trial.params): values[0]})
+        if self._independent_sampler:
+            self._independent_sampler.after_trial(study, trial, state, values)
+        with self._lock:
+            self._picks.pop((study.study_name, trial.number), None)
+            if self._is_last(study, trial, state):
+                # Under ask and tell there is no loop to stop, and Optuna has no way to ask if there is one.
+                with suppress(RuntimeError):
+                    study.stop()
+
+    def reseed_rng(self) -> None:
+        if self._independent_sampler:
+            self._independent_sampler.reseed_rng()
+
+    def _tpe(self, number: int, name: str) -> TPESampler:
+        """Seeded anew for each draw, so that no state lies outside the study."""
+        return TPESampler(seed=crc32(f"{self._seed} {number} {name}".encode()))
+
+    def _read(self, study: Study) -> History:
+        self._history.catch_up(study)
+        return self._history
+
+    def _free_rows(self, study: Study, asking: int | None = None) -> Mask:
+        """The untried rows, less those that trials other than the asking one are running."""
+        history = self._read(study)
+        free = history.untried.copy()
+        for other in history.unfinished:
+            row = self._picks.get((study.study_name, other.number))
+            if row is None or self.parameters.are_whole(other.params):
+                row = self.parameters.row_of(other.params)
+            if row is not None and other.number != asking:
+                free[row] = False
+        return free
+
+    def _is_last(self, study: Study, trial: FrozenTrial, state: TrialState) -> bool:
+        """Whether the sizes have run out, and the study has nothing else to vary and nothing in its queue."""
+        if not trial.params or trial.params.keys() - self.parameters.columns.keys():
+            return False
+        free = self._free_rows(study)
+        if any(other.state == TrialState.WAITING for other in self._history.unfinished):
+            return False
+        return not _all_of(free, self._history.bounds_with(trial, state).values()).any()
+
+    def _row_for(self, study: Study, trial: FrozenTrial, name: str, bounds: BaseDistribution) -> int | None:
+        """A row that fits the bounds and the trial's other sides; None if no legal size has those sides."""
+        parameters, key = self.parameters, (study.study_name, trial.number)
+        within = parameters.within(name, bounds)
+        if (row := self._picks.get(key)) is not None and within[row] and self._agrees(row, trial.params):
+            return row
+        # The sides that `enqueue_trial` fixed are not yet among the parameters if they are asked for later.
+        given = {**trial.system_attrs.get("fixed_params", {}), **trial.params}
+        if not within.any():
+            raise TunerError(f"no legal local size has a {name} within {bounds}")
+        if not (agreeing := parameters.matching(given)).any():
+            return None
+        if not (fitting := agreeing & within).any():
+            raise TrialPruned(f"no legal local size has {given} and a {name} within {bounds}")
+        free, history = self._free_rows(study, trial.number), self._history
+        to_come = (rows for other, rows in history.in_bounds.items() if other != name and other not in given)
+        if (likely := _all_of(fitting, to_come)).any():
+            fitting = likely
+        among = fitting & free
+        row = self._pick(history, among, trial.number) if among.any() else _fastest(history, fitting)
+        self._picks[key] = row
+        return row
+
+    def _agrees(self, row: int, params: Mapping[str, Any]) -> bool:
+        columns = self.parameters.columns
+        return all(columns[name][row] == value for name, value in params.items() if name in columns)
+
+
+def _all_of(rows: Mask, others: Iterable[Mask]) -> Mask:
+    for other in others:
+        rows = rows & other
+    return rows
+
+
+def _fastest(history: History, among: Mask) -> int:
+    """The row to repeat when all have been tried. Failing a timed one, any that has not failed will do."""
+    timed = (row for row in history.costs if among[row] and history.may_win[row])
+    untimed = int(np.argmax(among * (1 + history.may_win)))
+    return min(timed, key=history.costs.__getitem__, default=untimed)

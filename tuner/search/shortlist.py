@@ -9,6 +9,13 @@ from tuner.search.features import describe
 from tuner.search.problem import Grid
 from tuner.search.space import Ints, three_axes, tidy_sizes
 
+_LANE_WEIGHT = 4
+"""The power of the warp fill in a size's merit. Padding is more often harmless than idle lanes are."""
+_ALIGNMENT_WEIGHT = 0.03
+"""Small, so that alignment only orders sizes that waste about as much."""
+_ROUNDING = 1e-9
+"""Keeps a power of two in its own octave when the logarithms of its sides add up to a hair more."""
+
 
 def shortlist(grid: Grid, most: int, wanted: Iterable[Size]) -> Ints:
     """The `most` sizes that waste least, shared evenly among octaves of group size, and the wanted ones."""
@@ -17,9 +24,9 @@ def shortlist(grid: Grid, most: int, wanted: Iterable[Size]) -> Ints:
         return sides
     if len(sides) > most:
         features = describe(sides, grid)
-        # Idle lanes and padding can both be harmless, but seldom together, and padding more often.
-        merit = features.warp_fill**4 * features.useful + 0.03 * features.alignment
-        octaves = np.ceil(features.items - 1e-9)
+        # Idle lanes and padding can both be harmless, but seldom together.
+        merit = features.warp_fill**_LANE_WEIGHT * features.useful + _ALIGNMENT_WEIGHT * features.alignment
+        octaves = np.ceil(features.items - _ROUNDING)
         order = np.lexsort((-merit, octaves))
         ranks = np.arange(len(order)) - np.searchsorted(octaves[order], octaves[order])
         sides = sides[np.sort(order[np.argsort(ranks, kind="stable")[:most]])]

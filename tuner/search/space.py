@@ -1,8 +1,10 @@
 """The legal sizes of a launch, and the part of them that is worth modelling."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +16,19 @@ from tuner.search.problem import Grid, Problem
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Rows = NDArray[np.intp]
+_Key = TypeVar("_Key", int, Ints)
+
+_UNTHINNED_ITEMS = 256
+"""Up to this limit on a group there are some thousands of padded sizes, and beyond it up to millions."""
+_TIGHT_GROUPS = 4
+"""A side that covers its axis in at most this many groups wastes little, however odd it is."""
+_ODD_FACTOR = 7
+"""Sides with no larger odd factor lie at most a quarter apart, and are still partly aligned."""
+_OTHER_VARIANT = 1e4
+"""Farther than any two sizes lie apart."""
+SIDE_BITS = 16
+"""For each side in a row's sort key. Even CPU drivers stop at about 8,192 items."""
 
 
 def three_axes(size: Size) -> Size:
@@ -27,7 +42,7 @@ def legal_sizes(grid: Grid) -> Ints:
 
 def tidy_sizes(grid: Grid) -> Ints:
     """As `legal_sizes`, but where those are very many, only the ones whose every side has a reason."""
-    return _sizes(grid, tidy=grid.limits.max_items > 256)
+    return _sizes(grid, tidy=grid.limits.max_items > _UNTHINNED_ITEMS)
 
 
 def _sizes(grid: Grid, *, tidy: bool) -> Ints:
@@ -61,8 +76,8 @@ def _listed(grid: Grid) -> tuple[Size, ...] | None:
 
 def _is_tidy(sides: Ints, extent: int) -> Mask:
     """Sides that divide the extent, cover it tightly in a few groups, or are 1, 3, 5 or 7 times 2**n."""
-    covers = -(-extent // np.arange(1, 5))
-    tidy: Mask = (extent % sides == 0) | np.isin(sides, covers) | (sides // (sides & -sides) <= 7)
+    covers = -(-extent // np.arange(1, _TIGHT_GROUPS + 1))
+    tidy: Mask = (extent % sides == 0) | np.isin(sides, covers) | (sides // (sides & -sides) <= _ODD_FACTOR)
     return tidy
 
 
@@ -79,6 +94,7 @@ class Space:
     grids: tuple[Grid | None, ...]
     variants: Ints
     sides: Ints
+    _found: dict[tuple[int, Size], int | None] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, grids: tuple[Grid | None, ...], sizes: Iterable[tuple[int, Ints]]) -> "Space":
@@ -95,20 +111,25 @@ class Space:
         return Candidate(tuple(self.sides[row, : self._axes[variant]].tolist()), variant)
 
     def find(self, candidate: Candidate) -> int | None:
-        if candidate.lws is None:
+        return None if candidate.lws is None else self.row_at(candidate.variant, three_axes(candidate.lws))
+
+    def row_at(self, variant: int, sides: Size) -> int | None:
+        if (variant, sides) not in self._found:
+            self._found[variant, sides] = self._look_up(variant, sides)
+        return self._found[variant, sides]
+
+    def _look_up(self, variant: int, sides: Size) -> int | None:
+        if not all(isinstance(n, Real) and n % 1 == 0 and 0 <= int(n) < 1 << SIDE_BITS for n in sides):
             return None
-        key = _keys(np.array([candidate.variant]), np.array([three_axes(candidate.lws)]))[0]
-        place = int(np.searchsorted(self._sorted_keys, key))
-        if place < len(self) and self[row := int(self._order[place])] == candidate:
-            return row
-        return None
+        place = int(self._sorted_keys.searchsorted(key := _key(variant, *map(int, sides))))
+        return int(self._order[place]) if place < len(self) and self._sorted_keys[place] == key else None
 
     def nearest(self, candidate: Candidate, among: Mask) -> int:
         """The closest of those rows in shape and group size, of the same variant if there is one."""
         rows = np.flatnonzero(among)
         offsets = self.log_sides[:, rows] - np.log2(three_axes(candidate.lws or (1,)))[:, None]
         distances = (offsets**2).sum(axis=0) + offsets.sum(axis=0) ** 2
-        return int(rows[np.argmin(distances + 1e4 * (self.variants[rows] != candidate.variant))])
+        return int(rows[np.argmin(distances + _OTHER_VARIANT * (self.variants[rows] != candidate.variant))])
 
     @cached_property
     def log_sides(self) -> Floats:
@@ -130,13 +151,13 @@ class Space:
         return [len(grid.global_size) if grid else 0 for grid in self.grids]
 
     @cached_property
-    def _order(self) -> NDArray[np.intp]:
-        return np.argsort(_keys(self.variants, self.sides), kind="stable")
+    def _order(self) -> Rows:
+        return np.argsort(_key(self.variants, *self.sides.T), kind="stable")
 
     @cached_property
     def _sorted_keys(self) -> Ints:
-        return _keys(self.variants, self.sides)[self._order]
+        return _key(self.variants, *self.sides.T)[self._order]
 
 
-def _keys(variants: Ints, sides: Ints) -> Ints:
-    return ((variants << 16 | sides[:, 0]) << 16 | sides[:, 1]) << 16 | sides[:, 2]
+def _key(variant: _Key, x: _Key, y: _Key, z: _Key) -> _Key:
+    return ((variant << SIDE_BITS | x) << SIDE_BITS | y) << SIDE_BITS | z

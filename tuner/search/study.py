@@ -1,110 +1,126 @@
-"""The Optuna study of one search."""
+"""The Optuna study of one search, through which the sampler learns all that it knows."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
-from itertools import count
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import optuna
-from optuna.exceptions import DuplicatedStudyError, StorageInternalError
 from optuna.trial import TrialState
 
 from tuner.model.sizes import format_size
-from tuner.model.trial import Candidate
+from tuner.model.trial import Candidate, FailureKind
+from tuner.search.corrected_samples import CorrectedSamples
+from tuner.search.findings import FINDINGS, Findings
 from tuner.search.sampler import SpaceSampler
-from tuner.search.stopwatch import Stopwatch
-from tuner.support.errors import TunerError
+from tuner.search.storage import create_study, storage_errors
 
 
 class SizeStudy:
-    """Has a trial for each candidate: its sides and variant are the parameters, and its time the value."""
+    """Has a trial for each look at a candidate: its sides and variant are the parameters, its time the value.
 
-    def __init__(self, name: str, storage: str | None, sampler: SpaceSampler, stopwatch: Stopwatch) -> None:
-        self._sampler, self._stopwatch = sampler, stopwatch
-        self._study = _create_study(name, storage, sampler)
+    News that comes with no look, such as a region that is ruled out, is a pruned trial without parameters.
+    """
 
-    def try_next(self) -> Candidate:
-        """Time the sampler's choice."""
-        with _storage_errors():
-            trial = self._study.ask(self._sampler.distributions)
-        candidate = self._sampler.candidate_of(trial.params)
-        self._stopwatch.time(candidate)
-        self.teach(candidate)
-        time_ns = self._stopwatch.times_ns.get(candidate)
-        with _storage_errors():
-            for key, value in self._attributes(candidate).items():
-                trial.set_user_attr(key, value)
-            self._study.tell(trial, time_ns, TrialState.FAIL if time_ns is None else TrialState.COMPLETE)
-        return candidate
+    def __init__(
+        self, name: str, storage: str | None, sampler: SpaceSampler, samples: CorrectedSamples
+    ) -> None:
+        self._sampler, self._samples = sampler, samples
+        self._study = create_study(name, storage, sampler)
+        self._failures_told: set[Candidate] = set()
 
-    def add(self, candidate: Candidate) -> None:
-        """Record a candidate that was timed without asking the sampler, such as the baseline."""
-        self.teach(candidate)
-        time_ns = self._stopwatch.times_ns.get(candidate)
-        in_space = self._sampler.space.find(candidate) is not None
-        params = self._sampler.params_of(candidate if in_space else Candidate(None, candidate.variant))
-        trial = optuna.create_trial(
-            state=TrialState.FAIL if time_ns is None else TrialState.COMPLETE,
-            value=time_ns,
-            params=params,
-            distributions={name: self._sampler.distributions[name] for name in params},
-            user_attrs=self._attributes(candidate),
-        )
-        with _storage_errors():
-            self._study.add_trial(trial)
+    def has_next(self) -> bool:
+        return self._sampler.has_next(self._study)
+
+    def picks_ahead(self) -> int:
+        return self._sampler.picks_ahead(self._study)
+
+    def suspects(self) -> list[Candidate]:
+        return self._sampler.suspects(self._study)
+
+    def expectations(self) -> dict[Candidate, tuple[float, float]]:
+        self._note(self._news())
+        return self._sampler.expectations(self._study)
+
+    def try_next(self, count: int) -> list[Candidate]:
+        """Time the sampler's next choices in one batch."""
+        parameters = self._sampler.parameters
+        with storage_errors():
+            trials = [self._study.ask(parameters.distributions) for _ in range(count)]
+        rows = (parameters.row_of(trial.params) for trial in trials)
+        candidates = [self._sampler.space[row] for row in rows if row is not None]
+        self._samples.time(*candidates)
+        with storage_errors():
+            for trial, candidate, findings in zip(
+                trials, candidates, self._news_with(candidates), strict=True
+            ):
+                for key, value in self._attributes(candidate, findings).items():
+                    trial.set_user_attr(key, value)
+                time_ns = self._samples.times_ns.get(candidate)
+                self._study.tell(trial, time_ns, _state(time_ns))
+        return candidates
+
+    def add(self, candidates: Sequence[Candidate]) -> None:
+        """Record candidates that were first timed without asking the sampler, such as the baseline."""
+        for candidate, findings in zip(candidates, self._news_with(candidates), strict=True):
+            self._add(candidate, self._samples.times_ns.get(candidate), findings)
+
+    def add_second_look(self, candidate: Candidate) -> None:
+        time_ns = self._samples.of(candidate)[-1] if candidate in self._samples.times_ns else None
+        self._add(candidate, time_ns, self._news())
+
+    def add_earlier_failures(self, failed: Mapping[Candidate, FailureKind]) -> None:
+        self._note(Findings(failed=failed))
+
+    def rule_out_variant(self, variant: int) -> None:
+        self._note(replace(self._news(), ruled_out_variant=variant))
+
+    def rule_out_overhang(self) -> None:
+        self._note(replace(self._news(), whole_groups_only=True))
 
     def conclude(self, winner: Candidate) -> None:
         """Name the confirmed winner, which need not be the trial with the best single sample."""
-        with _storage_errors():
+        with storage_errors():
             self._study.set_user_attr("winner", {"lws": format_size(winner.lws), "variant": winner.variant})
 
-    def teach(self, candidate: Candidate) -> None:
-        """Pass the sampler every new or corrected time, and this candidate's failure if it has one."""
-        self._sampler.learn(self._stopwatch.take_revised(), self._stopwatch.noise)
-        if failure := self._stopwatch.failures.get(candidate):
-            self._sampler.avoid(candidate, failure)
+    def _news(self, first_timed: Sequence[Candidate] = ()) -> Findings:
+        """What the study has not been told, other than the values of the trials of `first_timed`."""
+        samples = self._samples
+        corrected = {c: time_ns for c, time_ns in samples.take_revised().items() if c not in first_timed}
+        failed = {c: failure.kind for c, failure in samples.failures.items() if c not in self._failures_told}
+        self._failures_told.update(failed)
+        return Findings(samples.noise, corrected, failed)
 
-    def _attributes(self, candidate: Candidate) -> dict[str, str]:
-        attributes = {"lws": format_size(candidate.lws)}
-        if failure := self._stopwatch.failures.get(candidate):
+    def _news_with(self, batch: Sequence[Candidate]) -> list[Findings]:
+        """For each trial of a batch. The last has the news, which must follow the trials that it concerns."""
+        news = self._news(batch)
+        return [Findings(news.noise)] * (len(batch) - 1) + [news]
+
+    def _note(self, findings: Findings) -> None:
+        if fields := replace(findings, noise=None).to_json():
+            with storage_errors():
+                self._study.add_trial(
+                    optuna.create_trial(state=TrialState.PRUNED, user_attrs={FINDINGS: fields})
+                )
+
+    def _add(self, candidate: Candidate, time_ns: float | None, findings: Findings) -> None:
+        parameters, in_space = self._sampler.parameters, self._sampler.space.find(candidate) is not None
+        params = parameters.of(candidate if in_space else Candidate(None, candidate.variant))
+        trial = optuna.create_trial(
+            state=_state(time_ns),
+            value=time_ns,
+            params=params,
+            distributions={name: parameters.distributions[name] for name in params},
+            user_attrs=self._attributes(candidate, findings),
+        )
+        with storage_errors():
+            self._study.add_trial(trial)
+
+    def _attributes(self, candidate: Candidate, findings: Findings) -> dict[str, Any]:
+        attributes = {"lws": format_size(candidate.lws), FINDINGS: findings.to_json()}
+        if failure := self._samples.failures.get(candidate):
             attributes["failure"] = f"{failure.kind}: {failure.reason}"
         return attributes
 
 
-def _create_study(name: str, url: str | None, sampler: SpaceSampler) -> optuna.Study:
-    """A new study. Old samples belong to another clock and driver, so a used name gets a number."""
-    storage = None if url is None else open_storage(url)
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        for attempt in count(1):
-            with _storage_errors(), suppress(DuplicatedStudyError):
-                unique = name if attempt == 1 else f"{name} #{attempt}"
-                study = optuna.create_study(storage=storage, sampler=sampler, study_name=unique)
-                break
-        return study
-    finally:
-        optuna.logging.set_verbosity(verbosity)
-
-
-@cache
-def open_storage(url: str) -> optuna.storages.BaseStorage:
-    try:
-        return optuna.storages.get_storage(url)
-    except Exception as error:
-        # Each database driver raises its own kinds. The URL may hold a password, so it is not repeated.
-        raise TunerError(
-            f"cannot open the Optuna storage: {_first_line(error)}. Give a URL such as sqlite:///studies.db"
-        ) from error
-
-
-@contextmanager
-def _storage_errors() -> Iterator[None]:
-    try:
-        yield
-    except StorageInternalError as error:
-        raise TunerError(f"cannot write to the Optuna storage: {_first_line(error)}") from error
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error.__cause__ or error).partition("\n")[0].rstrip(".")
+def _state(time_ns: float | None) -> TrialState:
+    return TrialState.FAIL if time_ns is None else TrialState.COMPLETE

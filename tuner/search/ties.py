@@ -7,6 +7,7 @@ from tuner.search.problem import Problem
 from tuner.search.space import overhangs, three_axes
 
 _TIE = 1.002
+"""The run-off cannot resolve less, so a fixed rule gives the same answer from run to run."""
 
 
 def break_tie(times_ns: Mapping[Candidate, float], problem: Problem) -> Candidate:

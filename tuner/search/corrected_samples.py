@@ -1,30 +1,49 @@
 """Keeps the samples of one search comparable while the device's clock moves."""
 
 from collections import deque
-from itertools import islice
-from math import exp, log
+from itertools import cycle, islice
+from math import exp, inf, log
 from statistics import median, median_low
 
 from tuner.model.trial import Candidate, Failure, Trial
 from tuner.search.budget import Budget
-from tuner.search.problem import Timer
+from tuner.search.problem import MIN_TIME_NS, Timer
+
+ASSUMED_NOISE = 0.01
+"""That of an idle GPU, until repeated samples show the true one."""
 
 _BLOCK = 10
-"""Samples between two timings of the reference."""
+"""Samples between two timings of the reference, which so adds a tenth to the launches."""
 _MIN_SHIFT = 0.02
+"""A smaller shift cannot be told from noise by a few timings."""
+_NOISE_SPREADS = 2
+"""Nor can one within this many spreads of the noise."""
 _JUMP = 0.1
 """Past this shift within a block, it matters when the clock moved, so the block is timed again."""
+_SHIFT_WITNESSES = 3
+"""Timings that must agree on a small shift: the reference's, a second size's and the reference's again."""
+_JUMP_WITNESSES = 5
+"""Mistaking outliers for a jump would do more harm than for a small shift, so it takes more proof."""
+_YARDSTICK_SAMPLES = 3
+"""Only a size's first samples are its yardstick, or the yardstick would follow a slow drift."""
+_EARLY_SIZES = 3 * _BLOCK
+"""A reference is picked from these. The fastest of thousands would owe too much to luck."""
 _HAND_OVER = 1.5
 """The reference gives way to a leader that is this much faster, to save device time."""
-_ASSUMED_NOISE = 0.01
 _MAX_NOISE = 0.12
 """Repeats on either side of a jump look like noise, and must not hide that jump."""
+_NOISE_MEMORY = 64
+"""Repeats from which the noise is judged: enough for a steady median, yet it follows a changing load."""
+_COST_MEMORY = 9
+"""Repeats from which their cost is judged. It falls as the search moves to faster sizes."""
+_FIRST_COST_DECAY = 0.8
+"""A slow compilation is expected again for the next few sizes, and then forgotten."""
 
 _Block = list[tuple[Candidate, int]]
 """Samples in the order taken: whose they are, and their places in its list."""
 
 
-class Stopwatch:
+class CorrectedSamples:
     """Samples, failures and their cost. Times are in nanoseconds at the clock's first speed."""
 
     def __init__(self, timer: Timer, reference: Candidate, budget: Budget) -> None:
@@ -39,8 +58,8 @@ class Stopwatch:
         """The samples taken since the reference's last."""
         self._levels = [1.0]
         """How long a launch takes now and took before, relative to the start."""
-        self._steps = deque([_ASSUMED_NOISE], maxlen=64)
-        self._repeat_costs_s: deque[float] = deque(maxlen=9)
+        self._steps = deque([ASSUMED_NOISE], maxlen=_NOISE_MEMORY)
+        self._repeat_costs_s: deque[float] = deque(maxlen=_COST_MEMORY)
         self._costs_s: dict[Candidate, float] = {}
         self._revised: dict[Candidate, float] = {}
         self._may_hand_over = True
@@ -61,8 +80,13 @@ class Stopwatch:
         return median(self._repeat_costs_s or [0.0])
 
     @property
+    def room_in_block(self) -> int:
+        """The samples that may be taken before the reference is due."""
+        return _BLOCK - len(self._block)
+
+    @property
     def _tolerance(self) -> float:
-        return max(_MIN_SHIFT, 2 * self.noise)
+        return max(_MIN_SHIFT, _NOISE_SPREADS * self.noise)
 
     def count(self, candidate: Candidate) -> int:
         return len(self._samples_ns.get(candidate, ()))
@@ -71,7 +95,7 @@ class Stopwatch:
         """The wall time of its latest sample."""
         return self._costs_s.get(candidate, self.first_cost_s)
 
-    def samples_ns(self, candidate: Candidate) -> tuple[float, ...]:
+    def of(self, candidate: Candidate) -> tuple[float, ...]:
         return tuple(self._samples_ns[candidate])
 
     def current_ns(self, candidate: Candidate) -> float:
@@ -80,21 +104,28 @@ class Stopwatch:
 
     def start(self) -> None:
         """Time the reference twice: the first launch is often a slow one, and the estimate leans low."""
-        self._record(self._reference)
-        if self._budget.allows(0.0):
-            self._record(self._reference)
+        # Under a budget, the first launch may be all that there is time for.
+        if self._budget.total_s == inf:
+            self.time(self._reference, self._reference)
+        else:
+            self.time(self._reference)
+            if self._budget.allows(0.0):
+                self.time(self._reference)
+        self._block.clear()
 
-    def time(self, candidate: Candidate) -> None:
-        """Take one more sample, and the reference's when it is due."""
-        is_settled = self.count(candidate) > 0 and all(candidate != other for other, _ in self._block)
-        if not self._record(candidate):
-            return
-        self._block.append((candidate, self.count(candidate) - 1))
-        *earlier_ns, sample_ns = self._samples_ns[candidate]
-        if is_settled and abs(log(sample_ns / median_low(earlier_ns[:3]))) < self._tolerance:
-            # A size that takes as long as it did before is as good as a timing of the reference.
-            self._block.clear()
-        elif len(self._block) >= _BLOCK:
+    def time(self, *candidates: Candidate) -> None:
+        """Take one more sample of each in one round trip, and then the reference's if it is due."""
+        for candidate, sample_ns in zip(candidates, self._sample(*candidates), strict=True):
+            if sample_ns is None:
+                continue
+            is_settled = self.count(candidate) > 0 and all(candidate != other for other, _ in self._block)
+            shift = self._shift(candidate, sample_ns) if is_settled else 0.0
+            self._block.append((candidate, self.count(candidate)))
+            self._add(candidate, sample_ns)
+            if is_settled and abs(shift) < self._tolerance:
+                # A size that takes as long as it did before is as good as a timing of the reference.
+                self._block.clear()
+        if self.room_in_block <= 0:
             self.settle()
 
     def fail(self, candidate: Candidate, failure: Failure) -> None:
@@ -146,8 +177,7 @@ class Stopwatch:
                 self._reference, self._may_hand_over = leader, False
 
     def _early_leader(self, unwanted: set[Candidate]) -> Candidate | None:
-        """The fastest of the first sizes. The fastest of thousands would owe too much to luck."""
-        early = (candidate for candidate in islice(self.times_ns, 3 * _BLOCK) if candidate not in unwanted)
+        early = (candidate for candidate in islice(self.times_ns, _EARLY_SIZES) if candidate not in unwanted)
         return min(early, key=self.times_ns.__getitem__, default=None)
 
     def _measure_shift(self, recent: set[Candidate]) -> float:
@@ -156,18 +186,16 @@ class Stopwatch:
         samples_ns: list[tuple[Candidate, float]] = []
         shifts: list[float] = []
         shift = 0.0
-        for witness in (self._reference, second) * 2 + (self._reference,):
-            if not self._budget.allows(self.repeat_cost_s) or (sample_ns := self._sample(witness)) is None:
+        for witness in islice(cycle((self._reference, second)), _JUMP_WITNESSES):
+            if not self._budget.allows(self.repeat_cost_s) or (sample_ns := self._sample(witness)[0]) is None:
                 break
             samples_ns.append((witness, sample_ns))
-            # Only its first samples are the yardstick, or the yardstick would follow a slow drift.
-            shifts.append(log(sample_ns / median_low(self._samples_ns[witness][:3])))
+            shifts.append(self._shift(witness, sample_ns))
             if abs(shifts[-1]) < self._tolerance or shifts[-1] * shifts[0] < 0:
                 break
             # Delays only ever add time, so the quickest timing of the reference is the truest.
             quickest = min(shifts[::2])
-            # Mistaking outliers for a jump would do more harm than for a small shift, so it takes more proof.
-            if len(shifts) >= (3 if abs(quickest) < _JUMP else 5):
+            if len(shifts) >= (_SHIFT_WITNESSES if abs(quickest) < _JUMP else _JUMP_WITNESSES):
                 shift = quickest
                 break
         for witness, sample_ns in samples_ns:
@@ -183,19 +211,20 @@ class Stopwatch:
 
     def _time_again(self, block: _Block, jump: float) -> None:
         self._levels.append(self._levels[-1] * exp(jump))
-        for candidate, place in block:
-            if self._budget.allows(self.repeat_cost_s) and (again_ns := self._sample(candidate)):
-                self._samples_ns[candidate][place] = again_ns
-            else:
-                # Of the two speeds that it may have run at, assume the one that cannot flatter it.
-                self._samples_ns[candidate][place] /= exp(min(jump, 0))
+        candidates, samples_ns = [candidate for candidate, _ in block], []
+        if self._budget.has_room_for_batch(len(block) * self.repeat_cost_s):
+            samples_ns = self._sample(*candidates)
+        for candidate in candidates[len(samples_ns) :]:
+            samples_ns += self._sample(candidate) if self._budget.allows(self.repeat_cost_s) else [None]
+        for (candidate, place), again_ns in zip(block, samples_ns, strict=True):
+            # With no new sample, of its two possible speeds assume the one that cannot flatter it.
+            self._samples_ns[candidate][place] = again_ns or self._samples_ns[candidate][place] / exp(
+                min(jump, 0)
+            )
             self._estimate(candidate)
 
-    def _record(self, candidate: Candidate) -> bool:
-        sample_ns = self._sample(candidate)
-        if sample_ns is not None:
-            self._add(candidate, sample_ns)
-        return sample_ns is not None
+    def _shift(self, candidate: Candidate, sample_ns: float) -> float:
+        return log(sample_ns / median_low(self._samples_ns[candidate][:_YARDSTICK_SAMPLES]))
 
     def _add(self, candidate: Candidate, sample_ns: float) -> None:
         samples = self._samples_ns[candidate]
@@ -208,19 +237,24 @@ class Stopwatch:
         if candidate not in self.failures:
             self.times_ns[candidate] = self._revised[candidate] = median_low(self._samples_ns[candidate])
 
-    def _sample(self, candidate: Candidate) -> float | None:
-        if candidate in self.failures:
-            return None
+    def _sample(self, *candidates: Candidate) -> list[float | None]:
+        """None for a candidate that fails, now or earlier."""
+        alive = [candidate for candidate in candidates if candidate not in self.failures]
+        if not alive:
+            return [None] * len(candidates)
         started_s = self._budget.spent_s
+        results = iter(self._timer.samples(alive))
+        cost_s = (self._budget.spent_s - started_s) / len(alive)
+        return [self._accept(c, next(results), cost_s) if c in alive else None for c in candidates]
+
+    def _accept(self, candidate: Candidate, result: float | Failure, cost_s: float) -> float | None:
         is_new = not self._samples_ns.setdefault(candidate, [])
-        sample = self._timer.sample(candidate)
-        if isinstance(sample, Failure):
-            self.fail(candidate, sample)
+        if isinstance(result, Failure):
+            self.fail(candidate, result)
             return None
-        cost_s = self._budget.spent_s - started_s
         self._costs_s[candidate] = cost_s
         if is_new:
-            self.first_cost_s = max(cost_s, 0.8 * self.first_cost_s)
+            self.first_cost_s = max(cost_s, _FIRST_COST_DECAY * self.first_cost_s)
         else:
             self._repeat_costs_s.append(cost_s)
-        return max(sample, 1.0) / self._levels[-1]
+        return max(result, MIN_TIME_NS) / self._levels[-1]

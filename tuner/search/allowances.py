@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from sys import maxsize
 
 from tuner.search.confirm import MIN_PAIRS
-from tuner.search.lws_sampler import LwsSampler
+from tuner.search.model_sampler import ModelSampler
 from tuner.search.plain_samplers import LegalTpeSampler, ShuffledSampler
 from tuner.search.problem import Effort, Mode, Problem
 from tuner.search.sampler import SpaceSampler
@@ -20,28 +20,54 @@ class Allowance:
     min_gain: float
     """The sampler stops when no size is expected to add this share to the best speed."""
     finalists: int
+    """The most sizes in the run-off."""
     run_off_samples: int
+    """The most samples that they share."""
     pairs: tuple[int, int]
     """The least and most pairs of samples in the confirmation."""
     lost_launches: int
     """Hangs and crashes, each of which costs seconds, before no more sizes are tried."""
 
 
-PLANS: dict[Mode, Allowance] = {
-    "rapid": Allowance(14, 2, 0.003, finalists=3, run_off_samples=4, pairs=(MIN_PAIRS, 12), lost_launches=3),
+ALLOWANCES: dict[Mode, Allowance] = {
+    "rapid": Allowance(
+        sizes=14,
+        sizes_per_variant=2,
+        min_gain=0.003,
+        finalists=3,
+        run_off_samples=4,
+        pairs=(MIN_PAIRS, 12),
+        lost_launches=3,
+    ),
     "normal": Allowance(
-        40, 6, 0.0003, finalists=20, run_off_samples=64, pairs=(MIN_PAIRS, 50), lost_launches=6
+        sizes=40,
+        sizes_per_variant=6,
+        min_gain=0.0003,
+        finalists=20,
+        run_off_samples=64,
+        pairs=(MIN_PAIRS, 50),
+        lost_launches=6,
     ),
     "exhaustive": Allowance(
-        maxsize, 0, 0, finalists=100, run_off_samples=400, pairs=(15, 60), lost_launches=maxsize
+        sizes=maxsize,
+        sizes_per_variant=0,
+        min_gain=0,
+        finalists=100,
+        run_off_samples=400,
+        pairs=(15, 60),
+        lost_launches=maxsize,
     ),
 }
+"""Set on the recordings: `normal` comes within about 1% of the best, `rapid` within 3% at half the cost."""
+
+_SEEDS = 2**32
+"""NumPy takes no negative seed, and any whole number is a seed here."""
 
 
 def make_sampler(problem: Problem, effort: Effort) -> SpaceSampler:
     if effort.mode != "exhaustive" and effort.sampler == "lws":
-        return LwsSampler(problem, PLANS[effort.mode].min_gain)
-    seed = effort.seed % 2**32
+        return ModelSampler(problem, ALLOWANCES[effort.mode].min_gain)
+    seed = effort.seed % _SEEDS
     is_tpe = effort.mode != "exhaustive" and effort.sampler == "tpe"
     sizes = tidy_sizes if is_tpe else legal_sizes
     space = Space.of(

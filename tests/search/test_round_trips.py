@@ -1,0 +1,51 @@
+"""Launches that do not depend on each other share a round trip."""
+
+from tests.search.fakes import DEFAULT, FakeTimer, bowl, flat, grid, problem
+from tuner.model.trial import Candidate, Failure
+from tuner.search import compare, search
+from tuner.search.problem import Effort, Neighbour, one_by_one
+
+BEST = Candidate((16, 8))
+HINTED = problem(
+    proposals=(Candidate((32, 4)), Candidate((8, 8))),
+    neighbours=tuple(Neighbour((64, 64), Candidate((side, 2))) for side in (4, 8, 16)),
+)
+
+
+def test_the_opening_and_the_first_confirming_pairs_are_batches():
+    timer = FakeTimer(bowl(BEST.lws))
+    search(HINTED, timer, Effort())
+    assert timer.batches[:3] == [2, 1, 4]
+    assert timer.batches[-1] == 10
+    assert sum(timer.batches) == timer.launches
+
+
+def test_after_a_failure_new_sizes_go_one_at_a_time():
+    timer = FakeTimer(bowl(BEST.lws), fault=lambda c: Failure("timeout", "hung") if c.lws == (4, 2) else None)
+    search(HINTED, timer, Effort())
+    assert set(timer.batches[1:-1]) == {1}
+
+
+def test_a_block_is_timed_again_in_one_batch():
+    timer = FakeTimer(bowl(BEST.lws), slowness=lambda launch: 2 if launch > 7 else 1)
+    search(problem(), timer, Effort())
+    assert 10 in timer.batches[:-1]
+
+
+def test_a_sweep_times_a_block_in_each_round_trip():
+    timer = FakeTimer(bowl(BEST.lws))
+    outcome = search(problem(grid((32, 32), edges="pad")), timer, Effort("exhaustive"))
+    assert 10 * timer.batches.count(10) > 0.9 * len(outcome.trials)
+
+
+def test_compare_takes_its_least_pairs_at_once_and_later_ones_singly():
+    timer = FakeTimer(flat, noise=0.1)
+    compare(timer, BEST, DEFAULT)
+    assert timer.batches == [2, 40] + [2] * 80
+
+
+def test_a_candidate_that_failed_is_not_launched_again_in_its_batch():
+    hung = Failure("timeout", "hung")
+    timer = FakeTimer(flat, fault=lambda candidate: hung if candidate == BEST else None)
+    assert one_by_one(timer.sample, [BEST, DEFAULT, DEFAULT, BEST]) == [hung, 10_000, 10_000, hung]
+    assert timer.log == [BEST, DEFAULT, DEFAULT]
