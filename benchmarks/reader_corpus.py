@@ -2,7 +2,7 @@
 
     python -m benchmarks.reader_corpus MANIFEST [--device D] [--clang clang] [--results results]
 
-The manifest has a JSON object on each line: `suite`, `file`, `options`, and `kernel` (null for all in the file).
+The manifest has a JSON object on each line: `suite`, `file`, `options`, and `kernel` (null for all).
 Paths count from the manifest's folder. What the compilers say is kept in `compiled/` there.
 """
 
@@ -65,14 +65,19 @@ def measure(rows: list[Row], witnesses: Witnesses, macros: DriverMacros) -> dict
     counts["all"] = sum(counts.values(), Counter(distinct_kernels=len(distinct)))
     seconds["all"] = [each for suite in seconds.values() for each in suite]
     return {
-        suite: {**dict(sorted(count.items())), "median_cpu_ms": round(1e3 * statistics.median(seconds[suite]))}
+        suite: {
+            **dict(sorted(count.items())),
+            "median_cpu_ms": round(1e3 * statistics.median(seconds[suite])),
+        }
         for suite, count in counts.items()
         if seconds[suite]
     }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("manifest", type=Path)
     parser.add_argument("--device")
     parser.add_argument("--clang", default="clang")

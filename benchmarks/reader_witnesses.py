@@ -89,7 +89,9 @@ class Witnesses:
         program = cl.Program(self._context, Path(file).read_text(errors="replace"))
         try:
             with warnings.catch_warnings(action="ignore"):
-                program.build(f"{options} -I {Path(file).parent} -cl-kernel-arg-info -cl-opt-disable", cache_dir=False)
+                program.build(
+                    f"{options} -I {Path(file).parent} -cl-kernel-arg-info -cl-opt-disable", cache_dir=False
+                )
         except cl.Error:
             return None
         return {
@@ -99,12 +101,25 @@ class Witnesses:
 
     def _symbols(self, file: str, options: str) -> dict[str, list[str]]:
         """The symbols that each function names in unoptimised IR."""
-        command = [self._clang, "-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-O0", "-w", "-S", "-emit-llvm"]
+        command = [
+            self._clang,
+            "-x",
+            "cl",
+            "-cl-std=CL1.2",
+            "-target",
+            "spir64",
+            "-O0",
+            "-w",
+            "-S",
+            "-emit-llvm",
+        ]
         # Without these, an inline function leaves no body, and only a driver defines the version.
         command += ["-Dinline=", "-D__OPENCL_VERSION__=300", *shlex.split(options), file, "-o", "-"]
         text = subprocess.run(command, capture_output=True, text=True, check=False).stdout
         return {
-            name: sorted({*re.findall(r"@([\w.]+)", body), *(["local memory"] if "addrspace(3)" in body else [])})
+            name: sorted(
+                {*re.findall(r"@([\w.]+)", body), *(["local memory"] if "addrspace(3)" in body else [])}
+            )
             for name, body in _DEFINITION.findall(text)
         }
 

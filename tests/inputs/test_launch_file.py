@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.own_kernels import SCALE, SLOW_ALONE, write_launch
 from tuner import Table
 from tuner.inputs.launchfile.args import read_argument
-from tuner.inputs.selection import Selection, Source
+from tuner.inputs.selection import Selection, Work
 from tuner.measure.data import initial_bytes
 from tuner.measure.setup import Request
 from tuner.model.arguments import Buffer, Image, LocalArg, Random
@@ -53,7 +53,7 @@ args = [
 
 
 def read(path):
-    return Source(Selection(str(path)), print).launches(None)
+    return Work(Selection(str(path)), print).launches(None)
 
 
 def argument(text, folder=None):

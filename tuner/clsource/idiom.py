@@ -204,7 +204,7 @@ def _multiply(left: _Partial | None, right: _Partial | None) -> _Partial:
 
 
 def _keeps(value: _Partial, source: Node, result: Node) -> bool:
-    """A part fits 32 bits. A mixed sum wraps at a point that depends on the size, which widening would show."""
+    """A part fits 32 bits. Whether a mixed sum wraps depends on the size, and widening would show it."""
     before, after = wide_integer_bytes(source.type), wide_integer_bytes(result.type)
     return bool(before and after and (after <= before or not value.is_mixed))
 

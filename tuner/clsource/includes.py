@@ -210,10 +210,10 @@ class _Expansion:
         self._write(f"#else\n#include {operand}\n#endif")
 
     def _literal(self, operand: str, file: _Header) -> _Header | None:
-        is_quoted = operand[0] == '"'
-        return self.finder.find(
-            operand[1:].partition('"' if is_quoted else ">")[0], file if is_quoted else None
-        )
+        if operand[0] == '"':
+            return self.finder.find(operand[1:].partition('"')[0], file)
+        name = operand[1:].partition(">")[0]
+        return self.finder.find(name, None) or self.finder.find(name, file)
 
     def _with_answers(self, directive: Directive, file: _Header) -> str:
         """The condition, with 1 for each `__has_include` of a header that is here but will not travel."""

@@ -3,7 +3,8 @@
 from clang import cindex
 
 from tuner.clsource import frontend
-from tuner.clsource.parameters import Field, Parameter
+from tuner.clsource.directives import is_word
+from tuner.clsource.parameters import Field, Kind, Parameter
 from tuner.clsource.syntax import Node, words_of
 
 _VOID, _BOOL, _POINTER, _RECORD, _ENUM, _ARRAY, _ATOMIC = 2, 3, 101, 105, 106, 112, 177
@@ -41,8 +42,8 @@ def describe_parameter(node: Node) -> Parameter:
         space = next((each for each in _ADDRESS_SPACES if f"__{each}" in words), "global")
         is_const = space == "constant" or (type_ if is_array else pointee).is_const_qualified()
         data = _field(node.name, 0, pointee)
-        kind = "local memory" if space == "local" else "buffer"
-        return Parameter(node.name, kind, data.type_name, data.size, space, is_const, data.fields)  # type: ignore[arg-type]
+        kind: Kind = "local memory" if space == "local" else "buffer"
+        return Parameter(node.name, kind, data.type_name, data.size, space, is_const, data.fields)
     if type_._kind_id in (*_SCALARS, *_VECTORS, _RECORD, _ENUM):
         data = _field(node.name, 0, type_)
         return Parameter(
@@ -71,12 +72,18 @@ def _field(name: str, offset: int, type_: cindex.Type) -> Field:
         declaration = type_.get_declaration()
         type_name = "struct" if declaration.is_anonymous() else declaration.type.spelling
         fields = tuple(
-            _field(frontend.spelling(member), member.get_field_offsetof() // 8, member.type.get_canonical())
+            _field(_name(member), member.get_field_offsetof() // 8, member.type.get_canonical())
             for member in type_.get_fields()
         )
     else:
         type_name = "pointer" if type_._kind_id == _POINTER else _SCALARS.get(type_._kind_id, type_.spelling)
     return Field(name, offset, type_name, 0 if is_void(type_) else max(type_.get_size(), 0), count, fields)
+
+
+def _name(member: cindex.Cursor) -> str:
+    """An unnamed structure or union is spelt as its place in the source."""
+    name = frontend.spelling(member)
+    return name if is_word(name) else ""
 
 
 def _related(type_: cindex.Type, origin: cindex.Type) -> cindex.Type:

@@ -111,7 +111,9 @@ def check_arguments(parameters: Sequence[Parameter] | None, inputs: Inputs) -> N
                 f"{parameter.kind} {parameter.type_name}, but it is given {kind} {type_name}".rstrip()
             )
         size = _given_size(arg, inputs)
-        if size and parameter.size and size != parameter.size:
+        # A pointer to plain numbers may walk through the fields of records.
+        is_part = kind == "buffer" and not parameter.fields and parameter.size and size % parameter.size == 0
+        if size and parameter.size not in (0, size) and not is_part:
             raise TunerError(
                 f"argument {place} ({parameter.name}) has the wrong size: the kernel's {parameter.type_name} "
                 f"has {counted(parameter.size, 'byte')}, but the one given has {size}"
@@ -141,7 +143,9 @@ def _describe(arg: Argument, inputs: Inputs) -> tuple[Kind, str]:
         case MemoryArg(index):
             memory = inputs.memories[index]
             if isinstance(memory, Buffer):
-                return "buffer", "" if memory.record_bytes else TYPE_NAMES[memory.dtype]
+                return "buffer", "" if memory.record_bytes and memory.dtype == "uint8" else TYPE_NAMES[
+                    memory.dtype
+                ]
             return "image", image_type(memory)
         case ScalarArg():
             return "scalar", arg.type_name or ""

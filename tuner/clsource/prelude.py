@@ -47,7 +47,7 @@ enum { lws_version = __OPENCL_C_VERSION__ };
 #undef __OPENCL_C_VERSION__
 enum { __OPENCL_C_VERSION__ = lws_version, __OPENCL_VERSION__ = lws_version };
 """
-"""Only a driver knows these, so until one has answered they are no macros, and nothing is pasted from them."""
+"""Until a driver has told these they are no macros, so that no name is pasted from a guess."""
 
 _FEATURES = """
 __opencl_c_named_address_space_builtins __opencl_c_images __opencl_c_read_write_images
@@ -70,7 +70,7 @@ _LIMITS = {
     "INT_MAX": "2147483647", "INT_MIN": "(-2147483647 - 1)", "UINT_MAX": "0xffffffff",
     "LONG_MAX": "0x7fffffffffffffffL", "LONG_MIN": "(-0x7fffffffffffffffL - 1)",
     "ULONG_MAX": "0xffffffffffffffffUL", "MAXFLOAT": "0x1.fffffep127f", "HUGE_VALF": "__builtin_huge_valf()",
-    "HUGE_VAL": "__builtin_huge_val()", "INFINITY": "__builtin_inff()", "NAN": '__builtin_astype(0x7fffffff, float)',
+    "HUGE_VAL": "__builtin_huge_val()", "INFINITY": "__builtin_inff()", "NAN": '__builtin_nanf("")',
     "FP_ILOGB0": "(-2147483647 - 1)", "FP_ILOGBNAN": "2147483647", "MAX_WORK_DIM": "3",
 }  # fmt: skip
 _FLOAT_TRAITS = (
@@ -99,11 +99,12 @@ _FLAGS = {
     "LOCAL_MEM_FENCE": 1, "GLOBAL_MEM_FENCE": 2, "IMAGE_MEM_FENCE": 4, "ADDRESS_NONE": 0,
     "ADDRESS_CLAMP_TO_EDGE": 2, "ADDRESS_CLAMP": 4, "ADDRESS_REPEAT": 6, "ADDRESS_MIRRORED_REPEAT": 8,
     "NORMALIZED_COORDS_FALSE": 0, "NORMALIZED_COORDS_TRUE": 1, "FILTER_NEAREST": 0x10, "FILTER_LINEAR": 0x20,
-    "ENQUEUE_FLAGS_NO_WAIT": 0, "ENQUEUE_FLAGS_WAIT_KERNEL": 1, "ENQUEUE_FLAGS_WAIT_WORK_GROUP": 2, "SUCCESS": 0,
+    "ENQUEUE_FLAGS_NO_WAIT": 0, "ENQUEUE_FLAGS_WAIT_KERNEL": 1, "ENQUEUE_FLAGS_WAIT_WORK_GROUP": 2,
+    "SUCCESS": 0,
 }  # fmt: skip
 _IMAGE_CONSTANTS = {
-    0x10B0: "R A RG RA RGB RGBA BGRA ARGB INTENSITY LUMINANCE Rx RGx RGBx DEPTH DEPTH_STENCIL sRGB sRGBx sRGBA "
-    "sBGRA ABGR",
+    0x10B0: "R A RG RA RGB RGBA BGRA ARGB INTENSITY LUMINANCE Rx RGx RGBx DEPTH DEPTH_STENCIL sRGB sRGBx "
+    "sRGBA sBGRA ABGR",
     0x10D0: "SNORM_INT8 SNORM_INT16 UNORM_INT8 UNORM_INT16 UNORM_SHORT_565 UNORM_SHORT_555 UNORM_INT_101010 "
     "SIGNED_INT8 SIGNED_INT16 SIGNED_INT32 UNSIGNED_INT8 UNSIGNED_INT16 UNSIGNED_INT32 HALF_FLOAT FLOAT "
     "UNORM_INT24 UNORM_INT_101010_2",

@@ -195,7 +195,7 @@ class Judge:
         return any(node.name == variable and (node.has_initializer or not node.is_extern) for node in others)
 
     def _hidden_from_the_tree(self, function: Function, seen: set[str]) -> list[Evidence]:
-        """libclang shows no children for some nodes, but prints them all. The two must name the same calls."""
+        """libclang hides the children of some nodes, but prints them. Both must name the same calls."""
         printed = set(words_of(frontend.printed(function.cursor, with_body=True))) - seen - function.heading
         hidden = {
             word for word in printed if built_ins.is_reserved(word) or word in function.unit.declarations

@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from tuner.clsource.signature import TYPE_NAMES, pack_scalar, split_type
+from tuner.clsource.parameters import TYPE_NAMES, VECTOR_WIDTHS, lanes, pack_scalar
 from tuner.inputs.launchfile.schema import (
     BufferKeys,
     ImageKeys,
     LocalKeys,
     SamplerKeys,
     ScalarKeys,
+    StructureKeys,
     read_keys,
 )
+from tuner.inputs.launchfile.structures import buffer_of_records, read_structure
+from tuner.inputs.launchfile.values import COMPLEX_TYPES, element_named, filling, require_fit
 from tuner.model.arguments import (
     Argument,
     Buffer,
-    Constant,
-    Contents,
     Image,
     LocalArg,
-    Random,
     SamplerArg,
     ScalarArg,
 )
@@ -34,9 +34,13 @@ _ADDRESSING = {
     "none": 0x1130, "clamp_to_edge": 0x1131, "clamp": 0x1132, "repeat": 0x1133, "mirrored_repeat": 0x1134,
 }  # fmt: skip
 _FILTERS = {"nearest": 0x1140, "linear": 0x1141}
+_IMAGE_AXES = {(False, False): (1, 2, 3), (True, False): (2, 3), (False, True): (1,)}
+"""How many axes a shape may have, by `array` and `buffer`."""
 
 
 def read_argument(table: dict[str, Any], folder: Path) -> Buffer | Image | Argument:
+    if "fields" in table:
+        return read_structure(read_keys(table, StructureKeys))
     if "value" in table:
         return _scalar(read_keys(table, ScalarKeys))
     if "image" in table:
@@ -49,30 +53,20 @@ def read_argument(table: dict[str, Any], folder: Path) -> Buffer | Image | Argum
         if not (local.local_bytes or local.local_bytes_per_item):
             raise TunerError("local memory must have at least one byte")
         return LocalArg(local.local_bytes, local.local_bytes_per_item)
-    dtype, shape, contents = _data(read_keys(table, BufferKeys), folder)
-    return Buffer(dtype, prod(shape), contents)
-
-
-def _element(name: str) -> tuple[str, int]:
-    """NumPy's name or OpenCL's, as a dtype and a vector width."""
-    word = name.strip().lower()
-    # NumPy's meaning comes first: int8 and float16 are scalars here, not vectors.
-    element = (word, 1) if word in TYPE_NAMES else split_type(word)
-    if element is None:
-        raise TunerError(f"unknown dtype {name!r}; use {', '.join(TYPE_NAMES)}, or a name such as float4")
-    return element
+    return _data(read_keys(table, BufferKeys), folder)[0]
 
 
 def _scalar(keys: ScalarKeys) -> ScalarArg:
-    dtype, width = _element(keys.dtype)
+    dtype, width = element_named(keys.dtype)
     values = keys.value if isinstance(keys.value, list) else [keys.value]
-    if len(values) not in ((width,) if width > 1 else (1, 2, 3, 4, 8, 16)):
+    if len(values) not in ((width,) if width > 1 else (1, *VECTOR_WIDTHS)):
         raise TunerError(f"{len(values)} values make no {keys.dtype} scalar or vector")
-    _require_fit(values, dtype)
+    require_fit(values, dtype)
     return pack_scalar(values, dtype)
 
 
-def _data(keys: BufferKeys, folder: Path) -> tuple[str, Size, Contents]:
+def _data(keys: BufferKeys, folder: Path) -> tuple[Buffer, Size]:
+    """The memory, and its shape in numbers or records."""
     shape = (keys.shape,) if isinstance(keys.shape, int) else keys.shape
     if (keys.fill != "random") + (keys.range is not None) + (keys.file is not None) > 1:
         raise TunerError("give only one of fill, range and file")
@@ -80,22 +74,12 @@ def _data(keys: BufferKeys, folder: Path) -> tuple[str, Size, Contents]:
         return _from_file(folder / keys.file, keys.dtype, shape)
     if keys.dtype is None or shape is None:
         raise TunerError("a buffer needs dtype and shape, or file; a scalar needs dtype and value")
-    dtype, width = _element(keys.dtype)
-    shape = shape if width == 1 else (*shape, 4 if width == 3 else width)
-    if keys.range is not None:
-        low, high = keys.range
-        _require_fit([low, high if dtype.startswith("float") else high - 1], dtype)
-        if not low < high:
-            raise TunerError("range is [low, high] with high left out, so low must be the smaller")
-        return dtype, shape, Random(low, high)
-    if keys.fill == "random":
-        return dtype, shape, Random()
-    value = {"zeros": 0, "ones": 1}[keys.fill] if isinstance(keys.fill, str) else keys.fill
-    _require_fit([value], dtype)
-    return dtype, shape, Constant(value)
+    dtype, width = element_named(keys.dtype)
+    shape = shape if width == 1 else (*shape, lanes(width))
+    return Buffer(dtype, prod(shape), filling(keys, dtype)), shape
 
 
-def _from_file(path: Path, dtype: str | None, shape: Size | None) -> tuple[str, Size, bytes]:
+def _from_file(path: Path, dtype: str | None, shape: Size | None) -> tuple[Buffer, Size]:
     try:
         array = np.lib.format.open_memmap(path, mode="r")
     except OSError as error:
@@ -103,37 +87,41 @@ def _from_file(path: Path, dtype: str | None, shape: Size | None) -> tuple[str, 
     except ValueError as error:
         raise TunerError(f"{path} is not a .npy file of numbers: {error}") from error
     stored = array.dtype.name
-    if stored not in TYPE_NAMES or array.size == 0:
+    is_records = array.dtype.names is not None or stored in COMPLEX_TYPES
+    if not (is_records or stored in TYPE_NAMES) or array.nbytes == 0:
         raise TunerError(f"{path} holds {array.size} values of {stored}, which make no OpenCL buffer")
-    if dtype is not None and _element(dtype)[0] != stored:
-        raise TunerError(f"{path} holds {stored}, not {dtype}")
-    if shape is not None and prod(shape) * (_element(dtype)[1] if dtype else 1) != array.size:
-        raise TunerError(f"{path} has the shape {list(array.shape)}, not {list(shape)}")
     # The conversion puts a file of the other byte order right, and tobytes one in Fortran order.
-    return stored, array.shape, np.asarray(array, stored).tobytes()
+    buffer = (
+        buffer_of_records(array)
+        if is_records
+        else Buffer(stored, array.size, np.asarray(array, stored).tobytes())
+    )
+    if dtype is not None and element_named(dtype)[0] != buffer.dtype:
+        raise TunerError(f"{path} holds {'records' if array.dtype.names else stored}, not {dtype}")
+    if shape is not None and prod(shape) * (element_named(dtype)[1] if dtype else 1) != (
+        buffer.count if dtype else array.size
+    ):
+        raise TunerError(f"{path} has the shape {list(array.shape)}, not {list(shape)}")
+    return buffer, (*array.shape, buffer.count // array.size) if is_records else array.shape
 
 
 def _image(keys: ImageKeys, folder: Path) -> Image:
     if keys.image.lower() not in CHANNEL_ORDERS:
         raise TunerError(f"unknown channel order {keys.image!r}; use {', '.join(CHANNEL_ORDERS)}")
     order, channels = CHANNEL_ORDERS[keys.image.lower()]
-    dtype, shape, contents = _data(keys, folder)
+    data, shape = _data(keys, folder)
+    dtype = data.dtype
     if keys.file is not None and channels > 1:
         if shape[-1:] != (channels,):
             raise TunerError(f"the last axis of {keys.file} must hold the {channels} channels")
         shape = shape[:-1]
-    if len(shape) not in (2, 3):
-        raise TunerError("an image's shape is [height, width] or [depth, height, width]")
+    if len(shape) not in _IMAGE_AXES.get((keys.array, keys.buffer), ()):
+        raise TunerError(
+            "an image's shape is [width], [height, width] or [depth, height, width]; with `array` it is "
+            "[layers, width] or [layers, height, width], and with `buffer` it is [width]"
+        )
     if (dtype, keys.normalized) not in CHANNEL_TYPES:
         raise TunerError(f"OpenCL has no {'normalized ' * keys.normalized}image of {dtype}")
-    return Image(shape[::-1], order, CHANNEL_TYPES[dtype, keys.normalized], contents)
-
-
-def _require_fit(values: list[int | float], dtype: str) -> None:
-    for value in values:
-        if dtype.startswith("float"):
-            fits = not float(np.finfo(dtype).max) < abs(value) < float("inf")
-        else:
-            fits = np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value == int(value)
-        if not fits:
-            raise TunerError(f"{value} is not a value of {dtype}")
+    return Image(
+        shape[::-1], order, CHANNEL_TYPES[dtype, keys.normalized], data.contents, keys.array, keys.buffer
+    )

@@ -8,15 +8,16 @@ from typing import Any
 
 import msgspec
 
-from tuner.clsource.source_text import inline_includes, read_source
+from tuner.clsource import expand, read_source
 from tuner.inputs.launchfile.args import read_argument
 from tuner.inputs.launchfile.schema import LaunchKeys, MacroKeys, read_keys
 from tuner.model.arguments import Buffer, Image, Inputs, LocalArg, ScalarArg
 from tuner.model.launch import Launch, Variant, derive_config_id
-from tuner.model.options import include_folders, source_hash, split_options, without_includes
+from tuner.model.options import include_folders, source_hash, split_options, with_macros, without_includes
 from tuner.model.sizes import Size
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
+from tuner.table import version_1
 
 MAX_VARIANTS = 256
 MAX_WORK_ITEMS = 2**48
@@ -53,8 +54,11 @@ def _launch(keys: LaunchKeys, folder: Path, place: str) -> Launch:
         except TunerError as error:
             raise TunerError(f"argument {number}: {error}") from error
     source = folder / keys.source
-    headers = [source.parent, *(folder / name for name in include_folders(keys.options)), folder]
+    folders = [source.parent, *(folder / name for name in include_folders(keys.options)), folder]
     options = without_includes(keys.options)
+    variants = _variants(keys, global_size)
+    text = read_source(source)
+    expanded = expand(text, options, folders, variants=[with_macros("", each.macros) for each in variants])
     # The source's text stays out of the id, so that an edit makes the entry stale, not orphaned.
     distinctions = (
         PurePath(keys.source).name,
@@ -65,18 +69,27 @@ def _launch(keys: LaunchKeys, folder: Path, place: str) -> Launch:
         [(item.fixed_bytes, item.bytes_per_item) for item in items if isinstance(item, LocalArg)],
     )
     default = Tolerance()
+    follows_size = any(item.bytes_per_item for item in items if isinstance(item, LocalArg))
     files = [
         item.contents
-        for item in items
-        if isinstance(item, Buffer | Image) and isinstance(item.contents, bytes)
+        for item, table in zip(items, keys.args, strict=True)
+        if "file" in table and isinstance(item, Buffer | Image) and isinstance(item.contents, bytes)
     ]
-    setup = msgspec.json.encode([keys.args, keys.offset, keys.macros, keys.rtol, keys.atol], order="sorted")
+    edits = [
+        keys.args,
+        keys.offset,
+        keys.macros,
+        keys.rtol,
+        keys.atol,
+        *(["any_size"] if keys.any_size else []),
+    ]
+    setup = msgspec.json.encode(edits, order="sorted")
     return Launch(
         config_id=keys.config_id or derive_config_id(keys.kernel, global_size, *distinctions),
-        code=inline_includes(read_source(source), headers),
+        code=expanded.code,
         options=options,
         kernel=keys.kernel,
-        variants=_variants(keys, global_size),
+        variants=variants,
         inputs=Inputs.of(*items, global_offset=keys.offset if any(keys.offset or ()) else None),
         baseline=baseline,
         pad=keys.pad,
@@ -88,6 +101,10 @@ def _launch(keys: LaunchKeys, folder: Path, place: str) -> Launch:
         setup_hash=source_hash(b"".join([setup, *files]), ""),
         check_signature=True,
         place=f"{place} ({keys.kernel} in {keys.source})",
+        any_size=keys.any_size or bool(keys.local_macros) or follows_size,
+        unexpanded=text if expanded.headers else None,
+        headers=expanded.headers,
+        version_1_hash=version_1.source_hash(text, options, folders) if expanded.headers else "",
     )
 
 

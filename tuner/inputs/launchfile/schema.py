@@ -36,6 +36,7 @@ class LaunchKeys(_Strict, frozen=True):
     config_id: Annotated[str, Meta(min_length=1)] | None = None
     local: _Size | _Positive | None = None
     pad: bool = False
+    any_size: bool = False
     offset: tuple[_Natural, ...] | None = None
     macros: dict[_MacroName, _MacroValues | MacroKeys] = field(default_factory=dict)
     local_macros: tuple[_MacroName, ...] = ()
@@ -43,17 +44,35 @@ class LaunchKeys(_Strict, frozen=True):
     atol: Annotated[float, Meta(ge=0, le=1e30)] | None = None
 
 
-class BufferKeys(_Strict, frozen=True):
-    dtype: str | None = None
-    shape: _Shape | _Positive | None = None
+class FillingKeys(_Strict, frozen=True):
     fill: Literal["random", "zeros", "ones"] | int | float = "random"
     range: tuple[int | float, int | float] | None = None
+
+
+class FieldKeys(FillingKeys, frozen=True, kw_only=True):
+    dtype: str
+    value: int | float | list[int | float] | None = None
+    count: _Positive = 1
+    offset: _Natural | None = None
+
+
+class StructureKeys(_Strict, frozen=True):
+    fields: Annotated[list[dict[str, Any]], Meta(min_length=1)]
+    shape: _Shape | _Positive | None = None
+    size: _Positive | None = None
+
+
+class BufferKeys(FillingKeys, frozen=True):
+    dtype: str | None = None
+    shape: _Shape | _Positive | None = None
     file: str | None = None
 
 
 class ImageKeys(BufferKeys, frozen=True, kw_only=True):
     image: str
     normalized: bool = False
+    array: bool = False
+    buffer: bool = False
 
 
 class ScalarKeys(_Strict, frozen=True):

@@ -1,0 +1,106 @@
+"""`lwstune explain`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tuner.cli.shared import DeviceOption, JsonFlag, print_json, print_rows, warn
+from tuner.model.device import DeviceId
+from tuner.support.errors import TunerError
+from tuner.support.phrases import printable
+
+if TYPE_CHECKING:
+    from tuner.clsource import DriverMacros, Kernel, ProgramKernels
+
+app = typer.Typer()
+
+BuildOptionsOption = Annotated[
+    str, typer.Option("--options", metavar="TEXT", help='Build options, as in --options="-DN=4 -I lib".')
+]
+
+
+@app.command()
+def explain(
+    source: Annotated[str, typer.Argument(help="An OpenCL C file, a launch file or a capture folder.")],
+    options: BuildOptionsOption = "",
+    device: DeviceOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Tell whether each kernel's result can depend on the local size, and why."""
+    path = Path(source)
+    if path.is_file() and path.suffix.lower() != ".toml":
+        kernels, is_complete = list(read_file(path, options, device).values()), True
+    elif options and path.exists():
+        raise TunerError(f"--options applies to an OpenCL C file, and {source} holds its own options")
+    else:
+        kernels, is_complete = _of_launches(source, device)
+    rows = dict.fromkeys((kernel.name, kernel.verdict, kernel.reason, kernel.line) for kernel in kernels)
+    if as_json:
+        print_json([dict(zip(("kernel", "verdict", "reason", "line"), row, strict=True)) for row in rows])
+    else:
+        print_rows(("kernel", "verdict", "reason"), (list(map(printable, row[:3])) for row in rows))
+    if not is_complete:
+        raise typer.Exit(1)
+
+
+def read_file(path: Path, options: str, device: str | None) -> "ProgramKernels":
+    """Never empty."""
+    from tuner.clsource import expand, read_kernels, read_source
+    from tuner.model.launch import Unit
+    from tuner.model.options import include_folders, without_includes
+
+    folders = [path.parent, *map(Path, include_folders(options)), Path()]
+    code = expand(read_source(path), options, folders).code
+    with _driver(device) as macros:
+        kernels = read_kernels([Unit(code, without_includes(options))], macros)
+    if not kernels:
+        cause = f": {kernels.error}" if kernels.error else ""
+        raise TunerError(
+            f"the compiler sees no kernel in {path}{cause}. Give any macros it needs with --options"
+        )
+    return kernels
+
+
+def _of_launches(name: str, device: str | None) -> "tuple[list[Kernel], bool]":
+    """A kernel for each launch and variant, and whether every launch could be read."""
+    from tuner.cli.measuring import open_work
+    from tuner.clsource import read_launch
+    from tuner.inputs.selection import Selection
+
+    work = open_work(Selection(name))
+    launches = work.launches(None)
+    with _driver(device, work.devices) as macros:
+        kernels = [
+            read_launch(each, variant, macros) for each in launches for variant in range(len(each.variants))
+        ]
+    return kernels, not work.refusals
+
+
+@contextmanager
+def _driver(wanted: str | None, preferred: Sequence[DeviceId] = ()) -> "Iterator[DriverMacros | None]":
+    from tuner.cli.measuring import open_worker
+    from tuner.clsource import DriverMacros
+
+    with ExitStack() as stack:
+        try:
+            worker = stack.enter_context(open_worker(wanted, preferred))
+        except TunerError as error:
+            if wanted and _has_a_device():
+                raise
+            warn(f"with no driver to ask, a kernel whose verdict depends on one is unknown: {error}")
+            yield None
+        else:
+            yield DriverMacros(worker.device, worker.evaluate)
+
+
+def _has_a_device() -> bool:
+    from tuner.measure.client import Worker
+
+    try:
+        with Worker():
+            return True
+    except TunerError:
+        return False
