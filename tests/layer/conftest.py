@@ -1,21 +1,30 @@
 """Real programs under the interception library, on the CPU driver under test."""
 
+import os
 import shutil
 import subprocess
 import sys
 import textwrap
+from functools import cache
 from pathlib import Path
 
 import pytest
 
-from tests.layer.helpers import PROGRAMS, SCRIPT_PRELUDE, Spy
+from tests.layer.helpers import PROGRAMS, SCRIPT_PRELUDE, Spy, forget_programs, last_line
 from tuner.devices.cpu_runtime import CPU_RUNTIME
 from tuner.layer.environment import system_library
 
 
 @pytest.fixture(scope="session")
 def cache_home(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+    """Its libraries are shared between the processes of pytest-xdist, so that each is built once."""
+    base = tmp_path_factory.getbasetemp()
+    libraries = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "libraries"
+    libraries.mkdir(exist_ok=True)
+    home = tmp_path_factory.mktemp("cache")
+    (home / "lws-tuner").mkdir()
+    (home / "lws-tuner" / "libraries").symlink_to(libraries)
+    return home
 
 
 @pytest.fixture(scope="session")
@@ -31,9 +40,9 @@ def loader(need):
 
 @pytest.fixture
 def own_cache(compiler, cache_home, monkeypatch):
-    """The library is built once a session, but no test sees the aliases of another."""
+    """No test sees what the library remembered in another."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache_home))
-    shutil.rmtree(cache_home / "lws-tuner" / "aliases", ignore_errors=True)
+    forget_programs()
 
 
 @pytest.fixture
@@ -47,6 +56,7 @@ def driver(own_cache, cpu, need, tmp_path, monkeypatch):
         pocl = Path("/etc/OpenCL/vendors/pocl.icd")
         shutil.copy(need(pocl.exists() and pocl, "PoCL"), vendors)
     monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
+    monkeypatch.delenv("PYOPENCL_NO_CACHE", raising=False)
     monkeypatch.delenv("LWSTUNE_DEVICE", raising=False)
     monkeypatch.setenv("OCL_ICD_VENDORS", str(vendors))
     monkeypatch.setenv("OPENCV_OPENCL_DEVICE", ":CPU:")
@@ -57,6 +67,7 @@ def driver(own_cache, cpu, need, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def compile_program(compiler, tmp_path_factory):
+    @cache
     def compile_it(name, *flags):
         output = tmp_path_factory.mktemp("programs") / name
         subprocess.run([compiler, "-w", "-g", PROGRAMS / f"{name}.c", "-o", output, *flags], check=True)
@@ -76,6 +87,12 @@ def spy(driver, spy_library, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENCL_LAYERS", str(spy_library))
     monkeypatch.setenv("SPY_LOG", str(tmp_path / "spy.log"))
     return Spy(tmp_path / "spy.log")
+
+
+@pytest.fixture
+def hits(lwstune):
+    """Runs a command with app.json, and returns the count."""
+    return lambda *command: last_line(lwstune("run", "--table", "app.json", "--", *command))
 
 
 @pytest.fixture

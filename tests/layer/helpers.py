@@ -1,15 +1,21 @@
 """What the tests of interception share."""
 
+import shutil
 import subprocess
+import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.inputs.capture import captured_devices, load_capture
+from tuner.layer.aliases import ALIASES, NAMES, SOURCES
+from tuner.layer.build import cache_folder
 from tuner.table import Entry, Table
 
 PROGRAMS = Path(__file__).parent / "programs"
+OPENCV = (sys.executable, PROGRAMS / "opencv_pipeline.py")
 CAPTURE_V1 = Path(__file__).parents[1] / "released" / "capture-v1"
+CAPTURE_V2 = CAPTURE_V1.with_name("capture-v2")
 
 SCRIPT_PRELUDE = """
 import os, sys, warnings
@@ -45,6 +51,18 @@ class Spy:
         return Counter((name, tuple(map(int, sides)) or None) for name, *sides in rows)
 
 
+def forget_programs():
+    """As on a machine on which the library has never run."""
+    for name in (ALIASES, NAMES, SOURCES):
+        shutil.rmtree(cache_folder(name))
+
+
+def write_files(texts):
+    for name, text in texts.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(text.encode())
+
+
 def output_of(*command):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
@@ -67,10 +85,9 @@ def write_table(choose=smallest_split, *, device=None, **fields):
             choose(launch),
             kernel=launch.kernel,
             global_size=launch.global_size,
-            local_bytes=launch.local_bytes_for(None),
             baseline_lws=launch.baseline,
             program_keys=launch.program_keys,
-            **fields,
+            **{"local_bytes": launch.local_bytes_for(None)} | fields,
         )
         table.put(device or captured_devices(Path("cap"))[0], entry)
     Path("app.json").write_bytes(table.to_json())

@@ -47,10 +47,10 @@ def test_every_kind_of_argument_is_recorded_as_it_was_before_the_launch(
     image = mix.inputs.with_files_read().memories[1]
     assert image == Image((8, 8), cl.channel_order.RGBA, cl.channel_type.UNSIGNED_INT8, bytes(range(256)))
     assert len({inputs.memories[1].contents for inputs in sets}) == 1
-    assert sorted((launch.kernel, type(launch.code).__name__, launch.baseline) for launch in others) == [
-        ("mix_all", "str", (8,)),
-        ("twice", "bytes", None),
-        ("twice", "bytes", None),
+    assert sorted((each.kernel, type(each.code).__name__, len(each.units)) for each in others) == [
+        ("mix_all", "str", 0),
+        ("twice", "bytes", 1),
+        ("twice", "str", 0),
     ]
     assert captured_devices(Path("cap")) == [driver.id]
 
@@ -115,19 +115,74 @@ def test_a_launch_that_waits_for_a_user_event_blocks_nothing_and_sees_late_data(
     assert seen == {(64,): [7] * 64, (32,): list(range(32))}
 
 
+def test_a_sub_buffer_outlives_its_parent_and_a_null_buffer_is_no_local_memory(lwstune, script, hits):
+    command = script("""
+        whole = numbers(2048)
+        part = whole.get_sub_region(4096, 256)
+        whole.release()
+        kernel = build("kernel void k(global int *x, global int *absent, local long *y) { x[0] = !absent; }")
+        # This is clSetKernelArg with a pointer's size and no value, for both.
+        kernel(queue, (64,), None, part, cl.LocalMemory(8), cl.LocalMemory(8)).wait()
+    """)
+    lwstune("capture", "-o", "cap", "--", *command)
+    [launch] = launches_in()
+    assert launch.inputs.args == (MemoryArg(0, (4096, 256)), None, LocalArg(8))
+    assert contents(launch.inputs) == list(range(2048))
+    # The first release counted both as local memory.
+    assert launch.config_id == "k_64_72a63d7f"
+    for local_bytes in [(8,), (8, 8)]:
+        write_table(local_bytes=local_bytes)
+        assert hits(*command) == "1 hits, 0 misses"
+
+
+def test_capturing_other_data_stores_it_and_calls_for_a_new_tuning(lwstune, script):
+    command = script("""
+        x = cl.Buffer(context, flags.COPY_HOST_PTR, hostbuf=np.full(64, int(sys.argv[1]), np.int32))
+        build()(queue, (64,), None, x, np.int32(1)).wait()
+    """)
+
+    def capture(value):
+        lwstune("capture", "-o", "cap", "--", *command, value)
+        [launch] = launches_in()
+        return launch
+
+    black, bright, again = capture(0), capture(200), capture(0)
+    assert [contents(inputs)[0] for inputs in (bright.inputs, *bright.more_inputs)] == [200, 0]
+    assert black.config_id == bright.config_id
+    assert black.setup_hash != bright.setup_hash == again.setup_hash
+
+
+def test_scalars_beyond_those_kept_are_reported(lwstune, script):
+    command = script("""
+        add, x = build(), numbers()
+        for size, values in [(32, [1, 2, 3, 1, 2, 3]), (64, [1, 2, 3, 1, 4])]:
+            for value in values:
+                add(queue, (size,), None, x, np.int32(value)).wait()
+    """)
+    result = lwstune("capture", "-o", "cap", "--", *command)
+    warnings = []
+    assert [len(launch.more_inputs) for launch in launches_in(warnings=warnings)] == [2, 2]
+    [warning] = warnings
+    assert warning.startswith("captured in part: 'add at 64': it ran with more than three sets")
+    assert warning in result.stderr
+
+
 def test_svm_is_listed_and_left_alone(lwstune, script, spy):
     command = script("""
         add, x = build(), numbers()
         shared = cl.SVM(cl.csvm_empty(context, 64, np.int32))
         add(queue, (32,), None, shared, np.int32(1)).wait()
-        add(queue, (64,), None, x, np.int32(1)).wait()
         add(queue, (64,), None, shared, np.int32(1)).wait()
+        add(queue, (64,), None, x, np.int32(1)).wait()
     """)
     result = lwstune("capture", "-o", "cap", "--", *command)
     warnings = []
     assert [launch.global_size for launch in launches_in(warnings=warnings)] == [(64,)]
-    assert warnings == ["not captured: 'add at 32': it uses shared virtual memory (SVM)"]
-    assert warnings[0] in result.stderr
+    assert warnings == [
+        "captured in part: 'add at 64': it uses shared virtual memory (SVM)",
+        "not captured: 'add at 32': it uses shared virtual memory (SVM)",
+    ]
+    assert all(warning in result.stderr for warning in warnings)
     write_table()
     spy.take()
     assert last_line(lwstune("run", "--table", "app.json", "--", *command)) == "1 hits, 2 misses"
@@ -144,7 +199,8 @@ def test_the_size_limit_holds_and_a_second_capture_with_more_room_fills_the_gaps
     assert {launch.global_size for launch in launches_in()} == {(150_000,), (64,)}
     assert "'add at 160000'" in result.stderr and "--max-mib" in result.stderr
     assert sum(file.stat().st_size for file in Path("cap").rglob("*") if file.is_file()) <= 2**20
-    assert "added to 4" in lwstune("capture", "-o", "cap", "--", *command).stderr
+    again = lwstune("capture", "-o", "cap", "--", *command).stderr
+    assert "added to 4" in again and "--max-mib" not in again
     assert [launch.occurrences for launch in launches_in()] == [2] * 4
 
 

@@ -95,11 +95,11 @@ def test_inputs_that_were_claimed_but_never_stored_are_listed(cap):
 
 
 def test_a_newer_version_is_refused_and_not_added_to(cap, lwstune, own_cache):
-    edit(cap / "capture.json", lambda manifest: manifest.update(version=2))
+    edit(cap / "capture.json", lambda manifest: manifest.update(version=3))
     with pytest.raises(TunerError, match="upgrade lws-tuner"):
         launches_in(cap)
     assert "upgrade" in lwstune("capture", "-o", cap, "--", "true", code=1).stderr
-    assert json.loads((cap / "capture.json").read_text())["version"] == 2
+    assert json.loads((cap / "capture.json").read_text())["version"] == 3
 
 
 @pytest.mark.parametrize(

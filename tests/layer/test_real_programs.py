@@ -34,7 +34,6 @@ def test_opencv_captured_cold_hits_on_its_cached_binaries(lwstune, loader, spy, 
     launches = launches_in()
     assert all(isinstance(launch.code, str) for launch in launches)
     assert len({launch.program_keys for launch in launches if launch.kernel == "KF"}) == 2
-    assert any((tmp_path / "opencv-cache").rglob("*.bin"))
     write_table()
     assert_stored_sizes_reach_the_driver(lwstune, spy, OPENCV, captured.stdout)
 

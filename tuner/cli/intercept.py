@@ -42,31 +42,33 @@ def capture(
     stand_in: StandInOption = None,
 ) -> None:
     """Run a program and record each distinct kernel launch, for `lwstune tune`."""
-    from tuner.inputs.capture.folder import prepare_folder, read_launches, stored_bytes
-    from tuner.inputs.capture.launches import list_skipped
+    from tuner.inputs.capture.folder import open_for_adding, read_launches, stored_bytes
+    from tuner.inputs.capture.launches import list_binaries, list_skipped, with_programs
     from tuner.layer.environment import program_environment
     from tuner.layer.process import exit_like
-    from tuner.layer.session import explain_no_launch, run_capturing
+    from tuner.layer.session import explain_no_launch, run_capturing, write_failure
     from tuner.support.phrases import counted
 
     environment = program_environment(stand_in)
-    prepare_folder(output)
-    earlier = sum(captured.count for captured in read_launches(output))
-    ending = run_capturing(command, environment, output, max_mib * 2**20)
-    launches = read_launches(output)
-    total = sum(captured.count for captured in launches)
-    if total == earlier:
+    with open_for_adding(output) as scratch:
+        earlier = sum(captured.count for captured in read_launches(output))
+        ending = run_capturing(command, environment, output, scratch, max_mib * 2**20)
+    if not ending.launches_seen:
         say(f"error: no kernel launch was seen. {explain_no_launch(ending)}.")
         exit_like(ending.status or 1)
-    for line in list_skipped(launches):
+    launches = read_launches(output)
+    stored = with_programs(output, launches)
+    for line in list_skipped(launches) + list_binaries(stored):
         warn(line)
-    sizes = [captured.launch.local_size for captured in launches if captured.inputs]
     say(
-        f"{output} holds {counted(len(sizes), 'distinct launch')} "
-        f"in {stored_bytes(output) / 2**20:.1f} MiB, "
-        f"{sizes.count(None)} with the size left to the driver. Launches seen: {total - earlier}"
+        f"{output} holds {counted(len(stored), 'distinct launch')} "
+        f"in {stored_bytes(output) / 2**20:.1f} MiB. "
+        f"Launches seen: {ending.launches_seen}"
         + (f", added to {earlier} from earlier runs." if earlier else ".")
     )
+    if ending.write_error:
+        say(f"error: the capture {output} is incomplete: {write_failure(ending.write_error)}.")
+        exit_like(ending.status or 1)
     exit_like(ending.status)
 
 
@@ -79,8 +81,8 @@ def run(
 ) -> None:
     """Run a program with the sizes in a table, and count the hits and misses."""
     from tuner.layer.environment import program_environment
-    from tuner.layer.process import exit_like
-    from tuner.layer.session import explain_no_launch, run_with_table
+    from tuner.layer.process import exit_like, supervise
+    from tuner.layer.session import SharingError, explain_no_launch, run_with_table
 
     environment = program_environment(stand_in)
     try:
@@ -88,7 +90,11 @@ def run(
     except TunerError as error:
         warn(f"{error}. No launch is changed.")
         sizes = Table()
-    ending = run_with_table(command, environment, sizes)
+    try:
+        ending = run_with_table(command, environment, sizes)
+    except SharingError as error:
+        warn(f"{error}. No launch is changed.")
+        exit_like(supervise(command, environment))
     if not ending.hits and not ending.misses:
         warn(f"no kernel launch was seen. {explain_no_launch(ending)}.")
     say(f"{ending.hits} hits, {ending.misses} misses")

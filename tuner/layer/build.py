@@ -7,10 +7,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from filelock import FileLock
 from platformdirs import user_cache_path
 
 from tuner.layer.forwarders import write_forwarders
@@ -36,9 +36,7 @@ def cache_folder(name: str) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise TunerError(
-            f"cannot write to the cache {folder}: {error.strerror}. Set XDG_CACHE_HOME to another folder"
-        ) from error
+        raise _unwritable(folder, error) from error
     return folder
 
 
@@ -75,13 +73,28 @@ def _cached(name: str, make: Callable[[Path], None]) -> Path:
         digest.update(source.read_bytes())
     folder = cache_folder("libraries") / digest.hexdigest()[:16]
     if not (folder / name).exists():
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            make(Path(scratch))
-            folder.mkdir(exist_ok=True)
-            # The library moves last: another process takes it as the sign of a whole build.
-            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == name):
-                file.replace(folder / file.name)
+        try:
+            with FileLock(folder.with_suffix(".lock")):
+                if not (folder / name).exists():
+                    _make_whole(folder, make)
+        except OSError as error:
+            raise _unwritable(folder.parent, error) from error
     return folder / name
+
+
+def _make_whole(folder: Path, make: Callable[[Path], None]) -> None:
+    scratch = folder.with_suffix(".tmp")
+    for leftover in (scratch, folder):
+        shutil.rmtree(leftover, ignore_errors=True)
+    scratch.mkdir()
+    make(scratch)
+    scratch.rename(folder)
+
+
+def _unwritable(folder: Path, error: OSError) -> TunerError:
+    return TunerError(
+        f"cannot write to the cache {folder}: {error.strerror}. Set XDG_CACHE_HOME to another folder"
+    )
 
 
 def _link(library: Path, *flags: str, without: str) -> None:
@@ -104,17 +117,23 @@ def _compile(*arguments: str | Path) -> str:
             f"the interception library is built at first use, but the C compiler {command[0]!r} was not "
             f"found: {_COMPILER_ADVICE}, or name another with CC"
         )
-    result = subprocess.run(
-        [*command, *_LANGUAGE, *arguments, *flags],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        env=os.environ | {"LC_ALL": "C"},
-    )
+
+    def run(*words: str | Path) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [*command, *_LANGUAGE, *words, *flags],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+
+    def finds(header: str) -> bool:
+        return run("-E", "-include", header, "-xc", "-").returncode == 0
+
+    result = run(*arguments)
     if result.returncode == 0:
         return result.stdout
-    if any("fatal error" in line and "CL/cl" in line for line in result.stderr.splitlines()):
+    if finds("stdio.h") and not finds("CL/cl_icd.h"):
         raise TunerError(f"the interception library needs the OpenCL headers (CL/cl_icd.h): {_HEADER_ADVICE}")
     raise TunerError(
         "cannot build the interception library. It needs a C compiler with the C library's headers, and "

@@ -5,7 +5,9 @@ import os
 from pathlib import Path
 
 from tuner.devices.cpu_runtime import CPU_RUNTIME
+from tuner.layer.aliases import ALIASES, SOURCES
 from tuner.layer.build import LAYER_NAME, build_layer, build_stand_in, cache_folder
+from tuner.layer.process import path_to_descriptor
 from tuner.support.errors import TunerError
 
 _SETTINGS = ("LWSTUNE_CAPTURE", "LWSTUNE_LAYER_TABLE")
@@ -40,7 +42,8 @@ def library_without_layers() -> Path | None:
 def program_environment(vendor: Path | None) -> dict[str, str]:
     """With `vendor`, the stand-in in front of it. Else the layer, and the stand-in too where it is needed."""
     environment = {name: value for name, value in os.environ.items() if name not in _SETTINGS}
-    environment["LWSTUNE_ALIASES"] = str(cache_folder("aliases"))
+    environment["LWSTUNE_ALIASES"] = str(cache_folder(ALIASES))
+    environment["LWSTUNE_SOURCES"] = str(cache_folder(SOURCES))
     if environment.get("LC_CTYPE") == "C.UTF-8" and not _was_inherited("LC_CTYPE"):
         # Python sets this for itself under the C locale.
         del environment["LC_CTYPE"]
@@ -49,14 +52,14 @@ def program_environment(vendor: Path | None) -> dict[str, str]:
     layers = [layer for layer in layers if layer and Path(layer).name != LAYER_NAME]
     if vendor is None:
         # The last layer is nearest to the program, so the user's own layers see the sizes that we pass.
-        layers.append(str(build_layer()))
+        layers.append(str(_listable(build_layer().parent) / LAYER_NAME))
         vendor = library_without_layers()
     elif not vendor.is_file():
         raise TunerError(f"--stand-in takes the path of the real OpenCL library, but {vendor} is not a file")
     if layers:
         environment["OPENCL_LAYERS"] = ":".join(layers)
     if vendor is not None:
-        folders = (str(build_stand_in()), environment.get("LD_LIBRARY_PATH"))
+        folders = (str(_listable(build_stand_in())), environment.get("LD_LIBRARY_PATH"))
         environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
         environment["LWSTUNE_VENDOR"] = str(vendor.absolute())
     return environment
@@ -66,13 +69,20 @@ def _was_inherited(name: str) -> bool:
     return f"\0{name}=".encode() in b"\0" + Path("/proc/self/environ").read_bytes()
 
 
+def _listable(folder: Path) -> Path:
+    """The folder by a path that a loader neither splits nor takes to hold one of its variables."""
+    if not set(str(folder)) & set(":;$"):
+        return folder
+    # It stays open for as long as this process, and so the program, runs.
+    return path_to_descriptor(os.open(folder, os.O_RDONLY))
+
+
 def _offer_cpu_runtime(environment: dict[str, str]) -> None:
-    """Importing `tuner` registered the `cpu` extra's runtime, which must not displace the usual device."""
-    if environment.get("OCL_ICD_FILENAMES") != str(CPU_RUNTIME) or _was_inherited("OCL_ICD_FILENAMES"):
+    """The `cpu` extra's runtime serves where there is no other driver, and never displaces one."""
+    if "OCL_ICD_FILENAMES" in environment or not CPU_RUNTIME.exists():
         return
     vendors = Path(environment.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
-    if {".icd", ".so"} & set(vendors.suffixes) or any(vendors.glob("*.icd")):
-        del environment["OCL_ICD_FILENAMES"]
-    else:
+    if not {".icd", ".so"} & set(vendors.suffixes) and not any(vendors.glob("*.icd")):
+        environment["OCL_ICD_FILENAMES"] = str(CPU_RUNTIME)
         # Debian's loader reads only this variable.
         environment.setdefault("OCL_ICD_VENDORS", str(CPU_RUNTIME))

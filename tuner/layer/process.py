@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from tuner.support.errors import TunerError
@@ -53,6 +54,11 @@ def supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
         return status
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def path_to_descriptor(descriptor: int) -> Path:
+    """How the program and its children reach a file that is open here, without inheriting it."""
+    return Path("/proc/self").resolve(strict=True) / "fd" / str(descriptor)
 
 
 def exit_like(status: int) -> NoReturn:

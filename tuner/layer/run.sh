@@ -8,7 +8,17 @@ vendor=@VENDOR@
 export LWSTUNE_LAYER_TABLE="$here/table.txt"
 export LWSTUNE_ALIASES="${LWSTUNE_ALIASES-$here/aliases}"
 export LWSTUNE_VENDOR="${LWSTUNE_VENDOR-$vendor}"
-if [ -n "$LWSTUNE_VENDOR" ]; then
+# A loader would split such a path, or replace a part of it, and then say nothing.
+case $here in
+    *:*) unusable=: ;;
+    *\$LIB* | *\$ORIGIN* | *\$PLATFORM* | *\$\{*) unusable=$ ;;
+    *\;*) unusable=${LWSTUNE_VENDOR:+;} ;;
+    *) unusable= ;;
+esac
+if [ -n "$unusable" ]; then
+    printf "lwstune: no library can be loaded from %s, because of the '%s' in its path. %s\n" \
+        "$here" "$unusable" "No launch is changed; move or rename the folder" >&2
+elif [ -n "$LWSTUNE_VENDOR" ]; then
     export LD_LIBRARY_PATH="$here/stand-in${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 else
     export OPENCL_LAYERS="${OPENCL_LAYERS:+$OPENCL_LAYERS:}$here/liblwstune_layer.so"

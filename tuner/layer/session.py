@@ -1,17 +1,28 @@
 """One run of a program under the library."""
 
+import errno
+import os
 import struct
-import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.layer.process import supervise
+from tuner.inputs.capture.folder import add_program_keys
+from tuner.layer.aliases import forget_oldest
+from tuner.layer.process import path_to_descriptor, supervise
+from tuner.layer.program_caches import building_from_source, recognise_cached_binaries
 from tuner.layer.table_file import encode_for_library
+from tuner.support.errors import TunerError
 from tuner.table import Table
 
-_COUNTERS = struct.Struct("=4Q")
+_COUNTERS = struct.Struct("=6Q")
 """`struct counters` in c/session.h."""
+
+
+class SharingError(TunerError):
+    """Nothing could be handed to the library, so the program was not started."""
 
 
 @dataclass(frozen=True)
@@ -22,19 +33,34 @@ class Ending:
     misses: int
     processes: int
     """How many of the program's processes loaded the library."""
+    launches_seen: int
+    """By a capture, whether or not it could record them."""
+    write_error: int
+    """The errno of a write to the capture that failed, or zero."""
 
 
 def run_capturing(
-    command: Sequence[str], environment: Mapping[str, str], folder: Path, limit_bytes: int
+    command: Sequence[str], environment: Mapping[str, str], folder: Path, scratch: Path, limit_bytes: int
 ) -> Ending:
-    settings = {"LWSTUNE_CAPTURE": str(folder.absolute()), "LWSTUNE_CAPTURE_LIMIT": str(limit_bytes)}
-    return _run(command, {**environment, **settings})
+    """`scratch` is what `open_for_adding` yields."""
+    settings = {
+        "LWSTUNE_CAPTURE": str(folder.absolute()),
+        "LWSTUNE_CAPTURE_LIMIT": str(limit_bytes),
+        "LWSTUNE_CAPTURE_RUN": f"{time.time_ns():016x}",
+    }
+    with building_from_source(environment, scratch) as bypass:
+        ending = _run(command, {**environment, **bypass, **settings})
+    add_program_keys(folder, recognise_cached_binaries(environment))
+    forget_oldest()
+    return ending
 
 
 def run_with_table(command: Sequence[str], environment: Mapping[str, str], table: Table) -> Ending:
-    with tempfile.NamedTemporaryFile(prefix="lwstune-table-") as file:
-        Path(file.name).write_bytes(encode_for_library(table))
-        return _run(command, {**environment, "LWSTUNE_LAYER_TABLE": file.name})
+    recognise_cached_binaries(environment)
+    with _shared_file("table", encode_for_library(table)) as path:
+        ending = _run(command, {**environment, "LWSTUNE_LAYER_TABLE": str(path)})
+    forget_oldest()
+    return ending
 
 
 def explain_no_launch(ending: Ending) -> str:
@@ -52,8 +78,29 @@ def explain_no_launch(ending: Ending) -> str:
 
 
 def _run(command: Sequence[str], environment: Mapping[str, str]) -> Ending:
-    with tempfile.NamedTemporaryFile(prefix="lwstune-counters-") as file:
-        file.truncate(_COUNTERS.size)
-        status = supervise(command, {**environment, "LWSTUNE_COUNTERS": file.name})
-        hits, misses, processes, _notices = _COUNTERS.unpack(file.read())
-    return Ending(status, hits, misses, processes)
+    with _shared_file("counters", bytes(_COUNTERS.size)) as path:
+        status = supervise(command, {**environment, "LWSTUNE_COUNTERS": str(path)})
+        hits, misses, processes, _notices, launches_seen, write_error = _COUNTERS.unpack(path.read_bytes())
+    return Ending(status, hits, misses, processes, launches_seen, write_error)
+
+
+@contextmanager
+def _shared_file(name: str, data: bytes) -> Iterator[Path]:
+    """A file in memory: it needs no room on a disk, and goes with this process however that ends."""
+    descriptor = os.memfd_create(f"lwstune-{name}")
+    try:
+        try:
+            path = path_to_descriptor(descriptor)
+            path.write_bytes(data)
+        except OSError as error:
+            raise SharingError(
+                f"cannot hand the {name} to the program: {write_failure(error.errno)}"
+            ) from error
+        yield path
+    finally:
+        os.close(descriptor)
+
+
+def write_failure(number: int | None) -> str:
+    cause = os.strerror(number or errno.EIO)
+    return f"{cause} for the limit set with `ulimit -f`" if number == errno.EFBIG else cause

@@ -1,21 +1,41 @@
 """Makes a capture folder ready for the library, and reads what it wrote there."""
 
+import fcntl
+import os
 import re
+import shutil
+import tempfile
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
+from tuner.inputs.capture import skips
 from tuner.inputs.capture.keys import KEY_PATTERN
-from tuner.inputs.capture.records import FORMAT, VERSION, InputsRecord, LaunchRecord, Manifest, size_of
+from tuner.inputs.capture.records import (
+    FORMAT,
+    VERSION,
+    InputsOutline,
+    InputsRecord,
+    LaunchRecord,
+    Manifest,
+    Origin,
+    size_of,
+)
 from tuner.model.sizes import format_size
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
 from tuner.support.phrases import printable
 
 _MANIFEST = "capture.json"
+_SCRATCH = ("*.tmp", "data/*.tmp", "launches/*/*.tmp")
+_INPUTS_FILE = re.compile(f"inputs-(?:(?P<run>{KEY_PATTERN})-)?{KEY_PATTERN}\\.json")
+_SKIP_FILE = re.compile(f"skipped-(?P<run>{KEY_PATTERN})-(?P<reason>[a-z0-9-]+)")
+_VERSION_1_RUN = ""
 _Record = TypeVar("_Record")
 
 
@@ -26,31 +46,62 @@ class Captured:
     launch: LaunchRecord
     count: int
     inputs: list[InputsRecord]
-    """In the order in which the program used them."""
-    skip_reason: str
-    """Why there are no inputs, if there are none."""
+    """The latest run's first, and each run's in the order in which the program used them."""
+    skip_reasons: list[str]
+    """Why the latest run that made this launch did not store all of its inputs."""
+    is_version_1: bool
+    """No later release has stored inputs for it."""
 
     def __str__(self) -> str:
         return f"{printable(self.launch.kernel)} at {format_size(self.launch.global_size)}"
 
 
-def prepare_folder(folder: Path) -> None:
-    """Start a capture in a new or empty folder, or go on with the one that is there."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if (folder / _MANIFEST).exists():
-            _check_manifest(folder)
-        elif any(folder.iterdir()):
-            raise TunerError(f"{folder} holds other files and is not a capture; name a new or empty folder")
-        write_atomically(folder / _MANIFEST, msgspec.json.encode(Manifest(FORMAT, VERSION)) + b"\n")
-        for name in ("data", "keys", "launches"):
-            (folder / name).mkdir(exist_ok=True)
-        for inputs in folder.glob("launches/*/inputs-*.json"):
-            # An empty file is a place that a program claimed, and ended before it could fill.
-            if inputs.stat().st_size == 0:
-                inputs.unlink()
-    except OSError as error:
-        raise TunerError(f"cannot write a capture to {folder}: {error.strerror}") from error
+@contextmanager
+def open_for_adding(folder: Path) -> Iterator[Path]:
+    """Start a capture in a new or empty folder, or go on with the one there. Yields a scratch folder."""
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            handle = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, handle)
+            _write_manifest(folder)
+            for name in ("data", "keys", "launches"):
+                (folder / name).mkdir(exist_ok=True)
+            _join_writers(folder, handle)
+            scratch = Path(tempfile.mkdtemp(suffix=".tmp", dir=folder))
+        except OSError as error:
+            raise TunerError(f"cannot write a capture to {folder}: {error.strerror}") from error
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        yield scratch
+
+
+def _write_manifest(folder: Path) -> None:
+    if (folder / _MANIFEST).exists():
+        _check_manifest(folder)
+    elif any(not file.name.startswith(f".{_MANIFEST}.") for file in folder.iterdir()):
+        raise TunerError(f"{folder} holds other files and is not a capture; name a new or empty folder")
+    write_atomically(folder / _MANIFEST, msgspec.json.encode(Manifest(FORMAT, VERSION)) + b"\n")
+
+
+def _join_writers(folder: Path, handle: int) -> None:
+    """Each capture that is running shares a lock. The first clears away what killed ones left."""
+    with suppress(BlockingIOError):
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for path in [path for pattern in _SCRATCH for path in folder.glob(pattern)]:
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
+    fcntl.flock(handle, fcntl.LOCK_SH)
+
+
+def add_program_keys(folder: Path, pairs: Iterable[tuple[str, str]]) -> None:
+    """For each program that the capture knows by the first key of a pair, add the second."""
+    known = read_program_keys(folder)
+    for program, key in pairs:
+        if program in known:
+            with suppress(OSError):
+                (folder / "keys" / f"{program}-{key}").touch()
 
 
 def read_launches(folder: Path) -> list[Captured]:
@@ -68,6 +119,12 @@ def read_program_keys(folder: Path) -> dict[str, set[str]]:
         if match := re.fullmatch(f"({KEY_PATTERN})-({KEY_PATTERN})", file.name):
             keys[match[1]].add(match[2])
     return keys
+
+
+def read_origin(folder: Path, name: str) -> Origin:
+    kind: Any = Origin
+    origin: Origin = _decode(data_path(folder, name), kind)
+    return origin
 
 
 def data_path(folder: Path, name: str) -> Path:
@@ -94,20 +151,38 @@ def _check_manifest(folder: Path) -> None:
 
 
 def _read_launch(folder: Path, place: Path) -> Captured:
-    inputs = [_decode(file, InputsRecord) for file in place.glob("inputs-*.json") if file.stat().st_size]
-    for name in (name for record in inputs for name in record.data_names):
-        file = data_path(folder, name)
-        if not file.is_file() or file.stat().st_size != size_of(name):
-            raise _damaged(file, "it is missing or has the wrong size")
-    note = place / "skipped"
+    inputs: dict[str, list[InputsRecord]] = defaultdict(list)
+    reasons: dict[str, set[str]] = defaultdict(set)
+    for file in place.iterdir():
+        if match := _SKIP_FILE.fullmatch(file.name):
+            reasons[match["run"]].add(match["reason"])
+        elif file.name == "skipped":
+            reasons[_VERSION_1_RUN].add(file.read_text(errors="replace"))
+        elif match := _INPUTS_FILE.fullmatch(file.name):
+            run = match["run"] or _VERSION_1_RUN
+            if not file.stat().st_size:
+                reasons[run].add(skips.UNFINISHED)
+            elif not _decode(file, InputsOutline).is_understood:
+                reasons[run].add(skips.UNKNOWN_KIND)
+            else:
+                inputs[run].append(_read_inputs(folder, file))
+    runs = sorted({*inputs, *reasons}, reverse=True)
     return Captured(
         launch=_decode(place / "launch.json", LaunchRecord),
         count=(place / "count").stat().st_size,
-        inputs=sorted(inputs, key=lambda record: record.time_ns),
-        skip_reason=printable(note.read_text(errors="replace"))
-        if note.exists()
-        else "the program ended before the launch could start",
+        inputs=[item for run in runs for item in sorted(inputs.get(run, ()), key=lambda item: item.time_ns)],
+        skip_reasons=sorted(reasons[runs[0]]) if runs else [skips.UNFINISHED],
+        is_version_1=inputs.keys() <= {_VERSION_1_RUN},
     )
+
+
+def _read_inputs(folder: Path, file: Path) -> InputsRecord:
+    record = _decode(file, InputsRecord)
+    for name in record.data_names:
+        data = data_path(folder, name)
+        if not data.is_file() or data.stat().st_size != size_of(name):
+            raise _damaged(data, "it is missing or has the wrong size")
+    return record
 
 
 def _decode(file: Path, kind: type[_Record]) -> _Record:

@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
-from tuner.inputs.capture import records
+from tuner.inputs.capture import records, skips
 from tuner.inputs.capture.folder import Captured, data_path, read_launches, read_program_keys
+from tuner.inputs.capture.programs import CapturedProgram, read_program
 from tuner.model.arguments import Argument, Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch, Variant, derive_config_id
@@ -15,6 +17,17 @@ from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, first_few
 from tuner.table.selection import id_matches
+
+MOST_INPUT_SETS = 9
+"""Three runs' worth. A winner is checked on each set, so more would only slow the tuning."""
+
+_NO_SOURCE = (
+    "the program loaded it ready built. To get the source, capture into a new folder with the program's "
+    "own cache empty or off"
+)
+_HEADER_IN_DOUBT = "it is not certain which file one of its #include lines means"
+
+_Replayable = tuple[Captured, CapturedProgram]
 
 
 def captured_devices(folder: Path) -> list[DeviceId]:
@@ -37,7 +50,7 @@ def load_capture(
         raise TunerError(f"the capture {folder} holds no launch")
     for line in list_skipped(everything):
         warn(line)
-    usable = [captured for captured in everything if captured.inputs]
+    usable = with_programs(folder, everything)
     if device is not None:
         usable = _for_device(usable, device, warn)
     if not usable:
@@ -45,12 +58,28 @@ def load_capture(
 
     keys = read_program_keys(folder)
     launches: dict[str, Launch] = {}
-    for captured in usable:
-        launch = _to_launch(folder, captured, keys.get(captured.launch.program, ()))
+    for captured, program in usable:
+        launch = _to_launch(folder, captured, program, keys.get(captured.launch.program, ()))
         if earlier := launches.get(launch.config_id):
             launch = replace(earlier, occurrences=earlier.occurrences + launch.occurrences)
         launches[launch.config_id] = launch
-    return _vouched_for(list(launches.values()), any_size)
+    result = _vouched_for(list(launches.values()), any_size)
+    vouched = {launch.config_id for launch in result if launch.any_size}
+    for line in list_binaries(pair for pair in usable if _config_id(pair[0]) not in vouched):
+        warn(line)
+    return result
+
+
+def with_programs(folder: Path, launches: Iterable[Captured]) -> list[_Replayable]:
+    """Those that have inputs, each with its program."""
+    read = cache(partial(read_program, folder))
+    pairs = []
+    for captured in launches:
+        # A cold and a warm run may have recorded the same program with and without its source.
+        programs = [read(record.code, record.options) for record in captured.inputs]
+        if programs:
+            pairs.append((captured, max(programs, key=lambda program: program.has_source)))
+    return pairs
 
 
 def _vouched_for(launches: list[Launch], patterns: Sequence[str]) -> list[Launch]:
@@ -68,42 +97,71 @@ def _vouched_for(launches: list[Launch], patterns: Sequence[str]) -> list[Launch
 
 
 def list_skipped(launches: Iterable[Captured]) -> list[str]:
-    """A line for each kernel and reason that could not be captured."""
+    """A line for each kernel and reason for which inputs are missing."""
     groups = defaultdict(list)
     for captured in launches:
-        if not captured.inputs:
-            groups[captured.launch.kernel, captured.skip_reason].append(str(captured))
-    return [f"not captured: {first_few(names)}: {reason}" for (_, reason), names in sorted(groups.items())]
+        reasons = [skips.in_words(reason) for reason in captured.skip_reasons]
+        if len(_distinct_inputs(captured)) > MOST_INPUT_SETS:
+            reasons.append(f"only the latest {MOST_INPUT_SETS} sets of inputs are replayed")
+        for reason in reasons:
+            extent = "captured in part" if captured.inputs else "not captured"
+            groups[captured.launch.kernel, extent, reason].append(str(captured))
+    return [
+        f"{extent}: {first_few(names)}: {reason}" for (_, extent, reason), names in sorted(groups.items())
+    ]
+
+
+def list_binaries(launches: Iterable[_Replayable]) -> list[str]:
+    """A line for each reason for which launches have no source."""
+    groups = defaultdict(list)
+    for captured, program in launches:
+        if not program.has_source:
+            groups[_HEADER_IN_DOUBT if program.only_key else _NO_SOURCE].append(str(captured))
+    return [
+        f"known only as a binary: {first_few(names)}: {reason}. Without source a kernel keeps its size, "
+        "unless you vouch for it with `lwstune tune --any-size KERNEL`"
+        for reason, names in groups.items()
+    ]
 
 
 def _for_device(
-    launches: Sequence[Captured], device: DeviceId, warn: Callable[[str], None]
-) -> list[Captured]:
-    kept = [captured for captured in launches if captured.launch.device.id == device]
+    launches: Sequence[_Replayable], device: DeviceId, warn: Callable[[str], None]
+) -> list[_Replayable]:
+    kept = [(captured, program) for captured, program in launches if captured.launch.device.id == device]
     if launches and not kept:
-        warn(f"the program ran on {launches[0].launch.device.id}, but the sizes will be for {device}")
-        kept = [captured for captured in launches if _best_code(captured).code.kind == "source"]
+        warn(f"the program ran on {launches[0][0].launch.device.id}, but the sizes will be for {device}")
+        kept = [
+            (captured, moved) for captured, program in launches if (moved := program.for_another_device())
+        ]
     if left_out := len(launches) - len(kept):
         warn(f"left out {counted(left_out, 'distinct launch')} captured on another device than {device}")
     return kept
 
 
-def _best_code(captured: Captured) -> records.InputsRecord:
-    """A cold and a warm run may have recorded the same program in both forms."""
-    return min(captured.inputs, key=lambda record: record.code.kind != "source")
+def _config_id(captured: Captured) -> str:
+    record = captured.launch
+    # Version 1 took a null buffer for local memory, and ids must not change.
+    kinds = records.LocalRecord | records.NullRecord
+    sizes = [argument.size for argument in captured.inputs[0].arguments if isinstance(argument, kinds)]
+    return derive_config_id(record.kernel, record.global_size, record.program, record.local_size, sizes)
 
 
-def _to_launch(folder: Path, captured: Captured, keys: Iterable[str]) -> Launch:
-    record, built = captured.launch, _best_code(captured)
-    code = data_path(folder, built.code.data).read_bytes()
-    first, *more = (_to_inputs(folder, inputs) for inputs in captured.inputs)
-    local_bytes = [arg.fixed_bytes for arg in first.args if isinstance(arg, LocalArg)]
+def _distinct_inputs(captured: Captured) -> list[records.InputsRecord]:
+    return list({record.contents: record for record in captured.inputs}.values())
+
+
+def _to_launch(folder: Path, captured: Captured, program: CapturedProgram, keys: Iterable[str]) -> Launch:
+    record = captured.launch
+    sets = captured.inputs if captured.is_version_1 else _distinct_inputs(captured)[:MOST_INPUT_SETS]
+    first, *more = (_to_inputs(folder, inputs) for inputs in sets)
     return Launch(
-        config_id=derive_config_id(
-            record.kernel, record.global_size, record.program, record.local_size, local_bytes
-        ),
-        code=code.decode(errors="replace") if built.code.kind == "source" else code,
-        options=built.options,
+        config_id=_config_id(captured),
+        code=program.code,
+        options=program.options,
+        unexpanded=program.unexpanded,
+        headers=program.headers,
+        units=program.units,
+        version_1_hash=program.version_1_hash,
         kernel=record.kernel,
         variants=(Variant(record.global_size),),
         inputs=first,
@@ -111,14 +169,19 @@ def _to_launch(folder: Path, captured: Captured, keys: Iterable[str]) -> Launch:
         baseline=record.local_size,
         tolerance=Tolerance(0, 0),
         occurrences=captured.count,
-        program_keys=tuple(sorted({record.program, *keys})),
-        setup_hash=_hash_of_scalars([first, *more]),
+        program_keys=(program.only_key,) if program.only_key else tuple(sorted({record.program, *keys})),
+        setup_hash=_hash_of_scalars([first, *more]) if captured.is_version_1 else _hash_of_contents(sets),
         place=f"{folder}, {captured}",
     )
 
 
+def _hash_of_contents(sets: Iterable[records.InputsRecord]) -> str:
+    """Other data or scalars call for a new tuning, since no stored size was checked on them."""
+    return source_hash(repr(sorted(record.contents for record in sets)), "")
+
+
 def _hash_of_scalars(all_inputs: Iterable[Inputs]) -> str:
-    """A further set of scalars calls for a new tuning, since no stored size was checked on it."""
+    """What entries tuned from a version 1 capture hold."""
     sets = (
         repr((inputs.global_offset, [arg.data for arg in inputs.args if isinstance(arg, ScalarArg)]))
         for inputs in all_inputs
@@ -140,13 +203,15 @@ def _to_argument(record: records.ArgumentRecord) -> Argument:
             return ScalarArg(bytes.fromhex(record.hex))
         case records.LocalRecord():
             return LocalArg(record.size)
+        case records.NullRecord():
+            return None
         case records.SamplerRecord():
             return SamplerArg(record.normalized, record.addressing_mode, record.filter_mode)
         case records.MemoryReference():
             return MemoryArg(record.index, record.region)
 
 
-def _to_memory(folder: Path, record: records.BufferRecord | records.ImageRecord) -> Buffer | Image:
+def _to_memory(folder: Path, record: records.MemoryRecord) -> Buffer | Image:
     contents = data_path(folder, record.data)
     if isinstance(record, records.BufferRecord):
         return Buffer("uint8", records.size_of(record.data), contents)

@@ -1,18 +1,19 @@
-"""The JSON files of a capture, version 1."""
+"""The JSON files of a capture, as docs/capture-format.md describes them. Unknown fields are ignored."""
 
 from math import prod
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, json
 
 from tuner.inputs.capture.keys import KEY_PATTERN
 from tuner.model.device import DeviceId, identify
 
 FORMAT = "lws-tuner capture"
-VERSION = 1
+VERSION = 2
 
 _Count = Annotated[int, Meta(ge=0)]
 _Size = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=1, max_length=3)]
+_Key = Annotated[str, Meta(pattern=rf"^{KEY_PATTERN}\Z")]
 _DataName = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}-[0-9]{1,20}\Z")]
 
 
@@ -37,7 +38,7 @@ class DeviceRecord(Struct):
 
 
 class LaunchRecord(Struct):
-    program: Annotated[str, Meta(pattern=rf"^{KEY_PATTERN}\Z")]
+    program: _Key
     kernel: str
     global_size: _Size
     local_size: _Size | None
@@ -48,9 +49,42 @@ class LaunchRecord(Struct):
             raise ValueError("local_size and global_size differ in their number of axes")
 
 
-class Code(Struct):
-    kind: Literal["source", "binary"]
+class HeaderRecord(Struct):
+    paths: list[str]
+    text: str
+
+
+class SourceOrigin(Struct, tag="source"):
+    text: str
+    options: str
+    folder: str
+    """The working folder, from which the paths of `headers` and of -I start."""
+    headers: list[HeaderRecord]
+    embedded: list[HeaderRecord]
+
+    @property
+    def sources(self) -> list["SourceOrigin"]:
+        return [self]
+
+
+class LinkedOrigin(Struct, tag="linked"):
+    options: str
+    parts: "Annotated[list[SourceOrigin | LinkedOrigin], Meta(min_length=1)]"
+
+    @property
+    def sources(self) -> list[SourceOrigin]:
+        return [source for part in self.parts for source in part.sources]
+
+
+Origin = SourceOrigin | LinkedOrigin
+_CodeKind = Literal["source", "binary"]
+
+
+class Code(Struct, frozen=True):
+    kind: _CodeKind
     data: _DataName
+    key: _Key | None = None
+    origin: _DataName | None = None
 
 
 class ScalarRecord(Struct, tag="scalar"):
@@ -58,6 +92,10 @@ class ScalarRecord(Struct, tag="scalar"):
 
 
 class LocalRecord(Struct, tag="local"):
+    size: _Count
+
+
+class NullRecord(Struct, tag="null"):
     size: _Count
 
 
@@ -88,7 +126,30 @@ class ImageRecord(Struct, tag="image"):
             raise ValueError("an image's extent does not fit its data")
 
 
-ArgumentRecord = ScalarRecord | LocalRecord | SamplerRecord | MemoryReference
+ArgumentRecord = ScalarRecord | LocalRecord | NullRecord | SamplerRecord | MemoryReference
+MemoryRecord = BufferRecord | ImageRecord
+
+
+class _Typed(Struct):
+    type: str
+
+
+class _CodeOutline(Struct):
+    kind: str
+
+
+class InputsOutline(Struct):
+    """Enough of a set of inputs to tell one that a later release wrote from one that is damaged."""
+
+    code: _CodeOutline
+    arguments: list[_Typed]
+    memories: list[_Typed]
+
+    @property
+    def is_understood(self) -> bool:
+        known = {kind.__struct_config__.tag for kind in get_args(ArgumentRecord | MemoryRecord)}
+        items = self.arguments + self.memories
+        return self.code.kind in get_args(_CodeKind) and all(item.type in known for item in items)
 
 
 class InputsRecord(Struct):
@@ -97,7 +158,7 @@ class InputsRecord(Struct):
     options: str
     offset: tuple[_Count, ...] | None
     arguments: list[ArgumentRecord]
-    memories: list[BufferRecord | ImageRecord]
+    memories: list[MemoryRecord]
 
     def __post_init__(self) -> None:
         for argument in self.arguments:
@@ -109,4 +170,10 @@ class InputsRecord(Struct):
 
     @property
     def data_names(self) -> list[str]:
-        return [self.code.data, *(memory.data for memory in self.memories)]
+        return [*filter(None, (self.code.data, self.code.origin)), *(memory.data for memory in self.memories)]
+
+    @property
+    def contents(self) -> str:
+        """Equal for two sets that give the kernel the same values."""
+        offset = self.offset if any(self.offset or ()) else None
+        return json.encode([offset, self.arguments, self.memories]).decode()

@@ -106,18 +106,15 @@ uint64_t capture_launch(const struct launch *launch, cl_event *gate)
     program_key identity = program_keys(launch->kernel->program, true).all[0];
     uint64_t id = hash_number(hash_launch(launch), identity);
     id = hash_text(hash_number(id, launch->device->compute_units), launch->device->name);
-    struct slot slot = {id, hash_scalars(launch)};
+    const char *problem = identity ? why_left_alone(launch->kernel) : SKIP_NO_BINARY;
+    struct slot slot = {id, problem ? hash_text(0, problem) : hash_scalars(launch)};
     if (is_settled(slot))
         return id;
     SCOPED char *description = describe(launch, identity);
-    if (!claim_slot(slot, description))
+    if (problem)
+        skip_slot(slot, description, problem);
+    if (problem || !claim_slot(slot, description))
         return id;
-    const char *problem =
-        identity ? why_left_alone(launch->kernel) : "the driver gives no binary of its program";
-    if (problem) {
-        give_up_slot(slot, problem);
-        return id;
-    }
     struct job *job = copy_bytes(&(struct job){slot, start_snapshot(launch), NULL}, sizeof *job);
     if (arrives_soon(job->snapshot))
         finish(job);

@@ -1,4 +1,4 @@
-/* Records each distinct launch, with its inputs for up to three sets of scalars. */
+/* Records each distinct launch, with its inputs for up to three sets of scalars in each run. */
 #pragma once
 
 #include "launch.h"

@@ -10,7 +10,12 @@ char *json_text(const char *text)
     SCOPED char *escaped = allocate_zeroed(strlen(text) * strlen("\\u0000") + 1);
     for (char *end = escaped; *text; text++) {
         unsigned char byte = *text;
-        end += sprintf(end, byte < ' ' || byte == '"' || byte == '\\' ? "\\u%04x" : "%c", byte);
+        if (byte == '\n')
+            end = stpcpy(end, "\\n");
+        else if (byte < ' ' || byte == '"' || byte == '\\')
+            end += sprintf(end, "\\u%04x", byte);
+        else
+            *end++ = *text;
     }
     return format("\"%s\"", escaped);
 }

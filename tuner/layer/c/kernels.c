@@ -6,6 +6,7 @@
 #include "map.h"
 #include "objects.h"
 #include "session.h"
+#include "skips.h"
 #include "support.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -32,14 +33,13 @@ struct kernel *find_kernel(cl_kernel handle)
 
 const char *why_left_alone(const struct kernel *kernel)
 {
-    static const char svm[] = "it uses shared virtual memory (SVM)";
     for (cl_uint i = 0; i < kernel->argument_count; i++) {
         if (kernel->arguments[i].kind == ARG_SVM)
-            return svm;
+            return SKIP_SVM;
         if (kernel->arguments[i].kind == ARG_UNSEEN)
-            return "an argument was set through an extension, such as unified shared memory";
+            return SKIP_EXTENSION_ARGUMENT;
     }
-    return kernel->reaches_svm ? svm : NULL;
+    return kernel->reaches_svm ? SKIP_SVM : NULL;
 }
 
 static void make_room(struct kernel *kernel, cl_uint count)
@@ -169,11 +169,23 @@ static bool is_declared_as_memory(cl_kernel handle, cl_uint index)
            (space == CL_KERNEL_ARG_ADDRESS_GLOBAL || space == CL_KERNEL_ARG_ADDRESS_CONSTANT);
 }
 
+/* For an argument that has just been set to no value, as it is again afterwards. Local memory takes none. */
+static bool takes_buffer(cl_kernel handle, cl_uint index)
+{
+    cl_mem null = NULL;
+    bool accepted = driver.clSetKernelArg(handle, index, sizeof null, &null) == CL_SUCCESS;
+    driver.clSetKernelArg(handle, index, sizeof null, NULL);
+    return accepted;
+}
+
 static struct argument classify(cl_kernel handle, cl_uint index, size_t size, const void *value)
 {
-    /* A null buffer may be given this way too. Setting it again like this means the same. */
     if (!value)
-        return (struct argument){.kind = ARG_LOCAL, .size = size};
+        return (struct argument){
+            .kind = ARG_LOCAL,
+            .size = size,
+            .is_null_buffer = session.capture_folder && size == sizeof(cl_mem) && takes_buffer(handle, index),
+        };
     if (!session.capture_folder)
         return (struct argument){.kind = ARG_SCALAR, .size = size};
     void *object = NULL;
@@ -181,10 +193,10 @@ static struct argument classify(cl_kernel handle, cl_uint index, size_t size, co
         memcpy(&object, value, size);
     enum object_kind kind = object_kind(object);
     if (kind != NO_OBJECT)
-        return (struct argument){kind == MEMORY_OBJECT ? ARG_MEMORY : ARG_SAMPLER, size, object, {0}};
+        return (struct argument){kind == MEMORY_OBJECT ? ARG_MEMORY : ARG_SAMPLER, .size = size, .value = object};
     if (object && is_declared_as_memory(handle, index))
-        return (struct argument){ARG_FOREIGN_MEMORY, size, object, {0}};
-    return (struct argument){ARG_SCALAR, size, (void *)value, {0}};
+        return (struct argument){ARG_FOREIGN_MEMORY, .size = size, .value = object};
+    return (struct argument){ARG_SCALAR, .size = size, .value = (void *)value};
 }
 
 cl_int hook_clSetKernelArg(cl_kernel handle, cl_uint index, size_t size, const void *value)

@@ -21,6 +21,8 @@ struct argument {
     void *value;
     /* What clSetKernelArg was given, if that fits, and then zeros. Kept outside a capture too. */
     unsigned char bytes[8];
+    /* A null buffer can be set just as local memory is, and is then ARG_LOCAL. Only a capture finds out. */
+    bool is_null_buffer;
 };
 
 /* OpenCL forbids setting a kernel's arguments while another thread uses it, so this needs no lock. */
@@ -36,5 +38,6 @@ struct kernel {
 
 struct kernel *find_kernel(cl_kernel handle);
 
-/* Why launches of this kernel, with its present arguments, are neither captured nor changed; or NULL. */
+/* Why launches of this kernel, with its present arguments, are neither captured nor changed: a code from
+   skips.h, or NULL. */
 const char *why_left_alone(const struct kernel *kernel);

@@ -65,8 +65,8 @@ const char *describe_memory(struct memory *memory, cl_mem handle)
                      ? QUERY(clGetMemObjectInfo, handle, CL_MEM_SIZE, memory->contents.size)
                      : describe_image(memory, type);
     if (!known)
-        return "an argument is a pipe, an image1d_buffer_t or another kind of memory that cannot be replayed";
-    return memory->contents.size > session.capture_limit_bytes ? OVER_LIMIT : NULL;
+        return SKIP_OTHER_MEMORY;
+    return memory->contents.size > session.capture_limit_bytes ? SKIP_OVER_LIMIT : NULL;
 }
 
 static cl_int read_directly(struct memory *memory, const struct launch *launch)
@@ -109,14 +109,14 @@ static cl_int read_through_copy(struct memory *memory, const struct launch *laun
 const char *start_reading(struct memory *memory, const struct launch *launch)
 {
     if (!(memory->contents.data = malloc(memory->contents.size)))
-        return "the host has too little memory for a copy of its arguments";
+        return SKIP_HOST_MEMORY;
     cl_mem_flags flags;
     bool readable = QUERY(clGetMemObjectInfo, memory->handle, CL_MEM_FLAGS, flags) &&
                     !(flags & (CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_WRITE_ONLY));
     if ((readable ? read_directly : read_through_copy)(memory, launch) == CL_SUCCESS)
         return NULL;
     memory->read = NULL;
-    return "the driver refused to read an argument";
+    return SKIP_READ_REFUSED;
 }
 
 char *memory_as_json(const struct memory *memory)

@@ -10,6 +10,8 @@
 struct object {
     enum object_kind kind;
     long owners;
+    /* A sub-buffer keeps its parent alive, but Intel's runtime answers no query on it once it is released. */
+    cl_mem retained_parent;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -24,10 +26,12 @@ enum object_kind object_kind(const void *handle)
     return kind;
 }
 
-static void *created(enum object_kind kind, void *handle)
+static void *created(enum object_kind kind, void *handle, cl_mem parent)
 {
     if (handle && session.capture_folder) {
-        struct object *object = copy_bytes(&(struct object){kind, 1}, sizeof *object);
+        if (parent)
+            driver.clRetainMemObject(parent);
+        struct object *object = copy_bytes(&(struct object){kind, 1, parent}, sizeof *object);
         pthread_mutex_lock(&lock);
         free(map_set(&objects, (uintptr_t)handle, object));
         pthread_mutex_unlock(&lock);
@@ -35,30 +39,59 @@ static void *created(enum object_kind kind, void *handle)
     return handle;
 }
 
-static void *change_owners(void *handle, int change)
+/* Returns the parent that the caller must release, if that was the last owner of a sub-buffer. */
+static cl_mem change_owners(void *handle, int change)
 {
+    cl_mem parent = NULL;
     if (session.capture_folder) {
         pthread_mutex_lock(&lock);
         struct object *object = map_get(&objects, (uintptr_t)handle);
-        if (object && (object->owners += change) == 0)
+        if (object && (object->owners += change) == 0) {
+            parent = object->retained_parent;
             free(map_set(&objects, (uintptr_t)handle, NULL));
+        }
         pthread_mutex_unlock(&lock);
     }
-    return handle;
+    return parent;
 }
 
-cl_int hook_clRetainMemObject(cl_mem memory) { return driver.clRetainMemObject(change_owners(memory, 1)); }
-cl_int hook_clReleaseMemObject(cl_mem memory) { return driver.clReleaseMemObject(change_owners(memory, -1)); }
-cl_int hook_clRetainSampler(cl_sampler sampler) { return driver.clRetainSampler(change_owners(sampler, 1)); }
+cl_int hook_clRetainMemObject(cl_mem memory)
+{
+    change_owners(memory, 1);
+    return driver.clRetainMemObject(memory);
+}
+
+cl_int hook_clReleaseMemObject(cl_mem memory)
+{
+    cl_mem parent = change_owners(memory, -1);
+    cl_int error = driver.clReleaseMemObject(memory);
+    if (parent)
+        driver.clReleaseMemObject(parent);
+    return error;
+}
+
+cl_int hook_clRetainSampler(cl_sampler sampler)
+{
+    change_owners(sampler, 1);
+    return driver.clRetainSampler(sampler);
+}
+
 cl_int hook_clReleaseSampler(cl_sampler sampler)
 {
-    return driver.clReleaseSampler(change_owners(sampler, -1));
+    change_owners(sampler, -1);
+    return driver.clReleaseSampler(sampler);
+}
+
+cl_mem hook_clCreateSubBuffer(cl_mem parent, cl_mem_flags flags, cl_buffer_create_type type, const void *region,
+                              cl_int *error)
+{
+    return created(MEMORY_OBJECT, driver.clCreateSubBuffer(parent, flags, type, region, error), parent);
 }
 
 #define CREATES_MEMORY(name, parameters, arguments) \
-    cl_mem hook_##name parameters { return created(MEMORY_OBJECT, driver.name arguments); }
+    cl_mem hook_##name parameters { return created(MEMORY_OBJECT, driver.name arguments, NULL); }
 #define CREATES_SAMPLER(name, parameters, arguments) \
-    cl_sampler hook_##name parameters { return created(SAMPLER_OBJECT, driver.name arguments); }
+    cl_sampler hook_##name parameters { return created(SAMPLER_OBJECT, driver.name arguments, NULL); }
 
 CREATES_MEMORY(clCreateBuffer,
                (cl_context context, cl_mem_flags flags, size_t size, void *host, cl_int *error),
@@ -67,10 +100,6 @@ CREATES_MEMORY(clCreateBufferWithProperties,
                (cl_context context, const cl_mem_properties *properties, cl_mem_flags flags, size_t size,
                 void *host, cl_int *error),
                (context, properties, flags, size, host, error))
-CREATES_MEMORY(clCreateSubBuffer,
-               (cl_mem parent, cl_mem_flags flags, cl_buffer_create_type type, const void *region,
-                cl_int *error),
-               (parent, flags, type, region, error))
 CREATES_MEMORY(clCreateImage,
                (cl_context context, cl_mem_flags flags, const cl_image_format *pixel,
                 const cl_image_desc *shape, void *host, cl_int *error),

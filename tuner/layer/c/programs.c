@@ -2,10 +2,12 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "aliases.h"
 #include "binaries.h"
-#include "hash.h"
 #include "map.h"
+#include "pyopencl.h"
 #include "session.h"
 #include "store.h"
 #include "support.h"
@@ -30,6 +32,7 @@ static void free_if_unused(struct program *program)
         map_set(&programs, (uintptr_t)program->handle, NULL);
     free(program->source);
     free(program->options);
+    free(program->origin.json);
     free(program);
 }
 
@@ -67,18 +70,18 @@ static void add_key(struct program *program, program_key key)
     pthread_mutex_unlock(&lock);
     if (!wanted)
         return;
-    if (is_binary_key(key) && !is_binary_key(identity))
-        remember_alias(key, identity);
+    if (is_binary_key(key) && program->origin.key)
+        remember_origin(key, &program->origin);
     if (session.capture_folder)
         store_program_key(identity, key);
 }
 
-/* Zero for a program that has none. */
-static program_key source_key(cl_program handle)
+static void set_origin(struct program *program, struct origin origin)
 {
-    struct program *program = find(handle);
-    program_key identity = program ? program_keys(program, false).all[0] : 0;
-    return is_binary_key(identity) ? 0 : identity;
+    free(program->origin.json);
+    program->origin = origin;
+    program->allows_non_uniform = origin.allows_non_uniform;
+    add_key(program, origin.key);
 }
 
 struct program *attach_program(cl_program handle)
@@ -108,7 +111,7 @@ void detach_program(struct program *program)
 static void key_binaries(struct program *program, size_t count, const size_t *sizes,
                          const unsigned char *const *binaries)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && !(program->has_mixed_builds && program->origin.key); i++)
         if (binaries[i] && sizes[i])
             add_key(program, key_of_binary(binaries[i], sizes[i]));
     pthread_mutex_lock(&lock);
@@ -130,9 +133,17 @@ struct keys program_keys(struct program *program, bool with_binaries)
     return program_keys(program, false);
 }
 
-/* Runs before the driver's build, whose callback may already create kernels. */
-static void note_build(struct program *program, const char *options, uint64_t embedded_headers)
+static bool leaves_devices_out(cl_program handle, cl_uint device_count)
 {
+    cl_uint all;
+    return device_count && QUERY(clGetProgramInfo, handle, CL_PROGRAM_NUM_DEVICES, all) && device_count < all;
+}
+
+/* Runs before the driver's build, whose callback may already create kernels. */
+static void note_build(cl_program handle, cl_uint device_count, const char *options, size_t embedded_count,
+                       const struct embedded_header *embedded)
+{
+    struct program *program = find(handle);
     pthread_mutex_lock(&lock);
     bool refused = !program || program->kernels;
     if (!refused && !program->from_binary) {
@@ -142,14 +153,35 @@ static void note_build(struct program *program, const char *options, uint64_t em
     pthread_mutex_unlock(&lock);
     if (refused)
         return;
+    options = options ?: "";
+    program->has_mixed_builds |= program->source && program->options &&
+                                 strcmp(program->options, options) != 0 &&
+                                 leaves_devices_out(handle, device_count);
     free(program->options);
-    options = program->options = checked(strdup(options ? options : ""));
-    program->allows_non_uniform = (strstr(options, "-cl-std=CL2") || strstr(options, "-cl-std=CL3") ||
-                                   strstr(options, "-cl-arm-non-uniform-work-group-size")) &&
-                                  !strstr(options, "-cl-uniform-work-group-size");
-    program_key key = program->source ? key_of_source(program->source, options, &program->has_headers) : 0;
-    if (key)
-        add_key(program, as_source_key(key ^ embedded_headers));
+    program->options = format("%s", options);
+    if (program->source)
+        set_origin(program, origin_of_source(program->source, options, embedded_count, embedded));
+    else if (!program->from_binary)
+        set_origin(program, (struct origin){0});
+    /* A binary keeps what its source was built with, whatever options it is loaded with. */
+    program->allows_non_uniform = program->origin.allows_non_uniform || options_allow_non_uniform(options);
+}
+
+static struct origin origin_of_binaries(cl_uint count, const size_t *sizes, const unsigned char **binaries)
+{
+    struct origin origin = origin_in_pyopencl_cache();
+    if (origin.key)
+        return origin;
+    origin = recall_origin(key_of_binary(binaries[0], sizes[0]));
+    for (cl_uint i = 1; i < count && origin.key; i++) {
+        struct origin other = recall_origin(key_of_binary(binaries[i], sizes[i]));
+        free(other.json);
+        if (other.key != origin.key) {
+            free(origin.json);
+            origin = (struct origin){0};
+        }
+    }
+    return origin;
 }
 
 cl_program hook_clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
@@ -178,7 +210,7 @@ cl_program hook_clCreateProgramWithBinary(cl_context context, cl_uint count, con
         driver.clCreateProgramWithBinary(context, count, devices, sizes, binaries, statuses, error);
     if (handle) {
         struct program *program = created((struct program){.handle = handle, .from_binary = true});
-        add_key(program, recall_alias(key_of_binary(binaries[0], sizes[0])));
+        set_origin(program, origin_of_binaries(count, sizes, binaries));
         key_binaries(program, count, sizes, binaries);
     }
     return handle;
@@ -187,7 +219,7 @@ cl_program hook_clCreateProgramWithBinary(cl_context context, cl_uint count, con
 cl_int hook_clBuildProgram(cl_program handle, cl_uint count, const cl_device_id *devices, const char *options,
                            void (*notify)(cl_program, void *), void *data)
 {
-    note_build(find(handle), options, 0);
+    note_build(handle, count, options, 0, NULL);
     return driver.clBuildProgram(handle, count, devices, options, notify, data);
 }
 
@@ -195,15 +227,13 @@ cl_int hook_clCompileProgram(cl_program handle, cl_uint count, const cl_device_i
                              const char *options, cl_uint header_count, const cl_program *headers,
                              const char **header_names, void (*notify)(cl_program, void *), void *data)
 {
-    uint64_t embedded = 0;
-    for (cl_uint i = 0; headers && i < header_count; i++) {
+    size_t embedded_count = headers && header_names ? header_count : 0;
+    SCOPED struct embedded_header *embedded = allocate_zeroed(embedded_count * sizeof *embedded);
+    for (size_t i = 0; i < embedded_count; i++) {
         struct program *header = find(headers[i]);
-        bool has_headers;
-        if (header && header->source)
-            embedded =
-                hash_number(embedded, key_of_source(header->source, options ? options : "", &has_headers));
+        embedded[i] = (struct embedded_header){header_names[i] ?: "", header ? header->source : NULL};
     }
-    note_build(find(handle), options, embedded);
+    note_build(handle, count, options, embedded_count, embedded);
     return driver.clCompileProgram(handle, count, devices, options, header_count, headers, header_names,
                                    notify, data);
 }
@@ -216,15 +246,13 @@ cl_program hook_clLinkProgram(cl_context context, cl_uint count, const cl_device
         driver.clLinkProgram(context, count, devices, options, part_count, parts, notify, data, error);
     if (!handle)
         return NULL;
-    struct program *program = created((struct program){.handle = handle});
-    uint64_t hash = hash_text(0, options ? options : "");
+    SCOPED struct origin *origins = allocate_zeroed(part_count * sizeof *origins);
     for (cl_uint i = 0; i < part_count; i++) {
-        program_key part = source_key(parts[i]);
-        if (!part)
-            return handle;
-        hash = hash_number(hash, part);
+        struct program *part = find(parts[i]);
+        if (part)
+            origins[i] = part->origin;
     }
-    add_key(program, as_source_key(hash));
+    set_origin(created((struct program){.handle = handle}), origin_of_link(options ?: "", part_count, origins));
     return handle;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "driver.h"
-#include "keys.h"
+#include "origin.h"
 
 enum { MAX_KEYS = 16 };
 
@@ -16,7 +16,10 @@ struct keys {
 struct program {
     cl_program handle;
     char *source, *options;
-    bool from_binary, has_headers, allows_non_uniform;
+    struct origin origin;
+    bool from_binary, allows_non_uniform;
+    /* Its devices were built with different options, so its binaries do not all come from `origin`. */
+    bool has_mixed_builds;
 
     struct keys keys;
     bool binaries_keyed, release_postponed;

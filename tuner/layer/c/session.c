@@ -37,18 +37,22 @@ static struct counters *shared_counters(const char *path)
 
 static void report(void)
 {
-    fprintf(stderr, "%" PRIu64 " hits, %" PRIu64 " misses\n", atomic_load(&session.counters->hits),
-            atomic_load(&session.counters->misses));
+    SCOPED char *line = format("%" PRIu64 " hits, %" PRIu64 " misses\n", atomic_load(&session.counters->hits),
+                               atomic_load(&session.counters->misses));
+    write_all(STDERR_FILENO, line, strlen(line));
 }
 
 void start_session(void)
 {
     const char *limit = getenv("LWSTUNE_CAPTURE_LIMIT"), *wants_report = getenv("LWSTUNE_REPORT");
+    const char *run = getenv("LWSTUNE_CAPTURE_RUN");
     struct counters *shared = shared_counters(getenv("LWSTUNE_COUNTERS"));
     session = (struct session){
         .table_path = setting("LWSTUNE_LAYER_TABLE"),
         .capture_folder = setting("LWSTUNE_CAPTURE"),
         .alias_folder = setting("LWSTUNE_ALIASES"),
+        .source_folder = setting("LWSTUNE_SOURCES"),
+        .capture_run = run ? strtoull(run, NULL, 16) : 0,
         .capture_limit_bytes = limit ? strtoull(limit, NULL, 10) : UINT64_MAX,
         .counters = shared ? shared : &own_counters,
     };
@@ -67,5 +71,6 @@ void say_once(enum notice notice, const char *pattern, ...)
     va_start(values, pattern);
     vsnprintf(message, sizeof message, pattern, values);
     va_end(values);
-    fprintf(stderr, "lwstune: %s\n", message);
+    SCOPED char *line = format("lwstune: %s\n", message);
+    write_all(STDERR_FILENO, line, strlen(line));
 }

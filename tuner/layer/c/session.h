@@ -10,11 +10,14 @@ enum notice { TABLE_UNUSABLE, OTHER_DEVICE, OTHER_DRIVER, SIZE_REFUSED, CAPTURE_
    tuner/layer/session.py reads it. */
 struct counters {
     _Atomic uint64_t hits, misses, processes, notices_given;
+    /* During a capture: the launches that the driver accepted, and the errno of a write that failed. */
+    _Atomic uint64_t launches_seen, write_error;
 };
 
 extern struct session {
-    const char *table_path, *capture_folder, *alias_folder;
-    uint64_t capture_limit_bytes;
+    const char *table_path, *capture_folder, *alias_folder, *source_folder;
+    /* `capture_run` tells the runs that add to one capture apart. */
+    uint64_t capture_limit_bytes, capture_run;
     struct counters *counters;
 } session;
 

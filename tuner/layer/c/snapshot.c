@@ -1,5 +1,7 @@
 #include "snapshot.h"
 
+#include <inttypes.h>
+
 #include "binaries.h"
 #include "json.h"
 #include "memories.h"
@@ -8,7 +10,8 @@
 
 struct snapshot {
     const char *problem;
-    struct blob code;
+    /* `origin` has no data if the code is source, or if its source is not known. */
+    struct blob code, origin;
     bool is_source;
     /* Pieces of JSON. */
     char *options, *offset, *arguments;
@@ -16,16 +19,19 @@ struct snapshot {
     struct memory memories[];
 };
 
-/* Source that needs other files or a link step is kept as the binary, which needs neither. */
+/* Unless the source stands alone, the binary is kept too: it serves wherever the origin falls short. */
 static void copy_code(struct snapshot *snapshot, const struct launch *launch)
 {
     const struct program *program = launch->kernel->program;
     snapshot->options = json_text(program->options ? program->options : "");
-    snapshot->is_source = program->source && !program->has_headers;
+    snapshot->is_source = program->source && !program->origin.has_includes;
     if (snapshot->is_source) {
         snapshot->code = (struct blob){checked(strdup(program->source)), strlen(program->source), ""};
         return;
     }
+    const char *origin = program->origin.json;
+    if (origin)
+        snapshot->origin = (struct blob){checked(strdup(origin)), strlen(origin), ""};
     struct binaries binaries = fetch_binaries(program->handle);
     for (size_t i = 0; i < binaries.count && !snapshot->code.data; i++)
         if (binaries.devices[i] == launch->device->handle && binaries.sizes[i])
@@ -33,7 +39,7 @@ static void copy_code(struct snapshot *snapshot, const struct launch *launch)
                 (struct blob){copy_bytes(binaries.data[i], binaries.sizes[i]), binaries.sizes[i], ""};
     free_binaries(&binaries);
     if (!snapshot->code.data)
-        snapshot->problem = "the driver gives no binary of its program";
+        snapshot->problem = SKIP_NO_BINARY;
 }
 
 /* Arguments that are, or lie in, the same object share one memory. */
@@ -48,7 +54,7 @@ static char *memory_argument(struct snapshot *snapshot, cl_mem handle)
         snapshot->problem = describe_memory(&snapshot->memories[snapshot->memory_count++], whole);
         for (size_t other = 0; other < index; other++)
             if (snapshot->memories[other].storage == snapshot->memories[index].storage)
-                snapshot->problem = "an image shares its memory with another argument";
+                snapshot->problem = SKIP_SHARED_IMAGE;
     }
     SCOPED char *place = json_size(2, whole == handle ? NULL : region);
     return format("{\"type\": \"memory\", \"index\": %zu, \"region\": %s}", index, place);
@@ -60,7 +66,7 @@ static char *sampler_argument(struct snapshot *snapshot, cl_sampler sampler)
     if (!QUERY(clGetSamplerInfo, sampler, CL_SAMPLER_NORMALIZED_COORDS, normalized) ||
         !QUERY(clGetSamplerInfo, sampler, CL_SAMPLER_ADDRESSING_MODE, addressing) ||
         !QUERY(clGetSamplerInfo, sampler, CL_SAMPLER_FILTER_MODE, filter))
-        snapshot->problem = "the driver does not describe its sampler";
+        snapshot->problem = SKIP_SAMPLER;
     return format("{\"type\": \"sampler\", \"normalized\": %s, \"addressing_mode\": %u, \"filter_mode\": %u}",
                   normalized ? "true" : "false", addressing, filter);
 }
@@ -68,12 +74,13 @@ static char *sampler_argument(struct snapshot *snapshot, cl_sampler sampler)
 static void add_argument(struct snapshot *snapshot, const struct argument *argument)
 {
     if (argument->kind == ARG_LOCAL) {
-        json_append(&snapshot->arguments, format("{\"type\": \"local\", \"size\": %zu}", argument->size));
+        json_append(&snapshot->arguments, format("{\"type\": \"%s\", \"size\": %zu}",
+                                                 argument->is_null_buffer ? "null" : "local", argument->size));
     } else if (argument->kind == ARG_SCALAR) {
         SCOPED char *digits = json_hex(argument->value, argument->size);
         json_append(&snapshot->arguments, format("{\"type\": \"scalar\", \"hex\": %s}", digits));
     } else if (argument->kind != ARG_FOREIGN_MEMORY && object_kind(argument->value) == NO_OBJECT) {
-        snapshot->problem = "the program released an argument before the launch";
+        snapshot->problem = SKIP_RELEASED_ARGUMENT;
     } else if (argument->kind == ARG_SAMPLER) {
         json_append(&snapshot->arguments, sampler_argument(snapshot, argument->value));
     } else {
@@ -108,21 +115,33 @@ bool snapshot_has_arrived(const struct snapshot *snapshot)
     return true;
 }
 
+static char *code_as_json(const struct snapshot *snapshot)
+{
+    const struct blob *code = &snapshot->code;
+    if (snapshot->is_source)
+        return format("{\"kind\": \"source\", \"data\": \"%s\"}", code->name);
+    SCOPED char *origin = snapshot->origin.data ? json_text(snapshot->origin.name) : NULL;
+    return format("{\"kind\": \"binary\", \"data\": \"%s\", \"key\": \"%016" PRIx64 "\", \"origin\": %s}",
+                  code->name, key_of_binary(code->data, code->size), origin ?: "null");
+}
+
 static const char *store(struct snapshot *snapshot, struct slot slot)
 {
-    SCOPED struct blob **blobs = allocate_zeroed((snapshot->memory_count + 1) * sizeof *blobs);
+    SCOPED struct blob **blobs = allocate_zeroed((snapshot->memory_count + 2) * sizeof *blobs);
     SCOPED char *memories = NULL;
-    blobs[0] = name_blob(&snapshot->code);
+    size_t count = 0;
+    blobs[count++] = name_blob(&snapshot->code);
+    if (snapshot->origin.data)
+        blobs[count++] = name_blob(&snapshot->origin);
     for (size_t i = 0; i < snapshot->memory_count; i++) {
-        blobs[i + 1] = name_blob(&snapshot->memories[i].contents);
+        blobs[count++] = name_blob(&snapshot->memories[i].contents);
         json_append(&memories, memory_as_json(&snapshot->memories[i]));
     }
+    SCOPED char *code = code_as_json(snapshot);
     SCOPED char *fields =
-        format("\"code\": {\"kind\": \"%s\", \"data\": \"%s\"}, \"options\": %s, \"offset\": %s,\n"
-               " \"arguments\": [%s],\n \"memories\": [%s]",
-               snapshot->is_source ? "source" : "binary", snapshot->code.name, snapshot->options,
-               snapshot->offset, snapshot->arguments ? snapshot->arguments : "", memories ? memories : "");
-    return fill_slot(slot, fields, blobs, snapshot->memory_count + 1);
+        format("\"code\": %s, \"options\": %s, \"offset\": %s,\n \"arguments\": [%s],\n \"memories\": [%s]", code,
+               snapshot->options, snapshot->offset, snapshot->arguments ?: "", memories ?: "");
+    return fill_slot(slot, fields, blobs, count);
 }
 
 void finish_snapshot(struct snapshot *snapshot, struct slot slot)
@@ -130,7 +149,7 @@ void finish_snapshot(struct snapshot *snapshot, struct slot slot)
     for (size_t i = 0; i < snapshot->memory_count; i++) {
         cl_event read = snapshot->memories[i].read;
         if (read && driver.clWaitForEvents(1, &read) != CL_SUCCESS)
-            snapshot->problem = "a command before it failed";
+            snapshot->problem = SKIP_EARLIER_FAILURE;
         if (read)
             driver.clReleaseEvent(read);
     }
@@ -140,6 +159,7 @@ void finish_snapshot(struct snapshot *snapshot, struct slot slot)
     for (size_t i = 0; i < snapshot->memory_count; i++)
         free(snapshot->memories[i].contents.data);
     free(snapshot->code.data);
+    free(snapshot->origin.data);
     free(snapshot->options);
     free(snapshot->offset);
     free(snapshot->arguments);

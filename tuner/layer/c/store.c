@@ -38,12 +38,24 @@ bool is_settled(struct slot slot)
     return found;
 }
 
+/* Leaves errno as it is. */
 static bool written(bool success)
 {
-    if (!success)
+    int cause = errno;
+    if (!success) {
+        session.counters->write_error = cause;
         say_once(CAPTURE_UNWRITABLE, "cannot write to %s: %s. The capture is incomplete",
-                 session.capture_folder, strerror(errno));
+                 session.capture_folder, strerror(cause));
+    }
+    errno = cause;
     return success;
+}
+
+static const char *reason_for(int cause)
+{
+    if (cause == ENOSPC || cause == EDQUOT)
+        return SKIP_DISK_FULL;
+    return cause == EFBIG ? SKIP_FILE_SIZE_LIMIT : SKIP_UNWRITABLE;
 }
 
 static char *launch_path(uint64_t launch, const char *name)
@@ -53,7 +65,7 @@ static char *launch_path(uint64_t launch, const char *name)
 
 static char *slot_path(struct slot slot)
 {
-    SCOPED char *name = format("inputs-%016" PRIx64 ".json", slot.scalars);
+    SCOPED char *name = format("inputs-%016" PRIx64 "-%016" PRIx64 ".json", session.capture_run, slot.scalars);
     return launch_path(slot.launch, name);
 }
 
@@ -67,7 +79,7 @@ static bool exists(const char *path) { return access(path, F_OK) == 0; }
 static void append(const char *path, const char *text)
 {
     int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    written(file >= 0 && write(file, text, strlen(text)) >= 0);
+    written(file >= 0 && write_all(file, text, strlen(text)));
     if (file >= 0)
         close(file);
 }
@@ -89,41 +101,67 @@ static void unlock_folder(int lock)
     close(lock);
 }
 
-static bool reserve(int lock, uint64_t bytes)
+static uint64_t bytes_used(int lock)
 {
     char text[32] = "";
-    uint64_t total = bytes + (pread(lock, text, sizeof text - 1, 0) > 0 ? strtoull(text, NULL, 10) : 0);
-    if (total > session.capture_limit_bytes)
-        return false;
-    written(pwrite(lock, text, sprintf(text, "%" PRIu64 "\n", total), 0) > 0);
-    return true;
+    return pread(lock, text, sizeof text - 1, 0) > 0 ? strtoull(text, NULL, 10) : 0;
 }
 
-static size_t count_input_sets(const char *folder)
+static void add_bytes_used(int lock, uint64_t bytes)
 {
+    SCOPED char *text = format("%" PRIu64 "\n", bytes_used(lock) + bytes);
+    written(lseek(lock, 0, SEEK_SET) == 0 && write_all(lock, text, strlen(text)));
+}
+
+static size_t count_input_sets(uint64_t launch)
+{
+    SCOPED char *folder = launch_path(launch, ""),
+                *pattern = format("inputs-%016" PRIx64 "-*.json", session.capture_run);
     size_t count = 0;
     DIR *listing = opendir(folder);
     for (struct dirent *item; listing && (item = readdir(listing));)
-        count += fnmatch("inputs-*.json", item->d_name, 0) == 0;
+        count += fnmatch(pattern, item->d_name, 0) == 0;
     if (listing)
         closedir(listing);
     return count;
 }
 
+/* An empty file, which even a full disk is likely to take. */
+static void note_skip(uint64_t launch, const char *reason)
+{
+    SCOPED char *name = format("skipped-%016" PRIx64 "-%s", session.capture_run, reason),
+                *path = launch_path(launch, name);
+    append(path, "");
+}
+
+static bool record_launch(uint64_t launch, const char *json)
+{
+    SCOPED char *folder = launch_path(launch, ""), *path = launch_path(launch, "launch.json");
+    return exists(path) ||
+           written((mkdir(folder, 0777) == 0 || errno == EEXIST) && write_file(path, json, strlen(json)));
+}
+
 bool claim_slot(struct slot slot, const char *launch_json)
 {
-    SCOPED char *folder = launch_path(slot.launch, ""),
-                *description = launch_path(slot.launch, "launch.json"), *inputs = slot_path(slot);
+    SCOPED char *inputs = slot_path(slot);
     int lock = lock_folder();
     if (lock < 0)
         return false;
-    mkdir(folder, 0777);
-    bool open = (exists(description) || written(write_file(description, launch_json, strlen(launch_json)))) &&
-                count_input_sets(folder) < MAX_INPUT_SETS;
-    bool claimed = open && !exists(inputs) && written(write_file(inputs, "", 0));
+    bool recorded = record_launch(slot.launch, launch_json), is_new = !exists(inputs);
+    bool one_too_many = recorded && is_new && count_input_sets(slot.launch) >= MAX_INPUT_SETS;
+    if (one_too_many)
+        note_skip(slot.launch, SKIP_MORE_SCALARS);
+    bool claimed = recorded && is_new && !one_too_many && written(write_file(inputs, "", 0));
     unlock_folder(lock);
-    settle(open ? hash_number(slot.launch, slot.scalars) : slot.launch);
+    settle(recorded && !one_too_many ? hash_number(slot.launch, slot.scalars) : slot.launch);
     return claimed;
+}
+
+void skip_slot(struct slot slot, const char *launch_json, const char *reason)
+{
+    if (record_launch(slot.launch, launch_json))
+        note_skip(slot.launch, reason);
+    settle(hash_number(slot.launch, slot.scalars));
 }
 
 struct blob *name_blob(struct blob *blob)
@@ -146,11 +184,19 @@ static uint64_t bytes_not_yet_stored(struct blob *const *blobs, size_t count)
     return bytes;
 }
 
-static bool write_blobs(struct blob *const *blobs, size_t count)
+static bool write_counted(int lock, const char *path, const void *data, size_t size)
+{
+    if (!written(write_file(path, data, size)))
+        return false;
+    add_bytes_used(lock, size);
+    return true;
+}
+
+static bool write_blobs(int lock, struct blob *const *blobs, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         SCOPED char *path = blob_path(blobs[i]);
-        if (!exists(path) && !write_file(path, blobs[i]->data, blobs[i]->size))
+        if (!exists(path) && !write_counted(lock, path, blobs[i]->data, blobs[i]->size))
             return false;
     }
     return true;
@@ -158,39 +204,35 @@ static bool write_blobs(struct blob *const *blobs, size_t count)
 
 const char *fill_slot(struct slot slot, const char *json_fields, struct blob *const *blobs, size_t blob_count)
 {
-    static const char unwritable[] = "its data could not be written";
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     SCOPED char *path = slot_path(slot), *json = format("{\"time_ns\": %lld, %s}\n",
                                                         now.tv_sec * 1000000000LL + now.tv_nsec, json_fields);
     int lock = lock_folder();
     if (lock < 0)
-        return unwritable;
+        return SKIP_UNWRITABLE;
     const char *problem = NULL;
-    if (!reserve(lock, strlen(json) + bytes_not_yet_stored(blobs, blob_count)))
-        problem = OVER_LIMIT;
-    else if (!written(write_blobs(blobs, blob_count) && write_file(path, json, strlen(json))))
-        problem = unwritable;
+    if (bytes_used(lock) + strlen(json) + bytes_not_yet_stored(blobs, blob_count) > session.capture_limit_bytes)
+        problem = SKIP_OVER_LIMIT;
+    else if (!write_blobs(lock, blobs, blob_count) || !write_counted(lock, path, json, strlen(json)))
+        problem = reason_for(errno);
     unlock_folder(lock);
     return problem;
 }
 
 void give_up_slot(struct slot slot, const char *reason)
 {
-    SCOPED char *inputs = slot_path(slot), *note = launch_path(slot.launch, "skipped");
+    SCOPED char *inputs = slot_path(slot);
     settle(slot.launch);
-    int lock = lock_folder();
-    if (lock < 0)
-        return;
     remove(inputs);
-    written(write_file(note, reason, strlen(reason)));
-    unlock_folder(lock);
+    note_skip(slot.launch, reason);
 }
 
 /* A byte a launch: appending needs no lock, and no step at exit that a signal could prevent. */
 void count_launch(uint64_t launch)
 {
     SCOPED char *path = launch_path(launch, "count");
+    session.counters->launches_seen++;
     append(path, ".");
 }
 

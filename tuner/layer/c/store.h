@@ -1,12 +1,11 @@
 /* Writes the capture folder, which many threads and processes may share. Every step leaves it readable,
-   since the program may be killed at any time. docs/unmodified-programs.md gives the format. */
+   since the program may be killed at any time. docs/capture-format.md gives the format. */
 #pragma once
 
 #include "keys.h"
+#include "skips.h"
 
-#define OVER_LIMIT "the capture would pass its size limit; raise it with --max-mib"
-
-/* The place for one set of inputs of one distinct launch. */
+/* The place for one set of inputs of one distinct launch, in this run. */
 struct slot {
     uint64_t launch, scalars;
 };
@@ -26,9 +25,14 @@ bool is_settled(struct slot slot);
 /* True for one caller only, who must then fill the slot or give it up. */
 bool claim_slot(struct slot slot, const char *launch_json);
 
+/* Records the launch, and why these inputs cannot be stored. Others may still be. */
+void skip_slot(struct slot slot, const char *launch_json, const char *reason);
+
 /* Returns why nothing was stored, or NULL. */
 const char *fill_slot(struct slot slot, const char *json_fields, struct blob *const *blobs,
                       size_t blob_count);
+
+/* This process then tries no further inputs of the launch, since reading them is costly. */
 void give_up_slot(struct slot slot, const char *reason);
 
 void count_launch(uint64_t launch);

@@ -1,10 +1,14 @@
 #include "support.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 void *checked(void *allocation)
 {
@@ -50,14 +54,37 @@ char *read_file(const char *path, size_t *size)
     return data;
 }
 
+bool write_all(int file, const void *data, size_t size)
+{
+    sigset_t too_large, before;
+    sigemptyset(&too_large);
+    sigaddset(&too_large, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &too_large, &before);
+    for (const char *next = data; size;) {
+        ssize_t count = write(file, next, size);
+        if (count < 0 && errno == EINTR)
+            continue;
+        if (count <= 0)
+            break;
+        next += count;
+        size -= count;
+    }
+    int cause = errno;
+    if (size && cause == EFBIG)
+        sigtimedwait(&too_large, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = cause;
+    return !size;
+}
+
 bool write_file(const char *path, const void *data, size_t size)
 {
-    SCOPED char *scratch = format("%s.tmp", path);
-    FILE *file = fopen(scratch, "wbe");
-    if (!file)
+    SCOPED char *scratch = format("%s.%ld.tmp", path, syscall(SYS_gettid));
+    int file = open(scratch, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (file < 0)
         return false;
-    bool whole = fwrite(data, 1, size, file) == size;
-    if (fclose(file) == 0 && whole && rename(scratch, path) == 0)
+    bool whole = write_all(file, data, size);
+    if (close(file) == 0 && whole && rename(scratch, path) == 0)
         return true;
     int cause = errno;
     remove(scratch);

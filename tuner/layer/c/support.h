@@ -13,7 +13,10 @@ char *format(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
 /* A regular file's contents with a zero byte after them, or NULL with errno set. */
 char *read_file(const char *path, size_t *size);
 
-/* Others see the whole file or none of it. Two threads must not write one path at once. */
+/* False with errno set on failure. Passing the limit on a file's size sends the program no signal. */
+bool write_all(int file, const void *data, size_t size);
+
+/* Others see the whole file or none of it. */
 bool write_file(const char *path, const void *data, size_t size);
 
 static inline void free_pointee(void *pointer) { free(*(void **)pointer); }
