@@ -14,9 +14,8 @@ import typer
 
 from benchmarks.referee import time_again
 from benchmarks.results import save_result
-from tuner.devices.probe import select_device
 from tuner.inputs.workloads import load_workload
-from tuner.measure.rig import Rig
+from tuner.measure.client import Worker
 from tuner.model.trial import Candidate
 
 
@@ -32,15 +31,15 @@ def tune(workload: str, batch: int, seed: int) -> tuple[float, list[dict[str, An
         return time.perf_counter() - began_s, json.loads(output)
 
 
-def measure(rig: Rig, workload: str, batch: int, tunings: int, rounds: int) -> dict[str, Any]:
+def measure(worker: Worker, workload: str, batch: int, tunings: int, rounds: int) -> dict[str, Any]:
     walls_s, tables = zip(*(tune(workload, batch, seed) for seed in range(tunings)), strict=True)
     totals_ns, baseline_total_ns, slowdowns = [0.0] * tunings, 0.0, []
-    for place, launch in enumerate(load_workload(workload, rig.device.target, batch=batch)):
+    for place, launch in enumerate(load_workload(workload, worker.device.target, batch=batch)):
         winners = [
             Candidate(entry["lws"] and tuple(entry["lws"]), launch.variant_with(entry["macros"]) or 0)
             for entry in (table[place] for table in tables)
         ]
-        times_ns = time_again(rig, launch, [Candidate(None), *winners], rounds)
+        times_ns = time_again(worker, launch, [Candidate(None), *winners], rounds)
         baseline_total_ns += times_ns[Candidate(None)] * launch.occurrences
         for seed, winner in enumerate(winners):
             totals_ns[seed] += times_ns[winner] * launch.occurrences
@@ -62,9 +61,9 @@ def measure(rig: Rig, workload: str, batch: int, tunings: int, rounds: int) -> d
 
 
 def main(folder: Path, workload: str = "mobilenet-v2", tunings: int = 5, rounds: int = 300) -> None:
-    rig = Rig(select_device(os.environ.get("LWSTUNE_DEVICE")).handle)
-    runs = [measure(rig, workload, batch, tunings, rounds) for batch in (1, 32)]
-    save_result(folder, "live", rig.device, {"workload": workload, "rounds": rounds, "runs": runs})
+    with Worker(os.environ.get("LWSTUNE_DEVICE")) as worker:
+        runs = [measure(worker, workload, batch, tunings, rounds) for batch in (1, 32)]
+    save_result(folder, "live", worker.device, {"workload": workload, "rounds": rounds, "runs": runs})
 
 
 if __name__ == "__main__":

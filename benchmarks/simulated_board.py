@@ -21,7 +21,7 @@ class SimulatedTimer(ReplayTimer):
     def __init__(self, landscape: Landscape, launch_s: float) -> None:
         super().__init__(landscape, seed=0)
         problem = problem_of(landscape)
-        self.setup = Setup(problem.grids, problem.baseline, problem.offers_default(0), None, ())
+        self.setup = Setup(problem.grids, problem.baseline, None, ())
         self._recorded, self._launch_s = landscape, launch_s
 
     @property

@@ -19,10 +19,8 @@ from benchmarks.referee import time_again
 from benchmarks.results import save_result
 from tuner.devices.probe import select_device
 from tuner.inputs.workloads import load_workload
-from tuner.measure.bench import Bench
 from tuner.measure.client import Worker
-from tuner.measure.data import initial_bytes
-from tuner.measure.rig import Rig
+from tuner.measure.setup import Request
 from tuner.model.arguments import MemoryArg, ScalarArg
 from tuner.model.image_formats import as_buffer
 from tuner.model.launch import Launch
@@ -40,22 +38,23 @@ def arguments_of(launch: Launch) -> list[Any]:
     for arg in launch.inputs.args:
         if isinstance(arg, MemoryArg):
             buffer = as_buffer(launch.inputs.memories[arg.index])
-            values.append(initial_bytes(buffer, np.random.default_rng(0)).view(buffer.dtype))
+            values.append(np.random.default_rng(0).random(buffer.count).astype(buffer.dtype))
         else:
             values.append(np.void(arg.data if isinstance(arg, ScalarArg) else bytes(8)))
     return values
 
 
-def their_search(rig: Rig, launch: Launch, sizes: int) -> tuple[Size, float, float]:
+def their_search(worker: Worker, handle: cl.Device, launch: Launch, sizes: int) -> tuple[Size, float, float]:
     """Their winner among divisors and powers of two, their wall time, and the part spent compiling."""
-    grid = Bench(rig, launch).grids[0]
+    with worker.timer(Request(launch)) as timer:
+        grid = timer.setup.grids[0]
     assert grid is not None
     limits = grid.limits
     sides = {
         name: sorted({*divisors(extent, most), *(2**n for n in range(11) if 2**n <= min(most, 2 * extent))})
         for name, extent, most in zip(NAMES, launch.global_size, limits.max_axes, strict=False)
     }
-    platform = rig.handle.platform
+    platform = handle.platform
     began_s = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         _, summary = kernel_tuner.tune_kernel(
@@ -68,7 +67,7 @@ def their_search(rig: Rig, launch: Launch, sizes: int) -> tuple[Size, float, flo
             compiler_options=split_options(with_macros(launch.options, launch.variants[0].macros)),
             lang="OpenCL",
             platform=cl.get_platforms().index(platform),
-            device=platform.get_devices().index(rig.handle),
+            device=platform.get_devices().index(handle),
             strategy="bayes_opt",
             strategy_options={"max_fevals": sizes},
             quiet=True,
@@ -85,7 +84,7 @@ def main(folder: Path, sizes: int = 40, rounds: int = 300, every: int = 4) -> No
     """SIZES is how many Kernel Tuner may try; its own default is 100. One layer in EVERY is tuned."""
     os.environ["CUDA_CACHE_DISABLE"] = "1"
     found = select_device(os.environ.get("LWSTUNE_DEVICE"))
-    rig, rows = Rig(found.handle), []
+    rows = []
     launches = [
         replace(launch, variants=launch.variants[:1])
         for batch in (1, 32)
@@ -96,8 +95,8 @@ def main(folder: Path, sizes: int = 40, rounds: int = 300, every: int = 4) -> No
         tune_launch(worker, Job(launches[0], Effort()))
         for launch in launches:
             ours = tune_launch(worker, Job(launch, Effort()))
-            theirs, wall_s, compile_s = their_search(rig, launch, sizes)
-            times_ns = time_again(rig, launch, map(Candidate, (None, ours.entry.lws, theirs)), rounds)
+            theirs, wall_s, compile_s = their_search(worker, found.handle, launch, sizes)
+            times_ns = time_again(worker, launch, map(Candidate, (None, ours.entry.lws, theirs)), rounds)
             rows.append(
                 {
                     "config_id": launch.config_id,
@@ -113,7 +112,7 @@ def main(folder: Path, sizes: int = 40, rounds: int = 300, every: int = 4) -> No
                 }
             )
             setting = {"kernel_tuner": kernel_tuner.__version__, "sizes": sizes, "rounds": rounds}
-            save_result(folder, "kernel-tuner", rig.device, setting | {"launches": rows})
+            save_result(folder, "kernel-tuner", worker.device, setting | {"launches": rows})
 
 
 if __name__ == "__main__":

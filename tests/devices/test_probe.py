@@ -1,46 +1,56 @@
 import json
-from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
-from tuner.devices import probe
-from tuner.model.device import DeviceId
+from tuner.devices.choice import choose_device, list_devices
+from tuner.devices.probe import read_facts
+from tuner.model.device import DeviceId, describe
 from tuner.support.errors import TunerError
 
 
 @pytest.fixture
-def machine(found, monkeypatch):
+def machine(found):
     """A CPU, a GPU that builds nothing, and two equal GPUs whose driver is registered twice."""
+    real = read_facts(found.handle, 0)
 
-    def device(name, kind):
-        return replace(found.device, id=DeviceId(name), kind=kind, platform=kind, version="")
+    def facts(name, kind, position):
+        return replace(real, name=name, type=kind, position=position, platform_name="", version="")
 
-    def platform(*devices):
-        return SimpleNamespace(get_devices=lambda: devices)
+    twins = [facts("Mali-G610 r0p0", 4, position) for position in range(2)]
+    return list_devices([facts("Cortex", 2, 0), facts("Broken", 4, 1), *twins, *twins])
 
-    twins = platform(*[device("Mali-G610 r0p0", "gpu")] * 2)
-    platforms = [platform(device("Cortex", "cpu"), device("Broken", "gpu")), platform(), twins, twins]
-    monkeypatch.setattr(probe.cl, "get_platforms", lambda: platforms)
-    monkeypatch.setattr(probe, "describe", lambda handle: handle)
-    monkeypatch.setattr(probe, "why_unusable", lambda handle: "no" if handle.id.name == "Broken" else None)
+
+def choose(machine, wanted=None, preferred=(), warn=lambda _: None):
+    def why_unusable(listed):
+        return "no" if listed.device.id.name == "Broken" else None
+
+    return choose_device(machine, wanted, preferred, why_unusable, warn).index
 
 
 def test_each_device_is_listed_once(machine):
-    assert [each.device.id.name[:4] for each in probe.find_devices()] == ["Cort", "Brok", "Mali", "Mali"]
+    assert [each.device.id.name[:4] for each in machine] == ["Cort", "Brok", "Mali", "Mali"]
 
 
 def test_the_default_is_the_first_gpu_that_can_build(machine):
     warnings = []
-    assert probe.select_device(None, warnings.append).index == 2
+    assert choose(machine, warn=warnings.append) == 2
     assert warnings == ["skipping device 1, Broken: no"]
 
 
 def test_a_device_is_picked_by_index_by_name_or_by_preference(machine):
-    assert [probe.select_device(wanted).index for wanted in ("3", "corTEX", "610")] == [3, 0, 2]
-    assert probe.select_device(preferred=[DeviceId("absent"), DeviceId("Cortex")]).index == 0
+    assert [choose(machine, wanted) for wanted in ("3", "corTEX", "610")] == [3, 0, 2]
+    assert choose(machine, preferred=[DeviceId("absent"), DeviceId("Cortex")]) == 0
     with pytest.raises(TunerError, match=r"no device matches '9'.*0: Cortex"):
-        probe.select_device("9")
+        choose(machine, "9")
+
+
+def test_a_preferred_device_is_known_under_an_earlier_name(machine):
+    assert choose(machine, preferred=[DeviceId("Mali-LODX r0p0"), DeviceId("Cortex")]) == 2
+
+
+def test_a_device_is_the_same_here_and_behind_a_runner(found, worker):
+    assert worker.device == found.device == describe(found.handle)
 
 
 def test_the_real_device_is_listed(found, lwstune):

@@ -11,7 +11,6 @@ from tests.own_kernels import SCALE, SLOW_ALONE, write_launch
 from tuner import Table
 from tuner.inputs.launchfile.args import read_argument
 from tuner.inputs.selection import Selection, Work
-from tuner.measure.data import initial_bytes
 from tuner.measure.setup import Request
 from tuner.model.arguments import Buffer, Image, LocalArg, Random
 from tuner.model.trial import Candidate
@@ -135,12 +134,9 @@ def test_an_array_in_any_order_is_read_in_the_order_of_its_indices(tmp_path):
 
 
 @given(st.sampled_from(["int8", "uint16", "int64", "float32"]), st.integers(0, 60), st.integers(1, 60))
-def test_random_data_is_seeded_and_stays_in_its_range(dtype, low, span):
+def test_a_range_asks_for_random_data(dtype, low, span):
     buffer = argument(f'{{ dtype = "{dtype}", shape = [10, 30], range = [{low}, {low + span}] }}')
     assert buffer == Buffer(dtype, 300, Random(low, low + span))
-    one, again = (initial_bytes(buffer, np.random.default_rng(1)).view(dtype) for _ in range(2))
-    assert (one == again).all()
-    assert low <= one.min() <= one.max() < low + span
 
 
 values = st.recursive(

@@ -1,44 +1,27 @@
 from dataclasses import replace
 
 import numpy as np
-import pyopencl as cl
 import pytest
 
+from tests.measure.helpers import EIGHT, check, check_launch, contents, setup_of, timing, writing
 from tests.own_kernels import SCALE, int_arg, launch_of
-from tuner.measure.bench import Bench
+from tuner.devices.protocol import Enqueue, RunBatch, Time
 from tuner.measure.clock import Reading
-from tuner.measure.rig import Rig
 from tuner.model.arguments import Buffer, Constant, Inputs, LocalArg, MemoryArg
 from tuner.model.launch import Variant
 from tuner.model.tolerance import Tolerance
 from tuner.model.trial import Candidate, Failure
 from tuner.support.errors import TunerError
 
-EIGHT = Candidate((8,))
 
-
-@pytest.fixture(scope="module")
-def rig(found):
-    return Rig(found.handle)
-
-
-def writing(expression, element="float"):
-    """A kernel in which `other` is true at any size but the baseline's."""
-    return f"""kernel void k(global const {element} *x, global {element} *y) {{
-        const int i = get_global_id(0), other = get_local_size(0) != 4;
-        {expression};
-    }}"""
-
-
-def check(rig, code, *args, **fields):
-    return Bench(rig, launch_of(code, *args, baseline=(4,), **fields)).check(EIGHT)
-
-
-def test_a_right_size_passes_and_is_timed(rig):
-    bench = Bench(rig, launch_of(SCALE))
-    assert bench.setup.unverifiable is None
-    assert bench.check(EIGHT) is None
-    assert bench.sample(EIGHT) > 0
+def test_a_right_size_passes_and_is_timed(worker):
+    with timing(worker, launch_of(SCALE)) as timer:
+        assert timer.setup.unverifiable is None
+        before = timer.spent
+        assert timer.check(EIGHT) is None
+        assert timer.spent.check_launches - before.check_launches in range(5, 41)
+        assert timer.sample(EIGHT) > 0
+        assert timer.launches > before.launches
 
 
 @pytest.mark.parametrize(
@@ -55,131 +38,205 @@ def test_a_right_size_passes_and_is_timed(rig):
         ("y[i] = other ? 1 : INFINITY", Tolerance(), False),
     ],
 )
-def test_floats_match_within_the_tolerance_and_nan_equals_nan(rig, expression, tolerance, passes):
-    assert (check(rig, writing(expression), tolerance=tolerance) is None) == passes
+def test_floats_match_within_the_tolerance_and_nan_equals_nan(worker, expression, tolerance, passes):
+    assert (check(worker, writing(expression), tolerance=tolerance) is None) == passes
 
 
 @pytest.mark.parametrize(
     ("dtype", "element", "expression"),
     [("float16", "half", "vstore_half(1 + other * E, i, y)"), ("float64", "double", "y[i] = 1 + other * E")],
 )
-def test_halves_and_doubles_have_a_tolerance_too(rig, dtype, element, expression):
+def test_halves_and_doubles_have_a_tolerance_too(worker, dtype, element, expression):
     buffers = Buffer(dtype, 256), Buffer(dtype, 256)
     code, loose = writing(expression, element), Tolerance(0.01)
-    assert check(rig, code, *buffers, tolerance=loose, options="-DE=0.002f") is None
-    assert check(rig, code, *buffers, tolerance=loose, options="-DE=0.02f").kind == "wrong"
+    assert check(worker, code, *buffers, tolerance=loose, options="-DE=0.002f") is None
+    assert check(worker, code, *buffers, tolerance=loose, options="-DE=0.02f").kind == "wrong"
 
 
-def test_an_update_smaller_than_the_tolerance_may_not_be_skipped(rig):
-    assert check(rig, writing("if (!other) y[i] *= 1.000003f"), *[Buffer("float32", 256)] * 2).kind == "wrong"
+def test_an_update_smaller_than_the_tolerance_may_not_be_skipped(worker):
+    assert (
+        check(worker, writing("if (!other) y[i] *= 1.000003f"), *[Buffer("float32", 256)] * 2).kind == "wrong"
+    )
 
 
-def test_integers_must_match_exactly(rig):
+def test_integers_must_match_exactly(worker):
     code = writing("y[i] = 1000000000 + (other && i == 254)", "int")
-    failure = check(rig, code, Buffer("int32", 256), Buffer("int32", 256))
+    failure = check(worker, code, Buffer("int32", 256), Buffer("int32", 256))
     assert failure == Failure("wrong", "the output in argument 2 differs")
 
 
-def test_a_size_that_skips_elements_is_not_hidden_by_earlier_output(rig):
-    assert check(rig, writing("if (!other || i != 9) y[i] = x[i] + 1")).kind == "wrong"
+def test_a_size_that_skips_elements_is_not_hidden_by_earlier_output(worker):
+    assert check(worker, writing("if (!other || i != 9) y[i] = x[i] + 1")).kind == "wrong"
 
 
-def test_a_size_that_changes_an_input_is_wrong(rig):
+def test_a_size_that_changes_an_input_is_wrong(worker):
     code = writing("y[i] = 1; if (other) ((global float *)x)[i] = 5")
-    assert "argument 1" in check(rig, code).reason
+    assert "argument 1" in check(worker, code).reason
 
 
 @pytest.mark.parametrize("expression", ["y[i] = x[i]", "y[i] += 1"])
-def test_a_write_past_the_end_is_caught(rig, expression):
-    failure = check(rig, writing(expression), size=(252,), pad=True)
+def test_a_write_past_the_end_is_caught(worker, expression):
+    failure = check(worker, writing(expression), size=(252,), pad=True)
     assert failure == Failure("wrong", "it writes past the end of argument 2")
 
 
-def test_a_size_that_fails_only_now_and_then_is_caught(rig, monkeypatch):
-    bench = Bench(rig, launch_of(SCALE))
-    real, runs = rig.run, iter(range(1000))
-
-    def run(kernel, global_size, *rest):
-        return real(kernel, (128,) if next(runs) % 9 == 8 else global_size, *rest)
-
-    monkeypatch.setattr(rig, "run", run)
+@pytest.mark.parametrize("bad_run", [2, 9, 39, 40])
+def test_a_size_that_fails_only_now_and_then_is_caught(worker, monkeypatch, bad_run):
     monkeypatch.setattr("tuner.measure.bench.CHECK_SECONDS", 600)
-    assert bench.check(EIGHT).kind == "wrong"
+    link, runs = worker.rig.link, iter(range(1, 1000))
+    send = link.send
+
+    def shortened(command):
+        if isinstance(command, Time) and next(runs) == bad_run:
+            return Time(Enqueue(command.timed.kernel, (128,), (8,)), None, command.deadline_ms)
+        return command
+
+    def send_with_one_bad_run(message):
+        if isinstance(message, RunBatch):
+            message = RunBatch(tuple(map(shortened, message.commands * message.repeats)))
+        return send(message)
+
+    with timing(worker, launch_of(SCALE)) as timer:
+        monkeypatch.setattr(link, "send", send_with_one_bad_run)
+        assert timer.check(EIGHT).kind == "wrong"
+    assert next(runs) == 41
 
 
-def test_every_sample_of_an_in_place_kernel_starts_from_the_same_data(rig):
+def test_a_slow_kernels_check_ends_after_five_rounds(worker, monkeypatch):
+    monkeypatch.setattr("tuner.measure.bench.CHECK_SECONDS", 0)
+    with timing(worker, launch_of(SCALE)) as timer:
+        before = timer.spent.check_launches
+        assert timer.check(EIGHT) is None
+        assert timer.spent.check_launches - before == 5
+
+
+def test_every_sample_of_an_in_place_kernel_starts_from_the_same_data(worker):
     code = "kernel void k(global int *x) { x[get_global_id(0)] += 1; }"
-    bench = Bench(rig, launch_of(code, Buffer("int32", 256, Constant(5))))
-    for _ in range(4):
-        bench.sample(EIGHT)
-    after = np.empty(256, np.int32)
-    cl.enqueue_copy(rig.queue, after, bench._workspaces[0]._memories[0].flat)
-    assert (after == 6).all()
-    assert bench.check(EIGHT) is None
+    with timing(worker, launch_of(code, Buffer("int32", 256, Constant(5)))) as timer:
+        timer.samples([EIGHT] * 4)
+        assert (contents(timer, 0, np.int32) == 6).all()
+        assert timer.check(EIGHT) is None
 
 
-def test_further_inputs_are_checked_too(rig):
+def test_further_inputs_are_checked_too(worker):
     code = "kernel void k(global int *y, int mode) { y[get_global_id(0)] = 1 + mode * get_local_size(0); }"
     launch = launch_of(code, Buffer("int32", 256), int_arg(0), baseline=(4,))
-    assert Bench(rig, launch).check(EIGHT) is None
+    assert check_launch(worker, launch) is None
     more = (Inputs.of(Buffer("int32", 256), int_arg(1)),)
-    assert Bench(rig, replace(launch, more_inputs=more)).check(EIGHT).kind == "wrong"
+    assert check_launch(worker, replace(launch, more_inputs=more)).kind == "wrong"
 
 
-def test_a_sub_buffer_is_checked_through_its_parent(rig):
+def test_a_sub_buffer_is_checked_through_its_parent(worker):
     inputs = Inputs((MemoryArg(0), MemoryArg(0, (4096, 1024))), (Buffer("float32", 2048),))
     for expression, passes in (("y[i] = x[i]", True), ("y[i] = other", False)):
         launch = replace(launch_of(writing(expression), baseline=(4,)), inputs=inputs)
-        assert (Bench(rig, launch).check(EIGHT) is None) == passes
+        assert (check_launch(worker, launch) is None) == passes
 
 
-def test_a_size_that_the_driver_refuses_is_a_value_and_measuring_goes_on(rig):
-    bench = Bench(rig, launch_of(SCALE))
-    assert bench.sample(Candidate((7,))) == Failure("refused", "the driver answered INVALID_WORK_GROUP_SIZE")
-    assert bench.sample(EIGHT) > 0
+def test_a_size_that_the_driver_refuses_is_a_value_and_measuring_goes_on(worker):
+    refusal = Failure("refused", "the driver answered INVALID_WORK_GROUP_SIZE")
+    with timing(worker, launch_of(SCALE)) as timer:
+        first, refused, second, again = timer.samples([EIGHT, Candidate((7,))] * 2)
+        assert refused == again == timer.check(Candidate((7,))) == refusal
+        assert min(first, second) > 0
+        assert timer.check(EIGHT) is None
 
 
 @pytest.mark.parametrize(("busy_ns", "kept"), [(3000, True), (9500, False), (0, False)])
-def test_a_lead_in_is_kept_only_where_it_shortens_an_empty_launch(found, monkeypatch, busy_ns, kept):
-    rig = Rig(found.handle)
-    lead_in, rig._lead_in = rig._spinner, None
+def test_a_lead_in_is_kept_only_where_it_shortens_an_empty_launch(worker, monkeypatch, busy_ns, kept):
+    rig = worker.revived()
+    monkeypatch.setattr(rig, "_lead_in", None)
     with monkeypatch.context() as patched:
-        patched.setattr(rig, "_spin", lambda _: Reading(0, busy_ns if rig._lead_in else 10_000, 40_000))
-        rig._try_lead_in(lead_in)
-    assert (rig._lead_in is not None) == kept
-    assert Bench(rig, launch_of(SCALE)).check(EIGHT) is None
+        patched.setattr(
+            rig, "_spin", lambda _, n: [Reading(0, busy_ns if rig._lead_in else 10_000, 40_000)] * n
+        )
+        rig._try_lead_in(rig._spinner)
+    assert (rig.timed(Enqueue(1, (1,), None), 1).ahead is not None) == (kept and not rig.clock.fault)
+    with timing(worker, launch_of(SCALE)) as timer:
+        assert timer.sample(EIGHT) > 0
 
 
-def test_a_lost_context_is_told_from_a_refusal(rig, monkeypatch):
-    bench = Bench(rig, launch_of(SCALE))
-    monkeypatch.setattr(rig, "is_healthy", lambda: False)
-    assert bench.sample(Candidate((7,))).kind == "crash"
+def test_a_lost_context_is_told_from_a_refusal(worker, monkeypatch):
+    with timing(worker, launch_of(SCALE)) as timer:
+        monkeypatch.setattr(worker.rig, "is_healthy", lambda: False)
+        before, lost, after = timer.samples([EIGHT, Candidate((7,)), EIGHT])
+    assert lost == Failure("crash", "the context was lost (INVALID_WORK_GROUP_SIZE)")
+    assert min(before, after) > 0
 
 
-def test_non_uniform_groups_need_both_the_device_and_the_option(rig):
-    assert Bench(rig, launch_of(SCALE)).grids[0].limits.edges == "divide"
-    for option in rig.device.non_uniform_options:
-        bench = Bench(rig, launch_of(SCALE, options=option))
-        assert bench.grids[0].limits.edges == "non-uniform"
-        assert bench.check(Candidate((7,))) is None
+def test_non_uniform_groups_need_both_the_device_and_the_option(worker):
+    assert setup_of(worker, launch_of(SCALE)).grids[0].limits.edges == "divide"
+    for option in worker.device.non_uniform_options:
+        with timing(worker, launch_of(SCALE, options=option)) as timer:
+            assert timer.setup.grids[0].limits.edges == "non-uniform"
+            assert timer.check(Candidate((7,))) is None
 
 
-def test_local_memory_limits_the_group(rig):
+def test_local_memory_limits_the_group(worker):
     code = "kernel void k(global int *y, local int *t) { t[get_local_id(0)] = 7; y[get_global_id(0)] = 7; }"
-    per_item = LocalArg(bytes_per_item=rig.device.local_memory_bytes // 40)
-    bench = Bench(rig, launch_of(code, Buffer("int32", 256), per_item, baseline=(4,)))
-    assert 32 <= bench.grids[0].limits.max_items <= 40
-    fixed = Bench(rig, launch_of(code, Buffer("int32", 256), LocalArg(64), baseline=(16,)))
-    assert (fixed.grids[0].limits.max_axes, fixed.setup.default_allowed) == ((16,), False)
+    per_item = LocalArg(bytes_per_item=worker.device.local_memory_bytes // 40)
+    setup = setup_of(worker, launch_of(code, Buffer("int32", 256), per_item, baseline=(4,)))
+    assert 32 <= setup.grids[0].limits.max_items <= 40
+    too_much = LocalArg(worker.device.local_memory_bytes + 1)
+    with pytest.raises(TunerError, match="the local memory is too large"):
+        setup_of(worker, launch_of(code, Buffer("int32", 256), too_much, check_signature=True))
 
 
-def test_a_variant_that_does_not_build_is_left_out(rig):
+def test_a_variant_that_does_not_build_is_left_out(worker):
     variants = (Variant((256,), {"V": 1}), Variant((256,), {"V": 2}))
-    setup = Bench(rig, launch_of(f"#if V == 2\n#error two\n#endif\n{SCALE}", variants=variants)).setup
-    assert setup.grids[1] is None
-    assert "-DV=2" in setup.notes[0]
+    with timing(worker, launch_of(f"#if V == 2\n#error two\n#endif\n{SCALE}", variants=variants)) as timer:
+        assert timer.setup.grids[1] is None
+        assert "-DV=2" in timer.setup.notes[0]
+        assert timer.sample(Candidate(None, 1)).kind == "build"
 
 
-def test_data_too_large_is_refused_before_it_is_made(rig):
-    with pytest.raises(TunerError, match="argument 2 is too large"):
-        Bench(rig, launch_of(SCALE, Buffer("float32", 1), Buffer("float32", 2**44)))
+def test_each_kernel_keeps_its_own_arguments_while_others_come_and_go(worker, monkeypatch):
+    monkeypatch.setattr("tuner.measure.variants._KEPT_KERNELS", 1)
+    code = "kernel void k(global int *y) { y[get_global_id(0)] = SIDE; }"
+    launch = launch_of(code, Buffer("int32", 256), baseline=(4,), local_macros=("SIDE",))
+    with timing(worker, launch) as timer:
+        assert not timer.setup.grids[0].default_allowed
+        for sides in ([2, 4, 8], [2], [4], [8, 2]):
+            assert min(timer.samples([Candidate((side,)) for side in sides])) > 0
+            assert (contents(timer, 0, np.int32) == sides[-1]).all()
+
+
+def test_a_wrong_count_of_arguments_and_one_that_the_driver_refuses_are_named(worker):
+    with pytest.raises(TunerError, match="takes 2 arguments, but 1 are given"):
+        setup_of(worker, launch_of(SCALE, Buffer("float32", 256)))
+    with pytest.raises(TunerError, match=r"argument 2 does not suit the kernel \(INVALID_ARG_SIZE"):
+        setup_of(worker, launch_of(SCALE, Buffer("float32", 256), int_arg(1)))
+
+
+def test_a_baseline_beyond_the_drivers_own_limit_is_tried(worker, monkeypatch):
+    # As NVIDIA's driver does, this one now reports a limit far below what runs.
+    rig = worker.revived()
+    make = rig.make_kernel
+    monkeypatch.setattr(rig, "make_kernel", lambda *args: make(*args)._replace(max_items=4))
+    for typed_by_hand in (False, True):
+        with timing(worker, launch_of(SCALE, baseline=(64,), check_signature=typed_by_hand)) as timer:
+            assert timer.sample(timer.setup.baseline) > 0
+
+
+def test_a_ragged_baseline_is_tried_unless_it_was_typed_by_hand(worker, monkeypatch):
+    if not worker.device.non_uniform_options:
+        pytest.skip("needs non-uniform groups")
+    launch = launch_of(SCALE, baseline=(7,), options=worker.device.non_uniform_options[0])
+    # Like a binary that is loaded with no options, it now gives no sign that it allows this.
+    monkeypatch.setattr(worker.revived(), "device", replace(worker.device, non_uniform_options=()))
+    assert setup_of(worker, launch).unverifiable is None
+    with pytest.raises(TunerError, match="7 is illegal: it does not divide"):
+        setup_of(worker, replace(launch, check_signature=True))
+
+
+def test_a_baseline_that_the_driver_refuses_is_explained_by_the_limits(worker):
+    side = 2 * worker.device.max_work_group_size
+    with pytest.raises(TunerError, match=r"illegal: the kernel allows \d+ items.*answered INVALID_WORK"):
+        setup_of(worker, launch_of(SCALE, size=(side,), baseline=(side,)))
+
+
+def test_a_question_is_answered_in_a_zeroed_buffer(worker):
+    code = "kernel void ask(global uchar *out) { out[1] = N; }"
+    assert worker.evaluate(code, "-DN=7", 3) == bytes([0, 7, 0])
+    with pytest.raises(TunerError, match="build failed"):
+        worker.evaluate(code, "", 3)

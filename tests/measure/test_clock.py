@@ -18,11 +18,15 @@ def spinner(event_ns):
     return spin
 
 
+def calibrated(spin, claimed_tick_ns):
+    return Clock.calibrated(lambda steps, count: [spin(steps) for _ in range(count)], claimed_tick_ns)
+
+
 def test_sound_event_times_are_trusted_and_not_batched():
     spin = spinner(lambda true_ns: true_ns // 32 * 32)
-    clock = Clock.calibrated(spin, claimed_tick_ns=1000)
+    clock = calibrated(spin, claimed_tick_ns=1000)
     assert (clock.note, clock.tick_ns, clock.batch_for(spin(1))) == (None, 32, 1)
-    assert clock.time_ns(lambda: spin(1000), 1) == pytest.approx(7000, abs=150)
+    assert clock.time_ns([spin(1000)]) == pytest.approx(7000, abs=150)
 
 
 @pytest.mark.parametrize(
@@ -37,16 +41,16 @@ def test_sound_event_times_are_trusted_and_not_batched():
 )
 def test_broken_event_times_are_noticed_and_the_host_clock_is_used(fault, event_ns):
     spin = spinner(event_ns)
-    clock = Clock.calibrated(spin, claimed_tick_ns=1)
+    clock = calibrated(spin, claimed_tick_ns=1)
     assert clock.note == f"the driver's event times are {fault}, so the host clock was used"
-    assert clock.time_ns(lambda: spin(10**6), 1) == pytest.approx(2_025_000, abs=150)
+    assert clock.time_ns([spin(10**6)]) == pytest.approx(2_025_000, abs=150)
 
 
 def test_one_wrapped_counter_is_retried_but_a_lasting_fault_changes_the_clock():
     clock = Clock()
-    readings = iter([Reading(2**32 - 5, 95, 900), Reading(0, 100, 900), *[Reading(7, 7, 900)] * 3])
-    assert (clock.time_ns(lambda: next(readings), 1), clock.note) == (100, None)
-    assert clock.time_ns(lambda: next(readings), 1) == 900
+    assert clock.time_ns([Reading(2**32 - 5, 95, 900)]) is None
+    assert (clock.time_ns([Reading(0, 100, 900)]), clock.note) == (100, None)
+    assert [clock.time_ns([Reading(7, 7, 900)]) for _ in range(3)] == [None, None, 900]
     assert "zero" in clock.note
 
 
@@ -57,11 +61,11 @@ def test_a_kernel_shorter_than_the_resolution_is_batched():
         start_ns, true_ns = phase.randrange(10**9), 3000 + steps
         return Reading(*(ns // tick_ns * tick_ns for ns in (start_ns, start_ns + true_ns)), true_ns + 20_000)
 
-    clock = Clock.calibrated(spin, tick_ns)
+    clock = calibrated(spin, tick_ns)
     batch = clock.batch_for(Reading(0, 0, 23_000))
     assert clock.note is None
     assert batch > 100
-    assert clock.time_ns(lambda: spin(0), batch) == pytest.approx(3000, rel=0.25)
+    assert clock.time_ns([spin(0) for _ in range(batch)]) == pytest.approx(3000, rel=0.25)
 
 
 def test_a_real_driver_with_constant_event_times_is_timed_by_the_host(lwstune, tmp_path, need):

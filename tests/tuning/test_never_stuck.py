@@ -46,7 +46,7 @@ def test_a_size_that_costs_the_worker_is_recorded_and_the_search_goes_on(cpu, wo
 def test_the_baseline_is_not_blamed_for_a_damaged_worker(worker):
     losses = []
     with worker.timer(Request(launch_of(SCALE)), lambda *loss: losses.append(loss)) as timer:
-        worker._process._process.kill()
+        worker.rig.link.process.kill()
         assert timer.sample(timer.setup.baseline) > 0
     assert losses == []
 
@@ -58,9 +58,9 @@ def test_a_resumed_run_does_not_retry_the_crasher(cpu, worker, tmp_path, monkeyp
         patched.setattr(TuningRun, "save", lambda *_: signal.raise_signal(signal.SIGINT))
         tune_here(TuningRun(table, worker.device, [launch], settings), worker)
     with worker.timer(Request(launch)):
-        process = worker._process
+        link = worker.rig.link
     tune_here(TuningRun(table, worker.device, [launch], settings), worker)
-    assert worker._process is process
+    assert worker.rig.link is link
     (log,) = read_trials(table).values()
     assert [trial.candidate for trial in log.trials if trial.failure] == [Candidate((4,))]
 

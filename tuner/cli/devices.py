@@ -16,7 +16,8 @@ app = typer.Typer()
 @app.command()
 def devices(as_json: JsonFlag = False) -> None:
     """List the OpenCL devices."""
-    from tuner.devices.probe import INSTALL_ADVICE, by_preference, find_devices, why_unusable
+    from tuner.devices.choice import INSTALL_ADVICE, by_preference
+    from tuner.devices.probe import find_devices, why_unusable
 
     found = find_devices()
     faults = {each.index: why_unusable(each.handle) for each in found}

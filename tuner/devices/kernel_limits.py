@@ -1,9 +1,7 @@
-"""Asks a built kernel what it allows."""
+"""What a built kernel allows, worked out from the numbers that its driver gives."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-import pyopencl as cl
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tuner.model.device import Device
 from tuner.model.options import split_options
@@ -12,10 +10,32 @@ from tuner.model.sizes import Edges, Limits
 if TYPE_CHECKING:
     from tuner.model.arguments import LocalArg
 
+_WORK_GROUP_SIZE, _COMPILE_WORK_GROUP_SIZE, _LOCAL_MEM_SIZE, _PREFERRED_MULTIPLE = range(0x11B0, 0x11B4)
 
-def query_limits(
-    kernel: cl.Kernel,
-    handle: cl.Device,
+
+class KernelInfo(NamedTuple):
+    """In the order in which a runner sends them."""
+
+    argument_count: int
+    max_items: int
+    preferred_multiple: int
+    local_bytes: int
+    required_x: int
+    required_y: int
+    required_z: int
+
+
+def read_kernel_info(kernel: Any, handle: Any) -> KernelInfo:
+    """Of a `pyopencl.Kernel` on a `pyopencl.Device`."""
+    queries = (_WORK_GROUP_SIZE, _PREFERRED_MULTIPLE, _LOCAL_MEM_SIZE)
+    numbers = [kernel.get_work_group_info(query, handle) for query in queries]
+    return KernelInfo(
+        kernel.num_args, *numbers, *kernel.get_work_group_info(_COMPILE_WORK_GROUP_SIZE, handle)
+    )
+
+
+def limits_for(
+    info: KernelInfo,
     device: Device,
     *,
     axes: int,
@@ -23,22 +43,25 @@ def query_limits(
     pad: bool,
     local_args: Sequence["LocalArg"] = (),
 ) -> Limits:
-    """Give `local_args` only before any are set on the kernel: drivers count set ones as its own memory."""
-    info = cl.kernel_work_group_info
-    max_items = kernel.get_work_group_info(info.WORK_GROUP_SIZE, handle)
+    """Give `local_args` only if `info` was read before any was set: drivers count those as the kernel's."""
+    max_items = info.max_items
     if bytes_per_item := sum(arg.bytes_per_item for arg in local_args):
-        fixed = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, handle)
-        free = device.local_memory_bytes - fixed - sum(arg.fixed_bytes for arg in local_args)
+        free = device.local_memory_bytes - fixed_local_bytes(info, local_args)
         max_items = max(1, min(max_items, free // bytes_per_item))
-    required = tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, handle))
+    required = (info.required_x, info.required_y, info.required_z)
     return Limits(
         max_items=max_items,
         max_axes=device.max_work_item_sizes,
-        preferred_multiple=kernel.get_work_group_info(info.PREFERRED_WORK_GROUP_SIZE_MULTIPLE, handle) or 1,
+        preferred_multiple=info.preferred_multiple or 1,
         compute_units=device.id.compute_units,
         edges="pad" if pad else _unpadded_edges(device, options),
         required=required[:axes] if any(required) else None,
     )
+
+
+def fixed_local_bytes(info: KernelInfo, local_args: Sequence["LocalArg"]) -> int:
+    """The local memory that a group of any size needs."""
+    return info.local_bytes + sum(arg.fixed_bytes for arg in local_args)
 
 
 def _unpadded_edges(device: Device, options: str) -> Edges:

@@ -1,46 +1,52 @@
-"""Finds the OpenCL devices, and picks one."""
+"""Finds the OpenCL devices of this process."""
 
-import re
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pyopencl as cl
 
-from tuner.model.device import Device, DeviceId, describe
-from tuner.support.errors import TunerError
+from tuner.devices.choice import Listed, cannot_build, choose_device, list_devices
+from tuner.devices.protocol import DeviceFacts
+from tuner.model.device import DeviceId
 
-INSTALL_ADVICE = (
-    "Install your GPU's OpenCL driver (on a Mali board: the vendor's libmali, or mesa-opencl-icd). "
-    "To run on a CPU, install PoCL (apt install pocl-opencl-icd) or, on x86-64, Intel's runtime: "
-    "pip install '.[cpu]' in the project's folder."
-)
+_NON_UNIFORM_SUPPORT = 0x1065
 
 
 @dataclass(frozen=True)
-class Found:
-    index: int
-    device: Device
+class Found(Listed):
     handle: cl.Device
+
+
+def all_handles() -> list[tuple[int, cl.Device]]:
+    """The devices of every platform that answers, each after its position there."""
+    handles: list[tuple[int, cl.Device]] = []
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                handles += enumerate(platform.get_devices())
+    return handles
+
+
+def read_facts(handle: cl.Device, position: int) -> DeviceFacts:
+    facts = {"position": position, "platform_name": handle.platform.name, "non_uniform_work_group_support": 0}
+    # Drivers before OpenCL 3 do not know the query.
+    with suppress(cl.Error):
+        facts["non_uniform_work_group_support"] = int(handle.get_info(_NON_UNIFORM_SUPPORT))
+    facts |= {
+        "max_work_item_sizes": tuple(handle.max_work_item_sizes),
+        "image_support": +handle.image_support,
+    }
+    others = {name: getattr(handle, name) for name in DeviceFacts.__struct_fields__ if name not in facts}
+    return DeviceFacts(**facts, **others)
 
 
 def find_devices() -> list[Found]:
     """Every device, once."""
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        return []
-    found: dict[tuple[Device, int], Found] = {}
-    for platform in platforms:
-        try:
-            handles = platform.get_devices()
-        except cl.Error:
-            continue
-        # A driver registered twice repeats its list, whereas two equal cards differ in position.
-        for position, handle in enumerate(handles):
-            device = describe(handle)
-            found.setdefault((device, position), Found(len(found), device, handle))
-    return list(found.values())
+    handles = all_handles()
+    listed = list_devices([read_facts(handle, position) for position, handle in handles])
+    return [Found(each.index, each.place, each.device, handles[each.place][1]) for each in listed]
 
 
 def why_unusable(handle: cl.Device) -> str | None:
@@ -54,52 +60,8 @@ def why_unusable(handle: cl.Device) -> str | None:
     return None
 
 
-def cannot_build(error: Exception) -> str:
-    complaint = re.search(r"error: (.*)", str(error))
-    return f"it cannot build a kernel ({complaint[1] if complaint else str(error).splitlines()[0]})"
-
-
-def by_preference(devices: list[Found], preferred: Sequence[DeviceId] = ()) -> list[Found]:
-    ranking = [*preferred, "gpu", "cpu", "other"]
-    return sorted(
-        devices,
-        key=lambda found: ranking.index(
-            found.device.id if found.device.id in preferred else found.device.kind
-        ),
-    )
-
-
 def select_device(
-    wanted: str | None = None,
-    warn: Callable[[str], None] = warnings.warn,
-    preferred: Sequence[DeviceId] = (),
-    try_out: Callable[[cl.Device], str | None] | None = None,
+    wanted: str | None = None, warn: Callable[[str], None] = warnings.warn, preferred: Sequence[DeviceId] = ()
 ) -> Found:
-    """The device with this index, or with this in its name or platform.
-
-    Among several, or with none wanted: the first of `preferred`, else a GPU, else a CPU. `try_out` takes
-    the place of `why_unusable` for a caller that has something to build anyway.
-    """
-    devices = find_devices()
-    matches = _matching(devices, wanted) if wanted and devices else devices
-    for found in by_preference(matches, preferred):
-        reason = (try_out or why_unusable)(found.handle)
-        if reason is None:
-            return found
-        warn(f"skipping device {found.index}, {found.device.id}: {reason}")
-    raise TunerError(f"no usable OpenCL device was found. {INSTALL_ADVICE}")
-
-
-def _matching(devices: list[Found], wanted: str) -> list[Found]:
-    part = wanted.strip().casefold()
-    # One or two digits are an index; more, such as 610, are part of a name.
-    if re.fullmatch(r"\d\d?", part):
-        matches = devices[int(part) : int(part) + 1]
-    else:
-        matches = [found for found in devices if part in str(found.device.id).casefold()] or [
-            found for found in devices if part in f"{found.device.platform} {found.device.version}".casefold()
-        ]
-    if not matches:
-        listing = "; ".join(f"{found.index}: {found.device.id}" for found in devices)
-        raise TunerError(f"no device matches {wanted!r}. The devices are {listing}")
-    return matches
+    """`choose_device` among the devices of this process."""
+    return choose_device(find_devices(), wanted, preferred, lambda found: why_unusable(found.handle), warn)

@@ -1,19 +1,21 @@
-"""Times and checks one launch in this process. A kernel that hangs or crashes takes the process with it."""
+"""Times and checks one launch during one life of a runner."""
 
-import re
-import time
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from math import prod
-from typing import TypeVar
 
-import pyopencl as cl
-
+from tuner.devices import protocol as wire
+from tuner.devices.link import Receipt
+from tuner.devices.protocol import Command, Status
+from tuner.measure import held_answers
 from tuner.measure.clock import Reading
-from tuner.measure.programs import Programs
-from tuner.measure.rig import BuildError, Rig
-from tuner.measure.setup import NOTHING_CHANGED, OVERRUN, Setup
-from tuner.measure.workspace import Workspace, refuse_oversized
-from tuner.model.launch import Launch
+from tuner.measure.rig import DeviceError, Rig, Scope, readings_in
+from tuner.measure.room import Room
+from tuner.measure.setup import NOTHING_CHANGED, Doubt, Request, Setup, Spent
+from tuner.measure.uploads import Uploads
+from tuner.measure.variants import VariantKernels
+from tuner.measure.workspace import Findings, Workspace
 from tuner.model.sizes import enqueued_size, format_size
 from tuner.model.trial import Candidate, Failure
 from tuner.support.errors import TunerError
@@ -29,147 +31,260 @@ MIN_DEADLINE_S = 2.0
 DEADLINE_IN_BASELINES = 50
 _COMPILING_NS = 5_000_000
 
-T = TypeVar("T")
+
+class ProbeFailed(Exception):
+    """Changing what turned out to be an input harmed the runner. A new one will leave that memory alone."""
 
 
 class Bench:
-    """A `Timer` for the search."""
-
-    def __init__(self, rig: Rig, launch: Launch, seed: int = 0, timeout_s: float | None = None) -> None:
+    def __init__(
+        self, rig: Rig, uploads: Uploads, scope: Scope, request: Request, known_inputs: set[tuple[int, int]]
+    ) -> None:
+        """`known_inputs` gains the memories, by set of inputs and place, that hold no answer."""
+        launch = request.launch
+        self._rig, self._request, self._earlier_build_s = rig, request, rig.build_s
         all_inputs = (launch.inputs, *launch.more_inputs)
-        refuse_oversized(all_inputs, rig.device)
-        self._rig, self._launch = rig, launch
-        self._programs = Programs(rig, launch)
-        self.grids, self.baseline = self._programs.grids, self._programs.baseline
-        self._workspaces = [Workspace(rig, inputs, seed) for inputs in all_inputs]
-        self.launches = self.check_launches = 0
+        self._room = Room(rig.device, uploads, all_inputs)
+        self._kernels = VariantKernels(rig, scope, launch)
+        self._baseline = self._kernels.baseline
+        self._workspaces = [
+            Workspace(rig, uploads, scope, inputs, request.seed, launch.tolerance) for inputs in all_inputs
+        ]
+        self.has_overrun = False
+        """A launch wrote to a guard, and so perhaps beyond it."""
+        self._launches = self._check_launches = 0
         self._launched: set[Candidate] = set()
         self._warm_variants = {0}
-        self._deadline_s = timeout_s or BASELINE_DEADLINE_S
+        self._timing_args: dict[int, int] = {}
+        """The kernels whose arguments are set for timing, with the size of group that they are set for."""
+        self._needs_reset = False
+        self._deadline_s = request.timeout_s or BASELINE_DEADLINE_S
         self._compile_allowance_s = 5.0
-        try:
-            self._unverifiable = self._run_baseline(timeout_s)
-        except cl.Error as error:
-            raise TunerError(f"the baseline ({format_size(self.baseline.lws)}) failed: {error}") from error
+        doubt = self._run_baseline()
+        if doubt is None:
+            for number in range(len(self._workspaces)):
+                self._find_held_answers(number, known_inputs)
+            if not any(workspace.outputs for workspace in self._workspaces):
+                doubt = Doubt("unchanged", NOTHING_CHANGED)
+        self._deadline_s = request.timeout_s or self._deadline_s
+        self.setup = Setup(self._kernels.grids, self._baseline, doubt, tuple(self._kernels.notes))
 
     @property
-    def setup(self) -> Setup:
-        programs = self._programs
-        return Setup(
-            self.grids, self.baseline, programs.default_allowed, self._unverifiable, tuple(programs.notes)
-        )
+    def spent(self) -> Spent:
+        return Spent(self._launches, self._check_launches, self._rig.build_s - self._earlier_build_s)
 
-    def sample(self, candidate: Candidate) -> float | Failure:
-        return self._failure_as_value(self._sample, candidate)
+    def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure | None]:
+        """One round trip, which ends at the first failure. None marks a sample that is still to be taken."""
+        results: list[float | Failure | None] = [None] * len(candidates)
+        self._trim_kernels()
+        handles = []
+        for place, candidate in enumerate(candidates):
+            try:
+                handles.append(self._handle(candidate))
+            except DeviceError as error:
+                results[place] = error.failure
+                return results
+        sent = [
+            self._send_sample(candidate, handle, chained=place > 0)
+            for place, (candidate, handle) in enumerate(zip(candidates, handles, strict=True))
+        ]
+        for place, (receipt, is_first, warm_ups) in enumerate(sent):
+            readings = readings_in(receipt.reply)
+            self._launches += len(readings)
+            if failure := self._rig.failure_of(receipt):
+                self._launches += 1
+                self._timing_args.clear()
+                self._launched -= {candidates[later] for later in range(place, len(sent)) if sent[later][1]}
+                results[place] = failure
+                break
+            # Some drivers compile at the first launch of a size; the others need no warm-up for each.
+            if warm_ups or not is_first or readings[0].host_ns - readings[0].event_ns <= _COMPILING_NS:
+                results[place] = self._rig.clock.time_ns(readings[warm_ups:])
+        return results
 
     def check(self, candidate: Candidate) -> Failure | None:
-        return self._failure_as_value(self._check, candidate)
-
-    def _run_baseline(self, timeout_s: float | None) -> str | None:
-        """Record the right results, and return the reason if they cannot vouch for another size."""
-        changes = []
-        first_ns = 0
-        for workspace in self._workspaces:
-            workspace.reset()
-            first_ns = max(first_ns, self._run_for_check(self.baseline, workspace).host_ns)
-            changes.append(workspace.adopt_as_expected(self._launch.tolerance))
-        warm = self._run_timed(self.baseline)
-        self._batch = self._rig.clock.batch_for(warm)
-        self._deadline_s = timeout_s or max(MIN_DEADLINE_S, DEADLINE_IN_BASELINES * warm.host_ns / 1e9)
-        self._compile_allowance_s = 1 + 3 * max(0, first_ns - warm.host_ns) / 1e9
-        for workspace, changed in zip(self._workspaces, changes, strict=True):
-            if changed.guards:
-                return f"the baseline itself {OVERRUN} {workspace.name_of(changed.guards[0])}"
-        if not any(changed.data for changed in changes):
-            return NOTHING_CHANGED
-        if _needs_varied_data(self._launch) and all(each.reads_blank_data() for each in self._workspaces):
-            return (
-                "its input is one value repeated, as in a blank frame, on which a wrong size could look right"
-            )
-        return self._programs.unknown_tile
-
-    def _sample(self, candidate: Candidate) -> float:
-        clock = self._rig.clock
-        if candidate not in self._launched:
-            first = self._run_timed(candidate)
-            # Some drivers compile at the first launch of a size; the others need no warm-up for each.
-            compiled = first.host_ns - first.event_ns > _COMPILING_NS
-            is_warm = candidate.variant in self._warm_variants and not self._launch.local_macros
-            self._warm_variants.add(candidate.variant)
-            if is_warm and not compiled and not clock.fault:
-                unused = [first]
-                return clock.time_ns(
-                    lambda: unused.pop() if unused else self._run_timed(candidate), self._batch
-                )
-        return clock.time_ns(lambda: self._run_timed(candidate), self._batch)
-
-    def _check(self, candidate: Candidate) -> Failure | None:
+        """Two round trips: the first round alone, so that a plainly wrong size does no further harm."""
+        self._trim_kernels()
+        self._timing_args.clear()
+        self._needs_reset = True
         try:
-            failures = (self._check_on(candidate, workspace) for workspace in self._workspaces)
-            return next(filter(None, failures), None)
-        finally:
-            self._workspaces[0].reset()
+            kernel = self._handle(candidate)
+            return self._judge(candidate, kernel, is_first=True) or self._judge(
+                candidate, kernel, is_first=False
+            )
+        except DeviceError as error:
+            return error.failure
 
-    def _check_on(self, candidate: Candidate, workspace: Workspace) -> Failure | None:
-        tolerance = self._launch.tolerance
-        ends_at = time.monotonic() + CHECK_SECONDS
-        workspace.reset()
-        for done in range(1, CHECK_ROUNDS + 1):
-            self._run_for_check(candidate, workspace)
-            is_last = done == CHECK_ROUNDS or (done >= MIN_CHECK_ROUNDS and time.monotonic() > ends_at)
-            if done > 1 and not is_last:
-                # The other memory is not restored between rounds, so damage to it is still there at the end.
-                workspace.compare_outputs(tolerance)
-                continue
-            found = workspace.differences(tolerance)
-            if found.guards:
-                return Failure("wrong", f"it {OVERRUN} {workspace.name_of(found.guards[0])}")
-            if found.data:
-                return Failure("wrong", f"the output in {workspace.name_of(found.data[0])} differs")
-            if is_last:
-                break
+    def _send_sample(self, candidate: Candidate, kernel: int, *, chained: bool) -> tuple[Receipt, bool, int]:
+        """Also tells whether this is the candidate's first launch, and how many are only to warm it up."""
+        workspace, is_first = self._workspaces[0], candidate not in self._launched
+        is_cold = candidate.variant not in self._warm_variants or self._request.launch.local_macros
+        warm_ups = 1 if is_first and (is_cold or self._rig.clock.fault) else 0
+        commands = workspace.reset() if self._needs_reset else []
+        self._needs_reset = False
+        items = self._items(candidate) if self._request.launch.local_args else 0
+        if self._timing_args.get(kernel) != items:
+            self._timing_args[kernel] = items
+            commands += workspace.set_args(kernel, items)
+        restore = workspace.restore_outputs(unread_too=False)
+        commands += [*restore, self._timed(candidate, kernel, workspace)]
+        self._launched.add(candidate)
+        self._warm_variants.add(candidate.variant)
+        if more := warm_ups + self._batch - 1:
+            commands += [*restore, self._timed(candidate, kernel, workspace)] * more
+        return self._rig.link.send(wire.RunBatch(tuple(commands), chained=chained)), is_first, warm_ups
+
+    def _judge(self, candidate: Candidate, kernel: int, *, is_first: bool) -> Failure | None:
+        sent: list[tuple[Workspace, list[Receipt], Receipt]] = []
+        for workspace in self._workspaces:
+            batches = self._check_batches(candidate, kernel, workspace, is_first=is_first)
+            # Only the first batch of all may follow a failure, which was another call's.
+            batches[0] = wire.RunBatch(batches[0].commands, chained=bool(sent))
+            sent.append(
+                (workspace, [self._rig.link.send(batch) for batch in batches], workspace.ask_findings())
+            )
+        for workspace, receipts, asked in sent:
+            self._await_check_launches(receipts)
+            self._launched.add(candidate)
+            found = workspace.findings(asked)
+            if found.overrun:
+                self.has_overrun = True
+                return Failure("wrong", f"it {_overran(workspace, found)}")
+            if found.differing:
+                return Failure(
+                    "wrong", f"the output in {workspace.memories[found.differing[0]].name} differs"
+                )
         return None
 
-    def _run_timed(self, candidate: Candidate) -> Reading:
-        self._workspaces[0].restore_outputs(unread_too=False)
-        self.launches += 1
-        return self._run(candidate, self._workspaces[0])
+    def _check_batches(
+        self, candidate: Candidate, kernel: int, workspace: Workspace, *, is_first: bool
+    ) -> list[wire.RunBatch]:
+        bind, timed = (
+            workspace.set_args(kernel, self._items(candidate)),
+            self._timed(candidate, kernel, workspace),
+        )
+        # Nobody reads these times, so the launch needs nothing ahead of it.
+        timed = wire.Time(timed.timed, None, timed.deadline_ms)
+        if is_first:
+            return [wire.RunBatch((*workspace.reset(), *bind, timed, *workspace.compare_all()))]
+        launch = (*workspace.restore_outputs(unread_too=True), timed)
+        # The other memory is not restored between rounds, so damage to it is still there at the end.
+        each = (*launch, *workspace.compare_outputs())
+        # Beside the first and the last round, the timed batch has at least one.
+        certain = MIN_CHECK_ROUNDS - 3
+        return [
+            wire.RunBatch((*bind, *each * certain)),
+            wire.RunBatch(each, CHECK_ROUNDS - certain - 2, self._check_ms_left(), chained=True),
+            wire.RunBatch((*launch, *workspace.compare_all()), chained=True),
+        ]
 
-    def _run_for_check(self, candidate: Candidate, workspace: Workspace) -> Reading:
-        workspace.restore_outputs(unread_too=True)
-        self.check_launches += 1
-        return self._run(candidate, workspace)
+    def _check_ms_left(self) -> int:
+        """For the rounds that depend on the clock, after those that every check has."""
+        return max(0, round(1000 * CHECK_SECONDS - (MIN_CHECK_ROUNDS - 1) * self._baseline_ns / 1e6))
 
-    def _run(self, candidate: Candidate, workspace: Workspace) -> Reading:
-        grid = self.grids[candidate.variant]
-        if grid is None:
-            raise BuildError("its variant does not build")
-        kernel, lws = self._programs.kernel(candidate), candidate.lws
-        workspace.set_args(kernel, prod(lws) if lws else grid.limits.max_items)
-        deadline_s = self._deadline_s + (0 if candidate in self._launched else self._compile_allowance_s)
-        global_size = enqueued_size(grid.global_size, lws, grid.limits)
-        reading = self._rig.run(kernel, global_size, lws, workspace.inputs.global_offset, deadline_s)
-        self._launched.add(candidate)
-        return reading
+    def _await_check_launches(self, receipts: Sequence[Receipt]) -> list[Reading]:
+        readings = []
+        for receipt in receipts:
+            finished = readings_in(receipt.reply)
+            self._check_launches += len(finished) + (receipt.reply.status != Status.SUCCESS)
+            self._rig.require(receipt)
+            readings += finished
+        return readings
 
-    def _failure_as_value(self, action: Callable[[Candidate], T], candidate: Candidate) -> T | Failure:
+    def _run_baseline(self) -> Doubt | None:
+        """Record the right results, and how long they take."""
         try:
-            return action(candidate)
-        except BuildError as error:
-            return Failure("build", str(error))
-        except TunerError as error:
-            return Failure("refused", str(error))
-        except cl.Error as error:
-            status = cl.status_code.to_string(error.code, "error %d")
-            if self._rig.is_healthy():
-                return Failure("refused", f"the driver answered {status}")
-            return Failure("crash", f"the context was lost ({status})")
+            runs = [self._run_once(each, each.reset(), each.compare_all()) for each in self._workspaces]
+        except DeviceError as error:
+            raise self._baseline_error(error.failure) from error
+        for number, (workspace, (_, changed)) in enumerate(zip(self._workspaces, runs, strict=True)):
+            self._room.add_outputs(number, changed.bits_differing)
+            workspace.adopt_as_expected(changed)
+        workspace, kernel = self._workspaces[0], self._handle(self._baseline)
+        commands = workspace.set_args(kernel, self._items(self._baseline))
+        commands += [
+            *workspace.restore_outputs(unread_too=False),
+            self._timed(self._baseline, kernel, workspace),
+        ]
+        receipt = self._rig.run(commands)
+        if failure := self._rig.failure_of(receipt):
+            raise self._baseline_error(failure)
+        (warm,) = readings_in(receipt.reply)
+        self._launches += 1
+        self._batch, self._baseline_ns = self._rig.clock.batch_for(warm), warm.host_ns
+        self._deadline_s = max(MIN_DEADLINE_S, DEADLINE_IN_BASELINES * warm.host_ns / 1e9)
+        first_ns = max(reading.host_ns for reading, _ in runs)
+        self._compile_allowance_s = 1 + 3 * max(0, first_ns - warm.host_ns) / 1e9
+        for workspace, (_, changed) in zip(self._workspaces, runs, strict=True):
+            if changed.overrun:
+                self.has_overrun = True
+                return Doubt("overrun", f"the baseline itself {_overran(workspace, changed)}")
+        return None
+
+    def _baseline_error(self, failure: Failure) -> TunerError:
+        limits = self._kernels.against_baseline()
+        if failure.kind != "refused":
+            return DeviceError(replace(failure, reason=f"{failure.reason}; {limits}") if limits else failure)
+        if limits:
+            return TunerError(f"{limits}; {failure.reason}")
+        return TunerError(f"the baseline ({format_size(self._baseline.lws)}) failed: {failure.reason}")
+
+    def _find_held_answers(self, number: int, known_inputs: set[tuple[int, int]]) -> None:
+        workspace = self._workspaces[number]
+        run = partial(self._probe, workspace)
+        for slot in held_answers.suspects(workspace, self._request.read_only):
+            if (number, slot) in known_inputs:
+                continue
+            known_inputs.add((number, slot))
+            self._needs_reset = True
+            if held_answers.nudge(workspace, slot, run).disturbed:
+                self._room.add_outputs(number, [slot])
+                if held_answers.give_new_start(workspace, slot, run):
+                    known_inputs.remove((number, slot))
+
+    def _probe(self, workspace: Workspace, before: list[Command], after: list[Command]) -> Findings:
+        try:
+            _, found = self._run_once(workspace, before, after)
+        except DeviceError as error:
+            raise ProbeFailed from error
+        if found.overrun:
+            raise ProbeFailed
+        return found
+
+    def _run_once(
+        self, workspace: Workspace, before: list[Command], after: list[Command]
+    ) -> tuple[Reading, Findings]:
+        kernel = self._handle(self._baseline)
+        bind = workspace.set_args(kernel, self._items(self._baseline))
+        receipt = self._rig.run([*before, *bind, self._timed(self._baseline, kernel, workspace), *after])
+        asked = workspace.ask_findings()
+        (reading,) = self._await_check_launches([receipt])
+        self._launched.add(self._baseline)
+        return reading, workspace.findings(asked)
+
+    def _trim_kernels(self) -> None:
+        if self._kernels.trim():
+            # Their handles will be given to other kernels.
+            self._timing_args.clear()
+
+    def _handle(self, candidate: Candidate) -> int:
+        if self._kernels.grids[candidate.variant] is None:
+            raise DeviceError(Failure("build", "its variant does not build"))
+        return self._kernels.handle(candidate)
+
+    def _items(self, candidate: Candidate) -> int:
+        grid = self._kernels.grids[candidate.variant]
+        assert grid is not None
+        return prod(candidate.lws) if candidate.lws else grid.limits.max_items
+
+    def _timed(self, candidate: Candidate, kernel: int, workspace: Workspace) -> wire.Time:
+        grid = self._kernels.grids[candidate.variant]
+        assert grid is not None
+        global_size = enqueued_size(grid.global_size, candidate.lws, grid.limits)
+        enqueue = wire.Enqueue(kernel, global_size, candidate.lws, workspace.inputs.global_offset)
+        allowance_s = 0 if candidate in self._launched else self._compile_allowance_s
+        return self._rig.timed(enqueue, self._deadline_s + allowance_s)
 
 
-def _needs_varied_data(launch: Launch) -> bool:
-    """Whether the kernel may use its groups, on data that nobody chose for the purpose."""
-    if launch.check_signature:
-        return False
-    if isinstance(launch.code, bytes):
-        return True
-    return bool(re.search(r"get_(local|group|sub_group)\w*_id|_group_|barrier", launch.code))
+def _overran(workspace: Workspace, found: Findings) -> str:
+    return f"writes past the end of {workspace.memories[found.overrun[0]].name}"

@@ -1,23 +1,39 @@
 """Measuring as the pipeline sees it: a timer that survives hangs, crashes and lost contexts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, Self
+from contextlib import ExitStack, closing, contextmanager
+from typing import Self
 
-from tuner.measure.process import WorkerLost, WorkerProcess
-from tuner.measure.setup import OVERRUN, Request, Setup, Spent
-from tuner.model.device import Device, DeviceId
+from tuner.devices import protocol as wire
+from tuner.devices.choice import Listed, cannot_build, choose_device, list_devices
+from tuner.devices.link import Link, Transport
+from tuner.measure.bench import BASELINE_DEADLINE_S, Bench, ProbeFailed
+from tuner.measure.rig import DeviceError, Rig, Scope
+from tuner.measure.setup import Request, Spent
+from tuner.measure.uploads import KEPT_BYTES, Uploads
+from tuner.model.device import DeviceId
 from tuner.model.trial import Candidate, Failure
-from tuner.search.problem import one_by_one
 from tuner.support.errors import TunerError
+
+_FATAL = ("timeout", "crash")
 
 
 class Worker:
-    """One device, measured in a process that is reused until it dies."""
+    """One device, measured through a runner that is reused until it dies."""
 
-    def __init__(self, wanted: str | None = None, preferred: Sequence[DeviceId] = ()) -> None:
-        """The arguments are those of `select_device`."""
-        self._process, (self.index, self.device, self.skipped) = _start(wanted, preferred)
+    def __init__(
+        self,
+        wanted: str | None = None,
+        preferred: Sequence[DeviceId] = (),
+        *,
+        transport: Transport | None = None,
+        kept_bytes: int = KEPT_BYTES,
+    ) -> None:
+        """`wanted` and `preferred` are `choose_device`'s. Up to `kept_bytes` of sent data are kept."""
+        self._transport, self._kept_bytes = transport, kept_bytes
+        self.skipped: list[str] = []
+        listed = self._start(wanted, preferred, self.skipped)
+        self.index, self.device = listed.index, listed.device
 
     def __enter__(self) -> Self:
         return self
@@ -26,111 +42,167 @@ class Worker:
         self.close()
 
     def close(self) -> None:
-        self._process.end()
+        self.rig.link.end()
 
     @contextmanager
     def timer(
         self, request: Request, on_loss: Callable[[Candidate, Failure], None] = lambda *_: None
     ) -> Iterator["WorkerTimer"]:
-        """`on_loss` hears at once of a candidate that cost the process."""
-        try:
-            yield WorkerTimer(self, request, on_loss)
-        finally:
-            if self._process.is_alive:
-                with suppress(WorkerLost):
-                    self._process.call("release")
+        """`on_loss` hears at once of a candidate that cost the runner."""
+        with closing(WorkerTimer(self, request, on_loss)) as timer:
+            yield timer
 
     def evaluate(self, source: str, options: str, nbytes: int) -> bytes:
         """What one work item of `kernel void ask(global uchar *out)` leaves in a zeroed buffer."""
-        if not self._process.is_alive:
-            self._process.end()
-            self._process, _ = _start(str(self.index))
-        answer: bytes = self._process.call("evaluate", source, options, nbytes)
-        return answer
+        rig = self.revived()
+        with Scope(rig.link) as scope:
+            kernel, out = scope.new_handle(), scope.new_handle()
+            rig.make_kernel(kernel, source, options, "ask")
+            ask = rig.timed(wire.Enqueue(kernel, (1,), (1,)), BASELINE_DEADLINE_S)
+            messages = (
+                wire.MakeBuffer(out, nbytes),
+                wire.Write(out, 0, bytes(nbytes)),
+                wire.RunBatch((wire.SetObject(kernel, 0, out), ask)),
+                wire.Read(out, 0, nbytes),
+            )
+            receipts = [rig.link.send(message) for message in messages]
+            return [rig.require(receipt) for receipt in receipts][-1].data
 
-    def prepared(self, request: Request) -> tuple[WorkerProcess, Setup]:
-        if not self._process.is_alive:
-            self._process.end()
-            self._process, _ = _start(str(self.index))
+    def revived(self) -> Rig:
+        """The rig, behind a new runner if the last one has ended."""
+        # Memory that a kernel damaged may end the runner only as it is released.
+        self.rig.link.wait()
+        if not self.rig.link.is_alive:
+            self.close()
+            if self._start(str(self.index), (), []).device != self.device:
+                self.close()
+                raise TunerError(f"a new worker does not find {self.device.id} where the last one did")
+        return self.rig
+
+    def _start(self, wanted: str | None, preferred: Sequence[DeviceId], skipped: list[str]) -> Listed:
+        link = Link(self._transport or Transport.local())
+
+        def why_unusable(listed: Listed) -> str | None:
+            try:
+                self.rig = Rig(link, listed, described.devices[listed.place])
+            except DeviceError as error:
+                _require_runner(link)
+                return cannot_build(error) if error.failure.kind == "build" else str(error)
+            self.uploads = Uploads(self.rig, self._kept_bytes)
+            return None
+
         try:
-            return self._process, self._process.call("prepare", request)
-        except WorkerLost as lost:
-            advice = ". Are its buffers large enough, and does it need a `local` size?"
-            is_crash = lost.failure.kind == "crash"
-            raise TunerError(f"the baseline itself failed: {lost}{advice * is_crash}") from lost
-        except TunerError:
-            if not self._process.call("is_healthy"):
-                self._process.end()
-            raise
+            described = link.send(wire.Describe()).reply
+            _require_runner(link)
+            if described.status:
+                raise TunerError(f"listing the OpenCL devices failed ({wire.status_name(described.status)})")
+            if described.numbers != (wire.VERSION,):
+                raise TunerError(f"the runner does not speak version {wire.VERSION} of the device interface")
+            return choose_device(
+                list_devices(described.devices), wanted, preferred, why_unusable, skipped.append
+            )
+        except TunerError as error:
+            link.end()
+            raise TunerError("\n".join([*skipped, str(error)])) from error
 
 
 class WorkerTimer:
+    """A `Timer` for the search."""
+
     def __init__(
         self, worker: Worker, request: Request, on_loss: Callable[[Candidate, Failure], None]
     ) -> None:
         self._worker, self._request, self._on_loss = worker, request, on_loss
-        self._process, self.setup = worker.prepared(request)
+        self._known_inputs: set[tuple[int, int]] = set()
         self._spent_by_the_dead = Spent()
+        self._prepare()
+        self.setup = self._bench.setup
 
     @property
     def spent(self) -> Spent:
-        return self._spent_by_the_dead + self._process.spent
+        return self._spent_by_the_dead + self._bench.spent
 
     @property
     def launches(self) -> int:
         return self.spent.launches
 
     def sample(self, candidate: Candidate) -> float | Failure:
-        result: float | Failure = self._call("sample", candidate)
-        return result
+        return self.samples([candidate])[0]
 
     def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure]:
-        return one_by_one(self.sample, candidates)
+        results: dict[int, float | Failure] = {}
+        may_retry = True
+        while places := [place for place in range(len(candidates)) if place not in results]:
+            taken = self._bench.samples([candidates[place] for place in places])
+            for place, result in zip(places, taken, strict=True):
+                if not isinstance(result, Failure):
+                    if result is not None:
+                        results[place] = result
+                elif may_retry and self._retries_baseline(candidates[place], result):
+                    may_retry = False
+                else:
+                    self._recover(candidates[place], result)
+                    same = (later for later in places if candidates[later] == candidates[place])
+                    results |= {later: result for later in same if later not in results}
+        return [results[place] for place in range(len(candidates))]
 
     def check(self, candidate: Candidate) -> Failure | None:
-        result: Failure | None = self._call("check", candidate)
-        return result
+        failure = self._bench.check(candidate)
+        if failure and self._retries_baseline(candidate, failure):
+            failure = self._bench.check(candidate)
+        if failure:
+            self._recover(candidate, failure)
+        return failure
 
     def clock_note(self) -> str | None:
-        note: str | None = self._process.call("clock_note")
-        return note
+        return self._rig.clock.note
 
-    def _call(self, name: str, candidate: Candidate) -> Any:
-        result = self._try(name, candidate)
-        if isinstance(result, Failure) and result.kind != "wrong" and candidate == self.setup.baseline:
-            # The baseline has run before, so an earlier size may have damaged the process.
-            self._restart()
-            result = self._try(name, candidate)
-        if isinstance(result, Failure) and result.kind in ("timeout", "crash"):
-            self._on_loss(candidate, result)
-            self._restart()
-        elif isinstance(result, Failure) and OVERRUN in result.reason:
-            # It may have written beyond the guard too.
-            self._restart()
-        return result
+    def close(self) -> None:
+        self._scope.close()
+        if self._bench.has_overrun:
+            self._rig.link.end()
 
-    def _try(self, name: str, candidate: Candidate) -> Any:
-        try:
-            return self._process.call(name, candidate)
-        except WorkerLost as lost:
-            self._spent_by_the_dead += Spent(launches=1)
-            return lost.failure
+    def _prepare(self) -> None:
+        while True:
+            self._rig = self._worker.revived()
+            self._scope = Scope(self._rig.link)
+            try:
+                with ExitStack() as unless_prepared:
+                    unless_prepared.push(self._scope)
+                    uploads = self._worker.uploads
+                    self._bench = Bench(self._rig, uploads, self._scope, self._request, self._known_inputs)
+                    unless_prepared.pop_all()
+                    return
+            except ProbeFailed:
+                self._rig.link.end()
+            except DeviceError as error:
+                if error.failure.kind not in _FATAL:
+                    raise
+                advice = ". Are its buffers large enough, and does it need a `local` size?"
+                is_crash = error.failure.kind == "crash"
+                raise TunerError(f"the baseline itself failed: {error}{advice * is_crash}") from error
+
+    def _retries_baseline(self, candidate: Candidate, failure: Failure) -> bool:
+        """The baseline has run before, so an earlier size may have damaged the runner."""
+        if candidate != self.setup.baseline or failure.kind == "wrong":
+            return False
+        self._restart()
+        return True
+
+    def _recover(self, candidate: Candidate, failure: Failure) -> None:
+        if failure.kind in _FATAL:
+            self._on_loss(candidate, failure)
+        if failure.kind in _FATAL or (failure.kind == "wrong" and self._bench.has_overrun):
+            self._restart()
 
     def _restart(self) -> None:
-        self._process.end()
-        self._spent_by_the_dead = self.spent
-        self._process, _ = self._worker.prepared(self._request)
+        self._rig.link.end()
+        self._scope.close()
+        spent = self.spent
+        self._prepare()
+        self._spent_by_the_dead = spent
 
 
-def _start(
-    wanted: str | None, preferred: Sequence[DeviceId] = ()
-) -> tuple[WorkerProcess, tuple[int, Device, list[str]]]:
-    process = WorkerProcess()
-    try:
-        return process, process.call("open", wanted, preferred)
-    except WorkerLost as lost:
-        process.end()
-        raise TunerError(f"opening an OpenCL device failed: {lost}. Try another with --device") from lost
-    except TunerError:
-        process.end()
-        raise
+def _require_runner(link: Link) -> None:
+    if link.loss:
+        raise TunerError(f"opening an OpenCL device failed: {link.loss.reason}. Try another with --device")

@@ -1,6 +1,6 @@
 """Turns launches into durations, trusting the driver's event times only while they make sense."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil, gcd
 
@@ -10,6 +10,7 @@ MAX_BATCH = 256
 HOST_TICK_NS = 10_000
 """The host's clock is finer, but waking up after a launch jitters by about this much."""
 _CALIBRATION_NS = 3_000_000
+_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,15 @@ class Clock:
         self.tick_ns = tick_ns
         self.fault: str | None = None
         """Why the host's clock is in use, if it is."""
+        self._flawed_in_a_row = 0
 
     @classmethod
-    def calibrated(cls, spin: Callable[[int], Reading], claimed_tick_ns: int) -> "Clock":
-        """Test the event times on `spin(steps)`, whose true duration grows with `steps`."""
-        short = [spin(1) for _ in range(5)]
+    def calibrated(cls, spin: Callable[[int, int], list[Reading]], claimed_tick_ns: int) -> "Clock":
+        """Test the event times on `spin(steps, count)`, whose launches last longer with more `steps`."""
+        short = spin(1, 5)
         overhead_ns = min(reading.host_ns for reading in short)
         for steps in (4**power for power in range(7, 15)):
-            long = [spin(steps) for _ in range(3)]
+            long = spin(steps, 3)
             if min(reading.host_ns for reading in long) > max(_CALIBRATION_NS, 8 * overhead_ns):
                 break
         # NVIDIA claims 1,000 ns and ticks every 32, so a step that all timestamps share is believed first.
@@ -62,19 +64,21 @@ class Clock:
         duration_ns = reading.host_ns if self.fault else reading.event_ns
         return min(MAX_BATCH, ceil(TICKS_PER_SAMPLE * self.tick_ns / max(duration_ns, 1)))
 
-    def time_ns(self, launch: Callable[[], Reading], batch: int) -> float:
-        """The mean duration over a batch. Launches start anywhere within a tick, so rounding averages out."""
-        for _ in range(3):
-            readings = [launch() for _ in range(batch)]
-            if self.fault:
-                break
-            total_ns = sum(reading.event_ns for reading in readings)
-            flaw = next(filter(None, map(self._flaw, readings)), None if total_ns else "zero")
+    def time_ns(self, batch: Sequence[Reading]) -> float | None:
+        """The mean duration, or None if the batch must be taken again.
+
+        Launches start anywhere within a tick, so rounding averages out.
+        """
+        if not self.fault:
+            total_ns = sum(reading.event_ns for reading in batch)
+            flaw = next(filter(None, map(self._flaw, batch)), None if total_ns else "zero")
+            self._flawed_in_a_row = self._flawed_in_a_row + 1 if flaw else 0
             if flaw is None:
-                return total_ns / batch
-        else:
-            self._use_host(flaw or "zero")
-        return sum(reading.host_ns for reading in readings) / batch
+                return total_ns / len(batch)
+            if self._flawed_in_a_row < _TRIES:
+                return None
+            self._use_host(flaw)
+        return sum(reading.host_ns for reading in batch) / len(batch)
 
     def _flaw(self, reading: Reading) -> str | None:
         if reading.event_ns < 0:

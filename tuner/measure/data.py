@@ -1,49 +1,50 @@
-"""Makes the bytes that memory holds before a launch."""
+"""Turns a buffer's contents into a recipe, so that the device makes them and they need not be sent."""
 
-from pathlib import Path
+import struct
+import zlib
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tuner.model.arguments import Buffer, Constant, Random
-from tuner.support.errors import TunerError
+from tuner.measure.instruments import CHUNK_BYTES, Filling, Recipe
+from tuner.model.arguments import Constant, Random
+
+_DEFAULT_RANGES = {"uint8": (0, 256), "int8": (-128, 128), "bool": (0, 2)}
 
 
-def initial_bytes(buffer: Buffer, rng: np.random.Generator) -> NDArray[np.uint8]:
-    dtype, contents = np.dtype(buffer.dtype), buffer.contents
+def key_for(*seeds: object) -> int:
+    return zlib.crc32(repr(seeds).encode())
+
+
+def lane_type(dtype: str) -> np.dtype[Any]:
+    """The numbers that an element is made of: two floats for a complex one, bytes for a record."""
+    whole = np.dtype(dtype)
+    if whole.kind == "c":
+        return np.dtype(f"f{whole.itemsize // 2}")
+    return whole if whole.kind in "fiub" else np.dtype(np.uint8)
+
+
+def recipe_for(contents: Random | Constant, dtype: str, key: int) -> Recipe:
+    lane = lane_type(dtype)
     if isinstance(contents, Constant):
-        return np.full(buffer.count, contents.value, dtype).view(np.uint8)
-    if isinstance(contents, Random):
-        return _random(contents, dtype, buffer.count, rng).view(np.uint8)
-    data = np.frombuffer(contents.read_bytes() if isinstance(contents, Path) else contents, np.uint8)
-    if data.size != buffer.count * dtype.itemsize:
-        origin = contents if isinstance(contents, Path) else "an argument"
-        raise TunerError(f"{origin} holds {data.size} bytes, not {buffer.count * dtype.itemsize}")
-    return data
+        element = np.array(contents.value).astype(dtype if np.dtype(dtype).kind == "c" else lane).tobytes()
+        return Recipe(Filling.PATTERN, element * (CHUNK_BYTES // len(element)))
+    default = (0, 1) if lane.kind == "f" else _DEFAULT_RANGES.get(lane.name, (0, 100))
+    low = default[0] if contents.low is None else contents.low
+    high = default[1] if contents.high is None else contents.high
+    if lane.kind == "f":
+        return Recipe(Filling.FLOATS, _float_ends(low, high, lane), lane.itemsize, key)
+    count = min(max(1, int(high) - int(low)), 2**64 - 1)
+    return Recipe(Filling.INTEGERS, struct.pack("<2Q", int(low) % 2**64, count), lane.itemsize, key)
 
 
-def is_blank(data: NDArray[np.uint8]) -> bool:
-    """Whether it is one value or one pixel, many times over. Every usual pixel size divides 48 bytes."""
-    return data.size >= 1024 and all(np.array_equal(part[48:], part[:-48]) for part in (data[:1024], data))
-
-
-def guard_bytes(count: int, rng: np.random.Generator) -> NDArray[np.uint8]:
-    """Random, so that copying one guard onto another shows; near 1 as floats, so that adding to it shows."""
-    return rng.integers(0x38, 0x40, count, np.uint8)
-
-
-def _random(
-    wanted: Random, dtype: np.dtype[np.generic], count: int, rng: np.random.Generator
-) -> NDArray[np.generic]:
-    if dtype.kind == "f":
-        default = (0, 1)
-    else:
-        default = {"uint8": (0, 256), "int8": (-128, 128)}.get(dtype.name, (0, 100))
-    low = default[0] if wanted.low is None else wanted.low
-    high = default[1] if wanted.high is None else wanted.high
-    if dtype.kind != "f":
-        return np.asarray(rng.integers(int(low), int(high), count, dtype.name))
-    values = rng.random(count) if dtype.itemsize == 8 else rng.random(count, np.float32)
-    values *= high - low
-    values += low
-    return values.astype(dtype, copy=False)
+def _float_ends(low: float, high: float, lane: np.dtype[Any]) -> bytes:
+    """The first and the last value of the type in [low, high)."""
+    most = float(np.finfo(lane).max)
+    first, last = np.clip([float(low), float(high)], -most, most).astype(lane)
+    if float(first) < low:
+        first = np.nextafter(first, lane.type(most))
+    if float(last) >= high:
+        last = np.nextafter(last, lane.type(-most))
+    ends = np.array([first, max(first, last)], "<f8" if lane.itemsize == 8 else "<f4")
+    return ends.tobytes().ljust(CHUNK_BYTES, b"\0")

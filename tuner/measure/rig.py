@@ -1,135 +1,183 @@
-"""A device made ready for measuring: its queue, its clock and the programs built on it."""
+"""A device made ready for measuring, behind one life of one runner: its clock, programs and instruments."""
 
+import struct
 import time
-import warnings
-from collections.abc import Callable
-from functools import lru_cache
-from importlib.resources import files
+from collections.abc import Iterable
+from contextlib import ExitStack
 from statistics import median
 
-import numpy as np
-import pyopencl as cl
-
+from tuner.devices import protocol as wire
+from tuner.devices.choice import Listed
+from tuner.devices.kernel_limits import KernelInfo
+from tuner.devices.link import Link, Receipt
+from tuner.devices.protocol import Command, DeviceFacts, Enqueue, Reply, Status, status_name
 from tuner.measure.clock import Clock, Reading
-from tuner.model.device import describe
-from tuner.model.sizes import Size, divisors
+from tuner.measure.instruments import Instruments, instruments_source
+from tuner.model.trial import Failure
 from tuner.support.errors import TunerError
 
-PATIENCE_S = 600.0
-"""The deadline for whatever is not a launch: builds and copies."""
-ARGUMENT_TYPES = " -cl-kernel-arg-info"
-"""Appended to the options, it makes the driver tell a kernel's signature."""
+_KEPT_PROGRAMS = 32
+"""Bounded, so that memory stays flat over any number of configurations."""
+_OWN_DEADLINE_S = 600.0
 _LEAD_IN_SAMPLES = 15
 _LEAD_IN_ROUND_TRIPS = 2
 _PROBE_STEPS = 2**14
 
 
-class BuildError(TunerError):
-    pass
+class DeviceError(TunerError):
+    """Work on the device failed."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.reason)
+        self.failure = failure
+
+
+class Scope(ExitStack):
+    """Objects on the device that are released together."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self._link = link
+        self._handles: list[int] = []
+        self.callback(link.release, self._handles)
+
+    def new_handle(self) -> int:
+        self._handles.append(self._link.new_handle())
+        return self._handles[-1]
 
 
 class Rig:
-    def __init__(self, handle: cl.Device, set_deadline: Callable[[float], object] = lambda _: None) -> None:
-        """`set_deadline(seconds)` must end the process unless it is called again within that time."""
-        self.handle = handle
-        self.device = describe(handle)
-        self.context = cl.Context([handle])
-        self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        self._set_deadline = set_deadline
+    def __init__(self, link: Link, listed: Listed, facts: DeviceFacts) -> None:
+        self.link, self.device = link, listed.device
+        self.max_constant_bytes = facts.max_constant_buffer_size
         self.build_s = 0.0
-        # Bounded, so that memory stays flat over any number of configurations.
-        self._program = lru_cache(maxsize=32)(self._build)
-        instruments = files("tuner.measure").joinpath("instruments.cl").read_text()
-        self.compare = self.kernel(instruments, "", "compare")
-        self.compare.set_scalar_arg_dtypes(
-            [None, None, "uint64", "uint32", "float32", "float32", None, "uint32"]
-        )
-        most = self.compare.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, handle)
-        # Given, not left to the driver: PoCL aborts when it must choose under a small limit.
-        self.compare_lws = (divisors(256, min(most, self.device.max_work_item_sizes[0]))[-1],)
-        self._spinner = self.kernel(instruments, "", "spin")
-        self._spun = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4)
-        self._lead_in: cl.Kernel | None = None
-        self.clock = Clock.calibrated(self._spin, handle.profiling_timer_resolution)
+        self._programs: dict[tuple[str | bytes, str], int] = {}
+        self._spinner = wire.NULL
+        self._lead_in: Enqueue | None = None
+        self.require(link.send(wire.Open(listed.place)), "it does not open")
+        source = instruments_source()
+
+        def own_kernel(name: str) -> tuple[int, KernelInfo]:
+            handle = link.new_handle()
+            return handle, self.make_kernel(handle, source, "", name)
+
+        self.instruments = Instruments(self.device, own_kernel)
+        self._spun = link.new_handle()
+        link.send(wire.MakeBuffer(self._spun, 4))
+        self._spinner, _ = own_kernel("spin")
+        self.clock = Clock.calibrated(self._spin, facts.profiling_timer_resolution)
         if self.device.kind == "gpu":
-            self._try_lead_in(self.kernel(instruments, "", "spin"))
+            self._try_lead_in(own_kernel("spin")[0])
 
-    def kernel(self, code: str | bytes, options: str, name: str) -> cl.Kernel:
+    def make_kernel(self, handle: int, code: str | bytes, options: str, name: str) -> KernelInfo:
         """A new kernel object, with no arguments set."""
-        program = self._program(code, options)
-        try:
-            return cl.Kernel(program, name)
-        except cl.Error as error:
-            names = ", ".join(program.kernel_names.split(";")) or "none"
-            raise BuildError(f"the program has no kernel {name!r}; its kernels: {names}") from error
+        program = self._programs.pop((code, options), None)
+        is_new, began_s = program is None, time.perf_counter()
+        if program is None:
+            program = self.link.new_handle()
+            given = code if isinstance(code, bytes) else _encoded(code)
+            built = self.link.send(wire.Build(program, given, isinstance(code, bytes), _encoded(options)))
+        made = self.link.send(wire.MakeKernel(handle, program, name)).reply
+        if is_new:
+            self.build_s += time.perf_counter() - began_s
+            if built.reply.status:
+                self.link.release([program])
+                raise DeviceError(self.link.loss or _build_failure(built.reply, options))
+        self._programs[code, options] = program
+        if len(self._programs) > _KEPT_PROGRAMS:
+            self.link.release([self._programs.pop(next(iter(self._programs)))])
+        if made.status:
+            raise DeviceError(self.link.loss or _kernel_failure(made, name))
+        return KernelInfo(*made.numbers)
 
-    def run(
-        self,
-        kernel: cl.Kernel,
-        global_size: Size,
-        lws: Size | None,
-        offset: Size | None = None,
-        deadline_s: float = PATIENCE_S,
-    ) -> Reading:
-        """Launch once, after all that is queued has finished, and wait for the end."""
-        self.queue.finish()
-        self._set_deadline(deadline_s)
-        try:
-            if self._lead_in is not None and not self.clock.fault:
-                cl.enqueue_nd_range_kernel(self.queue, self._lead_in, (1,), (1,))
-            began_ns = time.perf_counter_ns()
-            event = cl.enqueue_nd_range_kernel(self.queue, kernel, global_size, lws, offset)
-            event.wait()
-            host_ns = time.perf_counter_ns() - began_ns
-        finally:
-            self._set_deadline(PATIENCE_S)
-        return Reading(event.profile.start, event.profile.end, host_ns)
+    def timed(self, enqueue: Enqueue, deadline_s: float) -> wire.Time:
+        deadline_ms = max(1, round(min(1000 * deadline_s, 2**31 - 1)))
+        return wire.Time(enqueue, None if self.clock.fault else self._lead_in, deadline_ms)
+
+    def run(self, commands: Iterable[Command]) -> Receipt:
+        return self.link.send(wire.RunBatch(tuple(commands)))
+
+    def failure_of(self, receipt: Receipt) -> Failure | None:
+        """Why the message failed, if it did. A runner that has lost its context is ended."""
+        status = receipt.reply.status
+        if status == Status.SUCCESS:
+            return None
+        if status == Status.LOST:
+            return self.link.loss
+        if not self.is_healthy():
+            lost = Failure("crash", f"the context was lost ({status_name(status)})")
+            self.link.end(lost)
+            return lost
+        batch, place = receipt.message, receipt.reply.numbers[:1]
+        for command in batch.commands[place[0] : place[0] + 1] if batch and place else ():
+            if isinstance(command, wire.SetArgument):
+                reason = f"argument {command.place + 1} does not suit the kernel ({status_name(status)})"
+                return Failure("refused", reason)
+        return Failure("refused", f"the driver answered {status_name(status)}")
+
+    def require(self, receipt: Receipt, otherwise: str = "") -> Reply:
+        """The reply, or a `DeviceError`. `otherwise` says what a refusal means."""
+        if failure := self.failure_of(receipt):
+            reason = f"{otherwise}: {failure.reason}" if otherwise else failure.reason
+            raise DeviceError(Failure(failure.kind, reason))
+        return receipt.reply
 
     def is_healthy(self) -> bool:
         """False once the context is lost, as after an illegal access on a GPU."""
-        try:
-            self._spin(1)
-        except cl.Error:
-            return False
-        return True
+        if self._spinner == wire.NULL:
+            # Still opening, so there is nothing to lose, and the runner may yet serve another device.
+            return True
+        return self.run(self._spin_commands(1, 1)).reply.status == Status.SUCCESS
 
-    def _try_lead_in(self, lead_in: cl.Kernel) -> None:
+    def _try_lead_in(self, lead_in: int) -> None:
         """Keep the device busy while a launch is enqueued, if that shortens the event of an empty one.
 
         On an idle NVIDIA GPU an event starts before the host has handed the kernel over, so the host's
         delays count as kernel time and drown a short kernel.
         """
-        idle = [self._spin(1) for _ in range(_LEAD_IN_SAMPLES)]
+        idle = self._spin(1, _LEAD_IN_SAMPLES)
         wanted_ns = _LEAD_IN_ROUND_TRIPS * median(reading.host_ns for reading in idle)
-        step_ns = max(self._spin(_PROBE_STEPS).event_ns, 1) / _PROBE_STEPS
-        lead_in.set_args(self._spun, np.uint32(min(wanted_ns / step_ns, 16 * _PROBE_STEPS)))
-        self._lead_in = lead_in
-        busy_ns = median(self._spin(1).event_ns for _ in range(_LEAD_IN_SAMPLES))
+        step_ns = max(self._spin(_PROBE_STEPS, 1)[0].event_ns, 1) / _PROBE_STEPS
+        self.run(self._spin_arguments(lead_in, int(min(wanted_ns / step_ns, 16 * _PROBE_STEPS))))
+        self._lead_in = Enqueue(lead_in, (1,), (1,))
+        busy_ns = median(reading.event_ns for reading in self._spin(1, _LEAD_IN_SAMPLES))
         if not 0 < busy_ns < 0.9 * median(reading.event_ns for reading in idle):
             self._lead_in = None
 
-    def _spin(self, steps: int) -> Reading:
-        self._spinner.set_args(self._spun, np.uint32(steps))
-        return self.run(self._spinner, (1,), (1,))
+    def _spin(self, steps: int, count: int) -> list[Reading]:
+        reply = self.run(self._spin_commands(steps, count)).reply
+        if reply.status:
+            refusal = Failure("refused", f"it cannot run a kernel ({status_name(reply.status)})")
+            raise DeviceError(self.link.loss or refusal)
+        return readings_in(reply)
 
-    def _build(self, code: str | bytes, options: str) -> cl.Program:
-        began_s = time.perf_counter()
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                given = (code,) if isinstance(code, str) else ([self.handle], [code])
-                program = cl.Program(self.context, *given)
-            except cl.Error as error:
-                raise BuildError(f"the program's binary is not for this device: {error}") from error
-            # Touching the program first bypasses PyOpenCL's disk cache, whose lock a killed worker would
-            # leave behind and whose programs have no argument types.
-            _ = program.int_ptr
-            try:
-                return program.build([options])
-            except cl.Error as error:
-                log = program.get_build_info(self.handle, cl.program_build_info.LOG).strip()
-                given_options = options.removesuffix(ARGUMENT_TYPES)
-                raise BuildError(
-                    f"the build failed with options {given_options!r}:\n{log or error}"
-                ) from error
-            finally:
-                self.build_s += time.perf_counter() - began_s
+    def _spin_commands(self, steps: int, count: int) -> list[Command]:
+        timed = wire.Time(Enqueue(self._spinner, (1,), (1,)), self._lead_in, int(1000 * _OWN_DEADLINE_S))
+        return [*self._spin_arguments(self._spinner, steps), *[timed] * count]
+
+    def _spin_arguments(self, kernel: int, steps: int) -> list[Command]:
+        return [wire.SetObject(kernel, 0, self._spun), wire.SetValue(kernel, 1, struct.pack("<I", steps))]
+
+
+def readings_in(reply: Reply) -> list[Reading]:
+    """One for each timed launch that a batch finished."""
+    times = reply.numbers
+    return list(map(Reading, times[1::3], times[2::3], times[3::3]))
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _build_failure(reply: Reply, options: str) -> Failure:
+    log = reply.data.decode(errors="replace").strip() or status_name(reply.status)
+    if reply.status == Status.INVALID_BINARY:
+        return Failure("build", f"the program's binary is not for this device: {log}")
+    return Failure("build", f"the build failed with options {options!r}:\n{log}")
+
+
+def _kernel_failure(reply: Reply, name: str) -> Failure:
+    names = reply.data.decode(errors="replace").split(";")
+    if name in names:
+        return Failure("build", f"the driver cannot make the kernel {name!r} ({status_name(reply.status)})")
+    return Failure("build", f"the program has no kernel {name!r}; its kernels: {', '.join(names) or 'none'}")

@@ -1,12 +1,12 @@
-"""What measuring is asked for, and what it learns before the first sample. Both cross to the worker."""
+"""What measuring is asked for, and what it learns before the first sample."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from tuner.model.launch import Launch
 from tuner.model.trial import Candidate
 from tuner.search.problem import Grid
 
-OVERRUN = "writes past the end of"
 NOTHING_CHANGED = "the run changes no buffer, so it proves nothing about any other size"
 
 
@@ -16,15 +16,26 @@ class Request:
     seed: int = 0
     timeout_s: float | None = None
     """The deadline for one launch; None derives it from the baseline's time."""
+    read_only: frozenset[int] = frozenset()
+    """The places, from 0, of arguments that the kernel is known not to write. Their data is never changed."""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Why no check could show another size to be right, so that the baseline must stay."""
+
+    code: Literal["overrun", "unchanged"]
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
 
 
 @dataclass(frozen=True)
 class Setup:
     grids: tuple[Grid | None, ...]
     baseline: Candidate
-    default_allowed: bool
-    unverifiable: str | None
-    """Why no check could show another size to be right, so that the baseline must stay."""
+    unverifiable: Doubt | None
     notes: tuple[str, ...]
 
 

@@ -1,208 +1,137 @@
-"""One set of inputs on the device, with the copies needed to restore it and to check it there."""
+"""One set of inputs on the device, and the commands that bind, restore and compare it there."""
 
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
-import numpy as np
-import pyopencl as cl
-
-from tuner.measure.data import guard_bytes, initial_bytes, is_blank
-from tuner.measure.rig import Rig
-from tuner.model.arguments import Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
-from tuner.model.device import Device
-from tuner.model.image_formats import as_buffer, size_in_bytes
+from tuner.devices import protocol as wire
+from tuner.devices.link import Receipt
+from tuner.devices.protocol import Command
+from tuner.measure.instruments import Flag, Recipe, Stage
+from tuner.measure.memory import Memory
+from tuner.measure.rig import Rig, Scope
+from tuner.measure.uploads import Uploads
+from tuner.model.arguments import Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.model.tolerance import Tolerance
-from tuner.support.errors import TunerError
 
-GUARD_BYTES = 64 * 1024
-_PAGE_BYTES = 4096
-_CHUNK_BYTES = 16
+_FLAGS = struct.Struct(f"<{len(Flag)}I")
 _EXACT = Tolerance(0, 0)
 
 
 @dataclass(frozen=True)
-class Differences:
-    """Places in `Inputs.memories`."""
+class Findings:
+    """For each `Flag`, the places in `Inputs.memories` that it was raised for."""
 
-    data: list[int]
-    guards: list[int]
-
-
-class _Memory:
-    """A buffer followed by a guard, or an image with a buffer through which it is compared."""
-
-    def __init__(self, rig: Rig, described: Buffer | Image, seed: Sequence[int]) -> None:
-        flat, rng = as_buffer(described), np.random.default_rng(seed)
-        data, dtype = initial_bytes(flat, rng), np.dtype(flat.dtype)
-        self._rig = rig
-        self.data_bytes = data.size
-        self.float_bytes = dtype.itemsize if dtype.kind == "f" else 0
-        self.write_only = flat.write_only
-        self.was_copied_blank = isinstance(flat.contents, bytes | Path) and is_blank(data)
-        self.pristine, self.flat = self._allocate(), self._allocate()
-        if data.size:
-            cl.enqueue_copy(rig.queue, self.pristine, data)
-        guard = guard_bytes(self.pristine.size - data.size, rng)
-        cl.enqueue_copy(rig.queue, self.pristine, guard, dst_offset=data.size)
-        cl.enqueue_copy(rig.queue, self.flat, self.pristine)
-        self.expected = self.pristine
-        self.image = _create_image(rig.context, described) if isinstance(described, Image) else None
-        self._extent = described.extent if isinstance(described, Image) else ()
-
-    def restore(self) -> None:
-        self._copy(self.flat if self.image is None else self.image, self.pristine)
-
-    def current(self) -> cl.Buffer:
-        if self.image is not None:
-            self._copy(self.flat, self.image)
-        return self.flat
-
-    def expect_current(self) -> None:
-        self.expected = self._allocate()
-        cl.enqueue_copy(self._rig.queue, self.expected, self.current())
-
-    def _allocate(self) -> cl.Buffer:
-        return cl.Buffer(self._rig.context, cl.mem_flags.READ_WRITE, _guarded(self.data_bytes))
-
-    def _copy(self, to: cl.MemoryObject, source: cl.MemoryObject) -> None:
-        if self.image is None:
-            cl.enqueue_copy(self._rig.queue, to, source)
-        else:
-            origin = (0,) * len(self._extent)
-            cl.enqueue_copy(self._rig.queue, to, source, offset=0, origin=origin, region=self._extent)
+    differing: list[int]
+    bits_differing: list[int]
+    overrun: list[int]
+    disturbed: list[int]
 
 
 class Workspace:
-    def __init__(self, rig: Rig, inputs: Inputs, seed: int) -> None:
-        self._rig = rig
-        self.inputs = inputs
-        self._memories = []
-        for index, memory in enumerate(inputs.memories):
-            try:
-                self._memories.append(_Memory(rig, memory, (abs(seed), index)))
-            except cl.Error as error:
-                raise TunerError(f"the device cannot hold {self.name_of(index)}: {error}") from error
-        self._flags = np.zeros((len(self._memories) + 1, 2), np.uint32)
-        self._device_flags = cl.Buffer(rig.context, cl.mem_flags.READ_WRITE, self._flags.nbytes)
-        self._values = [self._value_of(arg) for arg in inputs.args]
-        self._outputs: list[int] = []
+    def __init__(
+        self, rig: Rig, uploads: Uploads, scope: Scope, inputs: Inputs, seed: int, tolerance: Tolerance
+    ) -> None:
+        self._rig, self._tolerance, self.inputs = rig, tolerance, inputs
+        self.memories = [
+            Memory(rig, uploads, scope, described, self._name_of(slot), (abs(seed), slot))
+            for slot, described in enumerate(inputs.memories)
+        ]
+        self.outputs: list[int] = []
+        self._flags, self._flag_bytes = scope.new_handle(), _FLAGS.size * max(1, len(self.memories))
+        rig.link.send(wire.MakeBuffer(self._flags, self._flag_bytes))
+        self._objects: dict[int, int] = {}
+        """The sub-buffers and samplers, by their argument's place."""
+        samplers = {}
+        for place, arg in enumerate(inputs.args):
+            if isinstance(arg, MemoryArg) and arg.region:
+                self._objects[place] = self.memories[arg.index].sub_buffer(*arg.region)
+            elif isinstance(arg, SamplerArg):
+                self._objects[place] = scope.new_handle()
+                modes = (bool(arg.normalized), arg.addressing_mode, arg.filter_mode)
+                samplers[place] = rig.link.send(wire.MakeSampler(self._objects[place], *modes))
+        for memory in self.memories:
+            memory.confirm()
+        for place, receipt in samplers.items():
+            rig.require(receipt, f"the device has no sampler like argument {place + 1}")
 
-    def name_of(self, memory: int) -> str:
-        places = (
-            place
-            for place, arg in enumerate(self.inputs.args, 1)
-            if isinstance(arg, MemoryArg) and arg.index == memory
-        )
-        return f"argument {next(places)}"
-
-    def set_args(self, kernel: cl.Kernel, items: int) -> None:
+    def set_args(self, kernel: int, items: int) -> list[Command]:
         """`items` is the size of the group, which local-memory arguments may depend on."""
-        for index, value in enumerate(self._values):
-            try:
-                kernel.set_arg(
-                    index, cl.LocalMemory(value.bytes_for(items)) if isinstance(value, LocalArg) else value
-                )
-            except cl.Error as error:
-                raise TunerError(f"argument {index + 1} does not suit the kernel: {error}") from error
+        commands: list[Command] = []
+        for place, arg in enumerate(self.inputs.args):
+            if isinstance(arg, ScalarArg):
+                commands.append(wire.SetValue(kernel, place, arg.data))
+            elif isinstance(arg, LocalArg):
+                commands.append(wire.SetLocal(kernel, place, arg.bytes_for(items)))
+            else:
+                whole = self.memories[arg.index].argument if isinstance(arg, MemoryArg) else wire.NULL
+                commands.append(wire.SetObject(kernel, place, self._objects.get(place, whole)))
+        return commands
 
-    def reset(self) -> None:
-        """Put all memory as it was at first, and forget the differences found."""
-        for memory in self._memories:
-            memory.restore()
-        self._flags[:] = 0
-        cl.enqueue_copy(self._rig.queue, self._device_flags, self._flags)
+    def reset(self) -> list[Command]:
+        """Put all memory as it was at first, and forget what was found."""
+        instruments = self._rig.instruments
+        commands = instruments.fill(self._flags, self._flag_bytes, Recipe())
+        for memory in self.memories:
+            commands += memory.restore() + instruments.lay_guard(memory.flat, memory.layout)
+        return commands
 
-    def restore_outputs(self, *, unread_too: bool) -> None:
+    def restore_outputs(self, *, unread_too: bool) -> list[Command]:
         """Undo what the baseline's launch does; for timing, only where the next launch may read it."""
-        for slot in self._outputs:
-            if unread_too or not self._memories[slot].write_only:
-                self._memories[slot].restore()
+        outputs = (self.memories[slot] for slot in self.outputs)
+        return [command for memory in outputs if unread_too or memory.is_read for command in memory.restore()]
 
-    def adopt_as_expected(self, tolerance: Tolerance) -> Differences:
-        """Take the present contents as the right result. Returns what the launch changed."""
-        clearly_changed = self.differences(tolerance).data
-        changed = self.differences(_EXACT)
-        self._outputs = changed.data
-        for slot in self._outputs:
-            self._memories[slot].expect_current()
-            if slot not in clearly_changed:
+    def compare_outputs(self) -> list[Command]:
+        """Note on the device whatever the next restore would wipe out."""
+        return self._compare(self.outputs, guard_too=False)
+
+    def compare_all(self) -> list[Command]:
+        return self._compare(range(len(self.memories)), guard_too=True)
+
+    def disturb(self, slot: int, stage: Stage, new_start: int | None = None) -> list[Command]:
+        memory = self.memories[slot]
+        buffers = (memory.flat, memory.start, new_start or memory.flat, self._flags)
+        return self._rig.instruments.disturb(buffers, memory.layout, slot, stage)
+
+    def ask_findings(self) -> Receipt:
+        """For `findings`: all that was noted since the last reset."""
+        return self._rig.link.send(wire.Read(self._flags, 0, self._flag_bytes))
+
+    def findings(self, asked: Receipt) -> Findings:
+        rows = list(_FLAGS.iter_unpack(self._rig.require(asked).data))
+        return Findings(*([slot for slot, row in enumerate(rows) if row[flag]] for flag in Flag))
+
+    def adopt_as_expected(self, changed: Findings) -> None:
+        """Take what the baseline left as the right result. `compare_all` found what it `changed`."""
+        self.outputs = list(changed.bits_differing)
+        copies: list[Command] = []
+        for slot in self.outputs:
+            memory = self.memories[slot]
+            memory.take_as_output(memory.new_copy())
+            copies += memory.copy(memory.flat, memory.expected)
+            if slot not in changed.differing:
                 # The whole update is within the tolerance, which would therefore pass a size that skips it.
-                self._memories[slot].float_bytes = 0
-        return changed
+                memory.float_bytes = 0
+        copied = self._rig.run(copies)
+        for memory in self.memories:
+            memory.confirm()
+        self._rig.require(copied, "the device cannot hold a copy of the outputs")
 
-    def reads_blank_data(self) -> bool:
-        """Whether the largest memory that the baseline leaves alone was copied from a blank one."""
-        read = [memory for slot, memory in enumerate(self._memories) if slot not in self._outputs]
-        return bool(read) and max(read, key=lambda memory: memory.data_bytes).was_copied_blank
+    def _compare(self, slots: Iterable[int], *, guard_too: bool) -> list[Command]:
+        commands = []
+        for slot in slots:
+            memory = self.memories[slot]
+            float_bytes = 0 if self._tolerance == _EXACT else memory.float_bytes
+            buffers = (memory.flat, memory.expected, self._flags)
+            commands += memory.to_flat() + self._rig.instruments.compare(
+                buffers, memory.layout, slot, float_bytes, self._tolerance, guard_too=guard_too
+            )
+        return commands
 
-    def compare_outputs(self, tolerance: Tolerance) -> None:
-        """Note on the device, for `differences` to find, whatever the next restore would wipe out."""
-        for slot in self._outputs:
-            self._compare(slot, tolerance)
-
-    def differences(self, tolerance: Tolerance) -> Differences:
-        """All that differs now, or was noted since the last reset."""
-        for slot in range(len(self._memories)):
-            self._compare(slot, tolerance)
-        cl.enqueue_copy(self._rig.queue, self._flags, self._device_flags)
-        return Differences(*(np.flatnonzero(column).tolist() for column in self._flags.T))
-
-    def _compare(self, slot: int, tolerance: Tolerance) -> None:
-        memory = self._memories[slot]
-        self._rig.compare(
-            self._rig.queue,
-            (memory.flat.size // _CHUNK_BYTES,),
-            self._rig.compare_lws,
-            memory.current(),
-            memory.expected,
-            memory.data_bytes,
-            0 if tolerance == _EXACT else memory.float_bytes,
-            tolerance.relative,
-            tolerance.absolute,
-            self._device_flags,
-            slot,
+    def _name_of(self, slot: int) -> str:
+        names = (
+            f"argument {place}"
+            for place, arg in enumerate(self.inputs.args, 1)
+            if isinstance(arg, MemoryArg) and arg.index == slot
         )
-
-    def _value_of(self, arg: object) -> object:
-        match arg:
-            case MemoryArg(index, region):
-                memory = self._memories[index]
-                if memory.image is not None:
-                    return memory.image
-                return memory.flat.get_sub_region(*region) if region else memory.flat
-            case ScalarArg(data):
-                return np.frombuffer(data, np.uint8)
-            case SamplerArg(normalized, addressing_mode, filter_mode):
-                return cl.Sampler(self._rig.context, normalized, addressing_mode, filter_mode)
-        return arg
-
-
-def refuse_oversized(all_inputs: Sequence[Inputs], device: Device) -> None:
-    """Raise, before any data is made, if the device cannot hold it."""
-    total = 0
-    for inputs in all_inputs:
-        sizes = [_guarded(size_in_bytes(memory)) for memory in inputs.memories]
-        total += sum(sizes)
-        for place, arg in enumerate(inputs.args, 1):
-            if isinstance(arg, MemoryArg) and sizes[arg.index] > device.max_allocation_bytes:
-                raise TunerError(
-                    f"argument {place} is too large: it needs {sizes[arg.index] >> 20:,} MiB, and the device "
-                    f"allocates at most {device.max_allocation_bytes >> 20:,} MiB at once"
-                )
-    if 3 * total > device.global_memory_bytes:
-        raise TunerError(
-            f"the data is too large: checking needs up to three copies of {total >> 20:,} MiB, and the "
-            f"device has {device.global_memory_bytes >> 20:,} MiB"
-        )
-
-
-def _guarded(data_bytes: int) -> int:
-    return -(-data_bytes // _PAGE_BYTES) * _PAGE_BYTES + GUARD_BYTES
-
-
-def _create_image(context: cl.Context, image: Image) -> cl.Image:
-    image_format = cl.ImageFormat(image.channel_order, image.channel_type)
-    return cl.create_image(
-        context, cl.mem_flags.READ_WRITE, image_format, shape=image.extent, is_array=image.is_array
-    )
+        return next(names, f"memory {slot + 1}")

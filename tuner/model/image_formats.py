@@ -20,7 +20,25 @@ CHANNEL_TYPES = {
     ("float16", False): 0x10DD, ("float32", False): 0x10DE,
 }  # fmt: skip
 """(dtype, normalized): constant."""
-_PACKED_TYPES = {0x10D4: "uint16", 0x10D5: "uint16", 0x10D6: "uint32", 0x10E0: "uint32"}
+_PACKED_TYPES = {0x10D4: "uint16", 0x10D5: "uint16", 0x10D6: "uint32", 0x10DF: "uint32", 0x10E0: "uint32"}
+_IMAGE_TYPES = {
+    (2, False): 0x10F1,
+    (3, False): 0x10F2,
+    (3, True): 0x10F3,
+    (1, False): 0x10F4,
+    (2, True): 0x10F5,
+}
+"""(axes, is an array): constant."""
+_IMAGE1D_BUFFER = 0x10F6
+
+
+def image_type(image: Image) -> int:
+    """Its `cl_mem_object_type`."""
+    code = _IMAGE_TYPES.get((len(image.extent), image.is_array))
+    if code is None or (image.is_buffer and len(image.extent) > 1):
+        kind = "image buffer" if image.is_buffer else "image array" if image.is_array else "image"
+        raise TunerError(f"OpenCL has no {kind} with {len(image.extent)} axes")
+    return _IMAGE1D_BUFFER if image.is_buffer else code
 
 
 def as_buffer(memory: Buffer | Image) -> Buffer:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from tuner.devices.kernel_limits import query_limits
+from tuner.devices.kernel_limits import limits_for, read_kernel_info
 from tuner.model.device import describe
 from tuner.model.launch import Variant
 from tuner.model.options import with_macros
@@ -68,5 +68,7 @@ class KernelCache:
         except cl.Error as error:
             raise TunerError(f"{self.device.id} cannot build {step.kernel}: {error}") from error
         kernel = cl.Kernel(program, step.kernel)
-        limits = query_limits(kernel, self._handle, self.device, axes=3, options=options, pad=True)
+        limits = limits_for(
+            read_kernel_info(kernel, self._handle), self.device, axes=3, options=options, pad=True
+        )
         return Compiled(program, limits)

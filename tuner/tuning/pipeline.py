@@ -95,7 +95,7 @@ def total_cost_ns(worker: Worker, job: Job) -> float:
 def _problem(job: Job, setup: Setup, target: Target) -> Problem:
     return Problem(
         name=job.launch.config_id,
-        grids=tuple(grid and replace(grid, default_allowed=setup.default_allowed) for grid in setup.grids),
+        grids=setup.grids,
         baseline=setup.baseline,
         proposals=tuple(_proposals(job.launch, setup, target)),
         neighbours=tuple(_neighbours(job)),

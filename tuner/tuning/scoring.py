@@ -30,7 +30,7 @@ def score_heuristics(worker: Worker, request: Request, target: Target) -> tuple[
         grid = timer.setup.grids[0]
         assert grid is not None
         proposal = propose(target, Subject(launch.kernel, grid.global_size, launch.traits), grid.limits)[0]
-        also = (proposal.lws, None if timer.setup.default_allowed else timer.setup.baseline.lws)
+        also = (proposal.lws, None if grid.default_allowed else timer.setup.baseline.lws)
         landscape = record_landscape(timer, launch, worker.device, grid, also)
     scores = {lws: landscape.score(lws) for lws in landscape.points}
     best = max(scores, key=scores.__getitem__)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import pyopencl as cl
 
-from tuner.devices.kernel_limits import query_limits
+from tuner.devices.kernel_limits import limits_for, read_kernel_info
 from tuner.model.options import source_hash, without_macros
 from tuner.model.sizes import Limits, Size, enqueued_size, format_size, is_legal, make_legal
 from tuner.table import Entry
@@ -121,9 +121,8 @@ def _borrow(provenance: Provenance, call: Call, entries: list[Entry]) -> Decisio
 
 def _limits(provenance: Provenance, call: Call, entry: Entry) -> Limits:
     axes, pad = len(call.global_size), entry.pad and entry.global_offset == call.offset
-    return query_limits(
-        provenance.kernel,
-        provenance.handle,
+    return limits_for(
+        read_kernel_info(provenance.kernel, provenance.handle),
         provenance.device,
         axes=axes,
         options=provenance.options,

@@ -1,0 +1,42 @@
+import numpy as np
+
+from tests.own_kernels import launch_of
+from tuner.devices.protocol import Read
+from tuner.measure.setup import Request
+from tuner.model.trial import Candidate
+
+EIGHT = Candidate((8,))
+
+
+def writing(expression, element="float"):
+    """A kernel in which `other` is true at any size but the baseline's."""
+    return f"""kernel void k(global const {element} *x, global {element} *y) {{
+        const int i = get_global_id(0), other = get_local_size(0) != 4;
+        {expression};
+    }}"""
+
+
+def timing(worker, launch, **fields):
+    return worker.timer(Request(launch, **fields))
+
+
+def setup_of(worker, launch):
+    with timing(worker, launch) as timer:
+        return timer.setup
+
+
+def check_launch(worker, launch, candidate=EIGHT):
+    with timing(worker, launch) as timer:
+        return timer.check(candidate)
+
+
+def check(worker, code, *args, **fields):
+    return check_launch(worker, launch_of(code, *args, baseline=(4,), **fields))
+
+
+def contents(timer, slot, dtype):
+    """What the kernel's buffer holds now."""
+    memory = timer._bench._workspaces[0].memories[slot]
+    return np.frombuffer(
+        timer._rig.link.send(Read(memory.flat, 0, memory.layout.data_bytes)).reply.data, dtype
+    )

@@ -1,0 +1,217 @@
+"""The host's end of the pipes to a runner, which any command line may start."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from tuner.devices.protocol import (
+    FRAME_HEAD,
+    MAX_FRAME_BYTES,
+    Message,
+    Release,
+    Reply,
+    RunBatch,
+    Status,
+    Time,
+    frame,
+)
+from tuner.model.trial import Failure
+from tuner.support.errors import TunerError
+
+PATIENCE_S = 600.0
+"""How long a runner may be silent, beyond the deadlines of its launches: builds and copies have none."""
+_PIPE_BYTES = 2**16
+_BACKLOG_BYTES = 2**20
+_EXIT_S = 5.0
+_HUNG = Failure("timeout", "it hung, or ran past its deadline (see --timeout)")
+_GARBLED = Failure("crash", "the worker sent something that is not a reply")
+_REPLIES = msgspec.msgpack.Decoder(Reply)
+
+
+@dataclass(frozen=True)
+class Transport:
+    """A command whose standard input and output lead to a runner."""
+
+    command: Sequence[str]
+    environment: Mapping[str, str] | None = None
+
+    @classmethod
+    def local(cls) -> "Transport":
+        """A plain subprocess: fork is unsafe once OpenCL runs, and spawn would rerun an unguarded script."""
+        command = [sys.executable, "-P", "-m", "tuner.devices.local_runner"]
+        return cls(command, os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))})
+
+
+class Receipt:
+    """For a message that was sent. Asking for its reply waits for those of all messages so far."""
+
+    __slots__ = ("_link", "arrived", "message")
+
+    def __init__(self, link: "Link", message: Message) -> None:
+        self._link = link
+        self.message = message if isinstance(message, RunBatch) else None
+        """Kept only for a batch, since others may hold much data."""
+        self.arrived: Reply | None = None
+
+    @property
+    def reply(self) -> Reply:
+        if self.arrived is None:
+            self._link.wait()
+        return self.arrived or Reply(Status.LOST)
+
+
+class Link:
+    """One life of one runner."""
+
+    def __init__(self, transport: Transport, patience_s: float = PATIENCE_S) -> None:
+        self.loss: Failure | None = None
+        """Why there will be no more replies. The first message without one is the cause."""
+        self.round_trips = self.bytes_sent = 0
+        self._patience_s = patience_s
+        self._unanswered: deque[Receipt] = deque()
+        self._outgoing, self._incoming = bytearray(), bytearray()
+        self._free_handles: list[int] = []
+        self._last_handle = 0
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            self.process = subprocess.Popen(
+                transport.command,
+                env=transport.environment,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                # Ctrl-C is for the host, which then ends the runner.
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._log.close()
+            raise TunerError(f"cannot start {transport.command[0]}: {error.strerror}") from error
+        assert self.process.stdin and self.process.stdout
+        self._to, self._from = self.process.stdin, self.process.stdout
+        os.set_blocking(self._to.fileno(), False)
+
+    @property
+    def is_alive(self) -> bool:
+        return self.loss is None and self.process.poll() is None
+
+    def send(self, message: Message) -> Receipt:
+        receipt = Receipt(self, message)
+        if self.loss is None:
+            self._outgoing += frame(message)
+            self._unanswered.append(receipt)
+            if len(self._outgoing) > _BACKLOG_BYTES:
+                self._exchange(until_answered=False)
+        return receipt
+
+    def wait(self) -> None:
+        if self._unanswered:
+            self.round_trips += 1
+            self._exchange(until_answered=True)
+
+    def new_handle(self) -> int:
+        """Released handles are used again, so that a runner can keep its objects in a small array."""
+        if self._free_handles:
+            return self._free_handles.pop()
+        self._last_handle += 1
+        return self._last_handle
+
+    def release(self, handles: Iterable[int]) -> None:
+        """Sent at once, so that the device's memory is freed even if nothing follows."""
+        if released := tuple(handles):
+            self.send(Release(released))
+            self._free_handles += released
+            self._exchange(until_answered=False)
+
+    def end(self, loss: Failure | None = None) -> None:
+        self.loss = self.loss or loss or Failure("crash", "the worker was ended")
+        self._unanswered.clear()
+        self._outgoing.clear()
+        self.process.kill()
+        self.process.wait()
+        for file in (self._to, self._from, self._log):
+            file.close()
+
+    def _exchange(self, *, until_answered: bool) -> None:
+        try:
+            while self._unanswered if until_answered else self._outgoing:
+                self._write_some()
+                if until_answered or self._outgoing:
+                    self._read_some()
+        except BaseException:
+            # After an interrupt, nobody knows how much of a frame has gone.
+            self.end()
+            raise
+
+    def _write_some(self) -> None:
+        if self._outgoing:
+            try:
+                written = self._to.write(self._outgoing[:_PIPE_BYTES]) or 0
+            except BrokenPipeError:
+                # The replies that it gave before it ended are still to be read.
+                written = len(self._outgoing)
+            self.bytes_sent += written
+            del self._outgoing[:written]
+
+    def _read_some(self) -> None:
+        """Wait until either pipe can move: a runner whose replies are not read stops reading too."""
+        pipes = select.poll()
+        pipes.register(self._from, select.POLLIN)
+        if self._outgoing:
+            pipes.register(self._to, select.POLLOUT)
+        ready = pipes.poll(1000 * self._patience_s) or pipes.poll(self._deadlines_ms())
+        if not ready:
+            self.end(_HUNG)
+        elif any(descriptor == self._from.fileno() for descriptor, _ in ready):
+            if data := self._from.read(_PIPE_BYTES):
+                self._incoming += data
+                self._take_replies()
+            else:
+                self.end(self._cause_of_death())
+
+    def _take_replies(self) -> None:
+        while len(self._incoming) >= FRAME_HEAD.size:
+            end = FRAME_HEAD.size + FRAME_HEAD.unpack_from(self._incoming)[0]
+            if end > FRAME_HEAD.size + MAX_FRAME_BYTES or not self._unanswered:
+                return self.end(_GARBLED)
+            if len(self._incoming) < end:
+                break
+            try:
+                reply = _REPLIES.decode(self._incoming[FRAME_HEAD.size : end])
+            except (msgspec.DecodeError, UnicodeError):
+                return self.end(_GARBLED)
+            self._unanswered.popleft().arrived = reply
+            del self._incoming[:end]
+        return None
+
+    def _deadlines_ms(self) -> int:
+        batch = self._unanswered[0].message
+        if batch is None:
+            return 0
+        once_ms = sum(command.deadline_ms for command in batch.commands if isinstance(command, Time))
+        return min(batch.repeats * once_ms, 2**31 - 1)
+
+    def _cause_of_death(self) -> Failure:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(_EXIT_S)
+        code = self.process.returncode
+        if code is None:
+            return Failure("crash", "the worker closed its output")
+        # A shell between us and the runner reports a signal as 128 more.
+        number = -code if code < 0 else code - 128
+        if number == signal.SIGALRM:
+            return _HUNG
+        if number in signal.valid_signals():
+            return Failure("crash", f"it crashed the worker ({signal.strsignal(number)})")
+        self._log.seek(0)
+        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return Failure("crash", f"it ended the worker with status {code}: {last_words}")

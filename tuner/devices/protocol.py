@@ -1,0 +1,251 @@
+"""The messages between the host and a runner, as docs/device-interface.md describes them."""
+
+import struct
+from enum import IntEnum
+
+import msgspec
+
+from tuner.model.sizes import Size
+
+VERSION = 1
+FRAME_HEAD = struct.Struct("<I")
+"""The length of the MessagePack array that follows."""
+MAX_FRAME_BYTES = 2**28
+NULL = 0
+"""The handle of no object."""
+
+
+class Status(IntEnum):
+    """OpenCL's codes that tuning can meet, and two of our own."""
+
+    LOST = 2
+    """Never sent: the host's stand-in for a reply that the runner did not live to give."""
+    SKIPPED = 1
+    SUCCESS = 0
+    DEVICE_NOT_AVAILABLE = -2
+    COMPILER_NOT_AVAILABLE = -3
+    MEM_OBJECT_ALLOCATION_FAILURE = -4
+    OUT_OF_RESOURCES = -5
+    OUT_OF_HOST_MEMORY = -6
+    IMAGE_FORMAT_NOT_SUPPORTED = -10
+    BUILD_PROGRAM_FAILURE = -11
+    MISALIGNED_SUB_BUFFER_OFFSET = -13
+    EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST = -14
+    INVALID_VALUE = -30
+    INVALID_DEVICE = -33
+    INVALID_CONTEXT = -34
+    INVALID_COMMAND_QUEUE = -36
+    INVALID_MEM_OBJECT = -38
+    INVALID_IMAGE_FORMAT_DESCRIPTOR = -39
+    INVALID_IMAGE_SIZE = -40
+    INVALID_SAMPLER = -41
+    INVALID_BINARY = -42
+    INVALID_BUILD_OPTIONS = -43
+    INVALID_PROGRAM = -44
+    INVALID_PROGRAM_EXECUTABLE = -45
+    INVALID_KERNEL_NAME = -46
+    INVALID_KERNEL = -48
+    INVALID_ARG_INDEX = -49
+    INVALID_ARG_VALUE = -50
+    INVALID_ARG_SIZE = -51
+    INVALID_KERNEL_ARGS = -52
+    INVALID_WORK_DIMENSION = -53
+    INVALID_WORK_GROUP_SIZE = -54
+    INVALID_WORK_ITEM_SIZE = -55
+    INVALID_GLOBAL_OFFSET = -56
+    INVALID_OPERATION = -59
+    INVALID_BUFFER_SIZE = -61
+    INVALID_GLOBAL_WORK_SIZE = -63
+    INVALID_IMAGE_DESCRIPTOR = -65
+
+
+def status_name(code: int) -> str:
+    return next((status.name for status in Status if status == code), f"error {code}")
+
+
+class _Array(msgspec.Struct, array_like=True):
+    """Sent as its tag, if it has one, and then its fields in order."""
+
+
+class SetValue(_Array, tag=20):
+    kernel: int
+    place: int
+    data: bytes
+
+
+class SetObject(_Array, tag=21):
+    kernel: int
+    place: int
+    handle: int
+
+
+class SetLocal(_Array, tag=22):
+    kernel: int
+    place: int
+    nbytes: int
+
+
+class Copy(_Array, tag=23):
+    source: int
+    target: int
+    nbytes: int
+
+
+class CopyToImage(_Array, tag=24):
+    buffer: int
+    image: int
+    region: tuple[int, int, int]
+
+
+class CopyFromImage(_Array, tag=25):
+    image: int
+    buffer: int
+    region: tuple[int, int, int]
+
+
+class Enqueue(_Array, tag=26):
+    kernel: int
+    global_size: Size
+    lws: Size | None
+    offset: Size | None = None
+
+
+class Time(_Array, tag=27):
+    """Empty the queue, enqueue `ahead` and `timed` back to back, and wait. The deadline ends the runner."""
+
+    timed: Enqueue
+    ahead: Enqueue | None
+    deadline_ms: int
+
+
+SetArgument = SetValue | SetObject | SetLocal
+Command = SetArgument | Copy | CopyToImage | CopyFromImage | Enqueue | Time
+
+
+class Describe(_Array, tag=1):
+    pass
+
+
+class Open(_Array, tag=2):
+    place: int
+    """In the reply to `Describe`."""
+
+
+class Build(_Array, tag=3):
+    handle: int
+    code: bytes
+    is_binary: bool
+    options: bytes
+
+
+class MakeKernel(_Array, tag=4):
+    handle: int
+    program: int
+    name: str
+
+
+class MakeBuffer(_Array, tag=5):
+    handle: int
+    nbytes: int
+
+
+class MakeSubBuffer(_Array, tag=6):
+    handle: int
+    buffer: int
+    origin: int
+    nbytes: int
+
+
+class MakeImage(_Array, tag=7):
+    handle: int
+    flags: int
+    channel_order: int
+    channel_type: int
+    image_type: int
+    shape: tuple[int, int, int]
+    array_size: int
+    buffer: int
+
+
+class MakeSampler(_Array, tag=8):
+    handle: int
+    normalized: bool
+    addressing_mode: int
+    filter_mode: int
+
+
+class Write(_Array, tag=9):
+    buffer: int
+    offset: int
+    data: bytes
+
+
+class Read(_Array, tag=10):
+    buffer: int
+    offset: int
+    nbytes: int
+
+
+class Release(_Array, tag=11):
+    handles: tuple[int, ...]
+
+
+class RunBatch(_Array, tag=12):
+    commands: tuple[Command, ...]
+    repeats: int = 1
+    within_ms: int | None = None
+    """No further repeat begins after this long."""
+    chained: bool = False
+    """Skip this batch unless the one before it succeeded."""
+
+
+Message = (
+    Describe
+    | Open
+    | Build
+    | MakeKernel
+    | MakeBuffer
+    | MakeSubBuffer
+    | MakeImage
+    | MakeSampler
+    | Write
+    | Read
+    | Release
+    | RunBatch
+)
+
+
+class DeviceFacts(msgspec.Struct, frozen=True):
+    """The driver's own answers, each under the name of its `CL_DEVICE_` query."""
+
+    position: int
+    """Among the devices of its platform."""
+    platform_name: str
+    name: str
+    vendor: str
+    version: str
+    driver_version: str
+    extensions: str
+    type: int
+    max_compute_units: int
+    max_work_group_size: int
+    max_work_item_sizes: tuple[int, ...]
+    local_mem_size: int
+    global_mem_size: int
+    max_mem_alloc_size: int
+    max_constant_buffer_size: int
+    profiling_timer_resolution: int
+    image_support: int
+    non_uniform_work_group_support: int
+
+
+class Reply(_Array):
+    status: int
+    numbers: tuple[int, ...] = ()
+    data: bytes = b""
+    devices: tuple[DeviceFacts, ...] = ()
+
+
+def frame(message: Message | Reply) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return FRAME_HEAD.pack(len(body)) + body

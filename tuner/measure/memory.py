@@ -1,0 +1,116 @@
+"""One buffer or image of a launch on the device, with the copies that restore it and check it."""
+
+from pathlib import Path
+
+from tuner.devices import protocol as wire
+from tuner.devices.link import Receipt
+from tuner.devices.protocol import Command, Status
+from tuner.measure.data import key_for, lane_type, recipe_for
+from tuner.measure.instruments import Layout, whole_chunks
+from tuner.measure.rig import Rig, Scope
+from tuner.measure.uploads import Uploads
+from tuner.model.arguments import Buffer, Image
+from tuner.model.image_formats import as_buffer, image_type, size_in_bytes
+
+GUARD_BYTES = 64 * 1024
+_PAGE_BYTES = 4096
+_IMAGE_ACCESS = (1, 4, 2)
+"""Read and write, read only, write only: a device offers some formats for only one of them."""
+
+
+class Memory:
+    """A buffer followed by a guard, or an image with such a buffer through which it is compared."""
+
+    def __init__(
+        self, rig: Rig, uploads: Uploads, scope: Scope, described: Buffer | Image, name: str, seed: object
+    ) -> None:
+        self._rig, self._scope, self.name = rig, scope, name
+        self._unconfirmed: list[Receipt] = []
+        flat, nbytes = as_buffer(described), size_in_bytes(described)
+        lane = lane_type(flat.dtype)
+        self.layout = Layout(nbytes, guarded_bytes(nbytes), key_for(seed, "guard"))
+        self.float_bytes = lane.itemsize if lane.kind == "f" else 0
+        self.is_read = not flat.write_only
+        if isinstance(flat.contents, bytes | Path):
+            self.start = uploads.buffer_with(flat.contents, nbytes, name, scope)
+        else:
+            self.start = self.new_copy()
+            recipe = recipe_for(flat.contents, flat.dtype, key_for(seed))
+            self._unconfirmed.append(rig.run(rig.instruments.fill(self.start, nbytes, recipe)))
+        self.expected = self.start
+        self.flat = self._new_buffer(self.layout.total_bytes)
+        self._image = self._new_image(described) if isinstance(described, Image) else wire.NULL
+        self._region = _three(described.extent if isinstance(described, Image) else ())
+        self.argument = self._image or self.flat
+        if not self._image and self.is_read and nbytes <= rig.max_constant_bytes:
+            # It may be `constant`, and a binary does not say. The guard must not count towards the limit on
+            # that, so the kernel is given the data alone, with the guard still behind it.
+            self.argument = self.sub_buffer(0, max(1, nbytes))
+
+    def confirm(self) -> None:
+        """Raise unless all that was asked of the device for this memory has worked."""
+        while self._unconfirmed:
+            self._rig.require(self._unconfirmed.pop(0), f"the device cannot hold {self.name}")
+
+    def new_copy(self) -> int:
+        return self._new_buffer(self.layout.padded_bytes)
+
+    def sub_buffer(self, origin: int, nbytes: int) -> int:
+        handle = self._scope.new_handle()
+        self._send(wire.MakeSubBuffer(handle, self.flat, origin, nbytes))
+        return handle
+
+    def take_as_output(self, expected: int) -> None:
+        self.expected = expected
+        self.argument = self._image or self.flat
+
+    def restore(self) -> list[Command]:
+        if self._image:
+            return [wire.CopyToImage(self.start, self._image, self._region)]
+        return self.copy(self.start, self.flat)
+
+    def copy(self, source: int, target: int) -> list[Command]:
+        return [wire.Copy(source, target, self.layout.data_bytes)] if self.layout.data_bytes else []
+
+    def to_flat(self) -> list[Command]:
+        return [wire.CopyFromImage(self._image, self.flat, self._region)] if self._image else []
+
+    def from_flat(self) -> list[Command]:
+        return [wire.CopyToImage(self.flat, self._image, self._region)] if self._image else []
+
+    def _new_buffer(self, nbytes: int) -> int:
+        handle = self._scope.new_handle()
+        self._send(wire.MakeBuffer(handle, nbytes))
+        return handle
+
+    def _new_image(self, image: Image) -> int:
+        handle = self._scope.new_handle()
+        kind = (image.channel_order, image.channel_type, image_type(image))
+        shape, layers = (image.extent[:-1], image.extent[-1]) if image.is_array else (image.extent, 0)
+        buffer = self.new_copy() if image.is_buffer else wire.NULL
+        for access in _IMAGE_ACCESS:
+            receipt = self._rig.link.send(
+                wire.MakeImage(handle, access, *kind, _three(shape), layers, buffer)
+            )
+            if receipt.reply.status != Status.IMAGE_FORMAT_NOT_SUPPORTED:
+                break
+        self._unconfirmed.append(receipt)
+        return handle
+
+    def _send(self, message: wire.Message) -> None:
+        self._unconfirmed.append(self._rig.link.send(message))
+
+
+def guarded_bytes(data_bytes: int) -> int:
+    return -(-data_bytes // _PAGE_BYTES) * _PAGE_BYTES + GUARD_BYTES
+
+
+def bytes_needed(described: Buffer | Image, *, is_written: bool) -> int:
+    """Its start and a guarded buffer; for an image, that too; and if it is written, the right result."""
+    nbytes = size_in_bytes(described)
+    return guarded_bytes(nbytes) + whole_chunks(nbytes) * (1 + isinstance(described, Image) + is_written)
+
+
+def _three(sides: tuple[int, ...]) -> tuple[int, int, int]:
+    x, y, z, *_ = (*sides, 1, 1, 1)
+    return x, y, z
