@@ -40,7 +40,7 @@ class Memory:
         self.expected = self.start
         self.flat = self._new_buffer(self.layout.total_bytes)
         self._image = self._new_image(described) if isinstance(described, Image) else wire.NULL
-        self._region = _three(described.extent if isinstance(described, Image) else ())
+        self._region = _region_to_copy(described)
         self.argument = self._image or self.flat
         if not self._image and self.is_read and nbytes <= rig.max_constant_bytes:
             # It may be `constant`, and a binary does not say. The guard must not count towards the limit on
@@ -65,7 +65,7 @@ class Memory:
         self.argument = self._image or self.flat
 
     def restore(self) -> list[Command]:
-        if self._image:
+        if self._region:
             return [wire.CopyToImage(self.start, self._image, self._region)]
         return self.copy(self.start, self.flat)
 
@@ -73,10 +73,10 @@ class Memory:
         return [wire.Copy(source, target, self.layout.data_bytes)] if self.layout.data_bytes else []
 
     def to_flat(self) -> list[Command]:
-        return [wire.CopyFromImage(self._image, self.flat, self._region)] if self._image else []
+        return [wire.CopyFromImage(self._image, self.flat, self._region)] if self._region else []
 
     def from_flat(self) -> list[Command]:
-        return [wire.CopyToImage(self.flat, self._image, self._region)] if self._image else []
+        return [wire.CopyToImage(self.flat, self._image, self._region)] if self._region else []
 
     def _new_buffer(self, nbytes: int) -> int:
         handle = self._scope.new_handle()
@@ -87,7 +87,7 @@ class Memory:
         handle = self._scope.new_handle()
         kind = (image.channel_order, image.channel_type, image_type(image))
         shape, layers = (image.extent[:-1], image.extent[-1]) if image.is_array else (image.extent, 0)
-        buffer = self.new_copy() if image.is_buffer else wire.NULL
+        buffer = self.flat if image.is_buffer else wire.NULL
         for access in _IMAGE_ACCESS:
             receipt = self._rig.link.send(
                 wire.MakeImage(handle, access, *kind, _three(shape), layers, buffer)
@@ -108,7 +108,12 @@ def guarded_bytes(data_bytes: int) -> int:
 def bytes_needed(described: Buffer | Image, *, is_written: bool) -> int:
     """Its start and a guarded buffer; for an image, that too; and if it is written, the right result."""
     nbytes = size_in_bytes(described)
-    return guarded_bytes(nbytes) + whole_chunks(nbytes) * (1 + isinstance(described, Image) + is_written)
+    return guarded_bytes(nbytes) + whole_chunks(nbytes) * (1 + bool(_region_to_copy(described)) + is_written)
+
+
+def _region_to_copy(described: Buffer | Image) -> tuple[int, int, int] | None:
+    """None where the kernel works on the guarded buffer itself, as it does through an image buffer."""
+    return _three(described.extent) if isinstance(described, Image) and not described.is_buffer else None
 
 
 def _three(sides: tuple[int, ...]) -> tuple[int, int, int]:
