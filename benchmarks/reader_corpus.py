@@ -17,7 +17,8 @@ import msgspec
 
 from benchmarks.reader_witnesses import Witnesses
 from benchmarks.results import save_result
-from tuner.clsource import DriverMacros, expand, read_kernels, read_source
+from tuner.clsource import DriverMacros, ProgramKernels, expand, read_kernels, read_source
+from tuner.clsource.directives import lex
 from tuner.devices.probe import select_device
 from tuner.measure.client import Worker
 from tuner.model.launch import Unit
@@ -29,6 +30,19 @@ class Row(msgspec.Struct):
     file: str
     options: str
     kernel: str | None = None
+
+
+def _read(file: str, options: str, macros: DriverMacros, only: str | None = None) -> ProgramKernels:
+    code = expand(read_source(Path(file)), options, [Path(file).parent]).code
+    return read_kernels([Unit(code, without_includes(options))], macros, only)
+
+
+def _cold_seconds(file: str, options: str, macros: DriverMacros, kernel: str) -> float:
+    """From the file to one kernel's verdict, with nothing remembered but the driver's answers."""
+    lex.cache_clear()
+    start = time.process_time()
+    _read(file, options, macros, kernel)
+    return time.process_time() - start
 
 
 def measure(rows: list[Row], witnesses: Witnesses, macros: DriverMacros) -> dict[str, object]:
@@ -43,16 +57,13 @@ def measure(rows: list[Row], witnesses: Witnesses, macros: DriverMacros) -> dict
         if signatures is None:
             counts[suite]["programs_that_do_not_build"] += 1
             continue
-        start = time.process_time()
-        code = expand(read_source(Path(file)), options, [Path(file).parent]).code
-        kernels = read_kernels([Unit(code, without_includes(options))], macros)
-        taken = time.process_time() - start
+        kernels = _read(file, options, macros)
         count = counts[suite]
         count["programs"] += 1
         count["invented"] += len(kernels.keys() - signatures.keys())
         for name in (name for name in signatures if names & {name, None}):
             distinct.add((file, name))
-            seconds[suite].append(taken)
+            seconds[suite].append(_cold_seconds(file, options, macros, name))
             kernel = kernels.get(name)
             tags = ["kernels", kernel.verdict if kernel else "unknown"]
             agrees = kernel is not None and signatures[name].matches(kernel.parameters)

@@ -1,24 +1,30 @@
 """Which branches of a source a driver's own macros can choose, and how to make our preprocessor follow."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 from tuner.clsource.built_ins import is_blind, observes_group
-from tuner.clsource.directives import OPENING, Directive, Lexed, is_word, lex, tokens_behind
+from tuner.clsource.directives import CONTINUING, OPENING, Directive, Lexed, is_word, lex, tokens_behind
+from tuner.clsource.named_by_macro import MARK_PREFIX
 from tuner.clsource.predefined import Answers
 from tuner.clsource.prelude import prelude_names
 
 _UNASKABLE = ("__has_", "__is_", "__building_", "__LINE__", "__FILE", "__COUNTER__", "__DATE__", "__TIME",
-              "__INCLUDE_LEVEL__", "__BASE_FILE__", "_Pragma", "__VA_", "defined", "LWS_")  # fmt: skip
-"""Beginnings of the names that the preprocessor works out where they stand, and of those that we add."""
+              "__INCLUDE_LEVEL__", "__BASE_FILE__", "_Pragma", "__VA_", "defined", "LWS_QUOTE")  # fmt: skip
+"""Beginnings of the names that the preprocessor works out where they stand, and of the probe's own."""
 _EXTENSIONS = ("cl_", "cles_", "__opencl_")
+_OUR_MACROS = (MARK_PREFIX, "LWS_INCLUDED_")
+
+Choice = str | Directive
+"""A name that may or may not be defined, or a condition that may go either way."""
 
 
 @dataclass(frozen=True)
 class Condition:
     directive: Directive
+    chain_start: int
+    """The offset of its `#if`."""
     flags: frozenset[str]
     """Names that a driver may have defined, and of which it asks only whether they are."""
     values: frozenset[str]
@@ -62,27 +68,35 @@ class Branches:
                 lines.append(_defined(name))
         return "".join(lines)
 
-    def open_choices(self, *, answered: bool) -> tuple[list[str], list[Directive]]:
-        """The names that may or may not be defined, and the conditions that may go either way."""
-        forced = [each for each in self.conditions if each.is_opaque or (each.values and not answered)]
-        flags = {name for each in self.conditions if each not in forced for name in each.flags}
-        return [] if answered else sorted(flags - self.guards), [each.directive for each in forced]
-
-    def every_way(self, *, answered: bool) -> Iterator[tuple[bytes, str]]:
-        """For each way through the open choices: the code, and directives to put before it."""
-        flags, forced = self.open_choices(answered=answered)
-        for outcomes in product((False, True), repeat=len(forced)):
-            code = self.lexed.data
-            for directive, outcome in reversed(list(zip(forced, outcomes, strict=True))):
-                keyword = "if" if directive.name in OPENING else "elif"
-                lines = "\\\n" * code.count(b"\n", directive.start, directive.end)
-                code = (
-                    code[: directive.start]
-                    + f"#{keyword} {lines}{outcome:d}".encode()
-                    + code[directive.end :]
+    def choices(self, skipped: Sequence[tuple[int, int]], *, answered: bool) -> list[Choice]:
+        """What is still open in the conditions that a parse came to, in the order of the text."""
+        found: list[Choice] = []
+        for each in self.conditions:
+            if _is_reached(each.chain_start, skipped):
+                is_forced = each.is_opaque or (each.values and not answered)
+                found += (
+                    [each.directive] if is_forced else [] if answered else sorted(each.flags - self.guards)
                 )
-            for lines_of_flags in product(*((f"#undef {name}\n", _defined(name)) for name in flags)):
-                yield code, "".join(lines_of_flags)
+        return list(dict.fromkeys(found))
+
+    def taking(self, taken: Collection[Choice], *, answered: bool) -> tuple[bytes, str]:
+        """The code, and directives to precede it, that make these choices true and all others false."""
+        code, lines = bytearray(self.lexed.data), []
+        for choice in self.choices((), answered=answered):
+            if isinstance(choice, str):
+                lines.append(_defined(choice) if choice in taken else f"#undef {choice}\n")
+            else:
+                text = b"#%s %d" % (b"if" if choice.name in OPENING else b"elif", choice in taken)
+                # Every offset and line number stays.
+                breaks = b"\n" * code.count(b"\n", choice.start, choice.end)
+                code[choice.start : choice.end] = (text + breaks).ljust(choice.end - choice.start)
+        return bytes(code), "".join(lines)
+
+    def is_refused(self, skipped: Sequence[tuple[int, int]]) -> bool:
+        """A parse came to an `#error`, so no driver builds the program that way."""
+        return any(
+            each.name == "error" and _is_reached(each.start, skipped) for each in self.lexed.directives
+        )
 
 
 def find_branches(code: str, macro_lines: str) -> Branches:
@@ -94,29 +108,32 @@ def find_branches(code: str, macro_lines: str) -> Branches:
     for directive in (*given.directives, *lexed.directives):
         if directive.name == "define" and directive.tokens:
             definitions[directive.tokens[0]].append(directive)
-    conditions, guards = [], set()
+    conditions, guards, chain_starts = [], set(), []
     for index, directive in enumerate(lexed.directives):
         if directive.name in ("define", "undef"):
             settled[-1].update(directive.tokens[:1])
-        elif directive.name.startswith(("el", "endif")) and len(settled) > 1:
+        elif directive.name in OPENING:
+            chain_starts.append(directive.start)
+        elif directive.name in (*CONTINUING, "endif") and chain_starts:
             settled.pop()
-        if directive.name.startswith(("if", "elif")):
-            condition = _condition(directive, definitions, settled)
-            if condition.flags or condition.values or condition.is_opaque:
+        if not chain_starts:
+            continue
+        if directive.name == "endif":
+            chain_starts.pop()
+        elif directive.name in (*OPENING, *CONTINUING):
+            condition = _condition(directive, chain_starts[-1], definitions, settled)
+            if directive.name != "else" and (condition.flags or condition.values or condition.is_opaque):
                 conditions.append(condition)
-            guard = lexed.guard_at(index)
-            end = lexed.end_of_branch(index) if guard else None
-            if guard and end and lexed.directives[end].name == "endif" and _is_guard_name(guard):
-                guards.add(guard)
-        if directive.name.startswith(("if", "el")):
             settled.append(set())
+            if guard := _include_guard(lexed, index):
+                guards.add(guard)
     pastes = any("##" in each.tokens for same_name in definitions.values() for each in same_name)
     words = frozenset(filter(_is_askable, lexed.identifiers | given.identifiers))
     return Branches(lexed, tuple(conditions), frozenset(guards), words, pastes)
 
 
 def _condition(
-    directive: Directive, definitions: dict[str, list[Directive]], settled: list[set[str]]
+    directive: Directive, chain_start: int, definitions: dict[str, list[Directive]], settled: list[set[str]]
 ) -> Condition:
     flags, read = [], []
     wants_flag = directive.name.endswith("def")
@@ -126,30 +143,33 @@ def _condition(
         elif is_word(token):
             (flags if wants_flag else read).append(token)
             wants_flag = False
-    behind = tokens_behind(read, definitions) - {"defined"}
-
-    def unsettled(names: list[str] | set[str]) -> set[str]:
-        return {name for name in names if is_word(name) and not any(name in level for level in settled)}
-
+    # In a condition that picks a header, all values are those of marks and of variants' macros.
+    is_ours = any(token.startswith(MARK_PREFIX) for token in directive.tokens)
+    behind = set() if is_ours else tokens_behind(read, definitions) - {"defined"}
     open_flags, open_values = (
-        {name for name in unsettled(names) if not name.startswith("LWS_")} for names in (flags, behind)
+        {name for name in names if is_word(name) and not name.startswith(_OUR_MACROS)}.difference(*settled)
+        for names in (flags, behind)
     )
     is_opaque = "##" in behind or not all(map(_is_askable, open_flags | open_values))
-    return Condition(
-        directive,
-        frozenset(filter(_is_askable, open_flags)),
-        frozenset(filter(_is_askable, open_values)),
-        is_opaque,
-    )
+    tested, valued = (frozenset(filter(_is_askable, names)) for names in (open_flags, open_values))
+    return Condition(directive, chain_start, tested, valued, is_opaque)
 
 
 def _is_askable(name: str) -> bool:
     return name.isascii() and not name.startswith(_UNASKABLE)
 
 
-def _is_guard_name(name: str) -> bool:
-    """Named after a file, as in `TILE_H` or `_TILE_CL_`, which no driver's macro is."""
-    return name.strip("_").upper().endswith(("_H", "_CL", "_CLH", "_HPP", "_INCLUDED"))
+def _include_guard(lexed: Lexed, index: int) -> str | None:
+    """It must be named after a file, as in `TILE_H` or `_TILE_CL_`, which no driver's macro is."""
+    name = lexed.guard_at(index)
+    if not name or not name.strip("_").upper().endswith(("_H", "_CL", "_CLH", "_HPP", "_INCLUDED")):
+        return None
+    end = lexed.end_of_branch(index)
+    return name if end and lexed.directives[end].name == "endif" else None
+
+
+def _is_reached(offset: int, skipped: Sequence[tuple[int, int]]) -> bool:
+    return not any(start < offset < end for start, end in skipped)
 
 
 def _defined(name: str) -> str:

@@ -7,6 +7,8 @@ from typing import Any
 
 from clang import cindex
 
+from tuner.support.errors import TunerError
+
 MAIN_FILE = "/lwstune/source"
 """In a folder that does not exist, so that no header is found by accident."""
 
@@ -20,6 +22,10 @@ _ARGUMENTS = (
 
 class _Text(ctypes.Structure):
     _fields_ = (("data", ctypes.c_void_p), ("flags", ctypes.c_uint))
+
+
+class _Ranges(ctypes.Structure):
+    _fields_ = (("count", ctypes.c_uint), ("ranges", ctypes.POINTER(cindex.SourceRange)))
 
 
 _Visitor = ctypes.CFUNCTYPE(ctypes.c_int, cindex.Cursor, cindex.Cursor, ctypes.py_object)
@@ -49,6 +55,8 @@ def library() -> ctypes.CDLL:
         "disposeString": (None, _Text),
         "isInvalidDeclaration": (integer, cursor),
         "Type_getValueType": (cindex.Type, cindex.Type),
+        "getSkippedRanges": (ctypes.POINTER(_Ranges), pointer, pointer),
+        "disposeSourceRangeList": (None, pointer),
         "tokenize": (None, pointer, cindex.SourceRange, pointer, pointer),
         "disposeTokens": (None, pointer, pointer, ctypes.c_uint),
     }
@@ -66,7 +74,23 @@ def run_clang(
     code: bytes, arguments: Sequence[str] = (), files: Mapping[str, bytes] | None = None, flags: int = 0
 ) -> cindex.TranslationUnit:
     unsaved = [(MAIN_FILE, code), *(files or {}).items()]
-    return cindex.Index.create().parse(MAIN_FILE, [*_ARGUMENTS, *arguments], unsaved, flags | KEEP_GOING)
+    try:
+        return _index().parse(MAIN_FILE, [*_ARGUMENTS, *arguments], unsaved, flags | KEEP_GOING)
+    except cindex.TranslationUnitLoadError as error:
+        raise TunerError("clang gave up on the source") from error
+
+
+@cache
+def _index() -> cindex.Index:
+    return cindex.Index.create()
+
+
+def skipped_ranges(unit: cindex.TranslationUnit) -> list[tuple[int, int]]:
+    """The offsets between which the preprocessor skipped the main file. Needs RECORD_DIRECTIVES."""
+    found = library().clang_getSkippedRanges(unit.obj, unit.get_file(MAIN_FILE).obj)
+    ranges = [(each.start.offset, each.end.offset) for each in found[0].ranges[: found[0].count]]
+    library().clang_disposeSourceRangeList(found)
+    return ranges
 
 
 @_Visitor

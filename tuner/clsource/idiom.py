@@ -110,7 +110,9 @@ class _Invocation:
         left, right = statement.children
         if left.kind != Syntax.NAME or left.target.identity not in declared:
             return False
-        if statement.operator not in (Operator.ASSIGN, Operator.ADD_ASSIGN):
+        if statement.operator not in (Operator.ASSIGN, Operator.ADD_ASSIGN) or not wide_integer_bytes(
+            right.type
+        ):
             return False
         value = self._value(right)
         before = self._partials.pop(left.target.identity, None)
@@ -121,7 +123,8 @@ class _Invocation:
 
     def _hold(self, variable: Node, value: _Partial | None) -> None:
         if value is not None:
-            if variable.identity in self._aliased or not wide_integer_bytes(variable.type):
+            is_private = variable.is_automatic and variable.identity not in self._aliased
+            if not (is_private and wide_integer_bytes(variable.type)):
                 _must_be_whole(value)
             self._partials[variable.identity] = value
 

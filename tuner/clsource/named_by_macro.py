@@ -6,6 +6,7 @@ number, and the conditions test the marks.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import product
 from math import prod
 
@@ -17,6 +18,7 @@ from tuner.clsource.directives import Directive, lex, tokens_behind
 from tuner.model.options import split_options
 from tuner.support.errors import TunerError
 
+MARK_PREFIX = "LWS_MEANING_"
 _MAX_COMBINATIONS = 1024
 _PICKING = """\
 #define LWS_JOIN_NOW(a, b) a##b
@@ -24,17 +26,13 @@ _PICKING = """\
 #define LWS_DROP(rest)
 """
 
-_Choice = tuple[str, str]
+_Meaning = tuple[str, str]
 """One meaning of a macro: the text that defines it, and the condition under which it holds."""
 
 
 class MacroNames:
     def __init__(self, options: str, variants: Sequence[str]) -> None:
-        self._given: dict[str, list[Directive]] = defaultdict(list)
-        for variant in variants or [""]:
-            for name, definition in _definitions(f"{options} {variant}").items():
-                if definition.operand not in (known.operand for known in self._given[name]):
-                    self._given[name].append(definition)
+        self._options, self._variants = options, variants
         self._quoted = {
             name: value
             for name, _, value in (option[2:].partition("=") for option in split_options(options))
@@ -42,6 +40,15 @@ class MacroNames:
         }
         self._written: dict[str, dict[str, Directive]] = defaultdict(dict)
         self._marked: set[str] = set()
+
+    @cached_property
+    def _given(self) -> dict[str, list[Directive]]:
+        """Each macro's definitions in the options of all variants."""
+        given: dict[str, dict[str, Directive]] = defaultdict(dict)
+        for variant in self._variants or [""]:
+            for name, definition in _definitions(f"{self._options} {variant}").items():
+                given[name].setdefault(definition.operand, definition)
+        return {name: list(definitions.values()) for name, definitions in given.items()}
 
     def note(self, definition: Directive) -> None:
         self._written[definition.tokens[0]].setdefault(definition.operand, definition)
@@ -51,7 +58,7 @@ class MacroNames:
         if name not in self._marked:
             return ""
         number = list(self._written[name]).index(definition.operand) + 1
-        return f"#undef LWS_MEANING_{name}\n#define LWS_MEANING_{name} {number}"
+        return f"#undef {MARK_PREFIX}{name}\n#define {MARK_PREFIX}{name} {number}"
 
     def conditions_by_name(self, include: Directive) -> tuple[str, dict[str, str]]:
         """Definitions that the conditions need, and the condition for each name."""
@@ -64,11 +71,11 @@ class MacroNames:
             macros = self._with_pasted(macros, include, known)
         self._marked.update(macros)
         pickers = {name: self._picker(name) for name in macros}
-        choices = [self._choices(name, pickers[name][1]) for name in macros]
-        if prod(map(len, choices)) > _MAX_COMBINATIONS:
+        meanings = [self._meanings(name, pickers[name][1]) for name in macros]
+        if prod(map(len, meanings)) > _MAX_COMBINATIONS:
             raise TunerError(f"`#include {include.operand}` may mean too many files; name them with #if")
         conditions: dict[str, list[str]] = defaultdict(list)
-        for combination in product(*choices):
+        for combination in product(*meanings):
             if name := _name(include, "".join(text for text, _ in combination)):
                 conditions[name].append(" && ".join(condition for _, condition in combination) or "1")
         preamble = "".join(text for text, _ in pickers.values())
@@ -84,17 +91,17 @@ class MacroNames:
         spelt = [name for name in known if name.startswith(tokens) and name.endswith(tokens)]
         return sorted(tokens_behind([*macros, *spelt], known) & known.keys())
 
-    def _choices(self, name: str, tests: Sequence[str]) -> list[_Choice]:
-        choices = [("", f"!defined({name})")]
+    def _meanings(self, name: str, tests: Sequence[str]) -> list[_Meaning]:
+        meanings = [("", f"!defined({name})")]
         for definition, test in zip(self._given.get(name, ()), tests, strict=True):
             text = f"#define {definition.operand}\n"
             if name in self._quoted and len(tests) == 1 and '"' not in definition.operand:
                 # Some drivers keep the quotes of -DNAME="file.h", and `#include NAME` needs them.
-                choices.append((f"#define {name} {self._quoted[name]}\n", _from_options(name)))
-            choices.append((text, _from_options(name) + test))
+                meanings.append((f"#define {name} {self._quoted[name]}\n", _from_options(name)))
+            meanings.append((text, _from_options(name) + test))
         for number, operand in enumerate(self._written.get(name, ()), 1):
-            choices.append((f"#define {operand}\n", f"defined({name}) && LWS_MEANING_{name} == {number}"))
-        return choices
+            meanings.append((f"#define {operand}\n", f"defined({name}) && {MARK_PREFIX}{name} == {number}"))
+        return meanings
 
     def _picker(self, name: str) -> tuple[str, list[str]]:
         """Definitions and tests that tell the variants' values of a macro apart, by their first tokens."""
@@ -115,7 +122,7 @@ class MacroNames:
 
 
 def _from_options(name: str) -> str:
-    return f"defined({name}) && !defined(LWS_MEANING_{name})"
+    return f"defined({name}) && !defined({MARK_PREFIX}{name})"
 
 
 def _definitions(options: str) -> dict[str, Directive]:

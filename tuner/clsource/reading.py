@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
+from math import prod
 
-from tuner.clsource.branches import find_branches
+from tuner.clsource.branches import Choice, find_branches
 from tuner.clsource.build_options import read_options, standard_option
 from tuner.clsource.kernel import Kernel
 from tuner.clsource.predefined import Answers, DriverMacros
@@ -15,9 +16,10 @@ from tuner.clsource.verdict import Judge
 from tuner.model.launch import Launch, Unit
 from tuner.model.options import with_macros
 from tuner.support.errors import TunerError
+from tuner.support.phrases import first_few
 
-_MAX_OPEN_CHOICES = 6
-"""Each doubles the number of times that the source is parsed."""
+_MAX_WAYS = 48
+"""Through the branches that no answer settles. Each costs a parse."""
 _MAX_IDIOM_ITEMS = 2**31
 _DEFAULT_VERSION = 120
 _VERSION_MACRO = "__OPENCL_C_VERSION__"
@@ -41,13 +43,16 @@ class ProgramKernels(Mapping[str, Kernel]):
         return len(self.kernels)
 
 
-def read_kernels(units: Sequence[Unit], ask: DriverMacros | None) -> ProgramKernels:
-    """Several units are a linked program. With no driver to ask, a verdict holds for any driver."""
+def read_kernels(units: Sequence[Unit], ask: DriverMacros | None, only: str | None = None) -> ProgramKernels:
+    """Several units are a linked program. With no driver to ask, a verdict holds for any driver.
+
+    `only` names the one kernel that is wanted, which saves time in a large program.
+    """
     try:
-        return _read(tuple(units), ask)
-    except TunerError:
-        # The driver did not answer. That is not remembered, so it is asked again next time.
-        return _read(tuple(units), None)
+        return _read(tuple(units), ask, only)
+    except TunerError as error:
+        # A driver's failure to answer is not remembered, so it is asked again next time.
+        return read_kernels(units, None, only) if ask else ProgramKernels({}, str(error))
 
 
 def read_launch(launch: Launch, variant: int, ask: DriverMacros | None) -> Kernel:
@@ -56,7 +61,8 @@ def read_launch(launch: Launch, variant: int, ask: DriverMacros | None) -> Kerne
     if not units:
         return Kernel(launch.kernel, None, "unknown", "there is only a binary, and no source to read")
     macros = launch.macros_for(variant, launch.baseline)
-    reading = read_kernels([Unit(unit.code, with_macros(unit.options, macros)) for unit in units], ask)
+    built = [Unit(unit.code, with_macros(unit.options, macros)) for unit in units]
+    reading = read_kernels(built, ask, launch.kernel)
     if launch.kernel not in reading:
         return Kernel(
             launch.kernel, None, "unknown", reading.error or "the source shows no kernel of that name"
@@ -75,6 +81,7 @@ class UnitReader:
         self._options = read_options(unit.options)
         self._branches = find_branches(unit.code, self._options.macro_lines)
         self._is_answered = driver is not None
+        self._has_choices = bool(self._branches.choices((), answered=self._is_answered))
         self._answers: Answers = {}
         if driver is None:
             # What our own compiler predefines says nothing of a driver.
@@ -95,46 +102,75 @@ class UnitReader:
         """What keeps any verdict from holding."""
         if self._options.unread:
             return f"the option {self._options.unread} may change the language"
-        return "it renames functions with a pragma" if "redefine_extname" in self._branches.words else None
+        return "it renames functions with a pragma" if b"redefine_extname" in self.parsed.code else None
 
-    @property
-    def open_choices(self) -> list[str]:
-        flags, conditions = self._branches.open_choices(answered=self._is_answered)
-        return [*flags, *(f"#{each.name} {each.operand}" for each in conditions)]
+    @cached_property
+    def open_choices(self) -> list[Choice]:
+        """Those that the parse came to."""
+        if not self._has_choices:
+            return []
+        return self._branches.choices(self.parsed.skipped, answered=self._is_answered)
 
-    def every_parse(self) -> list[ParsedUnit]:
+    def every_way(self) -> list[ParsedUnit] | None:
+        """A parse for each way through the open choices that a driver could build. None for too many."""
         if not self.open_choices:
             return [self.parsed]
-        return [self._parse(*way) for way in self._branches.every_way(answered=self._is_answered)]
+        parses = []
+        waiting: list[tuple[frozenset[Choice], set[Choice]]] = [(frozenset(), set())]
+        """The choices that are taken as true, and all that are decided."""
+        for taken, decided in waiting:
+            parsed = self._parse(*self._branches.taking(taken, answered=self._is_answered))
+            if not self._branches.is_refused(parsed.skipped):
+                parses.append(parsed)
+            for choice in self._branches.choices(parsed.skipped, answered=self._is_answered):
+                if choice not in decided:
+                    decided.add(choice)
+                    waiting.append((taken | {choice}, set(decided)))
+            if len(waiting) > _MAX_WAYS:
+                return None
+        return parses
 
     def _parse(self, code: bytes, flags: str = "") -> ParsedUnit:
         told = self._answers.get(_VERSION_MACRO) or ""
         version = self._options.version or (int(told) if told.isdecimal() else _DEFAULT_VERSION)
         before = prelude(version) + self._branches.adopting(self._answers) + flags + self._options.macro_lines
         passed = [each for each in self._options.switches if each == "-cl-single-precision-constant"]
-        return ParsedUnit(code, before, [standard_option(version), *passed])
+        return ParsedUnit(code, before, [standard_option(version), *passed], notes_skips=self._has_choices)
 
 
 @lru_cache(maxsize=256)
-def _read(units: tuple[Unit, ...], driver: DriverMacros | None) -> ProgramKernels:
-    sources = [UnitReader(unit, driver) for unit in units]
-    kernels = Judge([source.parsed for source in sources]).kernels()
-    choices = [choice for source in sources for choice in source.open_choices]
-    undecided = f"only the device's compiler can settle {', '.join(choices[:3])}" + " and more" * (
-        len(choices) > 3
-    )
-    obstacle = next((source.obstacle for source in sources if source.obstacle), None)
-    if obstacle or len(choices) > _MAX_OPEN_CHOICES:
-        kernels = {name: _unknown(kernel, obstacle or undecided) for name, kernel in kernels.items()}
-    elif choices:
-        for parses in product(*(source.every_parse() for source in sources)):
-            others = Judge(parses).kernels()
-            is_whole = not any(parsed.errors for parsed in parses)
-            for name, kernel in kernels.items():
-                if name in others or not is_whole:
-                    kernels[name] = _in_both(kernel, others.get(name), undecided)
-    errors = [error for source in sources for error in source.parsed.errors]
+def _read(units: tuple[Unit, ...], driver: DriverMacros | None, only: str | None) -> ProgramKernels:
+    readers = [UnitReader(unit, driver) for unit in units]
+    kernels = Judge([reader.parsed for reader in readers]).kernels(only)
+    if obstacle := next((reader.obstacle for reader in readers if reader.obstacle), None):
+        kernels = {name: _unknown(kernel, obstacle) for name, kernel in kernels.items()}
+    elif any(reader.open_choices for reader in readers):
+        kernels = _in_every_way(kernels, readers, only)
+    errors = [error for reader in readers for error in reader.parsed.errors]
     return ProgramKernels(kernels, f"{errors[0].message} at {errors[0].place}" if errors else None)
+
+
+def _in_every_way(
+    kernels: dict[str, Kernel], readers: Sequence[UnitReader], only: str | None
+) -> dict[str, Kernel]:
+    choices = [
+        choice if isinstance(choice, str) else f"#{choice.name} {choice.operand}"
+        for reader in readers
+        for choice in reader.open_choices
+    ]
+    undecided = f"only the device's compiler can settle {first_few(choices, 3)}"
+    ways = [reader.every_way() or [] for reader in readers]
+    if not 0 < prod(map(len, ways)) <= _MAX_WAYS:
+        return {name: _unknown(kernel, undecided) for name, kernel in kernels.items()}
+    for parses in product(*ways):
+        others = Judge(parses).kernels(only)
+        # A branch that lacks the kernel says nothing of it, unless an error may have hidden it.
+        is_whole = not any(parsed.errors for parsed in parses)
+        kernels = {
+            name: kernel if is_whole and name not in others else _in_both(kernel, others.get(name), undecided)
+            for name, kernel in kernels.items()
+        }
+    return kernels
 
 
 def _in_both(kernel: Kernel, other: Kernel | None, undecided: str) -> Kernel:

@@ -117,6 +117,11 @@ class Node:
     def is_extern(self) -> bool:
         return bool(self.cursor.storage_class == cindex.StorageClass.EXTERN)
 
+    @property
+    def is_automatic(self) -> bool:
+        """Of a declaration in a function: each work item has its own."""
+        return not self.is_extern and self.cursor.storage_class != cindex.StorageClass.STATIC
+
     def bare(self) -> "Node":
         """The expression inside any brackets and implicit conversions."""
         node = self
@@ -189,12 +194,14 @@ class Function:
 class ParsedUnit:
     """One source, parsed after `prelude`. Offsets of its cursors count the bytes of `code`."""
 
-    def __init__(self, code: bytes, prelude: str, arguments: Sequence[str]) -> None:
+    def __init__(self, code: bytes, prelude: str, arguments: Sequence[str], *, notes_skips: bool) -> None:
+        """`notes_skips` makes `skipped` work, at some cost in time."""
         self.code = code
         self._unit = frontend.run_clang(
             code,
             ["-Xclang", "-fdeclare-opencl-builtins", "-include", _PRELUDE_FILE, *arguments],
             {_PRELUDE_FILE: frontend.encode(prelude)},
+            frontend.RECORD_DIRECTIVES if notes_skips else 0,
         )
         self.functions: dict[str, list[Function]] = {}
         """By name. Overloads share one."""
@@ -213,6 +220,11 @@ class ParsedUnit:
             elif cursor._kind_id in (Syntax.VARIABLE, Syntax.OTHER_DECLARATION):
                 self.others.append(Node(cursor))
         self._sort_errors()
+
+    @property
+    def skipped(self) -> list[tuple[int, int]]:
+        """The offsets between which the preprocessor left the code out."""
+        return frontend.skipped_ranges(self._unit)
 
     @property
     def has_errors(self) -> bool:

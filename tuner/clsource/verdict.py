@@ -53,11 +53,14 @@ class Judge:
         self._survey = cache(self._surveyed)
         self._reachable = cache(self._reached_from)
 
-    def kernels(self) -> dict[str, Kernel]:
-        functions = [
-            each for unit in self._units for same_name in unit.functions.values() for each in same_name
-        ]
-        return {function.name: self._judge(function) for function in functions if function.is_kernel}
+    def kernels(self, only: str | None = None) -> dict[str, Kernel]:
+        return {
+            name: self._judge(function)
+            for unit in self._units
+            for name, same_name in unit.functions.items()
+            for function in same_name
+            if only in (None, name) and function.is_kernel
+        }
 
     def _judge(self, kernel: Function) -> Kernel:
         surveys = [self._survey(function) for function in self._reachable(kernel)]
