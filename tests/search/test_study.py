@@ -35,7 +35,7 @@ def storage(monkeypatch):
 
 def findings_of(storage):
     trials = optuna.load_study(study_name="case", storage=storage).trials
-    return [Findings.from_json(trial.user_attrs[FINDINGS]) for trial in trials]
+    return [Findings.from_json(trial.user_attrs.get(FINDINGS, {})) for trial in trials]
 
 
 @every_sampler

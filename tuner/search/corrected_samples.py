@@ -50,8 +50,12 @@ class CorrectedSamples:
         self.times_ns: dict[Candidate, float] = {}
         """The best estimate for each candidate that has run and never failed."""
         self.failures: dict[Candidate, Failure] = {}
+        self.noise = ASSUMED_NOISE
+        """The relative spread of one sample, judged from repeated ones and blind to outliers."""
         self.first_cost_s = 0.0
         """The wall time to expect of a new size, which some drivers compile for."""
+        self.repeat_cost_s = 0.0
+        """The wall time to expect of a size that has run before."""
         self._timer, self._reference, self._budget = timer, reference, budget
         self._samples_ns: dict[Candidate, list[float]] = {}
         self._block: _Block = []
@@ -65,19 +69,9 @@ class CorrectedSamples:
         self._may_hand_over = True
 
     @property
-    def noise(self) -> float:
-        """The relative spread of one sample, judged from repeated ones and blind to outliers."""
-        return min(median(self._steps), _MAX_NOISE)
-
-    @property
     def drift(self) -> float:
         """The slowest speed of the clock over the fastest."""
         return max(self._levels) / min(self._levels)
-
-    @property
-    def repeat_cost_s(self) -> float:
-        """The wall time to expect of a size that has run before."""
-        return median(self._repeat_costs_s or [0.0])
 
     @property
     def room_in_block(self) -> int:
@@ -230,6 +224,7 @@ class CorrectedSamples:
         samples = self._samples_ns[candidate]
         if samples:
             self._steps.append(abs(log(sample_ns / samples[-1])))
+            self.noise = min(median(self._steps), _MAX_NOISE)
         samples.append(sample_ns)
         self._estimate(candidate)
 
@@ -257,4 +252,5 @@ class CorrectedSamples:
             self.first_cost_s = max(cost_s, _FIRST_COST_DECAY * self.first_cost_s)
         else:
             self._repeat_costs_s.append(cost_s)
+            self.repeat_cost_s = median(self._repeat_costs_s)
         return max(result, MIN_TIME_NS) / self._levels[-1]

@@ -60,11 +60,13 @@ class Explorer:
 
     def explore(self, sizes: int) -> None:
         """Time up to that many new sizes. Within reason, failed ones do not count."""
-        timed = tried = 0
+        timed, tried, ahead = 0, 0, sizes
         while (
             timed < sizes and tried < sizes * _TRIES_PER_SIZE and self.study.has_next() and self._may_go_on()
         ):
-            batch = self.study.try_next(self._batch_size(min(self.study.picks_ahead(), sizes - timed)))
+            # Once a pick depends on the times before it, all later ones do.
+            ahead = ahead and self.study.picks_ahead()
+            batch = self.study.try_next(self._batch_size(min(ahead, sizes - timed)))
             tried += len(batch)
             timed += sum(candidate in self._samples.times_ns for candidate in batch)
             self._count_failures(batch)

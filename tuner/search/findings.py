@@ -25,6 +25,8 @@ class Findings:
 
     def to_json(self) -> dict[str, Any]:
         """Only what is news, since Optuna copies and stores all of it."""
+        if self == NO_NEWS:
+            return {}
         fields = vars(self) | {"corrected": _rows(self.corrected), "failed": _rows(self.failed)}
         return {
             name: value for name, value in fields.items() if value not in (None, []) and value is not False
@@ -34,6 +36,9 @@ class Findings:
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         mappings: dict[str, Any] = {name: _mapping(fields.get(name, [])) for name in ("corrected", "failed")}
         return cls(**{**fields, **mappings})
+
+
+NO_NEWS = Findings()
 
 
 def _rows(values: Mapping[Candidate, Any]) -> list[list[Any]]:

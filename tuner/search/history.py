@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tuner.model.trial import FailureKind
 from tuner.search.corrected_samples import ASSUMED_NOISE
-from tuner.search.findings import FINDINGS, Findings
+from tuner.search.findings import FINDINGS, NO_NEWS, Findings
 from tuner.search.parameters import AXES, Parameters
 from tuner.search.space import Floats, Mask, Space
 from tuner.support.errors import TunerError
@@ -82,9 +82,12 @@ class History:
 
     def bounds_with(self, trial: FrozenTrial, state: TrialState) -> dict[str, Mask]:
         """`in_bounds`, widened by this trial's."""
+        parameters = self._parameters
+        if all(self.in_bounds.get(name) is parameters.every_row for name in parameters.distributions):
+            return self.in_bounds
         in_bounds = dict(self.in_bounds)
         for name, distribution in self._bounds_of(trial, state).items():
-            within = self._parameters.within(name, distribution)
+            within = parameters.within(name, distribution)
             known = in_bounds.get(name, within)
             in_bounds[name] = within if known is within else known | within
         return in_bounds
@@ -94,7 +97,7 @@ class History:
         if trial.params.keys().isdisjoint(AXES):
             return {}
         bounds = {name: one for name, one in trial.distributions.items() if name in self._parameters.columns}
-        if state == TrialState.COMPLETE:
+        if state == TrialState.COMPLETE and not self._parameters.are_whole(bounds):
             bounds |= {name: _LEFT_OUT for name in AXES if name not in bounds}
         return bounds
 
@@ -108,7 +111,7 @@ class History:
 
     def _add(self, trial: FrozenTrial, sign: int) -> None:
         self.revision += 1
-        findings = Findings.from_json(trial.user_attrs.get(FINDINGS, {}))
+        findings = Findings.from_json(trial.user_attrs[FINDINGS]) if FINDINGS in trial.user_attrs else NO_NEWS
         self._noise = findings.noise or self._noise
         self.in_bounds = self.bounds_with(trial, trial.state)
         value = trial.value if trial.state == TrialState.COMPLETE else None

@@ -39,6 +39,8 @@ class SpeedModel:
     """Predicts over a fixed list of sizes. An observation costs a pass over one array, without BLAS."""
 
     def __init__(self, features: list[Features], variants: Ints) -> None:
+        """The rows come in the order of their variants."""
+
         def column(name: str) -> Floats:
             return np.concatenate([getattr(part, name) for part in features])
 
@@ -48,6 +50,8 @@ class SpeedModel:
         self.prior: Floats = 1 + np.einsum("f,fn->n", slopes, trends)
         self._trends = trends * doubts[:, None]
         self._places = np.array([column(name) / length for name, length in _LENGTHS.items()])
+        # Matern 3/2 takes distances times the root of 3.
+        self._places *= np.sqrt(3)
         self._norms = (self._places**2).sum(axis=0)
         self._variants = variants
         self._forget()
@@ -56,6 +60,7 @@ class SpeedModel:
         self._observations: list[tuple[int, float]] = []
         self._variance = (self._trends**2).sum(axis=0) + _LOCAL_SPREAD**2 + _VARIANT_SPREAD**2
         self.rows: list[int] = []
+        self._observed_priors: Floats = np.empty(0)
         self._whitened = np.empty((_FIRST_CAPACITY, len(self._variants)))
         """The covariance of each observed row with every row, less what earlier observations explain."""
         self._inverse = np.zeros((_FIRST_CAPACITY, _FIRST_CAPACITY))
@@ -63,10 +68,10 @@ class SpeedModel:
 
     def likeness(self, row: int) -> Floats:
         """How alike every size is to this one, from 0 to 1, whatever the variant (Matern 3/2)."""
-        squares = (
-            self._norms + self._norms[row] - 2 * np.einsum("f,fn->n", self._places[:, row], self._places)
-        )
-        distances = np.sqrt(3 * np.maximum(squares, 0))
+        squares = np.einsum("f,fn->n", -2 * self._places[:, row], self._places)
+        squares += self._norms
+        squares += self._norms[row]
+        distances = np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
         likeness: Floats = (1 + distances) * np.exp(-distances)
         return likeness
 
@@ -77,15 +82,19 @@ class SpeedModel:
         for row, noise in observations[len(self.rows) :]:
             self._observe(row, noise)
             self._observations.append((row, noise))
+            self._observed_priors = self.prior[self.rows]
 
     def _observe(self, row: int, noise: float) -> None:
         known = len(self.rows)
         if known == len(self._whitened):
             self._whitened = np.concatenate([self._whitened, np.empty_like(self._whitened)])
             self._inverse = np.pad(self._inverse, (0, known))
-        same = self._variants == self._variants[row]
-        covariance = _LOCAL_SPREAD**2 * self.likeness(row) * np.where(same, 1, _VARIANT_LIKENESS)
-        covariance += np.einsum("f,fn->n", self._trends[:, row], self._trends) + _VARIANT_SPREAD**2 * same
+        covariance = self.likeness(row)
+        covariance *= _LOCAL_SPREAD**2 * _VARIANT_LIKENESS
+        same = slice(*self._variants.searchsorted([self._variants[row], self._variants[row] + 1]))
+        covariance[same] /= _VARIANT_LIKENESS
+        covariance[same] += _VARIANT_SPREAD**2
+        covariance += np.einsum("f,fn->n", self._trends[:, row], self._trends)
         explained = self._whitened[:known, row]
         covariance -= np.einsum("k,kn->n", explained, self._whitened[:known])
         spread = np.sqrt(max(covariance[row], 0) + _ROUGHNESS**2 + noise**2)
@@ -113,7 +122,7 @@ class SpeedModel:
     def _surprises(self, speeds: Floats) -> Floats:
         """How many spreads each observation lay from what the earlier ones predicted."""
         inverse = self._inverse[: len(speeds), : len(speeds)]
-        surprises: Floats = np.einsum("kj,j->k", inverse, speeds - self.prior[self.rows])
+        surprises: Floats = np.einsum("kj,j->k", inverse, speeds - self._observed_priors)
         return surprises
 
 
@@ -124,5 +133,7 @@ def _scale(surprises: Floats) -> float:
 
 def expected_gain(lead: Floats, spread: Floats) -> Floats:
     """The mean of max(0, X) for a normal X, by a logistic curve that needs no error function."""
-    gain: Floats = spread * np.logaddexp(0, _LOGISTIC_SLOPE * lead / spread) / _LOGISTIC_SLOPE
+    steps = _LOGISTIC_SLOPE * lead / spread
+    # This is np.logaddexp(0, steps), which takes several times as long.
+    gain: Floats = spread * (np.maximum(steps, 0) + np.log1p(np.exp(-np.abs(steps)))) / _LOGISTIC_SLOPE
     return gain

@@ -80,8 +80,7 @@ class ModelSampler(SpaceSampler):
         super().__init__(Space.of(problem.grids, sizes.items()), seed, independent_sampler)
         self._min_gain = min_gain
         self._model = SpeedModel([describe(sizes[v], grid) for v, grid in grids.items()], self.space.variants)
-        every_row = np.ones(len(self.space), dtype=np.bool_)
-        rows = (self.space.nearest(hint, every_row) for hint in opening if len(self.space))
+        rows = (self.space.nearest(hint, self.parameters.every_row) for hint in opening if len(self.space))
         self._opening = list(dict.fromkeys(rows))
         self._fitted: tuple[int, float, Floats] | None = None
         """The revision of the history, and what `_fit` returns for it."""
@@ -95,7 +94,7 @@ class ModelSampler(SpaceSampler):
         if len(history.costs) < _MIN_SIZES or (gain := self._choice(history, free)[1]) == np.inf:
             return True
         _, speeds = self._fit(history)
-        if np.mean(speeds > _PLATEAU_SPEED) > _PLATEAU_SHARE:
+        if np.count_nonzero(speeds > _PLATEAU_SPEED) / len(speeds) > _PLATEAU_SHARE:
             return False
         stalled = len(speeds) - int(np.argmax(speeds * _PROGRESS >= 1))
         return gain >= self._min_gain * (1 + (stalled / _PATIENCE) ** _IMPATIENCE)
@@ -113,7 +112,8 @@ class ModelSampler(SpaceSampler):
         odd = (
             (means > _PROMISING) & (means > _SUSPECT * speeds) & (means > speeds + _SUSPECT_SPREADS * spreads)
         )
-        return [self.space[self._model.rows[place]] for place in np.argsort(-means) if odd[place]]
+        places = sorted(odd.nonzero()[0].tolist(), key=lambda place: -means[place])
+        return [self.space[self._model.rows[place]] for place in places]
 
     def expectations(self, study: Study) -> dict[Candidate, tuple[float, float]]:
         history = self._read(study)
@@ -154,13 +154,13 @@ class ModelSampler(SpaceSampler):
             return _best(safe * np.exp(self._model.prior), among), np.inf
         _, speeds = self._fit(history)
         mean, spread = self._model.predict(speeds)
-        if (probes := allowed & self._descent(timed, speeds)).any():
+        if (due := self._descent(timed, speeds)) is not None and (probes := allowed & due).any():
             return _best(mean + spread, probes), np.inf
         gains = expected_gain(mean - mean[timed[contenders]].max(), spread)
         row = _best(gains * safe * np.maximum(np.minimum(mean, 1), _MIN_SPEED), among)
         return row, float(gains[row] * min(1, safe[row] / _RISKY))
 
-    def _descent(self, timed: Rows, speeds: Floats) -> Mask:
+    def _descent(self, timed: Rows, speeds: Floats) -> Mask | None:
         """The smaller groups that are due a probe, whatever the model says.
 
         On a few kernels groups of 3 or 4 items win, and no trend among large groups points to them. On most
@@ -170,7 +170,7 @@ class ModelSampler(SpaceSampler):
         smallest_good = items[timed][speeds >= _DESCENT_SPEED].min()
         # Nothing is due if a group of half that size or less has been tried, and was slow.
         if len(timed) < _INFORMED or 2 * items[timed].min() <= smallest_good:
-            return np.zeros(len(items), dtype=np.bool_)
+            return None
         if smallest_good > most:
             step = max(smallest_good // _DESCENT_STEP, most)
             return (items <= step) & (2 * items > step)

@@ -1,6 +1,6 @@
 """The rows of a `Space` as the parameters of Optuna trials."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,20 @@ class Parameters:
         if len(space.grids) > 1:
             self.columns[VARIANT] = space.variants
             self.distributions[VARIANT] = CategoricalDistribution(range(len(space.grids)))
+        self.every_row: Mask = np.ones(len(space), dtype=np.bool_)
+        """Stands for no restriction. Masks from here are shared, and must not be changed."""
         self._within: dict[tuple[str, BaseDistribution], Mask] = {}
 
     def of(self, candidate: Candidate) -> dict[str, int]:
         values = dict(zip(AXES, three_axes(candidate.lws), strict=True)) if candidate.lws else {}
         values[VARIANT] = candidate.variant
         return {name: value for name, value in values.items() if name in self.distributions}
+
+    def candidate_of(self, params: Mapping[str, int]) -> Candidate:
+        grid = self._space.grids[variant := params.get(VARIANT, 0)]
+        return Candidate(
+            tuple(params[name] for name in AXES[: len(grid.global_size) if grid else 1]), variant
+        )
 
     def row_of(self, params: Mapping[str, Any]) -> int | None:
         """None for a size outside the space, or for no size. A side that is left out is 1."""
@@ -46,15 +54,25 @@ class Parameters:
 
     def matching(self, params: Mapping[str, Any]) -> Mask:
         """The rows that agree with those of the parameters that are columns."""
-        rows = np.ones(len(self._space), dtype=np.bool_)
-        for name in params.keys() & self.columns.keys():
-            rows &= self.columns[name] == params[name]
+        names = params.keys() & self.columns.keys()
+        return self.intersect(self.every_row, (self.columns[name] == params[name] for name in names))
+
+    def intersect(self, rows: Mask, others: Iterable[Mask]) -> Mask:
+        for other in others:
+            if other is not self.every_row:
+                rows = other if rows is self.every_row else rows & other
         return rows
 
+    def is_empty(self, rows: Mask) -> bool:
+        return not (len(rows) if rows is self.every_row else rows.any())
+
     def within(self, name: str, distribution: BaseDistribution) -> Mask:
-        """The rows whose value the distribution can give. The mask is shared, and must not be changed."""
+        """The rows whose value the distribution can give."""
+        if distribution is self.distributions.get(name):
+            return self.every_row
         if (rows := self._within.get((name, distribution))) is None:
-            rows = self._within[name, distribution] = _contains(distribution, self.columns[name])
+            rows = _contains(distribution, self.columns[name])
+            rows = self._within[name, distribution] = self.every_row if rows.all() else rows
         return rows
 
 

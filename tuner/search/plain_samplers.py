@@ -4,10 +4,9 @@ import numpy as np
 import optuna
 from optuna import Study
 from optuna.distributions import BaseDistribution, IntDistribution
+from optuna.trial import TrialState
 
-from tuner.model.trial import Candidate
 from tuner.search.history import History
-from tuner.search.parameters import AXES, VARIANT
 from tuner.search.sampler import SpaceSampler
 from tuner.search.space import Mask, Space
 from tuner.search.storage import create_study
@@ -42,14 +41,13 @@ class LegalTpeSampler(SpaceSampler):
         self._digested: list[tuple[int, float]] = []
 
     def _pick(self, history: History, among: Mask, number: int) -> int:
-        digest = self._digest_of(history)
-        trial = optuna.create_trial(state=optuna.trial.TrialState.RUNNING)
+        digest, tpe = self._digest_of(history), self._tpe(number, "size")
+        trial = optuna.create_trial(state=TrialState.RUNNING)
         params = {
-            name: self._tpe(number, name).sample_independent(digest, trial, name, bounds)
+            name: tpe.sample_independent(digest, trial, name, bounds)
             for name, bounds in self._log_scale.items()
         }
-        lws = tuple(params[name] for name in AXES if name in params)
-        return self.space.nearest(Candidate(lws, params.get(VARIANT, 0)), among)
+        return self.space.nearest(self.parameters.candidate_of(params), among)
 
     def _digest_of(self, history: History) -> Study:
         """A study of the corrected values of the sizes that may win. TPE itself reads only first values."""
@@ -63,5 +61,5 @@ class LegalTpeSampler(SpaceSampler):
             )
         self._digested = costs
         # Telling a trial makes Optuna drop the list of trials that it keeps for samplers.
-        self._digest.tell(self._digest.ask(), state=optuna.trial.TrialState.FAIL)
+        self._digest.tell(self._digest.ask(), state=TrialState.FAIL)
         return self._digest

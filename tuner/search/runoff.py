@@ -7,7 +7,7 @@ learned from the samples.
 
 from collections.abc import Callable, Mapping, Sequence
 from heapq import nsmallest
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -35,6 +35,10 @@ They run from 0.76 to 1.8 times it, and lie 0.1% apart close to it, where the co
 """
 _STEPS = np.gradient(_OFFSETS)
 """The stretch that each of them stands for."""
+_RESOLVED_WIDTHS = np.maximum(_WIDTHS, _STEPS / 2)
+"""A narrower bell could fall between two of those times."""
+_BELL_HEIGHTS = (1 - _DELAY_RATES) / (_RESOLVED_WIDTHS * np.sqrt(2 * np.pi))
+"""The density at each bell's centre."""
 _HOPELESS = 1.35
 """A size this much slower than the leader is no finalist: few delays are as long."""
 _HOPELESS_SPREADS = 4
@@ -115,6 +119,8 @@ class _Beliefs:
         misses = (_OFFSETS - np.log(centres_ns / self._origin_ns)[:, None]) / spreads[:, None]
         self._priors = _STEPS / (1 + misses**2 / _PRIOR_FREEDOM) ** ((_PRIOR_FREEDOM + 1) / 2)
         self._weights = np.empty((len(finalists), len(_WIDTHS), len(_OFFSETS)))
+        self._evidence = np.empty((len(finalists), len(_WIDTHS)))
+        self._counts = np.zeros(len(finalists), dtype=np.intp)
         self._seen: list[tuple[float, ...]] = [()] * len(finalists)
 
     def times_ns(self) -> dict[Candidate, float]:
@@ -129,7 +135,7 @@ class _Beliefs:
         if not alive.any():
             return None
         posteriors = self._posteriors()
-        counts = np.array([len(seen) for seen in self._seen])
+        counts = self._counts
         means = (posteriors * _OFFSETS).sum(axis=1)
         delays, usual = self._delays(means)
         leader = int(np.argmin(np.where(alive, means + delays, np.inf)))
@@ -150,9 +156,11 @@ class _Beliefs:
 
     def _delays(self, means: Floats) -> tuple[Floats, float]:
         """What delays add to a launch of each finalist, and to the average one. Users pay for them."""
-        counts = np.array([len(seen) for seen in self._seen])
+        counts = self._counts
         owners = np.repeat(np.arange(len(counts)), counts)
-        excess = np.log(np.concatenate(self._seen) / self._origin_ns) - means[owners]
+        excess = (
+            np.log(np.fromiter(chain.from_iterable(self._seen), np.float64) / self._origin_ns) - means[owners]
+        )
         least, most = _COUNTED_DELAYS
         excess = np.where(excess > least, np.minimum(excess, most), 0)
         usual = float(excess.mean())
@@ -167,8 +175,9 @@ class _Beliefs:
                 for sample_ns in samples_ns[known:]:
                     self._weights[place] *= _likelihood(np.log(sample_ns / self._origin_ns))
                     self._weights[place] /= self._weights[place].max()
-                self._seen[place] = samples_ns
-        evidence = self._weights.sum(axis=2) + _NEVER_ZERO
+                self._seen[place], self._counts[place] = samples_ns, len(samples_ns)
+                self._evidence[place] = self._weights[place].sum(axis=1) + _NEVER_ZERO
+        evidence = self._evidence
         fits = np.log(evidence).sum(axis=0)
         mixed = np.einsum("ch,cht->ct", np.exp(fits - fits.max()) / evidence, self._weights) + _NEVER_ZERO
         posteriors: Floats = mixed / mixed.sum(axis=1, keepdims=True)
@@ -178,8 +187,7 @@ class _Beliefs:
 def _likelihood(offset: float) -> Floats:
     """The density of a sample, for each kind of noise and each true time."""
     excess = offset - _OFFSETS
-    widths = np.maximum(_WIDTHS, _STEPS / 2)
-    bell = np.exp(-0.5 * np.minimum(excess / widths, _BELL_REACH) ** 2) / (widths * np.sqrt(2 * np.pi))
+    bell = np.exp(-0.5 * np.minimum(np.abs(excess) / _RESOLVED_WIDTHS, _BELL_REACH) ** 2)
     delay = np.where(excess > 0, 1, _TOO_QUICK) * _DELAY / (_DELAY + np.abs(excess)) ** 2
-    density: Floats = (1 - _DELAY_RATES) * bell + _DELAY_RATES * delay
+    density: Floats = _BELL_HEIGHTS * bell + _DELAY_RATES * delay
     return density

@@ -1,7 +1,7 @@
 """What every Optuna sampler here shares: it offers only legal sizes, and none twice while others remain."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from threading import RLock
 from typing import Any
@@ -91,8 +91,8 @@ class SpaceSampler(BaseSampler):
         if self._independent_sampler:
             self._independent_sampler.after_trial(study, trial, state, values)
         with self._lock:
-            self._picks.pop((study.study_name, trial.number), None)
-            if self._is_last(study, trial, state):
+            was_picked = self._picks.pop((study.study_name, trial.number), None) is not None
+            if self._is_last(study, trial, state, was_picked=was_picked):
                 # Under ask and tell there is no loop to stop, and Optuna has no way to ask if there is one.
                 with suppress(RuntimeError):
                     study.stop()
@@ -121,14 +121,22 @@ class SpaceSampler(BaseSampler):
                 free[row] = False
         return free
 
-    def _is_last(self, study: Study, trial: FrozenTrial, state: TrialState) -> bool:
+    def _is_last(self, study: Study, trial: FrozenTrial, state: TrialState, *, was_picked: bool) -> bool:
         """Whether the sizes have run out, and the study has nothing else to vary and nothing in its queue."""
         if not trial.params or trial.params.keys() - self.parameters.columns.keys():
             return False
-        free = self._free_rows(study)
-        if any(other.state == TrialState.WAITING for other in self._history.unfinished):
+        history = self._history
+
+        def count(rows: Mask) -> int:
+            return int(
+                np.count_nonzero(self.parameters.intersect(rows, history.bounds_with(trial, state).values()))
+            )
+
+        # Mostly the latest pick left more sizes than trials can take, and the study need not be read.
+        if was_picked and count(history.untried) > len(history.unfinished):
             return False
-        return not _all_of(free, self._history.bounds_with(trial, state).values()).any()
+        free = self._free_rows(study)
+        return not count(free) and all(other.state != TrialState.WAITING for other in history.unfinished)
 
     def _row_for(self, study: Study, trial: FrozenTrial, name: str, bounds: BaseDistribution) -> int | None:
         """A row that fits the bounds and the trial's other sides; None if no legal size has those sides."""
@@ -138,17 +146,17 @@ class SpaceSampler(BaseSampler):
             return row
         # The sides that `enqueue_trial` fixed are not yet among the parameters if they are asked for later.
         given = {**trial.system_attrs.get("fixed_params", {}), **trial.params}
-        if not within.any():
+        if parameters.is_empty(within):
             raise TunerError(f"no legal local size has a {name} within {bounds}")
-        if not (agreeing := parameters.matching(given)).any():
+        if parameters.is_empty(agreeing := parameters.matching(given)):
             return None
-        if not (fitting := agreeing & within).any():
+        if parameters.is_empty(fitting := parameters.intersect(agreeing, [within])):
             raise TrialPruned(f"no legal local size has {given} and a {name} within {bounds}")
         free, history = self._free_rows(study, trial.number), self._history
         to_come = (rows for other, rows in history.in_bounds.items() if other != name and other not in given)
-        if (likely := _all_of(fitting, to_come)).any():
+        if not parameters.is_empty(likely := parameters.intersect(fitting, to_come)):
             fitting = likely
-        among = fitting & free
+        among = parameters.intersect(free, [fitting])
         row = self._pick(history, among, trial.number) if among.any() else _fastest(history, fitting)
         self._picks[key] = row
         return row
@@ -156,12 +164,6 @@ class SpaceSampler(BaseSampler):
     def _agrees(self, row: int, params: Mapping[str, Any]) -> bool:
         columns = self.parameters.columns
         return all(columns[name][row] == value for name, value in params.items() if name in columns)
-
-
-def _all_of(rows: Mask, others: Iterable[Mask]) -> Mask:
-    for other in others:
-        rows = rows & other
-    return rows
 
 
 def _fastest(history: History, among: Mask) -> int:

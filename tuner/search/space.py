@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Real
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -29,6 +29,7 @@ _OTHER_VARIANT = 1e4
 """Farther than any two sizes lie apart."""
 SIDE_BITS = 16
 """For each side in a row's sort key. Even CPU drivers stop at about 8,192 items."""
+_SIDES = range(1, 1 << SIDE_BITS)
 
 
 def three_axes(size: Size) -> Size:
@@ -48,7 +49,7 @@ def tidy_sizes(grid: Grid) -> Ints:
 def _sizes(grid: Grid, *, tidy: bool) -> Ints:
     limits = grid.limits
     if (listed := _listed(grid)) is not None:
-        return np.array([three_axes(lws) for lws in listed], dtype=np.int64).reshape(-1, 3)
+        return np.fromiter(chain.from_iterable(map(three_axes, listed)), dtype=np.int64).reshape(-1, 3)
     rows = np.ones((1, 0), dtype=np.int64)
     for extent, axis_limit in zip(three_axes(grid.global_size), three_axes(limits.max_axes), strict=True):
         most = min(axis_limit, limits.max_items)
@@ -119,7 +120,7 @@ class Space:
         return self._found[variant, sides]
 
     def _look_up(self, variant: int, sides: Size) -> int | None:
-        if not all(isinstance(n, Real) and n % 1 == 0 and 0 <= int(n) < 1 << SIDE_BITS for n in sides):
+        if not all(side in _SIDES for side in sides):
             return None
         place = int(self._sorted_keys.searchsorted(key := _key(variant, *map(int, sides))))
         return int(self._order[place]) if place < len(self) and self._sorted_keys[place] == key else None

@@ -26,6 +26,7 @@ class SizeStudy:
     ) -> None:
         self._sampler, self._samples = sampler, samples
         self._study = create_study(name, storage, sampler)
+        self._noise_told: float | None = None
         self._failures_told: set[Candidate] = set()
 
     def has_next(self) -> bool:
@@ -46,8 +47,7 @@ class SizeStudy:
         parameters = self._sampler.parameters
         with storage_errors():
             trials = [self._study.ask(parameters.distributions) for _ in range(count)]
-        rows = (parameters.row_of(trial.params) for trial in trials)
-        candidates = [self._sampler.space[row] for row in rows if row is not None]
+        candidates = [parameters.candidate_of(trial.params) for trial in trials]
         self._samples.time(*candidates)
         with storage_errors():
             for trial, candidate, findings in zip(
@@ -88,7 +88,8 @@ class SizeStudy:
         corrected = {c: time_ns for c, time_ns in samples.take_revised().items() if c not in first_timed}
         failed = {c: failure.kind for c, failure in samples.failures.items() if c not in self._failures_told}
         self._failures_told.update(failed)
-        return Findings(samples.noise, corrected, failed)
+        told, self._noise_told = self._noise_told, samples.noise
+        return Findings(None if told == self._noise_told else self._noise_told, corrected, failed)
 
     def _news_with(self, batch: Sequence[Candidate]) -> list[Findings]:
         """For each trial of a batch. The last has the news, which must follow the trials that it concerns."""
@@ -96,7 +97,7 @@ class SizeStudy:
         return [Findings(news.noise)] * (len(batch) - 1) + [news]
 
     def _note(self, findings: Findings) -> None:
-        if fields := replace(findings, noise=None).to_json():
+        if fields := findings.to_json():
             with storage_errors():
                 self._study.add_trial(
                     optuna.create_trial(state=TrialState.PRUNED, user_attrs={FINDINGS: fields})
@@ -116,7 +117,9 @@ class SizeStudy:
             self._study.add_trial(trial)
 
     def _attributes(self, candidate: Candidate, findings: Findings) -> dict[str, Any]:
-        attributes = {"lws": format_size(candidate.lws), FINDINGS: findings.to_json()}
+        attributes: dict[str, Any] = {"lws": format_size(candidate.lws)}
+        if fields := findings.to_json():
+            attributes[FINDINGS] = fields
         if failure := self._samples.failures.get(candidate):
             attributes["failure"] = f"{failure.kind}: {failure.reason}"
         return attributes
