@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.layer.helpers import last_line, output_of, write_table
-from tuner.layer.build import STAND_IN_NAME, build_layer, build_stand_in
+from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_stand_in
 from tuner.layer.forwarders import write_forwarders
 from tuner.support.errors import TunerError
 
@@ -82,3 +82,18 @@ def test_the_library_is_clean_under_the_sanitizers(
                 r"ERROR: AddressSanitizer|runtime error|#1 .*lws-tuner/libraries/", report
             ), report
         shutil.rmtree("cap")
+
+
+def test_the_library_has_no_data_race(lwstune, driver, loader, compile_program, monkeypatch):
+    monkeypatch.setenv("CFLAGS", "-fsanitize=thread -g -O0")
+    # Drivers are not instrumented, so their own ways of locking look like races.
+    monkeypatch.setenv("TSAN_OPTIONS", "ignore_noninstrumented_modules=1:exitcode=0:symbolize=0")
+    assert "__tsan_write" in output_of("nm", "-D", build_layer())
+    # The sanitizer cannot start under the widest randomisation of addresses.
+    command = ("setarch", "-R", compile_program("threaded", "-lOpenCL", "-pthread", "-fsanitize=thread"))
+    captured = lwstune("capture", "-o", "cap", "--", *command)
+    write_table()
+    applied = lwstune("run", "--table", "app.json", "--", *command)
+    assert last_line(applied) == "400 hits, 0 misses"
+    for report in (captured.stderr, applied.stderr):
+        assert not re.search(rf"#0 .*{LAYER_NAME}", report), report

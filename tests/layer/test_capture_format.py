@@ -1,6 +1,10 @@
-"""Reading captures. capture-v1 was made by `every_argument source-only`, and must never be regenerated."""
+"""Reading captures. The released samples must never be regenerated.
+
+capture-v1 was made by `every_argument source-only`. capture-v2 holds two runs of a script, on other data.
+"""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +13,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.layer.helpers import CAPTURE_V1, last_line, launches_in, write_table
-from tuner.inputs.capture import captured_devices, load_capture
+from tests.layer.helpers import CAPTURE_V1, CAPTURE_V2, last_line, launches_in, write_table
+from tuner.clsource import read_launch
+from tuner.inputs.capture import captured_devices, load_capture, skips
+from tuner.layer import build
 from tuner.model.arguments import MemoryArg
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
@@ -33,8 +39,54 @@ def test_a_version_1_capture_opens():
     assert (launch.kernel, launch.global_size, launch.occurrences) == ("mix_all", (64,), 5)
     assert launch.code.startswith("kernel void mix_all") and launch.tolerance == Tolerance(0, 0)
     assert launch.inputs.args[1] == MemoryArg(0, (512, 256)) and len(launch.more_inputs) == 2
-    assert launch.config_id == "mix_all_64_47d26e35"
+    assert [(launch.config_id, launch.setup_hash) for launch in launches_in(CAPTURE_V1)] == [
+        ("mix_all_64_47d26e35", "fd60cb1441b4d1db"),
+        ("mix_all_64_32568aa5", "bc3b5caae54ec27b"),
+    ]
+    assert launch.program_keys == ("0e4d02068e9435e2", "f2f76ac55eae3045")
     assert [launch.baseline for launch in launches_in(CAPTURE_V1)] == [None, (8,)]
+
+
+def test_a_version_2_capture_opens():
+    warnings = []
+    launches = launches_in(CAPTURE_V2, warnings)
+    assert [(launch.config_id, launch.setup_hash, launch.source_hash) for launch in launches] == [
+        ("scale_16_eb610e96", "1e238739dd5dae4d", "a7b19cfc4fa93446"),
+        ("rank_16_5f43e236", "becbcbb0a189f547", "8b39fdd7404e937b"),
+    ]
+    assert [read_launch(launch, 0, None).verdict for launch in launches] == ["independent", "dependent"]
+    scale, rank = launches
+    assert scale.headers.keys() == {"step.h"} and scale.inputs.args[1] is None
+    assert (scale.occurrences, len(scale.more_inputs), len(rank.units)) == (8, 5, 2)
+    assert warnings == [f"captured in part: 'scale at 16': {skips.WORDS['more-scalars']}"]
+
+
+def test_what_a_later_release_adds_is_ignored_or_listed(tmp_path):
+    cap = shutil.copytree(CAPTURE_V2, tmp_path / "cap")
+    before = launches_in(cap)
+    for file in cap.rglob("*.json"):
+        edit(file, lambda document: document.update(later={"device_time_ns": [1, 2]}))
+    for folder in (cap, cap / "data", cap / "keys", cap / "launches", *cap.glob("launches/*")):
+        (folder / "inputs-counts.json").write_text("of another shape")
+    assert launches_in(cap) == before
+
+    rank = min(cap.glob("launches/*/count"), key=lambda count: count.stat().st_size).parent
+    for change in (
+        lambda inputs: inputs["arguments"].append({"type": "svm", "index": 0}),
+        lambda inputs: inputs["memories"].append({"type": "pipe"}),
+        lambda inputs: inputs["code"].update(kind="spir-v"),
+    ):
+        shutil.copytree(CAPTURE_V2, cap, dirs_exist_ok=True)
+        for file in rank.glob(f"inputs-{'?' * 16}-*.json"):
+            edit(file, change)
+        warnings = []
+        assert launches_in(cap, warnings) == before[:1]
+        assert f"not captured: 'rank at 16': {skips.WORDS[skips.UNKNOWN_KIND]}" in warnings
+
+
+def test_every_reason_that_the_library_gives_has_words():
+    header = (Path(build.__file__).parent / "c" / "skips.h").read_text()
+    assert {*re.findall(r'"(.*)"', header), skips.UNFINISHED, skips.UNKNOWN_KIND} == skips.WORDS.keys()
 
 
 def test_a_further_set_of_scalars_calls_for_a_new_tuning(tmp_path):
@@ -54,10 +106,15 @@ def test_a_version_1_capture_can_be_tuned_on_any_device(lwstune, found, tmp_path
     assert (entry.local_bytes, entry.occurrences) == ((512,), 5)
 
 
-def test_the_keys_of_a_version_1_capture_still_hit(lwstune, cap, driver, loader, compile_program):
+def test_a_version_1_capture_still_hits_and_can_be_added_to(lwstune, cap, driver, loader, compile_program):
     write_table(device=driver.id)
-    program = compile_program("every_argument", "-lOpenCL")
-    assert last_line(lwstune("run", "--table", "app.json", program, "source-only")) == "6 hits, 0 misses"
+    command = (compile_program("every_argument", "-lOpenCL"), "source-only")
+    assert last_line(lwstune("run", "--table", "app.json", *command)) == "6 hits, 0 misses"
+    before = launches_in(cap)
+    assert "added to 6" in lwstune("capture", "-o", cap, *command).stderr
+    assert [(launch.config_id, launch.occurrences) for launch in launches_in(cap)] == [
+        (launch.config_id, 2 * launch.occurrences) for launch in before
+    ]
 
 
 def test_another_device_gets_the_source_but_not_the_binaries(cap):

@@ -1,7 +1,5 @@
 """A program is recognised in a later run, and no other program is taken for it."""
 
-
-
 from tests.layer.helpers import launches_in, write_table
 
 

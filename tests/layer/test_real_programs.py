@@ -1,15 +1,17 @@
 """The whole loop on programs that know nothing of the tuner."""
 
 import shutil
-import sys
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from tests.layer.helpers import PROGRAMS, last_line, launches_in, output_of, smallest_split, write_table
+from tests.layer.helpers import OPENCV, last_line, launches_in, output_of, write_table
+from tuner.clsource import read_launch
+from tuner.inputs.capture import captured_devices
 from tuner.table import Table
 
-OPENCV = (sys.executable, PROGRAMS / "opencv_pipeline.py")
 FFMPEG = (
     *("ffmpeg", "-v", "error", "-nostdin", "-init_hw_device", "opencl=cl:0.0", "-filter_hw_device", "cl"),
     *("-f", "lavfi", "-i", "testsrc2=size=128x96:rate=3:duration=1"),
@@ -19,42 +21,53 @@ FFMPEG = (
 
 
 def assert_stored_sizes_reach_the_driver(lwstune, spy, command, expected_output):
-    expected = Counter()
-    for launch in launches_in():
-        expected[launch.kernel, smallest_split(launch)] += launch.occurrences
+    """Returns how many launches were changed."""
+    sizes = {entry.config_id: entry.lws for _, entry in Table.load("app.json")}
+    launches, expected = launches_in(), Counter()
+    for launch in launches:
+        expected[launch.kernel, sizes[launch.config_id]] += launch.occurrences
     spy.take()
     result = lwstune("run", "--table", "app.json", "--", *command)
     assert result.stdout == expected_output
     assert spy.take() == expected
     assert last_line(result) == f"{expected.total()} hits, 0 misses"
+    return sum(launch.occurrences for launch in launches if sizes[launch.config_id] != launch.baseline)
 
 
-def test_opencv_captured_cold_hits_on_its_cached_binaries(lwstune, loader, spy, tmp_path):
-    captured = lwstune("capture", "-o", "cap", "--", *OPENCV)
+def test_a_poor_size_that_the_program_chose_is_replaced_with_no_flag(lwstune, script, spy):
+    command = script("""
+        x = numbers(2**18)
+        build()(queue, (2**18,), (1,), x, np.int32(3))
+        print(cl.enqueue_map_buffer(queue, x, cl.map_flags.READ, 0, 2**18, np.int32)[0].sum())
+    """)
+    captured = lwstune("capture", "-o", "cap", "--", *command)
+    lwstune("tune", "cap", "--table", "app.json", "--mode", "rapid")
+    assert assert_stored_sizes_reach_the_driver(lwstune, spy, command, captured.stdout) == 1
+
+
+@pytest.mark.parametrize("name", ["opencv", "ffmpeg", "every_argument"])
+def test_other_sizes_reach_the_driver_and_change_no_output(name, lwstune, loader, spy, compile_program, need):
+    command = {"opencv": OPENCV, "ffmpeg": FFMPEG}.get(name) or [compile_program(name, "-lOpenCL")]
+    need(shutil.which(command[0]), name)
+    plain = output_of(*command)
+    assert lwstune("capture", "-o", "cap", "--", *command).stdout == plain
     launches = launches_in()
-    assert all(isinstance(launch.code, str) for launch in launches)
-    assert len({launch.program_keys for launch in launches if launch.kernel == "KF"}) == 2
-    write_table()
-    assert_stored_sizes_reach_the_driver(lwstune, spy, OPENCV, captured.stdout)
+    assert {read_launch(launch, 0, None).verdict for launch in launches} == {"independent"}
+    lwstune("tune", "cap", "--table", "app.json", "--mode", "rapid")
 
-
-def test_opencv_captured_warm_hits_with_either_cache(lwstune, loader, spy, tmp_path):
-    plain = output_of(*OPENCV)
-    assert lwstune("capture", "-o", "cap", "--", *OPENCV).stdout == plain
-    assert all(isinstance(launch.code, bytes) for launch in launches_in())
-    write_table()
-    assert_stored_sizes_reach_the_driver(lwstune, spy, OPENCV, plain)
-    shutil.rmtree(tmp_path / "opencv-cache")
-    assert_stored_sizes_reach_the_driver(lwstune, spy, OPENCV, plain)
-
-
-def test_ffmpeg_filters_get_stored_sizes(lwstune, loader, spy, need):
-    need(shutil.which("ffmpeg"), "FFmpeg")
-    plain = output_of(*FFMPEG)
-    assert lwstune("capture", "-o", "cap", "--", *FFMPEG).stdout == plain
-    assert {launch.kernel for launch in launches_in()} == {"avgblur_horiz", "avgblur_vert", "sobel_global"}
-    write_table()
-    assert_stored_sizes_reach_the_driver(lwstune, spy, FFMPEG, plain)
+    # At such small shapes a baseline may well win, so each one that did is replaced by hand.
+    tuned = {entry.config_id: entry for _, entry in Table.load("app.json")}
+    assert {name: entry.program_keys for name, entry in tuned.items()} == {
+        launch.config_id: launch.program_keys for launch in launches
+    }
+    table = Table()
+    for launch in launches:
+        entry = tuned[launch.config_id]
+        size = entry.lws if entry.lws != launch.baseline else (1,) * len(launch.global_size)
+        table.put(captured_devices(Path("cap"))[0], replace(entry, lws=size))
+    Path("app.json").write_bytes(table.to_json())
+    changed = assert_stored_sizes_reach_the_driver(lwstune, spy, command, plain)
+    assert changed == sum(launch.occurrences for launch in launches)
 
 
 def test_threads_are_counted_exactly_and_each_gets_its_size(lwstune, loader, spy, compile_program):
@@ -68,23 +81,3 @@ def test_threads_are_counted_exactly_and_each_gets_its_size(lwstune, loader, spy
     assert result.stdout == plain
     assert spy.take() == {("step_on", (4,)): 200, ("step_on", (8,)): 200}
     assert last_line(result) == "400 hits, 0 misses"
-
-
-@pytest.mark.parametrize("name", ["pyopencl", "opencv", "ffmpeg", "every_argument"])
-def test_a_really_tuned_table_changes_no_output(name, lwstune, script, request, need):
-    if name == "pyopencl":
-        command = script("x = numbers(4096); build()(queue, (4096,), None, x, np.int32(3)); show(x)")
-    else:
-        request.getfixturevalue("loader")
-        command = {"opencv": OPENCV, "ffmpeg": FFMPEG}.get(name) or [
-            request.getfixturevalue("compile_program")(name, "-lOpenCL")
-        ]
-        need(shutil.which(command[0]), name)
-    captured = lwstune("capture", "-o", "cap", "--", *command)
-    lwstune("tune", "cap", "--table", "app.json", "--include-explicit", "--mode", "rapid")
-    launches = launches_in()
-    entries = {entry.config_id: entry for _, entry in Table.load("app.json")}
-    assert entries.keys() == {launch.config_id for launch in launches}
-    result = lwstune("run", "--table", "app.json", "--", *command)
-    assert result.stdout == captured.stdout
-    assert last_line(result) == f"{sum(launch.occurrences for launch in launches)} hits, 0 misses"

@@ -3,11 +3,15 @@
 import os
 import shutil
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
 
-from tests.layer.helpers import last_line, output_of, write_table
+from tests.layer.helpers import last_line, launches_in, output_of, write_files, write_table
+from tuner.inputs.capture.keys import is_binary_key
+from tuner.layer.aliases import key_of_binary
+from tuner.layer.build import build_layer
 
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
 
@@ -94,6 +98,40 @@ def test_a_deployed_layer_works_through_a_loader(lwstune, driver, loader, dlopen
     Path("run.sh").write_text("mine")
     assert "no part of a deployment" in lwstune("deploy", "--table", "app.json", "-o", ".", code=1).stderr
     assert Path("run.sh").read_text() == "mine"
+
+
+def test_a_version_1_deployment_keeps_working_and_can_be_replaced(
+    lwstune, loader, spy, driver, compile_program
+):
+    program, device = compile_program("own_cache", "-lOpenCL"), driver.id
+    lwstune("capture", "-o", "cap", "--", program)
+    [launch] = launches_in()
+    [source_key] = (key for key in launch.program_keys if not is_binary_key(key))
+    rows = (
+        f"device\t{device.name}\t{device.vendor}\t{device.compute_units}\t{device.hardware}\n"
+        f"launch\t{source_key}\ttwice\t61\tdefault\t61\n"
+    )
+    table = f"lws-tuner layer table 1 {zlib.crc32(rows.encode()):08x}\n{rows}"
+    write_files({"board/table.txt": table, "board/run.sh": "", "board/stand-in/libOpenCL.so.1": ""})
+    Path("board/stand-in/libOpenCL.so").symlink_to("libOpenCL.so.1")
+    Path("board/aliases").mkdir()
+    Path("board/aliases", key_of_binary(Path("twice.bin").read_bytes())).symlink_to(source_key)
+    library = Path(shutil.copy(build_layer(), "board")).absolute()
+    layers = f"{os.environ['OPENCL_LAYERS']}:{library}"
+    spy.take()
+    settings = (
+        "LWSTUNE_LAYER_TABLE=board/table.txt",
+        "LWSTUNE_ALIASES=board/aliases",
+        f"OPENCL_LAYERS={layers}",
+    )
+    output_of("env", *settings, program)
+    assert spy.take() == {("twice", (61,)): 1}
+
+    write_table(lambda launch: (1,))
+    lwstune("deploy", "--table", "app.json", "-o", "board")
+    output_of("board/run.sh", program)
+    assert spy.take() == {("twice", (1,)): 1}
+    assert not any(file.is_symlink() for file in Path("board/aliases").iterdir())
 
 
 def test_deploying_a_table_that_cannot_apply_writes_nothing(lwstune, tmp_path):

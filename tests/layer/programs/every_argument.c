@@ -74,8 +74,14 @@ static void launch_twice(cl_program program)
 
 static cl_program linked(void)
 {
-    cl_program part = clCreateProgramWithSource(context, 1, &TWICE, NULL, NULL);
-    CHECK(clCompileProgram(part, 1, &device, "-DLINKED", 0, NULL, NULL, NULL, NULL));
+    FILE *file = fopen("spare.h", "w");
+    fputs("#pragma once\n#include \"spare.h\"\n", file);
+    fclose(file);
+    const char *name = "twice.h", *source = "#define SPARE \"spare.h\"\n#include SPARE\n#include \"twice.h\"\n";
+    cl_program header = clCreateProgramWithSource(context, 1, &TWICE, NULL, NULL);
+    cl_program part = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
+    CHECK(clCompileProgram(part, 1, &device, "-DLINKED -I .", 1, &header, &name, NULL, NULL));
+    CHECK(clReleaseProgram(header));
     cl_program program = clLinkProgram(context, 1, &device, NULL, 1, &part, NULL, NULL, NULL);
     CHECK(clReleaseProgram(part));
     return program;
