@@ -61,11 +61,7 @@ void put_integer(global uchar *to, size_t place, uint bytes, uint4 range, uint k
         value.y += value.x < partial ? 1 : 0;
         value.x += fine;
         value.y += value.x < fine ? 1 : 0;
-#ifdef __ENDIAN_LITTLE__
         ((global uint2 *)to)[place] = value;
-#else
-        ((global uint2 *)to)[place] = value.yx;
-#endif
     } else if (bytes == 4) {
         ((global uint *)to)[place] = value.x + range.w * bits;
     } else if (bytes == 2) {
