@@ -30,32 +30,12 @@ class Allowance:
 
 
 ALLOWANCES: dict[Mode, Allowance] = {
-    "rapid": Allowance(
-        sizes=14,
-        sizes_per_variant=2,
-        min_gain=0.003,
-        finalists=3,
-        run_off_samples=4,
-        pairs=(MIN_PAIRS, 12),
-        lost_launches=3,
-    ),
+    "rapid": Allowance(14, 2, 0.003, finalists=3, run_off_samples=4, pairs=(MIN_PAIRS, 12), lost_launches=3),
     "normal": Allowance(
-        sizes=40,
-        sizes_per_variant=6,
-        min_gain=0.0003,
-        finalists=20,
-        run_off_samples=64,
-        pairs=(MIN_PAIRS, 50),
-        lost_launches=6,
+        40, 6, 0.0003, finalists=20, run_off_samples=64, pairs=(MIN_PAIRS, 50), lost_launches=6
     ),
     "exhaustive": Allowance(
-        sizes=maxsize,
-        sizes_per_variant=0,
-        min_gain=0,
-        finalists=100,
-        run_off_samples=400,
-        pairs=(15, 60),
-        lost_launches=maxsize,
+        maxsize, 0, 0, finalists=100, run_off_samples=400, pairs=(15, 60), lost_launches=maxsize
     ),
 }
 """Set on the recordings: `normal` comes within about 1% of the best, `rapid` within 3% at half the cost."""
