@@ -12,6 +12,8 @@ from tuner.clsource.built_ins import GROUP_ID, IDIOM_PARTS, LOCAL_ID
 from tuner.clsource.parameter_types import is_void, wide_integer_bytes
 from tuner.clsource.syntax import Function, Node, Operator, Place, Syntax
 
+_MAX_DEPTH = 160
+"""Of nested nodes, through all calls. It keeps us well inside Python's stack."""
 _Role = Literal["group", "size", "start", "item"]
 """`start` is the group's id times the size."""
 
@@ -40,6 +42,10 @@ class Escape(Exception):
         self.function, self.place = function, place
 
 
+class TooDeep(Exception):
+    """The functions call themselves, or are nested beyond `_MAX_DEPTH`."""
+
+
 _Argument = _Partial | int | None
 """A partial sum, a constant that may serve as an axis, or anything else."""
 
@@ -51,6 +57,7 @@ class IdiomTracer:
         """`has_parts` tells whether a function, or one that it calls, reads a part."""
         self.callees, self.has_parts = callees, has_parts
         self.is_used = False
+        self.depth = 0
         self._results: dict[tuple[Function, tuple[_Argument, ...]], _Partial | None] = {}
 
     def trace(self, kernel: Function) -> None:
@@ -92,11 +99,7 @@ class _Invocation:
 
     def _statements(self, statements: Sequence[Node]) -> None:
         """A variable may be updated only in the straight run of statements that declares it."""
-        is_straight = not self._has_labels and not any(
-            node.kind in (Syntax.CASE, Syntax.DEFAULT)
-            for each in statements
-            for node in _outside_switches(each)
-        )
+        is_straight = not self._has_labels and not _can_be_jumped_into(statements)
         declared: set[int] = set()
         for statement in statements:
             if statement.kind == Syntax.DECLARATIONS:
@@ -129,6 +132,14 @@ class _Invocation:
             self._partials[variable.identity] = value
 
     def _value(self, node: Node) -> _Partial | None:
+        self._tracer.depth += 1
+        if self._tracer.depth > _MAX_DEPTH:
+            raise TooDeep
+        value = self._evaluated(node)
+        self._tracer.depth -= 1
+        return value
+
+    def _evaluated(self, node: Node) -> _Partial | None:
         kind, children = node.kind, node.children
         if kind == Syntax.NAME:
             return self._partials.get(node.target.identity) if self._partials else None
@@ -241,8 +252,12 @@ def _written_variables(nodes: Sequence[Node]) -> tuple[set[int], set[int]]:
     return changed, aliased
 
 
-def _outside_switches(statement: Node) -> list[Node]:
-    """A statement and those inside it that an enclosing switch could jump to."""
-    if statement.kind == Syntax.SWITCH or statement.kind < Syntax.LABEL:
-        return []
-    return [statement, *(node for child in statement.children for node in _outside_switches(child))]
+def _can_be_jumped_into(statements: Sequence[Node]) -> bool:
+    """By an enclosing switch."""
+    waiting = list(statements)
+    for node in waiting:
+        if node.kind in (Syntax.CASE, Syntax.DEFAULT):
+            return True
+        if node.is_statement and node.kind != Syntax.SWITCH:
+            waiting += node.children
+    return False

@@ -11,6 +11,7 @@ from tuner.clsource import frontend
 from tuner.clsource.includes import SOURCE_NAME
 
 _PRELUDE_FILE = "/lwstune/prelude.h"
+_STATEMENTS = range(200, 350)
 _STEPS = (1, 2, 3, 4)
 _SEMANTIC_ISSUE = "Semantic Issue"
 """Clang's category for errors after which its parser is still in step with the text."""
@@ -89,6 +90,10 @@ class Node:
     def operator(self) -> int:
         """Of a binary expression or an update."""
         return int(frontend.library().clang_getCursorBinaryOperatorKind(self.cursor))
+
+    @property
+    def is_statement(self) -> bool:
+        return self.kind in _STATEMENTS
 
     @property
     def is_step(self) -> bool:
@@ -250,8 +255,9 @@ class ParsedUnit:
                 errors.append(diagnostic)
         for inclusion in self._unit.get_includes():
             if inclusion.include.name != _PRELUDE_FILE:
-                message = f"the header {inclusion.include.name} was not put into the source"
-                self.errors.append(Diagnostic(message, _place(inclusion.location)))
+                # Not `inclusion.location`: the bindings leave that pointing at freed memory.
+                place = Place(inclusion.include.name, 1)
+                self.errors.append(Diagnostic("a header was not put into the source", place))
 
 
 def words_of(printed: str) -> list[str]:

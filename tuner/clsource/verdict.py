@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 from tuner.clsource import built_ins, frontend
-from tuner.clsource.idiom import Escape, IdiomTracer
+from tuner.clsource.idiom import Escape, IdiomTracer, TooDeep
 from tuner.clsource.kernel import Kernel, Verdict
 from tuner.clsource.parameter_types import describe_parameter, is_local
 from tuner.clsource.prelude import WIDER_THAN_A_GROUP
@@ -74,7 +74,7 @@ class Judge:
                 tracer.trace(kernel)
             except Escape as escape:
                 uses.append(Evidence(f"it uses {escape.function}", escape.place))
-            except RecursionError:
+            except TooDeep:
                 doubts.append(Evidence("it is recursive, or nested too deeply to follow", kernel.tree.place))
         if "reqd_work_group_size" in kernel.heading:
             uses.append(Evidence("it has a reqd_work_group_size", kernel.tree.place))
