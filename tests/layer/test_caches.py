@@ -109,6 +109,7 @@ def test_a_cache_like_tinygrads_is_passed_by_and_then_recognised(lwstune, script
     command = script("""
         import pickle, sqlite3
         database = sqlite3.connect(os.environ["CACHEDB"], isolation_level=None)
+        database.execute("PRAGMA journal_mode = WAL")
         database.execute("CREATE TABLE IF NOT EXISTS compile_cl_cpu_1 (key text, val blob)")
         caching = os.environ.get("CCACHE") != "0"
         row = caching and database.execute("SELECT val FROM compile_cl_cpu_1").fetchone()
@@ -121,13 +122,14 @@ def test_a_cache_like_tinygrads_is_passed_by_and_then_recognised(lwstune, script
             [binary] = program.get_info(cl.program_info.BINARIES)
             if caching:
                 database.execute("INSERT INTO compile_cl_cpu_1 VALUES (?, ?)", (ADD, pickle.dumps(binary)))
+        database.close()
         loaded = cl.Program(context, context.devices, [binary]).build()
         loaded.add(queue, (64,), None, numbers(), np.int32(1)).wait()
     """)
     output_of(*command)
     warm = Path("cache.db").read_bytes()
     lwstune("capture", "-o", "cap", "--", *command)
-    assert Path("cache.db").read_bytes() == warm
+    assert [file.read_bytes() for file in Path().glob("cache.db*")] == [warm]
     assert [type(launch.code) for launch in launches_in()] == [str]
     write_table()
     assert hits(*command) == "1 hits, 0 misses"
@@ -183,6 +185,7 @@ def test_damaged_caches_tie_nothing(tmp_path_factory, data, start):
         )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder))
+        aliases.remember(aliases.NAMES, "of-another-program", "0" * 16)
         for file in ("cache.db", "device/program.bin"):
             settings = {"OPENCV_OPENCL_CACHE_DIR": str(folder), "CACHEDB": str(folder / file)}
             assert recognise_cached_binaries(settings) == []

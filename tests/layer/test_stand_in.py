@@ -45,14 +45,14 @@ def test_a_program_that_uses_dlopen_is_captured_and_tuned(lwstune, vendor, dlope
     assert (result.stdout, result.stderr) == ("7\n", "1 hits, 0 misses\n")
 
 
-def test_the_stand_in_is_chosen_where_the_system_has_no_loader(lwstune, vendor, dlopened, monkeypatch):
+def test_the_stand_in_is_chosen_where_the_system_has_no_loader(lwstune, vendor, dlopened):
     Path("lib").mkdir()
     for name in ("libOpenCL.so", "libOpenCL.so.1"):
         Path("lib", name).symlink_to(vendor)
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path("lib").absolute()))
-    lwstune("capture", "-o", "cap", "--", dlopened)
+    board = {"LD_LIBRARY_PATH": str(Path("lib").absolute())}
+    lwstune("capture", "-o", "cap", "--", dlopened, env=board)
     write_table(lambda launch: (7,))
-    assert lwstune("run", "--table", "app.json", "--", dlopened).stdout == "7\n"
+    assert lwstune("run", "--table", "app.json", "--", dlopened, env=board).stdout == "7\n"
 
 
 def test_a_linked_program_runs_through_the_stand_in(lwstune, driver, loader, compile_program):

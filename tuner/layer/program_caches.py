@@ -17,6 +17,7 @@ from pathlib import Path
 from tuner.inputs.capture.records import SourceOrigin
 from tuner.layer import aliases
 from tuner.layer.aliases import ALIASES, NAMES
+from tuner.layer.build import cache_folder
 
 _OPENCV_FOLDER = "OPENCV_OPENCL_CACHE_DIR"
 
@@ -47,7 +48,9 @@ def building_from_source(environment: Mapping[str, str], scratch: Path) -> Itera
 
 def recognise_cached_binaries(environment: Mapping[str, str]) -> list[tuple[str, str]]:
     """Tell the library the source of each cached binary that has a noted name. Returns their two keys."""
-    pairs = []
+    pairs: list[tuple[str, str]] = []
+    if not any(cache_folder(NAMES).iterdir()):
+        return pairs
     for name, binary in chain(_in_opencv(environment), _in_tinygrad(environment)):
         if alias := aliases.recall(NAMES, name):
             # Working out a key is slow in Python.
@@ -105,7 +108,9 @@ def _tinygrad_file(environment: Mapping[str, str]) -> Path:
 
 def _in_tinygrad(environment: Mapping[str, str]) -> _Cached:
     """A table for each device and driver, with the source as `key` and the pickled binary as `val`."""
-    address = f"{_tinygrad_file(environment).absolute().as_uri()}?mode=ro"
+    file = _tinygrad_file(environment).absolute()
+    # A mere reader would leave a log beside a database that has none.
+    address = f"{file.as_uri()}?{'mode=ro' if Path(f'{file}-wal').exists() else 'mode=ro&immutable=1'}"
     with suppress(sqlite3.Error, ValueError), closing(sqlite3.connect(address, uri=True)) as database:
         tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'compile_cl_*'"
         for [table] in database.execute(tables).fetchall():
