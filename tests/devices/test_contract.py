@@ -13,7 +13,7 @@ from tests.own_kernels import CRASH, HANG, failing
 from tuner.devices import protocol as wire
 from tuner.devices.kernel_limits import KernelInfo
 from tuner.devices.link import Link, Transport
-from tuner.devices.protocol import Status
+from tuner.devices.protocol import StatusCode
 
 TRANSPORTS = {"local": Transport.local}
 PROGRAM, KERNEL, X, Y, Z = range(1, 6)
@@ -110,7 +110,7 @@ def test_devices_are_described_and_only_those_can_be_opened(link, found):
         found.handle.name,
         found.handle.max_constant_buffer_size,
     )
-    assert status(link, wire.Open(len(reply.devices))) == Status.INVALID_DEVICE
+    assert status(link, wire.Open(len(reply.devices))) == StatusCode.INVALID_DEVICE
 
 
 def test_a_kernel_tells_its_limits(link):
@@ -128,12 +128,12 @@ def test_a_kernel_tells_its_limits(link):
 
 def test_a_failed_build_gives_its_log_and_a_missing_kernel_the_names(link):
     failed = link.send(wire.Build(PROGRAM, b"kernel void k() { nonsense; }", False, b"")).reply
-    assert failed.status == Status.BUILD_PROGRAM_FAILURE
+    assert failed.status == StatusCode.BUILD_PROGRAM_FAILURE
     assert b"nonsense" in failed.data
-    assert status(link, wire.MakeKernel(KERNEL, PROGRAM, "k")) == Status.INVALID_PROGRAM
+    assert status(link, wire.MakeKernel(KERNEL, PROGRAM, "k")) == StatusCode.INVALID_PROGRAM
     do(link, wire.Build(PROGRAM, ADD.encode(), False, b""))
     missing = link.send(wire.MakeKernel(KERNEL, PROGRAM, "other")).reply
-    assert (missing.status, missing.data) == (Status.INVALID_KERNEL_NAME, b"k")
+    assert (missing.status, missing.data) == (StatusCode.INVALID_KERNEL_NAME, b"k")
 
 
 def test_a_binary_builds_and_its_kernel_outlives_the_program(link, queue):
@@ -207,8 +207,8 @@ def test_a_failed_batch_names_its_command_and_stops_the_chain(link):
     )
     replies = [receipt.reply for receipt in [link.send(each) for each in sent]]
     assert [reply.status for reply in replies] == [
-        Status.INVALID_WORK_GROUP_SIZE,
-        *[Status.SKIPPED] * 2,
+        StatusCode.INVALID_WORK_GROUP_SIZE,
+        *[StatusCode.SKIPPED] * 2,
         0,
         0,
     ]
@@ -217,11 +217,11 @@ def test_a_failed_batch_names_its_command_and_stops_the_chain(link):
 
 def test_a_bad_handle_or_size_is_a_status(link):
     adding_one(link)
-    assert status(link, batch(wire.Enqueue(Z, (8,), None))) == Status.INVALID_KERNEL
-    assert status(link, batch(wire.SetObject(KERNEL, 0, Z))) == Status.INVALID_MEM_OBJECT
-    assert status(link, batch(wire.SetValue(KERNEL, 2, bytes(4)))) == Status.INVALID_ARG_INDEX
-    assert status(link, wire.MakeBuffer(Y, 0)) == Status.INVALID_BUFFER_SIZE
-    assert status(link, wire.Read(X, 30, 4)) == Status.INVALID_VALUE
+    assert status(link, batch(wire.Enqueue(Z, (8,), None))) == StatusCode.INVALID_KERNEL
+    assert status(link, batch(wire.SetObject(KERNEL, 0, Z))) == StatusCode.INVALID_MEM_OBJECT
+    assert status(link, batch(wire.SetValue(KERNEL, 2, bytes(4)))) == StatusCode.INVALID_ARG_INDEX
+    assert status(link, wire.MakeBuffer(Y, 0)) == StatusCode.INVALID_BUFFER_SIZE
+    assert status(link, wire.Read(X, 30, 4)) == StatusCode.INVALID_VALUE
 
 
 def test_a_kernels_printf_stays_out_of_the_replies(link):
@@ -240,7 +240,7 @@ def test_the_replies_before_a_hang_or_a_crash_arrive(transport, cpu, how, deadli
     with opened(transport, cpu) as link:
         fatal = wire.Time(failing_in_groups_of_two(link, how), None, deadline_ms)
         receipts = [link.send(batch(command)) for command in (TIMED, fatal, TIMED)]
-        assert [receipt.reply.status for receipt in receipts] == [0, Status.LOST, Status.LOST]
+        assert [receipt.reply.status for receipt in receipts] == [0, StatusCode.LOST, StatusCode.LOST]
         assert link.loss.kind == kind
 
 

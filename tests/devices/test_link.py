@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from tuner.devices.link import Link, Transport
-from tuner.devices.protocol import Describe, Reply, Status, Write, frame
+from tuner.devices.protocol import Describe, Reply, StatusCode, Write, frame
 from tuner.measure.client import Worker
 from tuner.support.errors import TunerError
 
@@ -27,7 +27,7 @@ def shell(script):
 def test_the_loss_of_a_runner_has_a_cause(script, kind, reason):
     link = Link(shell(script))
     receipts = [link.send(message) for message in (Describe(), Write(1, 0, bytes(2**21)), Describe())]
-    assert [receipt.reply.status for receipt in receipts] == [Status.LOST] * 3
+    assert [receipt.reply.status for receipt in receipts] == [StatusCode.LOST] * 3
     assert link.loss.kind == kind
     assert reason in link.loss.reason
     assert link.process.poll() is not None
@@ -35,7 +35,7 @@ def test_the_loss_of_a_runner_has_a_cause(script, kind, reason):
 
 def test_a_silent_runner_is_ended():
     link = Link(shell("exec sleep 600"), patience_s=0.05)
-    assert link.send(Describe()).reply.status == Status.LOST
+    assert link.send(Describe()).reply.status == StatusCode.LOST
     assert link.loss.kind == "timeout"
 
 

@@ -20,7 +20,7 @@ from tuner.devices.protocol import (
     Release,
     Reply,
     RunBatch,
-    Status,
+    StatusCode,
     Time,
     frame,
 )
@@ -66,7 +66,7 @@ class Receipt:
     def reply(self) -> Reply:
         if self.arrived is None:
             self._link.wait()
-        return self.arrived or Reply(Status.LOST)
+        return self.arrived or Reply(StatusCode.LOST)
 
 
 class Link:

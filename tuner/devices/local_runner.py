@@ -18,9 +18,9 @@ from pyopencl._cl import _enqueue_copy_buffer_to_image, _enqueue_copy_image_to_b
 from tuner.devices import protocol as wire
 from tuner.devices.kernel_limits import read_kernel_info
 from tuner.devices.probe import all_handles, read_facts
-from tuner.devices.protocol import Reply, Status
+from tuner.devices.protocol import Reply, StatusCode
 
-_DONE = Reply(Status.SUCCESS)
+_DONE = Reply(StatusCode.SUCCESS)
 _ORIGIN = (0, 0, 0)
 
 
@@ -32,7 +32,7 @@ class _Refusal(Exception):
 class _Objects(dict[int, Any]):
     """The objects of one kind, by handle."""
 
-    def __init__(self, status_if_missing: Status) -> None:
+    def __init__(self, status_if_missing: StatusCode) -> None:
         self._status = status_if_missing
 
     def __missing__(self, handle: int) -> Any:
@@ -43,7 +43,7 @@ _FAULTS = (cl.Error, _Refusal, MemoryError, TypeError, ValueError, OverflowError
 
 
 def _status_of(error: Exception) -> int:
-    otherwise = Status.OUT_OF_HOST_MEMORY if isinstance(error, MemoryError) else Status.INVALID_VALUE
+    otherwise = StatusCode.OUT_OF_HOST_MEMORY if isinstance(error, MemoryError) else StatusCode.INVALID_VALUE
     return int(getattr(error, "code", None) or otherwise)
 
 
@@ -52,9 +52,9 @@ class Runner:
         self._device: Any = None
         self._context: Any = None
         self._queue: Any = None
-        self._programs = _Objects(Status.INVALID_PROGRAM)
-        self._kernels = _Objects(Status.INVALID_KERNEL)
-        self._memories = _Objects(Status.INVALID_MEM_OBJECT)
+        self._programs = _Objects(StatusCode.INVALID_PROGRAM)
+        self._kernels = _Objects(StatusCode.INVALID_KERNEL)
+        self._memories = _Objects(StatusCode.INVALID_MEM_OBJECT)
         """Samplers too, since both are set as arguments."""
         self._times: list[int] = []
         self._last_batch_failed = False
@@ -86,19 +86,19 @@ class Runner:
         try:
             message = self._decoder.decode(body)
             if self._queue is None and not isinstance(message, wire.Describe | wire.Open):
-                return Reply(Status.INVALID_CONTEXT)
+                return Reply(StatusCode.INVALID_CONTEXT)
             return self._handlers[type(message)](message) or _DONE
         except _FAULTS as error:
             return Reply(_status_of(error))
 
     def _describe(self, _: wire.Describe) -> Reply:
         devices = tuple(read_facts(handle, position) for position, handle in all_handles())
-        return Reply(Status.SUCCESS, (wire.VERSION,), devices=devices)
+        return Reply(StatusCode.SUCCESS, (wire.VERSION,), devices=devices)
 
     def _open(self, message: wire.Open) -> None:
         handles = all_handles()
         if not 0 <= message.place < len(handles):
-            raise _Refusal(Status.INVALID_DEVICE)
+            raise _Refusal(StatusCode.INVALID_DEVICE)
         for objects in (self._kernels, self._programs, self._memories):
             objects.clear()
         self._queue = None
@@ -126,7 +126,7 @@ class Runner:
         except cl.Error as error:
             return Reply(_status_of(error), data=program.kernel_names.encode())
         self._kernels[message.handle] = kernel
-        return Reply(Status.SUCCESS, tuple(numbers))
+        return Reply(StatusCode.SUCCESS, tuple(numbers))
 
     def _make_buffer(self, message: wire.MakeBuffer) -> None:
         self._memories[message.handle] = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, message.nbytes)
@@ -157,7 +157,7 @@ class Runner:
     def _read(self, message: wire.Read) -> Reply:
         data = bytearray(message.nbytes)
         cl.enqueue_copy(self._queue, data, self._memories[message.buffer], src_offset=message.offset)
-        return Reply(Status.SUCCESS, data=bytes(data))
+        return Reply(StatusCode.SUCCESS, data=bytes(data))
 
     def _release(self, message: wire.Release) -> None:
         for objects in (self._kernels, self._programs, self._memories):
@@ -166,7 +166,7 @@ class Runner:
 
     def _run_batch(self, batch: wire.RunBatch) -> Reply:
         if batch.chained and self._last_batch_failed:
-            return Reply(Status.SKIPPED, (0,))
+            return Reply(StatusCode.SKIPPED, (0,))
         status, place, self._times = 0, 0, []
         began_s = time.monotonic()
         try:
@@ -180,7 +180,7 @@ class Runner:
             self._queue.finish()
         except _FAULTS as error:
             status = _status_of(error)
-        self._last_batch_failed = status != Status.SUCCESS
+        self._last_batch_failed = status != StatusCode.SUCCESS
         return Reply(status, (place, *self._times))
 
     def _set_value(self, command: wire.SetValue) -> None:

@@ -15,7 +15,7 @@ NULL = 0
 """The handle of no object."""
 
 
-class Status(IntEnum):
+class StatusCode(IntEnum):
     """OpenCL's codes that tuning can meet, and two of our own."""
 
     LOST = 2
@@ -60,7 +60,7 @@ class Status(IntEnum):
 
 
 def status_name(code: int) -> str:
-    return next((status.name for status in Status if status == code), f"error {code}")
+    return next((status.name for status in StatusCode if status == code), f"error {code}")
 
 
 class _Array(msgspec.Struct, array_like=True):
@@ -119,7 +119,7 @@ class Time(_Array, tag=27):
 
 
 SetArgument = SetValue | SetObject | SetLocal
-Command = SetArgument | Copy | CopyToImage | CopyFromImage | Enqueue | Time
+BatchCommand = SetArgument | Copy | CopyToImage | CopyFromImage | Enqueue | Time
 
 
 class Describe(_Array, tag=1):
@@ -191,7 +191,7 @@ class Release(_Array, tag=11):
 
 
 class RunBatch(_Array, tag=12):
-    commands: tuple[Command, ...]
+    commands: tuple[BatchCommand, ...]
     repeats: int = 1
     within_ms: int | None = None
     """No further repeat begins after this long."""

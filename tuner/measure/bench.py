@@ -7,7 +7,7 @@ from math import prod
 
 from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
-from tuner.devices.protocol import Command, Status
+from tuner.devices.protocol import BatchCommand, StatusCode
 from tuner.measure import held_answers
 from tuner.measure.clock import Reading
 from tuner.measure.rig import DeviceError, Rig, Scope, readings_in
@@ -15,7 +15,7 @@ from tuner.measure.room import Room
 from tuner.measure.setup import NOTHING_CHANGED, Doubt, Request, Setup, Spent
 from tuner.measure.uploads import Uploads
 from tuner.measure.variants import VariantKernels
-from tuner.measure.workspace import Findings, Workspace
+from tuner.measure.workspace import RaisedFlags, Workspace
 from tuner.model.sizes import enqueued_size, format_size
 from tuner.model.trial import Candidate, Failure
 from tuner.support.errors import TunerError
@@ -140,13 +140,11 @@ class Bench:
             batches = self._check_batches(candidate, kernel, workspace, is_first=is_first)
             # Only the first batch of all may follow a failure, which was another call's.
             batches[0] = wire.RunBatch(batches[0].commands, chained=bool(sent))
-            sent.append(
-                (workspace, [self._rig.link.send(batch) for batch in batches], workspace.ask_findings())
-            )
+            sent.append((workspace, [self._rig.link.send(batch) for batch in batches], workspace.ask_flags()))
         for workspace, receipts, asked in sent:
             self._await_check_launches(receipts)
             self._launched.add(candidate)
-            found = workspace.findings(asked)
+            found = workspace.raised_flags(asked)
             if found.overrun:
                 self.has_overrun = True
                 return Failure("wrong", f"it {_overran(workspace, found)}")
@@ -186,7 +184,7 @@ class Bench:
         readings = []
         for receipt in receipts:
             finished = readings_in(receipt.reply)
-            self._check_launches += len(finished) + (receipt.reply.status != Status.SUCCESS)
+            self._check_launches += len(finished) + (receipt.reply.status != StatusCode.SUCCESS)
             self._rig.require(receipt)
             readings += finished
         return readings
@@ -242,7 +240,9 @@ class Bench:
                 if held_answers.give_new_start(workspace, slot, run):
                     known_inputs.remove((number, slot))
 
-    def _probe(self, workspace: Workspace, before: list[Command], after: list[Command]) -> Findings:
+    def _probe(
+        self, workspace: Workspace, before: list[BatchCommand], after: list[BatchCommand]
+    ) -> RaisedFlags:
         try:
             _, found = self._run_once(workspace, before, after)
         except DeviceError as error:
@@ -252,15 +252,15 @@ class Bench:
         return found
 
     def _run_once(
-        self, workspace: Workspace, before: list[Command], after: list[Command]
-    ) -> tuple[Reading, Findings]:
+        self, workspace: Workspace, before: list[BatchCommand], after: list[BatchCommand]
+    ) -> tuple[Reading, RaisedFlags]:
         kernel = self._handle(self._baseline)
         bind = workspace.set_args(kernel, self._items(self._baseline))
         receipt = self._rig.run([*before, *bind, self._timed(self._baseline, kernel, workspace), *after])
-        asked = workspace.ask_findings()
+        asked = workspace.ask_flags()
         (reading,) = self._await_check_launches([receipt])
         self._launched.add(self._baseline)
-        return reading, workspace.findings(asked)
+        return reading, workspace.raised_flags(asked)
 
     def _trim_kernels(self) -> None:
         if self._kernels.trim():
@@ -286,5 +286,5 @@ class Bench:
         return self._rig.timed(enqueue, self._deadline_s + allowance_s)
 
 
-def _overran(workspace: Workspace, found: Findings) -> str:
+def _overran(workspace: Workspace, found: RaisedFlags) -> str:
     return f"writes past the end of {workspace.memories[found.overrun[0]].name}"

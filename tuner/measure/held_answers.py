@@ -6,12 +6,12 @@ writes is wrong. The memory may as well be an input, and hold indices, so it is 
 
 from collections.abc import Callable, Collection
 
-from tuner.devices.protocol import Command
+from tuner.devices.protocol import BatchCommand
 from tuner.measure.instruments import Stage
-from tuner.measure.workspace import Findings, Workspace
+from tuner.measure.workspace import RaisedFlags, Workspace
 from tuner.model.arguments import MemoryArg, Random
 
-RunBaseline = Callable[[list[Command], list[Command]], Findings]
+RunBaseline = Callable[[list[BatchCommand], list[BatchCommand]], RaisedFlags]
 """Runs the baseline between these two lists of commands."""
 
 
@@ -27,7 +27,7 @@ def suspects(workspace: Workspace, read_only: Collection[int]) -> list[int]:
     return [slot for slot in unchanged if not isinstance(inputs.memories[slot].contents, Random)]
 
 
-def nudge(workspace: Workspace, slot: int, run: RunBaseline) -> Findings:
+def nudge(workspace: Workspace, slot: int, run: RunBaseline) -> RaisedFlags:
     """The memory is `disturbed` if the baseline then changes any word. Those words are spoiled."""
     before = workspace.reset() + workspace.memories[slot].to_flat() + workspace.disturb(slot, Stage.NUDGE)
     before += workspace.memories[slot].from_flat()

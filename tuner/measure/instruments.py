@@ -7,7 +7,7 @@ from enum import IntEnum
 from importlib.resources import files
 
 from tuner.devices.kernel_limits import KernelInfo
-from tuner.devices.protocol import Command, Enqueue, SetObject, SetValue
+from tuner.devices.protocol import BatchCommand, Enqueue, SetObject, SetValue
 from tuner.model.device import Device
 from tuner.model.sizes import divisors, round_up
 from tuner.model.tolerance import Tolerance
@@ -87,14 +87,14 @@ class Instruments:
             items = divisors(_GROUP_ITEMS, min(info.max_items, device.max_work_item_sizes[0]))[-1]
             self._kernels[name] = handle, items
 
-    def fill(self, buffer: int, nbytes: int, recipe: Recipe) -> list[Command]:
+    def fill(self, buffer: int, nbytes: int, recipe: Recipe) -> list[BatchCommand]:
         covered = whole_chunks(nbytes)
         how = _WORDS.pack(recipe.filling, recipe.element_bytes, recipe.key, 0)
         return self._over(
             covered, "fill", buffer, Layout(nbytes, covered).packed(covered), how, recipe.values
         )
 
-    def lay_guard(self, buffer: int, layout: Layout) -> list[Command]:
+    def lay_guard(self, buffer: int, layout: Layout) -> list[BatchCommand]:
         guard_bytes = layout.total_bytes - layout.data_bytes
         return self._over(whole_chunks(guard_bytes), "lay_guard", buffer, layout.packed(layout.total_bytes))
 
@@ -107,7 +107,7 @@ class Instruments:
         tolerance: Tolerance,
         *,
         guard_too: bool,
-    ) -> list[Command]:
+    ) -> list[BatchCommand]:
         """`buffers` are what the launch left, what it should have, and the flags."""
         covered = layout.total_bytes if guard_too else layout.padded_bytes
         bounds = (min(bound, _LARGEST_FLOAT) for bound in (tolerance.relative, tolerance.absolute))
@@ -116,14 +116,14 @@ class Instruments:
 
     def disturb(
         self, buffers: tuple[int, int, int, int], layout: Layout, slot: int, stage: Stage
-    ) -> list[Command]:
+    ) -> list[BatchCommand]:
         """`buffers` are the memory, its original contents, its new start, and the flags."""
         covered, task = layout.padded_bytes, _WORDS.pack(slot * len(Flag), stage, 0, 0)
         return self._over(covered, "disturb", *buffers, layout.packed(covered), task)
 
-    def _over(self, nbytes: int, name: str, *args: int | bytes) -> list[Command]:
+    def _over(self, nbytes: int, name: str, *args: int | bytes) -> list[BatchCommand]:
         kernel, items = self._kernels[name]
-        commands: list[Command] = [
+        commands: list[BatchCommand] = [
             SetValue(kernel, place, arg) if isinstance(arg, bytes) else SetObject(kernel, place, arg)
             for place, arg in enumerate(args)
         ]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
-from tuner.devices.protocol import Command, Status
+from tuner.devices.protocol import BatchCommand, StatusCode
 from tuner.measure.data import key_for, lane_type, recipe_for
 from tuner.measure.instruments import Layout, whole_chunks
 from tuner.measure.rig import Rig, Scope
@@ -64,18 +64,18 @@ class Memory:
         self.expected = expected
         self.argument = self._image or self.flat
 
-    def restore(self) -> list[Command]:
+    def restore(self) -> list[BatchCommand]:
         if self._region:
             return [wire.CopyToImage(self.start, self._image, self._region)]
         return self.copy(self.start, self.flat)
 
-    def copy(self, source: int, target: int) -> list[Command]:
+    def copy(self, source: int, target: int) -> list[BatchCommand]:
         return [wire.Copy(source, target, self.layout.data_bytes)] if self.layout.data_bytes else []
 
-    def to_flat(self) -> list[Command]:
+    def to_flat(self) -> list[BatchCommand]:
         return [wire.CopyFromImage(self._image, self.flat, self._region)] if self._region else []
 
-    def from_flat(self) -> list[Command]:
+    def from_flat(self) -> list[BatchCommand]:
         return [wire.CopyToImage(self.flat, self._image, self._region)] if self._region else []
 
     def _new_buffer(self, nbytes: int) -> int:
@@ -92,7 +92,7 @@ class Memory:
             receipt = self._rig.link.send(
                 wire.MakeImage(handle, access, *kind, _three(shape), layers, buffer)
             )
-            if receipt.reply.status != Status.IMAGE_FORMAT_NOT_SUPPORTED:
+            if receipt.reply.status != StatusCode.IMAGE_FORMAT_NOT_SUPPORTED:
                 break
         self._unconfirmed.append(receipt)
         return handle

@@ -10,7 +10,7 @@ from tuner.devices import protocol as wire
 from tuner.devices.choice import Listed
 from tuner.devices.kernel_limits import KernelInfo
 from tuner.devices.link import Link, Receipt
-from tuner.devices.protocol import Command, DeviceFacts, Enqueue, Reply, Status, status_name
+from tuner.devices.protocol import BatchCommand, DeviceFacts, Enqueue, Reply, StatusCode, status_name
 from tuner.measure.clock import Clock, Reading
 from tuner.measure.instruments import Instruments, instruments_source
 from tuner.model.trial import Failure
@@ -94,15 +94,15 @@ class Rig:
         deadline_ms = max(1, round(min(1000 * deadline_s, 2**31 - 1)))
         return wire.Time(enqueue, None if self.clock.fault else self._lead_in, deadline_ms)
 
-    def run(self, commands: Iterable[Command]) -> Receipt:
+    def run(self, commands: Iterable[BatchCommand]) -> Receipt:
         return self.link.send(wire.RunBatch(tuple(commands)))
 
     def failure_of(self, receipt: Receipt) -> Failure | None:
         """Why the message failed, if it did. A runner that has lost its context is ended."""
         status = receipt.reply.status
-        if status == Status.SUCCESS:
+        if status == StatusCode.SUCCESS:
             return None
-        if status == Status.LOST:
+        if status == StatusCode.LOST:
             return self.link.loss
         if not self.is_healthy():
             lost = Failure("crash", f"the context was lost ({status_name(status)})")
@@ -127,7 +127,7 @@ class Rig:
         if self._spinner == wire.NULL:
             # Still opening, so there is nothing to lose, and the runner may yet serve another device.
             return True
-        return self.run(self._spin_commands(1, 1)).reply.status == Status.SUCCESS
+        return self.run(self._spin_commands(1, 1)).reply.status == StatusCode.SUCCESS
 
     def _try_lead_in(self, lead_in: int) -> None:
         """Keep the device busy while a launch is enqueued, if that shortens the event of an empty one.
@@ -151,11 +151,11 @@ class Rig:
             raise DeviceError(self.link.loss or refusal)
         return readings_in(reply)
 
-    def _spin_commands(self, steps: int, count: int) -> list[Command]:
+    def _spin_commands(self, steps: int, count: int) -> list[BatchCommand]:
         timed = wire.Time(Enqueue(self._spinner, (1,), (1,)), self._lead_in, int(1000 * _OWN_DEADLINE_S))
         return [*self._spin_arguments(self._spinner, steps), *[timed] * count]
 
-    def _spin_arguments(self, kernel: int, steps: int) -> list[Command]:
+    def _spin_arguments(self, kernel: int, steps: int) -> list[BatchCommand]:
         return [wire.SetObject(kernel, 0, self._spun), wire.SetValue(kernel, 1, struct.pack("<I", steps))]
 
 
@@ -171,7 +171,7 @@ def _encoded(text: str) -> bytes:
 
 def _build_failure(reply: Reply, options: str) -> Failure:
     log = reply.data.decode(errors="replace").strip() or status_name(reply.status)
-    if reply.status == Status.INVALID_BINARY:
+    if reply.status == StatusCode.INVALID_BINARY:
         return Failure("build", f"the program's binary is not for this device: {log}")
     return Failure("build", f"the build failed with options {options!r}:\n{log}")
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
-from tuner.devices.protocol import Command
+from tuner.devices.protocol import BatchCommand
 from tuner.measure.instruments import Flag, Recipe, Stage
 from tuner.measure.memory import Memory
 from tuner.measure.rig import Rig, Scope
 from tuner.measure.uploads import Uploads
-from tuner.model.arguments import Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
+from tuner.model.arguments import Buffer, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.model.tolerance import Tolerance
 
 _FLAGS = struct.Struct(f"<{len(Flag)}I")
@@ -19,7 +19,7 @@ _EXACT = Tolerance(0, 0)
 
 
 @dataclass(frozen=True)
-class Findings:
+class RaisedFlags:
     """For each `Flag`, the places in `Inputs.memories` that it was raised for."""
 
     differing: list[int]
@@ -44,7 +44,7 @@ class Workspace:
         """The sub-buffers and samplers, by their argument's place."""
         samplers = {}
         for place, arg in enumerate(inputs.args):
-            if isinstance(arg, MemoryArg) and arg.region:
+            if isinstance(arg, MemoryArg) and arg.region and isinstance(inputs.memories[arg.index], Buffer):
                 self._objects[place] = self.memories[arg.index].sub_buffer(*arg.region)
             elif isinstance(arg, SamplerArg):
                 self._objects[place] = scope.new_handle()
@@ -55,9 +55,9 @@ class Workspace:
         for place, receipt in samplers.items():
             rig.require(receipt, f"the device has no sampler like argument {place + 1}")
 
-    def set_args(self, kernel: int, items: int) -> list[Command]:
+    def set_args(self, kernel: int, items: int) -> list[BatchCommand]:
         """`items` is the size of the group, which local-memory arguments may depend on."""
-        commands: list[Command] = []
+        commands: list[BatchCommand] = []
         for place, arg in enumerate(self.inputs.args):
             if isinstance(arg, ScalarArg):
                 commands.append(wire.SetValue(kernel, place, arg.data))
@@ -68,7 +68,7 @@ class Workspace:
                 commands.append(wire.SetObject(kernel, place, self._objects.get(place, whole)))
         return commands
 
-    def reset(self) -> list[Command]:
+    def reset(self) -> list[BatchCommand]:
         """Put all memory as it was at first, and forget what was found."""
         instruments = self._rig.instruments
         commands = instruments.fill(self._flags, self._flag_bytes, Recipe())
@@ -76,35 +76,35 @@ class Workspace:
             commands += memory.restore() + instruments.lay_guard(memory.flat, memory.layout)
         return commands
 
-    def restore_outputs(self, *, unread_too: bool) -> list[Command]:
+    def restore_outputs(self, *, unread_too: bool) -> list[BatchCommand]:
         """Undo what the baseline's launch does; for timing, only where the next launch may read it."""
         outputs = (self.memories[slot] for slot in self.outputs)
         return [command for memory in outputs if unread_too or memory.is_read for command in memory.restore()]
 
-    def compare_outputs(self) -> list[Command]:
+    def compare_outputs(self) -> list[BatchCommand]:
         """Note on the device whatever the next restore would wipe out."""
         return self._compare(self.outputs, guard_too=False)
 
-    def compare_all(self) -> list[Command]:
+    def compare_all(self) -> list[BatchCommand]:
         return self._compare(range(len(self.memories)), guard_too=True)
 
-    def disturb(self, slot: int, stage: Stage, new_start: int | None = None) -> list[Command]:
+    def disturb(self, slot: int, stage: Stage, new_start: int | None = None) -> list[BatchCommand]:
         memory = self.memories[slot]
         buffers = (memory.flat, memory.start, new_start or memory.flat, self._flags)
         return self._rig.instruments.disturb(buffers, memory.layout, slot, stage)
 
-    def ask_findings(self) -> Receipt:
-        """For `findings`: all that was noted since the last reset."""
+    def ask_flags(self) -> Receipt:
+        """For `raised_flags`: all that was noted since the last reset."""
         return self._rig.link.send(wire.Read(self._flags, 0, self._flag_bytes))
 
-    def findings(self, asked: Receipt) -> Findings:
+    def raised_flags(self, asked: Receipt) -> RaisedFlags:
         rows = list(_FLAGS.iter_unpack(self._rig.require(asked).data))
-        return Findings(*([slot for slot, row in enumerate(rows) if row[flag]] for flag in Flag))
+        return RaisedFlags(*([slot for slot, row in enumerate(rows) if row[flag]] for flag in Flag))
 
-    def adopt_as_expected(self, changed: Findings) -> None:
+    def adopt_as_expected(self, changed: RaisedFlags) -> None:
         """Take what the baseline left as the right result. `compare_all` found what it `changed`."""
         self.outputs = list(changed.bits_differing)
-        copies: list[Command] = []
+        copies: list[BatchCommand] = []
         for slot in self.outputs:
             memory = self.memories[slot]
             memory.take_as_output(memory.new_copy())
@@ -117,7 +117,7 @@ class Workspace:
             memory.confirm()
         self._rig.require(copied, "the device cannot hold a copy of the outputs")
 
-    def _compare(self, slots: Iterable[int], *, guard_too: bool) -> list[Command]:
+    def _compare(self, slots: Iterable[int], *, guard_too: bool) -> list[BatchCommand]:
         commands = []
         for slot in slots:
             memory = self.memories[slot]
