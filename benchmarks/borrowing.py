@@ -27,15 +27,16 @@ def calls_of(workloads: Iterable[tuple[str, str]], batch: int) -> list[Step]:
 
 
 def compare(rig: OperatorRig, call: Step, entries: dict[str, Entry]) -> dict[str, Any] | None:
-    loan = None if call.config_id in entries else find_loan(call, entries)
+    loan = None if call.config_id in entries else find_loan(call, entries, rig.programs)
     if loan is None:
         return None
     variant, proposal = suggest(call, rig.programs, rig.device.target)
-    picks = [(variant, proposal.lws), (loan.variant, borrow(call, rig.programs, loan).lws)]
+    borrowed = borrow(call, rig.programs, loan)
+    picks = [(variant, proposal.lws), (borrowed.variant, borrowed.lws)]
     rule_ns, loan_ns = rig.times_ns(call, picks, rounds=31)
     return {
         "config_id": call.config_id,
-        "lender": loan.lender,
+        "lender": loan.lender.config_id,
         "is_near": loan.is_near,
         "speedup": round(rule_ns / loan_ns, 3),
     }

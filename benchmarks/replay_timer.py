@@ -13,7 +13,7 @@ from tuner.model.target import classify
 from tuner.model.trial import Candidate, Failure
 from tuner.search import search
 from tuner.search.problem import Effort, Grid, Neighbour, Problem, one_by_one
-from tuner.table.neighbours import distance
+from tuner.table.borrowing import remoteness
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def replay(landscapes: Iterable[Landscape], effort: Effort, *, borrow: bool = Tr
         earlier = winners.setdefault(
             (landscape.device_name, landscape.kernel, len(landscape.global_size)), []
         )
-        earlier.sort(key=lambda neighbour: distance(neighbour.global_size, landscape.global_size))
+        earlier.sort(key=lambda neighbour: remoteness(neighbour.global_size, landscape.global_size))
         timer = ReplayTimer(landscape, effort.seed)
         winner = search(problem_of(landscape, earlier if borrow else ()), timer, effort).winner
         earlier.append(Neighbour(landscape.global_size, winner))

@@ -34,10 +34,10 @@ def int_arg(value):
 
 
 def launch_of(code, *args, size=(256,), **fields):
-    """By default the kernel takes a random input and a zeroed output of floats."""
+    """By default the kernel takes a random input and a zeroed output of floats, and is vouched for."""
     count = int(np.prod(size))
     args = args or (Buffer("float32", count), Buffer("float32", count, Constant(0)))
-    fields = {"config_id": "k", "options": "", "variants": (Variant(size),)} | fields
+    fields = {"config_id": "k", "options": "", "variants": (Variant(size),), "any_size": True} | fields
     return Launch(code=code, kernel="k", inputs=Inputs.of(*args), **fields)
 
 

@@ -12,7 +12,7 @@ from tuner.table import Entry, Table
 if TYPE_CHECKING:
     from tuner import ops
     from tuner.search.lws_sampler import LwsSampler
-    from tuner.wrapping import Decision, WrappedKernel, wrap
+    from tuner.wrapping import Decision, WrappedKernel, enqueue_nd_range_kernel, wrap
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Table",
     "TunerError",
     "WrappedKernel",
+    "enqueue_nd_range_kernel",
     "ops",
     "wrap",
 ]

@@ -88,21 +88,22 @@ int main(int argc, char **argv)
     check(status, "making the input");
     cl_mem out = clCreateBuffer(context, CL_MEM_WRITE_ONLY, PIXELS, NULL, &status);
     check(status, "making the output");
-    check(clSetKernelArg(kernel, 0, sizeof in, &in), "setting in");
-    check(clSetKernelArg(kernel, 1, sizeof out, &out), "setting out");
-    check(clSetKernelArg(kernel, 2, sizeof width, &width), "setting width");
-    check(clSetKernelArg(kernel, 3, sizeof height, &height), "setting height");
+    const lwstune_argument arguments[] = {
+        {sizeof in, &in}, {sizeof out, &out}, {sizeof width, &width}, {sizeof height, &height}};
+    for (cl_uint i = 0; i < 4; i++)
+        check(clSetKernelArg(kernel, i, arguments[i].size, arguments[i].value), "setting an argument");
 
-    /* On a miss the global size stays as it is and the local size is null: the driver's default. */
-    size_t global[3] = {WIDTH, HEIGHT, 1};
-    const size_t *local = lwstune_local_size(entry);
-    lwstune_pad(entry, global);
+    /* Unless the entry applies, the sizes stay the call's own: here, the driver's default. */
+    const size_t extent[2] = {WIDTH, HEIGHT};
+    const lwstune_call call = {2, NULL, extent, NULL, arguments, 4, 0, 0};
+    size_t global[2];
+    const size_t *local = lwstune_apply(entry, &call, global);
     check(clEnqueueNDRangeKernel(queue, kernel, 2, NULL, global, local, 0, NULL, NULL), "launching");
     check(clEnqueueReadBuffer(queue, out, CL_TRUE, 0, PIXELS, negative, 0, NULL, NULL), "reading");
 
     int wrong = 0;
     for (int i = 0; i < PIXELS; i++) wrong += negative[i] != 255 - image[i];
-    printf("%s: global %zux%zu, ", entry ? "hit" : "miss", global[0], global[1]);
+    printf("%s: global %zux%zu, ", lwstune_why_not(entry, &call) ? "miss" : "hit", global[0], global[1]);
     if (local) printf("local %zux%zu, ", local[0], local[1]);
     else printf("local default, ");
     printf("%d wrong pixels\n", wrong);

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from tests.own_kernels import SCALE, SLOW_ALONE, launch_of, write_launch
 from tuner import Table
 from tuner.devices.probe import find_devices
-from tuner.measure.setup import Request
 from tuner.search.problem import Effort
 from tuner.table.trials import read_trials
 from tuner.tuning.audit import audit
+from tuner.tuning.pipeline import clear
 from tuner.tuning.run import Settings, TuningRun, tune_here
 from tuner.tuning.staleness import needs_tuning
 
@@ -98,21 +98,21 @@ def test_the_costliest_launch_is_tuned_first(worker, tmp_path):
     ],
 )
 def test_check_gives_the_reason_and_tune_renews_the_entry(worker, entry, change, status, reason):
-    finding = audit(worker, Request(SLOW), replace(entry, **change))
+    finding = audit(worker, SLOW, replace(entry, **change))
     assert finding.status == status
     assert reason in finding.reason
-    assert needs_tuning(replace(entry, **change), SLOW, worker.device) == (status != "ok")
+    assert needs_tuning(replace(entry, **change), clear(worker, SLOW), worker.device) == (status != "ok")
 
 
 def test_check_finds_slower_and_wrong_entries(worker, entry):
     fast = launch_of(SLOW_ALONE, size=(4096,), baseline=(64,))
-    assert audit(worker, Request(fast), replace(entry, lws=(1,), baseline_lws=(64,))).status == "slower"
+    assert audit(worker, fast, replace(entry, lws=(1,), baseline_lws=(64,))).status == "slower"
     leaky = launch_of(SLOW_ALONE.replace("2 * x[i]", "get_local_size(0)"), size=(4096,), baseline=(1,))
-    assert audit(worker, Request(leaky), replace(entry, source_hash=leaky.source_hash)).status == "wrong"
+    assert audit(worker, leaky, replace(entry, source_hash=leaky.source_hash)).status == "wrong"
 
 
 def test_check_exits_non_zero_only_for_faults(found, lwstune, tmp_path):
-    file = write_launch(tmp_path, SLOW_ALONE, "local = [1]", size=4096)
+    file = write_launch(tmp_path, SLOW_ALONE, "local = [1]", "any_size = true", size=4096)
     lwstune("tune", file, "--table", "t.json", "--mode", "rapid")
     assert " ok " in lwstune("check", file, "--table", "t.json").stdout
     write_launch(tmp_path, SCALE, name="new")
@@ -131,11 +131,13 @@ def test_score_times_every_size_and_saves_the_recording(found, lwstune, tmp_path
 
 
 @pytest.mark.parametrize("name", ["blur", "transpose", "update"])
-def test_the_examples_tune_and_their_outputs_match(found, lwstune, name):
+def test_the_examples_tune_and_their_outputs_match(found, lwstune, tmp_path, name):
     result = lwstune("tune", EXAMPLES / f"{name}.toml", "--mode", "rapid", "--budget", "8", "--json")
     (entry,) = json.loads(result.stdout)
-    assert entry["speedup"] >= 1
-    assert not [note for note in entry["notes"] if "differs" in note or "past the end" in note]
+    assert entry["safety"] == ("vouched" if name == "transpose" else "proved")
+    assert not entry["saw_wrong"] and entry["kept"] in (None, "tie", "budget")
+    (log,) = read_trials(next(tmp_path.glob("*.lws.json"))).values()
+    assert len({trial.candidate.lws for trial in log.trials if trial.time_ns}) > 1
 
 
 @pytest.mark.parametrize("limit", [1, 288])

@@ -115,7 +115,7 @@ def test_the_target_reaches_every_kernel_of_the_generic_path(queue):
     [
         ({"source_hash": "0123"}, "source has changed"),
         ({"lws": (512, 512, 512)}, "illegal here"),
-        ({"lws": (3, 2), "global_size": (5, 10)}, "illegal here"),
+        ({"lws": (3, 2), "global_size": (5, 10)}, "tuned for the global size 5x10"),
         ({"macros": {"TILE_X": "1 -Dboom"}}, "no variant"),
     ],
 )

@@ -30,11 +30,10 @@ def assert_same(actual, expected, call):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_variant_agrees_with_the_devices_own(found, queue, dtype):
-    for call in variant_cases.steps(dtype):
+    calls = [call for call in variant_cases.steps(dtype) if len(variant_cases.variants(call)) > 1]
+    assert calls
+    for call in calls:
         others = variant_cases.variants(call)
-        # Building each takes a CPU driver about a second, so only CI tries every data type.
-        if len(others) == 1 or not (dtype == "f32" or os.environ.get("LWSTUNE_TEST_ALL")):
-            continue
         expected = variant_cases.run(queue, call, call.variants(found.device.target)[0], (4, 3, 2))
         for variant in others:
             assert_same(variant_cases.run(queue, call, variant, (4, 3, 2)), expected, call)

@@ -84,3 +84,16 @@ def log_for(entry, *others, device=MALI, **fields):
         "winner": winner,
     }
     return TrialLog(device, entry.config_id, entry.source_hash, entry.driver_version, **defaults | fields)
+
+
+EVERY_FIELD = Entry(
+    "blur_1080p", (32, 4), kernel="blur", global_size=(1920, 270), global_offset=(0, 2), pad=True,
+    macros={"ROWS": 4, "TYPE": "half", "GAIN": 0.5}, local_bytes=(512,), baseline_lws=(16, 16), time_ns=4e5,
+    baseline_time_ns=6e5, interval=(1.4, 1.6), samples=12, launches=61, check_launches=9, occurrences=3,
+    driver_version="1.2.3", source_hash="0123456789abcdef", setup_hash="0011223344556677",
+    program_keys=("fedcba9876543210",), origin="imported", wbsm=-2, notes=("These figures are made up.",),
+    safety="vouched", verdict="dependent", kept="tie", saw_wrong=True,
+    headers={"parts/blur.h": "8899aabbccddeeff"},
+    scalars={2: "80070000"}, tied=True, extensions={"later": {"choice": [1, 2]}},
+)  # fmt: skip
+"""No field is at its default. The tests fail until a new field is added here."""

@@ -1,9 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.table.samples import MALI, NEWER_MALI, imported, log_for, measured, saved, table_of
-from tuner import Table, TunerError
+from tests.table.samples import EVERY_FIELD, MALI, NEWER_MALI, imported, log_for, measured, saved, table_of
+from tuner import Entry, Table, TunerError
 from tuner.table.diff import diff
+from tuner.table.entry import EVIDENCE_FIELDS
 from tuner.table.merge import merge
 from tuner.table.trials import append_trials, read_trials, trials_path
 
@@ -113,3 +114,53 @@ def test_diff_names_each_kind_of_change():
 def test_tables_of_one_device_each_are_compared_by_id():
     (difference,) = diff(table_of(MALI, measured()), table_of(NEWER_MALI, measured(lws=(1, 1))))
     assert (difference.change, difference.fields) == ("changed", ("lws",))
+
+
+KEPT = {"lws": (4, 4), "baseline_lws": (4, 4), "speedup": 1.0}
+BOLD = measured(lws=(64, 1), baseline_lws=(4, 4), speedup=5.0)
+
+
+@pytest.mark.parametrize(
+    "wary",
+    [
+        measured(**KEPT, saw_wrong=True),
+        measured(**KEPT, saw_wrong=True, driver_version="2"),
+        measured(lws=(8, 4), baseline_lws=(4, 4), speedup=1.1, saw_wrong=True),
+        measured(**KEPT, verdict="dependent", kept="unproved"),
+    ],
+    ids=["wrong", "wrong on another driver", "wrong when padded", "read to be dependent"],
+)
+def test_evidence_of_wrongness_beats_any_speedup_in_any_order(paths, wary):
+    a, b, out = paths
+    for sources in ([saved(a, wary), saved(b, BOLD)], [b, a], [b]):
+        if len(sources) > 1:
+            out.unlink(missing_ok=True)
+        assert [conflict.reason for conflict in merge(sources, out).conflicts] == ["found another size wrong"]
+        assert Table.load(out).get(MALI, "blur") == wary
+
+
+def test_wrongness_that_version_1_put_in_a_note_counts_too(paths):
+    a, b, out = paths
+    note = "the baseline stays: the result depends on the local size (64x1: the output in argument 3 differs)"
+    a.write_bytes(
+        table_of(measured(**KEPT, notes=(note,))).to_json().replace(b'"version": 2', b'"version": 1')
+    )
+    merge([a, saved(b, BOLD)], out)
+    assert Table.load(out).get(MALI, "blur").lws == (4, 4)
+
+
+def test_wrongness_of_other_source_and_a_want_of_vouching_are_no_evidence(paths):
+    a, b, out = paths
+    vouched = replace(BOLD, verdict="dependent", safety="vouched")
+    for old in (measured(**KEPT, saw_wrong=True, source_hash="old"), measured(**KEPT, verdict="dependent")):
+        merge([saved(a, old), saved(b, vouched)], out)
+        assert Table.load(out).get(MALI, "blur") == vouched
+
+
+@pytest.mark.parametrize("name", [name for name in Entry.__struct_fields__ if name != "config_id"])
+def test_diff_calls_only_a_change_of_evidence_retimed(name):
+    plain = Entry(EVERY_FIELD.config_id, None)
+    (difference,) = diff(table_of(plain), table_of(replace(plain, **{name: getattr(EVERY_FIELD, name)})))
+    assert (difference.change, difference.fields) == (
+        ("retimed", ()) if name in EVIDENCE_FIELDS else ("changed", (name,))
+    )

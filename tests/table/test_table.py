@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from tests.table.samples import (
     ADRENO_630,
     ADRENO_640,
+    EVERY_FIELD,
     MALI,
     imported,
     log_for,
@@ -258,3 +260,60 @@ def test_a_dataframe_has_a_row_per_entry():
 def test_loading_a_table_imports_nothing_heavy():
     script = "Table.load(path)\nprint({'optuna', 'pandas', 'matplotlib'} & set(sys.modules))"
     assert python(script, VERSION_1).communicate()[0] == "set()\n"
+
+
+def test_a_version_2_table_opens_with_every_field():
+    assert list(Table.load(VERSION_1.with_name("version-2.json"))) == [(EXAMPLE_GPU, EVERY_FIELD)]
+
+
+def test_a_version_1_table_loses_nothing_when_it_is_saved(tmp_path):
+    path = Path(shutil.copy(VERSION_1, tmp_path))
+    with editing(path):
+        pass
+    assert path.read_bytes() == VERSION_1.read_bytes().replace(b'"version": 1', b'"version": 2')
+
+
+def test_the_next_writer_removes_what_a_killed_one_left(tmp_path):
+    path = saved(tmp_path / "t[1].json")
+    script = "os.fsync = lambda _: os.kill(os.getpid(), 9)\nwith editing(path): pass"
+    assert (python(script, path).wait(), len(list(tmp_path.glob(".*.tmp")))) == (-9, 1)
+    with editing(path):
+        assert list(tmp_path.glob(".*.tmp")) == []
+
+
+def test_two_users_share_a_table_and_it_keeps_its_owner(need):
+    need(os.geteuid() == 0, "root")
+    script = """
+from tuner.table.trials import append_trials
+os.setgid(65534); os.setuid(65534)
+with editing(path) as table:
+    table.put(DeviceId("d"), Entry("second", (1,)))
+append_trials(path, [])
+"""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o777)
+        path = saved(Path(folder, "t.json"))
+        path.chmod(0o666)
+        with editing(path) as table:
+            table.put(MALI, measured())
+        append_trials(path, [log_for(measured())])
+        preload = 'with editing(path.with_name("loads-every-module.json")): pass\n'
+        assert python(preload + script, path).wait() == 0
+        with editing(path) as table:
+            assert len(table) == 2
+        assert (path.stat().st_uid, path.stat().st_gid) == (65534, 65534)
+
+
+def test_an_endless_stream_is_refused_at_the_limit(monkeypatch):
+    monkeypatch.setattr(codec, "MAX_FILE_BYTES", 2**21)
+    with pytest.raises(TunerError, match="over the limit of 2 MiB"):
+        Table.load("/dev/zero")
+
+
+def test_little_memory_suffices_for_a_small_file_and_gives_a_clear_error_for_an_endless_one(tmp_path):
+    (tmp_path / "a.csv").write_text("a;1;1;1\n")
+    command = f"ulimit -v 400000; lwstune() {{ '{sys.executable}' -m tuner \"$@\"; }}; "
+    command += "lwstune import a.csv --table t.json; lwstune show /dev/zero"
+    result = subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True, text=True)
+    assert "1 added" in result.stdout
+    assert result.stderr.splitlines()[-1].endswith("does not fit in the memory that is free")

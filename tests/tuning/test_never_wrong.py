@@ -35,24 +35,18 @@ def test_a_fixed_tile_keeps_its_baseline_with_an_explanation(worker):
     assert "depends on" in " ".join(entry.notes)
 
 
-def test_a_tile_with_no_size_given_keeps_the_default_and_asks_for_one(worker):
-    code = """kernel void k(global const float *x, global float *y) {
+def test_a_tile_keeps_the_default_and_a_blank_frame_proves_nothing(worker):
+    tile = """kernel void k(global const float *x, global float *y) {
         local float tile[8];
         tile[get_local_id(0) % 8] = 1;
         barrier(CLK_LOCAL_MEM_FENCE);
         y[get_global_id(0)] = x[get_global_id(0)] + tile[get_local_id(0) % 8];
     }"""
-    entry = tune(worker, launch_of(code))
-    assert entry.lws is None
-    assert "`local`" in entry.notes[0]
-
-
-def test_a_blank_frame_vouches_for_no_size(worker):
+    assert tune(worker, launch_of(tile, any_size=False)).lws is None
     code = SLOW_ALONE.replace("2 * x[i]", "x[i] - x[i - get_local_id(0)] + 1")
     blank, output = Buffer("float32", 4096, bytes(4 * 4096)), Buffer("float32", 4096)
-    entry = tune(worker, launch_of(code, blank, output, size=(4096,), baseline=(1,)))
-    assert entry.lws == (1,)
-    assert "blank frame" in entry.notes[0]
+    entry = tune(worker, launch_of(code, blank, output, size=(4096,), baseline=(1,), any_size=False))
+    assert (entry.lws, entry.kept) == ((1,), "unproved")
 
 
 def test_one_partial_sum_per_group_keeps_its_baseline(worker):

@@ -12,6 +12,7 @@ import pytest
 import tuner
 from tests.own_kernels import SLOW_ALONE, write_launch
 from tuner.model.options import source_hash
+from tuner.table import rule
 
 REPORTER = """
 kernel void k(global int *seen) { seen[0] = get_local_size(0); seen[1] = get_global_size(0); }
@@ -99,7 +100,7 @@ def test_a_borrowed_size_is_made_legal_and_labelled(wrapped):
 
 
 def test_a_stored_size_that_the_driver_refuses_gives_way_to_the_callers(wrapped, monkeypatch):
-    monkeypatch.setattr("tuner.wrapping.lookup.is_legal", lambda *_: True)
+    monkeypatch.setattr("tuner.table.rule.is_legal", lambda *_: True)
     call = wrapped(lws=(7,))
     assert [call((60,), (2,)) for _ in range(2)] == [(2, 60)] * 2
     assert "refused" in call.kernel.decisions[0].reason
@@ -124,7 +125,7 @@ def test_kernels_from_a_list_or_a_binary_can_be_wrapped(found, queue):
     program = cl.Program(queue.context, code).build()
     from_binary = cl.Program(queue.context, [found.handle], program.binaries).build().k
     for kernel in (cl.Program(queue.context, code).build().all_kernels()[0], from_binary):
-        wrapped = tuner.wrap(kernel, tune=True)
+        wrapped = tuner.wrap(kernel, tune=True, any_size=True)
         wrapped(queue, (4,), None, x.data)
         assert wrapped.hits == 1
     assert (x.get() == 2).all()
@@ -214,3 +215,68 @@ def test_the_python_example_uses_the_table(found, lwstune, tmp_path):
     env = os.environ | {"PYOPENCL_CTX": f"{found.device.platform}:{found.device.id.name}"}
     output = subprocess.check_output([sys.executable, examples / "blur.py", tmp_path / "t.json"], env=env)
     assert output.startswith(b"1 hits, 0 misses")
+
+
+def test_a_borrowed_size_is_never_padded(wrapped):
+    assert wrapped(borrow=True, lws=(12,), pad=True)((50,), (2,)) == (10, 50)
+
+
+def test_a_kernel_that_was_made_for_one_size_never_gets_the_drivers(wrapped):
+    call = wrapped("-DTILE=5", macros={"TILE": 5}, tied=True)
+    assert [call((size,), None) for size in (60, 30, 30)] == [(5, 60), (5, 30), (5, 30)]
+    with pytest.raises(
+        tuner.TunerError, match="made for the local size 5, which does not fit the global size 32"
+    ):
+        call((32,), None)
+    assert call((35,), (5,)) == (5, 35)
+
+
+def test_more_distinct_calls_than_it_remembers_cost_only_the_oldest(wrapped, monkeypatch):
+    monkeypatch.setattr("tuner.wrapping.wrapped._MAX_REMEMBERED", 4)
+    call = wrapped()
+    for size in range(1, 7):
+        call((size,), None)
+    assert [decision.global_size for decision in call.kernel.decisions] == [(3,), (4,), (5,), (6,)]
+
+
+def test_a_new_call_is_held_against_few_of_many_entries(found, queue, monkeypatch):
+    table, asked = tuner.Table(), []
+    for size in range(1, 1000):
+        fields = {"kernel": "k", "global_size": (size,), "source_hash": source_hash(REPORTER, "")}
+        table.put(found.handle, tuner.Entry(f"id{size}", None, **fields))
+    kernel = tuner.wrap(cl.Program(queue.context, REPORTER).build().k, table)
+    monkeypatch.setattr(rule, "why_not", lambda *args, real=rule.why_not: asked.append(1) or real(*args))
+    for size in (500, 5000):
+        kernel(queue, (size,), None, cl_array.zeros(queue, 2, np.int32).data).wait()
+    assert (kernel.hits, kernel.misses, len(asked)) == (1, 1, 3)
+
+
+def test_arguments_may_be_set_first_and_the_kernel_enqueued_after(wrapped, queue):
+    kernel, seen = wrapped().kernel, cl_array.zeros(queue, 2, np.int32)
+    kernel.set_args(seen.data)
+    tuner.enqueue_nd_range_kernel(queue, kernel, (60,), (2,))
+    assert (tuple(seen.get()), kernel.hits) == ((5, 60), 1)
+    kernel(queue, (60,), (2,), seen.data)
+    with pytest.warns(UserWarning, match="set every argument"):
+        tuner.enqueue_nd_range_kernel(queue, kernel, (60,), (2,))
+    assert seen.get()[0] == 2
+    kernel.set_arg(0, seen.data)
+    tuner.enqueue_nd_range_kernel(queue, kernel, (60,), None)
+    assert seen.get()[0] == 5
+    tuner.enqueue_nd_range_kernel(queue, kernel.kernel, (60,), (3,))
+    assert seen.get()[0] == 3
+    assert "3 hits, 1 misses" in repr(kernel)
+
+
+def test_a_version_1_entry_with_headers_still_hits_and_an_edit_still_misses(found, queue, tmp_path):
+    (tmp_path / "two.h").write_text("#pragma once\n#define TWO 2\n")
+    code = '#include "two.h"\nkernel void k(global int *x) { *x = TWO; }'
+    table, x = tuner.Table(), cl_array.zeros(queue, 1, np.int32)
+    # The hash is the one that the first release gave.
+    table.put(found.handle, tuner.Entry("id", (2,), "k", (4,), source_hash="39286cae98e009bb"))
+    program = cl.Program(queue.context, code).build(f"-I {tmp_path}")
+    for hits in (1, 0):
+        kernel = tuner.wrap(cl.Kernel(program, "k"), table)
+        kernel(queue, (4,), None, x.data).wait()
+        assert kernel.hits == hits
+        (tmp_path / "two.h").write_text("#define TWO 3\n")

@@ -42,3 +42,6 @@ def main() -> None:
     except (TunerError, OSError) as error:
         say(f"error: {error}")
         sys.exit(1)
+    except MemoryError:
+        say("error: the host is out of memory")
+        sys.exit(1)

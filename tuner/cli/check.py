@@ -35,17 +35,18 @@ def check(
     """
     from tuner.cli.measuring import file_named_after, open_work, open_worker, progress_bar
     from tuner.inputs.selection import Selection
-    from tuner.measure.setup import Request
     from tuner.tuning.audit import audit
 
     work = open_work(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target))
     findings = []
     with open_worker(device, work.devices) as worker:
-        entries = Table.load(table or file_named_after(worker.device, ".lws.json")).entries(worker.device.id)
+        entries = Table.load(table or file_named_after(worker.device, ".lws.json")).usable_on(
+            worker.device.id
+        )
         launches = work.launches(worker.device)
         with progress_bar("Checking", len(launches)) as advance:
             for launch in launches:
-                findings.append(audit(worker, Request(launch, seed, timeout), entries.get(launch.config_id)))
+                findings.append(audit(worker, launch, entries.get(launch.config_id), seed, timeout))
                 advance(None)
     if as_json:
         print_json(findings)

@@ -36,7 +36,6 @@ def score(
     from tuner.cli.measuring import file_named_after, open_work, open_worker, progress_bar
     from tuner.inputs.selection import Selection
     from tuner.measure.landscape import Landscape, write_landscapes
-    from tuner.measure.setup import Request
     from tuner.tuning.scoring import score_heuristics
 
     work = open_work(Selection(workload, batch, dtype, layout, only, target=target))
@@ -52,9 +51,10 @@ def score(
         launches = work.launches(worker.device)
         with progress_bar("Timing every size", len(launches)) as advance:
             for launch in launches:
-                request = Request(launch, timeout_s=timeout)
                 try:
-                    result, landscape = score_heuristics(worker, request, work.target or worker.device.target)
+                    result, landscape = score_heuristics(
+                        worker, launch, work.target or worker.device.target, timeout
+                    )
                 except TunerError as error:
                     advance(f"{launch.place or launch.config_id}: {error}")
                     continue

@@ -130,8 +130,9 @@ def merge_(
 ) -> None:
     """Join tables and their trials, and list the conflicts.
 
-    In a conflict a measured entry beats an imported one. Of two measured with the same source, driver and
-    baseline, the greater speed-up wins. Otherwise the table named later wins.
+    In a conflict a measured entry beats an imported one, and one that found other sizes wrong beats one
+    that did not. Of two with the same source, driver and baseline, the greater speed-up wins. Otherwise the
+    table named later wins.
     """
     from tuner.table.merge import Claim, merge
 

@@ -105,6 +105,7 @@ def _tune_locally(
     work: "Work", table: Path | None, settings: "Settings", device: str | None
 ) -> list["TuningRun"]:
     from tuner.cli.measuring import file_named_after, open_worker, progress_bar
+    from tuner.tuning.pipeline import driver_macros
     from tuner.tuning.run import TuningRun, tune_here
 
     # Optuna loads while the worker opens the device; each takes seconds on a small board.
@@ -114,7 +115,7 @@ def _tune_locally(
         loading.join()
         launches = work.launches(worker.device)
         path = table or file_named_after(worker.device, ".lws.json")
-        run = TuningRun(path, worker.device, launches, settings)
+        run = TuningRun(path, worker.device, launches, settings, driver_macros(worker))
         with progress_bar("Tuning", len(run.pending)) as advance:
             tune_here(run, worker, advance)
     return [run]

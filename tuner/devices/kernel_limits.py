@@ -54,7 +54,7 @@ def limits_for(
         max_axes=device.max_work_item_sizes,
         preferred_multiple=info.preferred_multiple or 1,
         compute_units=device.id.compute_units,
-        edges="pad" if pad else _unpadded_edges(device, options),
+        edges="pad" if pad else unpadded_edges(device, options),
         required=required[:axes] if any(required) else None,
     )
 
@@ -64,7 +64,7 @@ def fixed_local_bytes(info: KernelInfo, local_args: Sequence["LocalArg"]) -> int
     return info.local_bytes + sum(arg.fixed_bytes for arg in local_args)
 
 
-def _unpadded_edges(device: Device, options: str) -> Edges:
+def unpadded_edges(device: Device, options: str) -> Edges:
     given = set(split_options(options))
     allowed = given.intersection(device.non_uniform_options) and "-cl-uniform-work-group-size" not in given
     return "non-uniform" if allowed else "divide"

@@ -69,7 +69,9 @@ def _cached(name: str, make: Callable[[Path], None]) -> Path:
     if sys.platform != "linux":
         raise TunerError("intercepting a program's OpenCL calls works on Linux only")
     digest = hashlib.sha256(repr((name, _compiler(), platform.machine(), platform.libc_ver())).encode())
-    for source in sorted([*_SOURCES.iterdir(), _HERE / "build.py", _HERE / "forwarders.py"]):
+    for source in sorted(
+        [*_SOURCES.iterdir(), _HERE.parent / "table" / "rule.h", _HERE / "build.py", _HERE / "forwarders.py"]
+    ):
         digest.update(source.read_bytes())
     folder = cache_folder("libraries") / digest.hexdigest()[:16]
     if not (folder / name).exists():

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 
 from tuner.inputs.capture.keys import KEY_PATTERN, is_binary_key
 from tuner.model.device import DeviceId
+from tuner.model.identity import name_patterns
 from tuner.model.sizes import format_size
 from tuner.table import Entry, Table
+from tuner.table.rule import boldness, is_checked
 
 
 def applies_to_programs(entry: Entry) -> bool:
-    """Only an entry tuned from a capture knows its program, and the library changes only the size."""
-    return bool(_keys(entry)) and entry.global_size is not None and not entry.pad and not entry.macros
+    """Only an entry tuned from a capture knows its program. The library neither builds nor vouches."""
+    return bool(_keys(entry)) and entry.global_size is not None and not entry.macros and is_checked(entry)
 
 
 def encode_for_library(table: Table) -> bytes:
@@ -27,10 +29,13 @@ def _keys(entry: Entry) -> list[str]:
 
 
 def _rows(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
-    entries = list(filter(applies_to_programs, table.entries(device).values()))
+    usable = filter(applies_to_programs, table.usable_on(device).values())
+    # The library tries a launch's entries from the last to the first.
+    entries = sorted(usable, key=lambda entry: (boldness(entry), entry.config_id), reverse=True)
     if not entries:
         return
-    yield "device", device.name, device.vendor, device.compute_units, device.hardware
+    other_names = "|".join(name_patterns(device.name))
+    yield "device", device.name, device.vendor, device.compute_units, device.hardware, other_names
     for version in sorted({entry.driver_version for entry in entries} - {""}):
         yield "driver", version
     if any(all(map(is_binary_key, _keys(entry))) for entry in entries):
@@ -40,3 +45,6 @@ def _rows(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
         fields = (entry.kernel, *sizes, *entry.local_bytes)
         for key in _keys(entry):
             yield "launch", key, *fields
+            if entry.pad:
+                yield "pad", *(entry.global_offset or ())
+            yield from (("scalar", place, value) for place, value in entry.scalars.items())

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tuner.model.sizes import Limits
 from tuner.model.target import Target, classify
 
 _HARDWARE_MODEL = re.compile(r"Adreno(?:\s*\(TM\))?\s*[A-Z]?\d[\w-]*|Mali-\w+|\bgfx\d\w*")
@@ -49,6 +50,11 @@ class Device:
     images: bool
     non_uniform_options: tuple[str, ...]
     """Build options of which any one allows non-uniform groups; empty if the device has none."""
+
+    @property
+    def widest_limits(self) -> Limits:
+        """What no kernel can exceed here. A kernel's own limits take a build."""
+        return Limits(self.max_work_group_size, self.max_work_item_sizes, edges="pad")
 
     @property
     def target(self) -> Target:

@@ -76,6 +76,10 @@ class Launch:
     def global_size(self) -> Size:
         return self.variants[0].global_size
 
+    @property
+    def is_bundled(self) -> bool:
+        return self.traits is not None
+
     @cached_property
     def source_hash(self) -> str:
         return source_hash(self.unexpanded or self.code, self.options)

@@ -21,6 +21,13 @@ class Limits:
     """What happens to a size that does not divide the global size: illegal, rounded up, or left ragged."""
     required: Size | None = None
 
+    def __str__(self) -> str:
+        if self.required:
+            return f"the kernel allows only {format_size(self.required)}"
+        dividing = ", dividing the global size" if self.edges == "divide" else ""
+        axes = format_size(self.max_axes)
+        return f"the kernel allows at most {self.max_items} items, {axes} by axis{dividing}"
+
 
 def is_legal(lws: Size | None, global_size: Size, limits: Limits) -> bool:
     """Whether the driver must accept `lws`. None, its default, is legal unless a size is required."""

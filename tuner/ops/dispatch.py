@@ -26,16 +26,8 @@ class _Binding:
     option: Option
     kernel: BoundKernel
     refusals: Mapping[Origin, str]
-    # What it was made from. A table in memory can change between calls.
     entries: Entries
-    entry: Entry | None
-    count: int
-
-    def holds_for(self, step: Step, entries: Entries) -> bool:
-        if not entries:
-            return self.count == 0 and (entries is None) == (self.entries is None)
-        unchanged = entries is self.entries and len(entries) == self.count
-        return unchanged and entries.get(step.config_id) is self.entry
+    """What it was made from. A table in memory gives a new object after each change."""
 
 
 class Dispatcher:
@@ -58,7 +50,7 @@ class Dispatcher:
     ) -> cl.Event:
         decisions = self._decisions.setdefault(step, {})
         decision = decisions.get(target)
-        if decision is None or not decision.holds_for(step, entries):
+        if decision is None or decision.entries is not entries:
             decision = self._decide(step, entries, target, {})
         while True:
             option = decision.option
@@ -80,11 +72,10 @@ class Dispatcher:
         self, step: Step, entries: Entries, target: Target, refusals: Mapping[Origin, str]
     ) -> _Binding:
         option = choose(step, self.kernels, entries, target, refusals)
-        entry = entries.get(step.config_id) if entries else None
         kernel = BoundKernel(
             self.kernels.get(step, option.variant), step, option.variant.global_size, option.lws
         )
-        return _Binding(option, kernel, refusals, entries, entry, len(entries or ()))
+        return _Binding(option, kernel, refusals, entries)
 
 
 def _record(step: Step, option: Option, event: cl.Event) -> Enqueued:

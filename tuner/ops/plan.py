@@ -105,6 +105,7 @@ class Step:
             variants=self.variants(target),
             inputs=Inputs.of(*map(self._sample_argument, self.packed_args)),
             pad=True,
+            any_size=True,
             # A compiler may fuse multiplies and adds in one variant and not in another: one rounding step.
             tolerance=Tolerance(1e-3 if self.dtype == "f16" else 1e-5, 1e-5),
             traits=self.all_traits,

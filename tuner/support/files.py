@@ -1,23 +1,45 @@
 """Reading users' text files, and writing files so that a failure loses nothing."""
 
+import glob
+import io
 import os
 import re
 import shutil
+import time
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tuner.support.errors import TunerError
 
+_PIECE_BYTES = 2**20
+_LONGEST_WRITE_S = 600
+
+
+def read_bytes(path: Path, max_bytes: int, kind: str = "") -> bytes:
+    """A file or a stream, in pieces, so that neither a small one nor an endless one costs much memory."""
+    data = io.BytesIO()
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            while size <= max_bytes and (piece := file.read(_PIECE_BYTES)):
+                data.write(piece)
+                size = data.tell()
+    except OSError as error:
+        raise TunerError(f"cannot read {kind}{path}: {error.strerror}") from error
+    except MemoryError as error:
+        data.close()
+        raise TunerError(f"cannot read {kind}{path}: it does not fit in the memory that is free") from error
+    if size > max_bytes:
+        raise TunerError(f"{kind}{path} is over the limit of {max_bytes // 2**20} MiB")
+    return data.getvalue()
+
 
 def read_text(path: Path, max_bytes: int = 64 * 2**20) -> str:
     """The text of a UTF-8 file, less any byte order mark, with every line end as a newline."""
     try:
-        if path.stat().st_size > max_bytes:
-            raise TunerError(f"{path} is over the limit of {max_bytes // 2**20} MiB")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise TunerError(f"cannot read {path}: {error.strerror}") from error
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, max_bytes)), "utf-8-sig").read()
     except UnicodeError as error:
         raise TunerError(f"{path} is not UTF-8 text; save it with the encoding UTF-8") from error
 
@@ -45,15 +67,33 @@ def write_atomically(path: Path, data: bytes) -> None:
         raise TunerError(f"cannot write {path}: {error.strerror}") from error
 
 
+def copy_access(source: Path, target: Path) -> None:
+    """Give `target` the permissions of `source`, and its group and owner where this user may."""
+    status = source.stat()
+    shutil.copymode(source, target)
+    for owners in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError, AttributeError):
+            os.chown(target, *owners)
+
+
+def remove_scratch(path: Path, older_than_s: float) -> None:
+    """Remove what a writer of `path` left behind when it was killed."""
+    for scratch in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
+        with suppress(OSError):
+            if time.time() - scratch.stat().st_mtime >= older_than_s:
+                scratch.unlink()
+
+
 def _replace(path: Path, data: bytes) -> None:
+    remove_scratch(path, _LONGEST_WRITE_S)
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
         with scratch.open("xb") as file:
+            if path.exists():
+                copy_access(path, scratch)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

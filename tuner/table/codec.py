@@ -69,18 +69,14 @@ def encode(devices: Mapping[DeviceId, Mapping[str, Entry]]) -> bytes:
         sections.append(f'    {{\n{head}      "entries": [\n{rows}\n      ]\n    }}')
     body = ",\n".join(sections)
     data = f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "devices": [\n{body}\n  ]\n}}\n'.encode()
-    check_file_size(len(data))
+    if len(data) > MAX_FILE_BYTES:
+        raise TunerError(f"{len(data):,} bytes are over the limit of {MAX_FILE_BYTES // 2**20} MiB")
     return data
 
 
 def check_entry_count(count: int) -> None:
     if count > MAX_ENTRIES:
         raise TunerError(f"{count:,} entries are over the limit of {MAX_ENTRIES:,}")
-
-
-def check_file_size(size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise TunerError(f"{size:,} bytes are over the limit of {MAX_FILE_BYTES // 2**20} MiB")
 
 
 def _located(error: Exception, data: bytes) -> str:

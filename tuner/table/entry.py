@@ -96,7 +96,7 @@ EVIDENCE_FIELDS = (
     "setup_hash", "notes", "verdict", "kept", "saw_wrong",
 )  # fmt: skip
 DECIDING_FIELDS = tuple(name for name in Entry.__struct_fields__ if name not in EVIDENCE_FIELDS)
-"""These say how a kernel is launched, or whether the entry applies. A new field is one unless listed above."""
+"""These say how a kernel is launched, or whether the entry applies. So does any new field, by default."""
 
 
 def needs_padding(entry: Entry) -> bool:

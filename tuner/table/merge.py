@@ -8,6 +8,7 @@ from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
 from tuner.table.diff import changed_fields
 from tuner.table.entry import Entry
+from tuner.table.rule import is_checked
 from tuner.table.store import editing
 from tuner.table.table import Table
 from tuner.table.trials import append_trials, read_trials
@@ -49,10 +50,8 @@ def merge(sources: Sequence[Path], output: Path) -> Merged:
             held = table.get(device, config_id)
             if held is not None and not output_is_source:
                 present = Claim(held, output)
-                conflict = (
-                    Conflict(device, present, claim, "measured")
-                    if outranks(held, claim.entry)
-                    else Conflict(device, claim, present, "replaces the output's")
+                conflict = _by_precedence(device, present, claim) or Conflict(
+                    device, claim, present, "replaces the output's"
                 )
                 claims[device, config_id] = claim = conflict.kept
                 if changed_fields(conflict.kept.entry, conflict.dropped.entry):
@@ -60,11 +59,6 @@ def merge(sources: Sequence[Path], output: Path) -> Merged:
             table.put(device, claim.entry)
     _carry_trials(claims, sources, output)
     return Merged(table, conflicts, len(table) - len(claims))
-
-
-def outranks(one: Entry, other: Entry) -> bool:
-    """A measured entry never gives way to an imported one."""
-    return one.origin == "measured" and other.origin != "measured"
 
 
 def _settle(sources: Sequence[Path]) -> tuple[dict[_Key, Claim], list[Conflict]]:
@@ -83,12 +77,31 @@ def _settle(sources: Sequence[Path]) -> tuple[dict[_Key, Claim], list[Conflict]]
 
 
 def _judge(device: DeviceId, earlier: Claim, later: Claim) -> Conflict:
-    for one, other in ((earlier, later), (later, earlier)):
-        if outranks(one.entry, other.entry):
+    if conflict := _by_precedence(device, earlier, later):
+        return conflict
+    if _gains_more(earlier.entry, later.entry):
+        return Conflict(device, earlier, later, "greater speed-up")
+    reason = "greater speed-up" if _gains_more(later.entry, earlier.entry) else "named later"
+    return Conflict(device, later, earlier, reason)
+
+
+def _by_precedence(device: DeviceId, *claims: Claim) -> Conflict | None:
+    """What settles a conflict whatever the speed-ups and the order."""
+    for one, other in (claims, claims[::-1]):
+        if is_checked(one.entry) and not is_checked(other.entry):
             return Conflict(device, one, other, "measured")
-        if _gains_more(one.entry, other.entry):
-            return Conflict(device, one, other, "greater speed-up")
-    return Conflict(device, later, earlier, "named later")
+        if _discredits(one.entry, other.entry):
+            return Conflict(device, one, other, "found another size wrong")
+    return None
+
+
+def _discredits(one: Entry, other: Entry) -> bool:
+    """Whether `one` holds evidence, about the same source, against the way in which `other` launches."""
+    if one.source_hash != other.source_hash or other.lws == other.baseline_lws:
+        return False
+    if one.saw_wrong:
+        return one.lws == one.baseline_lws or not other.saw_wrong
+    return one.verdict == "dependent" and other.verdict is None and other.safety == "neither"
 
 
 def _gains_more(one: Entry, other: Entry) -> bool:

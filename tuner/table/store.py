@@ -4,12 +4,13 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
 
 from filelock import FileLock
 
 from tuner.support.errors import TunerError
-from tuner.support.files import write_atomically
+from tuner.support.files import remove_scratch, write_atomically
 from tuner.table import codec
 from tuner.table.table import Table
 
@@ -35,11 +36,14 @@ def _check_writable(path: Path) -> None:
 def locked(path: Path) -> Iterator[None]:
     """Hold the lock that every writer of this table and its trials takes."""
     real = path.resolve()
+    lock = real.with_name(f".{real.name}.lock")
     try:
-        with FileLock(real.with_name(f".{real.name}.lock")):
+        # Open to all, since whoever may write the table must be able to lock it. It holds no data.
+        with FileLock(lock, mode=0o666):
+            remove_scratch(real, older_than_s=-inf)
             yield
     except OSError as error:
-        raise TunerError(f"cannot write {path}: {error.strerror}") from error
+        raise TunerError(f"cannot write {error.filename or path}: {error.strerror}") from error
 
 
 @contextmanager

@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from tuner.model.device import DeviceId, describe
+from tuner.model.identity import closeness, is_renamed
 from tuner.support.errors import TunerError
+from tuner.support.files import read_bytes
 from tuner.table import codec
 from tuner.table.entry import Entry
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_NO_ENTRIES: Mapping[str, Entry] = {}
 
 
 class Table:
@@ -22,16 +26,15 @@ class Table:
 
     def __init__(self) -> None:
         self._devices: dict[DeviceId, dict[str, Entry]] = {}
+        self._usable: dict[DeviceId, Mapping[str, Entry]] = {}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Table":
         """Read a table whole, or raise `TunerError` with the reason."""
         table = cls()
+        data = read_bytes(Path(path), codec.MAX_FILE_BYTES, "table ")
         try:
-            codec.check_file_size(Path(path).stat().st_size)
-            table._devices = codec.decode(Path(path).read_bytes())
-        except OSError as error:
-            raise TunerError(f"cannot read table {path}: {error.strerror}") from error
+            table._devices = codec.decode(data)
         except TunerError as error:
             raise TunerError(f"cannot use table {path}: {error}") from error
         return table
@@ -45,8 +48,22 @@ class Table:
         return sorted(self._devices)
 
     def entries(self, device: Any) -> Mapping[str, Entry]:
-        """The device's entries by `config_id`."""
-        return self._devices.get(_id_of(device), {})
+        """By `config_id`: those filed under a `DeviceId`, or all that a `pyopencl.Device` can use."""
+        if isinstance(device, DeviceId):
+            return self._devices.get(device, {})
+        return self.usable_on(device)
+
+    def usable_on(self, device: Any) -> Mapping[str, Entry]:
+        """Its entries, over any filed under an earlier name or by name alone. A new object after a `put`."""
+        present = _id_of(device)
+        if present not in self._usable:
+            usable: dict[str, Entry] = {}
+            for fit, stored in sorted((closeness(stored, present), stored) for stored in self._devices):
+                if fit:
+                    entries = self._devices[stored]
+                    usable |= _from_earlier_name(entries, stored) if is_renamed(stored, present) else entries
+            self._usable[present] = usable or _NO_ENTRIES
+        return self._usable[present]
 
     def get(self, device: Any, config_id: str) -> Entry | None:
         return self.entries(device).get(config_id)
@@ -54,6 +71,7 @@ class Table:
     def put(self, device: Any, entry: Entry) -> None:
         """Add or replace an entry, in memory."""
         self._devices.setdefault(_id_of(device), {})[entry.config_id] = entry
+        self._usable = {}
 
     def __len__(self) -> int:
         return sum(map(len, self._devices.values()))
@@ -84,6 +102,16 @@ def to_record(device: DeviceId, entry: Entry) -> dict[str, Any]:
         "vendor": device.vendor,
         "compute_units": device.compute_units,
         "hardware": device.hardware,
+    }
+
+
+def _from_earlier_name(entries: Mapping[str, Entry], stored: DeviceId) -> dict[str, Entry]:
+    """The name held a part of the driver's version, so with it these entries are stale."""
+    return {
+        config_id: msgspec.structs.replace(
+            entry, driver_version=f"{entry.driver_version} on {stored.name}".strip()
+        )
+        for config_id, entry in entries.items()
     }
 
 

@@ -10,6 +10,7 @@ import msgspec
 from tuner.model.device import DeviceId
 from tuner.model.launch import Variant
 from tuner.model.trial import Candidate, Trial
+from tuner.support.files import copy_access
 from tuner.table.store import locked
 
 TRIALS_SUFFIX = ".trials.jsonl"
@@ -38,6 +39,8 @@ def trials_path(table: Path) -> Path:
 
 def append_trials(table: Path, logs: Iterable[TrialLog]) -> None:
     with locked(table), trials_path(table).open("ab") as file:
+        if file.tell() == 0 and table.exists():
+            copy_access(table, trials_path(table))
         # The leading newline ends any line that a killed writer left torn.
         file.writelines(b"\n" + msgspec.json.encode(log) for log in logs)
 

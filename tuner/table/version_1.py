@@ -13,15 +13,20 @@ _WRONGNESS_NOTES = (
     "the baseline stays: the result depends on the local size",
     "sizes that do not divide the global size are ruled out",
 )
+_REQUIRED_NOTE = "the baseline stays: the kernel requires the size"
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.S)
 _INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 _PRAGMA_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
 
 
 def migrated(entry: Entry) -> Entry:
-    """Version 1 recorded wrong outputs only in these two fixed notes."""
-    saw_wrong = any(note.startswith(_WRONGNESS_NOTES) for note in entry.notes)
-    return replace(entry, saw_wrong=True) if saw_wrong else entry
+    """Version 1 recorded these two facts only in fixed notes."""
+    for note in entry.notes:
+        if note.startswith(_WRONGNESS_NOTES):
+            entry = replace(entry, saw_wrong=True)
+        elif note.startswith(_REQUIRED_NOTE):
+            entry = replace(entry, kept="required")
+    return entry
 
 
 def source_hash(text: str, options: str, folders: Sequence[Path]) -> str:

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tuner.measure.client import Worker, WorkerTimer
-from tuner.measure.setup import Request
 from tuner.model.launch import Launch
-from tuner.model.sizes import Size, format_size, is_legal
+from tuner.model.sizes import Size
 from tuner.model.trial import Candidate, Failure
 from tuner.search import compare
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.tuning.staleness import why_stale
+from tuner.table.rule import explain, why_not
+from tuner.tuning.pipeline import clear, request_for
+from tuner.tuning.staleness import call_of, why_stale
 
 SLOWER_BELOW = 0.98
 """An entry is slower when the whole interval of its speed-up lies under this."""
@@ -29,33 +30,37 @@ class Finding:
     """As timed now."""
 
 
-def audit(worker: Worker, request: Request, entry: Entry | None) -> Finding:
-    launch = request.launch
+def audit(
+    worker: Worker, launch: Launch, entry: Entry | None, seed: int = 0, timeout_s: float | None = None
+) -> Finding:
     if entry is None:
         return Finding(launch.config_id, "missing", f"the table has no entry for {worker.device.id}")
-    if reason := why_stale(entry, launch, worker.device):
+    clearance, variant = clear(worker, launch), launch.variant_with(entry.macros) or 0
+    if reason := why_stale(entry, clearance, worker.device):
         return Finding(launch.config_id, "stale", reason, entry.lws)
+    if entry.safety == "proved" and clearance.safety(variant) == "neither":
+        return Finding(
+            launch.config_id, "stale", "the kernel is no longer proved right at any size", entry.lws
+        )
     try:
-        with worker.timer(request) as timer:
-            status, reason, speedup = _measure(timer, launch, entry)
+        with worker.timer(request_for(clearance, seed, timeout_s)) as timer:
+            status, reason, speedup = _measure(timer, launch, entry, Candidate(entry.lws, variant))
     except TunerError as error:
         status, reason, speedup = "failed", str(error), None
     return Finding(launch.config_id, status, reason, entry.lws, speedup)
 
 
-def _measure(timer: WorkerTimer, launch: Launch, entry: Entry) -> tuple[Status, str, float | None]:
-    stored = Candidate(entry.lws, launch.variant_with(entry.macros) or 0)
+def _measure(
+    timer: WorkerTimer, launch: Launch, entry: Entry, stored: Candidate
+) -> tuple[Status, str, float | None]:
     if stored == timer.setup.baseline:
         return "ok", "the entry is the baseline", 1.0
     grid = timer.setup.grids[stored.variant]
     if grid is None:
         return "illegal", "its macro values do not build", None
-    if not is_legal(entry.lws, grid.global_size, grid.limits):
-        limits = grid.limits
-        allowed = f"{limits.max_items} items, {format_size(limits.max_axes)} by axis"
-        dividing = f", dividing {format_size(grid.global_size)}" if limits.edges == "divide" else ""
-        rule = f"only {format_size(limits.required)}" if limits.required else f"at most {allowed}{dividing}"
-        return "illegal", f"the kernel allows {rule}", None
+    call = call_of(launch, entry, stored.variant, grid.limits)
+    if refusal := why_not(entry, call):
+        return "illegal", explain(refusal, entry, call), None
     result = timer.check(stored) or compare(timer, stored, timer.setup.baseline)
     if isinstance(result, Failure):
         statuses: dict[str, Status] = {"wrong": "wrong", "refused": "illegal"}

@@ -1,22 +1,25 @@
 """The one function that tunes a Launch, whatever made it and wherever it runs."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
+from tuner.clsource import DriverMacros
 from tuner.heuristics import Subject, propose
 from tuner.measure.client import Worker, WorkerTimer
 from tuner.measure.setup import Request, Setup
 from tuner.model.device import Device
 from tuner.model.launch import Launch
+from tuner.model.sizes import divides
 from tuner.model.target import Target
-from tuner.model.trial import Candidate, Failure, Trial
+from tuner.model.trial import Candidate, Failure, Kept, Trial
 from tuner.search import search
-from tuner.search.problem import Comparison, Effort, Neighbour, Outcome, Problem
+from tuner.search.problem import Comparison, Effort, Grid, Neighbour, Outcome, Problem
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.trials import TrialLog
+from tuner.tuning.clearance import Clearance
 
 _BASELINE_SAMPLES = 5
 
@@ -62,16 +65,14 @@ def tune_launch(worker: Worker, job: Job, on_loss: Callable[[TrialLog], None] = 
         log = replace(log, trials=(*log.trials, Trial(candidate, failure=failure)))
         on_loss(log)
 
-    with worker.timer(Request(launch, job.effort.seed, job.timeout_s), remember) as timer:
-        problem = _problem(job, timer.setup, job.target or device.target)
-        if doubt := timer.setup.unverifiable or _self_disagreement(timer):
-            outcome = _baseline_alone(timer, f"the baseline stays: {doubt}")
-        else:
-            budget_s = job.effort.budget_s
-            if budget_s is not None:
-                budget_s = max(0.0, budget_s - (time.monotonic() - began_s))
-            outcome = search(problem, timer, replace(job.effort, budget_s=budget_s))
-        entry = _entry(launch, device, timer, outcome)
+    clearance = clear(worker, launch)
+    with worker.timer(request_for(clearance, job.effort.seed, job.timeout_s), remember) as timer:
+        problem = _problem(job, timer.setup, clearance, job.target or device.target)
+        budget_s = job.effort.budget_s
+        if budget_s is not None:
+            budget_s = max(0.0, budget_s - (time.monotonic() - began_s))
+        outcome = _decide(problem, timer, clearance, replace(job.effort, budget_s=budget_s))
+        entry = _entry(clearance, device, timer, outcome)
         build_s = timer.spent.build_s
     log = replace(
         log,
@@ -83,6 +84,20 @@ def tune_launch(worker: Worker, job: Job, on_loss: Callable[[TrialLog], None] = 
     return Tuned(entry, log, time.monotonic() - began_s, build_s)
 
 
+def driver_macros(worker: Worker) -> DriverMacros:
+    return DriverMacros(worker.device, worker.evaluate)
+
+
+def clear(worker: Worker, launch: Launch) -> Clearance:
+    return Clearance(launch, driver_macros(worker))
+
+
+def request_for(clearance: Clearance, seed: int = 0, timeout_s: float | None = None) -> Request:
+    """Raises `TunerError` for arguments that do not suit the kernel, which not every driver would notice."""
+    clearance.check_arguments()
+    return Request(clearance.launch, seed, timeout_s, clearance.unwritten_arguments())
+
+
 def total_cost_ns(worker: Worker, job: Job) -> float:
     """What all occurrences of the launch take today; 0 if it cannot run, which tuning will report."""
     try:
@@ -92,20 +107,35 @@ def total_cost_ns(worker: Worker, job: Job) -> float:
         return 0.0
 
 
-def _problem(job: Job, setup: Setup, target: Target) -> Problem:
+def _problem(job: Job, setup: Setup, clearance: Clearance, target: Target) -> Problem:
+    grids = tuple(grid and clearance.restrict(grid, variant) for variant, grid in enumerate(setup.grids))
     return Problem(
         name=job.launch.config_id,
-        grids=setup.grids,
+        grids=grids,
         baseline=setup.baseline,
-        proposals=tuple(_proposals(job.launch, setup, target)),
+        proposals=tuple(_proposals(job.launch, grids, target)),
         neighbours=tuple(_neighbours(job)),
         excluded=frozenset(trial.candidate for trial in job.lost) - {setup.baseline},
     )
 
 
-def _proposals(launch: Launch, setup: Setup, target: Target) -> Iterator[Candidate]:
+def _decide(problem: Problem, timer: WorkerTimer, clearance: Clearance, effort: Effort) -> Outcome:
+    if doubt := timer.setup.unverifiable:
+        return _baseline_alone(timer, "unverifiable", doubt.reason)
+    first = problem.grids[0]
+    pin = None if first and first.limits.required else clearance.why_pinned()
+    if pin and len(problem.grids) == 1:
+        return _baseline_alone(timer, "unproved", pin)
+    if disagreement := _self_disagreement(timer):
+        return _baseline_alone(timer, "unverifiable", disagreement)
+    outcome = search(problem, timer, effort)
+    limit = f"only the macros were tuned: {pin}" if pin else clearance.why_unpadded()
+    return replace(outcome, notes=(*outcome.notes, limit)) if limit else outcome
+
+
+def _proposals(launch: Launch, grids: Sequence[Grid | None], target: Target) -> Iterator[Candidate]:
     """All that the heuristics say of the first variant, then their first choice for each other one."""
-    for variant, grid in enumerate(setup.grids):
+    for variant, grid in enumerate(grids):
         if grid is not None:
             proposals = propose(target, Subject(launch.kernel, grid.global_size, launch.traits), grid.limits)
             yield from (Candidate(proposal.lws, variant) for proposal in proposals[: 1 if variant else None])
@@ -129,35 +159,39 @@ def _self_disagreement(timer: WorkerTimer) -> str | None:
 
 def _baseline_time_ns(timer: WorkerTimer) -> float:
     times_ns = []
-    for _ in range(_BASELINE_SAMPLES):
-        sample = timer.sample(timer.setup.baseline)
+    for sample in timer.samples([timer.setup.baseline] * _BASELINE_SAMPLES):
         if isinstance(sample, Failure):
             raise TunerError(f"the baseline itself failed: {sample.reason}")
         times_ns.append(sample)
     return median(times_ns)
 
 
-def _baseline_alone(timer: WorkerTimer, note: str) -> Outcome:
+def _baseline_alone(timer: WorkerTimer, kept: Kept, reason: str) -> Outcome:
     baseline, time_ns = timer.setup.baseline, _baseline_time_ns(timer)
     comparison = Comparison(time_ns, time_ns, _BASELINE_SAMPLES, (1.0, 1.0))
-    return Outcome(baseline, comparison, (Trial(baseline, time_ns, _BASELINE_SAMPLES),), (note,))
+    trials = (Trial(baseline, time_ns, _BASELINE_SAMPLES),)
+    return Outcome(baseline, comparison, trials, (f"the baseline stays: {reason}",), kept)
 
 
-def _entry(launch: Launch, device: Device, timer: WorkerTimer, outcome: Outcome) -> Entry:
+def _entry(clearance: Clearance, device: Device, timer: WorkerTimer, outcome: Outcome) -> Entry:
+    launch = clearance.launch
     winner, comparison = outcome.winner, outcome.comparison
     grid = timer.setup.grids[winner.variant]
     assert grid is not None
     notes = (*timer.setup.notes, *outcome.notes, timer.clock_note())
+    kernel = clearance.kernel(winner.variant)
+    is_padded = launch.pad and winner.lws is not None and not divides(winner.lws, grid.global_size)
+    follows_size = bool(launch.local_macros) or any(arg.bytes_per_item for arg in launch.local_args)
     return Entry(
         config_id=launch.config_id,
         lws=winner.lws,
         kernel=launch.kernel,
         global_size=grid.global_size,
         global_offset=launch.inputs.global_offset,
-        pad=launch.pad,
+        pad=is_padded or clearance.may_pad(winner.variant),
         macros=launch.macros_for(winner.variant, winner.lws),
         local_bytes=launch.local_bytes_for(winner.lws or (grid.limits.max_items,)),
-        baseline_lws=timer.setup.baseline.lws,
+        baseline_lws=launch.baseline,
         time_ns=round(comparison.time_ns, 1),
         baseline_time_ns=round(comparison.baseline_time_ns, 1),
         interval=(round(comparison.interval[0], 3), round(comparison.interval[1], 3)),
@@ -170,4 +204,11 @@ def _entry(launch: Launch, device: Device, timer: WorkerTimer, outcome: Outcome)
         setup_hash=launch.setup_hash,
         program_keys=launch.program_keys,
         notes=tuple(filter(None, notes)),
+        safety=clearance.safety(winner.variant),
+        verdict=kernel.verdict if kernel else None,
+        kept=outcome.kept,
+        saw_wrong=outcome.saw_wrong,
+        headers=dict(launch.headers),
+        scalars=clearance.assumed_scalars(winner.variant) if is_padded else {},
+        tied=follows_size and winner.lws is not None,
     )

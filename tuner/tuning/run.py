@@ -2,12 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import msgspec
 
+from tuner.clsource import DriverMacros
 from tuner.measure.client import Worker
 from tuner.model.device import Device
 from tuner.model.launch import Launch
@@ -15,11 +17,13 @@ from tuner.model.target import Target
 from tuner.search.problem import Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.table.neighbours import nearest
+from tuner.table.borrowing import find_loans
+from tuner.table.rule import Call
 from tuner.table.store import editing, load_for_writing
 from tuner.table.trials import TrialLog, append_trials, read_trials
+from tuner.tuning.clearance import Clearance
 from tuner.tuning.pipeline import Job, Tuned, total_cost_ns, tune_launch
-from tuner.tuning.staleness import needs_tuning
+from tuner.tuning.staleness import call_of, needs_tuning
 
 _LEAST_SHARE_S = 1.0
 """With less, a search would store little but baselines; better to leave the rest to the next run."""
@@ -38,13 +42,21 @@ class Settings:
 
 
 class TuningRun:
-    def __init__(self, path: Path, device: Device, launches: Sequence[Launch], settings: Settings) -> None:
+    def __init__(
+        self,
+        path: Path,
+        device: Device,
+        launches: Sequence[Launch],
+        settings: Settings,
+        driver: DriverMacros | None = None,
+    ) -> None:
         self.path, self.device, self.launches, self.settings = path, device, launches, settings
-        self._entries = dict(load_for_writing(path).entries(device.id))
+        self._entries = dict(load_for_writing(path).usable_on(device.id))
         self.pending = deque(
             launch
             for launch in launches
-            if settings.retune or needs_tuning(self._entries.get(launch.config_id), launch, device)
+            if settings.retune
+            or needs_tuning(self._entries.get(launch.config_id), Clearance(launch, driver), device)
         )
         self._unfinished = {launch.config_id for launch in self.pending}
         self._lost = {} if settings.retune else self._read_losses()
@@ -96,8 +108,7 @@ class TuningRun:
         return self.errors[-1]
 
     def _job(self, launch: Launch, budget_s: float | None) -> Job:
-        others = (entry for entry in self._entries.values() if entry.config_id != launch.config_id)
-        similar = nearest(others, launch.kernel, launch.source_hash, launch.global_size, _SIMILAR_SHAPES)
+        loans = islice(find_loans(self._offers(launch)), _SIMILAR_SHAPES)
         log = self._lost.get(launch.config_id)
         same = log and (log.source_hash, log.variants) == (launch.source_hash, launch.variants)
         return Job(
@@ -105,9 +116,20 @@ class TuningRun:
             replace(self.settings.effort, budget_s=budget_s),
             self.settings.target,
             self.settings.timeout_s,
-            tuple(similar),
+            tuple(loan.lender for loan, _ in loans),
             log.trials if log and same else (),
         )
+
+    def _offers(self, launch: Launch) -> Iterator[tuple[Entry, Call]]:
+        """A search checks what it borrows, so it can start from any entry of the same kernel."""
+        for entry in self._entries.values():
+            is_other_shape = entry.kernel == launch.kernel and entry.config_id != launch.config_id
+            if is_other_shape and (variant := launch.variant_with(entry.macros)) is not None:
+                call = call_of(launch, entry, variant, self.device.widest_limits)
+                yield (
+                    entry,
+                    replace(call, lws=entry.baseline_lws, local_bytes=entry.local_bytes, any_size=True),
+                )
 
     def _read_losses(self) -> dict[str, TrialLog]:
         """The records of searches that were cut off, which hold only what hung or crashed."""

@@ -6,9 +6,10 @@ from tuner.heuristics import Subject, propose
 from tuner.measure.client import Worker
 from tuner.measure.landscape import Landscape
 from tuner.measure.record import record_landscape
-from tuner.measure.setup import Request
+from tuner.model.launch import Launch
 from tuner.model.sizes import Size
 from tuner.model.target import Target
+from tuner.tuning.pipeline import clear, request_for
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,10 @@ class Score:
     sizes: int
 
 
-def score_heuristics(worker: Worker, request: Request, target: Target) -> tuple[Score, Landscape]:
-    launch = request.launch
-    with worker.timer(request) as timer:
+def score_heuristics(
+    worker: Worker, launch: Launch, target: Target, timeout_s: float | None = None
+) -> tuple[Score, Landscape]:
+    with worker.timer(request_for(clear(worker, launch), timeout_s=timeout_s)) as timer:
         grid = timer.setup.grids[0]
         assert grid is not None
         proposal = propose(target, Subject(launch.kernel, grid.global_size, launch.traits), grid.limits)[0]

@@ -1,37 +1,83 @@
-"""Whether an entry still describes its launch."""
+"""Whether an entry still describes its launch: it must apply to it, and come from the same question."""
 
+from dataclasses import replace
+
+from tuner.devices.kernel_limits import unpadded_edges
+from tuner.model.arguments import ScalarArg
 from tuner.model.device import Device
 from tuner.model.launch import Launch
-from tuner.model.sizes import Limits, format_size, is_legal
+from tuner.model.sizes import Limits, format_size
 from tuner.table import Entry
+from tuner.table.entry import needs_padding
+from tuner.table.rule import Call, Refusal, explain, other_driver, why_not
+from tuner.tuning.clearance import Clearance
 
 
-def why_stale(entry: Entry, launch: Launch, device: Device) -> str | None:
-    if entry.origin != "measured":
-        return "it was imported, and has not been measured here"
-    if (entry.kernel, entry.source_hash) != (launch.kernel, launch.source_hash):
-        return "the source or the build options have changed"
+def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits) -> Call:
+    """The launch as its owner makes it, with the entry's macros and local memory."""
+    is_same_source = (entry.source_hash, entry.headers) in (
+        (launch.source_hash, launch.headers),
+        (launch.version_1_hash, {}),
+    )
+    args = launch.inputs.args
+    return Call(
+        kernel=launch.kernel,
+        source_hash=entry.source_hash if is_same_source and entry.source_hash else "-",
+        global_size=launch.variants[variant].global_size,
+        limits=limits,
+        lws=launch.baseline,
+        offset=launch.inputs.global_offset,
+        local_bytes=launch.local_bytes_for(entry.lws) if entry.lws else entry.local_bytes,
+        scalars={place: arg.data for place, arg in enumerate(args) if isinstance(arg, ScalarArg)},
+    )
+
+
+def why_stale(entry: Entry, clearance: Clearance, device: Device) -> str | None:
+    launch = clearance.launch
     variant = launch.variant_with(entry.macros)
-    if variant is None:
+    if variant is None and entry.macros:
         return "its macro values are no longer among the choices"
-    if entry.global_size != launch.variants[variant].global_size:
-        return f"it was tuned for the global size {format_size(entry.global_size)}"
-    # With no size given, a kernel that requires one has that as its baseline.
-    required = launch.baseline is None and entry.baseline_lws == entry.lws
-    if entry.baseline_lws != launch.baseline and not required:
+    # A kernel that requires a size has that as its baseline, whether or not the launch gives it.
+    if (
+        entry.origin == "measured"
+        and entry.baseline_lws != launch.baseline
+        and (launch.baseline or entry.kept != "required")
+    ):
         return f"it was tuned against the baseline {format_size(entry.baseline_lws)}"
-    if entry.pad != launch.pad or (entry.lws and entry.local_bytes != launch.local_bytes_for(entry.lws)):
-        return "the padding or the local memory has changed"
+    call = call_of(launch, entry, variant or 0, device.widest_limits)
+    if (refusal := why_not(entry, call)) and refusal != Refusal.ILLEGAL:
+        return explain(refusal, entry, call)
+    if variant is None:
+        return "it was tuned before the launch had macro choices"
     if entry.setup_hash != launch.setup_hash:
-        return "the arguments, the tolerance or the macro choices have changed"
-    if entry.driver_version != device.driver_version:
-        return f"it was tuned with driver {entry.driver_version}, and this is {device.driver_version}"
-    return None
+        return "the arguments, the data, the tolerance or the macro choices have changed"
+    if stale := other_driver(entry, device.driver_version):
+        return f"it was {stale}, and this is {device.driver_version}"
+    return _why_uncleared(entry, clearance, variant)
 
 
-def needs_tuning(entry: Entry | None, launch: Launch, device: Device) -> bool:
-    if entry is None or why_stale(entry, launch, device):
+def needs_tuning(entry: Entry | None, clearance: Clearance, device: Device) -> bool:
+    if entry is None or why_stale(entry, clearance, device):
         return True
+    launch = clearance.launch
     # The kernel's own limits would take a build; `lwstune check` goes that far.
-    limits = Limits(device.max_work_group_size, device.max_work_item_sizes, edges="pad")
-    return not is_legal(entry.lws, launch.global_size, limits)
+    limits = replace(device.widest_limits, edges=unpadded_edges(device, launch.options))
+    return bool(why_not(entry, call_of(launch, entry, launch.variant_with(entry.macros) or 0, limits)))
+
+
+def _why_uncleared(entry: Entry, clearance: Clearance, variant: int) -> str | None:
+    """The kernel is read only for an entry that does not already hold the answer."""
+    launch = clearance.launch
+    if entry.pad != launch.pad and (entry.pad or clearance.may_pad(variant)):
+        return "the padding has changed"
+    if entry.verdict is not None:
+        if entry.safety == "vouched" and not launch.any_size:
+            return "it was tuned on its owner's word that any size is right, which is no longer given"
+        return "its owner now vouches for any size" if entry.safety == "neither" and launch.any_size else None
+    if (kernel := clearance.kernel(variant)) is None:
+        return None
+    if kernel.verdict == "dependent" or (kernel.verdict == "unknown" and launch.any_size):
+        return f"it was tuned without reading the kernel, and {kernel.reason}"
+    if needs_padding(entry) and kernel.verdict == "independent" and kernel.reads_global_size:
+        return "it pads a kernel that reads get_global_size"
+    return None

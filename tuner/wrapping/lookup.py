@@ -1,27 +1,16 @@
 """Decides the sizes for one call of a wrapped kernel."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal
 
-import pyopencl as cl
-
-from tuner.devices.kernel_limits import limits_for, read_kernel_info
-from tuner.model.options import source_hash, without_macros
-from tuner.model.sizes import Limits, Size, enqueued_size, format_size, is_legal, make_legal
+from tuner.model.sizes import Size, format_size, is_legal
+from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.table.entry import needs_padding
-from tuner.table.neighbours import nearest
+from tuner.table.borrowing import find_loans
+from tuner.table.rule import Call, Refusal, choose, explain, fallback_size, global_size_for, other_driver
 from tuner.wrapping.provenance import Provenance
-
-
-@dataclass(frozen=True)
-class Call:
-    global_size: Size
-    lws: Size | None
-    local_bytes: tuple[int, ...]
-    offset: Size | None
 
 
 @dataclass(frozen=True)
@@ -40,91 +29,75 @@ class Decision:
         return self.origin in ("table", "stale")
 
 
-def as_called(call: Call, reason: str) -> Decision:
-    return Decision(call.global_size, call.lws, "caller", reason)
+class Lookup:
+    """One kernel's entries on one device, sorted so that a decision need not read them all."""
+
+    def __init__(self, provenance: Provenance, entries: Iterable[Entry]) -> None:
+        self._provenance = provenance
+        self._entries = [entry for entry in entries if entry.kernel == provenance.name]
+        self._by_shape: dict[Size | None, list[Entry]] = defaultdict(list)
+        kinds = {}
+        for entry in self._entries:
+            self._by_shape[entry.global_size].append(entry)
+            kind = (
+                entry.origin,
+                provenance.hash_for(entry) == entry.source_hash,
+                entry.local_bytes,
+                entry.tied,
+            )
+            kinds[kind, entry.baseline_lws] = entry
+        self._one_of_each_kind = list(kinds.values())
+        """At a shape that has no entry, all of a kind are refused for the same reason."""
+        self.assumed_scalars = [entry.scalars for entry in self._entries if entry.scalars]
+
+    def refusal(self, call: Call) -> Refusal | None:
+        chosen = self._choose(call)
+        return chosen[2] if chosen else Refusal.PROGRAM
+
+    def decide(self, call: Call, *, borrow: bool) -> Decision:
+        device = self._provenance.device
+        if (chosen := self._choose(call)) is None:
+            reason = f"the table has no entry for {call.kernel} on {device.id}"
+            return Decision(call.global_size, call.lws, "caller", reason)
+        entry, call, refusal = chosen
+        if refusal is None:
+            stale = other_driver(entry, device.driver_version)
+            origin: Literal["table", "stale"] = "stale" if stale else "table"
+            return Decision(global_size_for(entry, call), entry.lws, origin, stale or "", entry)
+        if borrow and refusal >= Refusal.SHAPE and (borrowed := self._borrow(call)):
+            return borrowed
+        return Decision(
+            call.global_size, fallback_size(entry, call, refusal), "caller", explain(refusal, entry, call)
+        )
+
+    def _choose(self, call: Call) -> tuple[Entry, Call, Refusal | None] | None:
+        entries = (*self._by_shape.get(call.global_size, ()), *self._one_of_each_kind)
+        return choose(self._offers(entries, call))
+
+    def _offers(self, entries: Iterable[Entry], call: Call) -> Iterator[tuple[Entry, Call]]:
+        calls: dict[str, Call] = {}
+        for entry in entries:
+            if (source_hash := self._provenance.hash_for(entry)) not in calls:
+                calls[source_hash] = replace(call, source_hash=source_hash)
+            yield entry, calls[source_hash]
+
+    def _borrow(self, call: Call) -> Decision | None:
+        offers = self._offers(self._entries, call)
+        for loan, lws in find_loans(offers, has_local_memory=self._provenance.has_local_memory):
+            reason = f"unmeasured at this shape; from {loan.lender.config_id}"
+            return Decision(call.global_size, lws, "borrowed", reason, loan.lender)
+        return None
 
 
-def decide(provenance: Provenance, call: Call, entries: Iterable[Entry], *, borrow: bool) -> Decision:
-    name = provenance.kernel.function_name
-    hash_with = cache(lambda options: source_hash(provenance.code, options))
-
-    def is_ours(entry: Entry) -> bool:
-        options = without_macros(provenance.options, entry.macros) if entry.macros else provenance.options
-        return options is not None and entry.source_hash == hash_with(options)
-
-    kept = [entry for entry in entries if entry.kernel == name and entry.origin == "measured"]
-    reason = f"the table has no entry for {name} on {provenance.device.id}"
-    for is_fit, otherwise in (
-        (is_ours, "the entries are for other source, options or macro values"),
-        (lambda entry: entry.local_bytes == call.local_bytes, "the entries are for other local-memory sizes"),
-        (
-            lambda entry: call.lws in (None, entry.baseline_lws, entry.lws),
-            f"the caller's size {format_size(call.lws)} is no entry's baseline",
-        ),
-        (
-            lambda entry: not needs_padding(entry) or entry.global_offset == call.offset,
-            "the entries' padding was checked at another global offset",
-        ),
+def require_fit(decision: Decision, call: Call) -> None:
+    """A kernel that was made for one size gives wrong results at another, so this miss cannot go ahead."""
+    if (
+        decision.origin == "caller"
+        and decision.lws != call.lws
+        and not is_legal(decision.lws, call.global_size, call.limits)
     ):
-        reason = otherwise if kept else reason
-        kept = list(filter(is_fit, kept))
-    exact = [entry for entry in kept if entry.global_size == call.global_size]
-    if exact:
-        return _use(provenance, call, _safest(exact, call))
-    if kept:
-        reason = f"the table has no entry for the global size {format_size(call.global_size)}"
-    return (_borrow(provenance, call, kept) if borrow else None) or as_called(call, reason)
-
-
-def _safest(entries: list[Entry], call: Call) -> Entry:
-    """Entries that differ only in their data must all be right for the call, so the least bold one rules."""
-    return min(
-        entries,
-        key=lambda entry: (
-            entry.baseline_lws != call.lws,
-            entry.lws != entry.baseline_lws,
-            needs_padding(entry),
-        ),
-    )
-
-
-def _use(provenance: Provenance, call: Call, entry: Entry) -> Decision:
-    limits = _limits(provenance, call, entry)
-    if not is_legal(entry.lws, call.global_size, limits):
-        return as_called(call, f"the stored size {format_size(entry.lws)} is illegal here")
-    global_size = enqueued_size(call.global_size, entry.lws, limits)
-    if entry.driver_version != provenance.device.driver_version:
-        return Decision(global_size, entry.lws, "stale", f"tuned with driver {entry.driver_version}", entry)
-    return Decision(global_size, entry.lws, "table", entry=entry)
-
-
-def _borrow(provenance: Provenance, call: Call, entries: list[Entry]) -> Decision | None:
-    found = entries and nearest(entries, entries[0].kernel, entries[0].source_hash, call.global_size)
-    if not found:
-        return None
-    entry = _safest([entry for entry in entries if entry.global_size == found[0].global_size], call)
-    # Only a size that replaced its baseline has shown that the kernel's result does not depend on it.
-    if entry.lws == entry.baseline_lws:
-        return None
-    limits = _limits(provenance, call, entry)
-    lws = entry.lws and make_legal(entry.lws, call.global_size, limits)
-    local_bytes = provenance.kernel.get_work_group_info(
-        cl.kernel_work_group_info.LOCAL_MEM_SIZE, provenance.handle
-    )
-    # A tile or a macro may be tied to the very size that was checked. NVIDIA reports 1 byte for none.
-    is_tied = local_bytes > 1 or entry.local_bytes or entry.macros
-    if not is_legal(lws, call.global_size, limits) or (is_tied and lws != entry.lws):
-        return None
-    reason = f"unmeasured at this shape; from {entry.config_id}"
-    return Decision(enqueued_size(call.global_size, lws, limits), lws, "borrowed", reason, entry)
-
-
-def _limits(provenance: Provenance, call: Call, entry: Entry) -> Limits:
-    axes, pad = len(call.global_size), entry.pad and entry.global_offset == call.offset
-    return limits_for(
-        read_kernel_info(provenance.kernel, provenance.handle),
-        provenance.device,
-        axes=axes,
-        options=provenance.options,
-        pad=pad,
-    )
+        raise TunerError(
+            f"{call.kernel} was made for the local size {format_size(decision.lws)}, which does not fit the "
+            f"global size {format_size(call.global_size)}, and {decision.reason}. Give that local size and a "
+            "global size of whole groups, or tune this launch too"
+        )

@@ -2,71 +2,56 @@
 
 import atexit
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
-from tuner.clsource.signature import parse_kernels
+from tuner.clsource import expand
 from tuner.devices.probe import find_devices
 from tuner.measure.client import Worker
+from tuner.model.arguments import Inputs
 from tuner.model.launch import Launch, Variant, derive_config_id
-from tuner.model.options import source_hash
-from tuner.model.tolerance import Tolerance
 from tuner.search.problem import Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.tuning.pipeline import Job, tune_launch
+from tuner.table.rule import Call
+from tuner.tuning.pipeline import Job, clear, tune_launch
 from tuner.tuning.run import Settings, TuningRun, tune_here
-from tuner.wrapping.lookup import Call
+from tuner.wrapping.policy import Policy
 from tuner.wrapping.provenance import Provenance
 from tuner.wrapping.snapshot import snapshot
 
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def launch_of(
+def tune_call(
     provenance: Provenance,
     call: Call,
     queue: cl.CommandQueue,
     args: Sequence[Any],
-    keywords: Mapping[str, Any],
-    pad: bool,
-    tolerance: Tolerance,
-) -> Launch:
-    for event in keywords.get("wait_for") or ():
+    wait_for: Sequence[cl.Event] | None,
+    policy: Policy,
+    table: Path | None,
+    *,
+    varies: bool,
+) -> Entry:
+    """Saves to `table` if there is one. `varies` asks for an entry that holds at any offset and scalars."""
+    for event in wait_for or ():
         if isinstance(event, cl.UserEvent) and event.command_execution_status > 0:
             raise TunerError("the call waits for a user event, so its inputs are not ready to be copied")
         event.wait()
     queue.finish()
-    name = provenance.kernel.function_name
-    parameters = parse_kernels(provenance.code).get(name, []) if isinstance(provenance.code, str) else []
-    distinctions = (
-        source_hash(provenance.code, provenance.options),
-        call.lws,
-        call.local_bytes,
-        bool(call.offset),
-    )
-    return Launch(
-        config_id=derive_config_id(name, call.global_size, *distinctions),
-        code=provenance.code,
-        options=provenance.options,
-        kernel=name,
-        variants=(Variant(call.global_size),),
-        inputs=snapshot(queue, args, parameters, call.offset),
-        baseline=call.lws,
-        # Unpadded, the entry serves every offset, and a sweep over offsets is tuned once.
-        pad=pad and call.offset is None,
-        tolerance=tolerance,
-    )
-
-
-def tune_now(provenance: Provenance, launch: Launch, table: Path | None) -> Entry:
-    """Tune, and save to `table` if there is one."""
     with _ONE_AT_A_TIME:
         worker = _worker(provenance.handle)
+        launch = _launch_of(provenance, call, policy, varies)
+        kernel = clear(worker, launch).kernel(0)
+        launch = replace(
+            launch, inputs=snapshot(queue, args, kernel.parameters if kernel else None, call.offset)
+        )
         if table is None:
             return tune_launch(worker, Job(launch, Effort())).entry
         run = TuningRun(table, worker.device, [launch], Settings(Effort(), retune=True))
@@ -74,6 +59,29 @@ def tune_now(provenance: Provenance, launch: Launch, table: Path | None) -> Entr
     if run.errors:
         raise TunerError(run.errors[0])
     return run.entries[0]
+
+
+def _launch_of(provenance: Provenance, call: Call, policy: Policy, varies: bool) -> Launch:
+    """All but the inputs, for which the kernel must first be read."""
+    launch = Launch(
+        config_id="",
+        code=provenance.code,
+        options=provenance.options,
+        kernel=call.kernel,
+        variants=(Variant(call.global_size),),
+        inputs=Inputs.of(),
+        baseline=call.lws,
+        pad=policy.pad and not varies,
+        any_size=policy.any_size,
+        tolerance=policy.tolerance,
+    )
+    distinctions: tuple[object, ...] = (launch.source_hash, call.lws, call.local_bytes, varies)
+    if isinstance(provenance.code, str):
+        expanded = expand(provenance.code, provenance.options, provenance.folders)
+        if expanded.headers:
+            launch = replace(launch, code=expanded.code, unexpanded=provenance.code, headers=expanded.headers)
+            distinctions += (sorted(expanded.headers.items()),)
+    return replace(launch, config_id=derive_config_id(call.kernel, call.global_size, *distinctions))
 
 
 @cache

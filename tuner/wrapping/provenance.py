@@ -2,25 +2,38 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pyopencl as cl
 
-from tuner.clsource.source_text import inline_includes
-from tuner.model.device import Device, describe
-from tuner.model.options import include_folders, without_includes
+from tuner.devices.kernel_limits import limits_for, read_kernel_info
+from tuner.model.device import describe
+from tuner.model.options import include_folders, source_hash, text_hash, without_includes, without_macros
+from tuner.model.sizes import Limits
+from tuner.table import Entry, version_1
 
 _CACHE_DEFEATER = re.compile(r"\s*__constant int pyopencl_defeat_cache_\w+ = 0;\s*$")
+_PYOPENCL_HEADERS = Path(cl.__file__).parent / "cl"
 
 
-@dataclass(frozen=True)
 class Provenance:
-    kernel: cl.Kernel
-    handle: cl.Device
-    device: Device
-    code: str | bytes
-    options: str
+    def __init__(self, kernel: cl.Kernel, program: cl.Program, handle: cl.Device) -> None:
+        self.kernel, self.handle, self.device = kernel, handle, describe(handle)
+        self.name: str = kernel.function_name
+        options = program.get_build_info(handle, cl.program_build_info.OPTIONS)
+        self.options = without_includes(options)
+        self.folders = [Path(name).absolute() for name in (*include_folders(options), ".")]
+        source = _remembered_source(kernel) or program.source
+        self.code: str | bytes
+        if source:
+            text = source.decode(errors="replace") if isinstance(source, bytes) else source
+            self.code = _CACHE_DEFEATER.sub("", text)
+        else:
+            self.code = bytes(program.binaries[program.devices.index(handle)])
+        self.limits = cache(self._query_limits)
+        self._hash = cache(self._compute_hash)
+        self._header_hash = cache(self._read_header)
 
     @classmethod
     def for_each_device(cls, kernel: cl.Kernel) -> "dict[cl.Device, Provenance]":
@@ -33,22 +46,38 @@ class Provenance:
                 stacklevel=4,
             )
             return {}
-        return {handle: cls._of(kernel, program, handle) for handle in program.devices}
+        return {handle: cls(kernel, program, handle) for handle in program.devices}
 
-    @classmethod
-    def _of(cls, kernel: cl.Kernel, program: cl.Program, handle: cl.Device) -> "Provenance":
-        options = program.get_build_info(handle, cl.program_build_info.OPTIONS)
-        source = _remembered_source(kernel) or program.source
-        code: str | bytes
-        if source:
-            text = source.decode(errors="replace") if isinstance(source, bytes) else source
-            # PyOpenCL's own headers are found wherever it builds, and a launch file does not inline them.
-            own = Path(cl.__file__).parent / "cl"
-            folders = [Path(name) for name in include_folders(options) if Path(name) != own]
-            code = inline_includes(_CACHE_DEFEATER.sub("", text), [*folders, Path()])
-        else:
-            code = bytes(program.binaries[program.devices.index(handle)])
-        return cls(kernel, handle, describe(handle), code, without_includes(options))
+    @property
+    def has_local_memory(self) -> bool:
+        # NVIDIA reports 1 byte for none.
+        return read_kernel_info(self.kernel, self.handle).local_bytes > 1
+
+    def hash_for(self, entry: Entry) -> str:
+        """The program's hash, worked out as the entry's was. A dash if its macros or headers are others."""
+        options = without_macros(self.options, entry.macros) if entry.macros else self.options
+        if options is None or any(self._header_hash(name) != known for name, known in entry.headers.items()):
+            return "-"
+        return self._hash(options, entry.verdict is None)
+
+    def _compute_hash(self, options: str, is_version_1: bool) -> str:
+        if is_version_1 and isinstance(self.code, str):
+            folders = [folder for folder in self.folders if folder != _PYOPENCL_HEADERS]
+            return version_1.source_hash(self.code, options, folders)
+        return source_hash(self.code, options)
+
+    def _read_header(self, name: str) -> str | None:
+        header = next((folder / name for folder in self.folders if (folder / name).is_file()), None)
+        return text_hash(header.read_text("utf-8-sig", errors="replace")) if header else None
+
+    def _query_limits(self, axes: int) -> Limits:
+        return limits_for(
+            read_kernel_info(self.kernel, self.handle),
+            self.device,
+            axes=axes,
+            options=self.options,
+            pad=False,
+        )
 
 
 def _remembered_source(kernel: cl.Kernel) -> str | bytes | None:

@@ -1,24 +1,38 @@
 """Copies a call's arguments into plain data, leaving the caller's memory untouched."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from tuner.clsource.signature import Parameter
+# The public `enqueue_copy` refuses 1-D images.
+from pyopencl._cl import _enqueue_copy_image_to_buffer
+
+from tuner.clsource import Parameter
 from tuner.model.arguments import Argument, Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.model.image_formats import size_in_bytes
 from tuner.model.sizes import Size
 from tuner.support.errors import TunerError
 
+_PIPE = 0x10F7
+_IMAGE_SIDES = {
+    cl.mem_object_type.IMAGE1D: ("WIDTH",),
+    cl.mem_object_type.IMAGE1D_BUFFER: ("WIDTH",),
+    cl.mem_object_type.IMAGE1D_ARRAY: ("WIDTH", "ARRAY_SIZE"),
+    cl.mem_object_type.IMAGE2D: ("WIDTH", "HEIGHT"),
+    cl.mem_object_type.IMAGE2D_ARRAY: ("WIDTH", "HEIGHT", "ARRAY_SIZE"),
+    cl.mem_object_type.IMAGE3D: ("WIDTH", "HEIGHT", "DEPTH"),
+}
+
 
 def snapshot(
-    queue: cl.CommandQueue, args: Sequence[Any], parameters: Sequence[Parameter], offset: Size | None
+    queue: cl.CommandQueue, args: Sequence[Any], parameters: Sequence[Parameter] | None, offset: Size | None
 ) -> Inputs:
-    """`parameters` may be empty. They give Python's numbers a type, and tell which buffers hold floats."""
+    """`parameters`, where known, give Python's numbers a type, and tell which buffers hold floats."""
     places: dict[int, int] = {}
+    storage: dict[int, int] = {}
     memories: list[Buffer | Image] = []
 
     def memory_arg(memory: cl.MemoryObject, dtype: str, region: tuple[int, int] | None) -> MemoryArg:
@@ -34,7 +48,8 @@ def snapshot(
         return MemoryArg(index, region)
 
     def argument(place: int, value: Any) -> Argument:
-        element = parameters[place].element if len(parameters) == len(args) else None
+        parameter = parameters[place] if parameters and len(parameters) == len(args) else None
+        element = parameter.element if parameter else None
         if value is None:
             return None
         if isinstance(value, cl.LocalMemory):
@@ -42,7 +57,11 @@ def snapshot(
         if isinstance(value, cl.Sampler):
             return SamplerArg(bool(value.normalized_coords), value.addressing_mode, value.filter_mode)
         if isinstance(value, cl.MemoryObjectHolder):
+            if value.type == _PIPE:
+                raise TunerError(f"argument {place + 1}, a pipe, cannot be copied")
             dtype = element[0] if element else "uint8"
+            if storage.setdefault(_storage_of(value), _whole(value)) != _whole(value):
+                raise TunerError(f"argument {place + 1} shares its memory with another, as an image")
             parent = None if isinstance(value, cl.Image) else value.associated_memobject
             if parent is None:
                 return memory_arg(value, dtype, None)
@@ -50,6 +69,8 @@ def snapshot(
         if isinstance(value, int | float | np.integer | np.floating) and element and element[1] == 1:
             # After `set_scalar_arg_dtypes`, PyOpenCL converts any number to the parameter's type.
             return ScalarArg(np.array(value).astype(element[0]).tobytes())
+        if isinstance(value, complex | np.complexfloating) and parameter and parameter.size in (8, 16):
+            return ScalarArg(np.array(value, f"c{parameter.size}").tobytes())
         if isinstance(value, np.generic | np.ndarray | bytes):
             return ScalarArg(value if isinstance(value, bytes) else value.tobytes())
         raise TunerError(f"argument {place + 1}, a {type(value).__name__}, cannot be copied")
@@ -58,20 +79,45 @@ def snapshot(
     return Inputs(copied, tuple(memories), offset)
 
 
-def _buffer(queue: cl.CommandQueue, buffer: cl.MemoryObjectHolder, dtype: str) -> Buffer:
-    # By way of a second buffer, since the caller's may be closed to the host.
-    copy = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, buffer.size)
-    cl.enqueue_copy(queue, copy, buffer).wait()
-    data = np.empty(buffer.size, np.uint8)
+def _whole(memory: cl.MemoryObjectHolder) -> int:
+    """What is copied for the memory: a sub-buffer's parent, or itself."""
+    parent = None if isinstance(memory, cl.Image) else memory.associated_memobject
+    return int((parent or memory).int_ptr)
+
+
+def _storage_of(memory: cl.MemoryObjectHolder) -> int:
+    parent = memory.associated_memobject
+    return int(memory.int_ptr) if parent is None else _storage_of(parent)
+
+
+def _read(queue: cl.CommandQueue, size: int, copy_into: Callable[[cl.Buffer], cl.Event]) -> bytes:
+    """By way of a second buffer, since the caller's memory may be closed to the host."""
+    copy = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size)
+    copy_into(copy).wait()
+    data = np.empty(size, np.uint8)
     cl.enqueue_copy(queue, data, copy)
+    return data.tobytes()
+
+
+def _buffer(queue: cl.CommandQueue, buffer: cl.MemoryObjectHolder, dtype: str) -> Buffer:
+    data = _read(queue, buffer.size, lambda copy: cl.enqueue_copy(queue, copy, buffer))
     count, remainder = divmod(buffer.size, np.dtype(dtype).itemsize)
-    return Buffer("uint8", buffer.size, data.tobytes()) if remainder else Buffer(dtype, count, data.tobytes())
+    return Buffer("uint8", buffer.size, data) if remainder else Buffer(dtype, count, data)
 
 
 def _image(queue: cl.CommandQueue, image: cl.Image) -> Image:
-    if image.type not in (cl.mem_object_type.IMAGE2D, cl.mem_object_type.IMAGE3D):
-        raise TunerError("only 2-D and 3-D images can be copied")
-    described = Image(image.shape, image.format.channel_order, image.format.channel_data_type)
-    data = np.empty(size_in_bytes(described), np.uint8)
-    cl.enqueue_copy(queue, data, image, origin=(0,) * len(image.shape), region=image.shape)
-    return replace(described, contents=data.tobytes())
+    sides = _IMAGE_SIDES[image.type]
+    extent = tuple(image.get_image_info(getattr(cl.image_info, side)) for side in sides)
+    described = Image(
+        extent,
+        image.format.channel_order,
+        image.format.channel_data_type,
+        is_array="ARRAY_SIZE" in sides,
+        is_buffer=image.type == cl.mem_object_type.IMAGE1D_BUFFER,
+    )
+    data = _read(
+        queue,
+        size_in_bytes(described),
+        lambda copy: _enqueue_copy_image_to_buffer(queue, image, copy, (0, 0, 0), extent, 0),
+    )
+    return replace(described, contents=data)

@@ -2,31 +2,26 @@
 
 import threading
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
 
-from tuner.model.sizes import Size
+from tuner.model.sizes import Size, format_size
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.table import Entry, TableLike, open_table
-from tuner.table.table import Table, table_path
-from tuner.wrapping.lookup import Call, Decision, as_called, decide
+from tuner.table.rule import Call, Refusal
+from tuner.table.table import table_path
+from tuner.wrapping.call_keys import Assumptions, KeyReader, key_reader
+from tuner.wrapping.lookup import Decision, Lookup, require_fit
+from tuner.wrapping.policy import Policy
 from tuner.wrapping.provenance import Provenance
 
-_MAX_REMEMBERED = 4096
-_KeyReader = Callable[[cl.CommandQueue, tuple[Any, ...]], object]
-
-
-@dataclass(frozen=True)
-class _Policy:
-    tune: bool
-    borrow: bool
-    pad: bool
-    tolerance: Tolerance
+_MAX_REMEMBERED = 16384
+_Enqueue = Callable[[Any, Any], cl.Event]
 
 
 def wrap(
@@ -36,24 +31,48 @@ def wrap(
     tune: bool = False,
     borrow: bool = False,
     pad: bool = False,
+    any_size: bool = False,
     rtol: float = Tolerance.relative,
     atol: float = Tolerance.absolute,
 ) -> "WrappedKernel":
     """A stand-in for `kernel` that takes its local size from `table` (by default `LWSTUNE_TABLE`).
 
     With `tune`, a call that misses is tuned first, on copies; `pad` then says that the kernel guards its
-    edges, and `rtol` and `atol` how far its floats may differ. With `borrow`, a miss takes the size of the
-    nearest tuned shape.
+    edges, and `rtol` and `atol` how far its floats may differ. `any_size` vouches that its result does not
+    depend on the local size. With `borrow`, a miss takes the size of the nearest tuned shape.
     """
     if not isinstance(kernel, cl.Kernel):
         raise TypeError(f"wrap takes a pyopencl.Kernel, such as program.blur, not {type(kernel).__name__}")
-    return WrappedKernel(kernel, table, _Policy(tune, borrow, pad, Tolerance(rtol, atol)))
+    return WrappedKernel(kernel, table, Policy(tune, borrow, pad, any_size, Tolerance(rtol, atol)))
+
+
+def enqueue_nd_range_kernel(
+    queue: cl.CommandQueue,
+    kernel: "WrappedKernel | cl.Kernel",
+    global_work_size: Any,
+    local_work_size: Any,
+    global_work_offset: Any = None,
+    wait_for: Any = None,
+    g_times_l: bool = False,
+    allow_empty_ndrange: bool = False,
+) -> cl.Event:
+    """PyOpenCL's function of this name, for a wrapped kernel whose arguments were set through it."""
+    bare = kernel.kernel if isinstance(kernel, WrappedKernel) else kernel
+
+    def enqueue(size: Any, lws: Any) -> cl.Event:
+        rest = global_work_offset, wait_for, g_times_l, allow_empty_ndrange
+        return cl.enqueue_nd_range_kernel(queue, bare, size, lws, *rest)
+
+    if not isinstance(kernel, WrappedKernel):
+        return enqueue(global_work_size, local_work_size)
+    keywords = {"global_offset": global_work_offset, "wait_for": wait_for, "g_times_l": g_times_l}
+    return kernel._enqueue_as_set(enqueue, queue, global_work_size, local_work_size, keywords)
 
 
 class WrappedKernel:
     """Called as the kernel is, from any thread. Made by `wrap`."""
 
-    def __init__(self, kernel: cl.Kernel, table: TableLike, policy: _Policy) -> None:
+    def __init__(self, kernel: cl.Kernel, table: TableLike, policy: Policy) -> None:
         self.kernel = kernel
         self.hits = 0
         self.misses = 0
@@ -62,18 +81,39 @@ class WrappedKernel:
         self._table = open_table(table)
         if self._table is None and self._path is not None and not policy.tune:
             warnings.warn(f"there is no table {self._path}, so every call is a miss", stacklevel=3)
-        self._tuned: dict[cl.Device, list[Entry]] = {}
         self._provenances = Provenance.for_each_device(kernel)
-        self._plans: dict[object, tuple[Size, Size | None, bool]] = {}
+        self._tuned: dict[cl.Device, dict[str, Entry]] = {handle: {} for handle in self._provenances}
+        self._stored: list[Mapping[str, Entry]] = []
+        self._set_args: dict[int, Any] | None = None
+        self._sizes: dict[object, tuple[Size, Size | None, bool]] = {}
         self._decisions: dict[object, Decision] = {}
-        self._rest_of_key: _KeyReader | None = None
+        self._rest_of_key: KeyReader | None = None
         # PyOpenCL sets arguments and enqueues in two steps, which another thread could come between.
         self._lock = threading.Lock()
+        self._index_entries()
+
+    def __repr__(self) -> str:
+        table = self._path.name if self._path else "no table" if self._table is None else "a table in memory"
+        lines = [
+            f"<wrapped kernel {self.kernel.function_name}, {table}: {self.hits} hits, {self.misses} misses>"
+        ]
+        for each in self.decisions[-10:]:
+            sizes = f"global {format_size(each.global_size)}, local {format_size(each.lws)}"
+            lines.append(f"  {sizes} ({each.origin}{': ' * bool(each.reason)}{each.reason})")
+        return "\n".join(lines)
 
     @property
     def decisions(self) -> list[Decision]:
         """What was enqueued for each distinct call, and why."""
         return list(self._decisions.values())
+
+    def set_arg(self, index: int, arg: Any) -> None:
+        self.kernel.set_arg(index, arg)
+        self._set_args = (self._set_args or {}) | {index: arg}
+
+    def set_args(self, *args: Any) -> None:
+        self.kernel.set_args(*args)
+        self._set_args = dict(enumerate(args))
 
     def __call__(
         self, queue: cl.CommandQueue, global_size: Any, local_size: Any, *args: Any, **keywords: Any
@@ -82,12 +122,13 @@ class WrappedKernel:
         # and a starred argument after plain ones would show.
         self._lock.acquire()
         try:
+            self._set_args = None
             rest = self._rest_of_key and self._rest_of_key(queue, args)
             if not keywords:
-                size, lws, is_hit = self._plans[global_size, local_size, rest, None]
+                size, lws, is_hit = self._sizes[global_size, local_size, rest, None]
                 event = self.kernel(*((queue, size, lws) + args))  # noqa: RUF005
             elif not keywords.get("g_times_l"):
-                size, lws, is_hit = self._plans[global_size, local_size, rest, keywords.get("global_offset")]
+                size, lws, is_hit = self._sizes[global_size, local_size, rest, keywords.get("global_offset")]
                 event = self.kernel(queue, size, lws, *args, **keywords)
             else:
                 raise LookupError
@@ -100,92 +141,176 @@ class WrappedKernel:
             pass
         finally:
             self._lock.release()
-        with self._lock:
-            return self._call_slowly(queue, global_size, local_size, args, keywords)
 
-    def _call_slowly(
-        self, queue: cl.CommandQueue, global_size: Any, local_size: Any, args: Any, keywords: dict[str, Any]
+        enqueue = partial(_call_kernel, self.kernel, queue, args, keywords)
+        with self._lock:
+            return self._enqueue_slowly(enqueue, queue, global_size, local_size, args, keywords)
+
+    def _enqueue_as_set(
+        self, enqueue: _Enqueue, queue: cl.CommandQueue, size: Any, lws: Any, keywords: dict[str, Any]
     ) -> cl.Event:
-        size = tuple(map(int, global_size))
-        lws = None if local_size is None else tuple(map(int, local_size))
-        if keywords.get("g_times_l") or 0 in size or (lws is not None and len(lws) != len(size)):
+        with self._lock:
+            given = self._set_args or {}
+            if len(given) == self.kernel.num_args:
+                return self._enqueue_slowly(
+                    enqueue, queue, size, lws, [given[place] for place in sorted(given)], keywords
+                )
+            warnings.warn(
+                f"{self.kernel.function_name} keeps its size: set every argument through the wrapped kernel",
+                stacklevel=3,
+            )
             self.misses += 1
-            return self.kernel(queue, global_size, local_size, *args, **keywords)
-        places = [place for place, arg in enumerate(args) if isinstance(arg, cl.LocalMemory)]
-        given = keywords.get("global_offset")
-        offset = None if given is None else tuple(map(int, given))
-        call = Call(
-            size, lws, tuple(args[place].size for place in places), offset if any(offset or ()) else None
+            return enqueue(size, lws)
+
+    def _enqueue_slowly(
+        self,
+        enqueue: _Enqueue,
+        queue: cl.CommandQueue,
+        global_size: Any,
+        local_size: Any,
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+    ) -> cl.Event:
+        size, lws, offset = (
+            None if given is None else tuple(map(int, given))
+            for given in (global_size, local_size, keywords.get("global_offset"))
         )
-        self._rest_of_key = _key_reader(places, several_devices=len(self._provenances) > 1)
-        key = (size, lws, self._rest_of_key and self._rest_of_key(queue, args), offset)
-        decision = self._decisions.get(key) or self._remember(key, self._decide(queue, call, args, keywords))
+        if keywords.get("g_times_l") or not size or 0 in size or (lws is not None and len(lws) != len(size)):
+            self.misses += 1
+            return enqueue(global_size, local_size)
+        if any(new is not old for new, old in zip(self._read_table(), self._stored, strict=True)):
+            self._index_entries()
+        key = (size, lws, self._read_key(queue, args), offset)
+        if (decision := self._decisions.get(key)) is None:
+            decision = self._decide(queue, size, lws, offset, args, keywords)
+            # Tuning may have added an entry that assumes more.
+            key = (size, lws, self._read_key(queue, args), offset)
+            self._remember(key, decision)
         try:
-            event = self.kernel(queue, decision.global_size, decision.lws, *args, **keywords)
+            event = enqueue(decision.global_size, decision.lws)
         except cl.Error as refusal:
-            if decision.origin == "caller":
+            if decision.origin == "caller" or (decision.entry and decision.entry.tied):
                 raise
             # If this fails too, the fault is the call's and not the stored size's.
-            event = self.kernel(queue, size, lws, *args, **keywords)
-            decision = self._remember(key, as_called(call, f"the driver refused the stored size: {refusal}"))
+            event = enqueue(size, lws)
+            decision = Decision(size, lws, "caller", f"the driver refused the stored size: {refusal}")
+            self._remember(key, decision)
         self.hits += decision.is_hit
         self.misses += not decision.is_hit
         return event
 
-    def _remember(self, key: object, decision: Decision) -> Decision:
-        if len(self._plans) >= _MAX_REMEMBERED:
-            self._plans.clear()
-            self._decisions.clear()
-        self._plans[key] = (decision.global_size, decision.lws, decision.is_hit)
+    def _read_table(self) -> list[Mapping[str, Entry]]:
+        table = self._table
+        return (
+            [] if table is None else [table.usable_on(each.device.id) for each in self._provenances.values()]
+        )
+
+    def _index_entries(self) -> None:
+        self._stored = self._read_table()
+        self._lookups = {}
+        for place, (handle, provenance) in enumerate(self._provenances.items()):
+            entries = {**(self._stored[place] if self._stored else {}), **self._tuned[handle]}
+            # Such an entry says only that nobody had vouched yet.
+            passed_over = "unproved" if self._policy.any_size else ""
+            self._lookups[handle] = Lookup(
+                provenance, (each for each in entries.values() if each.kept != passed_over)
+            )
+        assumed = [each for lookup in self._lookups.values() for each in lookup.assumed_scalars]
+        self._assumptions = Assumptions(assumed)
+
+    def _read_key(self, queue: cl.CommandQueue, args: Sequence[Any]) -> object:
+        self._rest_of_key = key_reader(args, self._assumptions, several_devices=len(self._provenances) > 1)
+        return self._rest_of_key and self._rest_of_key(queue, args)
+
+    def _remember(self, key: object, decision: Decision) -> None:
+        if len(self._sizes) >= _MAX_REMEMBERED:
+            oldest = next(iter(self._sizes))
+            del self._sizes[oldest], self._decisions[oldest]
+        self._sizes[key] = (decision.global_size, decision.lws, decision.is_hit)
         self._decisions[key] = decision
+
+    def _decide(
+        self,
+        queue: cl.CommandQueue,
+        size: Size,
+        lws: Size | None,
+        offset: Size | None,
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+    ) -> Decision:
+        policy, handle = self._policy, queue.device
+        if (provenance := self._provenances.get(handle)) is None:
+            return Decision(
+                size, lws, "caller", "the driver does not tell how the kernel was built for this device"
+            )
+
+        def read_call() -> Call:
+            return Call(
+                kernel=provenance.name,
+                source_hash="",
+                global_size=size,
+                limits=provenance.limits(len(size)),
+                lws=lws,
+                offset=offset if any(offset or ()) else None,
+                local_bytes=tuple(arg.size for arg in args if isinstance(arg, cl.LocalMemory)),
+                scalars=dict(self._assumptions.met_by(args)),
+                any_size=policy.any_size,
+            )
+
+        call = read_call()
+        decision = self._lookups[handle].decide(call, borrow=policy.borrow)
+        is_made_for_one_size = decision.origin == "caller" and decision.lws != lws
+        if policy.tune and not decision.is_hit and not is_made_for_one_size:
+            self._tune(provenance, call, queue, args, keywords.get("wait_for"))
+            decision = self._lookups[handle].decide(read_call(), borrow=policy.borrow)
+        require_fit(decision, call)
         return decision
 
-    def _decide(self, queue: cl.CommandQueue, call: Call, args: Any, keywords: dict[str, Any]) -> Decision:
-        policy, handle = self._policy, queue.device
-        provenance = self._provenances.get(handle)
-        if provenance is None:
-            return as_called(call, "the driver does not tell how the kernel was built for this device")
-        tuned = self._tuned.setdefault(handle, [])
-        stored = (self._table or Table()).entries(provenance.device.id).values()
-        decision = decide(provenance, call, [*tuned, *stored], borrow=policy.borrow)
-        if decision.is_hit or not policy.tune:
-            return decision
-        # Imported here, so that a program that only looks sizes up never loads the search.
-        from tuner.measure.setup import NOTHING_CHANGED
-        from tuner.wrapping.on_miss import launch_of, tune_now
+    def _tune(
+        self, provenance: Provenance, call: Call, queue: cl.CommandQueue, args: Sequence[Any], wait_for: Any
+    ) -> None:
+        # Imported here, so that a program that only looks sizes up never loads the search or the reader.
+        from tuner.wrapping.on_miss import tune_call
 
+        # Unpadded, one entry serves every offset and all scalars, so a sweep over them is tuned once.
+        varies = call.offset or self._lookups[provenance.handle].refusal(call) in (
+            Refusal.OFFSET,
+            Refusal.SCALARS,
+        )
         try:
-            launch = launch_of(provenance, call, queue, args, keywords, policy.pad, policy.tolerance)
-            entry = tune_now(provenance, launch, self._path)
-        except TunerError as error:
-            warnings.warn(f"{self.kernel.function_name} was not tuned: {error}", stacklevel=4)
-            return decision
-        if any(NOTHING_CHANGED in note for note in entry.notes):
-            warnings.warn(f"{entry.config_id} keeps its size: {NOTHING_CHANGED}", stacklevel=4)
-        tuned.append(entry)
+            entry = tune_call(
+                provenance, call, queue, args, wait_for, self._policy, self._path, varies=bool(varies)
+            )
+        except (TunerError, cl.Error) as error:
+            warnings.warn(f"{provenance.name} was not tuned: {error}", stacklevel=5)
+            return
+        if entry.kept in ("unverifiable", "unproved"):
+            warnings.warn(f"{entry.config_id}: {'; '.join(entry.notes)}", stacklevel=5)
+        self._tuned[provenance.handle][entry.config_id] = entry
         if self._path is None and self._table is not None:
             self._table.put(provenance.device.id, entry)
-        return decide(provenance, call, [entry], borrow=False)
+        self._index_entries()
 
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
 
 
-def _key_reader(local_places: list[int], *, several_devices: bool) -> _KeyReader | None:
-    """The quickest way to read what tells calls apart beyond their sizes; None if nothing does."""
-    if several_devices or len(local_places) > 1:
-        return lambda queue, args: (
-            several_devices and queue.device,
-            *[args[place].size for place in local_places],
-        )
-    return (lambda _, args: args[local_places[0]].size) if local_places else None
+def _call_kernel(
+    kernel: cl.Kernel,
+    queue: cl.CommandQueue,
+    args: Sequence[Any],
+    keywords: dict[str, Any],
+    size: Any,
+    lws: Any,
+) -> cl.Event:
+    return kernel(queue, size, lws, *args, **keywords)
 
 
 def _forward_kernel_attributes() -> None:
     """As properties, because a `__getattr__` would slow every attribute that `__call__` reads."""
     for name in dir(cl.Kernel):
-        if not name.startswith("_"):
+        if not name.startswith("_") and not hasattr(WrappedKernel, name):
             setattr(WrappedKernel, name, property(attrgetter(f"kernel.{name}")))
 
 

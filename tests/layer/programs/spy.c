@@ -26,6 +26,15 @@ static cl_int enqueue(cl_command_queue queue, cl_kernel kernel, cl_uint axes, co
     return error;
 }
 
+/* $SPY_DEVICE_NAME stands in for the name after an update. */
+static cl_int describe(cl_device_id device, cl_device_info property, size_t room, void *value, size_t *needed)
+{
+    if (property != CL_DEVICE_NAME || !value || !getenv("SPY_DEVICE_NAME"))
+        return next->clGetDeviceInfo(device, property, room, value, needed);
+    snprintf(value, room, "%s", getenv("SPY_DEVICE_NAME"));
+    return CL_SUCCESS;
+}
+
 cl_int clGetLayerInfo(cl_uint property, size_t room, void *value, size_t *needed)
 {
     if (property != 0x4240)
@@ -41,6 +50,7 @@ cl_int clInitLayer(cl_uint count, const cl_icd_dispatch *target, cl_uint *length
 {
     next = target;
     hooks.clEnqueueNDRangeKernel = enqueue;
+    hooks.clGetDeviceInfo = describe;
     *length = sizeof hooks / sizeof(void *);
     *own = &hooks;
     return CL_SUCCESS;

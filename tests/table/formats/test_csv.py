@@ -7,8 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tests.table.samples import ADRENO_630, ADRENO_640, AWKWARD_IDS, MALI, measured, sizes, table_of
+from tests.table.samples import (
+    ADRENO_630,
+    ADRENO_640,
+    AWKWARD_IDS,
+    EVERY_FIELD,
+    MALI,
+    measured,
+    sizes,
+    table_of,
+)
 from tuner import DeviceId, TunerError
+from tuner.table.diff import changed_fields
 from tuner.table.formats.cells import Remarks
 from tuner.table.formats.spreadsheet import read_csv, write_csv
 from tuner.table.selection import UNKNOWN_DEVICE
@@ -138,3 +148,13 @@ def test_a_missing_column_is_named(bring):
 def test_any_id_survives(config_id, lws):
     table = read_csv(write_csv(table_of(measured(config_id, lws))), 0, ",", Remarks(), None)
     assert table.get(MALI, config_id).lws == lws
+
+
+def test_a_csv_restores_every_field_that_decides_a_launch(bring):
+    ((_, restored),) = bring(write_csv(table_of(EVERY_FIELD)))
+    assert changed_fields(restored, EVERY_FIELD) == ("safety",)
+    assert (restored.safety, restored.setup_hash, restored.time_ns) == (
+        "neither",
+        EVERY_FIELD.setup_hash,
+        None,
+    )

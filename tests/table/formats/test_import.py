@@ -72,3 +72,18 @@ def test_files_beyond_the_limits_are_refused(bring, tmp_path, monkeypatch):
     bring("a;1;1;1\nb;1;1;1\n")
     with pytest.raises(TunerError, match="3 entries are over the limit of 2"):
         bring("c;1;1;1\n")
+
+
+@pytest.mark.parametrize(
+    ("contents", "kind"),
+    [
+        (b"\xef\xbb\xbf\r\n<header>\r\ngemm-version, [1,2,1]\r\nip-type,gpu\r\n</header>\r\n", "MLGO"),
+        (b'# mine\n[[launch]]\nsource = "k.cl"\n', "a launch file"),
+        (b"PK\x03\x04\x14\x00\xff", "a workbook"),
+        (b"<!DOCTYPE html>\n<html>", "a web page"),
+        (b"lws-tuner layer table 1 00000000\n", "a deployed table"),
+    ],
+)
+def test_a_file_of_another_kind_is_called_by_its_name(bring, contents, kind):
+    with pytest.raises(TunerError, match=kind):
+        bring(contents)

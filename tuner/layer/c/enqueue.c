@@ -12,16 +12,25 @@ static cl_int enqueue(const struct launch *launch, const size_t *local_size)
                                          launch->wait_list, launch->event);
 }
 
+static cl_int enqueue_with(const struct launch *launch, const lwstune_entry *entry)
+{
+    size_t padded[3] = {entry->global_size[0], entry->global_size[1], entry->global_size[2]};
+    lwstune_pad(entry, padded);
+    struct launch changed = *launch;
+    changed.global_size = padded;
+    return enqueue(&changed, lwstune_local_size(entry));
+}
+
 static cl_int enqueue_tuned(const struct launch *launch)
 {
-    struct entry *entry = find_entry(launch);
+    bool is_legal = false;
+    struct entry *entry = find_entry(launch, &is_legal);
     atomic_fetch_add_explicit(entry ? &session.counters->hits : &session.counters->misses, 1,
                               memory_order_relaxed);
     if (!entry || entry->refused)
         return enqueue(launch, launch->local_size);
-    /* Not every driver checks that a size divides. */
-    bool legal = entry->divides || launch->kernel->program->allows_non_uniform;
-    if (legal && enqueue(launch, entry->local_size[0] ? entry->local_size : NULL) == CL_SUCCESS)
+    /* Not every driver checks that a size divides, so an illegal one is not even tried. */
+    if (is_legal && enqueue_with(launch, &entry->fields) == CL_SUCCESS)
         return CL_SUCCESS;
     cl_int error = enqueue(launch, launch->local_size);
     /* If the program's own launch fails too, the stored size is not to blame. */

@@ -42,11 +42,14 @@ static cl_uint parse_size(char *text, size_t size[static 3])
     return axes;
 }
 
-static bool is_this_device(const struct device *device, char *line)
+static lwstune_device parse_device(char *line)
 {
-    return strcmp(next_field(&line), device->name) == 0 && strcmp(next_field(&line), device->vendor) == 0 &&
-           strtoul(next_field(&line), NULL, 10) == device->compute_units &&
-           strstr(device->version, next_field(&line));
+    lwstune_device device = {.name = next_field(&line)};
+    device.vendor = next_field(&line);
+    device.compute_units = strtoul(next_field(&line), NULL, 10);
+    device.hardware = next_field(&line);
+    device.other_names = next_field(&line);
+    return device;
 }
 
 /* After the driver's version may come a release, which Arm's driver gives in the device's version. */
@@ -64,24 +67,83 @@ static void check_driver(const struct device *device, const char *tuned_with)
              tuned_with, device->driver_version);
 }
 
-static void add_entry(struct device *device, char *line)
+static uint64_t bucket_of(uint64_t name_hash, cl_uint axes, const size_t *global_size, program_key key)
+{
+    return hash_number(hash_sizes(name_hash, axes, global_size, NULL), key);
+}
+
+static lwstune_entry *add_entry(struct device *device, char *line)
 {
     program_key key = strtoull(next_field(&line), NULL, 16);
     uint64_t name_hash = hash_text(0, next_field(&line));
-    size_t global_size[3] = {0}, given_size[3] = {0};
-    cl_uint axes = parse_size(next_field(&line), global_size);
-    parse_size(next_field(&line), given_size);
-
     struct entry *entry = allocate_zeroed(sizeof *entry);
-    parse_size(next_field(&line), entry->local_size);
-    entry->divides = true;
-    for (cl_uint axis = 0; axis < axes; axis++)
-        entry->divides &= !entry->local_size[axis] || global_size[axis] % entry->local_size[axis] == 0;
+    lwstune_entry *fields = &entry->fields;
+    fields->measured = fields->captured = true;
+    fields->work_dim = parse_size(next_field(&line), fields->global_size);
+    parse_size(next_field(&line), fields->baseline_lws);
+    parse_size(next_field(&line), fields->lws);
+    size_t *local_bytes = line ? allocate_zeroed(strlen(line) * sizeof *local_bytes) : NULL;
+    for (fields->local_bytes = local_bytes; line;)
+        local_bytes[fields->local_count++] = strtoull(next_field(&line), NULL, 10);
+    entry->next = map_set(&device->entries, bucket_of(name_hash, fields->work_dim, fields->global_size, key), entry);
+    return fields;
+}
 
-    uint64_t hash = hash_sizes(name_hash, axes, global_size, given_size);
-    while (line)
-        hash = hash_number(hash, strtoull(next_field(&line), NULL, 10));
-    free(map_set(&device->entries, hash_number(hash, key), entry));
+static void add_padding(lwstune_entry *entry, char *line)
+{
+    entry->pad = true;
+    for (cl_uint axis = 0; line && axis < 3; axis++)
+        entry->global_offset[axis] = strtoull(next_field(&line), NULL, 10);
+}
+
+static void add_scalar(lwstune_entry *entry, char *line)
+{
+    size_t place = strtoull(next_field(&line), NULL, 10), size = strlen(line ? line : "") / 2;
+    char *bytes = allocate_zeroed(size);
+    for (size_t i = 0; i < size; i++)
+        sscanf(line + 2 * i, "%2hhx", (unsigned char *)bytes + i);
+    lwstune_scalar *scalars = checked(realloc((void *)entry->scalars, ++entry->scalar_count * sizeof *scalars));
+    scalars[entry->scalar_count - 1] = (lwstune_scalar){place, size, bytes};
+    entry->scalars = scalars;
+}
+
+static void add_rows(struct device *device, char *rows)
+{
+    lwstune_entry *last = NULL;
+    for (char *line; (line = strsep(&rows, "\n"));) {
+        const char *kind = next_field(&line);
+        if (strcmp(kind, "launch") == 0)
+            last = add_entry(device, line);
+        else if (last && strcmp(kind, "pad") == 0)
+            add_padding(last, line);
+        else if (last && strcmp(kind, "scalar") == 0)
+            add_scalar(last, line);
+        else if (line && strcmp(kind, "driver") == 0)
+            check_driver(device, line);
+        else if (strcmp(kind, "needs") == 0)
+            device->needs_binaries = true;
+    }
+}
+
+/* Cuts the text, which starts with a line break, into each device's line and its rows. */
+static size_t split_sections(char *text, lwstune_device **devices, char ***rows)
+{
+    static const char mark[] = "\ndevice\t";
+    size_t count = 0;
+    for (const char *at = text; (at = strstr(at, mark)); at++)
+        count++;
+    *devices = allocate_zeroed((count + 1) * sizeof **devices);
+    *rows = allocate_zeroed(count * sizeof **rows);
+    char *section = strstr(text, mark);
+    for (size_t i = 0; i < count; i++) {
+        char *next = strstr(section + 1, mark);
+        if (next)
+            *next = '\0';
+        (*rows)[i] = section + strlen(mark);
+        (*devices)[i] = parse_device(strsep(&(*rows)[i], "\n"));
+        section = next;
+    }
+    return count;
 }
 
 void load_entries(struct device *device)
@@ -95,42 +157,72 @@ void load_entries(struct device *device)
                       : strerror(errno));
         return;
     }
-    const char *other_device = NULL;
-    bool ours = false;
-    for (char *line; (line = strsep(&body, "\n"));) {
-        const char *kind = next_field(&line);
-        if (!line)
-            continue;
-        if (strcmp(kind, "device") == 0 && !(ours = is_this_device(device, line)))
-            other_device = line;
-        else if (ours && strcmp(kind, "driver") == 0)
-            check_driver(device, line);
-        else if (ours && strcmp(kind, "needs") == 0)
-            device->needs_binaries = true;
-        else if (ours && strcmp(kind, "launch") == 0)
-            add_entry(device, line);
-    }
-    if (other_device && !device->entries.count)
+    SCOPED lwstune_device *stored = NULL;
+    SCOPED char **rows = NULL;
+    size_t count = split_sections(body - 1, &stored, &rows);
+    const lwstune_device *ours =
+        lwstune_closest_(stored, device->name, device->vendor, device->compute_units, device->version);
+    if (ours && lwstune_is_renamed_(ours, device->name))
+        say_once(OTHER_DRIVER,
+                 "the table is stale: it was tuned when this device was called %s. Its sizes are still used; "
+                 "capture and tune again to renew them",
+                 ours->name);
+    if (ours)
+        add_rows(device, rows[ours - stored]);
+    else if (count)
         say_once(OTHER_DEVICE,
                  "the table is for another device (%s), not for %s with %u compute units. "
                  "No launch on it is changed",
-                 other_device, device->name, device->compute_units);
+                 stored->name, device->name, device->compute_units);
 }
 
-static struct entry *look_up(const struct launch *launch, uint64_t hash, bool with_binaries)
+/* The least bold entry that was tuned against the call's own size, else the least bold of the rest. */
+static struct entry *ruling_entry(struct entry *entries, const struct launch *launch, bool *is_legal)
+{
+    const struct kernel *kernel = launch->kernel;
+    lwstune_argument arguments[kernel->argument_count + 1];
+    for (cl_uint i = 0; i < kernel->argument_count; i++) {
+        const struct argument *argument = &kernel->arguments[i];
+        bool is_local = argument->kind == ARG_LOCAL, is_known = argument->size <= sizeof argument->bytes;
+        arguments[i] = (lwstune_argument){is_local || is_known ? argument->size : 0,
+                                          is_local ? NULL : argument->bytes};
+    }
+    lwstune_call call = {
+        launch->axes, launch->offset,         launch->global_size,                 launch->local_size,
+        arguments,    kernel->argument_count, kernel->program->allows_non_uniform, false,
+    };
+    struct entry *found = NULL;
+    for (struct entry *entry = entries; entry; entry = entry->next) {
+        lwstune_refusal refusal = lwstune_why_not(&entry->fields, &call);
+        if (refusal != LWSTUNE_APPLIES && refusal != LWSTUNE_ILLEGAL)
+            continue;
+        bool is_baseline = lwstune_same_size_(entry->fields.baseline_lws, call.local_size, call.work_dim);
+        if (is_baseline || !found) {
+            found = entry;
+            *is_legal = refusal == LWSTUNE_APPLIES;
+        }
+        if (is_baseline)
+            break;
+    }
+    return found;
+}
+
+static struct entry *look_up(const struct launch *launch, bool with_binaries, bool *is_legal)
 {
     struct keys keys = program_keys(launch->kernel->program, with_binaries);
-    struct entry *entry = NULL;
-    for (size_t i = 0; i < keys.count && !entry; i++)
-        entry = map_get(&launch->device->entries, hash_number(hash, keys.all[i]));
-    return entry;
+    struct entry *found = NULL;
+    for (size_t i = 0; i < keys.count && !found; i++) {
+        uint64_t bucket = bucket_of(launch->kernel->name_hash, launch->axes, launch->global_size, keys.all[i]);
+        struct entry *entries = map_get(&launch->device->entries, bucket);
+        found = entries ? ruling_entry(entries, launch, is_legal) : NULL;
+    }
+    return found;
 }
 
-struct entry *find_entry(const struct launch *launch)
+struct entry *find_entry(const struct launch *launch, bool *is_legal)
 {
     if (!launch->device->entries.count || why_left_alone(launch->kernel))
         return NULL;
-    uint64_t hash = hash_launch(launch);
-    struct entry *entry = look_up(launch, hash, false);
-    return !entry && launch->device->needs_binaries ? look_up(launch, hash, true) : entry;
+    struct entry *entry = look_up(launch, false, is_legal);
+    return !entry && launch->device->needs_binaries ? look_up(launch, true, is_legal) : entry;
 }

@@ -3,16 +3,18 @@
 
 #include <stdatomic.h>
 
+#include "../../table/rule.h"
 #include "launch.h"
 
 struct entry {
-    /* All zero to leave the size to the driver. */
-    size_t local_size[3];
-    bool divides;
+    lwstune_entry fields;
+    /* The next one for the same program, kernel and global size, which is no less bold. */
+    struct entry *next;
     _Atomic bool refused;
 };
 
 /* Fills in the device's entries, or says once why there are none. */
 void load_entries(struct device *device);
 
-struct entry *find_entry(const struct launch *launch);
+/* The entry that rules the launch, or NULL. `*is_legal` is false if its size cannot be used after all. */
+struct entry *find_entry(const struct launch *launch, bool *is_legal);

@@ -1,12 +1,15 @@
 """Writes a table as one C header that needs only the standard library."""
 
 import re
+from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from tuner.model.identity import name_patterns
 from tuner.model.sizes import Size
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
+from tuner.table.rule import is_checked
 
 _MAX_LITERAL_BYTES = 4095
 # All but printable ASCII, and the quote, the backslash and the question mark that starts a trigraph.
@@ -17,16 +20,22 @@ def write_c_header(table: Table) -> str:
     devices: list[str] = []
     rows: list[str] = []
     local_bytes: list[int] = []
+    scalars: list[str] = []
     for device in table.devices:
-        entries = table.entries(device)
+        entries = table.usable_on(device)
         devices.append(
             f"{_string(device.name)}, {_string(device.vendor)}, {device.compute_units}, "
-            f"{_string(device.hardware)}, lwstune_entries + {len(rows)}, {len(entries)}"
+            f"{_string(device.hardware)}, lwstune_entries + {len(rows)}, {len(entries)}, "
+            f"{_string('|'.join(name_patterns(device.name)))}"
         )
         # Code point order is UTF-8's byte order, which the header's binary search relies on.
-        for config_id in sorted(entries):
-            rows.append(_row(entries[config_id], len(local_bytes)))
-            local_bytes += entries[config_id].local_bytes
+        for _, entry in sorted(entries.items()):
+            rows.append(_row(entry, len(local_bytes), len(scalars)))
+            local_bytes += entry.local_bytes
+            scalars += (
+                f"{place}, {len(value) // 2}, {_literal(bytes.fromhex(value))}"
+                for place, value in entry.scalars.items()
+            )
     environment = Environment(
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
@@ -34,21 +43,25 @@ def write_c_header(table: Table) -> str:
         keep_trailing_newline=True,
     )
     template = environment.get_template("table.h.jinja")
-    return template.render(devices=devices, entries=rows, local_bytes=local_bytes)
+    rule = files("tuner.table").joinpath("rule.h").read_text("ascii")
+    return template.render(rule=rule, devices=devices, entries=rows, local_bytes=local_bytes, scalars=scalars)
 
 
-def _row(entry: Entry, local_bytes_at: int) -> str:
+def _row(entry: Entry, local_bytes_at: int, scalars_at: int) -> str:
     local_bytes = f"lwstune_local_bytes + {local_bytes_at}" if entry.local_bytes else "NULL"
+    scalars = f"lwstune_scalars + {scalars_at}" if entry.scalars else "NULL"
     return (
         f"{_string(entry.config_id)}, {_string(entry.kernel)}, {len(entry.lws or entry.global_size or ())}, "
         f"{_sides(entry.lws)}, {_sides(entry.global_size)}, {entry.pad:d}, "
         f"{_string(entry.build_options)}, {local_bytes}, {len(entry.local_bytes)}, "
-        f"{entry.wbsm or 0}, {entry.origin == 'measured':d}"
+        f"{entry.wbsm or 0}, {is_checked(entry):d}, {_sides(entry.baseline_lws)}, "
+        f"{_sides(entry.global_offset, missing=0)}, {scalars}, {len(entry.scalars)}, "
+        f"{bool(entry.program_keys):d}, {entry.tied:d}"
     )
 
 
-def _sides(size: Size | None) -> str:
-    x, y, z = (*size, 1, 1)[:3] if size else (0, 0, 0)
+def _sides(size: Size | None, missing: int = 1) -> str:
+    x, y, z = (*size, missing, missing)[:3] if size else (0, 0, 0)
     return f"{{{x}, {y}, {z}}}"
 
 
@@ -58,6 +71,10 @@ def _string(text: str) -> str:
         raise TunerError(
             f"a C string cannot hold {text[:80]!r}: it has a NUL or is over {_MAX_LITERAL_BYTES} bytes"
         )
+    return _literal(data)
+
+
+def _literal(data: bytes) -> str:
     # An octal escape ends after three digits, whereas a hexadecimal one swallows the digits that follow.
     escaped = _NEEDS_ESCAPE.sub(lambda match: b"\\%03o" % match[0][0], data)
     return f'"{escaped.decode()}"'

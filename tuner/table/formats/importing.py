@@ -6,18 +6,32 @@ from pathlib import Path
 
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
+from tuner.support.files import read_bytes
 from tuner.support.phrases import counted, first_few
 from tuner.table import Table, codec
 from tuner.table.diff import changed_fields
 from tuner.table.formats.acl_reader import read_acl
 from tuner.table.formats.cells import Remarks, Warn
-from tuner.table.formats.spreadsheet import find_header, read_csv
-from tuner.table.merge import outranks
+from tuner.table.formats.spreadsheet import LOST_ON_IMPORT, find_header, read_csv
+from tuner.table.rule import is_checked
 from tuner.table.selection import UNKNOWN_DEVICE, device_labels, device_listing
 from tuner.table.store import editing
 
 # The margin is for headers and empty rows.
 _MAX_LINES = codec.MAX_ENTRIES + 100
+_TEXT_START = rb"(\xef\xbb\xbf)?\s*"
+_FOREIGN_FILES = {
+    _TEXT_START + rb'(\[\s*)?\{\s*"': "JSON, not an ACL file or CSV. To join tables, use `lwstune merge`",
+    _TEXT_START + rb"<(header|heuristics-table)>": "an MLGO heuristics file, which picks ACL's GEMM kernels "
+    "and holds no local sizes. Import the tuner file (acl_tuner.csv) instead",
+    _TEXT_START
+    + rb"(#[^\n]*\n\s*)*\[\[(launch|layer)\]\]": "a launch file or a workload; `lwstune tune` takes it",
+    _TEXT_START + rb"<(\?xml|!doctype|html)[^;\n]*>": "XML or a web page, not an ACL file or CSV",
+    rb"lws-tuner layer table": "a deployed table, which cannot be read back; use the table that it came from",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or an archive; save the sheet as CSV in UTF-8",
+    rb"\x1f\x8b": "compressed; unpack it first",
+    rb"SQLite format 3": "a database, such as an Optuna storage, not an ACL file or CSV",
+}
 
 
 @dataclass(frozen=True)
@@ -40,9 +54,9 @@ def import_file(
             held = table.get(owner, entry.config_id)
             if held is None:
                 added += 1
-            elif set(changed_fields(held, entry)) <= {"origin"}:
+            elif set(changed_fields(held, entry)) <= set(LOST_ON_IMPORT):
                 continue
-            elif outranks(held, entry) and not replace:
+            elif is_checked(held) and not replace:
                 spared.append(entry.config_id)
                 continue
             else:
@@ -60,25 +74,19 @@ def import_file(
 
 def _read_verbatim(source: Path) -> str:
     """Line ends and byte order marks stay, since they decide what ACL makes of a file."""
+    data = read_bytes(source, codec.MAX_FILE_BYTES)
+    for signature, kind in _FOREIGN_FILES.items():
+        if re.match(signature, data, re.I):
+            raise TunerError(f"{source} is {kind}")
+    if max(data.count(b"\n"), data.count(b"\r")) > _MAX_LINES:
+        raise TunerError(f"cannot import {source}: its rows are over the limit of {codec.MAX_ENTRIES:,}")
     try:
-        codec.check_file_size(source.stat().st_size)
-        with source.open("rb") as file:
-            data = file.read(codec.MAX_FILE_BYTES + 1)
-        codec.check_file_size(len(data))
-        if max(data.count(b"\n"), data.count(b"\r")) > _MAX_LINES:
-            raise TunerError(f"its rows are over the limit of {codec.MAX_ENTRIES:,}")
         return data.decode()
-    except OSError as error:
-        raise TunerError(f"cannot read {source}: {error.strerror}") from error
     except UnicodeError as error:
         raise TunerError(f"{source} is not UTF-8 text; save it as CSV with the encoding UTF-8") from error
-    except TunerError as error:
-        raise TunerError(f"cannot import {source}: {error}") from error
 
 
 def _parse(source: Path, text: str, device: DeviceId | None, warn: Warn) -> Table:
-    if re.match(r'\ufeff?\s*(\[\s*)?\{\s*"', text):
-        raise TunerError(f"{source} is JSON, not an ACL file or CSV. To join tables, use `lwstune merge`")
     remarks = Remarks()
     try:
         if (at := text.find("\0")) >= 0:

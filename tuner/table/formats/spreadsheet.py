@@ -9,22 +9,31 @@ from itertools import islice
 from typing import Any
 
 import msgspec
+import msgspec.inspect
 
 from tuner.model.device import DeviceId
 from tuner.model.sizes import Size, format_size
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
+from tuner.table.entry import DECIDING_FIELDS
 from tuner.table.formats.cells import Remarks, whole_number
 from tuner.table.selection import UNKNOWN_DEVICE
+from tuner.table.table import to_record
 
-# The last column is never empty, so a row that was cut short shows.
-COLUMNS = (
+_FIRST_COLUMNS = (
     "config_id", "device", "lws", "speedup", "time_ns", "baseline_time_ns", "speedup_low", "speedup_high",
     "baseline_lws", "kernel", "global_size", "pad", "macros", "local_bytes", "wbsm", "occurrences", "samples",
     "launches", "vendor", "compute_units", "hardware", "driver_version", "source_hash", "program_keys",
     "origin",
 )  # fmt: skip
+"""Released in this order."""
+LOST_ON_IMPORT = ("origin", "safety")
+"""With the times and counts: a row may have been edited since it was measured."""
+_RESTORED = (*(name for name in DECIDING_FIELDS if name not in LOST_ON_IMPORT), "occurrences", "setup_hash")
+# The last column is never empty, so a row that was cut short shows.
+COLUMNS = tuple(dict.fromkeys((*_FIRST_COLUMNS, *_RESTORED, "safety")))
 
+_SIZES = ("lws", "baseline_lws", "global_size")
 _SEPARATORS = ",;\t"
 _MAX_TITLE_LINES = 20
 # Text that a spreadsheet would run as a formula, turn into a number or date, or trim.
@@ -47,39 +56,28 @@ def write_csv(table: Table) -> str:
 
 
 def _cells(device: DeviceId, entry: Entry) -> list[str]:
-    low, high = entry.interval or (None, None)
-    return [
-        _guarded(entry.config_id),
-        _guarded(device.name),
-        format_size(entry.lws),
-        *map(_decimal, (entry.speedup, entry.time_ns, entry.baseline_time_ns, low, high)),
-        format_size(entry.baseline_lws),
-        _guarded(entry.kernel),
-        format_size(entry.global_size) if entry.global_size else "",
-        "true" if entry.pad else "false",
-        _json(entry.macros),
-        _json(entry.local_bytes),
-        "" if entry.wbsm is None else str(entry.wbsm),
-        *map(str, (entry.occurrences, entry.samples, entry.launches)),
-        _guarded(device.vendor),
-        str(device.compute_units),
-        *map(_guarded, (device.hardware, entry.driver_version, entry.source_hash)),
-        _json(entry.program_keys),
-        entry.origin,
-    ]
+    record = to_record(device, entry)
+    record["speedup_low"], record["speedup_high"] = entry.interval or (None, None)
+    if entry.global_size is None:
+        del record["global_size"]
+    return [_cell(name, record[name]) if name in record else "" for name in COLUMNS]
+
+
+def _cell(name: str, value: Any) -> str:
+    if name in _SIZES:
+        return format_size(value)
+    if isinstance(value, str):
+        return _guarded(value)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float):
+        return str(round(value, 4))
+    return msgspec.json.encode(value).decode() if value else ""
 
 
 @lru_cache(maxsize=64)
 def _guarded(text: str) -> str:
     return f"'{text}" if text and _NEEDS_GUARD.fullmatch(text) else text
-
-
-def _decimal(value: float | None) -> str:
-    return "" if value is None else str(round(value, 4))
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode() if value else ""
 
 
 def _text(cell: str) -> str:
@@ -107,14 +105,22 @@ def _flag(cell: str) -> bool:
     return word in ("true", "yes", "1")
 
 
-# Times and counts are not read: a row may have been edited since they were measured.
+def _reader_for(field: msgspec.inspect.Field) -> Callable[[str], Any]:
+    kind = field.type.types[0] if isinstance(field.type, msgspec.inspect.UnionType) else field.type
+    plain: dict[type, Callable[[str], Any]] = {
+        msgspec.inspect.StrType: _text,
+        msgspec.inspect.IntType: _integer,
+        msgspec.inspect.BoolType: _flag,
+    }
+    return _size if field.name in _SIZES else plain.get(type(kind), msgspec.json.decode)
+
+
+_ENTRY_TYPE = msgspec.inspect.type_info(Entry)
+assert isinstance(_ENTRY_TYPE, msgspec.inspect.StructType)
 _READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("config_id", "kernel", "driver_version", "source_hash"), _text),
+    **{field.name: _reader_for(field) for field in _ENTRY_TYPE.fields if field.name in _RESTORED},
     **dict.fromkeys(("device", "vendor", "hardware"), _text),
-    **dict.fromkeys(("lws", "baseline_lws", "global_size"), _size),
-    **dict.fromkeys(("macros", "local_bytes", "program_keys"), msgspec.json.decode),
-    **dict.fromkeys(("wbsm", "occurrences", "compute_units"), _integer),
-    "pad": _flag,
+    "compute_units": _integer,
 }
 
 
@@ -184,6 +190,6 @@ def _parse(header: list[str], cells: list[str]) -> tuple[DeviceId, Entry]:
         fields.pop("hardware", ""),
     )
     try:
-        return device, msgspec.convert(fields, Entry)
+        return device, msgspec.convert(fields, Entry, str_keys=True)
     except msgspec.ValidationError as error:
         raise ValueError(str(error).replace("$.", "")) from error

@@ -1,0 +1,112 @@
+"""One set of cases for every consumer of a table: an entry, a call, and the sizes that must be enqueued."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tuner import DeviceId, Entry
+from tuner.table.rule import Refusal
+
+GLOBAL, BASELINE, TUNED = (60,), (2,), (5,)
+COUNT, TILE_BYTES = 60, 16
+ASSUMED = {1: np.int32(COUNT).tobytes().hex()}
+PADDED = {"lws": (8,), "pad": True}
+
+
+@dataclass(frozen=True)
+class Case:
+    refusal: Refusal | None
+    enqueued: tuple
+    """The global and the local size."""
+    changes: dict = field(default_factory=dict)
+    global_size: tuple = GLOBAL
+    lws: tuple | None = BASELINE
+    offset: tuple | None = None
+    count: int = COUNT
+    tile_bytes: int = TILE_BYTES
+    any_size: bool = False
+
+    def entry(self, name, source_hash="hash", program_keys=("0" * 16,)):
+        fields = {
+            "lws": TUNED, "kernel": name, "global_size": GLOBAL, "baseline_lws": BASELINE,
+            "local_bytes": (TILE_BYTES,), "source_hash": source_hash, "program_keys": program_keys,
+        }  # fmt: skip
+        return Entry(name, **fields | self.changes)
+
+
+OWN = {"program_keys": ()}
+CASES = {
+    "the_baseline": Case(None, (GLOBAL, TUNED)),
+    "the_stored_size": Case(None, (GLOBAL, TUNED), lws=TUNED),
+    "no_size_then_or_now": Case(None, (GLOBAL, TUNED), {"baseline_lws": None}, lws=None),
+    "the_default_won": Case(None, (GLOBAL, None), {"lws": None}),
+    "another_driver": Case(None, (GLOBAL, TUNED), {"driver_version": "0.1"}),
+    "an_unknown_extension": Case(None, (GLOBAL, TUNED), {"extensions": {"later": {"x": 1}}}),
+    "another_size": Case(Refusal.GIVEN_SIZE, (GLOBAL, (3,)), lws=(3,)),
+    "a_size_where_there_was_none": Case(Refusal.GIVEN_SIZE, (GLOBAL, BASELINE), {"baseline_lws": None}),
+    "no_size_where_the_capture_had_one": Case(Refusal.GIVEN_SIZE, (GLOBAL, None), lws=None),
+    "no_size_where_the_launch_file_had_one": Case(None, (GLOBAL, TUNED), OWN, lws=None),
+    "imported": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), {"origin": "imported"}),
+    "imported_and_vouched_for": Case(None, (GLOBAL, TUNED), {"origin": "imported"}, any_size=True),
+    "imported_padding": Case(
+        Refusal.ILLEGAL, (GLOBAL, BASELINE), PADDED | {"origin": "imported"}, any_size=True
+    ),
+    "another_shape": Case(Refusal.SHAPE, ((30,), BASELINE), global_size=(30,)),
+    "other_local_memory": Case(Refusal.LOCAL_MEMORY, (GLOBAL, BASELINE), tile_bytes=32),
+    "no_local_memory_then": Case(Refusal.LOCAL_MEMORY, (GLOBAL, BASELINE), {"local_bytes": ()}),
+    "a_ragged_size": Case(Refusal.ILLEGAL, (GLOBAL, BASELINE), {"lws": (8,)}),
+    "padded": Case(None, ((64,), (8,)), PADDED | {"scalars": ASSUMED}),
+    "padded_in_version_1": Case(None, ((64,), (8,)), PADDED, count=120),
+    "padded_with_another_count": Case(
+        Refusal.SCALARS, (GLOBAL, BASELINE), PADDED | {"scalars": ASSUMED}, count=120
+    ),
+    "padded_at_another_offset": Case(Refusal.OFFSET, (GLOBAL, BASELINE), PADDED, offset=(60,)),
+    "padded_at_its_offset": Case(None, ((64,), (8,)), PADDED | {"global_offset": (60,)}, offset=(60,)),
+    "padded_without_its_offset": Case(Refusal.OFFSET, (GLOBAL, BASELINE), PADDED | {"global_offset": (60,)}),
+    "dividing_at_another_offset": Case(None, (GLOBAL, TUNED), {"pad": True}, offset=(60,)),
+    "made_for_one_size": Case(
+        Refusal.SHAPE, ((30,), TUNED), OWN | {"tied": True}, global_size=(30,), lws=None
+    ),
+}
+
+SOURCE = "\n".join(
+    f"kernel void {name}(global int *seen, int count, local int *tile)"
+    " { seen[0] = get_global_size(0); seen[1] = get_local_size(0); }"
+    for name in CASES
+)
+
+_MESA = "AMD Radeon RX 6600 (radeonsi, navi23, LLVM 19.1.7, DRM 3.59, 6.12.4-arch1-1)"
+DEVICE_CASES = [
+    # The name in the table, the name that the driver gives now, and whether they are one device.
+    (_MESA, _MESA.replace("6.12.4", "6.12.9"), True),
+    ("AMD Radeon RX 6600 (NAVI23, DRM 3.42.0, 5.15.0-56-generic, LLVM 13.0.1)", _MESA, True),
+    (_MESA, "AMD Radeon RX 6600 (radeonsi, navi23, ACO, DRM 3.64, 6.17.1)", True),
+    (_MESA, _MESA.replace("6600", "6600 XT"), False),
+    ("AMD Radeon Graphics (renoir, LLVM 15.0.6)", "AMD Radeon Graphics (rembrandt, LLVM 15.0.6)", False),
+    ("llvmpipe (LLVM 15.0.6, 256 bits)", "llvmpipe (LLVM 19.1.7, 256 bits)", True),
+    ("Mali-LODX r0p0", "Mali-G610 r0p0", True),
+    ("Mali-G610 r0p0", "Mali-G610 MC4 r0p0", True),
+    ("Mali-G52", "Mali-G52 MC2 r1p0", True),
+    ("Mali-G71", "Mali-G710 r0p0", False),
+    ("Mali-G710", "Mali-G71", False),
+    ("pthread-haswell-AMD EPYC 7763", "cpu-znver3-AMD EPYC 7763", True),
+    ("pthread-cortex-a55", "cpu-cortex-a55", True),
+    ("pthread-cortex-a55", "cpu-cortex-a76", False),
+    ("Intel(R) Graphics [0x9a49]", "Intel(R) Iris(R) Xe Graphics [0x9a49]", True),
+    ("gfx906", "gfx906:sramecc+:xnack-", True),
+    ("gfx90", "gfx90a", False),
+    ("amd epyc", "  AMD EPYC ", True),
+    ("AMD EPYC", "AMD EPYC 7763", False),
+    ("NVIDIA GeForce RTX 3080", "NVIDIA GeForce RTX 3080 Ti", False),
+]
+
+
+def stored_forms(name, vendor, units):
+    """Ways to file a device, and whether each fits one with this vendor and these units."""
+    return [
+        (DeviceId(name, vendor, units), True),
+        (DeviceId(name), True),
+        (DeviceId(name, vendor, units + 1), False),
+        (DeviceId(name, "Another vendor", units), False),
+        (DeviceId(name, vendor, units, "Adreno(TM) 640"), False),
+    ]

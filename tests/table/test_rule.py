@@ -1,0 +1,237 @@
+"""Every consumer gives the same answer. tests/layer/test_rule.py puts the layer to the same cases."""
+
+import json
+import random
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+import pytest
+from msgspec.structs import replace as changed
+
+import tuner
+from tests.ops.test_run_time import convolve, entry_for
+from tests.table.formats.test_c_header import LANGUAGES, build
+from tests.table.rule_cases import CASES, DEVICE_CASES, SOURCE, Case, stored_forms
+from tests.table.samples import MALI, measured, table_of
+from tuner import DeviceId, Entry
+from tuner.model.arguments import Buffer, Inputs, LocalArg, ScalarArg
+from tuner.model.device import identify
+from tuner.model.launch import Launch, Variant
+from tuner.model.options import source_hash
+from tuner.model.sizes import Limits
+from tuner.table.rule import Call, Refusal, fallback_size, global_size_for, other_driver, why_not
+from tuner.tuning.clearance import Clearance
+from tuner.tuning.staleness import needs_tuning
+
+each_case = pytest.mark.parametrize("name", CASES)
+
+
+def python_answer(entry, case):
+    call = Call(
+        entry.kernel, "hash", case.global_size, Limits(256, (256,) * 3), case.lws, case.offset,
+        (case.tile_bytes,), {1: np.int32(case.count).tobytes()}, case.any_size,
+    )  # fmt: skip
+    if refusal := why_not(entry, call):
+        return refusal, (case.global_size, fallback_size(entry, call, refusal))
+    return None, (global_size_for(entry, call), entry.lws)
+
+
+@each_case
+def test_the_rule(name):
+    case = CASES[name]
+    assert python_answer(case.entry(name), case) == (case.refusal, case.enqueued)
+
+
+@pytest.fixture(scope="module")
+def program(queue):
+    return cl.Program(queue.context, SOURCE).build()
+
+
+@each_case
+def test_wrap(found, queue, program, name):
+    case, seen = CASES[name], cl_array.zeros(queue, 2, np.int32)
+    table = table_of(found.device.id, case.entry(name, source_hash(SOURCE, "")))
+    kernel = tuner.wrap(cl.Kernel(program, name), table, any_size=case.any_size)
+    args = seen.data, np.int32(case.count), cl.LocalMemory(case.tile_bytes)
+    kernel(queue, case.global_size, case.lws, *args, global_offset=case.offset)
+    (decision,) = kernel.decisions
+    assert (decision.is_hit, (decision.global_size, decision.lws)) == (case.refusal is None, case.enqueued)
+    size, lws = seen.get()
+    assert ((size,), (lws,) if decision.lws else None) == case.enqueued
+
+
+@each_case
+def test_staleness(found, name):
+    case = CASES[name]
+    entry = changed(case.entry(name, source_hash(SOURCE, "")), verdict="dependent", safety="vouched")
+    inputs = Inputs.of(
+        Buffer("int32", 2), ScalarArg(np.int32(case.count).tobytes()), LocalArg(case.tile_bytes),
+        global_offset=case.offset,
+    )  # fmt: skip
+    launch = Launch(
+        name, SOURCE, "", name, (Variant(case.global_size),), inputs, case.lws, pad=entry.pad, any_size=True
+    )
+    # An entry that applies is still renewed if it answers another question, or only on the caller's word.
+    is_dated = case.lws != entry.baseline_lws or entry.driver_version or case.any_size
+    assert needs_tuning(entry, Clearance(launch, None), found.device) == bool(case.refusal or is_dated)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, case in CASES.items() if case.changes and "lws" not in case.changes]
+)
+def test_the_operators(found, queue, name):
+    """They make one call only, so each case lends its entry, and the rule says what to expect."""
+    changes = {key: value for key, value in CASES[name].changes.items() if key != "baseline_lws"}
+    entry = entry_for(found, **changes)
+    call = Call(entry.kernel, entry.source_hash, entry.global_size, found.device.widest_limits, any_size=True)
+    assert why_not(entry, call) is None
+    assert convolve(queue, table=table_of(found.device.id, entry)).lws == entry.lws
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"local_bytes": (16,)},
+        {"global_size": (7, 7, 7)},
+        {"global_offset": (1, 0, 0), "lws": (7, 7, 2)},
+        {"scalars": {4: "ffffffff"}},
+        {"program_keys": ("0" * 16,), "baseline_lws": (1, 1, 1)},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_the_operators_refuse_what_the_rule_refuses(found, queue, changes):
+    assert convolve(queue, table=table_of(found.device.id, entry_for(found, **changes))).source == "heuristic"
+
+
+def c_size(size):
+    return "NULL" if size is None else f"(const size_t[]){{{', '.join(map(str, size))}}}"
+
+
+def header_answers(folder, cases):
+    table = table_of(*(entry for entry, _ in cases))
+    lines = [
+        f'ask("{entry.config_id}", {len(case.global_size)}, {c_size(case.offset)}, '
+        f"{c_size(case.global_size)}, "
+        f"{c_size(case.lws)}, {case.count}, {case.tile_bytes}, {case.any_size:d});"
+        for entry, case in cases
+    ]
+    main = build(folder, [*LANGUAGES["c99"], "-O0"], table, ASK % "\n".join(lines))
+    answers = map(json.loads, subprocess.check_output([main], text=True).splitlines())
+    return [
+        (Refusal(code) if code else None, (tuple(size[:axes]), tuple(lws[:axes]) if lws[0] else None))
+        for code, axes, size, lws in answers
+    ]
+
+
+ASK = r"""
+#include <stdio.h>
+#include "lws_table.h"
+static void ask(const char *id, unsigned axes, const size_t *offset, const size_t *global,
+                const size_t *local, int count, size_t tile_bytes, int any_size)
+{
+    const lwstune_entry *entry = lwstune_lookup("Mali-G71", id);
+    const lwstune_argument arguments[] = {{sizeof id, &id}, {sizeof count, &count}, {tile_bytes, NULL}};
+    const lwstune_call call = {axes, offset, global, local, arguments, 3, 0, any_size};
+    size_t size[3] = {0, 0, 0};
+    const size_t *lws = lwstune_apply(entry, &call, size);
+    printf("[%%d, %%u, [%%zu, %%zu], [%%zu, %%zu]]\n", lwstune_why_not(entry, &call), axes, size[0], size[1],
+           lws ? lws[0] : 0, lws && axes > 1 ? lws[1] : 0);
+}
+int main(void)
+{
+%s
+    return 0;
+}
+"""
+
+
+@pytest.fixture
+def cc(need):
+    need(shutil.which("cc"), "a C compiler")
+
+
+def test_the_c_header(cc, tmp_path):
+    answers = header_answers(tmp_path, [(case.entry(name), case) for name, case in CASES.items()])
+    assert dict(zip(CASES, answers, strict=True)) == {
+        name: (case.refusal, case.enqueued) for name, case in CASES.items()
+    }
+
+
+def test_the_c_header_agrees_with_python_on_mixtures_of_the_cases(cc, tmp_path):
+    draw, cases = random.Random(0), []
+    for number in range(600):
+        axes = draw.choice([1, 2])
+
+        def size(*sides, axes=axes):
+            return tuple(draw.choice(sides) for _ in range(axes))
+
+        changes = {"global_size": size(60, 60, 64), "lws": draw.choice([size(2, 8), size(5, 8), None])}
+        changes["baseline_lws"] = draw.choice([size(2), None])
+        for case in draw.sample(list(CASES.values()), 3):
+            changes = {key: value for key, value in case.changes.items() if key != "global_offset"} | changes
+        changes["global_offset"] = draw.choice([None, None, size(60)])
+        case = Case(
+            None, (), changes, size(60, 60, 60, 64), draw.choice([size(2), size(2, 5), None]),
+            draw.choice([None, None, size(60)]), draw.choice([60, 60, 120]), draw.choice([16] * 9 + [32]),
+            draw.random() < 0.3,
+        )  # fmt: skip
+        cases.append((case.entry(f"k{number}"), case))
+    expected = [python_answer(entry, case) for entry, case in cases]
+    assert {refusal for refusal, _ in expected} == {None, *Refusal} - {Refusal.PROGRAM}
+    assert header_answers(tmp_path, cases) == expected
+
+
+DEVICES = [
+    (stored, now, is_same and fits)
+    for then, now, is_same in DEVICE_CASES
+    for stored, fits in stored_forms(then, "Maker", 4)
+]
+
+
+@pytest.mark.parametrize(("then", "now", "is_same"), DEVICE_CASES)
+def test_an_update_makes_entries_stale_and_never_foreign(then, now, is_same):
+    present = identify(now, "Maker", 4, "OpenCL 3.0")
+    for stored, fits in stored_forms(then, "Maker", 4):
+        entries = table_of(stored, measured()).usable_on(present)
+        assert bool(entries) == (is_same and fits), stored
+        if entries:
+            assert bool(other_driver(entries["blur"], "1.0")) == (then.lower() != now.strip().lower())
+
+
+def test_the_c_header_knows_devices_as_python_does(cc, tmp_path):
+    table = table_of(*(item for stored, _, _ in DEVICES for item in (stored, measured())))
+    body = "\n".join(
+        f'printf("%d ", lwstune_closeness_(lwstune_devices + {table.devices.index(stored)}, "{now}", '
+        '"Maker", 4, "OpenCL 3.0"));'
+        for stored, now, _ in DEVICES
+    )
+    source = f'#include <stdio.h>\n#include "lws_table.h"\nint main(void) {{\n{body}\nreturn 0; }}\n'
+    answers = subprocess.check_output([build(tmp_path, [*LANGUAGES["c99"], "-O0"], table, source)], text=True)
+    assert [answer != "0" for answer in answers.split()] == [fits for _, _, fits in DEVICES]
+
+
+def test_a_devices_own_entries_lie_over_those_of_its_earlier_name_and_its_bare_name():
+    now, then = DeviceId("Mali-G610 r0p0", "ARM", 4), DeviceId("Mali-LODX r0p0", "ARM", 4)
+    table = table_of(
+        DeviceId(now.name), *(Entry(name, (1,), origin="imported") for name in "abc"),
+        then, measured("a", (2,)), measured("b", (2,)),
+        now, measured("a", (3,)),
+        replace(MALI, compute_units=4), measured("d"),
+    )  # fmt: skip
+    assert {name: entry.lws for name, entry in table.usable_on(now).items()} == {
+        "a": (3,),
+        "b": (2,),
+        "c": (1,),
+    }
+    assert list(table.entries(now)) == ["a"]
+
+
+def test_an_operator_uses_a_size_imported_under_the_devices_bare_name(found, queue):
+    table = table_of(
+        DeviceId(found.device.id.name), Entry(entry_for(found).config_id, (3, 2, 2), origin="imported")
+    )
+    assert convolve(queue, table=table).source == "table"

@@ -1,0 +1,164 @@
+"""A size changes only if the kernel is proved independent of it, or its owner vouches for it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from msgspec.structs import replace as changed
+
+from tests.ops import variant_cases
+from tests.own_kernels import SCALE, SLOW_ALONE, int_arg, launch_of
+from tuner.clsource import read_launch
+from tuner.model.arguments import Buffer, Constant, ScalarArg
+from tuner.model.launch import Variant
+from tuner.model.sizes import Limits
+from tuner.model.target import Target
+from tuner.search.problem import Effort, Grid
+from tuner.tuning.audit import audit
+from tuner.tuning.clearance import Clearance
+from tuner.tuning.pipeline import Job, clear, driver_macros, tune_launch
+from tuner.tuning.staleness import needs_tuning
+
+# No data in [0, 1) takes the branch, so every output check passes at every size.
+RARE_BRANCH = """kernel void k(global const float *x, global float *y) {
+    y[get_global_id(0)] = 2 * x[get_global_id(0)];
+    if (x[get_global_id(0)] > 1.5f)
+        y[get_group_id(0)] = 0;
+}"""
+GUARDED = """kernel void k(global float *y, float by, int count, int2 unused) {
+    if (get_global_id(0) < count) y[get_global_id(0)] += by;
+}"""
+STRIDED = """kernel void k(global float *y, int n) {
+    for (int i = get_global_id(0); i < n; i += get_global_size(0)) y[i] += 1;
+}"""
+IDIOM = """kernel void k(global float *x, global float *y) {
+    y[get_group_id(0) * get_local_size(0) + get_local_id(0)] = 1;
+}"""
+
+
+def tune(worker, launch):
+    return tune_launch(worker, Job(launch, Effort("rapid")))
+
+
+def unvouched(code, *args, **fields):
+    return launch_of(code, *args, any_size=False, **fields)
+
+
+def tried(tuned):
+    return {trial.candidate.lws for trial in tuned.log.trials}
+
+
+@pytest.mark.parametrize("baseline", [None, (4,)])
+def test_a_proved_kernel_is_searched_whether_or_not_it_gave_a_size(worker, baseline):
+    tuned = tune(worker, unvouched(SCALE, size=(16,), baseline=baseline))
+    assert (tuned.entry.safety, tuned.entry.verdict) == ("proved", "independent")
+    assert len(tried(tuned)) > 3
+
+
+@pytest.mark.parametrize("baseline", [None, (4,)])
+def test_a_branch_that_no_check_reaches_keeps_the_size_and_names_its_line(worker, baseline):
+    tuned = tune(worker, unvouched(RARE_BRANCH, baseline=baseline))
+    entry = tuned.entry
+    assert tried(tuned) == {baseline} == {entry.lws}
+    assert (entry.safety, entry.verdict, entry.kept) == ("neither", "dependent", "unproved")
+    assert all(words in entry.notes[0] for words in ("get_group_id", "line 4", "any_size = true"))
+
+
+def test_a_captured_kernel_is_told_the_flag():
+    assert "--any-size k" in Clearance(unvouched(RARE_BRANCH, program_keys=("0" * 16,)), None).why_pinned()
+
+
+def test_a_binary_keeps_its_size_until_it_is_vouched_for():
+    grid, launch = Grid((256,), Limits(256, (256,))), unvouched(b"\x7fELF", baseline=(4,))
+    assert Clearance(launch, None).restrict(grid, 0).sizes == ((4,),)
+    assert Clearance(replace(launch, any_size=True), None).restrict(grid, 0) == grid
+
+
+def test_vouching_frees_the_size_and_taking_it_back_renews_the_entry(worker):
+    launch = unvouched(SLOW_ALONE, size=(4096,), baseline=(1,))
+    vouched = replace(launch, any_size=True)
+    kept, tuned = tune(worker, launch).entry, tune(worker, vouched).entry
+    assert (kept.lws, tuned.safety) == ((1,), "vouched") and tuned.lws != (1,)
+    needs = [
+        needs_tuning(entry, clear(worker, each), worker.device)
+        for entry in (kept, tuned)
+        for each in (launch, vouched)
+    ]
+    assert needs == [False, True, True, False]
+
+
+def test_macros_are_tuned_at_a_size_that_must_stay(worker):
+    variants = (Variant((256,), {"SPINS": 3000}), Variant((256,), {"SPINS": 1}))
+    tuned = tune(worker, unvouched(SLOW_ALONE.replace("3000", "SPINS"), variants=variants, baseline=(1,)))
+    assert (tried(tuned), tuned.entry.macros) == ({(1,)}, {"SPINS": 1})
+    assert "only the macros were tuned" in " ".join(tuned.entry.notes)
+
+
+def test_each_variant_has_its_own_verdict():
+    code = SCALE.replace("{ y", "{\n#if TILED\nbarrier(CLK_LOCAL_MEM_FENCE);\n#endif\ny")
+    variants = (Variant((256,), {"TILED": 0}), Variant((256,), {"TILED": 1}))
+    clearance, grid = Clearance(unvouched(code, variants=variants), None), Grid((256,), Limits(256, (256,)))
+    assert [clearance.restrict(grid, variant).sizes for variant in (0, 1)] == [None, ()]
+
+
+def test_a_padded_entry_holds_the_integers_that_it_was_checked_with(worker):
+    args = Buffer("float32", 100003), ScalarArg(np.float32(2).tobytes()), int_arg(100003), ScalarArg(bytes(8))
+    entry = tune(worker, unvouched(GUARDED, *args, size=(100003,), baseline=(1,), pad=True)).entry
+    assert entry.enqueued_size > (100003,)
+    assert entry.scalars == {2: np.int32(100003).tobytes().hex(), 3: "00" * 8}
+
+
+@pytest.mark.parametrize("any_size", [False, True])
+def test_a_kernel_that_reads_its_global_size_is_never_padded(worker, any_size):
+    launch = launch_of(
+        STRIDED, Buffer("float32", 202), int_arg(202), size=(202,), pad=True, any_size=any_size
+    )
+    tuned = tune(worker, launch)
+    assert tried(tuned) <= {None, (1,), (2,), (101,), (202,)}
+    assert not tuned.entry.pad and "get_global_size" in " ".join(tuned.entry.notes)
+    assert not needs_tuning(tuned.entry, clear(worker, launch), worker.device)
+
+
+def test_a_position_worked_out_from_the_group_needs_whole_groups():
+    grid = Grid((250,), Limits(256, (256,), edges="non-uniform"))
+    allowed = Clearance(unvouched(IDIOM, size=(250,), baseline=(5,)), None).restrict(grid, 0)
+    assert (allowed.limits.edges, allowed.default_allowed, allowed.sizes) == ("divide", False, None)
+    assert Clearance(unvouched(IDIOM, size=(250,), baseline=(8,)), None).restrict(grid, 0).sizes == ((8,),)
+    assert Clearance(unvouched(SCALE, size=(250,)), None).restrict(grid, 0) == grid
+
+
+@pytest.mark.parametrize(("code", "is_stale"), [(SCALE, False), (RARE_BRANCH, True)])
+def test_a_version_1_entry_is_stale_if_its_kernel_is_dependent(worker, code, is_stale):
+    launch = unvouched(code, size=(16,), baseline=(4,))
+    old = changed(tune(worker, launch).entry, lws=(8,), safety="neither", verdict=None, kept=None)
+    assert needs_tuning(old, clear(worker, launch), worker.device) == is_stale
+    assert (audit(worker, launch, old).status == "stale") == is_stale
+
+
+def test_taking_the_size_out_of_a_launch_renews_an_entry_that_kept_it(worker):
+    launch = unvouched(RARE_BRANCH, baseline=(4,))
+    entry, without = tune(worker, launch).entry, replace(launch, baseline=None)
+    assert needs_tuning(entry, clear(worker, without), worker.device)
+    assert audit(worker, without, entry).status == "stale"
+
+
+def test_a_required_size_is_not_tuned_again_and_again(worker):
+    launch = unvouched("__attribute__((reqd_work_group_size(16, 1, 1)))" + SCALE)
+    entry = tune(worker, launch).entry
+    assert (entry.lws, entry.kept) == ((16,), "required")
+    assert audit(worker, launch, entry).status == "ok"
+
+
+def test_blank_data_does_not_stop_a_proved_kernel(worker):
+    blank = Buffer("float32", 1024, np.ones(1024, np.float32).tobytes())
+    code = "// needs no barrier\n" + SCALE + "kernel void other(global int *a) { a[get_group_id(0)] = 1; }"
+    tuned = tune(worker, unvouched(code, blank, Buffer("float32", 1024, Constant(0)), size=(1024,)))
+    assert tuned.entry.safety == "proved" and len(tried(tuned)) > 3
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "qasymm8"])
+def test_the_bundled_kernels_are_right_at_any_size_and_under_padding(worker, dtype):
+    """Tuning and `tuner.ops` take this on trust."""
+    for step in {step.kernel: step for step in variant_cases.steps(dtype)}.values():
+        kernel = read_launch(step.to_launch(Target("generic")), 0, driver_macros(worker))
+        assert (kernel.verdict, kernel.reads_global_size) == ("independent", False), kernel

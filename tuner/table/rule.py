@@ -1,0 +1,129 @@
+"""May this entry change this call? Every consumer asks here, and rule.h repeats the answer for C."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+
+from tuner.model.sizes import Limits, Size, enqueued_size, format_size, is_legal
+from tuner.table.entry import Entry, needs_padding
+
+
+@dataclass(frozen=True)
+class Call:
+    """One enqueue as its caller wrote it, of a program built with the entry's macros."""
+
+    kernel: str
+    source_hash: str
+    global_size: Size
+    limits: Limits
+    """Their edges are `pad` only for a kernel that is known to guard them, whatever its arguments."""
+    lws: Size | None = None
+    offset: Size | None = None
+    """None for all zeros."""
+    local_bytes: tuple[int, ...] = ()
+    scalars: Mapping[int, bytes] = field(default_factory=dict)
+    """By their place among the arguments. One that is left out matches nothing."""
+    any_size: bool = False
+    """The caller vouches that the result does not depend on the size."""
+
+
+class Refusal(IntEnum):
+    """In the order of testing, so a greater one came nearer to applying. The values are rule.h's."""
+
+    UNCHECKED = 1
+    PROGRAM = 2
+    LOCAL_MEMORY = 3
+    GIVEN_SIZE = 4
+    SHAPE = 5
+    OFFSET = 6
+    SCALARS = 7
+    ILLEGAL = 8
+
+
+def is_checked(entry: Entry) -> bool:
+    """Nothing has compared the outputs at an imported size."""
+    return entry.origin == "measured"
+
+
+def why_not(entry: Entry, call: Call) -> Refusal | None:
+    if not is_checked(entry) and not call.any_size:
+        return Refusal.UNCHECKED
+    # An imported file of bare sizes leaves these blank.
+    blank = ("", None) if call.any_size else ()
+    if entry.kernel not in (call.kernel, *blank) or entry.source_hash not in (call.source_hash, *blank):
+        return Refusal.PROGRAM
+    if entry.local_bytes != call.local_bytes:
+        return Refusal.LOCAL_MEMORY
+    # In a capture, a launch that gave no size is another launch than one that did.
+    leaves_it_to_us = call.lws is None and not entry.program_keys
+    if call.lws not in (entry.baseline_lws, entry.lws) and not leaves_it_to_us:
+        return Refusal.GIVEN_SIZE
+    if entry.global_size not in (call.global_size, *blank):
+        return Refusal.SHAPE
+    if needs_padding(entry) and entry.global_offset != call.offset:
+        return Refusal.OFFSET
+    if any(call.scalars.get(place, b"").hex() != value for place, value in entry.scalars.items()):
+        return Refusal.SCALARS
+    # The size that the program itself gives is legal, whatever the driver's queries say.
+    is_own = call.lws is not None and entry.lws == call.lws
+    return None if is_own or is_legal(entry.lws, call.global_size, _limits(entry, call)) else Refusal.ILLEGAL
+
+
+def explain(refusal: Refusal, entry: Entry, call: Call) -> str:
+    match refusal:
+        case Refusal.UNCHECKED:
+            return "the entry was imported, and has not been measured here"
+        case Refusal.PROGRAM:
+            return "the source has changed since the entry was tuned, or a header, an option or a macro has"
+        case Refusal.LOCAL_MEMORY:
+            return "the entry is for other local-memory sizes"
+        case Refusal.GIVEN_SIZE:
+            return f"the caller's size {format_size(call.lws)} is no entry's baseline"
+        case Refusal.SHAPE:
+            return f"the entry was tuned for the global size {format_size(entry.global_size)}"
+        case Refusal.OFFSET:
+            return "the entry's padding was checked at another global offset"
+        case Refusal.SCALARS:
+            return "the entry's padding was checked with other integer arguments"
+        case Refusal.ILLEGAL:
+            return f"the stored size {format_size(entry.lws)} is illegal here: {_limits(entry, call)}"
+
+
+def global_size_for(entry: Entry, call: Call) -> Size:
+    """What to enqueue along with the size of an entry that applies."""
+    return enqueued_size(call.global_size, entry.lws, _limits(entry, call))
+
+
+def boldness(entry: Entry) -> tuple[bool, bool]:
+    return entry.lws != entry.baseline_lws, needs_padding(entry)
+
+
+def choose(offers: Iterable[tuple[Entry, Call]]) -> tuple[Entry, Call, Refusal | None] | None:
+    """The entry that rules, else the one that came nearest. None if there are no entries.
+
+    Entries that differ only in their data must all be right for the call, so the least bold one rules.
+    """
+
+    def rank(judged: tuple[Entry, Call, Refusal | None]) -> tuple[object, ...]:
+        entry, call, refusal = judged
+        return Refusal.ILLEGAL - (refusal or Refusal.ILLEGAL), entry.baseline_lws != call.lws, boldness(entry)
+
+    return min(((entry, call, why_not(entry, call)) for entry, call in offers), key=rank, default=None)
+
+
+def fallback_size(entry: Entry, call: Call, refusal: Refusal) -> Size | None:
+    """The size for a refused call: its own, but never the driver's for a kernel that was made for one."""
+    is_made_for_it = entry.tied and refusal > Refusal.LOCAL_MEMORY
+    return entry.lws if call.lws is None and is_made_for_it else call.lws
+
+
+def other_driver(entry: Entry, driver_version: str) -> str | None:
+    """Such an entry still applies, and is called stale."""
+    if entry.driver_version in (driver_version, ""):
+        return None
+    return f"tuned with driver {entry.driver_version}"
+
+
+def _limits(entry: Entry, call: Call) -> Limits:
+    # Vouching for any size says nothing of edges, so an imported entry never pads.
+    return replace(call.limits, edges="pad") if entry.pad and is_checked(entry) else call.limits
