@@ -25,7 +25,7 @@ PASTING = "#define JOIN(a, b) a##b\n"
 HIDING_PLACES = [
     ("#define @ ($)", "@"),
     ("#define @(x) (x)", "@($)"),
-    ("#define @_inner ($)", "JOIN(@, _inner)"),
+    ("#define @_inner ($)\n#define @_join(a, b) a##b", "@_join(@, _inner)"),
     ("int @(int n) { return $; }", "@(n)"),
     ("static inline void @(int n, int *to) { if (n == 77777) *to = $; }", "({ int r = 0; @(n, &r); r; })"),
     ("int @(int n) { switch (n) { case 123456: return $; } return 0; }", "@(n)"),

@@ -106,8 +106,8 @@ def test_a_header_named_by_a_macro_follows_the_branch_that_defined_it(worker):
         ("#include QUOTE(NAME)", ["-DNAME=one.h", "-DNAME=two.h"]),
         ("#define JOIN(a) n##a.h\n#define FILE(a) JOIN(a)\n#include QUOTE(FILE(N))", ["-DN=1", "-DN=2"]),
         (
-            '#define FILE_1 "one.h"\n#define FILE_2 "two.h"\n#define JOIN(a) FILE_##a\n#define PICK(a) JOIN(a)\n'
-            "#include PICK(N)",
+            '#define FILE_1 "one.h"\n#define FILE_2 "two.h"\n#define JOIN(a) FILE_##a\n'
+            "#define PICK(a) JOIN(a)\n#include PICK(N)",
             ["-DN=1", "-DN=2"],
         ),
     ],

@@ -45,7 +45,8 @@ def test_only_defined_kernels_are_listed_and_a_broken_signature_is_none():
 
 
 def test_a_structure_has_its_layout_and_tells_whether_it_holds_an_integer():
-    source = """typedef struct { float x, y; } Point; typedef struct { char tag; Point at[2]; float3 v; } Shape;
+    source = """typedef struct { float x, y; } Point;
+    typedef struct { char tag; Point at[2]; float3 v; } Shape;
     kernel void k(Shape shape, Point point, long2 pair, float gain, global int *p) {}"""
     parameters = read(source).parameters
     point = (Field("x", 0, "float", 4), Field("y", 4, "float", 4))

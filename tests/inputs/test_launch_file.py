@@ -1,6 +1,7 @@
 import json
 import re
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,12 +10,14 @@ from hypothesis import strategies as st
 
 from tests.own_kernels import SCALE, SLOW_ALONE, write_launch
 from tuner import Table
+from tuner.clsource import check_arguments, read_launch
 from tuner.inputs.launchfile.args import read_argument
 from tuner.inputs.selection import Selection, Work
 from tuner.measure.setup import Request
 from tuner.model.arguments import Buffer, Image, LocalArg, Random
 from tuner.model.trial import Candidate
 from tuner.support.errors import TunerError
+from tuner.table import version_1
 
 EVERYTHING = """
 #include "lib/gain.h"
@@ -118,11 +121,20 @@ def test_a_bad_key_is_refused_with_its_file_and_place(tmp_path, line, message):
         ('{ file = "text.npy" }', "not a .npy file"),
         ('{ file = "a.npy", dtype = "float32" }', "holds int32, not float32"),
         ('{ file = "a.npy", shape = [7] }', "has the shape"),
+        ('{ file = "dates.npy" }', "no type for a field of datetime64"),
+        ('{ image = "r", dtype = "uint8", shape = [2], array = true }', "an image's shape"),
+        ('{ image = "r", dtype = "uint8", shape = [2, 2], buffer = true }', "an image's shape"),
+        ('{ fields = [{ dtype = "int" }] }', "field 1: a structure by value needs a value"),
+        ('{ fields = [{ dtype = "char", value = 300 }] }', "300 is not a value of int8"),
+        ('{ fields = [{ dtype = "int2", value = [1, 2, 3] }] }', "whole elements of int2"),
+        ('{ size = 2, fields = [{ dtype = "int", value = 1 }] }', "end at byte 4"),
+        ('{ shape = [99999, 99999], fields = [{ dtype = "int" }] }', "must come from a .npy file"),
     ],
 )
 def test_a_bad_argument_is_refused_with_the_cause(tmp_path, text, message):
     (tmp_path / "text.npy").write_text("1, 2, 3")
     np.save(tmp_path / "a.npy", np.zeros(6, np.int32))
+    np.save(tmp_path / "dates.npy", np.zeros(6, [("day", "M8[D]")]))
     with pytest.raises(TunerError, match=message):
         argument(text, tmp_path)
 
@@ -131,6 +143,74 @@ def test_an_array_in_any_order_is_read_in_the_order_of_its_indices(tmp_path):
     array = np.arange(6, dtype=np.int32).reshape(2, 3)
     np.save(tmp_path / "a.npy", np.asfortranarray(array.astype(">i4")))
     assert argument('{ file = "a.npy" }', tmp_path) == Buffer("int32", 6, array.tobytes())
+
+
+def test_a_structure_is_laid_out_as_opencl_c_does_it():
+    fields = (
+        '{ dtype = "char", value = 1 }, { dtype = "short3", value = 2 }, { dtype = "uchar", value = [3, 4] }'
+    )
+    natural = bytes([1, 0, 0, 0, 0, 0, 0, 0, 2, 0, 2, 0, 2, 0, 0, 0, 3, 4, 0, 0, 0, 0, 0, 0])
+    assert argument(f"{{ fields = [{fields}] }}").data == natural
+    assert argument('{ size = 5, fields = [{ dtype = "int", value = 7, offset = 1 }] }').data == b"\0\7\0\0\0"
+
+
+def test_each_field_of_a_buffer_of_structures_has_its_own_filling():
+    fields = (
+        '{ dtype = "int", range = [5, 7] }, { dtype = "float", count = 2 }, { dtype = "uchar", fill = 9 }'
+    )
+    buffer = argument(f"{{ shape = [10, 10], fields = [{fields}] }}")
+    records = np.frombuffer(buffer.contents, np.dtype([("i", "i4"), ("f", "f4", 2), ("b", "u1")], align=True))
+    assert (len(records), set(records["i"]), set(records["b"])) == (100, {5, 6}, {9})
+    assert 0 <= records["f"].min() < 0.1 < 0.9 < records["f"].max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("stored", "dtype"),
+    [
+        ("c8", "float32"),
+        (">c16", "float64"),
+        ([("a", ">f4"), ("b", "f4", 2)], "float32"),
+        ("f4, >i2", "uint8"),
+    ],
+)
+def test_records_and_complex_numbers_come_from_a_file_byte_for_byte(tmp_path, stored, dtype):
+    array = np.arange(6).reshape(2, 3).astype(stored)
+    np.save(tmp_path / "a.npy", np.asfortranarray(array))
+    buffer = argument('{ file = "a.npy", shape = [2, 3] }', tmp_path)
+    native = array.astype(array.dtype.newbyteorder("="))
+    assert (buffer.dtype, buffer.contents, buffer.record_bytes) == (dtype, native.tobytes(), array.itemsize)
+
+
+@pytest.mark.parametrize(
+    ("lines", "args", "vouched"),
+    [
+        ([], "[{ local_bytes = 4 }]", False),
+        ([], "[{ local_bytes_per_item = 4 }]", True),
+        (["any_size = true"], "[]", True),
+        (["local = [4]", 'local_macros = ["X"]'], "[]", True),
+    ],
+)
+def test_the_ways_to_vouch(tmp_path, lines, args, vouched):
+    assert read(write_launch(tmp_path, SCALE, *lines, args=args))[0].any_size == vouched
+
+
+def test_a_launch_keeps_its_text_and_tells_its_headers(tmp_path):
+    (tmp_path / "my parts").mkdir()
+    (tmp_path / "my parts/gain.h").write_text("#define GAIN 2")
+    text = f"#include <gain.h>\n{SCALE}"
+    (launch,) = read(write_launch(tmp_path, text, r"options = '-I my\ parts -DX'"))
+    assert (launch.unexpanded, list(launch.headers), launch.options) == (text, ["gain.h"], "-DX")
+    assert launch.version_1_hash == version_1.source_hash(text, "-DX", [tmp_path / "my parts"])
+    assert "#define GAIN 2" in launch.code
+
+
+def test_ids_and_hashes_are_those_of_the_first_release():
+    (launch,) = read(Path(__file__).parents[2] / "examples" / "blur.toml")
+    assert (launch.config_id, launch.setup_hash, launch.source_hash) == (
+        "blur_1080p",
+        "fbe0c3f4684d3c14",
+        "49e55197b26d1b25",
+    )
 
 
 @given(st.sampled_from(["int8", "uint16", "int64", "float32"]), st.integers(0, 60), st.integers(1, 60))
@@ -147,17 +227,21 @@ values = st.recursive(
     lambda inner: st.lists(inner, max_size=3),
     max_leaves=3,
 )
-keys = st.sampled_from(["dtype", "shape", "value", "fill", "range", "image", "sampler", "local_bytes"])
+keys = st.sampled_from(
+    ["dtype", "shape", "value", "fill", "range", "image", "sampler", "local_bytes", "count"]
+)
 
 
 @given(st.dictionaries(keys, values, max_size=3), st.sampled_from(["int32", "float16"]))
 def test_any_argument_is_read_or_refused_cleanly(table, dtype):
-    try:
-        result = read_argument({"dtype": dtype} | table, None)
-    except TunerError as error:
-        assert str(error)
-    else:
-        assert isinstance(result, Buffer | Image | LocalArg) or result.data
+    plain = {"dtype": dtype} | table
+    for form in (plain, {"fields": [plain]}, {"fields": [plain], "shape": 3}):
+        try:
+            result = read_argument(form, None)
+        except TunerError as error:
+            assert str(error)
+        else:
+            assert isinstance(result, Buffer | Image | LocalArg) or result.data
 
 
 @pytest.mark.parametrize(
@@ -171,14 +255,20 @@ def test_any_argument_is_read_or_refused_cleanly(table, dtype):
         ),
         (SCALE, '[{ dtype = "float32", shape = [N] }, { dtype = "int64", value = 1 }]', r"argument 2 \(y\)"),
         ("typedef int count; kernel void k(count n) {}", '[{ dtype = "float32", value = 1 }]', "scalar int"),
-        ("kernel void k(int n) { undeclared = 1; }", "[]", "(?s)build failed.*undeclared"),
+        (
+            "kernel void k(int n) { undeclared = 1; }",
+            '[{ dtype = "int", value = 1 }]',
+            "(?s)build failed.*undeclared",
+        ),
         ("kernel void other(int n) {}", "[]", "no kernel 'k'; its kernels: other"),
     ],
 )
 def test_a_launch_that_does_not_fit_its_kernel_is_refused(worker, tmp_path, code, args, message):
     (launch,) = read(write_launch(tmp_path, code, args=args))
-    with pytest.raises(TunerError, match=message), worker.timer(Request(launch)):
-        pass
+    with pytest.raises(TunerError, match=message):
+        check_arguments(read_launch(launch, 0, None).parameters, launch.inputs)
+        with worker.timer(Request(launch)):
+            pass
 
 
 def test_derived_ids_tell_launches_apart_and_survive_an_edit_of_the_source(tmp_path):
@@ -228,3 +318,43 @@ def test_init_writes_a_file_that_tunes_and_never_overwrites(found, lwstune, tmp_
     assert entry["kernel"] == "scale"
     assert not [note for note in entry["notes"] if "proves nothing" in note or "past the end" in note]
     assert "exists" in lwstune("init", "my kernel.cl", code=1).stderr
+
+
+AWKWARD = """
+#include <parts.h>
+typedef struct { char tag; float3 at; int8 many; struct { short a, b; } pairs[2];
+                 union { int i; float f; }; } Cell;
+typedef struct __attribute__((packed)) { uchar flag; float gain; } Packed;
+kernel void k(global Cell *cells, Cell like, Packed packed, global TYPE *out, global void *any,
+              read_only image1d_t row, read_only image1d_array_t rows, read_only image1d_buffer_t kept,
+              read_only image2d_array_t layers, read_only image3d_t volume) {
+    const int i = get_global_id(0);
+    out[i] = cells[i].at.z + like.many.s7 + like.pairs[1].b + packed.gain + read_imagef(row, i).x
+        + read_imagef(rows, (int2)0).x + read_imagef(kept, i).x + read_imagef(layers, (int4)0).x;
+}
+kernel void tiled(global int *out, local int *tile) { tile[get_local_id(0)] = *out; }
+kernel void deep(read_only image2d_depth_t flat, read_only image2d_array_depth_t layers) {}
+"""
+
+
+def test_init_writes_what_the_compiler_sees_and_the_driver_takes(worker, lwstune, tmp_path):
+    for folder in ("my lib", "out"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "my lib/parts.h").write_text("")
+    (tmp_path / "k.cl").write_text(AWKWARD)
+    assert "--options" in lwstune("init", "k.cl", "--kernel", "k", code=1).stderr
+    lwstune("init", "k.cl", "-o", "out/k.toml", '--options=-I "my lib" -DTYPE=float -cl-std=CL2.0')
+    launches = read(tmp_path / "out/k.toml")
+    for launch in launches:
+        check_arguments(read_launch(launch, 0, None).parameters, launch.inputs)
+    assert [(launch.kernel, launch.any_size) for launch in launches] == [
+        ("k", False),
+        ("tiled", False),
+        ("deep", False),
+    ]
+    text = (tmp_path / "out/k.toml").read_text()
+    assert "# k is independent" in text
+    assert "# tiled is dependent: it uses local memory tile at line 13." in text
+    assert text.count("# any_size = true") == 1
+    with worker.timer(Request(launches[0])) as timer:
+        assert (timer.setup.unverifiable, timer.check(Candidate((8,)))) == (None, None)

@@ -135,7 +135,8 @@ def find_branches(code: str, macro_lines: str) -> Branches:
 def _condition(
     directive: Directive, chain_start: int, definitions: dict[str, list[Directive]], settled: list[set[str]]
 ) -> Condition:
-    flags, read = [], []
+    flags: list[str] = []
+    read: list[str] = []
     wants_flag = directive.name.endswith("def")
     for token in directive.tokens:
         if token == "defined":

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 from clang import cindex
@@ -23,11 +24,16 @@ class Directive:
     name: str
     tokens: tuple[str, ...]
     """Those after the name."""
-    operand: str
-    """The same as text, on one line and without comments."""
+    gaps: tuple[bool, ...]
+    """Whether white space or a comment stands before each of them."""
     start: int
     end: int
     """Offsets in `Lexed.data`, from the `#` to the end of the last token."""
+
+    @property
+    def operand(self) -> str:
+        """The tokens as text, on one line."""
+        return "".join(" " * gap + token for gap, token in zip(self.gaps, self.tokens, strict=True)).strip()
 
 
 @dataclass(frozen=True)
@@ -69,20 +75,19 @@ def lex(text: str) -> Lexed:
     kinds, starts, ends = _tokens(data)
     breaks = _line_breaks(data, starts, ends)
     kinds, starts, ends = (column[kinds != _COMMENT] for column in (kinds, starts, ends))
-    raw = [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    begins, finishes = starts.tolist(), ends.tolist()
+    raw = [data[start:end] for start, end in zip(begins, finishes, strict=True)]
     spellings = {token: _spelling(token) for token in set(raw)}
-    words = [spellings[token] for token in raw]
+    words = tuple(map(spellings.__getitem__, raw))
+    gaps = (False, *(starts[1:] > ends[:-1]).tolist())
     firsts = np.flatnonzero(np.diff(np.searchsorted(breaks, starts), prepend=-1)).tolist()
     directives = []
     for first, after in zip(firsts, [*firsts[1:], len(words)], strict=False):
         if words[first] == "#" and after > first + 1:
-            gaps = (starts[first + 2 : after] > ends[first + 1 : after - 1]).tolist()
-            tokens = tuple(words[first + 2 : after])
-            operand = "".join([" " * gap + token for gap, token in zip(gaps, tokens, strict=True)]).strip()
-            span = int(starts[first]), int(ends[after - 1])
-            directives.append(Directive(words[first + 1], tokens, operand, *span))
-    identifiers = frozenset(words[index] for index in np.flatnonzero(kinds == _IDENTIFIER).tolist())
-    at_ends = bool(directives) and (directives[0].start, directives[-1].end) == (starts[0], ends[-1])
+            rest, span = slice(first + 2, after), (begins[first], finishes[after - 1])
+            directives.append(Directive(words[first + 1], words[rest], gaps[rest], *span))
+    identifiers = frozenset(compress(words, (kinds == _IDENTIFIER).tolist()))
+    at_ends = bool(directives) and (directives[0].start, directives[-1].end) == (begins[0], finishes[-1])
     return Lexed(data, tuple(directives), identifiers, at_ends)
 
 
@@ -104,8 +109,8 @@ def tokens_behind(tokens: Iterable[str], definitions: Mapping[str, Sequence[Dire
 
 def _replacement(definition: Directive) -> list[str]:
     """The tokens of a macro's body, less its parameters."""
-    name, *rest = definition.tokens
-    if not definition.operand.startswith(f"{name}(") or ")" not in rest:
+    rest = list(definition.tokens[1:])
+    if rest[:1] != ["("] or definition.gaps[1] or ")" not in rest:
         return rest
     parameters = rest[: rest.index(")")]
     return [token for token in rest[len(parameters) :] if token not in parameters]
@@ -128,16 +133,17 @@ def _tokens(data: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _line_breaks(data: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """The newlines that end a directive: those outside comments, and not after a backslash."""
-    breaks, offset = [], -1
-    for line in data.split(b"\n"):
-        offset += len(line) + 1
-        if not line.rstrip().endswith((b"\\", b"??/")):
-            breaks.append(offset)
-    found = np.array(breaks, np.int64)
-    return found[np.searchsorted(starts, found, "right") == np.searchsorted(ends, found, "right")]
+    characters = np.frombuffer(data, np.uint8)
+    found = np.flatnonzero(characters == ord("\n"))
+    is_outside = np.searchsorted(starts, found, "right") == np.searchsorted(ends, found, "right")
+    goes_on = [line.rstrip().endswith((b"\\", b"??/")) for line in data.split(b"\n")[:-1]]
+    breaks: np.ndarray = found[is_outside & ~np.array(goes_on, bool)]
+    return breaks
 
 
 def _spelling(token: bytes) -> str:
-    *continued, last = token.decode(errors="replace").split("\n")
-    text = "".join(part.rstrip().removesuffix("\\").removesuffix("??/") for part in continued) + last
+    text = token.decode(errors="replace")
+    if "\n" in text:
+        *continued, last = text.split("\n")
+        text = "".join(part.rstrip().removesuffix("\\").removesuffix("??/") for part in continued) + last
     return _OTHER_SPELLINGS.get(text, text)

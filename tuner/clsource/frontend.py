@@ -93,15 +93,17 @@ def skipped_ranges(unit: cindex.TranslationUnit) -> list[tuple[int, int]]:
     return ranges
 
 
-@_Visitor
 def _collect(cursor: cindex.Cursor, _parent: cindex.Cursor, found: list[cindex.Cursor]) -> int:
     found.append(cursor)
     return _CONTINUE
 
 
+_COLLECT = _Visitor(_collect)
+
+
 def children(cursor: cindex.Cursor) -> list[cindex.Cursor]:
     found: list[cindex.Cursor] = []
-    library().clang_visitChildren(cursor, _collect, found)
+    library().clang_visitChildren(cursor, _COLLECT, found)
     for child in found:
         child._tu = cursor._tu
     return found

@@ -38,7 +38,7 @@ class MacroNames:
             for name, _, value in (option[2:].partition("=") for option in split_options(options))
             if value.startswith('"')
         }
-        self._written: dict[str, dict[str, Directive]] = defaultdict(dict)
+        self._written: dict[str, list[Directive]] = defaultdict(list)
         self._marked: set[str] = set()
 
     @cached_property
@@ -51,19 +51,21 @@ class MacroNames:
         return {name: list(definitions.values()) for name, definitions in given.items()}
 
     def note(self, definition: Directive) -> None:
-        self._written[definition.tokens[0]].setdefault(definition.operand, definition)
+        same_name = self._written[definition.tokens[0]]
+        if definition not in same_name:
+            same_name.append(definition)
 
     def mark_for(self, definition: Directive) -> str:
         name = definition.tokens[0]
         if name not in self._marked:
             return ""
-        number = list(self._written[name]).index(definition.operand) + 1
+        number = self._written[name].index(definition) + 1
         return f"#undef {MARK_PREFIX}{name}\n#define {MARK_PREFIX}{name} {number}"
 
     def conditions_by_name(self, include: Directive) -> tuple[str, dict[str, str]]:
         """Definitions that the conditions need, and the condition for each name."""
         known = {
-            name: [*self._given.get(name, ()), *self._written.get(name, {}).values()]
+            name: [*self._given.get(name, ()), *self._written.get(name, ())]
             for name in {*self._given, *self._written}
         }
         macros = sorted(tokens_behind(include.tokens, known) & known.keys())
@@ -99,8 +101,10 @@ class MacroNames:
                 # Some drivers keep the quotes of -DNAME="file.h", and `#include NAME` needs them.
                 meanings.append((f"#define {name} {self._quoted[name]}\n", _from_options(name)))
             meanings.append((text, _from_options(name) + test))
-        for number, operand in enumerate(self._written.get(name, ()), 1):
-            meanings.append((f"#define {operand}\n", f"defined({name}) && {MARK_PREFIX}{name} == {number}"))
+        for number, definition in enumerate(self._written.get(name, ()), 1):
+            meanings.append(
+                (f"#define {definition.operand}\n", f"defined({name}) && {MARK_PREFIX}{name} == {number}")
+            )
         return meanings
 
     def _picker(self, name: str) -> tuple[str, list[str]]:

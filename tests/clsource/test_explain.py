@@ -1,0 +1,70 @@
+import json
+from pathlib import Path
+
+from tests.own_kernels import write_launch
+
+SOURCE = """kernel void plain(global int *out) { *out = get_global_id(0); }
+kernel void chosen(global int *out) {
+#if TILED && defined(__OPENCL_VERSION__)
+    barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+}
+kernel void vague(global int *out) { *out = vendor_lane(); }
+"""
+
+
+def verdicts(result):
+    return [(row["kernel"], row["verdict"], row["line"]) for row in json.loads(result.stdout)]
+
+
+def test_a_source_is_read_with_its_options_as_the_device_sees_it(found, lwstune, tmp_path):
+    (tmp_path / "k.cl").write_text(SOURCE)
+    result = lwstune("explain", "k.cl", "--options=-DTILED=1", "--json")
+    assert verdicts(result) == [
+        ("plain", "independent", None),
+        ("chosen", "dependent", 4),
+        ("vague", "unknown", 7),
+    ]
+    assert json.loads(result.stdout)[1] == {
+        "kernel": "chosen",
+        "verdict": "dependent",
+        "reason": "it calls barrier at line 4",
+        "line": 4,
+    }
+    assert "no device matches" in lwstune("explain", "k.cl", "--device", "abacus", code=1).stderr
+
+
+def test_it_answers_with_no_device(lwstune, tmp_path):
+    (tmp_path / "k.cl").write_text(SOURCE)
+    result = lwstune(
+        "explain",
+        "k.cl",
+        "--options=-DTILED=1",
+        env={"OCL_ICD_VENDORS": "/nonexistent", "OCL_ICD_FILENAMES": ""},
+    )
+    assert [line.split()[1] for line in result.stdout.splitlines()[2:]] == [
+        "independent",
+        "unknown",
+        "unknown",
+    ]
+    assert "no driver to ask" in result.stderr
+
+
+def test_each_variant_of_a_launch_is_read_and_a_bad_launch_fails_the_command(found, lwstune, tmp_path):
+    code = SOURCE.replace("chosen", "k")
+    write_launch(tmp_path, code, "macros.TILED = [0, 2, 4]")
+    file = write_launch(tmp_path, code, "colour = 1", name="bad")
+    result = lwstune("explain", file, "--json", code=1)
+    assert verdicts(result) == [("k", "independent", None), ("k", "dependent", 4)]
+    assert "launch 2: unknown key" in result.stderr
+    assert "its own options" in lwstune("explain", file, "--options=-DX", code=1).stderr
+
+
+def test_a_capture_is_read_whether_or_not_its_launches_gave_a_size(found, lwstune):
+    capture = Path(__file__).parents[1] / "released" / "capture-v1"
+    assert {row[0] for row in verdicts(lwstune("explain", capture, "--json"))} == {"mix_all"}
+
+
+def test_a_file_with_no_kernel_is_an_error_that_names_the_cause(found, lwstune, tmp_path):
+    (tmp_path / "k.cl").write_text('#include "absent.h"\nMAKE_KERNEL(k)')
+    assert "'absent.h' file not found at line 1" in lwstune("explain", "k.cl", code=1).stderr
