@@ -1,5 +1,6 @@
 """What the tests of interception share."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -64,7 +65,8 @@ def write_files(texts):
 
 
 def output_of(*command):
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    # Without `env`, it would also inherit the driver that `import tuner` offers to this process.
+    return subprocess.run(command, env=os.environ, check=True, capture_output=True, text=True).stdout
 
 
 def launches_in(folder="cap", warnings=None):

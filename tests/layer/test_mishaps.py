@@ -23,7 +23,7 @@ def dlopened(compile_program, driver, loader):
 def limited(blocks, *command):
     """Runs under a limit on the size of files, in blocks of 512 bytes."""
     line = f'ulimit -c 0; ulimit -f {blocks}; exec "$@"'
-    return subprocess.run(["sh", "-c", line, "sh", *command], capture_output=True, text=True)
+    return subprocess.run(["sh", "-c", line, "sh", *command], env=os.environ, capture_output=True, text=True)
 
 
 def test_the_cache_may_have_any_path(lwstune, dlopened, loader, monkeypatch):
