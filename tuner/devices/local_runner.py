@@ -24,7 +24,7 @@ _DONE = Reply(StatusCode.SUCCESS)
 _ORIGIN = (0, 0, 0)
 
 
-class _Refusal(Exception):
+class _StatusError(Exception):
     def __init__(self, code: int) -> None:
         self.code = code
 
@@ -36,10 +36,10 @@ class _Objects(dict[int, Any]):
         self._status = status_if_missing
 
     def __missing__(self, handle: int) -> Any:
-        raise _Refusal(self._status)
+        raise _StatusError(self._status)
 
 
-_FAULTS = (cl.Error, _Refusal, MemoryError, TypeError, ValueError, OverflowError, msgspec.DecodeError)
+_FAULTS = (cl.Error, _StatusError, MemoryError, TypeError, ValueError, OverflowError, msgspec.DecodeError)
 
 
 def _status_of(error: Exception) -> int:
@@ -98,7 +98,7 @@ class Runner:
     def _open(self, message: wire.Open) -> None:
         handles = all_handles()
         if not 0 <= message.place < len(handles):
-            raise _Refusal(StatusCode.INVALID_DEVICE)
+            raise _StatusError(StatusCode.INVALID_DEVICE)
         for objects in (self._kernels, self._programs, self._memories):
             objects.clear()
         self._queue = None

@@ -93,7 +93,8 @@ def _worker(handle: cl.Device) -> Worker:
     ]
     if not same:
         raise TunerError(f"{handle.name} is not among the devices that `lwstune devices` lists")
-    worker = Worker(str(same[0].index))
+    # It shares the device with the caller, so it keeps no data between tunings.
+    worker = Worker(str(same[0].index), kept_bytes=0)
     if worker.device != same[0].device:
         worker.close()
         raise TunerError(f"a new process does not find {handle.name} where this one did")
