@@ -1,15 +1,20 @@
 """A Launch: all that is needed to build, run and check one kernel call on any machine."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
+from typing import TYPE_CHECKING
 
 from tuner.model.arguments import Inputs, LocalArg
 from tuner.model.options import Macros, source_hash
 from tuner.model.sizes import Size, format_size
 from tuner.model.tolerance import Tolerance
+from tuner.model.trial import Candidate
+
+if TYPE_CHECKING:
+    from tuner.model.choices import Choices
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,8 @@ class Launch:
     options: str
     """Build options, less the macros of the variants."""
     kernel: str
-    variants: tuple[Variant, ...]
-    """At least one. The first is what the caller builds today."""
+    variants: Sequence[Variant]
+    """At least one. The first is what the caller builds today. There may be millions: do not walk them."""
     inputs: Inputs
     baseline: Size | None = None
     """The size that the caller uses today; None is the driver's default."""
@@ -71,6 +76,17 @@ class Launch:
     """The source behind `code`, where that is the binary of a linked program."""
     version_1_hash: str = ""
     """The `source_hash` that a version 1 entry has for it, if it has headers."""
+    choices: "Choices | None" = None
+    """The owner's space. `variants`, `baseline` and `local_macros` must then be its own."""
+    answer: Mapping[int, bytes] = field(default_factory=dict)
+    """The right outputs, by argument place from 0. They replace the baseline's."""
+    check: Callable[[Mapping[int, bytes]], bool] | None = None
+    """Judges the outputs, by argument place from 0, in place of a comparison."""
+
+    def __post_init__(self) -> None:
+        if (choices := self.choices) is not None:
+            own = (choices.variants, choices.baseline, choices.local_macros)
+            assert (self.variants, self.baseline, self.local_macros) == own
 
     @property
     def global_size(self) -> Size:
@@ -79,6 +95,11 @@ class Launch:
     @property
     def is_bundled(self) -> bool:
         return self.traits is not None
+
+    @property
+    def is_vouched(self) -> bool:
+        """Whoever writes restrictions has said which points are right."""
+        return self.any_size or bool(self.choices and self.choices.restrictions)
 
     @cached_property
     def source_hash(self) -> str:
@@ -95,7 +116,19 @@ class Launch:
     def variant_with(self, macros: Macros) -> int | None:
         """The variant that an entry's macros stand for, if it still exists."""
         chosen = {name: value for name, value in macros.items() if name not in self.local_macros}
+        if self.choices:
+            return self.choices.variant_with(chosen)
         return next((index for index, known in enumerate(self.variants) if known.macros == chosen), None)
+
+    def global_size_for(self, candidate: Candidate) -> Size:
+        """Before padding."""
+        if self.choices and self.choices.global_follows_size:
+            return self.choices.global_size_for(candidate.variant, candidate.lws)
+        return self.variants[candidate.variant].global_size
+
+    def allows(self, candidate: Candidate) -> bool:
+        """Whether it meets the owner's restrictions. The device and the kernel have limits of their own."""
+        return not self.choices or self.choices.allows(candidate.variant, candidate.lws)
 
     def local_bytes_for(self, lws: Size | None) -> tuple[int, ...]:
         """The size of each local-memory argument at `lws`."""

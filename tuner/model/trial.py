@@ -21,6 +21,9 @@ class Candidate:
 class Failure:
     kind: FailureKind
     reason: str
+    """One line."""
+    log: str = ""
+    """All that the compiler said of a failed build."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,13 @@ class Timer(Protocol):
     def launches(self) -> int:
         """Launches made so far for timing, warm-ups and batches included and output checks not."""
 
+    @property
+    def builds(self) -> int:
+        """Programs built so far, failed ones included."""
+
+    def expect(self, candidates: Sequence[Candidate]) -> None:
+        """A hint that these will be timed next, so that they can be built ahead."""
+
     def sample(self, candidate: Candidate) -> float | Failure:
         """The duration of one launch in nanoseconds."""
 

@@ -25,7 +25,7 @@ class Clearance:
     def safety(self, variant: int) -> Safety:
         if self._obstacle(variant) is None:
             return "proved"
-        return "vouched" if self.launch.any_size else "neither"
+        return "vouched" if self.launch.is_vouched else "neither"
 
     def may_pad(self, variant: int) -> bool:
         return self.launch.pad and not ((kernel := self.kernel(variant)) and kernel.reads_global_size)
@@ -33,7 +33,7 @@ class Clearance:
     def restrict(self, grid: Grid, variant: int) -> Grid:
         """The part of a variant's sizes that may be tried."""
         launch = self.launch
-        if not launch.any_size and self._obstacle(variant) and not grid.limits.required:
+        if not launch.is_vouched and self._obstacle(variant) and not grid.limits.required:
             return grid.pinned_to(launch.baseline)
         dividing = replace(grid.limits, edges="divide")
         if grid.limits.edges == "pad" and not self.may_pad(variant):
@@ -46,7 +46,7 @@ class Clearance:
     def why_pinned(self) -> str | None:
         """What stands in the way of another size, and how to vouch."""
         launch = self.launch
-        if launch.any_size or (obstacle := self._obstacle(0)) is None:
+        if launch.is_vouched or (obstacle := self._obstacle(0)) is None:
             return None
         how = "any_size = true in a launch file, or any_size=True in Python"
         if launch.program_keys:

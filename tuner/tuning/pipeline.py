@@ -55,7 +55,7 @@ def tune_launch(worker: Worker, job: Job, on_loss: Callable[[TrialLog], None] = 
         launch.config_id,
         launch.source_hash,
         device.driver_version,
-        launch.variants,
+        tuple(launch.variants),
         Candidate(launch.baseline),
         job.lost,
     )

@@ -110,7 +110,7 @@ class TuningRun:
     def _job(self, launch: Launch, budget_s: float | None) -> Job:
         loans = islice(find_loans(self._offers(launch)), _SIMILAR_SHAPES)
         log = self._lost.get(launch.config_id)
-        same = log and (log.source_hash, log.variants) == (launch.source_hash, launch.variants)
+        same = log and (log.source_hash, log.variants) == (launch.source_hash, tuple(launch.variants))
         return Job(
             launch,
             replace(self.settings.effort, budget_s=budget_s),

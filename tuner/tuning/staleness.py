@@ -71,12 +71,14 @@ def _why_uncleared(entry: Entry, clearance: Clearance, variant: int) -> str | No
     if entry.pad != launch.pad and (entry.pad or clearance.may_pad(variant)):
         return "the padding has changed"
     if entry.verdict is not None:
-        if entry.safety == "vouched" and not launch.any_size:
+        if entry.safety == "vouched" and not launch.is_vouched:
             return "it was tuned on its owner's word that any size is right, which is no longer given"
-        return "its owner now vouches for any size" if entry.safety == "neither" and launch.any_size else None
+        return (
+            "its owner now vouches for any size" if entry.safety == "neither" and launch.is_vouched else None
+        )
     if (kernel := clearance.kernel(variant)) is None:
         return None
-    if kernel.verdict == "dependent" or (kernel.verdict == "unknown" and launch.any_size):
+    if kernel.verdict == "dependent" or (kernel.verdict == "unknown" and launch.is_vouched):
         return f"it was tuned without reading the kernel, and {kernel.reason}"
     if needs_padding(entry) and kernel.verdict == "independent" and kernel.reads_global_size:
         return "it pads a kernel that reads get_global_size"

@@ -1,0 +1,401 @@
+"""What a launch's owner lets the search choose from: macro values and local sizes, within restrictions."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import product
+from math import isfinite, prod
+from numbers import Integral, Real
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.model.launch import Variant
+from tuner.model.options import Macros, with_macros
+from tuner.model.restrictions import Column, Expression, Undefined
+from tuner.model.sizes import Size, format_size
+from tuner.support.errors import TunerError
+
+MAX_COMBINATIONS = 10_000_000
+"""Of macro values and listed sizes, before restrictions."""
+MAX_WORK_ITEMS = 2**48
+LOCAL_NAMES = ("local_x", "local_y", "local_z")
+
+_Ints = NDArray[np.int64]
+_Mask = NDArray[np.bool_]
+_Value = int | float | str
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_WORD = re.compile(r"[A-Za-z0-9_.+-]+")
+_MAX_SIDE = 2**16 - 1
+_USUAL_ITEMS = 64
+"""A baseline that is ours to choose is near this size, which every device takes."""
+_MOST_ITEMS = 1024
+"""And no larger than this, which few GPUs exceed."""
+_CHUNK = 1 << 20
+"""Points that are evaluated at once in the hunt for a baseline."""
+_MAX_HUNT = 32 * _CHUNK
+
+
+class Choices:
+    """Variant 0 is the baseline's. The others follow in the order of the values, the last macro's fastest.
+
+    Raises `TunerError` for anything malformed, and if no point meets the restrictions.
+    """
+
+    def __init__(
+        self,
+        global_size: Sequence[int | str],
+        macros: Mapping[str, Iterable[_Value]],
+        restrictions: Sequence[str] = (),
+        local_sizes: Iterable[Size | int] | None = None,
+        local_macros: Sequence[str] = (),
+        baseline: Size | None = None,
+    ) -> None:
+        self.axes = len(global_size)
+        if not 1 <= self.axes <= len(LOCAL_NAMES):
+            raise TunerError(f"the global size must have one to three values, not {self.axes}")
+        self.macros = {name: _values(name, values) for name, values in macros.items()}
+        self.local_macros = tuple(local_macros)
+        self._check_names()
+        self.local_sizes = None if local_sizes is None else self._listed(local_sizes)
+        self._varied = [name for name, values in self.macros.items() if len(values) > 1]
+        self._shape = tuple(len(self.macros[name]) for name in self._varied)
+        if (count := prod(self._shape) * len(self.local_sizes or (None,))) > MAX_COMBINATIONS:
+            raise TunerError(
+                f"the macros{' and local_sizes' * bool(self.local_sizes)} make {count:,} combinations, "
+                f"and the limit is {MAX_COMBINATIONS:,}; give fewer values"
+            )
+        self._axis_of = {**_numbered(LOCAL_NAMES), **_numbered(self.local_macros)}
+        known = [*self.macros, *self._axis_of]
+        texts = [restrictions] if isinstance(restrictions, str) else restrictions
+        self.restrictions = tuple(Expression(text, known, "the restriction") for text in texts)
+        self._extents = tuple(Expression(_extent(each), known, "the global size") for each in global_size)
+        self._codes = self._meeting_restrictions()
+        """Of each variant, its place among all combinations. They ascend, once the baseline's is put back."""
+        self._first = 0
+        self.asked_baseline = None if baseline is None else self._size("local", baseline)
+        self._first, self.baseline = self._find_baseline()
+        self.variants: Sequence[Variant] = _Variants(self)
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    @property
+    def global_follows_size(self) -> bool:
+        return any(map(self._names_size, self._extents))
+
+    @property
+    def ties_size(self) -> bool:
+        """Whether some macros or global size may hold at one local size and not at another."""
+        return self.global_follows_size or any(
+            self._names_size(each) and each.names & self.macros.keys() for each in self.restrictions
+        )
+
+    @property
+    def limits_size(self) -> bool:
+        """Whether not every size will do, so that the choice cannot be left to the driver."""
+        named = any(map(self._names_size, (*self.restrictions, *self._extents)))
+        return named or bool(self.local_sizes or self.local_macros)
+
+    @property
+    def baseline_note(self) -> str | None:
+        """Names the baseline, unless it is the one that the owner would expect."""
+        if self._codes[self._first] == 0 and self.baseline == self.asked_baseline:
+            return None
+        macros = with_macros("", self.macros_of(0))
+        point = format_size(self.baseline) + (f" with {macros}" if macros else "")
+        return f"the baseline is {point}, the first point that is allowed"
+
+    def levels(self, variants: _Ints) -> dict[str, _Ints]:
+        """For each macro with several values, the place of each variant's value among them."""
+        places = np.where(variants == 0, self._first, variants - (variants <= self._first))
+        levels = np.unravel_index(self._codes[places].ravel(), self._shape) if self._shape else ()
+        return {name: each.reshape(variants.shape) for name, each in zip(self._varied, levels, strict=True)}
+
+    def variants_at(self, levels: Mapping[str, _Ints]) -> _Ints:
+        """The reverse of `levels`, with -1 where the restrictions leave no such variant."""
+        codes = np.ravel_multi_index([levels[name] for name in self._varied], self._shape) if levels else 0
+        places = np.minimum(self._codes.searchsorted(codes), len(self) - 1)
+        variants = np.where(places == self._first, 0, places + (places < self._first))
+        return np.where(self._codes[places] == codes, variants, -1)
+
+    def macros_of(self, variant: int) -> dict[str, _Value]:
+        levels = self.levels(np.array(variant))
+        return {name: values[levels.get(name, 0)] for name, values in self.macros.items()}
+
+    def variant_with(self, macros: Macros) -> int | None:
+        if macros.keys() != self.macros.keys():
+            return None
+        levels = {}
+        for name, values in self.macros.items():
+            # The compiler sees text, to which 1 and 1.0 differ.
+            if (level := _numbered(map(str, values)).get(str(macros[name]))) is None:
+                return None
+            if name in self._varied:
+                levels[name] = np.array(level)
+        variant = int(self.variants_at(levels))
+        return None if variant < 0 else variant
+
+    def admit(self, variants: _Ints, sides: _Ints) -> tuple[_Mask, _Ints]:
+        """Which points are allowed, and their global sizes. The last axis of either size has three values.
+
+        `variants` and the rest of `sides` broadcast against each other.
+        """
+        columns = self._columns(self.levels(variants), sides)
+        shape = np.broadcast_shapes(variants.shape, sides.shape[:-1])
+        allowed = self._sift(self._size_rules(), columns, shape)[0]
+        if self.local_sizes:
+            allowed &= np.isin(_keys(sides), _keys(_rows(self.local_sizes)))
+        extents = np.ones((*shape, len(LOCAL_NAMES)), np.int64)
+        for axis, extent in enumerate(self._extents):
+            extents[..., axis] = extent.evaluate(columns).map(_as_extent, np.int64)
+        return allowed & (extents.prod(axis=-1, dtype=float) <= MAX_WORK_ITEMS), np.maximum(extents, 1)
+
+    def allows(self, variant: int, lws: Size | None) -> bool:
+        if lws is None:
+            return not self.limits_size
+        is_size = len(lws) == self.axes and all(1 <= side <= _MAX_SIDE for side in lws)
+        return is_size and bool(self.admit(np.array([variant]), _rows([lws]))[0][0])
+
+    def global_size_for(self, variant: int, lws: Size | None) -> Size:
+        """Before padding. It means nothing for a point that is not allowed."""
+        sides = _rows([lws or self.baseline or (1,)])
+        columns = self._columns(self.levels(np.array([variant])), sides)
+        return tuple(max(1, each.evaluate(columns).map(_as_extent, int).item()) for each in self._extents)
+
+    def _check_names(self) -> None:
+        names = [*self.macros, *self.local_macros]
+        for name in names:
+            if not isinstance(name, str) or not _NAME.fullmatch(name):
+                raise TunerError(f"{name!r} cannot be the name of a macro")
+            if names.count(name) > 1:
+                raise TunerError(f"the macro {name} is given twice among macros and local_macros")
+        for axis, name in enumerate(LOCAL_NAMES):
+            if name in names and self.local_macros[axis : axis + 1] != (name,):
+                raise TunerError(f"{name} is a side of the local size; give the macro another name")
+        if self.local_macros and len(self.local_macros) != self.axes:
+            raise TunerError(f"local_macros must have {self.axes} values, as global has")
+
+    def _listed(self, sizes: Iterable[Size | int]) -> tuple[Size, ...]:
+        if not (listed := tuple(dict.fromkeys(self._size("each of local_sizes", size) for size in sizes))):
+            raise TunerError("local_sizes is empty; leave it out to allow any size")
+        return listed
+
+    def _size(self, name: str, size: Any) -> Size:
+        sides = tuple(size) if isinstance(size, Iterable) else (size,)
+        if len(sides) != self.axes:
+            raise TunerError(f"{name} must have {self.axes} values, as global has, not {size!r}")
+        if not all(isinstance(side, Integral) and 1 <= int(side) <= _MAX_SIDE for side in sides):
+            raise TunerError(f"{name} must have whole numbers from 1 to {_MAX_SIDE:,}, not {size!r}")
+        return tuple(map(int, sides))
+
+    def _names_size(self, expression: Expression) -> bool:
+        return not expression.names.isdisjoint(self._axis_of)
+
+    def _size_rules(self) -> list[Expression]:
+        return [each for each in (*self.restrictions, *self._extents) if self._names_size(each)]
+
+    def _columns(self, levels: Mapping[str, _Ints], sides: _Ints | None = None) -> dict[str, Column]:
+        columns = {
+            name: Column(values, levels.get(name, np.zeros((), np.int64)).astype(np.int32))
+            for name, values in self.macros.items()
+        }
+        if sides is not None:
+            by_axis = [Column.of(sides[..., axis]) for axis in range(len(LOCAL_NAMES))]
+            columns |= {name: by_axis[axis] for name, axis in self._axis_of.items()}
+        return columns
+
+    def _meeting_restrictions(self) -> _Ints:
+        """The combinations that meet all that does not depend on the size."""
+        columns = self._columns(dict(zip(self._varied, np.indices(self._shape, sparse=True), strict=True)))
+        rules = [each for each in (*self.restrictions, *self._extents) if not self._names_size(each)]
+        allowed, passed = self._sift(rules, columns, self._shape)
+        if not allowed.any():
+            raise self._emptied(rules, passed, "combination of the macros")
+        return np.flatnonzero(allowed)
+
+    def _sift(
+        self, rules: Sequence[Expression], columns: Mapping[str, Column], shape: tuple[int, ...]
+    ) -> tuple[_Mask, int]:
+        """The points that meet all the rules, and how many rules in a row some point meets.
+
+        A rule may be undefined where another fails, so `B > 0` guards `A % B == 0` in either order.
+        """
+        allowed, passed, doubts = np.ones(shape, np.bool_), 0, []
+        for rule in rules:
+            column = rule.evaluate(columns)
+            if rule in self._extents:
+                column = Column([_checked_extent(value) for value in column.values], column.places)
+            elif any(isinstance(value, str | tuple) for value in column.values):
+                raise TunerError(f"{rule} must be true or false, not a word or a list")
+            allowed &= column.map(bool, np.bool_)
+            passed += bool(allowed.any())
+            if Undefined in map(type, column.values):
+                doubts.append((rule, column))
+        defined = allowed.copy()
+        for rule, column in doubts:
+            undefined = allowed & column.map(lambda value: isinstance(value, Undefined), np.bool_)
+            defined &= ~undefined
+            # A size that we made up is no fault of the owner's, unless it is so at every point.
+            is_ours = self._names_size(rule) and not self.local_sizes and (defined.any() or not self._is_new)
+            if undefined.any() and not is_ours:
+                raise _undefined(rule, column, columns, undefined)
+        return defined, passed
+
+    @property
+    def _is_new(self) -> bool:
+        return not hasattr(self, "variants")
+
+    def _find_baseline(self) -> tuple[int, Size | None]:
+        """The first variant that takes today's size, or else the first that takes some size."""
+        asked = self.asked_baseline
+        if asked is None and not self.limits_size:
+            self._check_work_items(None)
+            return 0, None
+        rules, passed = self._size_rules(), 0
+        others = _rows(self.local_sizes) if self.local_sizes else _usual_sizes(self.axes)
+        is_offered = asked is not None and asked in (self.local_sizes or (asked,))
+        ragged = None
+        for sides in [_rows([asked]), others] if asked and is_offered else [others]:
+            for variants in self._chunks(len(sides)):
+                columns = self._columns(self.levels(variants), sides)
+                allowed, count = self._sift(rules, columns, (len(variants), len(sides)))
+                passed = max(passed, count)
+                if not allowed.any():
+                    continue
+                extents = self.admit(variants, sides)[1]
+                whole = allowed & ~(extents % sides).any(axis=-1)
+                # Whether a size of ours may leave a group ragged is not known here.
+                fitting = whole if sides is others and whole.any() else allowed
+                row, place = np.unravel_index(np.argmax(fitting), fitting.shape)
+                found = int(variants[row, 0]), tuple(sides[place, : self.axes].tolist())
+                if sides is not others or whole.any():
+                    self._check_work_items(found[1], found[0])
+                    return found
+                ragged = ragged or found
+        if ragged:
+            return ragged
+        sizes = "local_sizes" if self.local_sizes else "the usual local sizes (give one that does as `local`)"
+        raise self._emptied(rules, passed, f"combination of the macros and {sizes}")
+
+    def _chunks(self, sizes: int) -> Iterator[_Ints]:
+        """The variants as columns, few at first since the first usually does. Far ones are only sampled."""
+        start, count, most = 0, 1, max(1, _CHUNK // sizes)
+        while start < len(self) and start * sizes < _MAX_HUNT // 2:
+            yield np.arange(start, min(start + count, len(self)))[:, None]
+            start, count = start + count, min(16 * count, most)
+        rest = np.random.default_rng(0).permutation(max(0, len(self) - start))[: _MAX_HUNT // 2 // sizes]
+        for begin in range(0, len(rest), most):
+            yield start + np.sort(rest[begin : begin + most])[:, None]
+
+    def _check_work_items(self, lws: Size | None, variant: int = 0) -> None:
+        if prod(self.global_size_for(variant, lws or (1,))) > MAX_WORK_ITEMS:
+            raise TunerError("the global size is too large for any device")
+
+    def _emptied(self, rules: Sequence[Expression], passed: int, what: str) -> TunerError:
+        rule = rules[passed]
+        others = " that meets the other restrictions" if passed and self.restrictions else ""
+        verdict = "is under 1 for every" if rule in self._extents else "rules out every"
+        return TunerError(f"nothing is left to try: {rule} {verdict} {what}{others}")
+
+
+class _Variants(Sequence[Variant]):
+    """Made as they are asked for. Where the global size follows the local one, it is at the baseline's."""
+
+    def __init__(self, choices: Choices) -> None:
+        self._choices = choices
+        self._made: dict[int, Variant] = {}
+
+    def __len__(self) -> int:
+        return len(self._choices)
+
+    @overload
+    def __getitem__(self, place: int) -> Variant: ...
+    @overload
+    def __getitem__(self, place: slice) -> tuple[Variant, ...]: ...
+    def __getitem__(self, place: int | slice) -> Variant | tuple[Variant, ...]:
+        variant = range(len(self))[place]
+        if isinstance(variant, range):
+            return tuple(self[each] for each in variant)
+        if variant not in self._made:
+            choices = self._choices
+            self._made[variant] = Variant(choices.global_size_for(variant, None), choices.macros_of(variant))
+        return self._made[variant]
+
+
+def _values(name: str, values: Iterable[Any]) -> tuple[_Value, ...]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise TunerError(f"the macro {name} needs a list of values, not {values!r}")
+    plain: dict[str, _Value] = {}
+    for count, value in enumerate(values):
+        if count == MAX_COMBINATIONS or (isinstance(values, range) and values[MAX_COMBINATIONS:]):
+            raise TunerError(f"the macro {name} has more values than the limit of {MAX_COMBINATIONS:,}")
+        if isinstance(value, Integral | np.bool_):
+            value = int(value)
+        elif isinstance(value, Real) and isfinite(value):
+            value = float(str(value)) if isinstance(value, np.floating) else float(value)
+        elif isinstance(value, str) and _WORD.fullmatch(value):
+            value = str(value)
+        else:
+            raise TunerError(
+                f"the macro {name} has the value {value!r}; "
+                "give a number, or a word of letters, digits and the signs _ . + -"
+            )
+        plain.setdefault(str(value), value)
+    if not plain:
+        raise TunerError(f"the macro {name} has no values")
+    return tuple(plain.values())
+
+
+def _numbered(names: Iterable[str]) -> dict[str, int]:
+    return {name: number for number, name in enumerate(names)}
+
+
+def _extent(extent: object) -> str:
+    if isinstance(extent, str) or (isinstance(extent, Integral) and int(extent) >= 1):
+        return str(extent)
+    raise TunerError(f"the global size takes positive whole numbers and expressions, not {extent!r}")
+
+
+def _checked_extent(value: Any) -> bool | Undefined:
+    """False for a launch with no work items, which is left out as if by a restriction."""
+    if isinstance(value, Undefined):
+        return value
+    if not isinstance(value, int | float) or value % 1 != 0:
+        return Undefined(f"it is {value!r}, not a whole number (`//` rounds down, and `ceil` up)")
+    return Undefined("it is too large for any device") if value > MAX_WORK_ITEMS else value >= 1
+
+
+def _as_extent(value: Any) -> int:
+    return int(value) if _checked_extent(value) is True else 0
+
+
+def _undefined(rule: Expression, column: Column, columns: Mapping[str, Column], where: _Mask) -> TunerError:
+    point = np.unravel_index(np.argmax(where), where.shape)
+
+    def at_point(each: Column) -> Any:
+        return each.values[np.broadcast_to(each.places, where.shape)[point]]
+
+    values = ", ".join(f"{name}={at_point(columns[name])!r}" for name in columns if name in rule.names)
+    return TunerError(f"{rule} fails{f' at {values}' * bool(values)}: {at_point(column).reason}")
+
+
+def _rows(sizes: Iterable[Size]) -> _Ints:
+    return np.array([(*size, 1, 1)[:3] for size in sizes], dtype=np.int64)
+
+
+def _keys(sides: _Ints) -> _Ints:
+    return np.asarray(sides @ (_MAX_SIDE + 1) ** np.arange(len(LOCAL_NAMES)))
+
+
+@cache
+def _usual_sizes(axes: int) -> _Ints:
+    """Sizes for a baseline that nobody gave: powers of two first, then those nearest the usual size."""
+    sides = [
+        side for side in range(1, _MOST_ITEMS + 1) if axes == 1 or side <= 32 // (axes - 1) or side % 16 == 0
+    ]
+    rows = _rows(size for size in product(sides, repeat=axes) if prod(size) <= _MOST_ITEMS)
+    items = rows.prod(axis=1)
+    distance = np.abs(np.log2(items / _USUAL_ITEMS))
+    return rows[np.lexsort((-rows[:, 0], rows.max(axis=1), distance, items > 256, items & (items - 1) > 0))]
