@@ -12,10 +12,11 @@ import typer
 from tuner.cli.shared import JsonFlag, OnlyOption, print_json, print_rows, say, warn
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
-from tuner.support.phrases import counted, format_duration, printable
-from tuner.table import Entry, Table, codec
-from tuner.table.diff import Difference, describe_choice, device_pairs, diff
+from tuner.support.phrases import counted, printable
+from tuner.table import Table, codec
+from tuner.table.diff import Difference, device_pairs, diff
 from tuner.table.selection import UNKNOWN_DEVICE, device_labels, narrowed
+from tuner.table.wording import ENTRY_HEADINGS, describe_choice, describe_speedup, entry_row
 
 app = typer.Typer()
 
@@ -49,26 +50,8 @@ def show(
     for index, (owner, label) in enumerate(device_labels(whole).items()):
         if entries := table.entries(owner):
             print(f"Device {index}: {label}, {counted(len(entries), 'entry')}\n")
-            print_rows(
-                ("config_id", "size", "before", "after", "speed-up", "interval"),
-                (_show_row(entries[config_id]) for config_id in sorted(entries)),
-            )
+            print_rows(ENTRY_HEADINGS, (entry_row(entries[config_id]) for config_id in sorted(entries)))
             print()
-
-
-def _show_row(entry: Entry) -> tuple[str, ...]:
-    return (
-        printable(entry.config_id),
-        describe_choice(entry),
-        format_duration(entry.baseline_time_ns),
-        format_duration(entry.time_ns),
-        _speedup(entry),
-        "{:.2f} to {:.2f}".format(*entry.interval) if entry.interval else "-",
-    )
-
-
-def _speedup(entry: Entry) -> str:
-    return "unmeasured" if entry.speedup is None else f"{entry.speedup:.2f}x"
 
 
 @app.command("import")
@@ -137,7 +120,7 @@ def merge_(
     from tuner.table.merge import Claim, merge
 
     def cell(claim: Claim) -> str:
-        return f"{describe_choice(claim.entry)} ({_speedup(claim.entry)}) from {claim.source}"
+        return f"{describe_choice(claim.entry)} ({describe_speedup(claim.entry)}) from {claim.source}"
 
     merged = merge(sources, output)
     labels = device_labels(merged.table)
@@ -193,7 +176,7 @@ def diff_(
 
 def _diff_cells(difference: Difference) -> list[str]:
     entries = (difference.before, difference.after)
-    return [f"{describe_choice(entry)} ({_speedup(entry)})" if entry else "-" for entry in entries]
+    return [f"{describe_choice(entry)} ({describe_speedup(entry)})" if entry else "-" for entry in entries]
 
 
 def _diff_record(difference: Difference) -> dict[str, object]:

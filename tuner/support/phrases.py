@@ -19,7 +19,7 @@ def counted(count: int, noun: str) -> str:
         return f"1 {noun}"
     if noun.endswith("ry"):
         return f"{count:,} {noun[:-1]}ies"
-    return f"{count:,} {noun}es" if noun.endswith("ch") else f"{count:,} {noun}s"
+    return f"{count:,} {noun}es" if noun.endswith(("ch", "ss")) else f"{count:,} {noun}s"
 
 
 def first_few(items: Sequence[object], most: int = 5) -> str:

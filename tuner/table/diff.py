@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tuner.model.device import DeviceId
-from tuner.model.sizes import format_size
-from tuner.support.phrases import printable
-from tuner.table.entry import DECIDING_FIELDS, Entry, needs_padding
+from tuner.table.entry import DECIDING_FIELDS, Entry
 from tuner.table.table import Table
 
 
@@ -23,17 +21,6 @@ class Difference:
 def changed_fields(one: Entry, other: Entry) -> tuple[str, ...]:
     """The fields that differ, leaving out times, counts and notes."""
     return tuple(name for name in DECIDING_FIELDS if getattr(one, name) != getattr(other, name))
-
-
-def describe_choice(entry: Entry) -> str:
-    """How the entry launches its kernel: `16x4 padded -DROWS=2`."""
-    words = [
-        format_size(entry.lws),
-        "padded" if needs_padding(entry) else "",
-        entry.build_options,
-        "" if entry.wbsm is None else f"wbsm {entry.wbsm}",
-    ]
-    return printable(" ".join(filter(None, words)))
 
 
 def device_pairs(old: Table, new: Table) -> list[tuple[DeviceId, DeviceId]]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +13,11 @@ from tuner.model.device import DeviceId, describe
 from tuner.model.identity import closeness, is_renamed
 from tuner.support.errors import TunerError
 from tuner.support.files import read_bytes
+from tuner.support.listing import MAX_ROWS, Listing
+from tuner.support.phrases import counted
 from tuner.table import codec
 from tuner.table.entry import Entry
+from tuner.table.wording import ENTRY_HEADINGS, entry_row
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,6 +94,25 @@ class Table:
         import pandas as pd
 
         return pd.DataFrame(self.to_records(), columns=list(to_record(DeviceId(""), Entry("", None))))
+
+    def __repr__(self) -> str:
+        return self._listing().as_text()
+
+    def _repr_html_(self) -> str:
+        return self._listing().as_html()
+
+    def _listing(self) -> Listing:
+        count, devices = len(self), self.devices
+        title = f"Table of {counted(count, 'entry')}"
+        shown = list(islice(self, MAX_ROWS))
+        notes = [f"and {count - MAX_ROWS:,} more; to_dataframe() has them all"] * (count > MAX_ROWS)
+        if len(devices) == 1:
+            rows = [entry_row(entry) for _, entry in shown]
+            return Listing(f"{title} for {devices[0]}", ENTRY_HEADINGS, rows, notes)
+        rows = [(str(device), *entry_row(entry)) for device, entry in shown]
+        return Listing(
+            f"{title} for {counted(len(devices), 'device')}", ("device", *ENTRY_HEADINGS), rows, notes
+        )
 
 
 def to_record(device: DeviceId, entry: Entry) -> dict[str, Any]:

@@ -1,18 +1,13 @@
-"""Tunes a wrapped kernel's call, on copies, in a worker that all wrapped kernels of a device share."""
+"""Tunes a wrapped kernel's call, on copies."""
 
-import atexit
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
 from tuner.clsource import expand
-from tuner.devices.probe import find_devices
-from tuner.measure.client import Worker
 from tuner.model.arguments import Inputs
 from tuner.model.launch import Launch, Variant, derive_config_id
 from tuner.search.problem import Effort
@@ -21,11 +16,10 @@ from tuner.table import Entry
 from tuner.table.rule import Call
 from tuner.tuning.pipeline import Job, clear, tune_launch
 from tuner.tuning.run import Settings, TuningRun, tune_here
+from tuner.tuning.shared_worker import shared_worker
 from tuner.wrapping.policy import Policy
 from tuner.wrapping.provenance import Provenance
 from tuner.wrapping.snapshot import snapshot
-
-_ONE_AT_A_TIME = threading.Lock()
 
 
 def tune_call(
@@ -45,8 +39,7 @@ def tune_call(
             raise TunerError("the call waits for a user event, so its inputs are not ready to be copied")
         event.wait()
     queue.finish()
-    with _ONE_AT_A_TIME:
-        worker = _worker(provenance.handle)
+    with shared_worker(provenance.handle) as worker:
         launch = _launch_of(provenance, call, policy, varies)
         kernel = clear(worker, launch).kernel(0)
         launch = replace(
@@ -82,21 +75,3 @@ def _launch_of(provenance: Provenance, call: Call, policy: Policy, varies: bool)
             launch = replace(launch, code=expanded.code, unexpanded=provenance.code, headers=expanded.headers)
             distinctions += (sorted(expanded.headers.items()),)
     return replace(launch, config_id=derive_config_id(call.kernel, call.global_size, *distinctions))
-
-
-@cache
-def _worker(handle: cl.Device) -> Worker:
-    found = find_devices()
-    # A device that is listed twice has a second handle, which only its description matches.
-    same = [each for each in found if each.handle == handle] or [
-        each for each in found if each.handle.name == handle.name
-    ]
-    if not same:
-        raise TunerError(f"{handle.name} is not among the devices that `lwstune devices` lists")
-    # It shares the device with the caller, so it keeps no data between tunings.
-    worker = Worker(str(same[0].index), kept_bytes=0)
-    if worker.device != same[0].device:
-        worker.close()
-        raise TunerError(f"a new process does not find {handle.name} where this one did")
-    atexit.register(worker.close)
-    return worker

@@ -12,6 +12,8 @@ import pyopencl as cl
 from tuner.model.sizes import Size, format_size
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
+from tuner.support.listing import MAX_ROWS, Listing
+from tuner.support.phrases import counted
 from tuner.table import Entry, TableLike, open_table
 from tuner.table.rule import Call, Refusal
 from tuner.table.table import table_path
@@ -93,14 +95,25 @@ class WrappedKernel:
         self._index_entries()
 
     def __repr__(self) -> str:
+        return self._listing().as_text()
+
+    def _repr_html_(self) -> str:
+        return self._listing().as_html()
+
+    def _listing(self) -> Listing:
         table = self._path.name if self._path else "no table" if self._table is None else "a table in memory"
-        lines = [
-            f"<wrapped kernel {self.kernel.function_name}, {table}: {self.hits} hits, {self.misses} misses>"
-        ]
-        for each in self.decisions[-10:]:
-            sizes = f"global {format_size(each.global_size)}, local {format_size(each.lws)}"
-            lines.append(f"  {sizes} ({each.origin}{': ' * bool(each.reason)}{each.reason})")
-        return "\n".join(lines)
+        counts = f"{counted(self.hits, 'hit')}, {counted(self.misses, 'miss')}"
+        decisions = self.decisions
+        earlier = len(decisions) - MAX_ROWS
+        return Listing(
+            f"Kernel {self.kernel.function_name}, wrapped with {table}: {counts}",
+            ("global size", "local size", "origin", "reason"),
+            [
+                (format_size(each.global_size), format_size(each.lws), each.origin, each.reason)
+                for each in decisions[-MAX_ROWS:]
+            ],
+            [f"and {earlier:,} earlier; decisions has them all"] * (earlier > 0),
+        )
 
     @property
     def decisions(self) -> list[Decision]:

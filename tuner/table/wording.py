@@ -1,0 +1,33 @@
+"""An entry as listings word it."""
+
+from tuner.model.sizes import format_size
+from tuner.support.phrases import format_duration, printable
+from tuner.table.entry import Entry, needs_padding
+
+ENTRY_HEADINGS = ("config_id", "size", "before", "after", "speed-up", "interval")
+
+
+def entry_row(entry: Entry) -> tuple[str, ...]:
+    return (
+        printable(entry.config_id),
+        describe_choice(entry),
+        format_duration(entry.baseline_time_ns),
+        format_duration(entry.time_ns),
+        describe_speedup(entry),
+        "{:.2f} to {:.2f}".format(*entry.interval) if entry.interval else "-",
+    )
+
+
+def describe_choice(entry: Entry) -> str:
+    """How the entry launches its kernel: `16x4 padded -DROWS=2`."""
+    words = [
+        format_size(entry.lws),
+        "padded" if needs_padding(entry) else "",
+        entry.build_options,
+        "" if entry.wbsm is None else f"wbsm {entry.wbsm}",
+    ]
+    return printable(" ".join(filter(None, words)))
+
+
+def describe_speedup(entry: Entry) -> str:
+    return "unmeasured" if entry.speedup is None else f"{entry.speedup:.2f}x"
