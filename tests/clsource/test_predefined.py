@@ -50,6 +50,8 @@ def test_with_no_driver_a_verdict_must_hold_in_both_branches(condition):
 def test_with_no_driver_the_options_and_the_source_still_settle_a_branch():
     assert read(under("TILED"), "-DTILED=0").verdict == "independent"
     assert read("#undef TILED\n" + under("defined TILED")).verdict == "independent"
+    restored = '#pragma push_macro("A")\n#undef A\n#pragma pop_macro("A")\n'
+    assert read(restored + under("defined A")).verdict == "unknown"
     assert read("#define TILED cl_vendor\n" + under("TILED")).verdict == "unknown"
     assert read("#ifdef A\n#define TILED 0\n#endif\n" + under("TILED")).verdict == "unknown"
 

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from tests.clsource.helpers import kernel_of, read
@@ -108,6 +111,7 @@ def test_a_group_is_seen_through_signatures_calls_and_shadows(code):
             "pointer",
         ),
         ("*out = (size_t)__builtin_frame_address(0);", "", "", "__builtin_frame_address"),
+        ("__opencl_atomic_store((global atomic_int *)out, 1, 0, 1);", "", CL2, "cannot be followed"),
         ("*out = 1 +;", "", "", "does not parse"),
         ("*out = 1;", '#include "absent.h"', "", "absent.h"),
         ("*out = 1;", "", "-cl-std=CLC++", "CLC++"),
@@ -232,3 +236,19 @@ def test_the_idiom_is_not_trusted_where_an_int_cannot_hold_it():
     code = kernel_of(f"int start = {G} * {S}; out[start + {L}] = 1;")
     verdicts = [read_launch(launch_of(code, size=(size,)), 0, None).verdict for size in (2**31, 2**32)]
     assert verdicts == ["independent", "unknown"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_crash_of_clang_is_an_answer_and_the_programs_signal_handlers_stay():
+    script = """if True:
+        from tuner.clsource import read_kernels
+        from tuner.model.launch import Unit
+        caught = lambda: open("/proc/self/status").read().split("SigCgt:")[1].split()[0]
+        before = int(caught(), 16)
+        read_kernels([Unit("kernel void k() {}", "")], None)
+        # Only the low signals count: starting a thread makes the C library catch one above them.
+        changed = (int(caught(), 16) ^ before) & 0xFFFF
+        print(changed, read_kernels([Unit("#pragma clang __debug crash", "")], None).error)
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout == "0 clang gave up on the source\n"

@@ -108,9 +108,11 @@ def find_branches(code: str, macro_lines: str) -> Branches:
     for directive in (*given.directives, *lexed.directives):
         if directive.name == "define" and directive.tokens:
             definitions[directive.tokens[0]].append(directive)
+    # `#pragma pop_macro` can bring a driver's macro back after the source has replaced it.
+    restores = b"pop_macro" in lexed.data
     conditions, guards, chain_starts = [], set(), []
     for index, directive in enumerate(lexed.directives):
-        if directive.name in ("define", "undef"):
+        if directive.name in ("define", "undef") and not restores:
             settled[-1].update(directive.tokens[:1])
         elif directive.name in OPENING:
             chain_starts.append(directive.start)

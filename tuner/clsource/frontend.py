@@ -57,6 +57,7 @@ def library() -> ctypes.CDLL:
         "Type_getValueType": (cindex.Type, cindex.Type),
         "getSkippedRanges": (ctypes.POINTER(_Ranges), pointer, pointer),
         "disposeSourceRangeList": (None, pointer),
+        "toggleCrashRecovery": (None, ctypes.c_uint),
         "tokenize": (None, pointer, cindex.SourceRange, pointer, pointer),
         "disposeTokens": (None, pointer, pointer, ctypes.c_uint),
     }
@@ -74,10 +75,15 @@ def run_clang(
     code: bytes, arguments: Sequence[str] = (), files: Mapping[str, bytes] | None = None, flags: int = 0
 ) -> cindex.TranslationUnit:
     unsaved = [(MAIN_FILE, code), *(files or {}).items()]
+    index = _index()
+    library().clang_toggleCrashRecovery(True)
     try:
-        return _index().parse(MAIN_FILE, [*_ARGUMENTS, *arguments], unsaved, flags | KEEP_GOING)
+        return index.parse(MAIN_FILE, [*_ARGUMENTS, *arguments], unsaved, flags | KEEP_GOING)
     except cindex.TranslationUnitLoadError as error:
         raise TunerError("clang gave up on the source") from error
+    finally:
+        # Its signal handlers displace the host program's, such as PoCL's for a division by zero.
+        library().clang_toggleCrashRecovery(False)
 
 
 @cache

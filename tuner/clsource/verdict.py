@@ -13,6 +13,8 @@ from tuner.clsource.syntax import Diagnostic, Function, Node, ParsedUnit, Place,
 
 _LINKER_NAMES = ("_Z", "_cl_", "__spirv_", "__builtin_", "__ocml_", "__ockl_", "__nv_", "__clc_")
 """Beginnings of the names that drivers' libraries link by. A function named so can replace a built-in."""
+_ATOMIC_KEYWORDS = ("__opencl_atomic_", "__hip_atomic_", "__scoped_atomic_")
+"""They take a scope, and are no calls in the tree."""
 _TYPED = (Syntax.VARIABLE, Syntax.PARAMETER, Syntax.CAST, Syntax.MEMBER)
 _UNREADABLE: dict[int, str] = {
     Syntax.ASSEMBLY: "assembly",
@@ -201,7 +203,11 @@ class Judge:
         """libclang hides the children of some nodes, but prints them. Both must name the same calls."""
         printed = set(words_of(frontend.printed(function.cursor, with_body=True))) - seen - function.heading
         hidden = {
-            word for word in printed if built_ins.is_reserved(word) or word in function.unit.declarations
+            word
+            for word in printed
+            if built_ins.is_reserved(word)
+            or word in function.unit.declarations
+            or word.startswith(_ATOMIC_KEYWORDS)
         }
         if hidden:
             # A variable, a member or a string may bear such a name too.
