@@ -176,23 +176,34 @@ void load_entries(struct device *device)
                  stored->name, device->name, device->compute_units);
 }
 
+/* A null buffer can be set just as local memory of a pointer's size is. Only the entry knows which it is. */
+static void describe_arguments(const struct kernel *kernel, const lwstune_entry *entry,
+                               lwstune_argument *arguments)
+{
+    size_t locals = 0;
+    for (cl_uint i = 0; i < kernel->argument_count; i++) {
+        const struct argument *argument = &kernel->arguments[i];
+        bool is_local = argument->kind == ARG_LOCAL, is_known = argument->size <= sizeof argument->bytes;
+        if (is_local && argument->size == sizeof(cl_mem))
+            is_local = locals < entry->local_count && entry->local_bytes[locals] == argument->size;
+        locals += is_local;
+        arguments[i] = (lwstune_argument){is_local || is_known ? argument->size : 0,
+                                          is_local ? NULL : argument->bytes};
+    }
+}
+
 /* The least bold entry that was tuned against the call's own size, else the least bold of the rest. */
 static struct entry *ruling_entry(struct entry *entries, const struct launch *launch, bool *is_legal)
 {
     const struct kernel *kernel = launch->kernel;
     lwstune_argument arguments[kernel->argument_count + 1];
-    for (cl_uint i = 0; i < kernel->argument_count; i++) {
-        const struct argument *argument = &kernel->arguments[i];
-        bool is_local = argument->kind == ARG_LOCAL, is_known = argument->size <= sizeof argument->bytes;
-        arguments[i] = (lwstune_argument){is_local || is_known ? argument->size : 0,
-                                          is_local ? NULL : argument->bytes};
-    }
     lwstune_call call = {
         launch->axes, launch->offset,         launch->global_size,                 launch->local_size,
         arguments,    kernel->argument_count, kernel->program->allows_non_uniform, false,
     };
     struct entry *found = NULL;
     for (struct entry *entry = entries; entry; entry = entry->next) {
+        describe_arguments(kernel, &entry->fields, arguments);
         lwstune_refusal refusal = lwstune_why_not(&entry->fields, &call);
         if (refusal != LWSTUNE_APPLIES && refusal != LWSTUNE_ILLEGAL)
             continue;
