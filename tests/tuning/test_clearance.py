@@ -25,6 +25,7 @@ RARE_BRANCH = """kernel void k(global const float *x, global float *y) {
     if (x[get_global_id(0)] > 1.5f)
         y[get_group_id(0)] = 0;
 }"""
+SPIN = "for (int n = 0; n < SPINS; n++) ((volatile global float *)y)[get_global_id(0)] = n;"
 GUARDED = """kernel void k(global float *y, float by, int count, int2 unused) {
     if (get_global_id(0) < count) y[get_global_id(0)] += by;
 }"""
@@ -89,7 +90,8 @@ def test_vouching_frees_the_size_and_taking_it_back_renews_the_entry(worker):
 
 def test_macros_are_tuned_at_a_size_that_must_stay(worker):
     variants = (Variant((256,), {"SPINS": 3000}), Variant((256,), {"SPINS": 1}))
-    tuned = tune(worker, unvouched(SLOW_ALONE.replace("3000", "SPINS"), variants=variants, baseline=(1,)))
+    code = RARE_BRANCH.replace("    y[get_global_id(0)] =", f"    {SPIN}\n    y[get_global_id(0)] =")
+    tuned = tune(worker, unvouched(code, variants=variants, baseline=(1,)))
     assert (tried(tuned), tuned.entry.macros) == ({(1,)}, {"SPINS": 1})
     assert "only the macros were tuned" in " ".join(tuned.entry.notes)
 

@@ -198,7 +198,7 @@ program = cl.Program(context, "kernel void k(global int *x) { x[get_global_id(0)
 kernel = tuner.wrap(program.k, table="t.json", tune=True)
 x = cl.array.zeros(queue, 16, np.int32)
 kernel(queue, (16,), None, x.data)
-print(set(x.get().tolist()), kernel.hits, "optuna" in sys.modules, "pandas" in sys.modules)
+print(set(x.get().tolist()), kernel.hits, "optuna" in sys.modules, bool({"pandas", "clang"} & set(sys.modules)))
 """
 
 
