@@ -11,6 +11,7 @@ from tuner.table import Entry, Table
 
 if TYPE_CHECKING:
     from tuner import ops
+    from tuner.scripting import Result, tune
     from tuner.search.lws_sampler import LwsSampler
     from tuner.wrapping import Decision, WrappedKernel, enqueue_nd_range_kernel, wrap
 
@@ -20,11 +21,13 @@ __all__ = [
     "DeviceId",
     "Entry",
     "LwsSampler",
+    "Result",
     "Table",
     "TunerError",
     "WrappedKernel",
     "enqueue_nd_range_kernel",
     "ops",
+    "tune",
     "wrap",
 ]
 
@@ -38,6 +41,8 @@ def __getattr__(name: str) -> Any:
         return import_module("tuner.ops")
     if name == "LwsSampler":
         return import_module("tuner.search.lws_sampler").LwsSampler
+    if name in ("Result", "tune"):
+        return getattr(import_module("tuner.scripting"), name)
     if name in __all__:
         return getattr(import_module("tuner.wrapping"), name)
     raise AttributeError(f"module 'tuner' has no attribute {name!r}")

@@ -1,6 +1,7 @@
 import json
 import re
 import tomllib
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -81,10 +82,11 @@ def test_every_kind_of_argument_runs_and_an_image_output_is_checked(worker, tmp_
 
 def test_a_file_saved_on_windows_gives_the_same_launch(tmp_path):
     file = write_launch(tmp_path, SCALE)
-    clean = read(file)
+    facts = attrgetter("config_id", "code", "source_hash", "setup_hash", "inputs")
+    clean = facts(*read(file))
     for path in (file, tmp_path / "k.cl"):
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
-    assert read(file) == clean
+    assert facts(*read(file)) == clean
 
 
 @pytest.mark.parametrize(
@@ -94,10 +96,12 @@ def test_a_file_saved_on_windows_gives_the_same_launch(tmp_path):
         ("local = [4, 4]", "local must have 1 values"),
         ("local = [0]", "Expected `int` >= 1 at `local[0]`"),
         ('pad = "yes"', "Expected `bool`"),
-        ('local_macros = ["X"]', "local_macros needs local"),
         ('options = "-DV=1"\nmacros.V = [1, 2]', "V is given twice"),
         ("macros.V = { values = [1, 2], divides_axis = 1 }", "divides_axis of V"),
-        ('macros.V = ["1 -DW"]', "macros"),
+        ('macros.V = ["1 -DW"]', "the macro V has the value '1 -DW'"),
+        ('restrictions = ["W > 1"]', "unknown name W"),
+        ("""restrictions = ["__import__('os').system('true')"]""", "may call only"),
+        ("local_sizes = [[4, 4]]", "each of local_sizes must have 1 values"),
     ],
 )
 def test_a_bad_key_is_refused_with_its_file_and_place(tmp_path, line, message):

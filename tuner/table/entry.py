@@ -66,6 +66,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     """The bytes that these arguments must hold, by their place from 0."""
     tied: bool = False
     """`macros` or `local_bytes` were made for `lws`, so a kernel that has them is right at no other size."""
+    reads_checked: bool | None = None
+    """Whether it was seen to read nothing past its buffers. None where that needed no check."""
     extensions: dict[str, Any] = field(default_factory=dict)
     """Further choices, by name. The entry is right without them, so a reader may pass over any."""
 
@@ -93,7 +95,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
 
 EVIDENCE_FIELDS = (
     "time_ns", "baseline_time_ns", "interval", "samples", "launches", "check_launches", "occurrences",
-    "setup_hash", "notes", "verdict", "kept", "saw_wrong",
+    "setup_hash", "notes", "verdict", "kept", "saw_wrong", "reads_checked",
 )  # fmt: skip
 DECIDING_FIELDS = tuple(name for name in Entry.__struct_fields__ if name not in EVIDENCE_FIELDS)
 """These say how a kernel is launched, or whether the entry applies. So does any new field, by default."""

@@ -4,9 +4,8 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tuner.clsource.parameters import TYPE_NAMES, VECTOR_WIDTHS, lanes, pack_scalar
+from tuner.clsource.parameters import VECTOR_WIDTHS, lanes, pack_scalar
+from tuner.inputs.launchfile.arrays import answer_for, buffer_of, open_array
 from tuner.inputs.launchfile.schema import (
     BufferKeys,
     ImageKeys,
@@ -16,8 +15,8 @@ from tuner.inputs.launchfile.schema import (
     StructureKeys,
     read_keys,
 )
-from tuner.inputs.launchfile.structures import buffer_of_records, read_structure
-from tuner.inputs.launchfile.values import COMPLEX_TYPES, element_named, filling, require_fit
+from tuner.inputs.launchfile.structures import read_structure
+from tuner.inputs.launchfile.values import element_named, filling, require_fit
 from tuner.model.arguments import (
     Argument,
     Buffer,
@@ -26,7 +25,7 @@ from tuner.model.arguments import (
     SamplerArg,
     ScalarArg,
 )
-from tuner.model.image_formats import CHANNEL_ORDERS, CHANNEL_TYPES
+from tuner.model.image_formats import CHANNEL_ORDERS, CHANNEL_TYPES, as_buffer
 from tuner.model.sizes import Size
 from tuner.support.errors import TunerError
 
@@ -56,6 +55,12 @@ def read_argument(table: dict[str, Any], folder: Path) -> Buffer | Image | Argum
     return _data(read_keys(table, BufferKeys), folder)[0]
 
 
+def read_expected(item: Buffer | Image | Argument, path: Path) -> bytes:
+    if not isinstance(item, Buffer | Image):
+        raise TunerError("only a buffer or an image can have `expect`")
+    return answer_for(as_buffer(item), open_array(path), path)
+
+
 def _scalar(keys: ScalarKeys) -> ScalarArg:
     dtype, width = element_named(keys.dtype)
     values = keys.value if isinstance(keys.value, list) else [keys.value]
@@ -80,29 +85,15 @@ def _data(keys: BufferKeys, folder: Path) -> tuple[Buffer, Size]:
 
 
 def _from_file(path: Path, dtype: str | None, shape: Size | None) -> tuple[Buffer, Size]:
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except OSError as error:
-        raise TunerError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise TunerError(f"{path} is not a .npy file of numbers: {error}") from error
-    stored = array.dtype.name
-    is_records = array.dtype.names is not None or stored in COMPLEX_TYPES
-    if not (is_records or stored in TYPE_NAMES) or array.nbytes == 0:
-        raise TunerError(f"{path} holds {array.size} values of {stored}, which make no OpenCL buffer")
-    # The conversion puts a file of the other byte order right, and tobytes one in Fortran order.
-    buffer = (
-        buffer_of_records(array)
-        if is_records
-        else Buffer(stored, array.size, np.asarray(array, stored).tobytes())
-    )
+    array = open_array(path)
+    buffer = buffer_of(array, path)
     if dtype is not None and element_named(dtype)[0] != buffer.dtype:
-        raise TunerError(f"{path} holds {'records' if array.dtype.names else stored}, not {dtype}")
+        raise TunerError(f"{path} holds {'records' if array.dtype.names else array.dtype.name}, not {dtype}")
     if shape is not None and prod(shape) * (element_named(dtype)[1] if dtype else 1) != (
         buffer.count if dtype else array.size
     ):
         raise TunerError(f"{path} has the shape {list(array.shape)}, not {list(shape)}")
-    return buffer, (*array.shape, buffer.count // array.size) if is_records else array.shape
+    return buffer, (*array.shape, buffer.count // array.size) if buffer.record_bytes else array.shape
 
 
 def _image(keys: ImageKeys, folder: Path) -> Image:

@@ -13,9 +13,8 @@ _Positive = Annotated[int, Meta(ge=1)]
 _Natural = Annotated[int, Meta(ge=0)]
 _Size = Annotated[tuple[_Positive, ...], Meta(min_length=1, max_length=3)]
 _Shape = Annotated[tuple[_Positive, ...], Meta(min_length=1)]
-_MacroName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
-_MacroValue = int | Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.+-]+\Z")]
-_MacroValues = Annotated[list[_MacroValue], Meta(min_length=1)]
+_Extent = _Positive | str
+_GlobalSize = Annotated[tuple[_Extent, ...], Meta(min_length=1, max_length=3)] | _Extent
 
 
 class _Strict(Struct, forbid_unknown_fields=True, frozen=True):
@@ -27,21 +26,29 @@ class MacroKeys(_Strict, frozen=True):
     divides_axis: _Natural
 
 
-class LaunchKeys(_Strict, frozen=True):
-    source: str
+class KernelKeys(_Strict, frozen=True, kw_only=True):
+    """What a launch file and `tuner.tune` say alike. `Choices` judges the macros and the expressions."""
+
     kernel: str
-    global_size: _Size | _Positive = field(name="global")
-    args: list[dict[str, Any]]
+    global_size: _GlobalSize
     options: str = ""
     config_id: Annotated[str, Meta(min_length=1)] | None = None
     local: _Size | _Positive | None = None
     pad: bool = False
     any_size: bool = False
     offset: tuple[_Natural, ...] | None = None
-    macros: dict[_MacroName, _MacroValues | MacroKeys] = field(default_factory=dict)
-    local_macros: tuple[_MacroName, ...] = ()
+    macros: dict[str, list[bool | int | float | str] | MacroKeys] = field(default_factory=dict)
+    local_macros: tuple[str, ...] = ()
+    restrictions: tuple[str, ...] | str = ()
+    local_sizes: tuple[_Size | _Positive, ...] | None = None
     rtol: Annotated[float, Meta(ge=0, le=1)] | None = None
     atol: Annotated[float, Meta(ge=0, le=1e30)] | None = None
+
+
+class LaunchKeys(KernelKeys, frozen=True, kw_only=True):
+    source: str
+    global_size: _GlobalSize = field(name="global")
+    args: list[dict[str, Any]]
 
 
 class FillingKeys(_Strict, frozen=True):
@@ -60,12 +67,14 @@ class StructureKeys(_Strict, frozen=True):
     fields: Annotated[list[dict[str, Any]], Meta(min_length=1)]
     shape: _Shape | _Positive | None = None
     size: _Positive | None = None
+    expect: str | None = None
 
 
 class BufferKeys(FillingKeys, frozen=True):
     dtype: str | None = None
     shape: _Shape | _Positive | None = None
     file: str | None = None
+    expect: str | None = None
 
 
 class ImageKeys(BufferKeys, frozen=True, kw_only=True):

@@ -1,0 +1,203 @@
+"""`tuner.tune`, on a real driver."""
+
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+import pytest
+
+import tuner
+from tests.own_kernels import SCALE, SLOW_ALONE
+from tuner import TunerError
+from tuner.inputs.selection import Selection, Work
+from tuner.tuning.shared_worker import shared_worker
+
+X = np.arange(256, dtype=np.float32)
+# Each work item takes PER values. A PER of 1 is slow, one of 3 does not build, and a GAIN of 0.5 is quick.
+CHOICES = """
+kernel void k(global const float *x, global float *y, int count) {
+#if PER == 3
+#error three will not do
+#endif
+    volatile int waste = 0;
+    for (int n = 0; n < (PER == 1 ? 20000 : 1) + (GAIN > 1 ? 1000 : 0); n++) waste += n;
+    const int first = (get_group_id(0) * GROUP + get_local_id(0)) * PER;
+    for (int i = first; i < min(first + PER, count); i++) y[i] = (TYPE)GAIN * x[i];
+}
+"""
+SPACE = {
+    "local_macros": ["GROUP"],
+    "local_sizes": [4, 8],
+    "macros": {"PER": range(1, 5), "GAIN": [2.0], "TYPE": ["float"]},
+    "restrictions": ["PER != 2", "GROUP * PER <= 24"],
+    "mode": "exhaustive",
+}
+
+
+def tune(source=SCALE, kernel="k", global_size=256, args=(X, 0 * X), **keywords):
+    return tuner.tune(source, kernel, global_size, args, **{"mode": "rapid"} | keywords)
+
+
+def tune_choices(**keywords):
+    return tune(CHOICES, "k", "ceil(256 / PER / GROUP) * GROUP", [X, 0 * X, 256], **SPACE | keywords)
+
+
+@pytest.fixture(scope="module")
+def tuned(found, tmp_path_factory):
+    path = tmp_path_factory.mktemp("tuned") / "t.json"
+    return tune_choices(table=path), path
+
+
+def test_the_winner_runs_through_wrap_with_the_entrys_options(tuned, queue):
+    result, path = tuned
+    entry = result.entry
+    assert (entry.build_options, entry.lws) == ("-DPER=4 -DGAIN=2.0 -DTYPE=float -DGROUP=4", (4,))
+    kernel = tuner.wrap(cl.Program(queue.context, CHOICES).build(entry.build_options).k, path)
+    x, first, second = (cl_array.to_device(queue, each) for each in (X, 0 * X, 0 * X))
+    kernel(queue, entry.global_size, None, x.data, first.data, np.int32(256))
+    kernel.set_args(x.data, second.data, np.int32(256))
+    tuner.enqueue_nd_range_kernel(queue, kernel, entry.global_size, None)
+    assert (kernel.hits, list(first.get()), list(second.get())) == (2, list(2 * X), list(2 * X))
+
+
+def test_the_trials_have_a_row_for_each_candidate_and_none_breaks_a_restriction(tuned):
+    trials = tuned[0].trials
+    assert list(trials) == ["lws", "PER", "GAIN", "TYPE", "GROUP", "time_ns", "samples", "failure", "reason"]
+    ran = trials[trials.failure.isna()]
+    assert sorted(zip(ran.PER, ran.lws, strict=True)) == [(1, (4,)), (1, (8,)), (4, (4,))]
+    assert (ran.time_ns > 0).all()
+    assert set(trials[trials.failure == "build"].PER) == {3}
+
+
+def test_a_failed_build_is_one_line_and_its_log_is_kept(tuned):
+    result = tuned[0]
+    assert not any("\n" in reason for reason in result.trials.reason.dropna())
+    assert {options.split()[0] for options in result.build_logs} == {"-DPER=3"}
+    assert all("three will not do" in log for log in result.build_logs.values())
+
+
+def test_the_result_shows_the_winner_and_the_baseline(tuned):
+    result = tuned[0]
+    title, headings, _, first, *rest = repr(result).splitlines()
+    assert title.endswith(f"at local size 4 {result.entry.build_options}, global size 64")
+    assert headings.split() == ["size", "PER", "GAIN", "TYPE", "GROUP", "time"]
+    assert first.split()[-1] == "winner"
+    assert sum(row.endswith("baseline") for row in rest) == 1
+    assert result._repr_html_().count("<tr>") == 4
+
+
+def test_an_entry_that_is_up_to_date_is_reused_with_its_trials(tuned):
+    result, path = tuned
+    again = tune_choices(table=str(path))
+    assert again.entry == result.entry
+    assert again.trials.equals(result.trials)
+    assert again.build_logs == result.build_logs
+    assert "Taken from the table" in repr(again)
+    without_trials = tune_choices(table=tuner.Table.load(path))
+    assert (without_trials.entry, len(without_trials.trials)) == (result.entry, 0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"args": [X + 1, 0 * X]},
+        {"answer": {1: 2 * X}},
+        {"restrictions": ["local_x > 0"]},
+        {"local_sizes": [8]},
+        {"source": SCALE.replace("2 *", "3 *")},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_table_in_memory_keeps_an_entry_until_the_question_changes(found, change):
+    table, first_call = tuner.Table(), {"local_sizes": [4]}
+    first = tune(table=table, **first_call)
+    again = tune(table=table, **first_call)
+    assert (again.entry is first.entry, again.trials.equals(first.trials)) == (True, True)
+    changed = tune(table=table, **first_call | change)
+    assert changed.entry is not first.entry
+    assert [entry for _, entry in table] == [changed.entry]
+
+
+def test_python_and_a_launch_file_make_the_same_id_and_find_headers_alike(found, tmp_path):
+    (tmp_path / "two.h").write_text("#define TWO 2")
+    (tmp_path / "k.cl").write_text(
+        '#include "two.h"\nkernel void k(global int *x, int n) { *x = TWO * n * A; }'
+    )
+    (tmp_path / "k.toml").write_text(
+        '[[launch]]\nsource = "k.cl"\nkernel = "k"\nglobal = [1]\nlocal = [1]\noptions = "-DA=1 -DB"\n'
+        'args = [{ dtype = "int", shape = 1 }, { dtype = "int", value = 7 }]'
+    )
+    (launch,) = Work(Selection(str(tmp_path / "k.toml")), print).launches(None)
+    for source in (tmp_path / "k.cl", str(tmp_path / "k.cl")):
+        entry = tune(source, "k", np.array([1]), [np.int32([0]), 7], local=1, options=["-DB", "-DA=1"]).entry
+        assert (entry.config_id, entry.source_hash) == (launch.config_id, launch.source_hash)
+        assert entry.headers == launch.headers != {}
+
+
+def test_a_size_changes_only_if_proved_or_vouched_for_and_the_arrays_never(found):
+    y = np.zeros(256, np.float32)
+    kept = tune(SLOW_ALONE, args=[X, y], local=1)
+    assert (kept.entry.lws, kept.entry.kept) == ((1,), "unproved")
+    assert "any_size=True" in repr(kept)
+    assert tune(SLOW_ALONE, args=[X, y], local=1, any_size=True).entry.lws != (1,)
+    assert tune(SLOW_ALONE, args=[X, y], local=1, local_sizes=[1, 2]).entry.lws == (2,)
+    assert not y.any()
+
+
+def test_a_macro_may_have_a_columns_name(found):
+    trials = tune(macros={"samples": np.float32([0.1])}, local_sizes=[4]).trials
+    assert (list(trials["-Dsamples"]), trials.samples[0] >= 1) == ([0.1], True)
+
+
+def test_every_way_to_name_a_device_shares_one_worker(found):
+    with shared_worker(found.handle) as worker:
+        process = worker.revived().link.process
+    for device in (found.handle, found.index, str(found.index), None):
+        assert tune(local_sizes=[4], device=device).device == found.device.id
+    with shared_worker(None) as worker:
+        assert worker.rig.link.process is process
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"source": "absent.cl"}, "source: cannot read absent.cl"),
+        ({"source": Path()}, "source: cannot read"),
+        ({"source": lambda: SCALE}, "source must be OpenCL C as text"),
+        ({"source": "kernel void k(global float *x, global float *y) { oops; }"}, "(?s)build failed.*oops"),
+        ({"kernel": "other"}, "no kernel 'other'; its kernels: k"),
+        ({"kernel": 3}, "`kernel`"),
+        ({"global_size": (0,)}, r"`global_size\[0\]`"),
+        ({"global_size": (1, 1, 1, 1)}, "`global_size`"),
+        ({"global_size": "256 // ROWS"}, "the global size .* unknown name ROWS"),
+        ({"args": X}, "args must be a list"),
+        ({"args": [X]}, r"takes 2 arguments \(x, y\), but args has 1"),
+        ({"local": (4, 4)}, "local must have 1 values"),
+        ({"local": 7}, "local size 7 is illegal"),
+        ({"local_macros": "X"}, "`local_macros`"),
+        ({"macros": {"A": 4}}, "`macros"),
+        ({"macros": {"A": ["two words"]}}, "the macro A"),
+        ({"macros": {"A": range(10**12)}}, "macros has more values than the limit"),
+        ({"macros": {name: range(100) for name in "ABCD"}}, "100,000,000 combinations"),
+        ({"restrictions": [lambda _: True]}, r"`restrictions\[0\]`"),
+        ({"restrictions": ["local_x < 0"]}, "the restriction 'local_x < 0' rules out"),
+        ({"local_sizes": []}, "local_sizes is empty"),
+        ({"answer": {5: X}}, r"answer\[5\]"),
+        ({"check": True}, "check must be a function"),
+        ({"options": 3}, "`options`"),
+        ({"pad": "yes"}, "`pad`"),
+        ({"rtol": -1}, "`rtol`"),
+        ({"atol": float("nan")}, "`atol`"),
+        ({"mode": "fast"}, "mode must be one of rapid"),
+        ({"budget": -1}, "`budget`"),
+        ({"seed": 0.5}, "`seed`"),
+        ({"device": "no such thing"}, "no device matches"),
+        ({"device": 1.5}, "device must be"),
+        ({"table": {}}, "table must be"),
+        ({"table": "no/such/folder/t.json"}, "cannot write"),
+    ],
+)
+def test_wrong_use_is_refused_by_the_arguments_name(found, wrong, message):
+    with pytest.raises(TunerError, match=message):
+        tune(**wrong)

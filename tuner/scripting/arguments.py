@@ -1,0 +1,168 @@
+"""Python's values as a kernel's arguments, and its outputs as Python's values again."""
+
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Number
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from tuner.clsource import Parameter
+from tuner.clsource.parameters import TYPE_NAMES, pack_scalar
+from tuner.inputs.launchfile.arrays import answer_for, buffer_of
+from tuner.inputs.launchfile.values import COMPLEX_TYPES, require_fit
+from tuner.model.arguments import Argument, Buffer, Inputs, LocalArg, MemoryArg, ScalarArg
+from tuner.support.errors import TunerError
+from tuner.support.phrases import counted
+
+Answer = Mapping[int, Any] | Sequence[Any]
+Check = Callable[[dict[int, np.ndarray]], Any]
+
+
+class PythonArguments:
+    """Copies, so that nothing can change the caller's arrays."""
+
+    def __init__(self, values: Sequence[Any], parameters: Sequence[Parameter] | None) -> None:
+        """`parameters` are None if the kernel's signature could not be read."""
+        if not isinstance(values, list | tuple):
+            raise TunerError(f"args must be a list of the kernel's arguments, not {type(values).__name__}")
+        if parameters is not None and len(parameters) != len(values):
+            names = ", ".join(parameter.name for parameter in parameters)
+            takes = counted(len(parameters), "argument")
+            raise TunerError(f"the kernel takes {takes} ({names}), but args has {len(values)}")
+        self._values = values
+        self._buffers: list[Buffer] = []
+        self._index_by_identity: dict[int, int] = {}
+        self._index_by_place: dict[int, int] = {}
+        args = []
+        for place in range(len(values)):
+            parameter = parameters[place] if parameters else None
+            try:
+                args.append(self._argument(place, parameter))
+            except TunerError as error:
+                name = f" ({parameter.name})" if parameter else ""
+                raise TunerError(f"args[{place}]{name}: {error}") from error
+        self.inputs = Inputs(tuple(args), tuple(self._buffers))
+
+    @property
+    def described(self) -> object:
+        """All but the buffers' contents."""
+        return [self.inputs.args, [(buffer.dtype, buffer.count) for buffer in self._buffers]]
+
+    @property
+    def contents(self) -> list[bytes]:
+        return [buffer.contents for buffer in self._buffers if isinstance(buffer.contents, bytes)]
+
+    def read_answer(self, answer: Answer | None) -> dict[int, bytes]:
+        if answer is None:
+            return {}
+        if isinstance(answer, list | tuple) and len(answer) == len(self._values):
+            answer = dict(enumerate(answer))
+        if not isinstance(answer, Mapping):
+            raise TunerError(
+                "answer must be a dict of arrays by their place in args, or a list as long as args "
+                f"({len(self._values)}) with None for what is not an output"
+            )
+        by_buffer: dict[int, bytes] = {}
+        by_place = {}
+        for place, array in answer.items():
+            if array is None:
+                continue
+            if (index := self._index_by_place.get(place)) is None:
+                places = ", ".join(map(str, self._index_by_place)) or "no place"
+                raise TunerError(f"answer[{place!r}] belongs to no array; args has arrays at {places}")
+            try:
+                numbers = np.asarray(array)
+            except (TypeError, ValueError) as error:
+                raise TunerError(f"answer[{place}] is not an array: {error}") from error
+            data = by_place[int(place)] = answer_for(self._buffers[index], numbers, f"answer[{place}]")
+            if by_buffer.setdefault(index, data) != data:
+                raise TunerError(f"answer[{place}] differs from an earlier answer for the same array")
+        return by_place
+
+    def adapt_check(self, check: Check | None) -> Callable[[Mapping[int, bytes]], bool] | None:
+        if check is None:
+            return None
+        if not callable(check):
+            raise TunerError(f"check must be a function of the outputs, not {type(check).__name__}")
+
+        def judge(written: Mapping[int, bytes]) -> bool:
+            outputs = self._arrays_after(written)
+            try:
+                verdict = check(outputs)
+            except AssertionError:
+                return False
+            # A function that only asserts returns nothing.
+            if verdict is None:
+                return True
+            if np.asarray(verdict).dtype.kind != "b":
+                raise TunerError(f"check must return True or False, not {type(verdict).__name__}")
+            return bool(np.all(verdict))
+
+        return judge
+
+    def _arrays_after(self, written: Mapping[int, bytes]) -> dict[int, np.ndarray]:
+        contents = dict(enumerate(self.contents))
+        contents |= {self._index_by_place[place]: data for place, data in written.items()}
+        arrays = {}
+        for place, index in self._index_by_place.items():
+            like = self._values[place]
+            arrays[place] = np.frombuffer(contents[index], like.dtype.newbyteorder("=")).reshape(like.shape)
+        return arrays
+
+    def _argument(self, place: int, parameter: Parameter | None) -> Argument:
+        value = self._values[place]
+        if parameter and parameter.kind in ("image", "sampler", "other"):
+            raise TunerError(
+                f"tuner.tune cannot pass the kernel's {parameter.type_name}; "
+                "for images and samplers, use a launch file or tuner.wrap with tune=True"
+            )
+        if value is None:
+            return None
+        if isinstance(value, cl.LocalMemory):
+            if value.size < 1:
+                raise TunerError("local memory must have at least one byte")
+            return LocalArg(value.size)
+        if isinstance(value, np.ndarray):
+            # PyOpenCL's vectors, such as make_float4 gives, are arrays with no axes.
+            is_value = parameter.kind == "scalar" and value.size == 1 if parameter else value.ndim == 0
+            if is_value:
+                return _typed_scalar(value)
+            index = self._index_by_identity.setdefault(id(value), len(self._buffers))
+            if index == len(self._buffers):
+                self._buffers.append(buffer_of(value, "the array"))
+            self._index_by_place[place] = index
+            return MemoryArg(index)
+        if isinstance(value, np.generic):
+            return _typed_scalar(np.asarray(value))
+        if isinstance(value, Number) or (
+            isinstance(value, tuple | list) and parameter and parameter.kind == "scalar"
+        ):
+            return _plain_scalar(value, parameter)
+        advice = "; its get() gives one" if hasattr(value, "map_to_host") else ""
+        raise TunerError(
+            "give a number, pyopencl.LocalMemory, None or a NumPy array, "
+            f"not this {type(value).__name__}{advice}"
+        )
+
+
+def _typed_scalar(value: np.ndarray) -> ScalarArg:
+    buffer = buffer_of(value, "the value")
+    assert isinstance(buffer.contents, bytes)
+    type_name = COMPLEX_TYPES.get(value.dtype.name) if buffer.record_bytes else TYPE_NAMES[buffer.dtype]
+    return ScalarArg(buffer.contents, type_name)
+
+
+def _plain_scalar(value: Any, parameter: Parameter | None) -> ScalarArg:
+    if parameter is None:
+        raise TunerError(f"{value!r} needs a NumPy type, since the kernel's signature could not be read")
+    if parameter.kind != "scalar" or parameter.element is None:
+        raise TunerError(f"the kernel takes {parameter.kind} {parameter.type_name}, not a plain number")
+    dtype, width = parameter.element
+    numbers = list(value) if isinstance(value, tuple | list) else [value]
+    if isinstance(value, complex):
+        numbers = [value.real, value.imag]
+    if len(numbers) != width or not all(isinstance(each, Integral | float | np.floating) for each in numbers):
+        raise TunerError(f"{value!r} is not a value of {parameter.type_name}")
+    require_fit(numbers, dtype)
+    return pack_scalar(numbers, dtype)

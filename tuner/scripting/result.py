@@ -1,0 +1,122 @@
+"""What `tuner.tune` returns."""
+
+from collections import Counter
+from functools import cached_property
+from math import inf
+from typing import TYPE_CHECKING
+
+from tuner.model.device import DeviceId
+from tuner.model.launch import Launch
+from tuner.model.options import Macros, with_macros
+from tuner.model.sizes import format_size
+from tuner.model.trial import Candidate
+from tuner.report.searches import led_to
+from tuner.support.listing import Listing
+from tuner.support.phrases import counted, format_duration
+from tuner.table import Entry
+from tuner.table.trials import TrialLog
+from tuner.table.wording import describe_choice, describe_speedup
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OWN_COLUMNS = ("lws", "time_ns", "samples", "failure", "reason")
+_SHOWN_TRIALS = 5
+
+
+class Result:
+    """The winner, as `entry`, and all that was tried on `device`. Made by `tune`."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        device: DeviceId,
+        entry: Entry,
+        log: TrialLog | None,
+        wall_s: float | None = None,
+    ) -> None:
+        """`wall_s` is None for an entry that was in the table. The launch and its data are not kept."""
+        self.entry, self.device = entry, device
+        self._wall_s = wall_s
+        self._names = list(launch.macros_for(0, launch.baseline))
+        self._log = log if log and led_to(log, entry) else None
+        self._local_macros = launch.local_macros
+        self._trials = self._log.trials if self._log else ()
+
+    @cached_property
+    def trials(self) -> "pd.DataFrame":
+        """A row for each candidate, in the order tried: `lws`, each macro, `time_ns` and any `failure`."""
+        import pandas as pd
+
+        macros = [self._macros(trial.candidate) for trial in self._trials]
+        failures = [trial.failure for trial in self._trials]
+        return pd.DataFrame(
+            {
+                "lws": pd.Series([trial.candidate.lws for trial in self._trials], dtype=object),
+                **{
+                    f"-D{name}" if name in _OWN_COLUMNS else name: [each.get(name) for each in macros]
+                    for name in self._names
+                },
+                "time_ns": pd.Series([trial.time_ns for trial in self._trials], dtype=float),
+                "samples": pd.Series([trial.samples for trial in self._trials], dtype=int),
+                "failure": pd.Series([each and each.kind for each in failures], dtype=object),
+                "reason": pd.Series([each and each.reason for each in failures], dtype=object),
+            }
+        )
+
+    @property
+    def build_logs(self) -> dict[str, str]:
+        """All that the compiler said of each failed build, by the build's `-D` options."""
+        return {
+            with_macros("", self._macros(trial.candidate)): trial.failure.log or trial.failure.reason
+            for trial in self._trials
+            if trial.failure and trial.failure.kind == "build"
+        }
+
+    def __repr__(self) -> str:
+        return self._listing().as_text()
+
+    def _repr_html_(self) -> str:
+        return self._listing().as_html()
+
+    def _macros(self, candidate: Candidate) -> Macros:
+        assert self._log is not None
+        sides = zip(self._local_macros, candidate.lws or (), strict=False)
+        return {**self._log.variants[candidate.variant].macros, **dict(sides)}
+
+    def _listing(self) -> Listing:
+        entry, log = self.entry, self._log
+        title = (
+            f"{entry.kernel} on {self.device}: {format_duration(entry.time_ns)} at local size "
+            f"{describe_choice(entry)}, global size {format_size(entry.enqueued_size)}"
+        )
+        roles = {log.baseline: "baseline", log.winner: "winner"} if log else {}
+        timed = sorted(
+            (each for each in self._trials if not each.failure), key=lambda each: each.time_ns or inf
+        )
+        rows = [
+            (
+                format_size(trial.candidate.lws),
+                *(str(self._macros(trial.candidate).get(name, "")) for name in self._names),
+                format_duration(trial.time_ns),
+                roles.get(trial.candidate, ""),
+            )
+            for place, trial in enumerate(timed)
+            if place < _SHOWN_TRIALS or trial.candidate in roles
+        ]
+        return Listing(title, ("size", *self._names, "time", ""), rows, [self._account(), *entry.notes])
+
+    def _account(self) -> str:
+        entry = self.entry
+        kinds = Counter(trial.failure.kind for trial in self._trials if trial.failure)
+        failed = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+        tried = counted(len(self._trials), "candidate") + (f" (failed: {failed})" if failed else "")
+        if self._wall_s is not None:
+            origin = f"Tried {tried} in {self._wall_s:.1f} s."
+        else:
+            origin = f"Taken from the table, with {tried if self._log else 'no trials'}."
+        if entry.kept or not entry.interval:
+            return origin
+        low, high = entry.interval
+        gain = f"{describe_speedup(entry)} ({low:.2f} to {high:.2f})"
+        return f"{origin} The speed-up is {gain}, from {format_duration(entry.baseline_time_ns)}."

@@ -1,0 +1,193 @@
+"""The call itself: it describes a launch as a launch file would, and hands it to the pipeline."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any, get_args
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyopencl as cl
+from msgspec import Meta, Struct
+
+from tuner.clsource import read_launch, read_source
+from tuner.inputs.launchfile.draft import Draft
+from tuner.inputs.launchfile.schema import KernelKeys, Keys, read_keys
+from tuner.measure.client import Worker
+from tuner.model.choices import MAX_COMBINATIONS
+from tuner.model.device import DeviceId
+from tuner.model.launch import Launch
+from tuner.model.tolerance import Tolerance
+from tuner.scripting.arguments import Answer, Check, PythonArguments
+from tuner.scripting.progress import progress_line
+from tuner.scripting.result import Result
+from tuner.search.problem import Effort, Mode
+from tuner.support.errors import TunerError
+from tuner.table import Table, TableLike
+from tuner.table.table import table_path
+from tuner.table.trials import TrialLog, append_trials, read_trials
+from tuner.tuning.pipeline import Job, Tuned, clear, driver_macros, tune_launch
+from tuner.tuning.run import Settings, TuningRun
+from tuner.tuning.shared_worker import shared_worker
+from tuner.tuning.staleness import needs_tuning
+
+_logs_in_memory: WeakKeyDictionary[Table, dict[tuple[DeviceId, str], TrialLog]] = WeakKeyDictionary()
+"""What stands beside a table's file, for a table that has none."""
+
+
+class _EffortKeys(Struct):
+    budget: Annotated[float, Meta(ge=0)] | None = None
+    seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
+
+
+def tune(
+    source: str | os.PathLike[str],
+    kernel: str,
+    global_size: Sequence[int | str] | int | str,
+    args: Sequence[Any],
+    *,
+    local: Sequence[int] | int | None = None,
+    local_macros: Sequence[str] = (),
+    macros: Mapping[str, Iterable[int | float | str]] | None = None,
+    restrictions: Sequence[str] = (),
+    local_sizes: Iterable[Sequence[int] | int] | None = None,
+    answer: Answer | None = None,
+    check: Check | None = None,
+    options: str | Sequence[str] = "",
+    pad: bool = False,
+    any_size: bool = False,
+    rtol: float = Tolerance.relative,
+    atol: float = Tolerance.absolute,
+    mode: Mode = "normal",
+    budget: float | None = None,
+    seed: int = 0,
+    device: "cl.Device | str | int | None" = None,
+    table: TableLike = None,
+) -> Result:
+    """Find the fastest local size and macro values that give the right outputs.
+
+    `source` is OpenCL C or its path. `args` are NumPy arrays, which are never changed, and numbers.
+    `local` is today's size, and each list in `macros` starts with today's value. `local_macros` receive
+    the local size. `restrictions`, and elements of `global_size`, may be expressions over the macros and
+    `local_x`, `local_y` and `local_z`. `local_sizes` lists the only sizes allowed.
+
+    Outputs must match today's within `rtol` and `atol`, or else `answer`, a dict of arrays by their place
+    in `args`. Or `check` judges them: it gets such a dict, and returns a bool or raises AssertionError.
+
+    `pad` says that the kernel guards its edges, and `any_size` that its result does not depend on the
+    local size. `budget` is in seconds. The entry is put in `table`, or taken from it if it is up to date.
+    """
+    began_s = time.monotonic()
+    keys = _read(
+        KernelKeys,
+        kernel=kernel,
+        global_size=global_size,
+        local=local,
+        local_macros=local_macros,
+        macros=macros,
+        restrictions=restrictions,
+        local_sizes=local_sizes,
+        options=" ".join(map(str, options)) if isinstance(options, list | tuple) else options,
+        pad=pad,
+        any_size=any_size,
+        rtol=rtol,
+        atol=atol,
+    )
+    asked = _read(_EffortKeys, budget=budget, seed=seed)
+    if mode not in get_args(Mode):
+        raise TunerError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r}")
+    if not isinstance(table, Table | str | os.PathLike | None):
+        raise TunerError(f"table must be a path or a tuner.Table, not {type(table).__name__}")
+    draft = Draft(keys, *_read_code(source), Path())
+    with shared_worker(_wanted(device)) as worker:
+        parameters = read_launch(draft.launch, 0, driver_macros(worker)).parameters
+        given = PythonArguments(args, parameters)
+        launch = draft.complete(
+            given.inputs, given.described, given.contents, given.read_answer(answer), given.adapt_check(check)
+        )
+        settings = Settings(
+            Effort(mode, seed=asked.seed),
+            deadline=None if asked.budget is None else began_s + asked.budget,
+            # Nothing tells whether a function is the one that judged a stored entry.
+            retune=check is not None,
+        )
+        if (path := table_path(table)) is not None:
+            return _through_file(worker, launch, settings, path)
+        return _through_memory(worker, launch, settings, table if isinstance(table, Table) else Table())
+
+
+def _through_file(worker: Worker, launch: Launch, settings: Settings, path: Path) -> Result:
+    device = worker.device
+    run = TuningRun(path, device, [launch], settings, driver_macros(worker))
+    if (job := run.next_job()) is None:
+        return Result(launch, device.id, run.entries[0], read_trials(path).get((device.id, launch.config_id)))
+    tuned = _search(worker, job, path)
+    run.save(tuned)
+    return Result(launch, device.id, tuned.entry, tuned.log, tuned.wall_s)
+
+
+def _through_memory(worker: Worker, launch: Launch, settings: Settings, table: Table) -> Result:
+    device, logs = worker.device, _logs_in_memory.setdefault(table, {})
+    entry = table.usable_on(device.id).get(launch.config_id)
+    if entry and not settings.retune and not needs_tuning(entry, clear(worker, launch), device):
+        return Result(launch, device.id, entry, logs.get((device.id, launch.config_id)))
+    left_s = None if settings.deadline is None else max(0.0, settings.deadline - time.monotonic())
+    tuned = _search(worker, Job(launch, replace(settings.effort, budget_s=left_s)), None)
+    table.put(device.id, tuned.entry)
+    logs[device.id, launch.config_id] = tuned.log
+    return Result(launch, device.id, tuned.entry, tuned.log, tuned.wall_s)
+
+
+def _search(worker: Worker, job: Job, path: Path | None) -> Tuned:
+    with progress_line(job.launch.kernel):
+        return tune_launch(worker, job, lambda log: append_trials(path, [log]) if path else None)
+
+
+def _read(kind: type[Keys], **given: object) -> Keys:
+    """None stands for a value's default."""
+    return read_keys({name: _plain(name, value) for name, value in given.items() if value is not None}, kind)
+
+
+def _plain(name: str, value: Any) -> Any:
+    """As TOML would give it: ranges, generators and NumPy's values are spelt out."""
+    if isinstance(value, np.floating):
+        # By way of text, since a float32's 0.1 is 0.10000000149011612 as a float.
+        return float(str(value))
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
+        return value.item()
+    if isinstance(value, Mapping):
+        return {key: _plain(name, each) for key, each in value.items()}
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        return value
+    items = value if isinstance(value, Sized) else list(islice(value, MAX_COMBINATIONS + 1))
+    if len(items) > MAX_COMBINATIONS:
+        raise TunerError(f"{name} has more values than the limit of {MAX_COMBINATIONS:,}")
+    return [_plain(name, each) for each in items]
+
+
+def _read_code(source: object) -> tuple[str, Path | None]:
+    """The text, and its file if it has one."""
+    if not isinstance(source, str | os.PathLike) or not source:
+        raise TunerError(f"source must be OpenCL C as text, or its file's path, not {source!r:.60}")
+    # A kernel has a body, or includes one. `Path.is_file` would raise for a long text.
+    if isinstance(source, str) and set("{#\n") & set(source) and not os.path.isfile(source):  # noqa: PTH113
+        return source.removeprefix("\ufeff"), None
+    try:
+        return read_source(Path(source)), Path(source)
+    except TunerError as error:
+        raise TunerError(f"source: {error}") from error
+
+
+def _wanted(device: object) -> "cl.Device | str | None":
+    if device is None:
+        return os.environ.get("LWSTUNE_DEVICE") or None
+    if isinstance(device, int | np.integer):
+        return str(device)
+    if not isinstance(device, cl.Device | str):
+        raise TunerError(
+            f"device must be an index, part of a name or a pyopencl.Device, not {type(device).__name__}"
+        )
+    return device
