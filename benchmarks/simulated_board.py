@@ -11,6 +11,7 @@ from tuner.measure.landscape import Landscape, read_landscapes
 from tuner.measure.setup import Request, Setup, Spent
 from tuner.model.device import Device, DeviceId
 from tuner.model.trial import Candidate
+from tuner.search.problem import Grid
 
 DEVICE = Device(
     DeviceId("simulated board"), "gpu", "", "", "", 256, (1024, 1024, 64), 0, 0, 0, False, False, ()
@@ -21,7 +22,8 @@ class SimulatedTimer(ReplayTimer):
     def __init__(self, landscape: Landscape, launch_s: float) -> None:
         super().__init__(landscape, seed=0)
         problem = problem_of(landscape)
-        self.setup = Setup(problem.grids, problem.baseline, None, ())
+        assert problem.grids[0]
+        self.setup = Setup(problem.grids[0], problem.baseline, None)
         self._recorded, self._launch_s = landscape, launch_s
 
     @property
@@ -31,6 +33,9 @@ class SimulatedTimer(ReplayTimer):
     def sample(self, candidate: Candidate) -> float:
         time.sleep(self._launch_s)
         return super().sample(Candidate(nearest_listed(self._recorded, candidate.lws)))
+
+    def grid_for(self, _candidate: Candidate) -> Grid:
+        return self.setup.grid
 
     def clock_note(self) -> None:
         return None

@@ -47,7 +47,7 @@ def arguments_of(launch: Launch) -> list[Any]:
 def their_search(worker: Worker, handle: cl.Device, launch: Launch, sizes: int) -> tuple[Size, float, float]:
     """Their winner among divisors and powers of two, their wall time, and the part spent compiling."""
     with worker.timer(Request(launch)) as timer:
-        grid = timer.setup.grids[0]
+        grid = timer.setup.grid
     assert grid is not None
     limits = grid.limits
     sides = {

@@ -3,6 +3,7 @@ import numpy as np
 from tests.own_kernels import launch_of
 from tuner.devices.protocol import Read
 from tuner.measure.setup import Request
+from tuner.model.launch import Variant
 from tuner.model.trial import Candidate
 
 EIGHT = Candidate((8,))
@@ -30,7 +31,7 @@ def check_launch(worker, launch, candidate=EIGHT):
         return timer.check(candidate)
 
 
-def check(worker, code, *args, **fields):
+def check(worker, code, /, *args, **fields):
     return check_launch(worker, launch_of(code, *args, baseline=(4,), **fields))
 
 
@@ -40,3 +41,16 @@ def contents(timer, slot, dtype):
     return np.frombuffer(
         timer._rig.link.send(Read(memory.flat, 0, memory.layout.data_bytes)).reply.data, dtype
     )
+
+
+def variants_of(code, count, *args, size=(256,), **fields):
+    """Variant n defines V as n."""
+    variants = tuple(Variant(size, {"V": n}) for n in range(count))
+    return launch_of(code, *args, size=size, variants=variants, **fields)
+
+
+def sent_to(link, monkeypatch):
+    """A list that gains every message for this runner."""
+    messages, send = [], link.send
+    monkeypatch.setattr(link, "send", lambda message: messages.append(message) or send(message))
+    return messages

@@ -8,7 +8,6 @@ from tests.own_kernels import SCALE, int_arg, launch_of
 from tuner.devices.protocol import Enqueue, RunBatch, Time
 from tuner.measure.clock import Reading
 from tuner.model.arguments import Buffer, Constant, Inputs, LocalArg, MemoryArg
-from tuner.model.launch import Variant
 from tuner.model.tolerance import Tolerance
 from tuner.model.trial import Candidate, Failure
 from tuner.support.errors import TunerError
@@ -165,10 +164,10 @@ def test_a_lost_context_is_told_from_a_refusal(worker, monkeypatch):
 
 
 def test_non_uniform_groups_need_both_the_device_and_the_option(worker):
-    assert setup_of(worker, launch_of(SCALE)).grids[0].limits.edges == "divide"
+    assert setup_of(worker, launch_of(SCALE)).grid.limits.edges == "divide"
     for option in worker.device.non_uniform_options:
         with timing(worker, launch_of(SCALE, options=option)) as timer:
-            assert timer.setup.grids[0].limits.edges == "non-uniform"
+            assert timer.setup.grid.limits.edges == "non-uniform"
             assert timer.check(Candidate((7,))) is None
 
 
@@ -176,26 +175,19 @@ def test_local_memory_limits_the_group(worker):
     code = "kernel void k(global int *y, local int *t) { t[get_local_id(0)] = 7; y[get_global_id(0)] = 7; }"
     per_item = LocalArg(bytes_per_item=worker.device.local_memory_bytes // 40)
     setup = setup_of(worker, launch_of(code, Buffer("int32", 256), per_item, baseline=(4,)))
-    assert 32 <= setup.grids[0].limits.max_items <= 40
+    assert 32 <= setup.grid.limits.max_items <= 40
     too_much = LocalArg(worker.device.local_memory_bytes + 1)
     with pytest.raises(TunerError, match="the local memory is too large"):
         setup_of(worker, launch_of(code, Buffer("int32", 256), too_much, check_signature=True))
 
 
-def test_a_variant_that_does_not_build_is_left_out(worker):
-    variants = (Variant((256,), {"V": 1}), Variant((256,), {"V": 2}))
-    with timing(worker, launch_of(f"#if V == 2\n#error two\n#endif\n{SCALE}", variants=variants)) as timer:
-        assert timer.setup.grids[1] is None
-        assert "-DV=2" in timer.setup.notes[0]
-        assert timer.sample(Candidate(None, 1)).kind == "build"
-
-
 def test_each_kernel_keeps_its_own_arguments_while_others_come_and_go(worker, monkeypatch):
-    monkeypatch.setattr("tuner.measure.variants._KEPT_KERNELS", 1)
+    monkeypatch.setattr("tuner.measure.variants.KEPT_LATEST", 1)
+    monkeypatch.setattr("tuner.measure.variants.KEPT_FASTEST", 0)
     code = "kernel void k(global int *y) { y[get_global_id(0)] = SIDE; }"
     launch = launch_of(code, Buffer("int32", 256), baseline=(4,), local_macros=("SIDE",))
     with timing(worker, launch) as timer:
-        assert not timer.setup.grids[0].default_allowed
+        assert not timer.setup.grid.default_allowed
         for sides in ([2, 4, 8], [2], [4], [8, 2]):
             assert min(timer.samples([Candidate((side,)) for side in sides])) > 0
             assert (contents(timer, 0, np.int32) == sides[-1]).all()

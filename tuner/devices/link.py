@@ -43,12 +43,15 @@ class Transport:
 
     command: Sequence[str]
     environment: Mapping[str, str] | None = None
+    is_local: bool = False
+    """The runner is on this machine, whose idle cores further runners may then use."""
 
     @classmethod
-    def local(cls) -> "Transport":
+    def local(cls, **variables: str) -> "Transport":
         """A plain subprocess: fork is unsafe once OpenCL runs, and spawn would rerun an unguarded script."""
         command = [sys.executable, "-P", "-m", "tuner.devices.local_runner"]
-        return cls(command, os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))})
+        variables["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))
+        return cls(command, os.environ | variables, is_local=True)
 
 
 class Receipt:
@@ -113,10 +116,11 @@ class Link:
                 self._exchange(until_answered=False)
         return receipt
 
-    def wait(self) -> None:
+    def wait(self, patience_s: float | None = None) -> None:
+        """`patience_s` replaces the link's own for this wait."""
         if self._unanswered:
             self.round_trips += 1
-            self._exchange(until_answered=True)
+            self._exchange(until_answered=True, patience_s=patience_s)
 
     def new_handle(self) -> int:
         """Released handles are used again, so that a runner can keep its objects in a small array."""
@@ -141,12 +145,12 @@ class Link:
         for file in (self._to, self._from, self._log):
             file.close()
 
-    def _exchange(self, *, until_answered: bool) -> None:
+    def _exchange(self, *, until_answered: bool, patience_s: float | None = None) -> None:
         try:
             while self._unanswered if until_answered else self._outgoing:
                 self._write_some()
                 if until_answered or self._outgoing:
-                    self._read_some()
+                    self._read_some(patience_s or self._patience_s)
         except BaseException:
             # After an interrupt, nobody knows how much of a frame has gone.
             self.end()
@@ -162,13 +166,13 @@ class Link:
             self.bytes_sent += written
             del self._outgoing[:written]
 
-    def _read_some(self) -> None:
+    def _read_some(self, patience_s: float) -> None:
         """Wait until either pipe can move: a runner whose replies are not read stops reading too."""
         pipes = select.poll()
         pipes.register(self._from, select.POLLIN)
         if self._outgoing:
             pipes.register(self._to, select.POLLOUT)
-        ready = pipes.poll(1000 * self._patience_s) or pipes.poll(self._deadlines_ms())
+        ready = pipes.poll(1000 * patience_s) or pipes.poll(self._deadlines_ms())
         if not ready:
             self.end(_HUNG)
         elif any(descriptor == self._from.fileno() for descriptor, _ in ready):

@@ -72,6 +72,7 @@ class Runner:
             wire.Read: self._read,
             wire.Release: self._release,
             wire.RunBatch: self._run_batch,
+            wire.ReadBinary: self._read_binary,
             wire.SetValue: self._set_value,
             wire.SetObject: self._set_object,
             wire.SetLocal: self._set_local,
@@ -117,6 +118,10 @@ class Runner:
             log = program.get_build_info(self._device, cl.program_build_info.LOG)
             return Reply(_status_of(error), data=log.encode())
         return _DONE
+
+    def _read_binary(self, message: wire.ReadBinary) -> Reply:
+        (binary,) = self._programs[message.program].get_info(cl.program_info.BINARIES)
+        return Reply(StatusCode.SUCCESS, data=bytes(binary))
 
     def _make_kernel(self, message: wire.MakeKernel) -> Reply:
         program = self._programs[message.program]

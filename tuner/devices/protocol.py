@@ -137,6 +137,11 @@ class Build(_Array, tag=3):
     is_binary: bool
     options: bytes
 
+    @classmethod
+    def of(cls, handle: int, code: str | bytes, options: str) -> "Build":
+        given = code if isinstance(code, bytes) else code.encode(errors="surrogateescape")
+        return cls(handle, given, isinstance(code, bytes), options.encode(errors="surrogateescape"))
+
 
 class MakeKernel(_Array, tag=4):
     handle: int
@@ -199,6 +204,10 @@ class RunBatch(_Array, tag=12):
     """Skip this batch unless the one before it succeeded."""
 
 
+class ReadBinary(_Array, tag=13):
+    program: int
+
+
 Message = (
     Describe
     | Open
@@ -212,6 +221,7 @@ Message = (
     | Read
     | Release
     | RunBatch
+    | ReadBinary
 )
 
 

@@ -1,23 +1,26 @@
 """Times and checks one launch during one life of a runner."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from math import prod
+from math import inf
 
 from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
 from tuner.devices.protocol import BatchCommand, StatusCode
-from tuner.measure import held_answers
+from tuner.measure import answers, held_answers
+from tuner.measure.builds import Builds
 from tuner.measure.clock import Reading
 from tuner.measure.rig import DeviceError, Rig, Scope, readings_in
 from tuner.measure.room import Room
 from tuner.measure.setup import NOTHING_CHANGED, Doubt, Request, Setup, Spent
 from tuner.measure.uploads import Uploads
-from tuner.measure.variants import VariantKernels
+from tuner.measure.variants import KEPT_LATEST, BuiltKernel, VariantKernels
 from tuner.measure.workspace import RaisedFlags, Workspace
-from tuner.model.sizes import enqueued_size, format_size
+from tuner.model.sizes import format_size
 from tuner.model.trial import Candidate, Failure
+from tuner.search.problem import Grid
 from tuner.support.errors import TunerError
 
 CHECK_ROUNDS = 40
@@ -25,11 +28,15 @@ CHECK_ROUNDS = 40
 MIN_CHECK_ROUNDS = 5
 CHECK_SECONDS = 2.0
 """A slow kernel's check ends after this long, once it has had the minimum of rounds."""
+MIN_READ_BACK_ROUNDS = 2
+READ_BACK_SECONDS = 0.5
+"""The same two, for outputs that are read back for the owner's function."""
 
 BASELINE_DEADLINE_S = 60.0
 MIN_DEADLINE_S = 2.0
 DEADLINE_IN_BASELINES = 50
 _COMPILING_NS = 5_000_000
+_REJECTED = "the check rejects its outputs"
 
 
 class ProbeFailed(Exception):
@@ -38,14 +45,21 @@ class ProbeFailed(Exception):
 
 class Bench:
     def __init__(
-        self, rig: Rig, uploads: Uploads, scope: Scope, request: Request, known_inputs: set[tuple[int, int]]
+        self,
+        rig: Rig,
+        uploads: Uploads,
+        scope: Scope,
+        request: Request,
+        builds: Builds,
+        known_inputs: set[tuple[int, int]],
     ) -> None:
         """`known_inputs` gains the memories, by set of inputs and place, that hold no answer."""
         launch = request.launch
         self._rig, self._request, self._earlier_build_s = rig, request, rig.build_s
         all_inputs = (launch.inputs, *launch.more_inputs)
         self._room = Room(rig.device, uploads, all_inputs)
-        self._kernels = VariantKernels(rig, scope, launch)
+        self._kernels = VariantKernels(rig, scope, launch, builds)
+        self._builds = builds
         self._baseline = self._kernels.baseline
         self._workspaces = [
             Workspace(rig, uploads, scope, inputs, request.seed, launch.tolerance) for inputs in all_inputs
@@ -53,21 +67,27 @@ class Bench:
         self.has_overrun = False
         """A launch wrote to a guard, and so perhaps beyond it."""
         self._launches = self._check_launches = 0
-        self._launched: set[Candidate] = set()
-        self._warm_variants = {0}
         self._timing_args: dict[int, int] = {}
         """The kernels whose arguments are set for timing, with the size of group that they are set for."""
         self._needs_reset = False
         self._deadline_s = request.timeout_s or BASELINE_DEADLINE_S
         self._compile_allowance_s = 5.0
+        first = self._workspaces[0]
+        answered = answers.answered_slots(first, launch.answer)
         doubt = self._run_baseline()
+        writable = first.writable_slots(request.read_only).union(first.outputs)
+        if answered and not launch.check:
+            first.uncompared = writable - answered
         if doubt is None:
             for number in range(len(self._workspaces)):
                 self._find_held_answers(number, known_inputs)
             if not any(workspace.outputs for workspace in self._workspaces):
                 doubt = Doubt("unchanged", NOTHING_CHANGED)
+        self._judged_places = [place for place, slot in first.slots_by_place.items() if slot in writable]
+        if answered or launch.check:
+            self._adopt_owners_word(answered, writable)
         self._deadline_s = request.timeout_s or self._deadline_s
-        self.setup = Setup(self._kernels.grids, self._baseline, doubt, tuple(self._kernels.notes))
+        self.setup = Setup(self._kernels.grid_for(self._baseline), self._baseline, doubt)
 
     @property
     def spent(self) -> Spent:
@@ -77,16 +97,19 @@ class Bench:
         """One round trip, which ends at the first failure. None marks a sample that is still to be taken."""
         results: list[float | Failure | None] = [None] * len(candidates)
         self._trim_kernels()
-        handles = []
+        kernels: list[BuiltKernel] = []
         for place, candidate in enumerate(candidates):
             try:
-                handles.append(self._handle(candidate))
+                kernels.append(self._kernels.kernel_for(candidate))
             except DeviceError as error:
                 results[place] = error.failure
                 return results
+            if len(set(kernels)) >= KEPT_LATEST:
+                break
+        self._builds.make_way_for_timing(self._rig)
         sent = [
-            self._send_sample(candidate, handle, chained=place > 0)
-            for place, (candidate, handle) in enumerate(zip(candidates, handles, strict=True))
+            self._send_sample(candidates[place], kernel, chained=place > 0)
+            for place, kernel in enumerate(kernels)
         ]
         for place, (receipt, is_first, warm_ups) in enumerate(sent):
             readings = readings_in(receipt.reply)
@@ -94,12 +117,14 @@ class Bench:
             if failure := self._rig.failure_of(receipt):
                 self._launches += 1
                 self._timing_args.clear()
-                self._launched -= {candidates[later] for later in range(place, len(sent)) if sent[later][1]}
+                for later in (later for later in range(place, len(sent)) if sent[later][1]):
+                    kernels[later].launched.discard(candidates[later].lws)
                 results[place] = failure
                 break
             # Some drivers compile at the first launch of a size; the others need no warm-up for each.
             if warm_ups or not is_first or readings[0].host_ns - readings[0].event_ns <= _COMPILING_NS:
-                results[place] = self._rig.clock.time_ns(readings[warm_ups:])
+                results[place] = time_ns = self._rig.clock.time_ns(readings[warm_ups:])
+                kernels[place].best_ns = min(kernels[place].best_ns, time_ns or inf)
         return results
 
     def check(self, candidate: Candidate) -> Failure | None:
@@ -108,33 +133,42 @@ class Bench:
         self._timing_args.clear()
         self._needs_reset = True
         try:
-            kernel = self._handle(candidate)
+            kernel = self._kernels.kernel_for(candidate)
+            if self._request.launch.check:
+                return self._judge_by_reading_back(candidate, kernel)
             return self._judge(candidate, kernel, is_first=True) or self._judge(
                 candidate, kernel, is_first=False
             )
         except DeviceError as error:
             return error.failure
 
-    def _send_sample(self, candidate: Candidate, kernel: int, *, chained: bool) -> tuple[Receipt, bool, int]:
+    def grid_for(self, candidate: Candidate) -> Grid | Failure:
+        self._trim_kernels()
+        try:
+            return self._kernels.grid_for(candidate)
+        except DeviceError as error:
+            return error.failure
+
+    def _send_sample(
+        self, candidate: Candidate, kernel: BuiltKernel, *, chained: bool
+    ) -> tuple[Receipt, bool, int]:
         """Also tells whether this is the candidate's first launch, and how many are only to warm it up."""
-        workspace, is_first = self._workspaces[0], candidate not in self._launched
-        is_cold = candidate.variant not in self._warm_variants or self._request.launch.local_macros
-        warm_ups = 1 if is_first and (is_cold or self._rig.clock.fault) else 0
+        workspace, is_first = self._workspaces[0], candidate.lws not in kernel.launched
+        warm_ups = 1 if is_first and (not kernel.launched or self._rig.clock.fault) else 0
         commands = workspace.reset() if self._needs_reset else []
         self._needs_reset = False
-        items = self._items(candidate) if self._request.launch.local_args else 0
-        if self._timing_args.get(kernel) != items:
-            self._timing_args[kernel] = items
-            commands += workspace.set_args(kernel, items)
+        items = kernel.items_at(candidate.lws) if self._request.launch.local_args else 0
+        if self._timing_args.get(kernel.handle) != items:
+            self._timing_args[kernel.handle] = items
+            commands += workspace.set_args(kernel.handle, items)
         restore = workspace.restore_outputs(unread_too=False)
         commands += [*restore, self._timed(candidate, kernel, workspace)]
-        self._launched.add(candidate)
-        self._warm_variants.add(candidate.variant)
+        kernel.launched.add(candidate.lws)
         if more := warm_ups + self._batch - 1:
             commands += [*restore, self._timed(candidate, kernel, workspace)] * more
         return self._rig.link.send(wire.RunBatch(tuple(commands), chained=chained)), is_first, warm_ups
 
-    def _judge(self, candidate: Candidate, kernel: int, *, is_first: bool) -> Failure | None:
+    def _judge(self, candidate: Candidate, kernel: BuiltKernel, *, is_first: bool) -> Failure | None:
         sent: list[tuple[Workspace, list[Receipt], Receipt]] = []
         for workspace in self._workspaces:
             batches = self._check_batches(candidate, kernel, workspace, is_first=is_first)
@@ -143,22 +177,62 @@ class Bench:
             sent.append((workspace, [self._rig.link.send(batch) for batch in batches], workspace.ask_flags()))
         for workspace, receipts, asked in sent:
             self._await_check_launches(receipts)
-            self._launched.add(candidate)
+            kernel.launched.add(candidate.lws)
             found = workspace.raised_flags(asked)
             if found.overrun:
                 self.has_overrun = True
                 return Failure("wrong", f"it {_overran(workspace, found)}")
             if found.differing:
-                return Failure(
-                    "wrong", f"the output in {workspace.memories[found.differing[0]].name} differs"
-                )
+                return Failure("wrong", self._difference(workspace, found.differing[0]))
         return None
 
+    def _judge_by_reading_back(self, candidate: Candidate, kernel: BuiltKernel) -> Failure | None:
+        ends_s, accepted = time.monotonic() + READ_BACK_SECONDS, None
+        for done in range(CHECK_ROUNDS):
+            if done >= MIN_READ_BACK_ROUNDS and time.monotonic() >= ends_s:
+                break
+            if failure := self._judge(candidate, kernel, is_first=True):
+                return failure
+            outputs = answers.read_back(self._workspaces[0], self._judged_places)
+            if outputs != accepted and not self._owner_accepts(outputs):
+                return Failure("wrong", _REJECTED)
+            accepted = outputs
+        return None
+
+    def _owner_accepts(self, outputs: dict[int, bytes]) -> bool:
+        check = self._request.launch.check
+        return check is None or bool(check(dict(outputs)))
+
+    def _difference(self, workspace: Workspace, slot: int) -> str:
+        launch = self._request.launch
+        answer = launch.answer if workspace is self._workspaces[0] else {}
+        detail = answers.how_it_differs(workspace, slot, answer, launch.tolerance)
+        return detail or f"the output in {workspace.memories[slot].name} differs"
+
+    def _adopt_owners_word(self, answered: set[int], writable: set[int]) -> None:
+        """The owner's answer and function replace the baseline's outputs, which must pass them too."""
+        launch, workspace = self._request.launch, self._workspaces[0]
+        self._room.add_outputs(0, sorted(answered))
+        answers.adopt(workspace, launch.answer)
+        workspace.uncompared = writable - answered
+        for slot in sorted(workspace.uncompared):
+            # Another variant may write to what the baseline leaves alone.
+            workspace.add_output(slot)
+        self._needs_reset = True
+        _, found = self._run_once(workspace, workspace.reset(), workspace.compare_all())
+        if found.differing:
+            reason = self._difference(workspace, found.differing[0])
+        elif launch.check and not self._owner_accepts(answers.read_back(workspace, self._judged_places)):
+            reason = _REJECTED
+        else:
+            return
+        raise TunerError(f"the baseline ({format_size(self._baseline.lws)}) is wrong: {reason}")
+
     def _check_batches(
-        self, candidate: Candidate, kernel: int, workspace: Workspace, *, is_first: bool
+        self, candidate: Candidate, kernel: BuiltKernel, workspace: Workspace, *, is_first: bool
     ) -> list[wire.RunBatch]:
         bind, timed = (
-            workspace.set_args(kernel, self._items(candidate)),
+            workspace.set_args(kernel.handle, kernel.items_at(candidate.lws)),
             self._timed(candidate, kernel, workspace),
         )
         # Nobody reads these times, so the launch needs nothing ahead of it.
@@ -198,8 +272,8 @@ class Bench:
         for number, (workspace, (_, changed)) in enumerate(zip(self._workspaces, runs, strict=True)):
             self._room.add_outputs(number, changed.bits_differing)
             workspace.adopt_as_expected(changed)
-        workspace, kernel = self._workspaces[0], self._handle(self._baseline)
-        commands = workspace.set_args(kernel, self._items(self._baseline))
+        workspace, kernel = self._workspaces[0], self._kernels.kernel_for(self._baseline)
+        commands = workspace.set_args(kernel.handle, kernel.items_at(self._baseline.lws))
         commands += [
             *workspace.restore_outputs(unread_too=False),
             self._timed(self._baseline, kernel, workspace),
@@ -254,12 +328,12 @@ class Bench:
     def _run_once(
         self, workspace: Workspace, before: list[BatchCommand], after: list[BatchCommand]
     ) -> tuple[Reading, RaisedFlags]:
-        kernel = self._handle(self._baseline)
-        bind = workspace.set_args(kernel, self._items(self._baseline))
+        kernel = self._kernels.kernel_for(self._baseline)
+        bind = workspace.set_args(kernel.handle, kernel.items_at(self._baseline.lws))
         receipt = self._rig.run([*before, *bind, self._timed(self._baseline, kernel, workspace), *after])
         asked = workspace.ask_flags()
         (reading,) = self._await_check_launches([receipt])
-        self._launched.add(self._baseline)
+        kernel.launched.add(self._baseline.lws)
         return reading, workspace.raised_flags(asked)
 
     def _trim_kernels(self) -> None:
@@ -267,22 +341,10 @@ class Bench:
             # Their handles will be given to other kernels.
             self._timing_args.clear()
 
-    def _handle(self, candidate: Candidate) -> int:
-        if self._kernels.grids[candidate.variant] is None:
-            raise DeviceError(Failure("build", "its variant does not build"))
-        return self._kernels.handle(candidate)
-
-    def _items(self, candidate: Candidate) -> int:
-        grid = self._kernels.grids[candidate.variant]
-        assert grid is not None
-        return prod(candidate.lws) if candidate.lws else grid.limits.max_items
-
-    def _timed(self, candidate: Candidate, kernel: int, workspace: Workspace) -> wire.Time:
-        grid = self._kernels.grids[candidate.variant]
-        assert grid is not None
-        global_size = enqueued_size(grid.global_size, candidate.lws, grid.limits)
-        enqueue = wire.Enqueue(kernel, global_size, candidate.lws, workspace.inputs.global_offset)
-        allowance_s = 0 if candidate in self._launched else self._compile_allowance_s
+    def _timed(self, candidate: Candidate, kernel: BuiltKernel, workspace: Workspace) -> wire.Time:
+        global_size = self._kernels.enqueued_size(candidate)
+        enqueue = wire.Enqueue(kernel.handle, global_size, candidate.lws, workspace.inputs.global_offset)
+        allowance_s = 0 if candidate.lws in kernel.launched else self._compile_allowance_s
         return self._rig.timed(enqueue, self._deadline_s + allowance_s)
 
 

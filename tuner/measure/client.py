@@ -5,14 +5,17 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Self
 
 from tuner.devices import protocol as wire
+from tuner.devices.build_cache import LocalRunners
 from tuner.devices.choice import Listed, cannot_build, choose_device, list_devices
 from tuner.devices.link import Link, Transport
 from tuner.measure.bench import BASELINE_DEADLINE_S, Bench, ProbeFailed
+from tuner.measure.builds import Builds
 from tuner.measure.rig import DeviceError, Rig, Scope
 from tuner.measure.setup import Request, Spent
 from tuner.measure.uploads import KEPT_BYTES, Uploads
 from tuner.model.device import DeviceId
 from tuner.model.trial import Candidate, Failure
+from tuner.search.problem import Grid
 from tuner.support.errors import TunerError
 
 _FATAL = ("timeout", "crash")
@@ -30,10 +33,11 @@ class Worker:
         kept_bytes: int = KEPT_BYTES,
     ) -> None:
         """`wanted` and `preferred` are `choose_device`'s. Up to `kept_bytes` of sent data are kept."""
-        self._transport, self._kept_bytes = transport, kept_bytes
+        self._local_runners = LocalRunners()
+        self.transport, self._kept_bytes = transport or self._local_runners.transport, kept_bytes
         self.skipped: list[str] = []
-        listed = self._start(wanted, preferred, self.skipped)
-        self.index, self.device = listed.index, listed.device
+        self.listed = self._start(wanted, preferred, self.skipped)
+        self.index, self.device = self.listed.index, self.listed.device
 
     def __enter__(self) -> Self:
         return self
@@ -51,6 +55,7 @@ class Worker:
         """`on_loss` hears at once of a candidate that cost the runner."""
         with closing(WorkerTimer(self, request, on_loss)) as timer:
             yield timer
+        self._local_runners.forget_builds()
 
     def evaluate(self, source: str, options: str, nbytes: int) -> bytes:
         """What one work item of `kernel void ask(global uchar *out)` leaves in a zeroed buffer."""
@@ -80,7 +85,7 @@ class Worker:
         return self.rig
 
     def _start(self, wanted: str | None, preferred: Sequence[DeviceId], skipped: list[str]) -> Listed:
-        link = Link(self._transport or Transport.local())
+        link = Link(self.transport)
 
         def why_unusable(listed: Listed) -> str | None:
             try:
@@ -115,16 +120,31 @@ class WorkerTimer:
         self._worker, self._request, self._on_loss = worker, request, on_loss
         self._known_inputs: set[tuple[int, int]] = set()
         self._spent_by_the_dead = Spent()
+        self._builds = Builds(request.launch, worker.transport, worker.listed)
         self._prepare()
         self.setup = self._bench.setup
 
     @property
     def spent(self) -> Spent:
-        return self._spent_by_the_dead + self._bench.spent
+        return self._spent_by_the_dead + self._bench.spent + Spent(build_s=self._builds.waited_s)
 
     @property
     def launches(self) -> int:
         return self.spent.launches
+
+    @property
+    def builds(self) -> int:
+        return self._builds.count
+
+    def expect(self, candidates: Sequence[Candidate]) -> None:
+        self._builds.expect(candidates)
+
+    def grid_for(self, candidate: Candidate) -> Grid | Failure:
+        """With its own kernel's limits, such as a required size. That may take a build, but no launch."""
+        grid = self._bench.grid_for(candidate)
+        if isinstance(grid, Failure):
+            self._recover(candidate, grid)
+        return grid
 
     def sample(self, candidate: Candidate) -> float | Failure:
         return self.samples([candidate])[0]
@@ -132,6 +152,7 @@ class WorkerTimer:
     def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure]:
         results: dict[int, float | Failure] = {}
         may_retry = True
+        self.expect(candidates)
         while places := [place for place in range(len(candidates)) if place not in results]:
             taken = self._bench.samples([candidates[place] for place in places])
             for place, result in zip(places, taken, strict=True):
@@ -158,6 +179,7 @@ class WorkerTimer:
         return self._rig.clock.note
 
     def close(self) -> None:
+        self._builds.close()
         self._scope.close()
         if self._bench.has_overrun:
             self._rig.link.end()
@@ -170,7 +192,9 @@ class WorkerTimer:
                 with ExitStack() as unless_prepared:
                     unless_prepared.push(self._scope)
                     uploads = self._worker.uploads
-                    self._bench = Bench(self._rig, uploads, self._scope, self._request, self._known_inputs)
+                    self._bench = Bench(
+                        self._rig, uploads, self._scope, self._request, self._builds, self._known_inputs
+                    )
                     unless_prepared.pop_all()
                     return
             except ProbeFailed:
@@ -192,13 +216,13 @@ class WorkerTimer:
     def _recover(self, candidate: Candidate, failure: Failure) -> None:
         if failure.kind in _FATAL:
             self._on_loss(candidate, failure)
-        if failure.kind in _FATAL or (failure.kind == "wrong" and self._bench.has_overrun):
+        if self._rig.link.loss or (failure.kind == "wrong" and self._bench.has_overrun):
             self._restart()
 
     def _restart(self) -> None:
         self._rig.link.end()
         self._scope.close()
-        spent = self.spent
+        spent = self._spent_by_the_dead + self._bench.spent
         self._prepare()
         self._spent_by_the_dead = spent
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from tuner.devices.protocol import BatchCommand
 from tuner.measure.instruments import Stage
 from tuner.measure.workspace import RaisedFlags, Workspace
-from tuner.model.arguments import MemoryArg, Random
+from tuner.model.arguments import Random
 
 RunBaseline = Callable[[list[BatchCommand], list[BatchCommand]], RaisedFlags]
 """Runs the baseline between these two lists of commands."""
@@ -17,14 +17,10 @@ RunBaseline = Callable[[list[BatchCommand], list[BatchCommand]], RaisedFlags]
 
 def suspects(workspace: Workspace, read_only: Collection[int]) -> list[int]:
     """The unchanged memories that the kernel may write. Seeded data holds no answer."""
-    inputs = workspace.inputs
-    writable = {
-        arg.index
-        for place, arg in enumerate(inputs.args)
-        if isinstance(arg, MemoryArg) and place not in read_only
-    }
-    unchanged = sorted(writable.difference(workspace.outputs))
-    return [slot for slot in unchanged if not isinstance(inputs.memories[slot].contents, Random)]
+    unchanged = sorted(
+        workspace.writable_slots(read_only).difference(workspace.outputs, workspace.uncompared)
+    )
+    return [slot for slot in unchanged if not isinstance(workspace.inputs.memories[slot].contents, Random)]
 
 
 def nudge(workspace: Workspace, slot: int, run: RunBaseline) -> RaisedFlags:
@@ -50,5 +46,5 @@ def give_new_start(workspace: Workspace, slot: int, run: RunBaseline) -> bool:
         return False
     memory.take_as_output(answer)
     memory.is_read = False
-    workspace.outputs.append(slot)
+    workspace.add_output(slot)
     return True

@@ -27,9 +27,10 @@ class Memory:
         self._rig, self._scope, self.name = rig, scope, name
         self._unconfirmed: list[Receipt] = []
         flat, nbytes = as_buffer(described), size_in_bytes(described)
-        lane = lane_type(flat.dtype)
+        self.lane = lane_type(flat.dtype)
         self.layout = Layout(nbytes, guarded_bytes(nbytes), key_for(seed, "guard"))
-        self.float_bytes = lane.itemsize if lane.kind == "f" else 0
+        self.has_tolerance = self.lane.kind == "f"
+        self._copies: set[int] = set()
         self.is_read = not flat.write_only
         if isinstance(flat.contents, bytes | Path):
             self.start = uploads.buffer_with(flat.contents, nbytes, name, scope)
@@ -53,7 +54,9 @@ class Memory:
             self._rig.require(self._unconfirmed.pop(0), f"the device cannot hold {self.name}")
 
     def new_copy(self) -> int:
-        return self._new_buffer(self.layout.padded_bytes)
+        handle = self._new_buffer(self.layout.padded_bytes)
+        self._copies.add(handle)
+        return handle
 
     def sub_buffer(self, origin: int, nbytes: int) -> int:
         handle = self._scope.new_handle()
@@ -63,6 +66,19 @@ class Memory:
     def take_as_output(self, expected: int) -> None:
         self.expected = expected
         self.argument = self._image or self.flat
+
+    def expect(self, origin: int, answer: bytes) -> None:
+        """Replace this part of the right result."""
+        if self.expected == self.start or self.expected not in self._copies:
+            shared = self.expected
+            self.take_as_output(self.new_copy())
+            self._unconfirmed.append(self._rig.run(self.copy(shared, self.expected)))
+        self._unconfirmed += self._rig.write(self.expected, origin, answer)
+        self.has_tolerance = self.lane.kind == "f"
+        self.confirm()
+
+    def read(self, origin: int, nbytes: int) -> bytes:
+        return self._rig.read(self.flat, origin, nbytes)
 
     def restore(self) -> list[BatchCommand]:
         if self._region:

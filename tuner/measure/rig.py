@@ -11,6 +11,7 @@ from tuner.devices.choice import Listed
 from tuner.devices.kernel_limits import KernelInfo
 from tuner.devices.link import Link, Receipt
 from tuner.devices.protocol import BatchCommand, DeviceFacts, Enqueue, Reply, StatusCode, status_name
+from tuner.measure.build_logs import build_failure, kernel_failure, lost_in_build
 from tuner.measure.clock import Clock, Reading
 from tuner.measure.instruments import Instruments, instruments_source
 from tuner.model.trial import Failure
@@ -18,6 +19,7 @@ from tuner.support.errors import TunerError
 
 _KEPT_PROGRAMS = 32
 """Bounded, so that memory stays flat over any number of configurations."""
+_PIECE_BYTES = 4 * 2**20
 _OWN_DEADLINE_S = 600.0
 _LEAD_IN_SAMPLES = 15
 _LEAD_IN_ROUND_TRIPS = 2
@@ -28,7 +30,7 @@ class DeviceError(TunerError):
     """Work on the device failed."""
 
     def __init__(self, failure: Failure) -> None:
-        super().__init__(failure.reason)
+        super().__init__(f"{failure.reason}\n{failure.log}".strip())
         self.failure = failure
 
 
@@ -69,25 +71,28 @@ class Rig:
         if self.device.kind == "gpu":
             self._try_lead_in(own_kernel("spin")[0])
 
-    def make_kernel(self, handle: int, code: str | bytes, options: str, name: str) -> KernelInfo:
+    def make_kernel(
+        self, handle: int, code: str | bytes, options: str, name: str, deadline_s: float | None = None
+    ) -> KernelInfo:
         """A new kernel object, with no arguments set."""
         program = self._programs.pop((code, options), None)
         is_new, began_s = program is None, time.perf_counter()
         if program is None:
             program = self.link.new_handle()
-            given = code if isinstance(code, bytes) else _encoded(code)
-            built = self.link.send(wire.Build(program, given, isinstance(code, bytes), _encoded(options)))
-        made = self.link.send(wire.MakeKernel(handle, program, name)).reply
+            built = self.link.send(wire.Build.of(program, code, options))
+        asked = self.link.send(wire.MakeKernel(handle, program, name))
+        self.link.wait(deadline_s)
+        made, loss = asked.reply, self.link.loss and lost_in_build(self.link.loss)
         if is_new:
             self.build_s += time.perf_counter() - began_s
             if built.reply.status:
                 self.link.release([program])
-                raise DeviceError(self.link.loss or _build_failure(built.reply, options))
+                raise DeviceError(loss or build_failure(built.reply))
         self._programs[code, options] = program
         if len(self._programs) > _KEPT_PROGRAMS:
             self.link.release([self._programs.pop(next(iter(self._programs)))])
         if made.status:
-            raise DeviceError(self.link.loss or _kernel_failure(made, name))
+            raise DeviceError(loss or kernel_failure(made, name))
         return KernelInfo(*made.numbers)
 
     def timed(self, enqueue: Enqueue, deadline_s: float) -> wire.Time:
@@ -96,6 +101,19 @@ class Rig:
 
     def run(self, commands: Iterable[BatchCommand]) -> Receipt:
         return self.link.send(wire.RunBatch(tuple(commands)))
+
+    def write(self, buffer: int, origin: int, data: bytes) -> list[Receipt]:
+        starts = range(0, len(data), _PIECE_BYTES)
+        return [
+            self.link.send(wire.Write(buffer, origin + at, data[at : at + _PIECE_BYTES])) for at in starts
+        ]
+
+    def read(self, buffer: int, origin: int, nbytes: int) -> bytes:
+        starts = range(0, nbytes, _PIECE_BYTES)
+        asked = [
+            self.link.send(wire.Read(buffer, origin + at, min(_PIECE_BYTES, nbytes - at))) for at in starts
+        ]
+        return b"".join(self.require(receipt).data for receipt in asked)
 
     def failure_of(self, receipt: Receipt) -> Failure | None:
         """Why the message failed, if it did. A runner that has lost its context is ended."""
@@ -163,21 +181,3 @@ def readings_in(reply: Reply) -> list[Reading]:
     """One for each timed launch that a batch finished."""
     times = reply.numbers
     return list(map(Reading, times[1::3], times[2::3], times[3::3]))
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def _build_failure(reply: Reply, options: str) -> Failure:
-    log = reply.data.decode(errors="replace").strip() or status_name(reply.status)
-    if reply.status == StatusCode.INVALID_BINARY:
-        return Failure("build", f"the program's binary is not for this device: {log}")
-    return Failure("build", f"the build failed with options {options!r}:\n{log}")
-
-
-def _kernel_failure(reply: Reply, name: str) -> Failure:
-    names = reply.data.decode(errors="replace").split(";")
-    if name in names:
-        return Failure("build", f"the driver cannot make the kernel {name!r} ({status_name(reply.status)})")
-    return Failure("build", f"the program has no kernel {name!r}; its kernels: {', '.join(names) or 'none'}")

@@ -33,10 +33,10 @@ class Doubt:
 
 @dataclass(frozen=True)
 class Setup:
-    grids: tuple[Grid | None, ...]
+    grid: Grid
+    """The baseline's. No other variant is built yet; `WorkerTimer.grid_for` builds one and tells its own."""
     baseline: Candidate
     unverifiable: Doubt | None
-    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.devices.protocol import MakeBuffer, Write
+from tuner.devices.protocol import MakeBuffer
 from tuner.measure.instruments import whole_chunks
 from tuner.measure.rig import Rig, Scope
 from tuner.support.errors import TunerError
@@ -13,7 +13,6 @@ from tuner.support.errors import TunerError
 KEPT_BYTES = 512 * 2**20
 """The most that stays on the device with no launch using it, and never over a quarter of its memory."""
 _MOST_KEPT = 4096
-_PIECE_BYTES = 4 * 2**20
 
 
 @dataclass
@@ -67,8 +66,7 @@ class Uploads:
         link = self._rig.link
         upload = _Upload(link.new_handle(), whole_chunks(nbytes))
         receipts = [link.send(MakeBuffer(upload.handle, upload.nbytes))]
-        for offset in range(0, nbytes, _PIECE_BYTES):
-            receipts.append(link.send(Write(upload.handle, offset, data[offset : offset + _PIECE_BYTES])))
+        receipts += self._rig.write(upload.handle, 0, data)
         try:
             for receipt in receipts:
                 self._rig.require(receipt, f"the device cannot hold {name}")

@@ -1,63 +1,101 @@
-"""The built kernels of one launch, and the sizes that each may be given."""
+"""The kernels of one launch, each built when it is first needed, and the sizes that each may be given."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from heapq import nsmallest
+from math import inf, prod
 
 from tuner.devices.kernel_limits import KernelInfo, fixed_local_bytes, limits_for
+from tuner.measure.builds import Builds
 from tuner.measure.rig import DeviceError, Rig, Scope
 from tuner.model.launch import Launch
 from tuner.model.options import with_macros
-from tuner.model.sizes import divides, format_size, is_legal
+from tuner.model.sizes import Limits, Size, divides, enqueued_size, format_size, is_legal
 from tuner.model.trial import Candidate, Failure
 from tuner.search.problem import Grid
 from tuner.support.errors import TunerError
 
-_KEPT_KERNELS = 16
+KEPT_LATEST = 32
+KEPT_FASTEST = 16
+"""A search comes back to the fastest, however long ago it built them."""
+
+
+@dataclass(eq=False)
+class BuiltKernel:
+    handle: int
+    info: KernelInfo
+    limits: Limits
+    launched: set[Size | None] = field(default_factory=set)
+    best_ns: float = inf
+
+    def items_at(self, lws: Size | None) -> int:
+        """The most that a group may then have."""
+        return prod(lws) if lws else self.limits.max_items
 
 
 class VariantKernels:
-    def __init__(self, rig: Rig, scope: Scope, launch: Launch) -> None:
-        self._rig, self._launch = rig, launch
-        self._kernels: dict[str, tuple[int, KernelInfo]] = {}
+    def __init__(self, rig: Rig, scope: Scope, launch: Launch, builds: Builds) -> None:
+        self._rig, self._launch, self._builds = rig, launch, builds
+        self._kernels: dict[str, BuiltKernel] = {}
         """By their options, the least recently used first."""
-        scope.callback(self.trim, entirely=True)
-        self.notes: list[str] = []
-        _, info = self._kernel(Candidate(launch.baseline))
-        if info.argument_count != len(launch.inputs.args):
+        scope.callback(lambda: rig.link.release(each.handle for each in self._kernels.values()))
+        self._first = self._built(Candidate(launch.baseline))
+        if self._first.info.argument_count != len(launch.inputs.args):
             raise TunerError(
-                f"kernel {launch.kernel} takes {info.argument_count} arguments, "
+                f"kernel {launch.kernel} takes {self._first.info.argument_count} arguments, "
                 f"but {len(launch.inputs.args)} are given"
             )
-        self._first, self._first_shortage = self._grid(0, info), self._shortage_of_local_memory(info)
         self.baseline = Candidate(launch.baseline or self._first.limits.required)
         # A launch that a program made has run. One typed by hand has not, and not every driver checks these.
-        is_doubtful = launch.check_signature and (self._first_shortage or self._is_baseline_ragged())
-        if is_doubtful:
+        is_doubtful = self._shortage_of_local_memory(self._first) or self._is_baseline_ragged()
+        if launch.check_signature and is_doubtful:
             raise TunerError(self.against_baseline())
-        self.grids = (self._first, *map(self._grid_if_it_builds, range(1, len(launch.variants))))
 
-    def handle(self, candidate: Candidate) -> int:
-        """Of its kernel, built if need be. It lasts until the next `trim`."""
-        return self._kernel(candidate)[0]
+    def kernel_for(self, candidate: Candidate) -> BuiltKernel:
+        """It lasts until the next `trim`. Raises `DeviceError` if it must not be launched at that size."""
+        kernel = self._usable(candidate)
+        if candidate != self.baseline:
+            # Every driver tests for itself whether a size divides, and some allow more than they admit.
+            limits = replace(self._limits_to_hold(kernel, candidate.lws), edges="pad")
+            if not is_legal(candidate.lws, self._launch.global_size, limits):
+                raise DeviceError(Failure("refused", str(limits)))
+        return kernel
 
-    def trim(self, *, entirely: bool = False) -> bool:
-        """Release all but the latest kernels, and tell whether any went."""
-        oldest = list(self._kernels)[: None if entirely else -_KEPT_KERNELS]
-        self._rig.link.release(self._kernels.pop(options)[0] for options in oldest)
-        return bool(oldest)
+    def grid_for(self, candidate: Candidate) -> Grid:
+        """Raises `DeviceError` if its kernel does not build."""
+        launch, limits = self._launch, self._usable(candidate).limits
+        if launch.local_macros:
+            # A required size then comes from the macros, and follows them.
+            limits = replace(limits, required=None)
+        label = with_macros("", launch.variants[candidate.variant].macros)
+        global_size = launch.global_size_for(candidate)
+        return Grid(global_size, limits, label=label, default_allowed=not launch.local_macros)
+
+    def enqueued_size(self, candidate: Candidate) -> Size:
+        return enqueued_size(self._launch.global_size_for(candidate), candidate.lws, self._first.limits)
+
+    def trim(self) -> bool:
+        """Release all but the baseline's, the latest and the fastest kernels, and tell whether any went."""
+        kernels = list(self._kernels.values())
+        fastest = nsmallest(KEPT_FASTEST, kernels, key=lambda kernel: kernel.best_ns)
+        kept = {self._first, *kernels[-KEPT_LATEST:], *fastest}
+        self._kernels = {options: kernel for options, kernel in self._kernels.items() if kernel in kept}
+        self._rig.link.release(kernel.handle for kernel in kernels if kernel not in kept)
+        return len(self._kernels) < len(kernels)
 
     def against_baseline(self) -> str | None:
         """What the driver's own limits hold against the baseline. It may run all the same."""
-        lws, grid = self.baseline.lws, self._first
-        limits = grid.limits
-        if self._first_shortage or lws is None or is_legal(lws, grid.global_size, limits):
-            return self._first_shortage
+        lws, limits = self.baseline.lws, self._first.limits
+        global_size = self._launch.global_size_for(self.baseline)
+        shortage = self._shortage_of_local_memory(self._first)
+        if shortage or lws is None or is_legal(lws, global_size, limits):
+            return shortage
         if limits.required not in (None, lws):
             reason = f"the kernel requires {format_size(limits.required)}"
-        elif len(lws) != len(grid.global_size) or min(lws) < 1:
-            reason = f"it needs a positive side for each axis of {format_size(grid.global_size)}"
+        elif len(lws) != len(global_size) or min(lws) < 1:
+            reason = f"it needs a positive side for each axis of {format_size(global_size)}"
         elif self._is_baseline_ragged():
             reason = (
-                f"it does not divide the global size {format_size(grid.global_size)} "
+                f"it does not divide the global size {format_size(global_size)} "
                 "(if the kernel guards its edges, say so with `pad`)"
             )
         else:
@@ -66,39 +104,43 @@ class VariantKernels:
         return f"the local size {format_size(lws)} is illegal: {reason}"
 
     def _is_baseline_ragged(self) -> bool:
-        lws, grid = self.baseline.lws, self._first
-        return lws is not None and grid.limits.edges == "divide" and not divides(lws, grid.global_size)
+        lws, global_size = self.baseline.lws, self._launch.global_size_for(self.baseline)
+        return lws is not None and self._first.limits.edges == "divide" and not divides(lws, global_size)
 
-    def _kernel(self, candidate: Candidate) -> tuple[int, KernelInfo]:
-        launch, link = self._launch, self._rig.link
-        options = with_macros(launch.options, launch.macros_for(candidate.variant, candidate.lws))
+    def _usable(self, candidate: Candidate) -> BuiltKernel:
+        kernel = self._built(candidate)
+        if kernel is not self._first and (shortage := self._shortage_of_local_memory(kernel)):
+            raise DeviceError(Failure("build", shortage))
+        return kernel
+
+    def _built(self, candidate: Candidate) -> BuiltKernel:
+        link, options = self._rig.link, self._builds.options_for(candidate)
         kernel = self._kernels.pop(options, None)
         if kernel is None:
             handle = link.new_handle()
             try:
-                kernel = handle, self._rig.make_kernel(handle, launch.code, options, launch.kernel)
+                info = self._builds.make_kernel(self._rig, handle, options)
             except DeviceError:
                 link.release([handle])
                 raise
+            kernel = BuiltKernel(handle, info, self._limits(info))
         self._kernels[options] = kernel
         return kernel
 
-    def _grid_if_it_builds(self, variant: int) -> Grid | None:
-        self.trim()
-        try:
-            _, info = self._kernel(Candidate(self._launch.baseline, variant))
-            if shortage := self._shortage_of_local_memory(info):
-                raise DeviceError(Failure("build", shortage))
-        except DeviceError as error:
-            if error.failure.kind != "build":
-                raise
-            self.notes.append(f"a variant was left out: {error}")
-            return None
-        return self._grid(variant, info)
+    def _limits_to_hold(self, kernel: BuiltKernel, lws: Size | None) -> Limits:
+        """NVIDIA says 256 items of every kernel and runs 1,024, so a size that the owner named is tried.
 
-    def _grid(self, variant: int, info: KernelInfo) -> Grid:
-        launch, chosen = self._launch, self._launch.variants[variant]
-        limits = limits_for(
+        A kernel that allows less than the baseline's does is believed.
+        """
+        choices = self._launch.choices
+        named = (self.baseline.lws, kernel.limits.required, *((choices and choices.local_sizes) or ()))
+        if lws is None or lws not in named or kernel.info.max_items < self._first.info.max_items:
+            return kernel.limits
+        return self._limits(kernel.info._replace(max_items=self._rig.device.max_work_group_size))
+
+    def _limits(self, info: KernelInfo) -> Limits:
+        launch = self._launch
+        return limits_for(
             info,
             self._rig.device,
             axes=len(launch.global_size),
@@ -106,14 +148,9 @@ class VariantKernels:
             pad=launch.pad,
             local_args=launch.local_args,
         )
-        if launch.local_macros:
-            # A required size then comes from the macros, and follows them.
-            limits = replace(limits, required=None)
-        label = with_macros("", chosen.macros)
-        return Grid(chosen.global_size, limits, label=label, default_allowed=not launch.local_macros)
 
-    def _shortage_of_local_memory(self, info: KernelInfo) -> str | None:
-        needed, there = fixed_local_bytes(info, self._launch.local_args), self._rig.device.local_memory_bytes
-        if needed <= there:
+    def _shortage_of_local_memory(self, kernel: BuiltKernel) -> str | None:
+        needed = fixed_local_bytes(kernel.info, self._launch.local_args)
+        if needed <= (there := self._rig.device.local_memory_bytes):
             return None
         return f"the local memory is too large: {needed:,} bytes, and the device has {there:,}"

@@ -1,7 +1,7 @@
 """One set of inputs on the device, and the commands that bind, restore and compare it there."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from tuner.devices import protocol as wire
@@ -15,7 +15,6 @@ from tuner.model.arguments import Buffer, Inputs, LocalArg, MemoryArg, SamplerAr
 from tuner.model.tolerance import Tolerance
 
 _FLAGS = struct.Struct(f"<{len(Flag)}I")
-_EXACT = Tolerance(0, 0)
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,16 @@ class Workspace:
         self, rig: Rig, uploads: Uploads, scope: Scope, inputs: Inputs, seed: int, tolerance: Tolerance
     ) -> None:
         self._rig, self._tolerance, self.inputs = rig, tolerance, inputs
+        self.slots_by_place = {
+            place: arg.index for place, arg in enumerate(inputs.args) if isinstance(arg, MemoryArg)
+        }
         self.memories = [
             Memory(rig, uploads, scope, described, self._name_of(slot), (abs(seed), slot))
             for slot, described in enumerate(inputs.memories)
         ]
         self.outputs: list[int] = []
+        self.uncompared: set[int] = set()
+        """The memories in which a launch may leave anything. Their guards are still compared."""
         self._flags, self._flag_bytes = scope.new_handle(), _FLAGS.size * max(1, len(self.memories))
         rig.link.send(wire.MakeBuffer(self._flags, self._flag_bytes))
         self._objects: dict[int, int] = {}
@@ -83,7 +87,7 @@ class Workspace:
 
     def compare_outputs(self) -> list[BatchCommand]:
         """Note on the device whatever the next restore would wipe out."""
-        return self._compare(self.outputs, guard_too=False)
+        return self._compare((slot for slot in self.outputs if slot not in self.uncompared), guard_too=False)
 
     def compare_all(self) -> list[BatchCommand]:
         return self._compare(range(len(self.memories)), guard_too=True)
@@ -111,27 +115,31 @@ class Workspace:
             copies += memory.copy(memory.flat, memory.expected)
             if slot not in changed.differing:
                 # The whole update is within the tolerance, which would therefore pass a size that skips it.
-                memory.float_bytes = 0
+                memory.has_tolerance = False
         copied = self._rig.run(copies)
         for memory in self.memories:
             memory.confirm()
         self._rig.require(copied, "the device cannot hold a copy of the outputs")
 
+    def add_output(self, slot: int) -> None:
+        if slot not in self.outputs:
+            self.outputs.append(slot)
+
+    def writable_slots(self, read_only: Collection[int]) -> set[int]:
+        """`read_only` holds places of arguments."""
+        return {slot for place, slot in self.slots_by_place.items() if place not in read_only}
+
     def _compare(self, slots: Iterable[int], *, guard_too: bool) -> list[BatchCommand]:
         commands = []
         for slot in slots:
             memory = self.memories[slot]
-            float_bytes = 0 if self._tolerance == _EXACT else memory.float_bytes
-            buffers = (memory.flat, memory.expected, self._flags)
+            float_bytes = memory.lane.itemsize if memory.has_tolerance and not self._tolerance.is_exact else 0
+            buffers = (memory.flat, memory.flat if slot in self.uncompared else memory.expected, self._flags)
             commands += memory.to_flat() + self._rig.instruments.compare(
                 buffers, memory.layout, slot, float_bytes, self._tolerance, guard_too=guard_too
             )
         return commands
 
     def _name_of(self, slot: int) -> str:
-        names = (
-            f"argument {place}"
-            for place, arg in enumerate(self.inputs.args, 1)
-            if isinstance(arg, MemoryArg) and arg.index == slot
-        )
+        names = (f"argument {place + 1}" for place, its in self.slots_by_place.items() if its == slot)
         return next(names, f"memory {slot + 1}")

@@ -9,3 +9,7 @@ class Tolerance:
 
     relative: float = 1e-5
     absolute: float = 0.0
+
+    @property
+    def is_exact(self) -> bool:
+        return self.relative == self.absolute == 0

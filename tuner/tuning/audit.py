@@ -55,8 +55,8 @@ def _measure(
 ) -> tuple[Status, str, float | None]:
     if stored == timer.setup.baseline:
         return "ok", "the entry is the baseline", 1.0
-    grid = timer.setup.grids[stored.variant]
-    if grid is None:
+    grid = timer.grid_for(stored)
+    if isinstance(grid, Failure):
         return "illegal", "its macro values do not build", None
     call = call_of(launch, entry, stored.variant, grid.limits)
     if refusal := why_not(entry, call):

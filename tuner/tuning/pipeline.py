@@ -8,9 +8,10 @@ from statistics import median
 from tuner.clsource import DriverMacros
 from tuner.heuristics import Subject, propose
 from tuner.measure.client import Worker, WorkerTimer
-from tuner.measure.setup import Request, Setup
+from tuner.measure.setup import Request
 from tuner.model.device import Device
 from tuner.model.launch import Launch
+from tuner.model.options import with_macros
 from tuner.model.sizes import divides
 from tuner.model.target import Target
 from tuner.model.trial import Candidate, Failure, Kept, Trial
@@ -67,7 +68,7 @@ def tune_launch(worker: Worker, job: Job, on_loss: Callable[[TrialLog], None] = 
 
     clearance = clear(worker, launch)
     with worker.timer(request_for(clearance, job.effort.seed, job.timeout_s), remember) as timer:
-        problem = _problem(job, timer.setup, clearance, job.target or device.target)
+        problem = _problem(job, timer, clearance, job.target or device.target)
         budget_s = job.effort.budget_s
         if budget_s is not None:
             budget_s = max(0.0, budget_s - (time.monotonic() - began_s))
@@ -107,8 +108,10 @@ def total_cost_ns(worker: Worker, job: Job) -> float:
         return 0.0
 
 
-def _problem(job: Job, setup: Setup, clearance: Clearance, target: Target) -> Problem:
-    grids = tuple(grid and clearance.restrict(grid, variant) for variant, grid in enumerate(setup.grids))
+def _problem(job: Job, timer: WorkerTimer, clearance: Clearance, target: Target) -> Problem:
+    setup = timer.setup
+    assumed = (_assumed_grid(job.launch, timer, variant) for variant in range(len(job.launch.variants)))
+    grids = tuple(grid and clearance.restrict(grid, variant) for variant, grid in enumerate(assumed))
     return Problem(
         name=job.launch.config_id,
         grids=grids,
@@ -117,6 +120,15 @@ def _problem(job: Job, setup: Setup, clearance: Clearance, target: Target) -> Pr
         neighbours=tuple(_neighbours(job)),
         excluded=frozenset(trial.candidate for trial in job.lost) - {setup.baseline},
     )
+
+
+def _assumed_grid(launch: Launch, timer: WorkerTimer, variant: int) -> Grid | None:
+    """A variant is taken to have the baseline's limits. A required size may follow its macros, though."""
+    if timer.setup.grid.limits.required:
+        grid = timer.grid_for(Candidate(launch.baseline, variant))
+        return None if isinstance(grid, Failure) else grid
+    chosen = launch.variants[variant]
+    return replace(timer.setup.grid, global_size=chosen.global_size, label=with_macros("", chosen.macros))
 
 
 def _decide(problem: Problem, timer: WorkerTimer, clearance: Clearance, effort: Effort) -> Outcome:
@@ -176,9 +188,9 @@ def _baseline_alone(timer: WorkerTimer, kept: Kept, reason: str) -> Outcome:
 def _entry(clearance: Clearance, device: Device, timer: WorkerTimer, outcome: Outcome) -> Entry:
     launch = clearance.launch
     winner, comparison = outcome.winner, outcome.comparison
-    grid = timer.setup.grids[winner.variant]
-    assert grid is not None
-    notes = (*timer.setup.notes, *outcome.notes, timer.clock_note())
+    grid = timer.grid_for(winner)
+    assert isinstance(grid, Grid)
+    notes = (*outcome.notes, timer.clock_note())
     kernel = clearance.kernel(winner.variant)
     is_padded = launch.pad and winner.lws is not None and not divides(winner.lws, grid.global_size)
     follows_size = bool(launch.local_macros) or any(arg.bytes_per_item for arg in launch.local_args)

@@ -29,8 +29,7 @@ def score_heuristics(
     worker: Worker, launch: Launch, target: Target, timeout_s: float | None = None
 ) -> tuple[Score, Landscape]:
     with worker.timer(request_for(clear(worker, launch), timeout_s=timeout_s)) as timer:
-        grid = timer.setup.grids[0]
-        assert grid is not None
+        grid = timer.setup.grid
         proposal = propose(target, Subject(launch.kernel, grid.global_size, launch.traits), grid.limits)[0]
         also = (proposal.lws, None if grid.default_allowed else timer.setup.baseline.lws)
         landscape = record_landscape(timer, launch, worker.device, grid, also)

@@ -1,0 +1,288 @@
+"""Variants are built when they are needed, or ahead by further runners."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import psutil
+import pytest
+
+from tests.measure.helpers import contents, sent_to, setup_of, timing, variants_of
+from tests.own_kernels import SCALE, launch_of
+from tuner.devices import protocol as wire
+from tuner.devices.link import Transport
+from tuner.measure import spare_cores
+from tuner.measure.build_logs import build_failure
+from tuner.measure.client import Worker
+from tuner.measure.setup import Request
+from tuner.model.arguments import Buffer, Constant
+from tuner.model.choices import Choices
+from tuner.model.trial import Candidate
+from tuner.support.errors import TunerError
+
+WRITES_V = "kernel void k(global int *y) { y[get_global_id(0)] = V + 1; }"
+ZEROS = Buffer("int32", 256, Constant(0))
+
+
+def at_four(*variants):
+    return [Candidate((4,), variant) for variant in variants]
+
+
+def unbuilt(code, count, **fields):
+    """No runner or driver has seen its source."""
+    return variants_of(f"{code}\n// {uuid4()}", count, ZEROS, baseline=(4,), **fields)
+
+
+def only_in(variant, line):
+    return f"#if V == {variant}\n{line}\n#endif\n{WRITES_V}"
+
+
+def builds_in(messages):
+    return [message for message in messages if isinstance(message, wire.Build)]
+
+
+@pytest.fixture
+def builders(monkeypatch):
+    """Two are started at once, whatever the device and the machine."""
+    monkeypatch.setattr("tuner.measure.builds.room_for_builders", lambda *_: 2)
+    monkeypatch.setattr("tuner.measure.builds.WORTH_BUILDERS_S", 0)
+    monkeypatch.setattr("tuner.measure.builds._BUILDER_START_S", 1e-9)
+
+
+def test_only_what_is_timed_is_built(worker, monkeypatch):
+    sent = sent_to(worker.revived().link, monkeypatch)
+    with timing(worker, unbuilt(WRITES_V, 1000)) as timer:
+        assert min(timer.samples(at_four(700, 3, 700))) > 0
+        assert (contents(timer, 0, np.int32) == 701).all()
+        assert timer.builds == 3
+    assert [build.options for build in builds_in(sent)] == [b"-DV=0", b"-DV=700", b"-DV=3"]
+
+
+def test_the_global_size_follows_the_macros_and_the_local_size(worker):
+    choices = Choices(["local_x * V"], {"V": [2, 5]}, baseline=(4,))
+    code = "kernel void k(global int *y) { y[get_global_id(0)] = 1; }"
+    with timing(
+        worker, launch_of(code, ZEROS, variants=choices.variants, baseline=(4,), choices=choices)
+    ) as timer:
+        timer.sample(Candidate((8,), 1))
+        assert contents(timer, 0, np.int32).sum() == 40
+
+
+def test_few_kernels_are_kept_and_the_fastest_is_among_them(worker, monkeypatch):
+    for name in ("variants.KEPT_LATEST", "bench.KEPT_LATEST", "variants.KEPT_FASTEST", "rig._KEPT_PROGRAMS"):
+        monkeypatch.setattr(f"tuner.measure.{name}", 1)
+    link = worker.revived().link
+    code = "kernel void k(global int *y) { for (volatile int n = 0; n < (V == 1 ? 1 : 99999); n++) *y = 1; }"
+    with timing(worker, unbuilt(code, 8)) as timer:
+        timer.samples(at_four(1, 1, 1, 2, 3))
+        held = link._last_handle - len(link._free_handles)
+        assert min(timer.samples(at_four(4, 5, 6, 7))) > 0
+        assert link._last_handle - len(link._free_handles) <= held
+        sent = sent_to(link, monkeypatch)
+        timer.samples(at_four(0, 1))
+        assert builds_in(sent) == []
+
+
+def test_a_size_that_the_variant_does_not_allow_is_not_launched(worker):
+    code = f"#if V\n__attribute__((reqd_work_group_size(8, 1, 1)))\n#endif\n{WRITES_V}"
+    too_many = Candidate((2 * worker.device.max_work_group_size,))
+    with timing(worker, unbuilt(code, 2)) as timer:
+        before = timer.spent
+        refusals = [*timer.samples([*at_four(1), Candidate(None, 1), too_many]), timer.check(*at_four(1))]
+        assert {refusal.kind for refusal in refusals} == {"refused"}
+        assert refusals[0].reason == "the kernel allows only 8"
+        assert replace(timer.spent, build_s=0) == replace(before, build_s=0)
+        assert timer.grid_for(*at_four(1)).limits.required == (8,)
+        assert timer.sample(Candidate((8,), 1)) > 0
+
+
+def test_a_variant_with_too_much_local_memory_is_not_launched(worker):
+    code = f"""kernel void k(global int *y) {{
+        volatile local int tile[4 + V * {worker.device.local_memory_bytes // 4}];
+        tile[get_local_id(0)] = 1;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        y[get_global_id(0)] = tile[y[get_global_id(0)]];
+    }}"""
+    with timing(worker, unbuilt(code, 2)) as timer:
+        before = timer.launches
+        assert (timer.sample(*at_four(1)).kind, timer.launches) == ("build", before)
+
+
+def test_the_owners_size_is_tried_beyond_a_limit_that_every_kernel_claims(worker, monkeypatch):
+    rig = worker.revived()
+    make = rig.make_kernel
+    claims = {"-DV=0": 2, "-DV=1": 2, "-DV=2": 1}
+    monkeypatch.setattr(rig, "make_kernel", lambda *args: make(*args)._replace(max_items=claims[args[2]]))
+    with timing(worker, unbuilt(WRITES_V, 3)) as timer:
+        tried, lower, other = timer.samples([*at_four(1, 2), Candidate((8,), 1)])
+    assert (tried > 0, lower.kind, other.kind) == (True, "refused", "refused")
+
+
+def test_a_failed_build_is_one_line_with_a_log_and_is_not_repeated(worker, monkeypatch):
+    with timing(worker, unbuilt(only_in(1, "#warning mild\n#error first\n#error second"), 2)) as timer:
+        sent = sent_to(worker.rig.link, monkeypatch)
+        failure = timer.sample(*at_four(1))
+        assert timer.check(Candidate((8,), 1)) == timer.grid_for(*at_four(1)) == failure
+        assert (len(builds_in(sent)), timer.builds) == (1, 2)
+    assert (failure.kind, failure.reason.endswith("first"), "\n" in failure.reason) == ("build", True, False)
+    assert "second" in failure.log
+
+
+def test_a_baseline_that_does_not_build_shows_its_log(worker):
+    with pytest.raises(TunerError, match=r"(?s)^the build failed: [^\n]*first\n.*second"):
+        setup_of(worker, unbuilt(only_in(0, "#error first\n#error second"), 2))
+
+
+@pytest.mark.parametrize(
+    ("log", "line"),
+    [
+        (
+            b"a.cl:1: warning: unused\n int error;\na.cl:2: error: no\r\n1 error generated.",
+            "a.cl:2: error: no",
+        ),
+        (b"error: /home/a/.cache/pocl/kcache/tempfile_Ab.cl:2:5: no", "error: 2:5: no"),
+        (
+            b"ptxas info : 0 bytes\nptxas error   : too much shared data\n\0",
+            "ptxas error : too much shared data",
+        ),
+        (b"\nout of registers\nsorry", "out of registers"),
+        (b"\0", "BUILD_PROGRAM_FAILURE"),
+        (b"x" * 999, "x" * 200 + "..."),
+    ],
+)
+def test_the_line_is_the_compilers_first_error(log, line):
+    assert build_failure(wire.Reply(-11, data=log)).reason == f"the build failed: {line}"
+
+
+@pytest.fixture
+def endless_header(tmp_path, monkeypatch):
+    """An include that the compiler waits on for ever."""
+    monkeypatch.setattr("tuner.measure.builds.MIN_BUILD_DEADLINE_S", 2)
+    monkeypatch.setattr("tuner.measure.builds.DEADLINE_IN_BASELINE_BUILDS", 10)
+    os.mkfifo(tmp_path / "endless.h")
+    return f'#include "{tmp_path}/endless.h"'
+
+
+def test_a_compiler_that_hangs_costs_one_candidate(cpu, worker, endless_header):
+    losses = []
+    with worker.timer(
+        Request(unbuilt(only_in(1, endless_header), 3)), lambda *loss: losses.append(loss)
+    ) as timer:
+        hung, after = timer.samples(at_four(1, 2))
+        link = worker.rig.link
+        assert (timer.sample(Candidate((8,), 1)).kind, worker.rig.link) == ("build", link)
+    assert (hung.kind, "build hung" in hung.reason, after > 0) == ("timeout", True, True)
+    assert losses == [(*at_four(1), hung)]
+
+
+def test_a_compiler_that_crashes_costs_one_candidate(worker, monkeypatch):
+    with timing(worker, unbuilt(WRITES_V, 4)) as timer:
+        link = worker.rig.link
+        send = link.send
+
+        def dying_in_a_build(message):
+            if getattr(message, "options", None) == b"-DV=2":
+                link.process.kill()
+            return send(message)
+
+        monkeypatch.setattr(link, "send", dying_in_a_build)
+        before, crashed, after = timer.samples(at_four(1, 2, 3))
+    assert (crashed.kind, crashed.reason.startswith("its build"), min(before, after) > 0) == (
+        "crash",
+        True,
+        True,
+    )
+
+
+def test_builders_hand_back_binaries_and_failures_and_end_with_the_launch(worker, builders, monkeypatch):
+    worker.revived()
+    children = set(psutil.Process().children())
+    with timing(worker, unbuilt(only_in(2, "#error two"), 9)) as timer:
+        sent = sent_to(worker.rig.link, monkeypatch)
+        timer.expect(at_four(1, 2, 3, 4))
+        timer._builds._builders.settle()
+        assert (len(set(psutil.Process().children()) - children), timer.builds) == (2, 1)
+        one, two, three = timer.samples(at_four(1, 2, 3))
+        assert (contents(timer, 0, np.int32) == 4).all()
+        assert (min(one, three) > 0, two.reason.endswith("two"), timer.builds) == (True, True, 4)
+        assert [build.is_binary for build in builds_in(sent)] == [True, True]
+    assert set(psutil.Process().children()) == children
+
+
+def test_a_builder_that_hangs_costs_neither_the_runner_nor_other_builds(
+    cpu, worker, builders, endless_header
+):
+    with timing(worker, unbuilt(only_in(1, endless_header), 4)) as timer:
+        link = worker.rig.link
+        timer.expect(at_four(1, 2, 3))
+        timer._builds._builders.settle()
+        hung, *others = timer.samples(at_four(1, 2, 3))
+        assert (hung.kind, min(others) > 0, worker.rig.link) == ("timeout", True, link)
+
+
+@pytest.mark.parametrize("command", [["false"], ["/absent"]])
+def test_builders_that_do_not_start_are_not_missed(worker, builders, monkeypatch, command):
+    worker.revived()
+    monkeypatch.setattr(worker, "transport", Transport(command, is_local=True))
+    with timing(worker, unbuilt(WRITES_V, 3)) as timer:
+        timer.expect(at_four(1, 2))
+        timer._builds._builders.settle()
+        assert min(timer.samples(at_four(1, 2))) > 0
+
+
+def test_a_binary_that_the_driver_refuses_is_built_from_source(worker, monkeypatch):
+    with timing(worker, unbuilt(WRITES_V, 2)) as timer:
+        monkeypatch.setattr(timer._builds._builders, "take", lambda _: b"no binary")
+        assert timer.sample(*at_four(1)) > 0
+
+
+@pytest.mark.parametrize(
+    ("variants", "build_s", "is_local", "started"),
+    [(1000, 1.0, True, 4), (1000, 0.1, True, 0), (5, 0.7, True, 0), (1000, 1.0, False, 0)],
+)
+def test_builders_start_only_where_they_pay(worker, monkeypatch, variants, build_s, is_local, started):
+    monkeypatch.setattr("tuner.measure.builds.room_for_builders", lambda *_: 14)
+    monkeypatch.setattr(worker, "transport", replace(worker.transport, is_local=is_local))
+    counts = [0]
+    with timing(worker, unbuilt(WRITES_V, variants)) as timer:
+        monkeypatch.setattr(timer._builds._builders, "grow_to", counts.append)
+        timer._builds._own_s = build_s
+        timer.expect(at_four(1, 2, 3, 4))
+    assert max(counts) == started
+
+
+@pytest.mark.parametrize(
+    ("kind", "busy_cores", "quota", "device_gib", "room"),
+    [
+        ("gpu", 0, "max 100000", 80, 14),
+        ("cpu", 0, "max 100000", 80, 0),
+        ("gpu", 10, "max 100000", 80, 4),
+        ("gpu", 16, "max 100000", 80, 0),
+        ("gpu", 0, "500000 100000", 80, 3),
+        ("gpu", 0, "max 100000", 3, 1),
+    ],
+)
+def test_builders_take_only_what_is_spare(
+    found, monkeypatch, tmp_path, kind, busy_cores, quota, device_gib, room
+):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(spare_cores, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
+    monkeypatch.setattr(psutil, "cpu_percent", lambda *_, **__: [100] * busy_cores + [0] * (64 - busy_cores))
+    plenty = psutil.virtual_memory()._replace(available=2**40)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: plenty)
+    device = replace(found.device, kind=kind, global_memory_bytes=device_gib << 30)
+    assert spare_cores.room_for_builders(device, 2**30) == room
+
+
+def test_with_nvidias_cache_off_no_build_outlasts_its_launch(found, monkeypatch):
+    monkeypatch.setenv("CUDA_CACHE_DISABLE", "1")
+    with Worker(str(found.index)) as worker:
+        variables = psutil.Process(worker.rig.link.process.pid).environ()
+        cache = Path(variables["CUDA_CACHE_PATH"])
+        with timing(worker, launch_of(SCALE)):
+            cache.mkdir(exist_ok=True)
+            (cache / "built").touch()
+        assert (variables["CUDA_CACHE_DISABLE"], cache.exists()) == ("0", False)

@@ -1,0 +1,115 @@
+"""The builds of one launch, over all the lives of its runner: which failed, and which to make ahead."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from tuner.devices.choice import Listed
+from tuner.devices.kernel_limits import KernelInfo
+from tuner.devices.link import PATIENCE_S, Transport
+from tuner.measure.builders import Builders
+from tuner.measure.memory import bytes_needed
+from tuner.measure.rig import DeviceError, Rig
+from tuner.measure.spare_cores import room_for_builders, times_beside_builds
+from tuner.model.launch import Launch
+from tuner.model.options import with_macros
+from tuner.model.trial import Candidate, Failure
+
+MIN_BUILD_DEADLINE_S = 60.0
+DEADLINE_IN_BASELINE_BUILDS = 50
+WORTH_BUILDERS_S = 3.0
+"""With less building than this in sight, it would be over before builders were of use."""
+_BUILDER_START_S = 0.5
+"""NVIDIA's driver opens the device for one process at a time, in about this long."""
+
+
+class Builds:
+    def __init__(self, launch: Launch, transport: Transport, listed: Listed) -> None:
+        self._launch, self._device, self._is_local = launch, listed.device, transport.is_local
+        self._baseline_options = self.options_for(Candidate(launch.baseline))
+        self._outcomes: dict[str, Failure | None] = {}
+        """By their options."""
+        self._own_builds, self._own_s = 0, 0.0
+        """Those that no builder made, from which the cost of the others is guessed."""
+        self._deadline_s = PATIENCE_S
+        self._builders = Builders(
+            transport, listed.place, launch.code if isinstance(launch.code, str) else ""
+        )
+        self.waited_s = 0.0
+        """For builders."""
+
+    @property
+    def count(self) -> int:
+        """Of the programs that were needed, wherever they were built, so that a search is repeatable."""
+        return len(self._outcomes)
+
+    def options_for(self, candidate: Candidate) -> str:
+        return with_macros(self._launch.options, self._launch.macros_for(candidate.variant, candidate.lws))
+
+    def expect(self, candidates: Iterable[Candidate]) -> None:
+        if self._is_local and isinstance(self._launch.code, str):
+            wanted = map(self.options_for, dict.fromkeys(candidates))
+            self._builders.add([each for each in wanted if each not in self._outcomes], self._deadline_s)
+            self._start_builders()
+
+    def make_kernel(self, rig: Rig, handle: int, options: str) -> KernelInfo:
+        """Raises `DeviceError`. A build that has failed is not tried again, unless it is the baseline's."""
+        if failure := self._outcomes.get(options):
+            raise DeviceError(replace(failure, kind="build"))
+        self._outcomes[options] = None
+        try:
+            return self._from_builder(rig, handle, options) or self._from_source(rig, handle, options)
+        except DeviceError as error:
+            if options != self._baseline_options:
+                self._outcomes[options] = error.failure
+            raise
+
+    def make_way_for_timing(self, rig: Rig) -> None:
+        if rig.clock.fault or not times_beside_builds(self._device):
+            began_s = time.perf_counter()
+            self._builders.settle()
+            self.waited_s += time.perf_counter() - began_s
+
+    def close(self) -> None:
+        self._builders.close()
+
+    def _from_builder(self, rig: Rig, handle: int, options: str) -> KernelInfo | None:
+        began_s = time.perf_counter()
+        built = self._builders.take(options)
+        self.waited_s += time.perf_counter() - began_s
+        if isinstance(built, Failure):
+            raise DeviceError(built)
+        if built is not None:
+            # A driver may refuse even its own binary.
+            with suppress(DeviceError):
+                return rig.make_kernel(handle, built, options, self._launch.kernel, self._deadline_s)
+        return None
+
+    def _from_source(self, rig: Rig, handle: int, options: str) -> KernelInfo:
+        earlier_s = rig.build_s
+        try:
+            return rig.make_kernel(handle, self._launch.code, options, self._launch.kernel, self._deadline_s)
+        finally:
+            if rig.build_s > earlier_s and rig.link.is_alive:
+                self._own_builds += 1
+                self._own_s += rig.build_s - earlier_s
+            if self.count == 1:
+                self._deadline_s = max(MIN_BUILD_DEADLINE_S, DEADLINE_IN_BASELINE_BUILDS * self._own_s)
+            self._start_builders()
+
+    def _start_builders(self) -> None:
+        backlog = self._builders.backlog
+        # A search is likely to go on for as long again, unless it runs out of programs.
+        to_come = backlog + self.count
+        if not self._launch.local_macros:
+            to_come = min(to_come, len(self._launch.variants) - self.count)
+        to_come_s = to_come * self._own_s / max(1, self._own_builds)
+        if backlog > 1 and to_come_s >= WORTH_BUILDERS_S:
+            self._builders.grow_to(min(self._room, backlog, 1 + int(to_come_s / _BUILDER_START_S)))
+
+    @cached_property
+    def _room(self) -> int:
+        data_bytes = sum(bytes_needed(memory, is_written=True) for memory in self._launch.inputs.memories)
+        return room_for_builders(self._device, data_bytes)
