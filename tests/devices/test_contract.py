@@ -144,6 +144,37 @@ def test_a_binary_builds_and_its_kernel_outlives_the_program(link, queue):
     assert ints(link, X) == [5] * 8
 
 
+def test_a_programs_binary_builds_in_another_runner(link, transport, found):
+    build(link, ADD)
+    binary = do(link, wire.ReadBinary(PROGRAM)).data
+    assert status(link, wire.ReadBinary(Z)) == StatusCode.INVALID_PROGRAM
+    with opened(transport, found) as other:
+        do(other, wire.Build(PROGRAM, binary, True, b""), wire.MakeKernel(KERNEL, PROGRAM, "k"))
+        arguments = wire.SetObject(KERNEL, 0, X), wire.SetValue(KERNEL, 1, struct.pack("<i", 5))
+        do(other, *zeros(X), batch(*arguments, EIGHT_ITEMS))
+        assert ints(other, X) == [5] * 8
+
+
+@pytest.mark.parametrize(("at_end", "outside"), [(True, 8), (False, -1)])
+def test_a_closed_fence_ends_the_runner_and_an_open_one_does_not(transport, cpu, at_end, outside):
+    def status_of_reading(index, is_closed):
+        (address,) = do(link, wire.MakeFencedBuffer(X, 32, at_end, is_closed)).numbers
+        assert (address + 32 * at_end) % 4096 == 0
+        arguments = wire.SetObject(KERNEL, 0, X), wire.SetValue(KERNEL, 1, struct.pack("<i", index))
+        ended = status(link, batch(*arguments, TIMED))
+        link.release([X])
+        return ended
+
+    with opened(transport, cpu) as link:
+        build(link, "kernel void k(volatile global int *x, int n) { x[1] = x[n]; }")
+        assert [
+            status_of_reading(0, True),
+            status_of_reading(7, True),
+            status_of_reading(outside, False),
+        ] == [0] * 3
+        assert status_of_reading(outside, True) == StatusCode.LOST
+
+
 def test_much_data_may_be_on_its_way_in_both_directions(link):
     data = np.random.default_rng(0).bytes(2**21)
     do(link, wire.MakeBuffer(X, len(data)), wire.MakeBuffer(Y, len(data)))
@@ -220,6 +251,7 @@ def test_a_bad_handle_or_size_is_a_status(link):
     assert status(link, batch(wire.Enqueue(Z, (8,), None))) == StatusCode.INVALID_KERNEL
     assert status(link, batch(wire.SetObject(KERNEL, 0, Z))) == StatusCode.INVALID_MEM_OBJECT
     assert status(link, batch(wire.SetValue(KERNEL, 2, bytes(4)))) == StatusCode.INVALID_ARG_INDEX
+    assert status(link, wire.MakeFencedBuffer(Y, 2**62, True, True)) == StatusCode.OUT_OF_HOST_MEMORY
     assert status(link, wire.MakeBuffer(Y, 0)) == StatusCode.INVALID_BUFFER_SIZE
     assert status(link, wire.Read(X, 30, 4)) == StatusCode.INVALID_VALUE
 

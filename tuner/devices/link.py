@@ -6,10 +6,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from math import inf
 
 import msgspec
 
@@ -79,7 +81,7 @@ class Link:
         self.loss: Failure | None = None
         """Why there will be no more replies. The first message without one is the cause."""
         self.round_trips = self.bytes_sent = 0
-        self._patience_s = patience_s
+        self._patience_s, self._ends_s = patience_s, inf
         self._unanswered: deque[Receipt] = deque()
         self._outgoing, self._incoming = bytearray(), bytearray()
         self._free_handles: list[int] = []
@@ -116,11 +118,20 @@ class Link:
                 self._exchange(until_answered=False)
         return receipt
 
-    def wait(self, patience_s: float | None = None) -> None:
-        """`patience_s` replaces the link's own for this wait."""
+    def wait(self) -> None:
         if self._unanswered:
             self.round_trips += 1
-            self._exchange(until_answered=True, patience_s=patience_s)
+            self._exchange(until_answered=True)
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """A runner that keeps the host waiting once this long has passed is ended, as hung."""
+        outer_s = self._ends_s
+        self._ends_s = min(outer_s, time.monotonic() + seconds)
+        try:
+            yield
+        finally:
+            self._ends_s = outer_s
 
     def new_handle(self) -> int:
         """Released handles are used again, so that a runner can keep its objects in a small array."""
@@ -145,12 +156,12 @@ class Link:
         for file in (self._to, self._from, self._log):
             file.close()
 
-    def _exchange(self, *, until_answered: bool, patience_s: float | None = None) -> None:
+    def _exchange(self, *, until_answered: bool) -> None:
         try:
             while self._unanswered if until_answered else self._outgoing:
                 self._write_some()
                 if until_answered or self._outgoing:
-                    self._read_some(patience_s or self._patience_s)
+                    self._read_some()
         except BaseException:
             # After an interrupt, nobody knows how much of a frame has gone.
             self.end()
@@ -166,13 +177,15 @@ class Link:
             self.bytes_sent += written
             del self._outgoing[:written]
 
-    def _read_some(self, patience_s: float) -> None:
+    def _read_some(self) -> None:
         """Wait until either pipe can move: a runner whose replies are not read stops reading too."""
         pipes = select.poll()
         pipes.register(self._from, select.POLLIN)
         if self._outgoing:
             pipes.register(self._to, select.POLLOUT)
-        ready = pipes.poll(1000 * patience_s) or pipes.poll(self._deadlines_ms())
+        ready = pipes.poll(self._at_most(1000 * self._patience_s)) or pipes.poll(
+            self._at_most(self._deadlines_ms())
+        )
         if not ready:
             self.end(_HUNG)
         elif any(descriptor == self._from.fileno() for descriptor, _ in ready):
@@ -196,6 +209,9 @@ class Link:
             self._unanswered.popleft().arrived = reply
             del self._incoming[:end]
         return None
+
+    def _at_most(self, wait_ms: float) -> float:
+        return max(0, min(wait_ms, 1000 * (self._ends_s - time.monotonic())))
 
     def _deadlines_ms(self) -> int:
         batch = self._unanswered[0].message

@@ -1,5 +1,6 @@
 """Serves the device interface with PyOpenCL on standard input and output. It decides nothing."""
 
+import ctypes
 import os
 import select
 import signal
@@ -16,6 +17,7 @@ import pyopencl as cl
 from pyopencl._cl import _enqueue_copy_buffer_to_image, _enqueue_copy_image_to_buffer
 
 from tuner.devices import protocol as wire
+from tuner.devices.fenced_memory import fenced_memory
 from tuner.devices.kernel_limits import read_kernel_info
 from tuner.devices.probe import all_handles, read_facts
 from tuner.devices.protocol import Reply, StatusCode
@@ -73,6 +75,7 @@ class Runner:
             wire.Release: self._release,
             wire.RunBatch: self._run_batch,
             wire.ReadBinary: self._read_binary,
+            wire.MakeFencedBuffer: self._make_fenced_buffer,
             wire.SetValue: self._set_value,
             wire.SetObject: self._set_object,
             wire.SetLocal: self._set_local,
@@ -135,6 +138,12 @@ class Runner:
 
     def _make_buffer(self, message: wire.MakeBuffer) -> None:
         self._memories[message.handle] = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, message.nbytes)
+
+    def _make_fenced_buffer(self, message: wire.MakeFencedBuffer) -> Reply:
+        memory = fenced_memory(message.nbytes, at_end=message.at_end, is_closed=message.is_closed)
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+        self._memories[message.handle] = cl.Buffer(self._context, flags, hostbuf=memory)
+        return Reply(StatusCode.SUCCESS, (ctypes.addressof(memory),))
 
     def _make_sub_buffer(self, message: wire.MakeSubBuffer) -> None:
         parent = self._memories[message.buffer]

@@ -208,6 +208,15 @@ class ReadBinary(_Array, tag=13):
     program: int
 
 
+class MakeFencedBuffer(_Array, tag=14):
+    """A buffer over the runner's own memory, whose end or else start touches pages that may be closed."""
+
+    handle: int
+    nbytes: int
+    at_end: bool
+    is_closed: bool
+
+
 Message = (
     Describe
     | Open
@@ -222,6 +231,7 @@ Message = (
     | Release
     | RunBatch
     | ReadBinary
+    | MakeFencedBuffer
 )
 
 

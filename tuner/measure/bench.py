@@ -93,6 +93,11 @@ class Bench:
     def spent(self) -> Spent:
         return Spent(self._launches, self._check_launches, self._rig.build_s - self._earlier_build_s)
 
+    @property
+    def cold_deadline_s(self) -> float:
+        """For a size's first launch."""
+        return self._deadline_s + self._compile_allowance_s
+
     def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure | None]:
         """One round trip, which ends at the first failure. None marks a sample that is still to be taken."""
         results: list[float | Failure | None] = [None] * len(candidates)
@@ -344,8 +349,9 @@ class Bench:
     def _timed(self, candidate: Candidate, kernel: BuiltKernel, workspace: Workspace) -> wire.Time:
         global_size = self._kernels.enqueued_size(candidate)
         enqueue = wire.Enqueue(kernel.handle, global_size, candidate.lws, workspace.inputs.global_offset)
-        allowance_s = 0 if candidate.lws in kernel.launched else self._compile_allowance_s
-        return self._rig.timed(enqueue, self._deadline_s + allowance_s)
+        return self._rig.timed(
+            enqueue, self._deadline_s if candidate.lws in kernel.launched else self.cold_deadline_s
+        )
 
 
 def _overran(workspace: Workspace, found: RaisedFlags) -> str:

@@ -112,10 +112,11 @@ class Builders:
 
     def _build(self, link: Link, options: str, deadline_s: float) -> bytes | Failure | None:
         """None where the fault may be this runner's, such as a want of memory."""
-        built = link.send(wire.Build.of(_PROGRAM, self._source, options))
-        binary = link.send(wire.ReadBinary(_PROGRAM))
-        link.send(wire.Release((_PROGRAM,)))
-        link.wait(deadline_s)
+        with link.within(deadline_s):
+            built = link.send(wire.Build.of(_PROGRAM, self._source, options))
+            binary = link.send(wire.ReadBinary(_PROGRAM))
+            link.send(wire.Release((_PROGRAM,)))
+            link.wait()
         if link.loss and link.loss.kind == "timeout" and built.reply.status:
             return lost_in_build(link.loss)
         if built.reply.status == StatusCode.BUILD_PROGRAM_FAILURE:

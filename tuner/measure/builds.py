@@ -14,7 +14,6 @@ from tuner.measure.memory import bytes_needed
 from tuner.measure.rig import DeviceError, Rig
 from tuner.measure.spare_cores import room_for_builders, times_beside_builds
 from tuner.model.launch import Launch
-from tuner.model.options import with_macros
 from tuner.model.trial import Candidate, Failure
 
 MIN_BUILD_DEADLINE_S = 60.0
@@ -28,7 +27,7 @@ _BUILDER_START_S = 0.5
 class Builds:
     def __init__(self, launch: Launch, transport: Transport, listed: Listed) -> None:
         self._launch, self._device, self._is_local = launch, listed.device, transport.is_local
-        self._baseline_options = self.options_for(Candidate(launch.baseline))
+        self._baseline_options = launch.options_for(Candidate(launch.baseline))
         self._outcomes: dict[str, Failure | None] = {}
         """By their options."""
         self._own_builds, self._own_s = 0, 0.0
@@ -45,12 +44,9 @@ class Builds:
         """Of the programs that were needed, wherever they were built, so that a search is repeatable."""
         return len(self._outcomes)
 
-    def options_for(self, candidate: Candidate) -> str:
-        return with_macros(self._launch.options, self._launch.macros_for(candidate.variant, candidate.lws))
-
     def expect(self, candidates: Iterable[Candidate]) -> None:
         if self._is_local and isinstance(self._launch.code, str):
-            wanted = map(self.options_for, dict.fromkeys(candidates))
+            wanted = map(self._launch.options_for, dict.fromkeys(candidates))
             self._builders.add([each for each in wanted if each not in self._outcomes], self._deadline_s)
             self._start_builders()
 
@@ -83,14 +79,15 @@ class Builds:
             raise DeviceError(built)
         if built is not None:
             # A driver may refuse even its own binary.
-            with suppress(DeviceError):
-                return rig.make_kernel(handle, built, options, self._launch.kernel, self._deadline_s)
+            with suppress(DeviceError), rig.link.within(self._deadline_s):
+                return rig.make_kernel(handle, built, options, self._launch.kernel)
         return None
 
     def _from_source(self, rig: Rig, handle: int, options: str) -> KernelInfo:
         earlier_s = rig.build_s
         try:
-            return rig.make_kernel(handle, self._launch.code, options, self._launch.kernel, self._deadline_s)
+            with rig.link.within(self._deadline_s):
+                return rig.make_kernel(handle, self._launch.code, options, self._launch.kernel)
         finally:
             if rig.build_s > earlier_s and rig.link.is_alive:
                 self._own_builds += 1

@@ -12,6 +12,7 @@ from tuner.measure.bench import BASELINE_DEADLINE_S, Bench, ProbeFailed
 from tuner.measure.builds import Builds
 from tuner.measure.rig import DeviceError, Rig, Scope
 from tuner.measure.setup import Request, Spent
+from tuner.measure.stray_reads import StrayReads, Unseen
 from tuner.measure.uploads import KEPT_BYTES, Uploads
 from tuner.model.device import DeviceId
 from tuner.model.trial import Candidate, Failure
@@ -35,6 +36,7 @@ class Worker:
         """`wanted` and `preferred` are `choose_device`'s. Up to `kept_bytes` of sent data are kept."""
         self._local_runners = LocalRunners()
         self.transport, self._kept_bytes = transport or self._local_runners.transport, kept_bytes
+        self._siblings: dict[int, Worker] = {}
         self.skipped: list[str] = []
         self.listed = self._start(wanted, preferred, self.skipped)
         self.index, self.device = self.listed.index, self.listed.device
@@ -46,7 +48,26 @@ class Worker:
         self.close()
 
     def close(self) -> None:
-        self.rig.link.end()
+        for worker in (self, *self._siblings.values()):
+            worker.rig.link.end()
+
+    @property
+    def cpus(self) -> list[Listed]:
+        """Those that its runner lists, its own first."""
+        cpus = [listed for listed in self._devices if listed.device.kind == "cpu"]
+        return sorted(cpus, key=lambda listed: listed != self.listed)
+
+    def sibling(self, index: int) -> "Worker":
+        """The worker for that device of the same machine. It ends with this one."""
+        if index != self.index and index not in self._siblings:
+            self._siblings[index] = Worker(str(index), transport=self.transport, kept_bytes=0)
+        return self._siblings.get(index, self)
+
+    @classmethod
+    def behind(cls, wrapper: Sequence[str], wanted: str) -> Self:
+        """A new worker, whose local runner is started by this command."""
+        local = Transport.local()
+        return cls(wanted, transport=Transport([*wrapper, *local.command], local.environment))
 
     @contextmanager
     def timer(
@@ -78,9 +99,9 @@ class Worker:
         # Memory that a kernel damaged may end the runner only as it is released.
         self.rig.link.wait()
         if not self.rig.link.is_alive:
-            self.close()
+            self.rig.link.end()
             if self._start(str(self.index), (), []).device != self.device:
-                self.close()
+                self.rig.link.end()
                 raise TunerError(f"a new worker does not find {self.device.id} where the last one did")
         return self.rig
 
@@ -103,9 +124,8 @@ class Worker:
                 raise TunerError(f"listing the OpenCL devices failed ({wire.status_name(described.status)})")
             if described.numbers != (wire.VERSION,):
                 raise TunerError(f"the runner does not speak version {wire.VERSION} of the device interface")
-            return choose_device(
-                list_devices(described.devices), wanted, preferred, why_unusable, skipped.append
-            )
+            self._devices = list_devices(described.devices)
+            return choose_device(self._devices, wanted, preferred, why_unusable, skipped.append)
         except TunerError as error:
             link.end()
             raise TunerError("\n".join([*skipped, str(error)])) from error
@@ -174,6 +194,14 @@ class WorkerTimer:
         if failure:
             self._recover(candidate, failure)
         return failure
+
+    def check_reads(self, candidate: Candidate) -> Failure | Unseen | None:
+        """None if it was seen to stay inside its buffers. `Unseen` says why nothing could tell."""
+        reads = StrayReads(self._worker, self._request, self.setup.baseline, self._bench.cold_deadline_s)
+        verdict = reads.check(candidate)
+        if self._rig.link.loss:
+            self._restart()
+        return verdict
 
     def clock_note(self) -> str | None:
         return self._rig.clock.note

@@ -71,18 +71,15 @@ class Rig:
         if self.device.kind == "gpu":
             self._try_lead_in(own_kernel("spin")[0])
 
-    def make_kernel(
-        self, handle: int, code: str | bytes, options: str, name: str, deadline_s: float | None = None
-    ) -> KernelInfo:
+    def make_kernel(self, handle: int, code: str | bytes, options: str, name: str) -> KernelInfo:
         """A new kernel object, with no arguments set."""
         program = self._programs.pop((code, options), None)
         is_new, began_s = program is None, time.perf_counter()
         if program is None:
             program = self.link.new_handle()
             built = self.link.send(wire.Build.of(program, code, options))
-        asked = self.link.send(wire.MakeKernel(handle, program, name))
-        self.link.wait(deadline_s)
-        made, loss = asked.reply, self.link.loss and lost_in_build(self.link.loss)
+        made = self.link.send(wire.MakeKernel(handle, program, name)).reply
+        loss = self.link.loss and lost_in_build(self.link.loss)
         if is_new:
             self.build_s += time.perf_counter() - began_s
             if built.reply.status:

@@ -114,7 +114,7 @@ class VariantKernels:
         return kernel
 
     def _built(self, candidate: Candidate) -> BuiltKernel:
-        link, options = self._rig.link, self._builds.options_for(candidate)
+        link, options = self._rig.link, self._launch.options_for(candidate)
         kernel = self._kernels.pop(options, None)
         if kernel is None:
             handle = link.new_handle()

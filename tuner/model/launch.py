@@ -8,7 +8,7 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from tuner.model.arguments import Inputs, LocalArg
-from tuner.model.options import Macros, source_hash
+from tuner.model.options import Macros, source_hash, with_macros
 from tuner.model.sizes import Size, format_size
 from tuner.model.tolerance import Tolerance
 from tuner.model.trial import Candidate
@@ -112,6 +112,9 @@ class Launch:
     def macros_for(self, variant: int, lws: Size | None) -> dict[str, int | float | str]:
         """Every macro to define when building `variant` for `lws`."""
         return {**self.variants[variant].macros, **dict(zip(self.local_macros, lws or (), strict=False))}
+
+    def options_for(self, candidate: Candidate) -> str:
+        return with_macros(self.options, self.macros_for(candidate.variant, candidate.lws))
 
     def variant_with(self, macros: Macros) -> int | None:
         """The variant that an entry's macros stand for, if it still exists."""

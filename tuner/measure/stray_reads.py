@@ -1,0 +1,141 @@
+"""Looks for reads outside a launch's buffers, which change no output and no guard but may crash a program."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tuner.measure.replay import Fences, NotInPlace, replay
+from tuner.measure.rig import DeviceError
+from tuner.measure.setup import Request
+from tuner.model.trial import Candidate, Failure
+from tuner.support.errors import TunerError
+
+if TYPE_CHECKING:
+    from tuner.measure.client import Worker
+
+ELSEWHERE_SECONDS = 4.0
+"""For one replay on another device, with its build and its data. A GPU's work may take a CPU very long."""
+_WIDEST_TYPE_BYTES = 128
+_OCLGRIND_REPORT = re.compile(rb"Invalid (read|write) of size \d+ at (global|constant) memory")
+
+_Watch = Callable[[Candidate], bool]
+"""Whether a launch strays. Raises `TunerError` if it cannot tell."""
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Nothing could show whether the candidate reads outside its buffers."""
+
+    reason: str
+
+
+class _OutOfTime(TunerError):
+    pass
+
+
+class _CrashesAnyway(TunerError):
+    pass
+
+
+class StrayReads:
+    def __init__(self, worker: "Worker", request: Request, baseline: Candidate, deadline_s: float) -> None:
+        """`deadline_s` is for a launch on the worker's own device."""
+        self._worker, self._request, self._baseline = worker, request, baseline
+        self._deadline_s = deadline_s
+
+    def check(self, candidate: Candidate) -> Failure | Unseen | None:
+        """The first driver that can tell decides. The worker's runner may not survive."""
+        if self._request.launch.is_bundled:
+            return Unseen("the project's own tests check the bundled operators")
+        reasons = []
+        for name, watches in self._watchers():
+            try:
+                return self._verdict(candidate, watches)
+            except TunerError as error:
+                reasons.append(f"on {name}, {str(error).splitlines()[0]}")
+                if isinstance(error, _OutOfTime):
+                    break
+        return Unseen("; ".join(reasons) or "it takes a CPU driver or Oclgrind to see them")
+
+    def _watchers(self) -> Iterator[tuple[str, dict[str, _Watch]]]:
+        """For each driver, a watch by where it sees a launch stray."""
+        is_portable = isinstance(self._request.launch.code, str)
+        for listed in self._worker.cpus:
+            if is_portable or listed == self._worker.listed:
+                sides = {"past the end of": Fences(at_end=True), "before the start of": Fences(at_end=False)}
+                yield (
+                    listed.device.platform,
+                    {where: partial(self._hits, listed.index, fences) for where, fences in sides.items()},
+                )
+        if is_portable and (command := shutil.which("oclgrind")):
+            yield "Oclgrind", {"outside": partial(self._is_reported, command)}
+
+    def _verdict(self, candidate: Candidate, watches: dict[str, _Watch]) -> Failure | Unseen | None:
+        verdict = None
+        for where, strays in watches.items():
+            if strays(candidate):
+                if not self._baseline_strays(strays):
+                    return Failure("wrong", f"it reads or writes {where} a buffer")
+                verdict = Unseen(f"the baseline itself reads or writes {where} a buffer")
+        return verdict
+
+    def _baseline_strays(self, strays: _Watch) -> bool:
+        try:
+            return strays(self._baseline)
+        except TunerError:
+            # The candidate was seen to stray, and nothing excuses it.
+            return False
+
+    def _hits(self, index: int, fences: Fences, candidate: Candidate) -> bool:
+        try:
+            return self._hits_as_placed(index, fences, candidate)
+        except (NotInPlace, _CrashesAnyway):
+            if not fences.at_end:
+                raise
+            # A buffer that ends at the fence may begin where a driver, or a kernel's vectors, cannot have it.
+            return self._hits_as_placed(index, replace(fences, alignment=_WIDEST_TYPE_BYTES), candidate)
+
+    def _hits_as_placed(self, index: int, fences: Fences, candidate: Candidate) -> bool:
+        if not self._crashes(self._worker.sibling(index), fences, candidate):
+            return False
+        if self._crashes(self._worker.sibling(index), replace(fences, is_closed=False), candidate):
+            raise _CrashesAnyway("it crashes even without guard pages")
+        return True
+
+    def _is_reported(self, command: str, candidate: Candidate) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            log = Path(folder, "log")
+            doubt: TunerError | None = None
+            with self._worker.behind([command, "--log", str(log)], "oclgrind") as simulator:
+                try:
+                    if self._crashes(simulator, None, candidate):
+                        raise TunerError("it crashes")
+                except TunerError as error:
+                    doubt = error
+            # What it reported before its time ran out counts too.
+            is_reported = log.exists() and bool(_OCLGRIND_REPORT.search(log.read_bytes()))
+        if doubt and not is_reported:
+            raise doubt
+        return is_reported
+
+    def _crashes(self, worker: "Worker", fences: Fences | None, candidate: Candidate) -> bool:
+        rig, is_own = worker.revived(), worker is self._worker
+        deadline_s = self._deadline_s if is_own else ELSEWHERE_SECONDS
+        with rig.link.within(inf if is_own else deadline_s):
+            try:
+                failure = replay(rig, worker.uploads, self._request, candidate, fences, deadline_s)
+            except DeviceError as error:
+                failure = error.failure
+                if failure.kind != "timeout":
+                    raise
+        if failure and failure.kind == "timeout":
+            raise _OutOfTime(f"it takes more than {deadline_s:.3g} s")
+        if failure and failure.kind != "crash":
+            raise DeviceError(failure)
+        return failure is not None
