@@ -46,7 +46,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     driver_version: str = ""
     source_hash: str = ""
     setup_hash: str = ""
-    """Of a launch file's arguments, tolerance and macro choices, or of a capture's inputs."""
+    """Of the arguments, answers, tolerance and space that its owner gave, or of a capture's inputs."""
     program_keys: tuple[str, ...] = ()
     origin: Literal["measured", "imported"] = "measured"
     wbsm: int | None = None
