@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import tomllib
 from operator import attrgetter
 from pathlib import Path
@@ -192,6 +193,8 @@ def test_records_and_complex_numbers_come_from_a_file_byte_for_byte(tmp_path, st
         ([], "[{ local_bytes_per_item = 4 }]", True),
         (["any_size = true"], "[]", True),
         (["local = [4]", 'local_macros = ["X"]'], "[]", True),
+        (["local_sizes = [4, 8]"], "[]", True),
+        (["macros.V = [1, 2]"], "[]", False),
     ],
 )
 def test_the_ways_to_vouch(tmp_path, lines, args, vouched):
@@ -215,6 +218,15 @@ def test_ids_and_hashes_are_those_of_the_first_release():
         "fbe0c3f4684d3c14",
         "49e55197b26d1b25",
     )
+
+
+def test_a_file_with_divides_axis_keeps_its_derived_id_and_its_hash(tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "examples", tmp_path, dirs_exist_ok=True)
+    file = tmp_path / "transpose.toml"
+    file.write_text(file.read_text().replace("config_id", "# config_id"))
+    (launch,) = read(file)
+    assert (launch.config_id, launch.setup_hash) == ("transpose_2048x2048_40c20953", "c940675821fc8153")
+    assert [variant.global_size for variant in launch.variants] == [(2048, 2048), (2048, 512), (2048, 256)]
 
 
 @given(st.sampled_from(["int8", "uint16", "int64", "float32"]), st.integers(0, 60), st.integers(1, 60))

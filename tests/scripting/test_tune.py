@@ -1,5 +1,8 @@
 """`tuner.tune`, on a real driver."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -201,3 +204,67 @@ def test_every_way_to_name_a_device_shares_one_worker(found):
 def test_wrong_use_is_refused_by_the_arguments_name(found, wrong, message):
     with pytest.raises(TunerError, match=message):
         tune(**wrong)
+
+
+PARTIAL_SUMS = """
+kernel void k(global const float *x, global float *sums) {
+    volatile int waste = 0;
+    for (int n = 0; n < (get_local_size(0) == 2 ? 20000 : get_local_size(0) == 4 ? 500 : 0); n++) waste += n;
+    if (get_local_id(0) == 0)
+        for (int i = 0; i < min(4, (int)get_local_size(0)); i++) sums[get_group_id(0)] += x[get_global_id(0) + i];
+}
+"""
+
+
+def test_a_check_admits_another_layout_and_refuses_another_sum(found):
+    table, sums = tuner.Table(), np.zeros((16, 16), np.float32)
+    keywords = {"args": [X, sums], "local_sizes": [2, 4, 8], "table": table}
+
+    def check(outputs):
+        assert outputs[1].shape == (16, 16)
+        np.testing.assert_allclose(outputs[1].sum(), outputs[0].sum())
+
+    result = tune(PARTIAL_SUMS, check=check, **keywords)
+    assert result.entry.lws == (4,)
+    assert list(result.trials[result.trials.failure == "wrong"].lws) == [(8,)]
+    assert tune(PARTIAL_SUMS, check=lambda _: True, **keywords).entry.lws == (8,)
+    assert tune(PARTIAL_SUMS, **keywords).entry.lws == (2,)
+
+
+@pytest.mark.parametrize("wrong", [{"answer": [None, 3 * X]}, {"check": lambda _: False}])
+def test_a_baseline_that_is_wrong_is_an_error(found, wrong):
+    with pytest.raises(TunerError, match=r"the baseline .* is wrong"):
+        tune(**wrong)
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_an_exception_in_a_check_reaches_the_caller_and_spoils_no_later_call(found, error):
+    def check(_):
+        raise error
+
+    with pytest.raises(error):
+        tune(check=check)
+    assert tune(answer={1: 2 * X}, local_sizes=[4]).entry.lws == (4,)
+
+
+def test_records_and_complex_numbers_are_tuned_in_place(found):
+    code = """typedef struct { int count; float gain; } Pair;
+    kernel void k(global const float2 *in, global float2 *out, global const Pair *pairs, Pair more, float2 by) {
+        const int i = get_global_id(0);
+        out[i] = in[i] * pairs[i].gain * (float)more.count + by;
+    }"""
+    values = (X + 1j).astype(">c8")
+    pairs = np.zeros(256, [("count", "i4"), ("gain", "f4")])
+    pairs[:] = (3, 0.5)
+    args = [values, values, pairs, pairs[0], 2j]
+    assert tune(code, args=args, answer={1: 1.5 * values + 2j}).entry.safety == "proved"
+
+
+def test_the_example_tunes_a_tiled_product_and_runs_the_winner(found):
+    script = Path(__file__).parents[2] / "examples" / "product.py"
+    env = os.environ | {"PYOPENCL_CTX": f"{found.device.platform}:{found.device.id.name}"}
+    done = subprocess.run([sys.executable, script, "37", "6"], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "1 hit, 0 misses" in done.stdout
+    assert "wrong" not in done.stdout
+    assert "Tuning" not in done.stdout + done.stderr

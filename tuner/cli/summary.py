@@ -8,7 +8,9 @@ from tuner.cli.shared import print_json, print_rows, say
 from tuner.model.sizes import format_size
 from tuner.table import Entry
 from tuner.table.table import to_record
+from tuner.table.trials import read_trials
 from tuner.tuning.run import TuningRun
+from tuner.tuning.tried import failed_builds
 
 
 def print_summary(runs: Sequence[TuningRun], *, as_json: bool, is_capture: bool) -> None:
@@ -24,6 +26,16 @@ def print_summary(runs: Sequence[TuningRun], *, as_json: bool, is_capture: bool)
             say(f"{kept} of {len(run.launches)} were already in the table; --retune tunes them again.")
         if run.pending:
             say(f"The budget ran out with {len(run.pending)} configurations left; another run tunes them.")
+
+
+def print_build_logs(runs: Sequence[TuningRun]) -> None:
+    """From the stored trials, so that asking for them takes no second search."""
+    for run in runs:
+        logs = read_trials(run.path)
+        for launch in run.launches:
+            if log := logs.get((run.device.id, launch.config_id)):
+                for options, text in failed_builds(log, launch.local_macros).items():
+                    say(f"{launch.config_id} does not build with {options}:\n{text.rstrip()}\n")
 
 
 def _record(run: TuningRun, entry: Entry) -> dict[str, object]:

@@ -64,12 +64,15 @@ def tune(
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Tune on a Dask cluster: tcp://HOST:8786.")
     ] = None,
+    build_logs: Annotated[
+        bool, typer.Option("--build-logs", help="Print the compiler's log of each failed build.")
+    ] = False,
     as_json: shared.JsonFlag = False,
 ) -> None:
     """Find and check the best local sizes, and store them in a table."""
     deadline = None if budget is None else time.monotonic() + budget
     from tuner.cli.measuring import open_work
-    from tuner.cli.summary import print_summary
+    from tuner.cli.summary import print_build_logs, print_summary
     from tuner.inputs.selection import Selection
     from tuner.search.problem import Effort
     from tuner.table.store import load_for_writing
@@ -94,6 +97,8 @@ def tune(
         runs = _tune_locally(work, table, settings, device)
     else:
         runs = _tune_on_cluster(work, table or FARM_TABLE, settings, cluster, device)
+    if build_logs:
+        print_build_logs(runs)
     print_summary(runs, as_json=as_json, is_capture=work.is_capture)
     if any(run.entries for run in runs):
         say(f"Table: {runs[0].path}")

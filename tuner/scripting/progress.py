@@ -50,7 +50,7 @@ def _line(text: str) -> Iterator[Callable[[str], None]]:
         finally:
             shown.update({"text/plain": ""}, raw=True)
     elif sys.stderr is not None and sys.stderr.isatty():
-        with console.status(Text(text), refresh_per_second=1 / _PAUSE_S) as status:
+        with console.status(Text(text), refresh_per_second=2) as status:
             yield lambda news: status.update(Text(news))
     else:
         yield lambda _: None

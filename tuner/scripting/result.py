@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
-from tuner.model.options import Macros, with_macros
+from tuner.model.options import Macros
 from tuner.model.sizes import format_size
 from tuner.model.trial import Candidate
 from tuner.report.searches import led_to
@@ -16,6 +16,7 @@ from tuner.support.phrases import counted, format_duration
 from tuner.table import Entry
 from tuner.table.trials import TrialLog
 from tuner.table.wording import describe_choice, describe_speedup
+from tuner.tuning.tried import failed_builds, macros_tried
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,11 +68,7 @@ class Result:
     @property
     def build_logs(self) -> dict[str, str]:
         """All that the compiler said of each failed build, by the build's `-D` options."""
-        return {
-            with_macros("", self._macros(trial.candidate)): trial.failure.log or trial.failure.reason
-            for trial in self._trials
-            if trial.failure and trial.failure.kind == "build"
-        }
+        return failed_builds(self._log, self._local_macros) if self._log else {}
 
     def __repr__(self) -> str:
         return self._listing().as_text()
@@ -81,8 +78,7 @@ class Result:
 
     def _macros(self, candidate: Candidate) -> Macros:
         assert self._log is not None
-        sides = zip(self._local_macros, candidate.lws or (), strict=False)
-        return {**self._log.variants[candidate.variant].macros, **dict(sides)}
+        return macros_tried(self._log, candidate, self._local_macros)
 
     def _listing(self) -> Listing:
         entry, log = self.entry, self._log
