@@ -198,7 +198,8 @@ program = cl.Program(context, "kernel void k(global int *x) { x[get_global_id(0)
 kernel = tuner.wrap(program.k, table="t.json", tune=True)
 x = cl.array.zeros(queue, 16, np.int32)
 kernel(queue, (16,), None, x.data)
-print(set(x.get().tolist()), kernel.hits, "optuna" in sys.modules, bool({"pandas", "clang"} & set(sys.modules)))
+loaded = set(sys.modules)
+print(set(x.get().tolist()), kernel.hits, "optuna" in loaded, bool({"pandas", "clang"} & loaded))
 """
 
 
@@ -266,6 +267,16 @@ def test_arguments_may_be_set_first_and_the_kernel_enqueued_after(wrapped, queue
     tuner.enqueue_nd_range_kernel(queue, kernel.kernel, (60,), (3,))
     assert seen.get()[0] == 3
     assert "3 hits, 1 miss\n" in repr(kernel)
+
+
+def test_a_kernel_made_for_one_size_never_gets_the_drivers_for_want_of_its_arguments(wrapped, queue):
+    kernel, seen = (
+        wrapped("-DSIDE=5", macros={"SIDE": 5}, tied=True).kernel,
+        cl_array.zeros(queue, 2, np.int32),
+    )
+    kernel.kernel.set_args(seen.data)
+    with pytest.raises(tuner.TunerError, match="made for the local size 5"):
+        tuner.enqueue_nd_range_kernel(queue, kernel, (60,), None)
 
 
 def test_a_wrapped_kernel_shows_its_latest_decisions(wrapped):

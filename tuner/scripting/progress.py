@@ -2,6 +2,7 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -43,6 +44,8 @@ def progress_line(kernel: str) -> Iterator[Callable[[Trial], None]]:
 def _line(text: str) -> Iterator[Callable[[str], None]]:
     console = Console(stderr=True)
     if console.is_jupyter:
+        # Optuna imports tqdm, which would complain here of widgets that we do not use.
+        warnings.filterwarnings("ignore", "IProgress not found")
         # Rich's own display there would need ipywidgets.
         shown = import_module("IPython.display").display({"text/plain": text}, raw=True, display_id=True)
         try:

@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import cached_property
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
@@ -51,13 +51,16 @@ class Result:
 
         macros = [self._macros(trial.candidate) for trial in self._trials]
         failures = [trial.failure for trial in self._trials]
+
+        def column_of(name: str) -> "pd.Series[Any]":
+            values = [each.get(name) for each in macros]
+            # Beside 2.5, pandas would make a 2 into 2.0, which is another value to the compiler.
+            return pd.Series(values, dtype=object if len(set(map(type, values))) > 1 else None)
+
         return pd.DataFrame(
             {
                 "lws": pd.Series([trial.candidate.lws for trial in self._trials], dtype=object),
-                **{
-                    f"-D{name}" if name in _OWN_COLUMNS else name: [each.get(name) for each in macros]
-                    for name in self._names
-                },
+                **{f"-D{name}" if name in _OWN_COLUMNS else name: column_of(name) for name in self._names},
                 "time_ns": pd.Series([trial.time_ns for trial in self._trials], dtype=float),
                 "samples": pd.Series([trial.samples for trial in self._trials], dtype=int),
                 "failure": pd.Series([each and each.kind for each in failures], dtype=object),
@@ -100,7 +103,9 @@ class Result:
             for place, trial in enumerate(timed)
             if place < _SHOWN_TRIALS or trial.candidate in roles
         ]
-        return Listing(title, ("size", *self._names, "time", ""), rows, [self._account(), *entry.notes])
+        return Listing(
+            title, ("size", *self._names, "time in the search", ""), rows, [self._account(), *entry.notes]
+        )
 
     def _account(self) -> str:
         entry = self.entry

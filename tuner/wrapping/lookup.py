@@ -50,6 +50,12 @@ class Lookup:
         """At a shape that has no entry, all of a kind are refused for the same reason."""
         self.assumed_scalars = [entry.scalars for entry in self._entries if entry.scalars]
 
+    @property
+    def made_for(self) -> Size | None:
+        """The size, if an entry says that this build is right at no other."""
+        tied = (entry for entry in self._one_of_each_kind if entry.tied)
+        return next((each.lws for each in tied if self._provenance.hash_for(each) == each.source_hash), None)
+
     def refusal(self, call: Call) -> Refusal | None:
         chosen = self._choose(call)
         return chosen[2] if chosen else Refusal.PROGRAM

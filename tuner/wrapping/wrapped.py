@@ -168,10 +168,12 @@ class WrappedKernel:
                 return self._enqueue_slowly(
                     enqueue, queue, size, lws, [given[place] for place in sorted(given)], keywords
                 )
-            warnings.warn(
-                f"{self.kernel.function_name} keeps its size: set every argument through the wrapped kernel",
-                stacklevel=3,
-            )
+            name, advice = self.kernel.function_name, "set every argument through the wrapped kernel"
+            lookup = self._lookups.get(queue.device)
+            if lws is None and lookup and lookup.made_for:
+                made_for = format_size(lookup.made_for)
+                raise TunerError(f"{name} was made for the local size {made_for}; give that, or {advice}")
+            warnings.warn(f"{name} keeps its size: {advice}", stacklevel=3)
             self.misses += 1
             return enqueue(size, lws)
 
