@@ -31,7 +31,7 @@ def kernel_failure(reply: Reply, name: str) -> Failure:
 def lost_in_build(loss: Failure) -> Failure:
     """For a runner that ended while it was building."""
     if loss.kind == "timeout":
-        return Failure("timeout", "its build hung, or took far longer than the baseline's")
+        return Failure("timeout", "its build hung, or ran past its deadline")
     return Failure(loss.kind, f"its build failed: {loss.reason}")
 
 

@@ -74,9 +74,11 @@ class Worker:
         self, request: Request, on_loss: Callable[[Candidate, Failure], None] = lambda *_: None
     ) -> Iterator["WorkerTimer"]:
         """`on_loss` hears at once of a candidate that cost the runner."""
-        with closing(WorkerTimer(self, request, on_loss)) as timer:
-            yield timer
-        self._local_runners.forget_builds()
+        try:
+            with closing(WorkerTimer(self, request, on_loss)) as timer:
+                yield timer
+        finally:
+            self._local_runners.forget_builds()
 
     def evaluate(self, source: str, options: str, nbytes: int) -> bytes:
         """What one work item of `kernel void ask(global uchar *out)` leaves in a zeroed buffer."""
