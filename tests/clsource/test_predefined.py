@@ -57,9 +57,10 @@ def test_with_no_driver_the_options_and_the_source_still_settle_a_branch():
 
 
 def test_branches_that_are_never_reached_or_never_build_do_not_count():
-    many = "".join(f"#ifdef FLAG_{number}\n#endif\n" for number in range(20))
-    assert read(f"#if 0\n{many}#endif\n" + kernel_of("")).verdict == "independent"
-    assert read(many + kernel_of("")).verdict == "unknown"
+    many = "".join(f"#ifdef FLAG_{number}\nint f{number}();\n#endif\n" for number in range(20))
+    idiom = kernel_of("*out = get_group_id(0) * get_local_size(0) + get_local_id(0);")
+    assert read(f"#if 0\n{many}#endif\n" + idiom).verdict == "independent"
+    assert read(many + idiom).verdict == "unknown"
     assert read("#ifndef cl_khr_fp64\n#error no doubles\n#endif\n" + kernel_of("")).verdict == "independent"
 
 

@@ -1,7 +1,8 @@
 """Which branches of a source a driver's own macros can choose, and how to make our preprocessor follow."""
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tuner.clsource.built_ins import is_blind, observes_group
@@ -14,6 +15,8 @@ _UNASKABLE = ("__has_", "__is_", "__building_", "__LINE__", "__FILE", "__COUNTER
               "__INCLUDE_LEVEL__", "__BASE_FILE__", "_Pragma", "__VA_", "defined", "LWS_QUOTE")  # fmt: skip
 """Beginnings of the names that the preprocessor works out where they stand, and of the probe's own."""
 _EXTENSIONS = ("cl_", "cles_", "__opencl_")
+_DRIVERS_NAME = re.compile(r"_|cl_|cles_|(CL|CLK|CLC|FP|POCL|LLVM|CLANG|OPENCL|SPIRV?)(_|$)")
+_DRIVERS_HEADER = re.compile(r"_*(OPENCL|OCL|POCL|CLC?_|CLANG|LLVM|SPIR)|_+(KERNEL|BUILTIN|STD|ENABLE_ALL)")
 _OUR_MACROS = (MARK_PREFIX, "LWS_INCLUDED_")
 
 Choice = str | Directive
@@ -31,6 +34,12 @@ class Condition:
     """Those whose value it reads."""
     is_opaque: bool
     """No answer about names settles it: it pastes a name together, or questions the compiler itself."""
+    assumed: frozenset[str]
+    """Those of its names that are the source's own: a driver is asked, but none is expected to have them."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.is_opaque or not self.assumed >= self.flags | self.values
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,10 @@ class Branches:
     lexed: Lexed
     conditions: tuple[Condition, ...]
     """Those that the source and its options do not settle."""
-    guards: frozenset[str]
+    given: tuple[Directive, ...]
+    """The options' macros."""
+    reads: Mapping[int, set[str]]
+    """For each `#if`, by its offset, the names that bear on it or on one of its `#elif`."""
     words: frozenset[str]
     """Every name in the source or its options that a driver could be asked about."""
     pastes: bool
@@ -72,10 +84,10 @@ class Branches:
         """What is still open in the conditions that a parse came to, in the order of the text."""
         found: list[Choice] = []
         for each in self.conditions:
-            if _is_reached(each.chain_start, skipped):
-                is_forced = each.is_opaque or (each.values and not answered)
+            if is_reached(each.chain_start, skipped):
+                is_forced = each.is_opaque or (each.values - each.assumed and not answered)
                 found += (
-                    [each.directive] if is_forced else [] if answered else sorted(each.flags - self.guards)
+                    [each.directive] if is_forced else [] if answered else sorted(each.flags - each.assumed)
                 )
         return list(dict.fromkeys(found))
 
@@ -94,9 +106,7 @@ class Branches:
 
     def is_refused(self, skipped: Sequence[tuple[int, int]]) -> bool:
         """A parse came to an `#error`, so no driver builds the program that way."""
-        return any(
-            each.name == "error" and _is_reached(each.start, skipped) for each in self.lexed.directives
-        )
+        return any(each.name == "error" and is_reached(each.start, skipped) for each in self.lexed.directives)
 
 
 def find_branches(code: str, macro_lines: str) -> Branches:
@@ -110,7 +120,9 @@ def find_branches(code: str, macro_lines: str) -> Branches:
             definitions[directive.tokens[0]].append(directive)
     # `#pragma pop_macro` can bring a driver's macro back after the source has replaced it.
     restores = b"pop_macro" in lexed.data
-    conditions, guards, chain_starts = [], set(), []
+    conditions, chain_starts = [], []
+    assumed: set[str] = set()
+    reads: dict[int, set[str]] = defaultdict(set)
     for index, directive in enumerate(lexed.directives):
         if directive.name in ("define", "undef") and not restores:
             settled[-1].update(directive.tokens[:1])
@@ -123,20 +135,26 @@ def find_branches(code: str, macro_lines: str) -> Branches:
         if directive.name == "endif":
             chain_starts.pop()
         elif directive.name in (*OPENING, *CONTINUING):
-            condition = _condition(directive, chain_starts[-1], definitions, settled)
+            if own := _include_guard(lexed, index) or _default(lexed, index):
+                assumed.add(own)
+            condition, names = _condition(directive, chain_starts[-1], definitions, settled, assumed)
+            reads[chain_starts[-1]] |= names
             if directive.name != "else" and (condition.flags or condition.values or condition.is_opaque):
                 conditions.append(condition)
             settled.append(set())
-            if guard := _include_guard(lexed, index):
-                guards.add(guard)
     pastes = any("##" in each.tokens for same_name in definitions.values() for each in same_name)
     words = frozenset(filter(_is_askable, lexed.identifiers | given.identifiers))
-    return Branches(lexed, tuple(conditions), frozenset(guards), words, pastes)
+    return Branches(lexed, tuple(conditions), given.directives, reads, words, pastes)
 
 
 def _condition(
-    directive: Directive, chain_start: int, definitions: dict[str, list[Directive]], settled: list[set[str]]
-) -> Condition:
+    directive: Directive,
+    chain_start: int,
+    definitions: dict[str, list[Directive]],
+    settled: list[set[str]],
+    assumed: set[str],
+) -> tuple[Condition, set[str]]:
+    """With all names that bear on it, settled or not."""
     flags: list[str] = []
     read: list[str] = []
     wants_flag = directive.name.endswith("def")
@@ -155,7 +173,8 @@ def _condition(
     )
     is_opaque = "##" in behind or not all(map(_is_askable, open_flags | open_values))
     tested, valued = (frozenset(filter(_is_askable, names)) for names in (open_flags, open_values))
-    return Condition(directive, chain_start, tested, valued, is_opaque)
+    condition = Condition(directive, chain_start, tested, valued, is_opaque, (tested | valued) & assumed)
+    return condition, {*flags, *read, *behind}
 
 
 def _is_askable(name: str) -> bool:
@@ -163,15 +182,30 @@ def _is_askable(name: str) -> bool:
 
 
 def _include_guard(lexed: Lexed, index: int) -> str | None:
-    """It must be named after a file, as in `TILE_H` or `_TILE_CL_`, which no driver's macro is."""
+    """It must be named after a file, as in `TILE_H` or `_TILE_CL_`, but not after one of a driver's."""
     name = lexed.guard_at(index)
     if not name or not name.strip("_").upper().endswith(("_H", "_CL", "_CLH", "_HPP", "_INCLUDED")):
         return None
     end = lexed.end_of_branch(index)
-    return name if end and lexed.directives[end].name == "endif" else None
+    is_guard = end and lexed.directives[end].name == "endif"
+    return name if is_guard and not _DRIVERS_HEADER.match(name) else None
 
 
-def _is_reached(offset: int, skipped: Sequence[tuple[int, int]]) -> bool:
+def _default(lexed: Lexed, index: int) -> str | None:
+    """N, for `#ifndef N`, `#define N 4`, `#endif`, unless it looks like a driver's name."""
+    name = lexed.defined_if_missing(index)
+    ends = [each.name for each in lexed.directives[index + 2 : index + 3]] == ["endif"]
+    return name if name and ends and not may_be_predefined(name) else None
+
+
+def may_be_predefined(name: str) -> bool:
+    """By its looks. Only a driver can tell for certain."""
+    return (
+        bool(_DRIVERS_NAME.match(name)) or observes_group(name) or is_blind(name) or name in prelude_names()
+    )
+
+
+def is_reached(offset: int, skipped: Sequence[tuple[int, int]]) -> bool:
     return not any(start < offset < end for start, end in skipped)
 
 

@@ -6,17 +6,22 @@ IDIOM_PARTS = frozenset({GROUP_ID, LOCAL_ID, *LOCAL_SIZES})
 GLOBAL_SIZE_READERS = frozenset({"get_global_size", "get_global_linear_id", "get_num_groups"})
 WORK_ITEM_FUNCTIONS = frozenset({"get_global_id", "get_global_offset", "get_work_dim", *GLOBAL_SIZE_READERS})
 
-_GROUP_FUNCTIONS = IDIOM_PARTS | {
+GROUP_FUNCTIONS = IDIOM_PARTS | {
     "get_num_groups", "get_local_linear_id", "barrier", "mem_fence", "read_mem_fence", "write_mem_fence",
     "wait_group_events", "to_local",
 }  # fmt: skip
-_GROUP_FAMILIES = (
+GROUP_FAMILIES = (
     "work_group_", "sub_group_", "get_sub_group_", "get_max_sub_group_", "get_num_sub_groups",
     "get_enqueued_num_sub_groups", "async_work_group_", "intel_sub_group_", "intel_work_group_",
     "qcom_sub_group_", "arm_matrix_multiply",
 )  # fmt: skip
 
-_BLIND_FUNCTIONS = WORK_ITEM_FUNCTIONS - _GROUP_FUNCTIONS | set(
+LINKER_NAMES = ("_Z", "_cl_", "__spirv_", "__builtin_", "__ocml_", "__ockl_", "__nv_", "__clc_")
+"""Beginnings of the names that drivers' libraries link by. A function named so can replace a built-in."""
+ATOMIC_KEYWORDS = ("__opencl_atomic_", "__hip_atomic_", "__scoped_atomic_")
+"""They take a scope, and are no calls in the tree."""
+
+_BLIND_FUNCTIONS = WORK_ITEM_FUNCTIONS - GROUP_FUNCTIONS | set(
     """
     acos acosh acospi asin asinh asinpi atan atan2 atanh atanpi atan2pi cbrt ceil copysign cos cosh cospi erfc
     erf exp exp2 exp10 expm1 fabs fdim floor fma fmax fmin fmod fract frexp hypot ilogb ldexp lgamma lgamma_r
@@ -39,7 +44,7 @@ _BLIND_FAMILIES = (
 
 
 def observes_group(name: str) -> bool:
-    return name in _GROUP_FUNCTIONS or name.startswith(_GROUP_FAMILIES)
+    return name in GROUP_FUNCTIONS or name.startswith(GROUP_FAMILIES)
 
 
 def is_blind(name: str) -> bool:

@@ -41,18 +41,27 @@ class Lexed:
     data: bytes
     directives: tuple[Directive, ...]
     identifiers: frozenset[str]
-    is_framed: bool
-    """No code stands before the first directive or after the last."""
+    runs: tuple[tuple[int, tuple[str, ...]], ...]
+    """The offset and the tokens of the code before each directive, and after the last."""
+
+    @property
+    def is_framed(self) -> bool:
+        """No code stands before the first directive or after the last."""
+        return bool(self.directives) and not self.runs[0][1] and not self.runs[-1][1]
 
     def guard_at(self, index: int) -> str | None:
         """X, if the directive at `index` is `#ifndef X` or the like and the next is a bare `#define X`."""
+        name = self.defined_if_missing(index)
+        return name if name and len(self.directives[index + 1].tokens) == 1 else None
+
+    def defined_if_missing(self, index: int) -> str | None:
+        """As `guard_at`, but the definition may have a value."""
         if index + 1 >= len(self.directives):
             return None
         test, define = self.directives[index : index + 2]
         words = (test.name, *(token for token in test.tokens if token not in ("(", ")")))
-        is_guard = define.name == "define" and len(define.tokens) == 1
-        tests = (("ifndef", *define.tokens), ("if", "!", "defined", *define.tokens))
-        return define.tokens[0] if is_guard and words in tests else None
+        name = define.tokens[0] if define.name == "define" and define.tokens else None
+        return name if words in (("ifndef", name), ("if", "!", "defined", name)) else None
 
     def end_of_branch(self, index: int) -> int | None:
         """The index of the directive that ends the branch which the one at `index` opens."""
@@ -81,14 +90,16 @@ def lex(text: str) -> Lexed:
     words = tuple(map(spellings.__getitem__, raw))
     gaps = (False, *(starts[1:] > ends[:-1]).tolist())
     firsts = np.flatnonzero(np.diff(np.searchsorted(breaks, starts), prepend=-1)).tolist()
-    directives = []
+    directives, runs, done = [], [], 0
     for first, after in zip(firsts, [*firsts[1:], len(words)], strict=False):
         if words[first] == "#" and after > first + 1:
             rest, span = slice(first + 2, after), (begins[first], finishes[after - 1])
             directives.append(Directive(words[first + 1], words[rest], gaps[rest], *span))
+            runs.append((begins[done], words[done:first]))
+            done = after
+    runs.append((begins[done] if words[done:] else len(data), words[done:]))
     identifiers = frozenset(compress(words, (kinds == _IDENTIFIER).tolist()))
-    at_ends = bool(directives) and (directives[0].start, directives[-1].end) == (begins[0], finishes[-1])
-    return Lexed(data, tuple(directives), identifiers, at_ends)
+    return Lexed(data, tuple(directives), identifiers, tuple(runs))
 
 
 def is_word(token: str) -> bool:
@@ -103,17 +114,18 @@ def tokens_behind(tokens: Iterable[str], definitions: Mapping[str, Sequence[Dire
         if token not in found:
             found.add(token)
             for definition in definitions.get(token, ()):
-                waiting += _replacement(definition)
+                waiting += replacement(definition)
     return found
 
 
-def _replacement(definition: Directive) -> list[str]:
-    """The tokens of a macro's body, less its parameters."""
+def replacement(definition: Directive) -> list[str]:
+    """The tokens of a macro's body, with an empty one for each use of a parameter."""
     rest = list(definition.tokens[1:])
     if rest[:1] != ["("] or definition.gaps[1] or ")" not in rest:
         return rest
-    parameters = rest[: rest.index(")")]
-    return [token for token in rest[len(parameters) :] if token not in parameters]
+    end = rest.index(")")
+    parameters = {*rest[1:end], "__VA_ARGS__"} - {","}
+    return ["" if token in parameters else token for token in rest[end + 1 :]]
 
 
 def _tokens(data: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

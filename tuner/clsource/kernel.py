@@ -24,3 +24,5 @@ class Kernel:
     """It computes `group_id * local_size + local_id`, which is not the global id in a ragged last group."""
     axes: int = 1
     """One more than the highest axis that it asks about by number."""
+    holds_for_any_driver: bool = False
+    """It is independent, and stays so whichever macros another driver, or a later one, defines."""

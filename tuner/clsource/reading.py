@@ -9,6 +9,7 @@ from math import prod
 from tuner.clsource.branches import Choice, find_branches
 from tuner.clsource.build_options import read_options, standard_option
 from tuner.clsource.kernel import Kernel
+from tuner.clsource.outline import Outline, Reach
 from tuner.clsource.predefined import Answers, DriverMacros
 from tuner.clsource.prelude import prelude
 from tuner.clsource.syntax import ParsedUnit
@@ -20,6 +21,8 @@ from tuner.support.phrases import first_few
 
 _MAX_WAYS = 48
 """Through the branches that no answer settles. Each costs a parse."""
+_MAX_OTHER_WAYS = 8
+"""Through those that this driver settles. They only tell whether a proof outlasts the driver."""
 _MAX_IDIOM_ITEMS = 2**31
 _DEFAULT_VERSION = 120
 _VERSION_MACRO = "__OPENCL_C_VERSION__"
@@ -81,7 +84,8 @@ class UnitReader:
         self._options = read_options(unit.options)
         self._branches = find_branches(unit.code, self._options.macro_lines)
         self._is_answered = driver is not None
-        self._has_choices = bool(self._branches.choices((), answered=self._is_answered))
+        self.needs_drivers_values = False
+        """The parse rests on a macro that we would expect of no other driver."""
         self._answers: Answers = {}
         if driver is None:
             # What our own compiler predefines says nothing of a driver.
@@ -92,10 +96,13 @@ class UnitReader:
             self._answers = driver.look_up({*names, _VERSION_MACRO}, self._options.switches)
         self.parsed = self._parse(self._branches.lexed.data)
         """The driver's view, or with no driver that of a common one."""
-        if driver and self.parsed.has_errors and not self._answers.keys() >= self._branches.words:
+        if driver and self.parsed.error_count and not self._answers.keys() >= self._branches.words:
             names = self._branches.words | self._branches.tested | {_VERSION_MACRO}
             self._answers = driver.look_up(names, self._options.switches)
-            self.parsed = self._parse(self._branches.lexed.data)
+            errors, self.parsed = self.parsed.error_count, self._parse(self._branches.lexed.data)
+            self.needs_drivers_values = self.parsed.error_count != errors
+        assumed = {name for each in self._branches.conditions for name in each.assumed}
+        self.needs_drivers_values |= any(self._answers.get(name) is not None for name in assumed)
 
     @property
     def obstacle(self) -> str | None:
@@ -107,11 +114,13 @@ class UnitReader:
     @cached_property
     def open_choices(self) -> list[Choice]:
         """Those that the parse came to."""
-        if not self._has_choices:
-            return []
         return self._branches.choices(self.parsed.skipped, answered=self._is_answered)
 
-    def every_way(self) -> list[ParsedUnit] | None:
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self._branches, self.parsed.skipped)
+
+    def every_way(self, limit: int) -> list[ParsedUnit] | None:
         """A parse for each way through the open choices that a driver could build. None for too many."""
         if not self.open_choices:
             return [self.parsed]
@@ -126,7 +135,7 @@ class UnitReader:
                 if choice not in decided:
                     decided.add(choice)
                     waiting.append((taken | {choice}, set(decided)))
-            if len(waiting) > _MAX_WAYS:
+            if len(waiting) > limit:
                 return None
         return parses
 
@@ -135,7 +144,9 @@ class UnitReader:
         version = self._options.version or (int(told) if told.isdecimal() else _DEFAULT_VERSION)
         before = prelude(version) + self._branches.adopting(self._answers) + flags + self._options.macro_lines
         passed = [each for each in self._options.switches if each == "-cl-single-precision-constant"]
-        return ParsedUnit(code, before, [standard_option(version), *passed], notes_skips=self._has_choices)
+        return ParsedUnit(
+            code, before, [standard_option(version), *passed], notes_skips=bool(self._branches.reads)
+        )
 
 
 @lru_cache(maxsize=256)
@@ -144,23 +155,67 @@ def _read(units: tuple[Unit, ...], driver: DriverMacros | None, only: str | None
     kernels = Judge([reader.parsed for reader in readers]).kernels(only)
     if obstacle := next((reader.obstacle for reader in readers if reader.obstacle), None):
         kernels = {name: _unknown(kernel, obstacle) for name, kernel in kernels.items()}
-    elif any(reader.open_choices for reader in readers):
-        kernels = _in_every_way(kernels, readers, only)
+    else:
+        kernels = _with_other_branches(kernels, readers, units if driver else None, only)
     errors = [error for reader in readers for error in reader.parsed.errors]
     return ProgramKernels(kernels, f"{errors[0].message} at {errors[0].place}" if errors else None)
 
 
+def _with_other_branches(
+    kernels: dict[str, Kernel],
+    readers: Sequence[UnitReader],
+    answered: Sequence[Unit] | None,
+    only: str | None,
+) -> dict[str, Kernel]:
+    """`answered` holds the units if a driver was asked about them."""
+    plain = {
+        name: found for name, kernel in kernels.items() if (found := _plainly_independent(kernel, readers))
+    }
+    rest = _in_every_way({name: kernels[name] for name in kernels.keys() - plain}, readers, only, _MAX_WAYS)
+    anywhere = {name: kernel for name, kernel in rest.items() if kernel.verdict == "independent"}
+    if answered is None:
+        kernels = kernels | rest | plain
+    else:
+        is_open = any(reader.open_choices for reader in readers)
+        kernels = kernels | rest | (plain if is_open else {})
+        if anywhere:
+            strangers = [UnitReader(unit, None) for unit in answered]
+            anywhere = _in_every_way(anywhere, strangers, only, _MAX_OTHER_WAYS)
+    if any(reader.needs_drivers_values for reader in readers):
+        return kernels
+    anywhere |= plain
+    return {
+        name: replace(kernel, holds_for_any_driver=anywhere.get(name) == kernel)
+        for name, kernel in kernels.items()
+    }
+
+
+def _plainly_independent(kernel: Kernel, readers: Sequence[UnitReader]) -> Kernel | None:
+    """The kernel as any driver may see it, if it takes no further parse to show that it is independent."""
+    if kernel.verdict != "independent":
+        return None
+    outlines = [reader.outline for reader in readers]
+    if not any(outline.varies for outline in outlines):
+        return kernel
+    reach = Reach(outlines, kernel.name, [name for reader in readers for name in reader.parsed.functions])
+    if reach.may_observe_group:
+        return None
+    return replace(kernel, reads_global_size=kernel.reads_global_size or reach.may_read_global_size)
+
+
 def _in_every_way(
-    kernels: dict[str, Kernel], readers: Sequence[UnitReader], only: str | None
+    kernels: dict[str, Kernel], readers: Sequence[UnitReader], only: str | None, limit: int
 ) -> dict[str, Kernel]:
     choices = [
         choice if isinstance(choice, str) else f"#{choice.name} {choice.operand}"
         for reader in readers
         for choice in reader.open_choices
     ]
+    if not choices or not kernels:
+        return kernels
     undecided = f"only the device's compiler can settle {first_few(choices, 3)}"
-    ways = [reader.every_way() or [] for reader in readers]
-    if not 0 < prod(map(len, ways)) <= _MAX_WAYS:
+    ways = [reader.every_way(limit) or [] for reader in readers]
+    if not 0 < prod(map(len, ways)) <= limit:
         return {name: _unknown(kernel, undecided) for name, kernel in kernels.items()}
     for parses in product(*ways):
         others = Judge(parses).kernels(only)
@@ -177,11 +232,11 @@ def _in_both(kernel: Kernel, other: Kernel | None, undecided: str) -> Kernel:
     if kernel.verdict == "unknown":
         return kernel
     if other is None or other.verdict != kernel.verdict:
-        elsewhere = f", and in one branch {other.reason}" if other and other.line else ""
-        here = f", and in one branch {kernel.reason}" if kernel.line else elsewhere
-        return replace(
-            _unknown(kernel, undecided + here), line=kernel.line or (other.line if other else None)
-        )
+        # An error in a branch is not named, since it may come of the value that we made up for a macro.
+        use = next((each for each in (kernel, other) if each and each.verdict == "dependent"), None)
+        if use is None:
+            return _unknown(kernel, undecided)
+        return replace(_unknown(kernel, f"{undecided}, and in one branch {use.reason}"), line=use.line)
     return replace(
         kernel,
         reads_global_size=kernel.reads_global_size or other.reads_global_size,
@@ -190,4 +245,11 @@ def _in_both(kernel: Kernel, other: Kernel | None, undecided: str) -> Kernel:
 
 
 def _unknown(kernel: Kernel, reason: str) -> Kernel:
-    return replace(kernel, verdict="unknown", reason=reason, line=None, reads_global_size=True)
+    return replace(
+        kernel,
+        verdict="unknown",
+        reason=reason,
+        line=None,
+        reads_global_size=True,
+        holds_for_any_driver=False,
+    )

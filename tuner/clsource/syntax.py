@@ -232,8 +232,8 @@ class ParsedUnit:
         return frontend.skipped_ranges(self._unit)
 
     @property
-    def has_errors(self) -> bool:
-        return bool(self.errors) or any(each.errors for same in self.functions.values() for each in same)
+    def error_count(self) -> int:
+        return len(self.errors) + sum(len(each.errors) for same in self.functions.values() for each in same)
 
     def _sort_errors(self) -> None:
         found = [each for each in self._unit.diagnostics if each.severity >= cindex.Diagnostic.Error]

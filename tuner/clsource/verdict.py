@@ -11,10 +11,6 @@ from tuner.clsource.parameter_types import describe_parameter, is_local
 from tuner.clsource.prelude import WIDER_THAN_A_GROUP
 from tuner.clsource.syntax import Diagnostic, Function, Node, ParsedUnit, Place, Syntax, words_of
 
-_LINKER_NAMES = ("_Z", "_cl_", "__spirv_", "__builtin_", "__ocml_", "__ockl_", "__nv_", "__clc_")
-"""Beginnings of the names that drivers' libraries link by. A function named so can replace a built-in."""
-_ATOMIC_KEYWORDS = ("__opencl_atomic_", "__hip_atomic_", "__scoped_atomic_")
-"""They take a scope, and are no calls in the tree."""
 _TYPED = (Syntax.VARIABLE, Syntax.PARAMETER, Syntax.CAST, Syntax.MEMBER)
 _UNREADABLE: dict[int, str] = {
     Syntax.ASSEMBLY: "assembly",
@@ -207,7 +203,7 @@ class Judge:
             for word in printed
             if built_ins.is_reserved(word)
             or word in function.unit.declarations
-            or word.startswith(_ATOMIC_KEYWORDS)
+            or word.startswith(built_ins.ATOMIC_KEYWORDS)
         }
         if hidden:
             # A variable, a member or a string may bear such a name too.
@@ -222,7 +218,7 @@ def _unit_doubts(unit: ParsedUnit) -> Iterator[Evidence]:
     yield from map(Evidence.of, unit.errors)
     for name, declarations in unit.declarations.items():
         for node in map(Node, declarations):
-            if name.startswith(_LINKER_NAMES):
+            if name.startswith(built_ins.LINKER_NAMES):
                 yield Evidence(f"the program declares {name}, a name of the driver's,", node.place)
             if any(child._kind_id == Syntax.ASSEMBLY_LABEL for child in frontend.children(node.cursor)):
                 yield Evidence("the program has an assembly label", node.place)
