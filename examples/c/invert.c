@@ -95,7 +95,7 @@ int main(int argc, char **argv)
 
     /* Unless the entry applies, the sizes stay the call's own: here, the driver's default. */
     const size_t extent[2] = {WIDTH, HEIGHT};
-    const lwstune_call call = {2, NULL, extent, NULL, arguments, 4, 0, 0};
+    const lwstune_call call = {2, NULL, extent, NULL, arguments, 4, 0, 0, NULL};
     size_t global[2];
     const size_t *local = lwstune_apply(entry, &call, global);
     check(clEnqueueNDRangeKernel(queue, kernel, 2, NULL, global, local, 0, NULL, NULL), "launching");

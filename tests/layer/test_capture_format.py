@@ -190,3 +190,12 @@ def test_any_file_cut_short_is_named(cap, data):
 def test_a_folder_that_is_no_capture_says_so():
     with pytest.raises(TunerError, match="not a capture"):
         captured_devices(Path(__file__).parent)
+
+
+def test_a_kernels_whole_name_vouches_for_no_longer_one(cap):
+    first = sorted(cap.glob("launches/*/launch.json"))[0]
+    edit(first, lambda launch: launch.update(kernel="mix"))
+    assert {launch.kernel: launch.any_size for launch in load_capture(cap, warn=print, any_size=["mix"])} == {
+        "mix": True,
+        "mix_all": False,
+    }

@@ -65,7 +65,7 @@ def test_the_score_is_the_best_median_over_the_chosen_one(sparse):
         ("a.jsonl", b"\n\xff{", "line 2"),
         ("a.jsonl", json.dumps(SPARSE | {"points": [[[4], [1]]]}).encode(), "number of axes"),
         ("a.jsonl", json.dumps(SPARSE | {"points": [[[4, 4], [0]]]}).encode(), "points"),
-        ("a.jsonl.gz", gzip.compress(b"x" * 99)[:-9], "cannot read"),
+        ("a.jsonl.gz", gzip.compress(b"x" * 99, mtime=0)[:-9], "cannot read"),
     ],
 )
 def test_a_bad_recording_is_an_error_that_names_the_cause(tmp_path, name, content, message):

@@ -30,6 +30,7 @@ class Case:
         fields = {
             "lws": TUNED, "kernel": name, "global_size": GLOBAL, "baseline_lws": BASELINE,
             "local_bytes": (TILE_BYTES,), "source_hash": source_hash, "program_keys": program_keys,
+            "verdict": "independent", "safety": "proved",
         }  # fmt: skip
         return Entry(name, **fields | self.changes)
 
@@ -41,6 +42,9 @@ CASES = {
     "no_size_then_or_now": Case(None, (GLOBAL, TUNED), {"baseline_lws": None}, lws=None),
     "the_default_won": Case(None, (GLOBAL, None), {"lws": None}),
     "another_driver": Case(None, (GLOBAL, TUNED), {"driver_version": "0.1"}),
+    "proved_for_another_driver": Case(
+        Refusal.PROGRAM, (GLOBAL, BASELINE), {"driver_version": "0.1", "driver_bound": True}
+    ),
     "an_unknown_extension": Case(None, (GLOBAL, TUNED), {"extensions": {"later": {"x": 1}}}),
     "another_size": Case(Refusal.GIVEN_SIZE, (GLOBAL, (3,)), lws=(3,)),
     "a_size_where_there_was_none": Case(Refusal.GIVEN_SIZE, (GLOBAL, BASELINE), {"baseline_lws": None}),
@@ -93,6 +97,14 @@ DEVICE_CASES = [
     ("pthread-cortex-a55", "cpu-cortex-a55", True),
     ("pthread-cortex-a55", "cpu-cortex-a76", False),
     ("Intel(R) Graphics [0x9a49]", "Intel(R) Iris(R) Xe Graphics [0x9a49]", True),
+    ("Intel(R) Iris(R) Xe Graphics [0x9a49]", "Intel(R) Iris(R) Xe Graphics", True),
+    ("GeForce RTX 3080", "NVIDIA GeForce RTX 3080", True),
+    (
+        "Radeon RX 580 (POLARIS10, DRM 3.35.0, LLVM 10.0.0)",
+        "AMD Radeon RX 580 (polaris10, LLVM 15.0.6)",
+        True,
+    ),
+    ("zink Vulkan 1.3(Apple M1 (MESA_HONEYKRISP))", "zink Vulkan 1.4(Apple M1 (MESA_HONEYKRISP))", True),
     ("gfx906", "gfx906:sramecc+:xnack-", True),
     ("gfx90", "gfx90a", False),
     ("amd epyc", "  AMD EPYC ", True),

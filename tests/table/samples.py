@@ -94,6 +94,7 @@ EVERY_FIELD = Entry(
     program_keys=("fedcba9876543210",), origin="imported", wbsm=-2, notes=("These figures are made up.",),
     safety="vouched", verdict="dependent", kept="tie", saw_wrong=True,
     headers={"parts/blur.h": "8899aabbccddeeff"},
-    scalars={2: "80070000"}, tied=True, extensions={"later": {"choice": [1, 2]}},
+    scalars={2: "80070000"}, tied=True, local_macros=("ROWS",), driver_bound=True,
+    extensions={"later": {"choice": [1, 2]}},
 )  # fmt: skip
 """No field is at its default. The tests fail until a new field is added here."""

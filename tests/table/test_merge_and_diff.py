@@ -164,3 +164,10 @@ def test_diff_calls_only_a_change_of_evidence_retimed(name):
     assert (difference.change, difference.fields) == (
         ("retimed", ()) if name in EVIDENCE_FIELDS else ("changed", (name,))
     )
+
+
+def test_wrongness_counts_against_version_1_though_headers_are_hashed_otherwise_now(paths):
+    a, b, out = paths
+    wary = measured(**KEPT, source_hash="new", headers={"a.h": "0"}, verdict="dependent")
+    merge([saved(a, wary), saved(b, BOLD)], out)
+    assert Table.load(out).get(MALI, "blur") == wary

@@ -81,7 +81,12 @@ def test_staleness(found, name):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, case in CASES.items() if case.changes and "lws" not in case.changes]
+    "name",
+    [
+        name
+        for name, case in CASES.items()
+        if case.changes and not {"lws", "driver_bound"} & case.changes.keys()
+    ],
 )
 def test_the_operators(found, queue, name):
     """They make one call only, so each case lends its entry, and the rule says what to expect."""
@@ -99,7 +104,8 @@ def test_the_operators(found, queue, name):
         {"global_size": (7, 7, 7)},
         {"global_offset": (1, 0, 0), "lws": (7, 7, 2)},
         {"scalars": {4: "ffffffff"}},
-        {"program_keys": ("0" * 16,), "baseline_lws": (1, 1, 1)},
+        {"program_keys": ("0" * 16,), "baseline_lws": (1, 1, 1), "verdict": "independent"},
+        {"driver_bound": True, "driver_version": "0.1"},
     ],
     ids=lambda changes: next(iter(changes)),
 )
@@ -135,7 +141,7 @@ static void ask(const char *id, unsigned axes, const size_t *offset, const size_
 {
     const lwstune_entry *entry = lwstune_lookup("Mali-G71", id);
     const lwstune_argument arguments[] = {{sizeof id, &id}, {sizeof count, &count}, {tile_bytes, NULL}};
-    const lwstune_call call = {axes, offset, global, local, arguments, 3, 0, any_size};
+    const lwstune_call call = {axes, offset, global, local, arguments, 3, 0, any_size, "1.0"};
     size_t size[3] = {0, 0, 0};
     const size_t *lws = lwstune_apply(entry, &call, size);
     printf("[%%d, %%u, [%%zu, %%zu], [%%zu, %%zu]]\n", lwstune_why_not(entry, &call), axes, size[0], size[1],
@@ -181,7 +187,7 @@ def test_the_c_header_agrees_with_python_on_mixtures_of_the_cases(cc, tmp_path):
         )  # fmt: skip
         cases.append((case.entry(f"k{number}"), case))
     expected = [python_answer(entry, case) for entry, case in cases]
-    assert {refusal for refusal, _ in expected} == {None, *Refusal} - {Refusal.PROGRAM}
+    assert {refusal for refusal, _ in expected} == {None, *Refusal}
     assert header_answers(tmp_path, cases) == expected
 
 

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -317,3 +318,18 @@ def test_little_memory_suffices_for_a_small_file_and_gives_a_clear_error_for_an_
     result = subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True, text=True)
     assert "1 added" in result.stdout
     assert result.stderr.splitlines()[-1].endswith("does not fit in the memory that is free")
+
+
+def test_threads_may_put_and_look_up_at_once():
+    table, interval = table_of(DeviceId(MALI.name), imported()), sys.getswitchinterval()
+
+    def sees_its_own(number):
+        table.put(MALI, measured(str(number)))
+        return str(number) in table.usable_on(MALI)
+
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert all(pool.map(sees_its_own, range(1000)))
+    finally:
+        sys.setswitchinterval(interval)

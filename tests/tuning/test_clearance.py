@@ -164,3 +164,11 @@ def test_the_bundled_kernels_are_right_at_any_size_and_under_padding(worker, dty
     for step in {step.kernel: step for step in variant_cases.steps(dtype)}.values():
         kernel = read_launch(step.to_launch(Target("generic")), 0, driver_macros(worker))
         assert (kernel.verdict, kernel.reads_global_size) == ("independent", False), kernel
+
+
+@pytest.mark.parametrize(("branch", "is_bound"), [("#define PLACE get_local_id(0)", True), ("", False)])
+def test_a_proof_that_rests_on_the_drivers_macros_binds_the_entry_to_it(worker, branch, is_bound):
+    code = f"#ifdef cl_later_extension\n{branch}\n#endif\n#ifndef PLACE\n#define PLACE 0\n#endif\n" * is_bound
+    code += SCALE.replace("2 *", "PLACE + 2 *" if is_bound else "2 *")
+    entry = tune(worker, unvouched(code, size=(4,))).entry
+    assert (entry.safety, entry.driver_bound) == ("proved", is_bound)

@@ -92,3 +92,21 @@ def test_every_kind_of_image_is_copied_though_the_host_may_not_read_it(queue, ki
     kernel(queue, (8,), None, image, y.data)
     assert (kernel.hits, y.get().tolist()) == (1, [7] * 8)
     assert kernel.decisions[0].entry.kept != "unverifiable"
+
+
+def test_a_header_that_drivers_could_take_from_two_places_is_not_trusted(queue, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "inc").mkdir()
+    (tmp_path / "inc/place.h").write_text("#define PLACE get_global_id(0)\n")
+    code, table = (
+        '#include "place.h"\nkernel void k(global int *x) { x[get_global_id(0)] = PLACE; }',
+        tuner.Table(),
+    )
+    x, kernel = cl_array.zeros(queue, 8, np.int32), wrap(queue, code, f"-I {tmp_path}/inc", table=table)
+    kernel(queue, (8,), (4,), x.data)
+    assert kernel.hits == 1
+    (tmp_path / "place.h").write_text("#define PLACE get_local_id(0)\n")
+    kernel = wrap(queue, code, f"-I {tmp_path}/inc", table=table)
+    with pytest.warns(UserWarning, match="drivers differ"):
+        kernel(queue, (8,), (4,), x.data).wait()
+    assert kernel.decisions[0].lws == (4,) and kernel.misses == 1

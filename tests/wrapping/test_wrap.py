@@ -192,13 +192,14 @@ SCRIPT = """
 import sys, numpy as np, pyopencl as cl, pyopencl.array, tuner
 from tuner.devices.probe import select_device
 print("started")
+HEAVY = {"pandas", "clang"}
 context = cl.Context([select_device(sys.argv[1]).handle])
 queue = cl.CommandQueue(context)
 program = cl.Program(context, "kernel void k(global int *x) { x[get_global_id(0)] += 1; }").build()
 kernel = tuner.wrap(program.k, table="t.json", tune=True)
 x = cl.array.zeros(queue, 16, np.int32)
 kernel(queue, (16,), None, x.data)
-print(set(x.get().tolist()), kernel.hits, "optuna" in sys.modules, bool({"pandas", "clang"} & set(sys.modules)))
+print(set(x.get().tolist()), kernel.hits, "optuna" in sys.modules, bool(sys.modules.keys() & HEAVY))
 """
 
 
@@ -280,3 +281,19 @@ def test_a_version_1_entry_with_headers_still_hits_and_an_edit_still_misses(foun
         kernel(queue, (4,), None, x.data).wait()
         assert kernel.hits == hits
         (tmp_path / "two.h").write_text("#define TWO 3\n")
+
+
+def test_a_kernel_built_for_an_earlier_winner_still_gets_its_own_size(wrapped):
+    call = wrapped("-DTILE=4", macros={"TILE": 5}, local_macros=("TILE",), tied=True)
+    assert (call((60,), None), call.kernel.misses) == ((4, 60), 1)
+
+
+def test_a_version_1_entry_lends_its_tile_padded_and_serves_a_captured_launch_with_no_size(wrapped):
+    assert wrapped("-DTILE=8", borrow=True, macros={"TILE": 8}, lws=(8,), pad=True)((50,), None) == (8, 56)
+    assert wrapped(program_keys=("0" * 16,))((60,), None) == (5, 60)
+
+
+def test_a_size_is_not_lent_where_little_of_it_would_be_left(wrapped):
+    call = wrapped(borrow=True, lws=(30,))
+    call((53,), None)
+    assert call.kernel.decisions[0].origin == "caller"

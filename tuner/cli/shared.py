@@ -35,8 +35,8 @@ AnySizeOption = Annotated[
     typer.Option(
         "--any-size",
         metavar="PATTERN",
-        help="Of a capture: vouch that kernels or ids that contain or match (*, ?) this give the same "
-        "result at any local size. May be repeated.",
+        help="Of a capture: vouch that the kernel or id of this name, else those that contain or match "
+        "(*, ?) it, give the same result at any local size. May be repeated.",
     ),
 ]
 ExplicitFlag = Annotated[

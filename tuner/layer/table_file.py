@@ -45,6 +45,8 @@ def _rows(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
         fields = (entry.kernel, *sizes, *entry.local_bytes)
         for key in _keys(entry):
             yield "launch", key, *fields
+            if entry.driver_bound:
+                yield "only-driver", entry.driver_version
             if entry.pad:
                 yield "pad", *(entry.global_offset or ())
             yield from (("scalar", place, value) for place, value in entry.scalars.items())

@@ -6,25 +6,37 @@ from functools import lru_cache
 from tuner.model.device import DeviceId
 from tuner.model.target import classify, code_names
 
+_BRANDED = re.compile(r"(?:AMD |NVIDIA )?((?:Radeon|GeForce|Quadro|Tesla|TITAN|RTX|A100)\b.*)", re.I)
+_ZINK = re.compile(r"zink vulkan [\d.]+\((.*)")
 _MESA = re.compile(r"(.*?) ?\(([^()]*\d\.\d[^()]*)\)")
 _MESA_SOFTWARE = re.compile(r"\d\.\d|^(radeonsi|aco)$")
 _POCL = re.compile(r"(?:pthread|cpu)-(?:(?:[a-z0-9_]+-)+(?=.*[A-Z ]))?(.+)")
-_INTEL_PCI_ID = re.compile(r"intel.* (\[0x[0-9a-f]{4}\])")
+_INTEL_PCI_ID = re.compile(r"(intel.*) (\[0x[0-9a-f]{4}\])")
 _AMD_TARGET = re.compile(r"(gfx\w+)(:.*)?")
 
 
 @lru_cache(maxsize=256)
 def name_patterns(name: str) -> tuple[str, ...]:
     """What an update of Linux, Mesa or the driver may make of this name. Lower case; `*` is any text."""
-    lower = name.strip().lower()
-    if "*" in lower or "|" in lower:
+    if "*" in name or "|" in name:
         return ()
+    if bare := _BRANDED.fullmatch(name.strip()):
+        # NVIDIA's driver and Mesa both began to put the maker's name in front.
+        patterns = _version_patterns(bare[1]) or (bare[1].lower(),)
+        return tuple(maker + pattern for maker in ("", "amd ", "nvidia ") for pattern in patterns)
+    return _version_patterns(name)
+
+
+def _version_patterns(name: str) -> tuple[str, ...]:
+    lower = name.strip().lower()
     if model := classify(lower).model:
         # A driver that is older than the GPU's launch gives its code name.
         stems = [
             f"*{brand}-{each}" for brand in ("mali", "immortalis") for each in (model, *code_names(model))
         ]
         return tuple(stem + ending for stem in stems for ending in ("", " *", "-immortalis*"))
+    if zink := _ZINK.fullmatch(lower):
+        return (f"zink vulkan *({zink[1]}",)
     if mesa := _MESA.fullmatch(lower):
         parts = (part.strip() for part in re.split("[,/]", mesa[2]))
         # The chip stays, since one product name covers several.
@@ -33,7 +45,7 @@ def name_patterns(name: str) -> tuple[str, ...]:
     if pocl := _POCL.fullmatch(name.strip()):
         return tuple(f"{driver}-*{pocl[1].lower()}" for driver in ("pthread", "cpu"))
     if intel := _INTEL_PCI_ID.fullmatch(lower):
-        return (f"intel* {intel[1]}",)
+        return (f"intel* {intel[2]}", intel[1])
     if amd := _AMD_TARGET.fullmatch(lower):
         return (amd[1], f"{amd[1]}:*")
     return ()

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from math import log2
+from math import log2, prod
 
 from tuner.model.sizes import Size, carry_over, is_legal
 from tuner.table.entry import Entry
 from tuner.table.rule import Call, Refusal, is_checked, why_not
+
+_MOST_SHRINKAGE = 8
+"""Cut further than this to divide an awkward shape, a size has nothing left of what made it fast."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ def find_loans(
 ) -> Iterator[tuple[Loan, Size]]:
     """Best first, each with a size that is legal for the call, but neither timed nor checked there.
 
-    The size needs padding only if the call's own limits allow that, never on the lender's word.
+    The size needs padding only if the call's own limits allow that, or a version 1 tile needs it.
     """
     loans, withheld = [], set()
     for entry, call in offers:
@@ -72,6 +75,11 @@ def _adapted(entry: Entry, call: Call, has_local_memory: bool) -> Size | None:
     # A ragged group was checked only where it stood.
     limits = call.limits if call.limits.edges == "pad" else replace(call.limits, edges="divide")
     may_hold_a_tile = has_local_memory or entry.local_bytes or entry.macros
-    if entry.tied or (may_hold_a_tile and entry.safety == "neither" and not call.any_size):
-        return entry.lws if is_legal(entry.lws, call.global_size, limits) else None
-    return carry_over(entry.lws, entry.global_size, call.global_size, limits)
+    if may_hold_a_tile and entry.safety == "neither" and not call.any_size:
+        # Version 1 lent such a size padded, and with the driver's in its place the result would be wrong.
+        limits = replace(limits, edges="pad") if entry.pad and entry.global_offset == call.offset else limits
+    elif not entry.tied:
+        lws = carry_over(entry.lws, entry.global_size, call.global_size, limits)
+        wanted_items = min(prod(entry.lws), prod(call.global_size))
+        return None if limits.edges == "divide" and prod(lws) * _MOST_SHRINKAGE < wanted_items else lws
+    return entry.lws if is_legal(entry.lws, call.global_size, limits) else None

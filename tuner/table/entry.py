@@ -66,6 +66,10 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     """The bytes that these arguments must hold, by their place from 0."""
     tied: bool = False
     """`macros` or `local_bytes` were made for `lws`, so a kernel that has them is right at no other size."""
+    local_macros: tuple[str, ...] = ()
+    """Those of `macros` that hold the local size, one for each axis."""
+    driver_bound: bool = False
+    """The proof rests on macros that this driver predefines, so the entry applies with no other driver."""
     extensions: dict[str, Any] = field(default_factory=dict)
     """Further choices, by name. The entry is right without them, so a reader may pass over any."""
 

@@ -97,7 +97,9 @@ def _by_precedence(device: DeviceId, *claims: Claim) -> Conflict | None:
 
 def _discredits(one: Entry, other: Entry) -> bool:
     """Whether `one` holds evidence, about the same source, against the way in which `other` launches."""
-    if one.source_hash != other.source_hash or other.lws == other.baseline_lws:
+    # Version 1 hashed headers along with the source, so across versions such hashes cannot be compared.
+    is_across_versions = any(a.headers and b.verdict is None for a, b in ((one, other), (other, one)))
+    if (one.source_hash != other.source_hash and not is_across_versions) or other.lws == other.baseline_lws:
         return False
     if one.saw_wrong:
         return one.lws == one.baseline_lws or not other.saw_wrong

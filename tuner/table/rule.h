@@ -32,8 +32,9 @@ typedef struct lwstune_entry {
     size_t global_offset[3];   /* padding holds only at this offset, */
     const lwstune_scalar *scalars; /* and with these arguments */
     size_t scalar_count;
-    int captured;              /* it was tuned from a capture */
+    int captured;              /* a call that gives no size is another launch than one that does */
     int tied;                  /* the macros or the local memory were made for lws */
+    const char *only_driver;   /* the driver whose macros the proof rests on, or null */
 } lwstune_entry;
 
 typedef struct lwstune_device {
@@ -60,12 +61,13 @@ typedef struct lwstune_call {
     size_t argument_count;
     int non_uniform; /* the program was built to allow groups that do not divide */
     int any_size;    /* you vouch that the result does not depend on the local size */
+    const char *driver_version; /* CL_DRIVER_VERSION; may be null, which few entries mind */
 } lwstune_call;
 
 typedef enum lwstune_refusal {
     LWSTUNE_APPLIES,
     LWSTUNE_UNCHECKED,
-    LWSTUNE_PROGRAM, /* there is no entry */
+    LWSTUNE_PROGRAM, /* there is no entry, or only one for another compiler */
     LWSTUNE_LOCAL_MEMORY,
     LWSTUNE_GIVEN_SIZE,
     LWSTUNE_SHAPE,
@@ -115,6 +117,8 @@ LWSTUNE_FUNCTION lwstune_refusal lwstune_why_not(const lwstune_entry *entry, con
     int divides = 1, same_axes;
     if (!entry) return LWSTUNE_PROGRAM;
     if (!entry->measured && !call->any_size) return LWSTUNE_UNCHECKED;
+    if (entry->only_driver && (!call->driver_version || strcmp(entry->only_driver, call->driver_version) != 0))
+        return LWSTUNE_PROGRAM;
     if (!lwstune_same_local_memory_(entry, call)) return LWSTUNE_LOCAL_MEMORY;
     same_axes = entry->work_dim == call->work_dim;
     if ((call->local_size || entry->captured) &&
@@ -228,7 +232,14 @@ LWSTUNE_FUNCTION int lwstune_closeness_(const lwstune_device *device, const char
     return 2 * (has_vendor + has_units + has_model) + (renamed ? 1 : 2);
 }
 
-/* The closest in a list that ends in a null name. Null if none fits, or two different ones fit equally. */
+LWSTUNE_FUNCTION int lwstune_contradict_(const lwstune_device *one, const lwstune_device *other)
+{
+    return (one->compute_units && other->compute_units && one->compute_units != other->compute_units) ||
+           (one->vendor[0] && other->vendor[0] && strcmp(one->vendor, other->vendor) != 0) ||
+           (one->hardware[0] && other->hardware[0] && strcmp(one->hardware, other->hardware) != 0);
+}
+
+/* The closest in a sorted list that ends in a null name. Null if none fits, or two different ones fit equally. */
 LWSTUNE_FUNCTION const lwstune_device *lwstune_closest_(const lwstune_device *device, const char *name,
                                                         const char *vendor, unsigned compute_units,
                                                         const char *version)
@@ -238,9 +249,7 @@ LWSTUNE_FUNCTION const lwstune_device *lwstune_closest_(const lwstune_device *de
     for (; name && device->name; device++) {
         int closeness = lwstune_closeness_(device, name, vendor, compute_units, version);
         if (closeness < best_closeness) continue;
-        is_ambiguous = best && closeness == best_closeness &&
-                       (is_ambiguous || device->compute_units != best->compute_units ||
-                        strcmp(device->vendor, best->vendor) != 0 || strcmp(device->hardware, best->hardware) != 0);
+        is_ambiguous = best && closeness == best_closeness && (is_ambiguous || lwstune_contradict_(device, best));
         best = device;
         best_closeness = closeness;
     }

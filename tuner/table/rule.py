@@ -25,6 +25,7 @@ class Call:
     """By their place among the arguments. One that is left out matches nothing."""
     any_size: bool = False
     """The caller vouches that the result does not depend on the size."""
+    driver_version: str = ""
 
 
 class Refusal(IntEnum):
@@ -45,6 +46,14 @@ def is_checked(entry: Entry) -> bool:
     return entry.origin == "measured"
 
 
+def needs_the_given_size(entry: Entry) -> bool:
+    """In a capture, a launch that gave no size is another launch than one that did.
+
+    Entries whose kernel was never read keep serving both in `wrap`, as they did when they were stored.
+    """
+    return bool(entry.program_keys) and entry.verdict is not None
+
+
 def why_not(entry: Entry, call: Call) -> Refusal | None:
     if not is_checked(entry) and not call.any_size:
         return Refusal.UNCHECKED
@@ -52,10 +61,11 @@ def why_not(entry: Entry, call: Call) -> Refusal | None:
     blank = ("", None) if call.any_size else ()
     if entry.kernel not in (call.kernel, *blank) or entry.source_hash not in (call.source_hash, *blank):
         return Refusal.PROGRAM
+    if entry.driver_bound and entry.driver_version != call.driver_version:
+        return Refusal.PROGRAM
     if entry.local_bytes != call.local_bytes:
         return Refusal.LOCAL_MEMORY
-    # In a capture, a launch that gave no size is another launch than one that did.
-    leaves_it_to_us = call.lws is None and not entry.program_keys
+    leaves_it_to_us = call.lws is None and not needs_the_given_size(entry)
     if call.lws not in (entry.baseline_lws, entry.lws) and not leaves_it_to_us:
         return Refusal.GIVEN_SIZE
     if entry.global_size not in (call.global_size, *blank):
@@ -73,6 +83,8 @@ def explain(refusal: Refusal, entry: Entry, call: Call) -> str:
     match refusal:
         case Refusal.UNCHECKED:
             return "the entry was imported, and has not been measured here"
+        case Refusal.PROGRAM if entry.driver_bound and entry.driver_version != call.driver_version:
+            return f"the kernel was proved right at any size only for driver {entry.driver_version}"
         case Refusal.PROGRAM:
             return "the source has changed since the entry was tuned, or a header, an option or a macro has"
         case Refusal.LOCAL_MEMORY:

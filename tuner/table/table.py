@@ -26,7 +26,8 @@ class Table:
 
     def __init__(self) -> None:
         self._devices: dict[DeviceId, dict[str, Entry]] = {}
-        self._usable: dict[DeviceId, Mapping[str, Entry]] = {}
+        # Boxed, so that a shallow copy, which shares the entries, also sees this replaced.
+        self._usable: list[dict[DeviceId, Mapping[str, Entry]]] = [{}]
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Table":
@@ -49,21 +50,26 @@ class Table:
 
     def entries(self, device: Any) -> Mapping[str, Entry]:
         """By `config_id`: those filed under a `DeviceId`, or all that a `pyopencl.Device` can use."""
-        if isinstance(device, DeviceId):
-            return self._devices.get(device, {})
-        return self.usable_on(device)
+        present = _id_of(device)
+        if isinstance(device, DeviceId) or self._fitting(present) == [present]:
+            return self._devices.get(present, {})
+        return self.usable_on(present)
 
     def usable_on(self, device: Any) -> Mapping[str, Entry]:
         """Its entries, over any filed under an earlier name or by name alone. A new object after a `put`."""
-        present = _id_of(device)
-        if present not in self._usable:
+        present, known = _id_of(device), self._usable[0]
+        if present not in known:
             usable: dict[str, Entry] = {}
-            for fit, stored in sorted((closeness(stored, present), stored) for stored in self._devices):
-                if fit:
-                    entries = self._devices[stored]
-                    usable |= _from_earlier_name(entries, stored) if is_renamed(stored, present) else entries
-            self._usable[present] = usable or _NO_ENTRIES
-        return self._usable[present]
+            for stored in self._fitting(present):
+                entries = self._devices[stored].copy()
+                usable |= _from_earlier_name(entries, stored) if is_renamed(stored, present) else entries
+            known[present] = usable or _NO_ENTRIES
+        return known[present]
+
+    def _fitting(self, present: DeviceId) -> list[DeviceId]:
+        """The closest comes last."""
+        fits = sorted((closeness(stored, present), stored) for stored in list(self._devices))
+        return [stored for fit, stored in fits if fit]
 
     def get(self, device: Any, config_id: str) -> Entry | None:
         return self.entries(device).get(config_id)
@@ -71,7 +77,7 @@ class Table:
     def put(self, device: Any, entry: Entry) -> None:
         """Add or replace an entry, in memory."""
         self._devices.setdefault(_id_of(device), {})[entry.config_id] = entry
-        self._usable = {}
+        self._usable[0] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self._devices.values()))

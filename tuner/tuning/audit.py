@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tuner.measure.client import Worker, WorkerTimer
+from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size
 from tuner.model.trial import Candidate, Failure
@@ -38,27 +39,25 @@ def audit(
     clearance, variant = clear(worker, launch), launch.variant_with(entry.macros) or 0
     if reason := why_stale(entry, clearance, worker.device):
         return Finding(launch.config_id, "stale", reason, entry.lws)
-    if entry.safety == "proved" and clearance.safety(variant) == "neither":
-        return Finding(
-            launch.config_id, "stale", "the kernel is no longer proved right at any size", entry.lws
-        )
     try:
         with worker.timer(request_for(clearance, seed, timeout_s)) as timer:
-            status, reason, speedup = _measure(timer, launch, entry, Candidate(entry.lws, variant))
+            status, reason, speedup = _measure(
+                timer, worker.device, launch, entry, Candidate(entry.lws, variant)
+            )
     except TunerError as error:
         status, reason, speedup = "failed", str(error), None
     return Finding(launch.config_id, status, reason, entry.lws, speedup)
 
 
 def _measure(
-    timer: WorkerTimer, launch: Launch, entry: Entry, stored: Candidate
+    timer: WorkerTimer, device: Device, launch: Launch, entry: Entry, stored: Candidate
 ) -> tuple[Status, str, float | None]:
     if stored == timer.setup.baseline:
         return "ok", "the entry is the baseline", 1.0
     grid = timer.setup.grids[stored.variant]
     if grid is None:
         return "illegal", "its macro values do not build", None
-    call = call_of(launch, entry, stored.variant, grid.limits)
+    call = call_of(launch, entry, stored.variant, grid.limits, device)
     if refusal := why_not(entry, call):
         return "illegal", explain(refusal, entry, call), None
     result = timer.check(stored) or compare(timer, stored, timer.setup.baseline)

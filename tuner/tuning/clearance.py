@@ -18,6 +18,16 @@ class Clearance:
         self.launch, self._driver = launch, driver
         self.kernel = cache(self._read)
 
+    @property
+    def has_driver(self) -> bool:
+        return self._driver is not None
+
+    def is_driver_bound(self, variant: int) -> bool:
+        """Whether all that frees the size is a proof that another driver's macros could undo."""
+        kernel = self.kernel(variant)
+        is_proof_alone = not self.launch.any_size and self.safety(variant) == "proved"
+        return is_proof_alone and kernel is not None and not kernel.holds_for_any_driver
+
     def check_arguments(self) -> None:
         if self.launch.check_signature and (kernel := self.kernel(0)):
             check_arguments(kernel.parameters, self.launch.inputs)

@@ -211,4 +211,6 @@ def _entry(clearance: Clearance, device: Device, timer: WorkerTimer, outcome: Ou
         headers=dict(launch.headers),
         scalars=clearance.assumed_scalars(winner.variant) if is_padded else {},
         tied=follows_size and winner.lws is not None,
+        local_macros=launch.local_macros,
+        driver_bound=clearance.is_driver_bound(winner.variant),
     )

@@ -125,7 +125,7 @@ class TuningRun:
         for entry in self._entries.values():
             is_other_shape = entry.kernel == launch.kernel and entry.config_id != launch.config_id
             if is_other_shape and (variant := launch.variant_with(entry.macros)) is not None:
-                call = call_of(launch, entry, variant, self.device.widest_limits)
+                call = call_of(launch, entry, variant, self.device.widest_limits, self.device)
                 yield (
                     entry,
                     replace(call, lws=entry.baseline_lws, local_bytes=entry.local_bytes, any_size=True),

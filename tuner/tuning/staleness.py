@@ -8,12 +8,11 @@ from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.sizes import Limits, format_size
 from tuner.table import Entry
-from tuner.table.entry import needs_padding
 from tuner.table.rule import Call, Refusal, explain, other_driver, why_not
 from tuner.tuning.clearance import Clearance
 
 
-def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits) -> Call:
+def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits, device: Device) -> Call:
     """The launch as its owner makes it, with the entry's macros and local memory."""
     is_same_source = (entry.source_hash, entry.headers) in (
         (launch.source_hash, launch.headers),
@@ -29,6 +28,7 @@ def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits) -> Call:
         offset=launch.inputs.global_offset,
         local_bytes=launch.local_bytes_for(entry.lws) if entry.lws else entry.local_bytes,
         scalars={place: arg.data for place, arg in enumerate(args) if isinstance(arg, ScalarArg)},
+        driver_version=device.driver_version,
     )
 
 
@@ -44,7 +44,7 @@ def why_stale(entry: Entry, clearance: Clearance, device: Device) -> str | None:
         and (launch.baseline or entry.kept != "required")
     ):
         return f"it was tuned against the baseline {format_size(entry.baseline_lws)}"
-    call = call_of(launch, entry, variant or 0, device.widest_limits)
+    call = call_of(launch, entry, variant or 0, device.widest_limits, device)
     if (refusal := why_not(entry, call)) and refusal != Refusal.ILLEGAL:
         return explain(refusal, entry, call)
     if variant is None:
@@ -62,7 +62,9 @@ def needs_tuning(entry: Entry | None, clearance: Clearance, device: Device) -> b
     launch = clearance.launch
     # The kernel's own limits would take a build; `lwstune check` goes that far.
     limits = replace(device.widest_limits, edges=unpadded_edges(device, launch.options))
-    return bool(why_not(entry, call_of(launch, entry, launch.variant_with(entry.macros) or 0, limits)))
+    return bool(
+        why_not(entry, call_of(launch, entry, launch.variant_with(entry.macros) or 0, limits, device))
+    )
 
 
 def _why_uncleared(entry: Entry, clearance: Clearance, variant: int) -> str | None:
@@ -70,6 +72,8 @@ def _why_uncleared(entry: Entry, clearance: Clearance, variant: int) -> str | No
     launch = clearance.launch
     if entry.pad != launch.pad and (entry.pad or clearance.may_pad(variant)):
         return "the padding has changed"
+    if entry.driver_bound and clearance.has_driver and clearance.safety(variant) == "neither":
+        return "the kernel is no longer proved right at any size"
     if entry.verdict is not None:
         if entry.safety == "vouched" and not launch.any_size:
             return "it was tuned on its owner's word that any size is right, which is no longer given"
@@ -78,6 +82,6 @@ def _why_uncleared(entry: Entry, clearance: Clearance, variant: int) -> str | No
         return None
     if kernel.verdict == "dependent" or (kernel.verdict == "unknown" and launch.any_size):
         return f"it was tuned without reading the kernel, and {kernel.reason}"
-    if needs_padding(entry) and kernel.verdict == "independent" and kernel.reads_global_size:
-        return "it pads a kernel that reads get_global_size"
+    if entry.pad and kernel.verdict == "independent" and kernel.reads_global_size:
+        return "it may pad a kernel that reads get_global_size"
     return None

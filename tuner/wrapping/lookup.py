@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
-from tuner.model.sizes import Size, format_size, is_legal
+from tuner.model.sizes import Size, divides, format_size, is_legal, round_up
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.borrowing import find_loans
@@ -66,9 +67,13 @@ class Lookup:
             return Decision(global_size_for(entry, call), entry.lws, origin, stale or "", entry)
         if borrow and refusal >= Refusal.SHAPE and (borrowed := self._borrow(call)):
             return borrowed
-        return Decision(
-            call.global_size, fallback_size(entry, call, refusal), "caller", explain(refusal, entry, call)
-        )
+        lws = fallback_size(entry, call, refusal) or self._built_size
+        return Decision(call.global_size, lws, "caller", explain(refusal, entry, call))
+
+    @cached_property
+    def _built_size(self) -> Size | None:
+        """What the program's own macros say, where the entries know them as the local size."""
+        return next(filter(None, map(self._provenance.size_built_for, self._entries)), None)
 
     def _choose(self, call: Call) -> tuple[Entry, Call, Refusal | None] | None:
         entries = (*self._by_shape.get(call.global_size, ()), *self._one_of_each_kind)
@@ -82,10 +87,13 @@ class Lookup:
             yield entry, calls[source_hash]
 
     def _borrow(self, call: Call) -> Decision | None:
+        if call.lws and not divides(call.lws, call.global_size):
+            # A kernel that works its position out from its group sees a ragged one.
+            return None
         offers = self._offers(self._entries, call)
         for loan, lws in find_loans(offers, has_local_memory=self._provenance.has_local_memory):
             reason = f"unmeasured at this shape; from {loan.lender.config_id}"
-            return Decision(call.global_size, lws, "borrowed", reason, loan.lender)
+            return Decision(round_up(call.global_size, lws), lws, "borrowed", reason, loan.lender)
         return None
 
 
@@ -99,5 +107,5 @@ def require_fit(decision: Decision, call: Call) -> None:
         raise TunerError(
             f"{call.kernel} was made for the local size {format_size(decision.lws)}, which does not fit the "
             f"global size {format_size(call.global_size)}, and {decision.reason}. Give that local size and a "
-            "global size of whole groups, or tune this launch too"
+            "global size of whole groups, or add this launch to the launch file"
         )

@@ -78,6 +78,11 @@ def _launch_of(provenance: Provenance, call: Call, policy: Policy, varies: bool)
     distinctions: tuple[object, ...] = (launch.source_hash, call.lws, call.local_bytes, varies)
     if isinstance(provenance.code, str):
         expanded = expand(provenance.code, provenance.options, provenance.folders)
+        for name, known in expanded.headers.items():
+            if provenance.header_hash(name) != known:
+                raise TunerError(
+                    f"{name} is not the same here and in an -I folder, and drivers differ in which they take"
+                )
         if expanded.headers:
             launch = replace(launch, code=expanded.code, unexpanded=provenance.code, headers=expanded.headers)
             distinctions += (sorted(expanded.headers.items()),)

@@ -5,12 +5,20 @@ import warnings
 from functools import cache
 from pathlib import Path
 
+import msgspec
 import pyopencl as cl
 
 from tuner.devices.kernel_limits import limits_for, read_kernel_info
 from tuner.model.device import describe
-from tuner.model.options import include_folders, source_hash, text_hash, without_includes, without_macros
-from tuner.model.sizes import Limits
+from tuner.model.options import (
+    include_folders,
+    source_hash,
+    split_options,
+    text_hash,
+    without_includes,
+    without_macros,
+)
+from tuner.model.sizes import Limits, Size
 from tuner.table import Entry, version_1
 
 _CACHE_DEFEATER = re.compile(r"\s*__constant int pyopencl_defeat_cache_\w+ = 0;\s*$")
@@ -33,7 +41,7 @@ class Provenance:
             self.code = bytes(program.binaries[program.devices.index(handle)])
         self.limits = cache(self._query_limits)
         self._hash = cache(self._compute_hash)
-        self._header_hash = cache(self._read_header)
+        self.header_hash = cache(self._read_header)
 
     @classmethod
     def for_each_device(cls, kernel: cl.Kernel) -> "dict[cl.Device, Provenance]":
@@ -56,19 +64,33 @@ class Provenance:
     def hash_for(self, entry: Entry) -> str:
         """The program's hash, worked out as the entry's was. A dash if its macros or headers are others."""
         options = without_macros(self.options, entry.macros) if entry.macros else self.options
-        if options is None or any(self._header_hash(name) != known for name, known in entry.headers.items()):
+        if options is None or any(self.header_hash(name) != known for name, known in entry.headers.items()):
             return "-"
-        return self._hash(options, entry.verdict is None)
+        return self._hash(options, not entry.headers)
 
-    def _compute_hash(self, options: str, is_version_1: bool) -> str:
-        if is_version_1 and isinstance(self.code, str):
+    def size_built_for(self, entry: Entry) -> Size | None:
+        """The values of the entry's local macros, if this is its program with whatever values."""
+        defined = (option[2:].partition("=") for option in split_options(self.options) if option[:2] == "-D")
+        values = {name: value for name, _, value in defined if name in entry.macros}
+        sides = [values.get(name, "") for name in entry.local_macros]
+        if not sides or not all(map(str.isdecimal, sides)):
+            return None
+        is_ours = self.hash_for(msgspec.structs.replace(entry, macros=values)) == entry.source_hash
+        return tuple(map(int, sides)) if is_ours else None
+
+    def _compute_hash(self, options: str, with_headers: bool) -> str:
+        # Version 1 entries list no headers, and have them in the hash.
+        if with_headers and isinstance(self.code, str):
             folders = [folder for folder in self.folders if folder != _PYOPENCL_HEADERS]
             return version_1.source_hash(self.code, options, folders)
         return source_hash(self.code, options)
 
     def _read_header(self, name: str) -> str | None:
-        header = next((folder / name for folder in self.folders if (folder / name).is_file()), None)
-        return text_hash(header.read_text("utf-8-sig", errors="replace")) if header else None
+        """None if it is missing, or if drivers could take different files: some look in `.` first."""
+        found = [folder / name for folder in self.folders if (folder / name).is_file()]
+        rivals = [*found[:1], *(header for header in found if header == self.folders[-1] / name)]
+        hashes = {text_hash(header.read_text("utf-8-sig", errors="replace")) for header in rivals}
+        return hashes.pop() if len(hashes) == 1 else None
 
     def _query_limits(self, axes: int) -> Limits:
         return limits_for(

@@ -255,6 +255,7 @@ class WrappedKernel:
                 local_bytes=tuple(arg.size for arg in args if isinstance(arg, cl.LocalMemory)),
                 scalars=dict(self._assumptions.met_by(args)),
                 any_size=policy.any_size,
+                driver_version=provenance.device.driver_version,
             )
 
         call = read_call()

@@ -83,7 +83,12 @@ def with_programs(folder: Path, launches: Iterable[Captured]) -> list[_Replayabl
 
 
 def _vouched_for(launches: list[Launch], patterns: Sequence[str]) -> list[Launch]:
+    names = {name for launch in launches for name in (launch.kernel, launch.config_id)}
+
     def matches(launch: Launch, pattern: str) -> bool:
+        # Whoever vouches for `scale` has said nothing about `scale_count`.
+        if pattern in names:
+            return pattern in (launch.kernel, launch.config_id)
         return id_matches(launch.kernel, pattern) or id_matches(launch.config_id, pattern)
 
     for pattern in patterns:

@@ -53,17 +53,19 @@ static lwstune_device parse_device(char *line)
 }
 
 /* After the driver's version may come a release, which Arm's driver gives in the device's version. */
-static void check_driver(const struct device *device, const char *tuned_with)
+static void check_driver(struct device *device, const char *tuned_with)
 {
     size_t length = strlen(device->driver_version);
     if (strncmp(tuned_with, device->driver_version, length) == 0) {
         const char *rest = tuned_with + length;
-        if (!*rest || (*rest == ' ' && strstr(device->version, rest + 1)))
+        if (!*rest || (*rest == ' ' && strstr(device->version, rest + 1))) {
+            device->driver_in_table = format("%s", tuned_with);
             return;
+        }
     }
     say_once(OTHER_DRIVER,
-             "the table is stale: it was tuned with driver %s, and this is %s. Its sizes are still used; "
-             "capture and tune again to renew them",
+             "the table is stale: it was tuned with driver %s, and this is %s. Sizes whose proof holds for any "
+             "driver are still used; capture and tune again to renew them",
              tuned_with, device->driver_version);
 }
 
@@ -118,6 +120,8 @@ static void add_rows(struct device *device, char *rows)
             add_padding(last, line);
         else if (last && strcmp(kind, "scalar") == 0)
             add_scalar(last, line);
+        else if (last && strcmp(kind, "only-driver") == 0)
+            last->only_driver = format("%s", next_field(&line));
         else if (line && strcmp(kind, "driver") == 0)
             check_driver(device, line);
         else if (strcmp(kind, "needs") == 0)
@@ -200,6 +204,7 @@ static struct entry *ruling_entry(struct entry *entries, const struct launch *la
     lwstune_call call = {
         launch->axes, launch->offset,         launch->global_size,                 launch->local_size,
         arguments,    kernel->argument_count, kernel->program->allows_non_uniform, false,
+        launch->device->driver_in_table,
     };
     struct entry *found = NULL;
     for (struct entry *entry = entries; entry; entry = entry->next) {

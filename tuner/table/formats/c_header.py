@@ -9,7 +9,7 @@ from tuner.model.identity import name_patterns
 from tuner.model.sizes import Size
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
-from tuner.table.rule import is_checked
+from tuner.table.rule import is_checked, needs_the_given_size
 
 _MAX_LITERAL_BYTES = 4095
 # All but printable ASCII, and the quote, the backslash and the question mark that starts a trigraph.
@@ -50,13 +50,14 @@ def write_c_header(table: Table) -> str:
 def _row(entry: Entry, local_bytes_at: int, scalars_at: int) -> str:
     local_bytes = f"lwstune_local_bytes + {local_bytes_at}" if entry.local_bytes else "NULL"
     scalars = f"lwstune_scalars + {scalars_at}" if entry.scalars else "NULL"
+    only_driver = _string(entry.driver_version) if entry.driver_bound else "NULL"
     return (
         f"{_string(entry.config_id)}, {_string(entry.kernel)}, {len(entry.lws or entry.global_size or ())}, "
         f"{_sides(entry.lws)}, {_sides(entry.global_size)}, {entry.pad:d}, "
         f"{_string(entry.build_options)}, {local_bytes}, {len(entry.local_bytes)}, "
         f"{entry.wbsm or 0}, {is_checked(entry):d}, {_sides(entry.baseline_lws)}, "
         f"{_sides(entry.global_offset, missing=0)}, {scalars}, {len(entry.scalars)}, "
-        f"{bool(entry.program_keys):d}, {entry.tied:d}"
+        f"{needs_the_given_size(entry):d}, {entry.tied:d}, {only_driver}"
     )
 
 

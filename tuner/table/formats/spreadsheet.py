@@ -152,6 +152,11 @@ def read_csv(text: str, above: int, separator: str, remarks: Remarks, device: De
             if cells[0].lstrip("\ufeff") == first[0].lstrip("\ufeff") and _header(cells) == header:
                 continue
             named, entry = _parse(header, cells)
+            if entry.config_id.lower() in ("total", "sum"):
+                remarks.add(
+                    above + reader.line_num,
+                    f"read {entry.config_id!r} as an id; delete the row if it holds totals",
+                )
             if table.get(device or named, entry.config_id):
                 remarks.add(above + reader.line_num, "skipped a duplicate config_id; the first wins")
             else:
