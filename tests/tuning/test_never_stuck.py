@@ -68,7 +68,7 @@ def test_a_resumed_run_does_not_retry_the_crasher(cpu, worker, tmp_path, monkeyp
 def test_one_bad_launch_does_not_cost_the_others(cpu, lwstune, tmp_path):
     write_launch(tmp_path, failing(CRASH, "1"), name="crashes")
     write_launch(tmp_path, failing(HANG, "1"), name="hangs")
-    write_launch(tmp_path, "kernel void k(global float *x) { nonsense; }", name="broken")
+    write_launch(tmp_path, "kernel void k(global float *x, global float *y) { nonsense; }", name="broken")
     write_launch(tmp_path, SCALE, "glob = 1", name="mistyped")
     file = write_launch(
         tmp_path, 'kernel void k(global float *x, global float *y) { *y = 1; printf("!"); }', size=4
