@@ -17,7 +17,7 @@ def grid(global_size=(256, 256), *, max_items=256, sizes=None, default_allowed=T
 
 
 def problem(*grids, baseline=DEFAULT, **fields):
-    return Problem("case", grids or (grid(),), baseline, **fields)
+    return Problem("case", {v: g for v, g in enumerate(grids or (grid(),)) if g}, baseline, **fields)
 
 
 def bowl(best, *, default_ns=20_000, slope=0.15):
@@ -64,6 +64,8 @@ class FakeTimer:
     now_s: float = 0.0
     log: list = field(default_factory=list)
     batches: list = field(default_factory=list)
+    builds_each_size: bool = False
+    expected: list = field(default_factory=list)
     checked: list = field(default_factory=list)
 
     def __post_init__(self):
@@ -73,6 +75,13 @@ class FakeTimer:
     @property
     def launches(self):
         return len(self.log)
+
+    @property
+    def builds(self):
+        return len({c if self.builds_each_size else c.variant for c in self.compiled.union(self.expected)})
+
+    def expect(self, candidates):
+        self.expected += candidates
 
     def sample(self, candidate):
         self.now_s += self.launch_s + self.compile_s * (candidate not in self.compiled)
@@ -87,5 +96,6 @@ class FakeTimer:
 
     def check(self, candidate):
         self.now_s += self.check_s
+        self.compiled.add(candidate)
         self.checked.append((candidate, self.launches))
         return self.wrong(candidate)

@@ -105,7 +105,7 @@ def test_a_wrong_variant_is_ruled_out_and_the_next_one_wins():
     )
     outcome = search(problem(grid(), grid(), grid()), timer, Effort())
     assert outcome.winner == Candidate(BEST.lws, 2)
-    assert [candidate.variant for candidate, _ in timer.checked] == [1, 2]
+    assert [candidate.variant for candidate, _ in timer.checked] == [1, 1, 2]
     assert "variant 1 is ruled out" in outcome.notes[0]
     assert (outcome.kept, outcome.saw_wrong) == (None, False)
 

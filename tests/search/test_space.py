@@ -5,7 +5,7 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.search.fakes import grid
+from tests.search.fakes import grid, problem
 from tuner.model.sizes import is_legal
 from tuner.model.trial import Candidate
 from tuner.search.space import Space, legal_sizes, tidy_sizes
@@ -21,7 +21,7 @@ grids = st.builds(
 
 @given(grids)
 def test_the_space_holds_only_legal_sizes_and_all_that_fit_the_global_size(launch):
-    space = Space.of((launch,), [(0, legal_sizes(launch))])
+    space = Space.of(problem(launch), {0: legal_sizes(launch)})
     sizes = [space[row].lws for row in range(len(space))]
     assert len(set(sizes)) == len(sizes)
     assert all(is_legal(lws, launch.global_size, launch.limits) for lws in sizes)

@@ -17,6 +17,8 @@ class Allowance:
     """The most sizes to time for one variant."""
     sizes_per_variant: int
     """More for each further variant."""
+    builds: int
+    """The most programs to build where the variants are many, the baseline's and failed ones included."""
     min_gain: float
     """The sampler stops when no size is expected to add this share to the best speed."""
     finalists: int
@@ -30,27 +32,30 @@ class Allowance:
 
 
 ALLOWANCES: dict[Mode, Allowance] = {
-    "rapid": Allowance(14, 2, 0.003, finalists=3, run_off_samples=4, pairs=(MIN_PAIRS, 12), lost_launches=3),
+    "rapid": Allowance(
+        14, 2, 32, 0.003, finalists=3, run_off_samples=4, pairs=(MIN_PAIRS, 12), lost_launches=3
+    ),
     "normal": Allowance(
-        40, 6, 0.0003, finalists=20, run_off_samples=64, pairs=(MIN_PAIRS, 50), lost_launches=6
+        40, 6, 100, 0.0003, finalists=20, run_off_samples=64, pairs=(MIN_PAIRS, 50), lost_launches=6
     ),
     "exhaustive": Allowance(
-        maxsize, 0, 0, finalists=100, run_off_samples=400, pairs=(15, 60), lost_launches=maxsize
+        maxsize, 0, maxsize, 0, finalists=100, run_off_samples=400, pairs=(15, 60), lost_launches=maxsize
     ),
 }
 """Set on the recordings: `normal` comes within about 1% of the best, `rapid` within 3% at half the cost."""
 
-_SEEDS = 2**32
-"""NumPy takes no negative seed, and any whole number is a seed here."""
-
 
 def make_sampler(problem: Problem, effort: Effort) -> SpaceSampler:
+    """For variants whose grids are known."""
     if effort.mode != "exhaustive" and effort.sampler == "lws":
         return ModelSampler(problem, ALLOWANCES[effort.mode].min_gain)
-    seed = effort.seed % _SEEDS
-    is_tpe = effort.mode != "exhaustive" and effort.sampler == "tpe"
-    sizes = tidy_sizes if is_tpe else legal_sizes
-    space = Space.of(
-        problem.grids, ((variant, sizes(grid)) for variant, grid in enumerate(problem.grids) if grid)
-    )
-    return LegalTpeSampler(space, seed) if is_tpe else ShuffledSampler(space, seed)
+    sizes = tidy_sizes if _is_tpe(effort) else legal_sizes
+    return plain_sampler(Space.of(problem, {v: sizes(grid) for v, grid in problem.grids.items()}), effort)
+
+
+def plain_sampler(space: Space, effort: Effort) -> SpaceSampler:
+    return (LegalTpeSampler if _is_tpe(effort) else ShuffledSampler)(space, effort.numpy_seed)
+
+
+def _is_tpe(effort: Effort) -> bool:
+    return effort.mode != "exhaustive" and effort.sampler == "tpe"

@@ -21,10 +21,14 @@ class Budget:
 
     def has_room_for_batch(self, cost_s: float, share: float = 1.0) -> bool:
         """Whether launches of that likely cost may go in one round trip, which nothing can cut short."""
-        return self.spent_s + _BATCH_MARGIN * cost_s < share * self.total_s
+        return self.has_room(_BATCH_MARGIN * cost_s, share)
+
+    def has_room(self, cost_s: float, share: float) -> bool:
+        """As `allows`, for work whose omission does not cut the search short."""
+        return self.total_s == inf or self.spent_s + cost_s < share * self.total_s
 
     def allows(self, cost_s: float, share: float = 1.0) -> bool:
         """Whether work of that cost would end within the first `share` of the budget."""
-        fits = self.spent_s + cost_s < share * self.total_s
+        fits = self.has_room(cost_s, share)
         self.ran_out |= not fits
         return fits

@@ -1,6 +1,7 @@
 """Keeps the samples of one search comparable while the device's clock moves."""
 
 from collections import deque
+from collections.abc import Callable
 from itertools import cycle, islice
 from math import exp, inf, log
 from statistics import median, median_low
@@ -46,7 +47,13 @@ _Block = list[tuple[Candidate, int]]
 class CorrectedSamples:
     """Samples, failures and their cost. Times are in nanoseconds at the clock's first speed."""
 
-    def __init__(self, timer: Timer, reference: Candidate, budget: Budget) -> None:
+    def __init__(
+        self,
+        timer: Timer,
+        reference: Candidate,
+        budget: Budget,
+        on_trial: Callable[[Trial], None] = lambda _: None,
+    ) -> None:
         self.times_ns: dict[Candidate, float] = {}
         """The best estimate for each candidate that has run and never failed."""
         self.failures: dict[Candidate, Failure] = {}
@@ -57,6 +64,7 @@ class CorrectedSamples:
         self.repeat_cost_s = 0.0
         """The wall time to expect of a size that has run before."""
         self._timer, self._reference, self._budget = timer, reference, budget
+        self._on_trial = on_trial
         self._samples_ns: dict[Candidate, list[float]] = {}
         self._block: _Block = []
         """The samples taken since the reference's last."""
@@ -84,6 +92,9 @@ class CorrectedSamples:
 
     def count(self, candidate: Candidate) -> int:
         return len(self._samples_ns.get(candidate, ()))
+
+    def has_tried(self, candidate: Candidate) -> bool:
+        return candidate in self._samples_ns
 
     def cost_s(self, candidate: Candidate) -> float:
         """The wall time of its latest sample."""
@@ -123,6 +134,7 @@ class CorrectedSamples:
             self.settle()
 
     def fail(self, candidate: Candidate, failure: Failure) -> None:
+        self._samples_ns.setdefault(candidate, [])
         self.failures[candidate] = failure
         self.times_ns.pop(candidate, None)
 
@@ -243,6 +255,12 @@ class CorrectedSamples:
         return [self._accept(c, next(results), cost_s) if c in alive else None for c in candidates]
 
     def _accept(self, candidate: Candidate, result: float | Failure, cost_s: float) -> float | None:
+        if not self.has_tried(candidate):
+            self._on_trial(
+                Trial(candidate, failure=result)
+                if isinstance(result, Failure)
+                else Trial(candidate, result, 1)
+            )
         is_new = not self._samples_ns.setdefault(candidate, [])
         if isinstance(result, Failure):
             self.fail(candidate, result)

@@ -1,6 +1,6 @@
 """The first stage of a search: one sample of each size that the sampler picks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tuner.model.trial import Candidate
 from tuner.search.allowances import ALLOWANCES, make_sampler
@@ -8,15 +8,18 @@ from tuner.search.budget import Budget
 from tuner.search.confirm import MIN_PAIRS
 from tuner.search.corrected_samples import CorrectedSamples
 from tuner.search.opening import hints
-from tuner.search.problem import Effort, Problem
+from tuner.search.problem import Effort, Problem, Timer
+from tuner.search.sampler import SpaceSampler
 from tuner.search.study import SizeStudy
 
-_BUDGET_SHARE = 0.75
+BUDGET_SHARE = 0.75
 """The rest is for the run-off and for the check, whose cost is unknown."""
-_TRIES_PER_SIZE = 3
+TRIES_PER_SIZE = 3
 """Failed sizes do not count as timed, so this ends a search in which most of them fail."""
 _SECOND_LOOKS = 2
 """How many suspected outliers may prove to be none. Each true one earns as many more."""
+_SECOND_ROUND_DIVISOR = 2
+"""After a ruling-out the landscape is known, so half the sizes do, and fewer for each wrong variant."""
 _OUTLIER = 1.2
 """A first sample this much slower than the second is beyond ordinary noise."""
 
@@ -27,13 +30,21 @@ def confirmation_cost_s(samples: CorrectedSamples) -> float:
 
 
 class Explorer:
-    def __init__(self, problem: Problem, effort: Effort, samples: CorrectedSamples, budget: Budget) -> None:
-        sampler = make_sampler(problem, effort)
+    def __init__(
+        self,
+        problem: Problem,
+        effort: Effort,
+        timer: Timer,
+        samples: CorrectedSamples,
+        budget: Budget,
+        sampler: SpaceSampler | None = None,
+    ) -> None:
+        sampler = sampler or make_sampler(problem, effort)
         self.study = SizeStudy(problem.name, effort.storage, sampler, samples)
         self.lost_launches = 0
         """Hangs and crashes."""
         self._problem, self._mode, self._samples, self._budget = problem, effort.mode, samples, budget
-        self._space = sampler.space
+        self._timer, self._space = timer, sampler.space
         self._second_looks = _SECOND_LOOKS
 
     @property
@@ -49,24 +60,52 @@ class Explorer:
         if self._mode == "exhaustive":
             # A budget may end the sweep long before it comes to them.
             starters += [hint for hint in hints(problem) if self._space.find(hint) is not None]
-        starters += [Candidate(None, v) for v in range(len(problem.grids)) if problem.offers_default(v)]
-        starters = [c for c in starters if c != problem.baseline and c not in problem.excluded]
-        while starters and self._may_go_on():
-            count = self._batch_size(len(starters))
-            batch, starters = starters[:count], starters[count:]
-            self._samples.time(*batch)
-            self.study.add(batch)
-            self._count_failures(batch)
+        self.time_outright(
+            [*starters, *(Candidate(None, v) for v in problem.grids if problem.offers_default(v))]
+        )
 
-    def explore(self, sizes: int) -> None:
+    def explore(self, screen: Callable[[], list[Candidate]]) -> None:
+        """`screen` checks the leaders until one is right, and ranks the candidates that may still win."""
+        allowance = ALLOWANCES[self._mode]
+        self._explore(allowance.sizes + allowance.sizes_per_variant * (len(self._problem.grids) - 1))
+
+    def explore_again(self, ruled_out: int) -> None:
+        """The search has so far favoured something that is now ruled out, beside that many variants."""
+        self._explore(ALLOWANCES[self._mode].sizes // (_SECOND_ROUND_DIVISOR + ruled_out))
+
+    def keep_own_size(self) -> None:
+        """From now on only the baseline's size can win."""
+        at_own_size = (Candidate(self._problem.baseline.lws, variant) for variant in self._problem.grids)
+        self.time_outright(filter(self.offers, at_own_size))
+
+    def offers(self, candidate: Candidate) -> bool:
+        return self._problem.offers(candidate)
+
+    def time_outright(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Time those that are new, without asking the sampler."""
+        samples, excluded = self._samples, self._problem.excluded
+        left = new = [c for c in dict.fromkeys(candidates) if not samples.has_tried(c) and c not in excluded]
+        while left and self._may_go_on():
+            count = self._batch_size(len(left))
+            batch, left = left[:count], left[count:]
+            self.study.add(self._time_together(batch))
+            self._count_failures(batch)
+        return new
+
+    def _time_together(self, batch: list[Candidate]) -> list[Candidate]:
+        self._timer.expect(batch)
+        self._samples.time(*batch)
+        return batch
+
+    def _explore(self, sizes: int) -> None:
         """Time up to that many new sizes. Within reason, failed ones do not count."""
         timed, tried, ahead = 0, 0, sizes
         while (
-            timed < sizes and tried < sizes * _TRIES_PER_SIZE and self.study.has_next() and self._may_go_on()
+            timed < sizes and tried < sizes * TRIES_PER_SIZE and self.study.has_next() and self._may_go_on()
         ):
             # Once a pick depends on the times before it, all later ones do.
             ahead = ahead and self.study.picks_ahead()
-            batch = self.study.try_next(self._batch_size(min(ahead, sizes - timed)))
+            batch = self.study.try_next(self._batch_size(min(ahead, sizes - timed)), self._time_together)
             tried += len(batch)
             timed += sum(candidate in self._samples.times_ns for candidate in batch)
             self._count_failures(batch)
@@ -81,7 +120,7 @@ class Explorer:
         if wanted <= 1 or samples.failures or len(samples.times_ns) == 1:
             return 1
         count = min(wanted, samples.room_in_block, ALLOWANCES[self._mode].lost_launches)
-        return count if self._budget.has_room_for_batch(self._cost_s(count), _BUDGET_SHARE) else 1
+        return count if self._budget.has_room_for_batch(self._cost_s(count), BUDGET_SHARE) else 1
 
     def _look_again(self) -> bool:
         """Take a second sample if some first one looks like an outlier, which would hide a whole region."""
@@ -101,11 +140,12 @@ class Explorer:
         for candidate in candidates:
             if failure := self._samples.failures.get(candidate):
                 self.lost_launches += failure.kind in ("timeout", "crash")
-                if failure.kind == "build" and candidate.variant != self._problem.baseline.variant:
+                is_of_variant = failure.kind == "build" and not self._problem.builds_each_size
+                if is_of_variant and candidate.variant != self._problem.baseline.variant:
                     self.study.rule_out_variant(candidate.variant)
 
     def _may_go_on(self) -> bool:
-        return not self.gave_up and self._budget.allows(self._cost_s(1), _BUDGET_SHARE)
+        return not self.gave_up and self._budget.allows(self._cost_s(1), BUDGET_SHARE)
 
     def _cost_s(self, sizes: int) -> float:
         return sizes * self._samples.first_cost_s + confirmation_cost_s(self._samples)

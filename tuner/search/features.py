@@ -39,14 +39,14 @@ class Features:
     """The warps in a group, as a share of those that hide its start-up cost."""
 
 
-def _warp_width(grid: Grid) -> int:
+def warp_width(grid: Grid) -> int:
     """The preferred multiple, unless the driver names none or one that is too wide for a warp."""
     multiple = grid.limits.preferred_multiple
     return multiple if 1 < multiple <= _WIDEST_WARP else min(_USUAL_WARP, grid.limits.max_items)
 
 
 def describe(sides: Ints, grid: Grid) -> Features:
-    warp, units = _warp_width(grid), grid.limits.compute_units
+    warp, units = warp_width(grid), grid.limits.compute_units
     extents = np.array(three_axes(grid.global_size), dtype=np.float64)[:, None]
     lengths = np.ascontiguousarray(sides.T, dtype=np.float64)
     items = lengths.prod(axis=0)

@@ -42,11 +42,9 @@ NO_NEWS = Findings()
 
 
 def _rows(values: Mapping[Candidate, Any]) -> list[list[Any]]:
-    """Variant, sides and value. The driver's default is left out, as no sampler offers it."""
-    return [
-        [candidate.variant, *candidate.lws, value] for candidate, value in values.items() if candidate.lws
-    ]
+    """Variant, sides and value. The driver's default has no sides."""
+    return [[candidate.variant, *(candidate.lws or ()), value] for candidate, value in values.items()]
 
 
 def _mapping(rows: list[list[Any]]) -> dict[Candidate, Any]:
-    return {Candidate(tuple(sides), variant): value for variant, *sides, value in rows}
+    return {Candidate(tuple(sides) or None, variant): value for variant, *sides, value in rows}

@@ -39,6 +39,8 @@ class History:
         """By row, in the order first timed. Lower is better, whatever the study's direction."""
         self.observations: list[tuple[int, float]] = []
         """The same rows, each with the noise at the time."""
+        self.seen: dict[int, None] = {}
+        """The rows that were timed or failed, in that order."""
         self.failures: dict[int, FailureKind] = {}
         self.in_bounds: dict[str, Mask] = {}
         """For each parameter, the rows that some trial's bounds for it have let in."""
@@ -116,7 +118,7 @@ class History:
         self.in_bounds = self.bounds_with(trial, trial.state)
         value = trial.value if trial.state == TrialState.COMPLETE else None
         if (row := self._parameters.row_of(trial.params)) is not None:
-            if not self.untried[row]:
+            if not self.untried[row] and not self._space.choices:
                 self._close_dead_ends(trial)
             if value is not None and isfinite(value):
                 self._time(row, [*self._repeats.get(row, ()), sign * value])
@@ -154,11 +156,11 @@ class History:
         if row not in self.costs:
             self.observations.append((row, self._noise))
         self._repeats[row], self.costs[row] = costs, median_low(costs)
-        self.untried[row] = False
+        self.untried[row], self.seen[row] = False, None
 
     def _fail(self, row: int, kind: FailureKind) -> None:
         self.untried[row] = self.may_win[row] = False
-        self.failures[row] = kind
+        self.failures[row], self.seen[row] = kind, None
 
     def _rule_out(self, rows: Mask) -> None:
         self._ruled_out |= rows

@@ -66,7 +66,7 @@ class LwsSampler(ModelSampler):
         limits = Limits(
             items, sides, multiple, _count("compute_units", compute_units), "pad" if pad else "divide"
         )
-        problem = Problem("own objective", (Grid(extents, limits),), Candidate(None))
+        problem = Problem("own objective", {0: Grid(extents, limits)}, Candidate(None))
         super().__init__(problem, seed=seed, independent_sampler=independent_sampler)
 
     def suggest(self, trial: Trial) -> Size:

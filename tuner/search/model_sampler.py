@@ -69,7 +69,7 @@ class ModelSampler(SpaceSampler):
         independent_sampler: BaseSampler | None = None,
     ) -> None:
         opening = hints(problem)
-        grids = {variant: grid for variant, grid in enumerate(problem.grids) if grid}
+        grids = problem.grids
         each = max(_SHORTLIST // len(grids), _SHORTLIST_PER_VARIANT)
         sizes = {
             variant: shortlist(
@@ -77,7 +77,7 @@ class ModelSampler(SpaceSampler):
             )
             for variant, grid in grids.items()
         }
-        super().__init__(Space.of(problem.grids, sizes.items()), seed, independent_sampler)
+        super().__init__(Space.of(problem, sizes), seed, independent_sampler)
         self._min_gain = min_gain
         self._model = SpeedModel([describe(sizes[v], grid) for v, grid in grids.items()], self.space.variants)
         rows = (self.space.nearest(hint, self.parameters.every_row) for hint in opening if len(self.space))

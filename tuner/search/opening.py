@@ -15,18 +15,17 @@ def hints(problem: Problem) -> list[Candidate]:
     borrowed = [
         candidate
         for neighbour in problem.neighbours
-        if neighbour.winner.variant < len(problem.grids)
-        and (grid := problem.grids[neighbour.winner.variant])
+        if (grid := problem.grids.get(neighbour.winner.variant))
         and grid.has_choice
         and (candidate := _borrow(neighbour, grid))
     ]
     found = list(dict.fromkeys(borrowed))[:_NEIGHBOURS]
     each = _PROPOSALS if len(problem.grids) == 1 else 1
-    for variant, grid in enumerate(problem.grids):
+    for variant, grid in problem.grids.items():
         proposed = [hint.lws for hint in problem.proposals if hint.variant == variant and hint.lws]
-        if grid and grid.has_choice:
+        if grid.has_choice:
             found += [Candidate(_legal(lws, grid), variant) for lws in proposed[:each]]
-        elif grid:
+        else:
             found += [Candidate(lws, variant) for lws in grid.sizes or ()]
     return list(dict.fromkeys(found))
 

@@ -17,7 +17,7 @@ class ShuffledSampler(SpaceSampler):
 
     def __init__(self, space: Space, seed: int) -> None:
         order = np.random.default_rng(seed).permutation(len(space))[::-1]
-        super().__init__(Space(space.grids, space.variants[order], space.sides[order]), seed)
+        super().__init__(space.part(order), seed)
 
     def picks_ahead(self, study: Study) -> int:
         return int(np.count_nonzero(self._free_rows(study)))
@@ -47,7 +47,7 @@ class LegalTpeSampler(SpaceSampler):
             name: tpe.sample_independent(digest, trial, name, bounds)
             for name, bounds in self._log_scale.items()
         }
-        return self.space.nearest(self.parameters.candidate_of(params), among)
+        return self.parameters.nearest(params, among)
 
     def _digest_of(self, history: History) -> Study:
         """A study of the corrected values of the sizes that may win. TPE itself reads only first values."""

@@ -1,10 +1,14 @@
 """What a search is given, and what it returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
-from tuner.model.sizes import Limits, Size
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.model.options import Macros, with_macros
+from tuner.model.sizes import Limits, Size, format_size, is_legal
 from tuner.model.trial import Candidate, Failure, Kept, Trial
 
 Mode = Literal["rapid", "normal", "exhaustive"]
@@ -12,6 +16,9 @@ SamplerName = Literal["lws", "tpe", "random"]
 
 MIN_TIME_NS = 1.0
 """A coarse clock can read 0, which has no logarithm, so a shorter sample counts as this."""
+_SEEDS = 2**32
+
+Ints = NDArray[np.int64]
 
 
 class Timer(Protocol):
@@ -85,11 +92,40 @@ class Neighbour:
     winner: Candidate
 
 
+class Dimensions(Protocol):
+    """The macros behind the variants. `tuner.model.choices.Choices` explains each member."""
+
+    @property
+    def macros(self) -> Mapping[str, Sequence[int | float | str]]: ...
+    @property
+    def local_sizes(self) -> tuple[Size, ...] | None: ...
+    @property
+    def global_follows_size(self) -> bool: ...
+    def __len__(self) -> int: ...
+    def levels(self, variants: Ints) -> dict[str, Ints]: ...
+    def variants_at(self, levels: Mapping[str, Ints]) -> Ints: ...
+    def macros_of(self, variant: int) -> Macros: ...
+    def admit(self, variants: Ints, sides: Ints) -> tuple[NDArray[np.bool_], Ints]: ...
+
+
+class Unbuilt(Protocol):
+    """Variants that are too many to build or read beforehand."""
+
+    def allows(self, candidate: Candidate) -> bool:
+        """Whether it may be launched, as far as can be told without a build."""
+
+    def fit(self, candidate: Candidate) -> Candidate | None:
+        """Itself, or else its variant at the nearest size that it may have, if any. It may build."""
+
+    def grid(self, variant: int) -> Grid | None:
+        """The sizes that it may have; None if it does not build."""
+
+
 @dataclass(frozen=True)
 class Problem:
     name: str
-    grids: tuple[Grid | None, ...]
-    """One per variant; None for a variant that did not build."""
+    grids: Mapping[int, Grid]
+    """By variant. With `unbuilt` only the baseline's, whose limits are assumed of the others."""
     baseline: Candidate
     proposals: tuple[Candidate, ...] = ()
     """From the heuristics, best first."""
@@ -97,10 +133,35 @@ class Problem:
     """Nearest first."""
     excluded: frozenset[Candidate] = frozenset()
     """Known to hang or crash."""
+    choices: Dimensions | None = None
+    """None where the variants are mere labels."""
+    unbuilt: Unbuilt | None = None
+    builds_each_size: bool = False
+    last_check: Callable[[Candidate], Failure | None] = lambda _: None
+    """A costlier check than the timer's, for a candidate that has otherwise won."""
+
+    @property
+    def has_variants(self) -> bool:
+        return len(self.choices or self.grids) > 1
+
+    def variant_name(self, variant: int) -> str:
+        if self.choices:
+            return with_macros("", self.choices.macros_of(variant))
+        return self.grids[variant].label or f"variant {variant}"
+
+    def name_of(self, candidate: Candidate) -> str:
+        macros = f" with {self.variant_name(candidate.variant)}" if self.has_variants else ""
+        return format_size(candidate.lws) + macros
+
+    def offers(self, candidate: Candidate) -> bool:
+        grid, lws = self.grids.get(candidate.variant), candidate.lws
+        if grid is None or lws is None:
+            return self.offers_default(candidate.variant)
+        return is_legal(lws, grid.global_size, grid.limits) and (grid.sizes is None or lws in grid.sizes)
 
     def offers_default(self, variant: int) -> bool:
         """A list that holds only the baseline's size is a pin, which the driver's default would escape."""
-        grid = self.grids[variant]
+        grid = self.grids.get(variant)
         if grid is None or grid.limits.required is not None:
             return False
         return grid.default_allowed and grid.sizes != (self.baseline.lws,)
@@ -115,6 +176,11 @@ class Effort:
     """An Optuna storage URL; None keeps the study in memory."""
     budget_s: float | None = None
     """Wall time for this one search, confirmation and checks included."""
+
+    @property
+    def numpy_seed(self) -> int:
+        """NumPy takes no negative seed, and any whole number is a seed here."""
+        return self.seed % _SEEDS
 
 
 @dataclass(frozen=True)

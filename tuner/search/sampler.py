@@ -77,7 +77,7 @@ class SpaceSampler(BaseSampler):
             with self._lock:
                 row = self._row_for(study, trial, param_name, param_distribution)
             if row is not None:
-                return int(self.parameters.columns[param_name][row])
+                return self.parameters.columns[param_name].item(row)
         sampler = self._independent_sampler or self._tpe(trial.number, param_name)
         return sampler.sample_independent(study, trial, param_name, param_distribution)
 
@@ -154,7 +154,9 @@ class SpaceSampler(BaseSampler):
             raise TrialPruned(f"no legal local size has {given} and a {name} within {bounds}")
         free, history = self._free_rows(study, trial.number), self._history
         to_come = (rows for other, rows in history.in_bounds.items() if other != name and other not in given)
-        if not parameters.is_empty(likely := parameters.intersect(fitting, to_come)):
+        # The search's own trials reach every row, whatever bounds an earlier sampler's had.
+        is_own = bounds is parameters.distributions.get(name)
+        if not is_own and not parameters.is_empty(likely := parameters.intersect(fitting, to_come)):
             fitting = likely
         among = parameters.intersect(free, [fitting])
         row = self._pick(history, among, trial.number) if among.any() else _fastest(history, fitting)

@@ -1,23 +1,21 @@
 """The legal sizes of a launch, and the part of them that is worth modelling."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.model.sizes import Size, divides, divisors, is_legal
+from tuner.model.sizes import Limits, Size, divides, divisors, is_legal
 from tuner.model.trial import Candidate
-from tuner.search.problem import Grid, Problem
+from tuner.search.problem import Dimensions, Grid, Problem
+from tuner.search.problem import Ints as Ints
 
-Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
-_Key = TypeVar("_Key", int, Ints)
 
 _UNTHINNED_ITEMS = 256
 """Up to this limit on a group there are some thousands of padded sizes, and beyond it up to millions."""
@@ -50,7 +48,7 @@ def _sizes(grid: Grid, *, tidy: bool) -> Ints:
     limits = grid.limits
     if (listed := _listed(grid)) is not None:
         return np.fromiter(chain.from_iterable(map(three_axes, listed)), dtype=np.int64).reshape(-1, 3)
-    rows = np.ones((1, 0), dtype=np.int64)
+    by_axis = []
     for extent, axis_limit in zip(three_axes(grid.global_size), three_axes(limits.max_axes), strict=True):
         most = min(axis_limit, limits.max_items)
         if limits.edges == "divide":
@@ -60,7 +58,23 @@ def _sizes(grid: Grid, *, tidy: bool) -> Ints:
             reach = 1 << (extent - 1).bit_length() if limits.edges == "pad" else extent
             sides = np.arange(1, min(most, reach) + 1)
             sides = sides[_is_tidy(sides, extent)] if tidy else sides
-        fitting = np.searchsorted(sides, limits.max_items // rows.prod(axis=1), side="right")
+        by_axis.append(sides)
+    return _combined(by_axis, limits.max_items)
+
+
+def divisors_of_any(extents: Ints, limits: Limits) -> Ints:
+    """The sizes within the limits of which each side divides that axis of one of these global sizes."""
+    by_axis = []
+    for column, axis_limit in zip(extents.T, three_axes(limits.max_axes), strict=True):
+        sides = np.arange(1, min(axis_limit, limits.max_items) + 1)
+        by_axis.append(sides[(np.unique(column)[:, None] % sides == 0).any(axis=0)])
+    return _combined(by_axis, limits.max_items)
+
+
+def _combined(by_axis: Sequence[Ints], max_items: int) -> Ints:
+    rows = np.ones((1, 0), dtype=np.int64)
+    for sides in by_axis:
+        fitting = np.searchsorted(sides, max_items // rows.prod(axis=1), side="right")
         places = np.arange(fitting.sum()) - np.repeat(fitting.cumsum() - fitting, fitting)
         rows = np.column_stack([np.repeat(rows, fitting, axis=0), sides[places]])
     return rows
@@ -84,35 +98,58 @@ def _is_tidy(sides: Ints, extent: int) -> Mask:
 
 def overhangs(candidate: Candidate, problem: Problem) -> bool:
     """Whether the candidate needs padding or ragged groups."""
-    grid = problem.grids[candidate.variant]
-    return grid is not None and candidate.lws is not None and not divides(candidate.lws, grid.global_size)
+    if candidate.lws is None:
+        return False
+    if problem.choices and problem.unbuilt:
+        sides = np.array([three_axes(candidate.lws)])
+        return bool((problem.choices.admit(np.array([candidate.variant]), sides)[1] % sides).any())
+    return not divides(candidate.lws, problem.grids[candidate.variant].global_size)
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """Explicit sizes across all variants, as arrays with a row for each."""
+    """Pairs of a variant and a size, as arrays with a row for each."""
 
-    grids: tuple[Grid | None, ...]
     variants: Ints
     sides: Ints
+    extents: Ints
+    """The global size."""
+    axes: int
+    """0 where every row leaves its size to the driver."""
+    labels: int = 1
+    """How many variants there are, where no `choices` describe them."""
+    choices: Dimensions | None = None
     _found: dict[tuple[int, Size], int | None] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of(cls, grids: tuple[Grid | None, ...], sizes: Iterable[tuple[int, Ints]]) -> "Space":
+    def of(cls, problem: Problem, sizes: Mapping[int, Ints]) -> "Space":
         """Joins the sizes of each variant."""
-        parts = [(0, np.ones((0, 3), dtype=np.int64)), *sizes]
-        variants = np.concatenate([np.full(len(rows), variant) for variant, rows in parts])
-        return cls(grids, variants, np.concatenate([rows for _, rows in parts]))
+        counts, grids = [len(rows) for rows in sizes.values()], problem.grids
+        return cls(
+            np.repeat(list(sizes), counts),
+            np.concatenate(list(sizes.values())),
+            np.repeat([three_axes(grids[variant].global_size) for variant in sizes], counts, axis=0),
+            max(len(grid.global_size) for grid in grids.values()),
+            max(grids) + 1,
+            problem.choices,
+        )
 
     def __len__(self) -> int:
         return len(self.variants)
 
     def __getitem__(self, row: int) -> Candidate:
-        variant = int(self.variants[row])
-        return Candidate(tuple(self.sides[row, : self._axes[variant]].tolist()), variant)
+        return Candidate(tuple(self.sides[row, : self.axes].tolist()) or None, int(self.variants[row]))
+
+    def part(self, rows: Rows) -> "Space":
+        return replace(self, variants=self.variants[rows], sides=self.sides[rows], extents=self.extents[rows])
+
+    def distinct_rows(self) -> Rows:
+        return self._order[np.flatnonzero(np.diff(self._sorted_keys, prepend=-1))]
 
     def find(self, candidate: Candidate) -> int | None:
-        return None if candidate.lws is None else self.row_at(candidate.variant, three_axes(candidate.lws))
+        if (candidate.lws is None) != (self.axes == 0):
+            return None
+        return self.row_at(candidate.variant, three_axes(candidate.lws or (1,)))
 
     def row_at(self, variant: int, sides: Size) -> int | None:
         if (variant, sides) not in self._found:
@@ -122,15 +159,22 @@ class Space:
     def _look_up(self, variant: int, sides: Size) -> int | None:
         if not all(side in _SIDES for side in sides):
             return None
-        place = int(self._sorted_keys.searchsorted(key := _key(variant, *map(int, sides))))
+        size = int(self._size_keys.searchsorted(key := int(_size_key(np.array(sides, np.int64)))))
+        if size == len(self._size_keys) or self._size_keys[size] != key:
+            return None
+        place = int(self._sorted_keys.searchsorted(key := variant * len(self._size_keys) + size))
         return int(self._order[place]) if place < len(self) and self._sorted_keys[place] == key else None
 
     def nearest(self, candidate: Candidate, among: Mask) -> int:
         """The closest of those rows in shape and group size, of the same variant if there is one."""
+        return self.nearest_to(candidate.lws, self.variants != candidate.variant, among)
+
+    def nearest_to(self, lws: Size | None, differences: Mask | Ints, among: Mask) -> int:
+        """The closest to that size, of those rows that have the fewest other differences."""
         rows = np.flatnonzero(among)
-        offsets = self.log_sides[:, rows] - np.log2(three_axes(candidate.lws or (1,)))[:, None]
+        offsets = self.log_sides[:, rows] - np.log2(three_axes(lws or (1,)))[:, None]
         distances = (offsets**2).sum(axis=0) + offsets.sum(axis=0) ** 2
-        return int(rows[np.argmin(distances + _OTHER_VARIANT * (self.variants[rows] != candidate.variant))])
+        return int(rows[np.argmin(distances + _OTHER_VARIANT * differences[rows])])
 
     @cached_property
     def log_sides(self) -> Floats:
@@ -144,21 +188,24 @@ class Space:
 
     @cached_property
     def overhanging(self) -> Mask:
-        extents = np.array([three_axes(grid.global_size if grid else (1,)) for grid in self.grids])
-        return np.asarray((extents[self.variants] % self.sides).any(axis=1))
+        return np.asarray((self.extents % self.sides).any(axis=1))
 
     @cached_property
-    def _axes(self) -> list[int]:
-        return [len(grid.global_size) if grid else 0 for grid in self.grids]
+    def _size_keys(self) -> Ints:
+        return np.unique(_size_key(self.sides))
+
+    @cached_property
+    def _keys(self) -> Ints:
+        return self.variants * len(self._size_keys) + self._size_keys.searchsorted(_size_key(self.sides))
 
     @cached_property
     def _order(self) -> Rows:
-        return np.argsort(_key(self.variants, *self.sides.T), kind="stable")
+        return np.argsort(self._keys, kind="stable")
 
     @cached_property
     def _sorted_keys(self) -> Ints:
-        return _key(self.variants, *self.sides.T)[self._order]
+        return self._keys[self._order]
 
 
-def _key(variant: _Key, x: _Key, y: _Key, z: _Key) -> _Key:
-    return ((variant << SIDE_BITS | x) << SIDE_BITS | y) << SIDE_BITS | z
+def _size_key(sides: Ints) -> Ints:
+    return (sides[..., 0] << SIDE_BITS | sides[..., 1]) << SIDE_BITS | sides[..., 2]

@@ -1,6 +1,6 @@
 """The Optuna study of one search, through which the sampler learns all that it knows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from tuner.search.storage import create_study, storage_errors
 
 
 class SizeStudy:
-    """Has a trial for each look at a candidate: its sides and variant are the parameters, its time the value.
+    """Has a trial for each look at a candidate: its sides and macros are the parameters, its time the value.
 
     News that comes with no look, such as a region that is ruled out, is a pruned trial without parameters.
     """
@@ -42,22 +42,26 @@ class SizeStudy:
         self._note(self._news())
         return self._sampler.expectations(self._study)
 
-    def try_next(self, count: int) -> list[Candidate]:
-        """Time the sampler's next choices in one batch."""
-        parameters = self._sampler.parameters
+    def hand_over(self, sampler: SpaceSampler) -> None:
+        self._note(self._news())
+        self._study.sampler = self._sampler = sampler
+
+    def try_next(
+        self, count: int, time: Callable[[list[Candidate]], Iterable[Candidate | None]]
+    ) -> list[Candidate]:
+        """Has `time` take the sampler's next picks. It tells what it timed for each: a stand-in, or none."""
+        parameters, space = self._sampler.parameters, self._sampler.space
         with storage_errors():
             trials = [self._study.ask(parameters.distributions) for _ in range(count)]
-        candidates = [parameters.candidate_of(trial.params) for trial in trials]
-        self._samples.time(*candidates)
+        picks = [space[row] for trial in trials if (row := parameters.row_of(trial.params)) is not None]
+        timed = list(time(picks))
         with storage_errors():
-            for trial, candidate, findings in zip(
-                trials, candidates, self._news_with(candidates), strict=True
-            ):
+            for trial, candidate, findings in zip(trials, timed, self._news_with(picks), strict=True):
                 for key, value in self._attributes(candidate, findings).items():
                     trial.set_user_attr(key, value)
-                time_ns = self._samples.times_ns.get(candidate)
-                self._study.tell(trial, time_ns, _state(time_ns))
-        return candidates
+                time_ns = self._samples.times_ns.get(candidate) if candidate else None
+                self._study.tell(trial, time_ns, _state(time_ns) if candidate else TrialState.PRUNED)
+        return picks
 
     def add(self, candidates: Sequence[Candidate]) -> None:
         """Record candidates that were first timed without asking the sampler, such as the baseline."""
@@ -79,8 +83,11 @@ class SizeStudy:
 
     def conclude(self, winner: Candidate) -> None:
         """Name the confirmed winner, which need not be the trial with the best single sample."""
+        named: dict[str, Any] = {"lws": format_size(winner.lws), "variant": winner.variant}
+        if choices := self._sampler.space.choices:
+            named["macros"] = choices.macros_of(winner.variant)
         with storage_errors():
-            self._study.set_user_attr("winner", {"lws": format_size(winner.lws), "variant": winner.variant})
+            self._study.set_user_attr("winner", named)
 
     def _news(self, first_timed: Sequence[Candidate] = ()) -> Findings:
         """What the study has not been told, other than the values of the trials of `first_timed`."""
@@ -116,11 +123,11 @@ class SizeStudy:
         with storage_errors():
             self._study.add_trial(trial)
 
-    def _attributes(self, candidate: Candidate, findings: Findings) -> dict[str, Any]:
-        attributes: dict[str, Any] = {"lws": format_size(candidate.lws)}
+    def _attributes(self, candidate: Candidate | None, findings: Findings) -> dict[str, Any]:
+        attributes: dict[str, Any] = {"lws": format_size(candidate.lws)} if candidate else {}
         if fields := findings.to_json():
             attributes[FINDINGS] = fields
-        if failure := self._samples.failures.get(candidate):
+        if candidate and (failure := self._samples.failures.get(candidate)):
             attributes["failure"] = f"{failure.kind}: {failure.reason}"
         return attributes
 

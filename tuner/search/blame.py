@@ -1,0 +1,138 @@
+"""Works out whether the macros, the size or the two together made a candidate wrong."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from tuner.model.trial import Candidate, Failure
+from tuner.search.corrected_samples import CorrectedSamples
+from tuner.search.explorer import Explorer
+from tuner.search.problem import Problem
+from tuner.search.space import overhangs
+
+Check = Callable[[Candidate], Failure | None]
+
+_STRIKES = 2
+"""A variant may be wrong at one size because it was made for another, so it takes two to rule it out."""
+
+
+class Blame:
+    def __init__(self, problem: Problem, samples: CorrectedSamples, explorer: Explorer) -> None:
+        self._problem, self._samples, self._explorer = problem, samples, explorer
+        self.size_dependence: str | None = None
+        """The evidence, once the baseline's own variant has been wrong in whole groups."""
+        self.saw_wrong_size = False
+        self.rulings = 0
+        """How often more than one candidate was ruled out at a stroke."""
+        self._right: set[tuple[Check, Candidate]] = set()
+        self._strikes: Counter[int] = Counter()
+        self._wrong_variants: dict[int, str] = {}
+        self._pinned_variants: set[int] = set()
+        self._wrong_points: dict[Candidate, str] = {}
+        self._overhang: str | None = None
+
+    @property
+    def wrong_variants(self) -> int:
+        return len(self._wrong_variants)
+
+    def is_eligible(self, candidate: Candidate) -> bool:
+        problem = self._problem
+        if candidate == problem.baseline or candidate.variant in self._wrong_variants:
+            return False
+        is_pinned = self.size_dependence or candidate.variant in self._pinned_variants
+        if is_pinned and candidate.lws != problem.baseline.lws:
+            return False
+        return not (self._overhang and overhangs(candidate, problem))
+
+    def try_out(self, candidate: Candidate, check: Check) -> Failure | None:
+        """Checks it, unless it has passed before, and rules out whatever explains wrong outputs."""
+        failure = self._outcome(candidate, check)
+        if failure and failure.kind == "wrong":
+            if candidate.variant == self._problem.baseline.variant:
+                self._blame_size(candidate, failure)
+            else:
+                self._investigate(candidate, failure, check)
+        return failure
+
+    def notes(self) -> list[str]:
+        notes, problem = [], self._problem
+        if self._wrong_variants:
+            (variant, reason), *others = self._wrong_variants.items()
+            likewise = f" (and likewise {len(others)} more)" * bool(others)
+            notes.append(f"{problem.variant_name(variant)} is ruled out: {reason}{likewise}")
+        if points := [
+            item for item in self._wrong_points.items() if item[0].variant not in self._wrong_variants
+        ]:
+            likewise = f" (and likewise {len(points) - 1} more)" * (len(points) > 1)
+            notes.append(f"{problem.name_of(points[0][0])} is ruled out: {points[0][1]}{likewise}")
+        if self._overhang:
+            notes.append(f"sizes that do not divide the global size are ruled out ({self._overhang})")
+        if self.size_dependence and problem.has_variants:
+            notes.append(f"only the macros were tuned: {self.size_dependence}")
+        return notes
+
+    def _outcome(self, candidate: Candidate, check: Check) -> Failure | None:
+        if (check, candidate) in self._right:
+            return None
+        if failure := self._samples.failures.get(candidate) or check(candidate):
+            self._samples.fail(candidate, failure)
+        else:
+            self._right.add((check, candidate))
+        return failure
+
+    def _probe(self, candidate: Candidate, check: Check) -> bool | None:
+        """Whether it is right; None if it may not be launched, or fails in another way."""
+        if candidate in self._problem.excluded or not self._explorer.offers(candidate):
+            return None
+        failure = self._outcome(candidate, check)
+        return None if failure and failure.kind != "wrong" else not failure
+
+    def _investigate(self, wrong: Candidate, failure: Failure, check: Check) -> None:
+        """Changes one thing at a time: the size back to the baseline's, and then the macros."""
+        baseline, variant = self._problem.baseline, wrong.variant
+        self._strikes[variant] += 1
+        is_size_cleared = wrong.lws == baseline.lws or any(
+            each.lws == wrong.lws for passed, each in self._right if passed == check
+        )
+        at_own_size = Candidate(baseline.lws, variant)
+        # Where each probe costs a build, only a size that might be wrong for all is worth one.
+        skips = wrong == at_own_size or (is_size_cleared and self._problem.builds_each_size)
+        is_right_there = None if skips else self._probe(at_own_size, check)
+        if is_right_there is False or (is_right_there is None and self._is_hopeless(variant)):
+            self._wrong_variants[variant] = failure.reason
+            self._rule_out(variant)
+            return
+        if is_right_there:
+            self.saw_wrong_size = True
+            self._explorer.time_outright([at_own_size])
+            if overhangs(wrong, self._problem):
+                self._blame_size(wrong, failure)
+                return
+        with_own_macros = Candidate(wrong.lws, baseline.variant)
+        if not is_size_cleared and self._probe(with_own_macros, check) is False:
+            self._blame_size(with_own_macros, self._samples.failures[with_own_macros])
+            return
+        self._wrong_points[wrong] = failure.reason
+        if is_right_there and self._strikes[variant] >= _STRIKES:
+            self._pinned_variants.add(variant)
+            self._rule_out(variant)
+
+    def _is_hopeless(self, variant: int) -> bool:
+        if any(each.variant == variant for _, each in self._right):
+            return False
+        grid = self._problem.grids.get(variant, self._problem.grids[0])
+        return self._strikes[variant] >= _STRIKES or not grid.has_choice or bool(self.size_dependence)
+
+    def _rule_out(self, variant: int) -> None:
+        self.rulings += 1
+        self._explorer.study.rule_out_variant(variant)
+
+    def _blame_size(self, wrong: Candidate, failure: Failure) -> None:
+        evidence = f"{self._problem.name_of(wrong)}: {failure.reason}"
+        self.saw_wrong_size = True
+        if overhangs(wrong, self._problem):
+            self._overhang = evidence
+            self.rulings += 1
+            self._explorer.study.rule_out_overhang()
+        else:
+            self.size_dependence = f"the result depends on the local size ({evidence})"
+            self._explorer.keep_own_size()

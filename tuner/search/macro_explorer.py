@@ -1,0 +1,157 @@
+"""The first stage of a search over more variants than can be built."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from tuner.model.trial import Candidate
+from tuner.search.allowances import ALLOWANCES, make_sampler, plain_sampler
+from tuner.search.budget import Budget
+from tuner.search.corrected_samples import CorrectedSamples
+from tuner.search.explorer import BUDGET_SHARE, TRIES_PER_SIZE, Explorer
+from tuner.search.macro_sampler import MacroSampler
+from tuner.search.pool import MODELLED_POINTS, SWEPT_POINTS, Pool
+from tuner.search.problem import Effort, Problem, Timer
+from tuner.search.sampler import SpaceSampler
+
+_LEADERS = 5
+"""The variants around which a new pool is drawn."""
+_REDRAW_EVERY = 16
+"""Points between two pools, where one cannot hold the whole space."""
+_POINTS_PER_BUILD = 2
+"""Where sizes need no builds of their own, so many points may be timed for each build allowed."""
+_MOST_AHEAD = 16
+_BORROWED = 3
+_FIRST_SCREENING = 12
+"""Points before the leader is first checked. It is checked again whenever their count has doubled."""
+
+
+class MacroExplorer(Explorer):
+    """Samplers know only the study, so one can take over from another at any trial."""
+
+    def __init__(
+        self, problem: Problem, effort: Effort, timer: Timer, samples: CorrectedSamples, budget: Budget
+    ) -> None:
+        assert problem.choices and problem.unbuilt
+        self._choices, self._unbuilt = problem.choices, problem.unbuilt
+        self._problem, self._effort, self._grid = problem, effort, problem.grids[0]
+        self._pool = self._new_pool()
+        self._picked: dict[Candidate, Candidate | None] = {problem.baseline: problem.baseline}
+        """For each of the sampler's picks, what was timed for it."""
+        self._drawn_at = 0
+        self._point_cost_s: float | None = None
+        super().__init__(problem, effort, timer, samples, budget, self._sampler_around([]))
+
+    def begin(self) -> None:
+        self.study.add([self._problem.baseline])
+        self.study.add_earlier_failures(dict.fromkeys(self._problem.excluded, "crash"))
+        borrowed = list(dict.fromkeys(each.winner for each in self._problem.neighbours))[:_BORROWED]
+        fitted = (self._unbuilt.fit(each) for each in borrowed if self._may_go_on())
+        if starters := self.time_outright(filter(None, fitted)):
+            self._picked |= {each: each for each in starters}
+            self._redraw([])
+
+    def explore(self, screen: Callable[[], list[Candidate]]) -> None:
+        allowance = ALLOWANCES[self._effort.mode]
+        most = min(_POINTS_PER_BUILD * allowance.builds, self._points_for_all_variants())
+        due = _FIRST_SCREENING
+        while self._builds_left > 0 and len(self._picked) < most and self._may_go_on():
+            is_stale = self._is_modelled and len(self._picked) >= self._drawn_at + _REDRAW_EVERY
+            if is_stale and not self._pool.is_whole:
+                self._redraw(self._ranked())
+            if not self.study.has_next():
+                break
+            self.study.try_next(self._batch(most - len(self._picked)), self._time)
+            # Wrong variants are often the fastest, and would draw the whole search to themselves.
+            if len(self._picked) >= due or any(f.kind == "wrong" for f in self._samples.failures.values()):
+                due = max(due, 2 * len(self._picked) * (len(self._picked) >= due))
+                screen()
+        if self._is_modelled and not self._problem.builds_each_size and not self._choices.global_follows_size:
+            self._refine(screen())
+
+    def explore_again(self, ruled_out: int) -> None:
+        """The builds are spent, and the leaders that were found wrong have been steered around."""
+
+    def keep_own_size(self) -> None:
+        self._grid = self._grid.pinned_to(self._problem.baseline.lws)
+        self._pool = self._new_pool()
+        self._redraw(self._ranked())
+
+    def offers(self, candidate: Candidate) -> bool:
+        return self._builds_left > 0 or not self._problem.builds_each_size if self._fits(candidate) else False
+
+    @property
+    def _is_modelled(self) -> bool:
+        return self._effort.mode != "exhaustive" and self._effort.sampler == "lws"
+
+    @property
+    def _builds_left(self) -> int:
+        return ALLOWANCES[self._effort.mode].builds - self._timer.builds
+
+    def _fits(self, candidate: Candidate) -> bool:
+        return self._unbuilt.allows(candidate) and (
+            self._problem.builds_each_size or self._unbuilt.fit(candidate) == candidate
+        )
+
+    def _points_for_all_variants(self) -> int:
+        allowance = ALLOWANCES[self._effort.mode]
+        if self._problem.builds_each_size:
+            return TRIES_PER_SIZE * allowance.builds
+        return allowance.sizes + allowance.sizes_per_variant * len(self._choices)
+
+    def _new_pool(self) -> Pool:
+        most = SWEPT_POINTS if self._effort.mode == "exhaustive" else MODELLED_POINTS
+        return Pool(self._choices, self._grid, most, self._effort.numpy_seed)
+
+    def _ranked(self) -> list[Candidate]:
+        return sorted(self._samples.times_ns, key=self._samples.times_ns.__getitem__)
+
+    def _sampler_around(self, ranked: Sequence[Candidate]) -> SpaceSampler:
+        leaders = list(dict.fromkeys(each.variant for each in ranked))[:_LEADERS]
+        space = self._pool.draw([*self._picked, *self._problem.excluded], leaders or [0])
+        self._drawn_at = len(self._picked)
+        if not self._is_modelled:
+            return plain_sampler(space, self._effort)
+        each_size = self._problem.builds_each_size
+        return MacroSampler(space, self._grid, self._effort.numpy_seed, builds_each_size=each_size)
+
+    def _redraw(self, ranked: Sequence[Candidate]) -> None:
+        self.study.hand_over(self._sampler_around(ranked))
+
+    def _batch(self, most: int) -> int:
+        count = max(1, min(self.study.picks_ahead(), most, self._builds_left, _MOST_AHEAD))
+        # Until one point has been timed, nothing says what a build costs.
+        cost_s = self._budget.total_s / 8 if self._point_cost_s is None else self._point_cost_s
+        while count > 1 and not self._budget.has_room(count * cost_s, BUDGET_SHARE):
+            count //= 2
+        return count
+
+    def _time(self, picks: Sequence[Candidate]) -> Iterator[Candidate | None]:
+        began_s, built = self._budget.spent_s, self._timer.builds
+        self._timer.expect(picks)
+        for done, pick in enumerate(picks):
+            fitted = self._unbuilt.fit(pick) if not done or self._may_go_on(len(picks) > 1) else None
+            if fitted in self._problem.excluded:
+                fitted = None
+            if fitted and not self._samples.has_tried(fitted):
+                self._samples.time(fitted)
+                self._count_failures([fitted])
+            self._picked[pick] = fitted
+            yield fitted
+        if self._point_cost_s is None or self._timer.builds > built:
+            self._point_cost_s = (self._budget.spent_s - began_s) / len(picks)
+
+    def _may_go_on(self, is_built: bool = False) -> bool:
+        cost_s = self._cost_s(0) + (0 if is_built else self._point_cost_s or 0)
+        return not self.gave_up and self._budget.allows(cost_s, BUDGET_SHARE)
+
+    def _refine(self, ranked: Sequence[Candidate]) -> None:
+        """The leading variant's other sizes need no build, and the model of sizes knows the device."""
+        if not ranked or not self._grid.has_choice and self._grid != self._problem.grids[0]:
+            return
+        self._point_cost_s, variant = None, ranked[0].variant
+        if not self._may_go_on() or (grid := self._unbuilt.grid(variant)) is None or not grid.has_choice:
+            return
+        problem = replace(self._problem, grids={variant: grid}, proposals=tuple(ranked[:1]), unbuilt=None)
+        self.study.hand_over(make_sampler(problem, self._effort))
+        self.time_outright([Candidate(None, variant)] * problem.offers_default(variant))
+        self._explore(ALLOWANCES[self._effort.mode].sizes)
