@@ -104,7 +104,7 @@ class OperatorRig:
                 target, Subject(call.kernel, grid.global_size, call.all_traits), grid.limits
             )
         )
-        problem = Problem(call.config_id, grids, Candidate(None), proposals)
+        problem = Problem(call.config_id, dict(enumerate(grids)), Candidate(None), proposals)
         winner = search(problem, _Timer(self, call, variants), Effort()).winner
         variant = variants[winner.variant]
         return Entry(
@@ -123,6 +123,10 @@ class _Timer:
     call: Step
     variants: Sequence[Variant]
     launches: int = 0
+    builds: int = 0
+
+    def expect(self, candidates: Sequence[Candidate]) -> None:
+        """All variants are built beforehand."""
 
     def sample(self, candidate: Candidate) -> float:
         self.launches += 1

@@ -18,6 +18,7 @@ import pandas as pd
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks import replay_baselines as baselines
+from benchmarks import replay_macros as macros
 from benchmarks.replay_timer import Choice, replay
 from tuner.measure.landscape import Landscape, read_landscapes
 from tuner.search.problem import Effort
@@ -126,13 +127,22 @@ def main() -> None:
         parser.error("--plot and --seeds belong to the comparison, which --json replaces")
     if args.seeds is not None and args.seeds < 1:
         parser.error("--seeds must be at least 1")
+    seeds = range(args.seed, args.seed + (args.seeds or 5))
+    if spaces := macros.read_spaces(args.file):
+        if args.plot:
+            parser.error("--plot draws recordings of sizes, not of macros")
+        if args.json:
+            print(json.dumps([vars(macros.replay(space, Effort(seed=args.seed))) for space in spaces]))
+        else:
+            print(f"{args.file.name}: {len(spaces)} spaces, seeds {seeds[0]} to {seeds[-1]}\n")
+            print(macros.compare_efforts(spaces, seeds).to_markdown(tablefmt="github", floatfmt=".3f"))
+        return
     landscapes = read_landscapes(args.file)
     if args.json:
         fields = ("name", "lws", "launches", "device_ns")
         choices = replay(landscapes, Effort(seed=args.seed))
         print(json.dumps([{field: getattr(choice, field) for field in fields} for choice in choices]))
         return
-    seeds = range(args.seed, args.seed + (args.seeds or 5))
     rows = compare_strategies(landscapes, seeds)
     print(f"{args.file.name}: {len(landscapes)} recordings, seeds {seeds[0]} to {seeds[-1]}\n")
     print(format_rows(rows))

@@ -34,8 +34,12 @@ class ReplayTimer:
         self.launches = 0
         self.device_ns = 0.0
         self.checks = 0
+        self.builds = 1
         self._landscape = landscape
         self._random = random.Random(f"{seed} {landscape.name}")
+
+    def expect(self, candidates: Sequence[Candidate]) -> None:
+        """There is nothing to build."""
 
     def sample(self, candidate: Candidate) -> float:
         time_ns = self._random.choice(self._landscape.points[candidate.lws])
@@ -80,7 +84,9 @@ def problem_of(landscape: Landscape, neighbours: Iterable[Neighbour] = ()) -> Pr
     has_default = None in landscape.points
     return Problem(
         name=landscape.name,
-        grids=(Grid(landscape.global_size, landscape.limits, landscape.sizes, default_allowed=has_default),),
+        grids={
+            0: Grid(landscape.global_size, landscape.limits, landscape.sizes, default_allowed=has_default)
+        },
         baseline=Candidate(None) if has_default else proposed[0],
         proposals=proposed,
         neighbours=tuple(neighbours),

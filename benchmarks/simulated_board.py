@@ -22,7 +22,6 @@ class SimulatedTimer(ReplayTimer):
     def __init__(self, landscape: Landscape, launch_s: float) -> None:
         super().__init__(landscape, seed=0)
         problem = problem_of(landscape)
-        assert problem.grids[0]
         self.setup = Setup(problem.grids[0], problem.baseline, None)
         self._recorded, self._launch_s = landscape, launch_s
 

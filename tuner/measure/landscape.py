@@ -9,7 +9,7 @@ from functools import cached_property
 from math import prod
 from pathlib import Path
 from statistics import median
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -58,6 +58,7 @@ class Landscape:
         return self.best_ns / median(self.points[lws])
 
 
+_Recording = TypeVar("_Recording", bound=msgspec.Struct)
 _Count = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 _Size = Annotated[tuple[_Count, ...], msgspec.Meta(min_length=1)]
 _Samples = Annotated[tuple[Annotated[float, msgspec.Meta(gt=0)], ...], msgspec.Meta(min_length=1)]
@@ -84,23 +85,26 @@ class _Line(msgspec.Struct, kw_only=True):
 
 
 def read_landscapes(path: Path) -> list[Landscape]:
-    """The recordings in a file, which is compressed if its name ends in `.gz`."""
+    return list(map(_from_line, read_recordings(path, _Line)))
+
+
+def read_recordings(path: Path, kind: type[_Recording]) -> list[_Recording]:
+    """One for each line of a file, which is compressed if its name ends in `.gz`."""
     try:
         data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     except (OSError, EOFError, zlib.error) as error:
         raise TunerError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    landscapes = []
+    recordings = []
     for number, text in enumerate(data.splitlines(), 1):
         try:
             if text.strip():
                 # Recordings that passed through a data frame say NaN for an unknown value.
-                fields = json.loads(text, parse_constant=lambda _: None)
-                landscapes.append(_from_line(msgspec.convert(fields, _Line)))
+                recordings.append(msgspec.convert(json.loads(text, parse_constant=lambda _: None), kind))
         except (msgspec.ValidationError, ValueError, RecursionError) as error:
             raise TunerError(f"{path}, line {number}, is not a recording: {error}") from error
-    if not landscapes:
+    if not recordings:
         raise TunerError(f"{path} holds no recordings")
-    return landscapes
+    return recordings
 
 
 def write_landscapes(path: Path, landscapes: Iterable[Landscape]) -> None:

@@ -86,13 +86,6 @@ class Choices:
         return any(map(self._names_size, self._extents))
 
     @property
-    def ties_size(self) -> bool:
-        """Whether some macros or global size may hold at one local size and not at another."""
-        return self.global_follows_size or any(
-            self._names_size(each) and each.names & self.macros.keys() for each in self.restrictions
-        )
-
-    @property
     def limits_size(self) -> bool:
         """Whether not every size will do, so that the choice cannot be left to the driver."""
         named = any(map(self._names_size, (*self.restrictions, *self._extents)))

@@ -98,8 +98,9 @@ class Launch:
 
     @property
     def is_vouched(self) -> bool:
-        """Whoever writes restrictions has said which points are right."""
-        return self.any_size or bool(self.choices and self.choices.restrictions)
+        """To write restrictions, or how the launch follows its size, is to vouch. To list sizes is not."""
+        choices = self.choices
+        return self.any_size or bool(choices and (choices.restrictions or choices.global_follows_size))
 
     @cached_property
     def source_hash(self) -> str:

@@ -182,9 +182,8 @@ class Contest:
         warnings = []
         if unbuilt := [item for item in self._samples.failures.items() if item[1].kind == "build"]:
             candidate, failure = unbuilt[0]
-            warnings.append(
-                f"{counted(len(unbuilt), 'build')} failed, the first for {self._name(candidate)}: {failure.reason}"
-            )
+            builds = counted(len(unbuilt), "build")
+            warnings.append(f"{builds} failed, the first for {self._name(candidate)}: {failure.reason}")
         if self._samples.drift >= _DRIFT_WARNING:
             warnings.append(
                 f"the device's speed drifted by {self._samples.drift - 1:.0%} during the search; "

@@ -146,7 +146,7 @@ class MacroExplorer(Explorer):
 
     def _refine(self, ranked: Sequence[Candidate]) -> None:
         """The leading variant's other sizes need no build, and the model of sizes knows the device."""
-        if not ranked or not self._grid.has_choice and self._grid != self._problem.grids[0]:
+        if not ranked or (not self._grid.has_choice and self._grid != self._problem.grids[0]):
             return
         self._point_cost_s, variant = None, ranked[0].variant
         if not self._may_go_on() or (grid := self._unbuilt.grid(variant)) is None or not grid.has_choice:

@@ -10,7 +10,18 @@ from tuner.model.sizes import Limits
 from tuner.model.trial import Candidate
 from tuner.search.features import warp_width
 from tuner.search.problem import Dimensions, Grid
-from tuner.search.space import Floats, Ints, Mask, Space, divisors_of_any, legal_sizes, three_axes, tidy_sizes
+from tuner.search.space import (
+    FEW_SIZES,
+    Floats,
+    Ints,
+    Mask,
+    Space,
+    divisors_of_any,
+    legal_sizes,
+    sizes_within,
+    three_axes,
+    tidy_sizes,
+)
 
 MODELLED_POINTS = 20_000
 """Each pick passes over them, and must stay at a few milliseconds."""
@@ -20,8 +31,7 @@ SWEPT_POINTS = 1_000_000
 _LOOKS_PER_POINT = 50
 """Pairs of a variant and a size that may be held against the restrictions, for each point of a pool."""
 _CHUNK = 1 << 19
-_FEW_POINTS = 64
-"""If tidy sizes give fewer, the restrictions ask for odd ones."""
+_LEAST_VARIANTS = 64
 _SIZES_OF_A_LEADER, _SIZES_OF_A_NEIGHBOUR, _SIZES_OF_THE_REST = 400, 12, 2
 _NEIGHBOURS = 600
 _KEPT_LEVEL = 0.7
@@ -61,7 +71,7 @@ class Pool:
             ones = np.ones((len(variants), 3), np.int64)
             return Space(variants, ones, ones, 0, choices=self._choices)
         variants, sides = self._points(leaders)
-        if len(variants) < _FEW_POINTS and self._is_tidy and self._is_free:
+        if len(variants) < FEW_SIZES and self._is_tidy and self._is_free:
             self._is_tidy = False
             del self._sizes
             variants, sides = self._points(leaders)
@@ -82,7 +92,7 @@ class Pool:
         if not self._is_free:
             listed = grid.sizes or self._choices.local_sizes
             # Whether a size divides depends on the variant.
-            return _fitting(legal_sizes(replace(grid, sizes=listed, limits=_padded(limits))), limits)
+            return sizes_within(replace(grid, sizes=listed, limits=_padded(limits)))
         variants = self._random.integers(len(self._choices), size=_NEIGHBOURS)
         extents = self._choices.admit(np.append(variants, 0), np.ones(3, np.int64))[1]
         if limits.edges == "divide" and not self._choices.global_follows_size:
@@ -97,12 +107,12 @@ class Pool:
     def _points(self, leaders: Sequence[int]) -> tuple[Ints, Ints]:
         sizes = self._sizes
         most_looks = max(self._most * _LOOKS_PER_POINT, 4 * _CHUNK)
-        most_variants = min(self._most, max(_FEW_POINTS, most_looks // max(1, len(sizes))))
+        most_variants = min(self._most, max(_LEAST_VARIANTS, most_looks // max(1, len(sizes))))
         variants, near = self._variants(leaders, most_variants)
         found, count = [np.zeros((2, 0), np.int64)], 0
         # The leaders come first, so only chance variants are lost by stopping early.
         step, done = max(1, _CHUNK // max(1, len(sizes))), 0
-        while done < len(variants) and count <= 4 * _LOOKS_PER_POINT // 10 * self._most:
+        while done < len(variants) and count <= max(self._most, _CHUNK):
             rows, columns = np.nonzero(self._allowed(variants[done : done + step], sizes))
             found.append(np.array([rows + done, columns]))
             done, count = done + step, count + len(rows)
@@ -158,12 +168,6 @@ class Pool:
 
 def _padded(limits: Limits) -> Limits:
     return replace(limits, edges="pad")
-
-
-def _fitting(sizes: Ints, limits: Limits) -> Ints:
-    return np.asarray(
-        sizes[(sizes.prod(axis=1) <= limits.max_items) & (sizes <= three_axes(limits.max_axes)).all(axis=1)]
-    )
 
 
 def _first_of_each(variants: Ints) -> Ints:

@@ -1,6 +1,6 @@
 """The legal sizes of a launch, and the part of them that is worth modelling."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -23,6 +23,8 @@ _TIGHT_GROUPS = 4
 """A side that covers its axis in at most this many groups wastes little, however odd it is."""
 _ODD_FACTOR = 7
 """Sides with no larger odd factor lie at most a quarter apart, and are still partly aligned."""
+FEW_SIZES = 64
+"""If fewer tidy sizes meet the restrictions, these may be asking for odd ones."""
 _OTHER_VARIANT = 1e4
 """Farther than any two sizes lie apart."""
 SIDE_BITS = 16
@@ -42,6 +44,37 @@ def legal_sizes(grid: Grid) -> Ints:
 def tidy_sizes(grid: Grid) -> Ints:
     """As `legal_sizes`, but where those are very many, only the ones whose every side has a reason."""
     return _sizes(grid, tidy=grid.limits.max_items > _UNTHINNED_ITEMS)
+
+
+def sizes_within(
+    grid: Grid, admits: Callable[[Ints], Mask] | None = None, *, every_size: bool = False
+) -> Ints:
+    """The legal sizes that pass the test: only the tidy ones, if that leaves enough."""
+    for sizes in (legal_sizes,) if every_size else (tidy_sizes, legal_sizes):
+        rows = sizes(grid)
+        rows = rows[are_legal(rows, grid)]
+        rows = rows[admits(rows)] if admits and len(rows) else rows
+        if len(rows) >= FEW_SIZES:
+            break
+    return rows
+
+
+def nearest_size(lws: Size, sides: Ints) -> Size:
+    """The closest of those rows in shape and group size."""
+    return tuple(sides[np.argmin(_distances(np.log2(sides.T), lws)), : len(lws)].tolist())
+
+
+def _distances(log_sides: Floats, lws: Size) -> Floats:
+    offsets = log_sides - np.log2(three_axes(lws))[:, None]
+    return np.asarray((offsets**2).sum(axis=0) + offsets.sum(axis=0) ** 2)
+
+
+def are_legal(sides: Ints, grid: Grid) -> Mask:
+    limits = grid.limits
+    legal = (sides.prod(axis=1) <= limits.max_items) & (sides <= three_axes(limits.max_axes)).all(axis=1)
+    if limits.edges == "divide":
+        legal &= ~(three_axes(grid.global_size) % sides).any(axis=1)
+    return np.asarray(legal)
 
 
 def _sizes(grid: Grid, *, tidy: bool) -> Ints:
@@ -172,8 +205,7 @@ class Space:
     def nearest_to(self, lws: Size | None, differences: Mask | Ints, among: Mask) -> int:
         """The closest to that size, of those rows that have the fewest other differences."""
         rows = np.flatnonzero(among)
-        offsets = self.log_sides[:, rows] - np.log2(three_axes(lws or (1,)))[:, None]
-        distances = (offsets**2).sum(axis=0) + offsets.sum(axis=0) ** 2
+        distances = _distances(self.log_sides[:, rows], lws or (1,))
         return int(rows[np.argmin(distances + _OTHER_VARIANT * differences[rows])])
 
     @cached_property

@@ -95,6 +95,10 @@ class SizeStudy:
         corrected = {c: time_ns for c, time_ns in samples.take_revised().items() if c not in first_timed}
         failed = {c: failure.kind for c, failure in samples.failures.items() if c not in self._failures_told}
         self._failures_told.update(failed)
+        if self._sampler.space.axes:
+            # No sampler of sizes offers the driver's default.
+            corrected = {c: time_ns for c, time_ns in corrected.items() if c.lws}
+            failed = {c: kind for c, kind in failed.items() if c.lws}
         told, self._noise_told = self._noise_told, samples.noise
         return Findings(None if told == self._noise_told else self._noise_told, corrected, failed)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
 from tuner.model.device import DeviceId
-from tuner.model.launch import Variant
+from tuner.model.launch import Launch, Variant
 from tuner.model.trial import Candidate, Trial
 from tuner.support.files import copy_access
 from tuner.table.store import locked
@@ -25,12 +25,47 @@ class TrialLog:
     source_hash: str
     driver_version: str
     variants: tuple[Variant, ...]
+    """Those that were tried, the baseline's first. The candidates here count places among these."""
     baseline: Candidate
     trials: tuple[Trial, ...]
     heuristic: Candidate | None = None
     winner: Candidate | None = None
     """None in a record written in mid-search, to remember a crash."""
     version: int = 1
+
+    def with_variants_from(self, launch: Launch) -> "TrialLog":
+        """For candidates that count places among the launch's variants, of which there may be millions."""
+        marked = filter(None, (self.baseline, self.heuristic, self.winner))
+        tried = sorted({each.variant for each in (*marked, *(trial.candidate for trial in self.trials))})
+        places = {variant: place for place, variant in enumerate(tried)}
+
+        def moved(candidate: Candidate) -> Candidate:
+            return Candidate(candidate.lws, places[candidate.variant])
+
+        return replace(
+            self,
+            variants=tuple(launch.variants[variant] for variant in tried),
+            baseline=moved(self.baseline),
+            trials=tuple(replace(trial, candidate=moved(trial.candidate)) for trial in self.trials),
+            heuristic=self.heuristic and moved(self.heuristic),
+            winner=self.winner and moved(self.winner),
+        )
+
+    def trials_of(self, launch: Launch) -> tuple[Trial, ...]:
+        """The reverse: the trials whose variants the launch still has, by their places there."""
+        if self.source_hash != launch.source_hash:
+            return ()
+        places = {
+            place: variant
+            for place, tried in enumerate(self.variants)
+            if (variant := launch.variant_with(tried.macros)) is not None
+            and launch.variants[variant] == tried
+        }
+        return tuple(
+            replace(trial, candidate=Candidate(trial.candidate.lws, places[trial.candidate.variant]))
+            for trial in self.trials
+            if trial.candidate.variant in places
+        )
 
 
 def trials_path(table: Path) -> Path:

@@ -1,7 +1,7 @@
 """The one function that tunes a Launch, whatever made it and wherever it runs."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -11,16 +11,18 @@ from tuner.measure.client import Worker, WorkerTimer
 from tuner.measure.setup import Request
 from tuner.model.device import Device
 from tuner.model.launch import Launch
-from tuner.model.options import with_macros
 from tuner.model.sizes import divides
 from tuner.model.target import Target
 from tuner.model.trial import Candidate, Failure, Kept, Trial
 from tuner.search import search
 from tuner.search.problem import Comparison, Effort, Grid, Neighbour, Outcome, Problem
+from tuner.search.space import nearest_size, sizes_within
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.trials import TrialLog
 from tuner.tuning.clearance import Clearance
+from tuner.tuning.grids import Grids
+from tuner.tuning.reads import ReadsCheck
 
 _BASELINE_SAMPLES = 5
 
@@ -47,8 +49,16 @@ class Tuned:
     """The part of `wall_s` that went into building programs."""
 
 
-def tune_launch(worker: Worker, job: Job, on_loss: Callable[[TrialLog], None] = lambda _: None) -> Tuned:
-    """`on_loss` gets the record so far after each hang or crash, so that no later run repeats it."""
+def tune_launch(
+    worker: Worker,
+    job: Job,
+    on_loss: Callable[[TrialLog], None] = lambda _: None,
+    on_trial: Callable[[Trial], None] = lambda _: None,
+) -> Tuned:
+    """`on_loss` gets the record so far after each hang or crash, so that no later run repeats it.
+
+    `on_trial` hears of each candidate's first sample. Its variant is a place in the launch's.
+    """
     began_s = time.monotonic()
     launch, device = job.launch, worker.device
     log = TrialLog(
@@ -56,7 +66,7 @@ def tune_launch(worker: Worker, job: Job, on_loss: Callable[[TrialLog], None] = 
         launch.config_id,
         launch.source_hash,
         device.driver_version,
-        tuple(launch.variants),
+        (),
         Candidate(launch.baseline),
         job.lost,
     )
@@ -64,25 +74,31 @@ def tune_launch(worker: Worker, job: Job, on_loss: Callable[[TrialLog], None] = 
     def remember(candidate: Candidate, failure: Failure) -> None:
         nonlocal log
         log = replace(log, trials=(*log.trials, Trial(candidate, failure=failure)))
-        on_loss(log)
+        on_loss(log.with_variants_from(launch))
+
+    def effort_left() -> Effort:
+        if job.effort.budget_s is None:
+            return job.effort
+        return replace(job.effort, budget_s=max(0.0, job.effort.budget_s - (time.monotonic() - began_s)))
 
     clearance = clear(worker, launch)
     with worker.timer(request_for(clearance, job.effort.seed, job.timeout_s), remember) as timer:
-        problem = _problem(job, timer, clearance, job.target or device.target)
-        budget_s = job.effort.budget_s
-        if budget_s is not None:
-            budget_s = max(0.0, budget_s - (time.monotonic() - began_s))
-        outcome = _decide(problem, timer, clearance, replace(job.effort, budget_s=budget_s))
-        entry = _entry(clearance, device, timer, outcome)
-        build_s = timer.spent.build_s
-    log = replace(
-        log,
-        baseline=problem.baseline,
-        trials=(*job.lost, *outcome.trials),
-        heuristic=problem.proposals[0],
-        winner=outcome.winner,
-    )
-    return Tuned(entry, log, time.monotonic() - began_s, build_s)
+        heuristic, reads = None, ReadsCheck(clearance, timer)
+        if (outcome := _unsearched(timer, clearance)) is None:
+            problem = _problem(
+                replace(job, effort=effort_left()), timer, clearance, job.target or device.target
+            )
+            outcome = search(replace(problem, last_check=reads), timer, effort_left(), on_trial)
+            outcome, heuristic = _explained(outcome, clearance), next(iter(problem.proposals), None)
+        entry = _entry(clearance, device, timer, outcome, reads)
+        log = replace(
+            log,
+            baseline=timer.setup.baseline,
+            trials=(*job.lost, *outcome.trials),
+            heuristic=heuristic,
+            winner=outcome.winner,
+        )
+        return Tuned(entry, log.with_variants_from(launch), time.monotonic() - began_s, timer.spent.build_s)
 
 
 def driver_macros(worker: Worker) -> DriverMacros:
@@ -108,49 +124,61 @@ def total_cost_ns(worker: Worker, job: Job) -> float:
         return 0.0
 
 
+def _unsearched(timer: WorkerTimer, clearance: Clearance) -> Outcome | None:
+    """The outcome, where no search could change it."""
+    if doubt := timer.setup.unverifiable:
+        return _baseline_alone(timer, "unverifiable", doubt.reason)
+    is_alone = len(clearance.launch.variants) == 1 and not timer.setup.grid.limits.required
+    if is_alone and _has_other_sizes(clearance.launch) and (pin := clearance.why_pinned()):
+        return _baseline_alone(timer, "unproved", pin)
+    if disagreement := _self_disagreement(timer, clearance.launch):
+        return _baseline_alone(timer, "unverifiable", disagreement)
+    return None
+
+
 def _problem(job: Job, timer: WorkerTimer, clearance: Clearance, target: Target) -> Problem:
-    setup = timer.setup
-    assumed = (_assumed_grid(job.launch, timer, variant) for variant in range(len(job.launch.variants)))
-    grids = tuple(grid and clearance.restrict(grid, variant) for variant, grid in enumerate(assumed))
+    launch, baseline = job.launch, timer.setup.baseline
+    offered = Grids(clearance, timer, every_size=job.effort.mode == "exhaustive")
+    grids = {0: offered.first()} if offered.are_many else offered.all(job.effort.budget_s)
     return Problem(
-        name=job.launch.config_id,
+        name=launch.config_id,
         grids=grids,
-        baseline=setup.baseline,
-        proposals=tuple(_proposals(job.launch, grids, target)),
+        baseline=baseline,
+        proposals=() if offered.are_many else tuple(filter(launch.allows, _proposals(launch, grids, target))),
         neighbours=tuple(_neighbours(job)),
-        excluded=frozenset(trial.candidate for trial in job.lost) - {setup.baseline},
+        excluded=frozenset(trial.candidate for trial in job.lost) - {baseline},
+        choices=launch.choices,
+        unbuilt=offered if offered.are_many else None,
+        builds_each_size=bool(launch.local_macros),
     )
 
 
-def _assumed_grid(launch: Launch, timer: WorkerTimer, variant: int) -> Grid | None:
-    """A variant is taken to have the baseline's limits. A required size may follow its macros, though."""
-    if timer.setup.grid.limits.required:
-        grid = timer.grid_for(Candidate(launch.baseline, variant))
-        return None if isinstance(grid, Failure) else grid
-    chosen = launch.variants[variant]
-    return replace(timer.setup.grid, global_size=chosen.global_size, label=with_macros("", chosen.macros))
+def _has_other_sizes(launch: Launch) -> bool:
+    return not (launch.choices and launch.choices.local_sizes == (launch.baseline,))
 
 
-def _decide(problem: Problem, timer: WorkerTimer, clearance: Clearance, effort: Effort) -> Outcome:
-    if doubt := timer.setup.unverifiable:
-        return _baseline_alone(timer, "unverifiable", doubt.reason)
-    first = problem.grids[0]
-    pin = None if first and first.limits.required else clearance.why_pinned()
-    if pin and len(problem.grids) == 1:
-        return _baseline_alone(timer, "unproved", pin)
-    if disagreement := _self_disagreement(timer):
-        return _baseline_alone(timer, "unverifiable", disagreement)
-    outcome = search(problem, timer, effort)
+def _explained(outcome: Outcome, clearance: Clearance) -> Outcome:
+    """With what the search could not know of why it had no more sizes."""
+    pin = clearance.why_pinned() if _has_other_sizes(clearance.launch) else None
+    if outcome.kept == "unproved" and not pin:
+        return replace(outcome, kept="required")
+    if pin and (
+        outcome.kept == "required" or any(t.candidate.lws != outcome.winner.lws for t in outcome.trials)
+    ):
+        return outcome
     limit = f"only the macros were tuned: {pin}" if pin else clearance.why_unpadded()
     return replace(outcome, notes=(*outcome.notes, limit)) if limit else outcome
 
 
-def _proposals(launch: Launch, grids: Sequence[Grid | None], target: Target) -> Iterator[Candidate]:
+def _proposals(launch: Launch, grids: Mapping[int, Grid], target: Target) -> Iterator[Candidate]:
     """All that the heuristics say of the first variant, then their first choice for each other one."""
-    for variant, grid in enumerate(grids):
-        if grid is not None:
-            proposals = propose(target, Subject(launch.kernel, grid.global_size, launch.traits), grid.limits)
-            yield from (Candidate(proposal.lws, variant) for proposal in proposals[: 1 if variant else None])
+    for variant, grid in grids.items():
+        proposals = propose(target, Subject(launch.kernel, grid.global_size, launch.traits), grid.limits)
+        for proposal in proposals[: 1 if variant else None]:
+            lws = proposal.lws
+            if lws and grid.sizes and grid.has_choice:
+                lws = nearest_size(lws, sizes_within(grid))
+            yield Candidate(lws, variant)
 
 
 def _neighbours(job: Job) -> Iterator[Neighbour]:
@@ -160,12 +188,14 @@ def _neighbours(job: Job) -> Iterator[Neighbour]:
             yield Neighbour(entry.global_size, Candidate(entry.lws, variant))
 
 
-def _self_disagreement(timer: WorkerTimer) -> str | None:
+def _self_disagreement(timer: WorkerTimer, launch: Launch) -> str | None:
     failure = timer.check(timer.setup.baseline)
     if failure is None:
         return None
     if failure.kind != "wrong":
         raise TunerError(f"the baseline itself failed: {failure.reason}")
+    if launch.answer or launch.check:
+        raise TunerError(f"the baseline is wrong on some runs: {failure.reason}")
     return f"it disagrees with itself from run to run, beyond the tolerance ({failure.reason})"
 
 
@@ -185,15 +215,20 @@ def _baseline_alone(timer: WorkerTimer, kept: Kept, reason: str) -> Outcome:
     return Outcome(baseline, comparison, trials, (f"the baseline stays: {reason}",), kept)
 
 
-def _entry(clearance: Clearance, device: Device, timer: WorkerTimer, outcome: Outcome) -> Entry:
+def _entry(
+    clearance: Clearance, device: Device, timer: WorkerTimer, outcome: Outcome, reads: ReadsCheck
+) -> Entry:
     launch = clearance.launch
     winner, comparison = outcome.winner, outcome.comparison
-    grid = timer.grid_for(winner)
-    assert isinstance(grid, Grid)
-    notes = (*outcome.notes, timer.clock_note())
+    grid = timer.setup.grid if winner == timer.setup.baseline else timer.grid_for(winner)
+    if isinstance(grid, Failure):
+        raise TunerError(f"the winner no longer builds: {grid.reason}")
+    choices = launch.choices
+    notes = (choices and choices.baseline_note, *outcome.notes, reads.note(winner), timer.clock_note())
     kernel = clearance.kernel(winner.variant)
     is_padded = launch.pad and winner.lws is not None and not divides(winner.lws, grid.global_size)
     follows_size = bool(launch.local_macros) or any(arg.bytes_per_item for arg in launch.local_args)
+    follows_size |= bool(choices and choices.limits_size)
     return Entry(
         config_id=launch.config_id,
         lws=winner.lws,
@@ -225,4 +260,5 @@ def _entry(clearance: Clearance, device: Device, timer: WorkerTimer, outcome: Ou
         tied=follows_size and winner.lws is not None,
         local_macros=launch.local_macros,
         driver_bound=clearance.is_driver_bound(winner.variant),
+        reads_checked=reads.was_checked(winner),
     )

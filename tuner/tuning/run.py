@@ -110,14 +110,13 @@ class TuningRun:
     def _job(self, launch: Launch, budget_s: float | None) -> Job:
         loans = islice(find_loans(self._offers(launch)), _SIMILAR_SHAPES)
         log = self._lost.get(launch.config_id)
-        same = log and (log.source_hash, log.variants) == (launch.source_hash, tuple(launch.variants))
         return Job(
             launch,
             replace(self.settings.effort, budget_s=budget_s),
             self.settings.target,
             self.settings.timeout_s,
             tuple(loan.lender for loan, _ in loans),
-            log.trials if log and same else (),
+            log.trials_of(launch) if log else (),
         )
 
     def _offers(self, launch: Launch) -> Iterator[tuple[Entry, Call]]:

@@ -7,6 +7,7 @@ from tuner.model.arguments import ScalarArg
 from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.sizes import Limits, format_size
+from tuner.model.trial import Candidate
 from tuner.table import Entry
 from tuner.table.rule import Call, Refusal, explain, other_driver, why_not
 from tuner.tuning.clearance import Clearance
@@ -22,7 +23,7 @@ def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits, device: 
     return Call(
         kernel=launch.kernel,
         source_hash=entry.source_hash if is_same_source and entry.source_hash else "-",
-        global_size=launch.variants[variant].global_size,
+        global_size=launch.global_size_for(Candidate(entry.lws if _fits(entry, launch) else None, variant)),
         limits=limits,
         lws=launch.baseline,
         offset=launch.inputs.global_offset,
@@ -32,11 +33,17 @@ def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits, device: 
     )
 
 
+def _fits(entry: Entry, launch: Launch) -> bool:
+    return len(entry.lws or ()) == len(launch.global_size)
+
+
 def why_stale(entry: Entry, clearance: Clearance, device: Device) -> str | None:
     launch = clearance.launch
     variant = launch.variant_with(entry.macros)
     if variant is None and entry.macros:
-        return "its macro values are no longer among the choices"
+        return "its macro values are no longer among the choices, or break a restriction"
+    if variant is not None and not launch.allows(Candidate(entry.lws, variant)):
+        return f"its size {format_size(entry.lws)} no longer meets the restrictions or local_sizes"
     # A kernel that requires a size has that as its baseline, whether or not the launch gives it.
     if (
         entry.origin == "measured"

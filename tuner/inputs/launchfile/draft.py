@@ -53,8 +53,7 @@ class Draft:
                 default.absolute if keys.atol is None else keys.atol,
             ),
             check_signature=True,
-            # To say which sizes will do, or how the launch follows its size, is to vouch for them.
-            any_size=keys.any_size or choices.limits_size,
+            any_size=keys.any_size or bool(choices.local_macros),
             unexpanded=text if expanded.headers else None,
             headers=expanded.headers,
             version_1_hash=version_1.source_hash(text, options, folders) if expanded.headers else "",
