@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
-from itertools import product
 from math import isfinite, prod
 from numbers import Integral, Real
 from typing import Any, overload
@@ -32,9 +32,19 @@ _USUAL_ITEMS = 64
 """A baseline that is ours to choose is near this size, which every device takes."""
 _MOST_ITEMS = 1024
 """And no larger than this, which few GPUs exceed."""
-_CHUNK = 1 << 20
+_CHUNK = 1 << 19
 """Points that are evaluated at once in the hunt for a baseline."""
-_MAX_HUNT = 32 * _CHUNK
+_HUNTED_CHUNKS = 2
+"""Of variants in their order, and as many more by chance. Free sizes are too many to try with them all."""
+
+
+@dataclass(frozen=True)
+class _Sifted:
+    allowed: _Mask
+    passed: int
+    """How many of the rules in a row some point meets."""
+    error: TunerError | None
+    """For a point at which a rule is undefined, and which no other rule excludes."""
 
 
 class Choices:
@@ -51,7 +61,10 @@ class Choices:
         local_sizes: Iterable[Size | int] | None = None,
         local_macros: Sequence[str] = (),
         baseline: Size | None = None,
+        *,
+        pad: bool = False,
     ) -> None:
+        """With `pad`, a baseline that has to be chosen need not divide the global size."""
         self.axes = len(global_size)
         if not 1 <= self.axes <= len(LOCAL_NAMES):
             raise TunerError(f"the global size must have one to three values, not {self.axes}")
@@ -72,11 +85,14 @@ class Choices:
         self.restrictions = tuple(Expression(text, known, "the restriction") for text in texts)
         self._extents = tuple(Expression(_extent(each), known, "the global size") for each in global_size)
         self._codes = self._meeting_restrictions()
-        """Of each variant, its place among all combinations. They ascend, once the baseline's is put back."""
+        """The places of the allowed combinations among all, ascending."""
         self._first = 0
+        """The baseline's place among those."""
         self.asked_baseline = None if baseline is None else self._size("local", baseline)
-        self._first, self.baseline = self._find_baseline()
+        self._first, self.baseline = self._find_baseline(pad)
         self.variants: Sequence[Variant] = _Variants(self)
+        if prod(self.global_size_for(0, None)) > MAX_WORK_ITEMS:
+            raise TunerError("the global size is too large for any device")
 
     def __len__(self) -> int:
         return len(self._codes)
@@ -137,13 +153,10 @@ class Choices:
         """
         columns = self._columns(self.levels(variants), sides)
         shape = np.broadcast_shapes(variants.shape, sides.shape[:-1])
-        allowed = self._sift(self._size_rules(), columns, shape)[0]
+        allowed = self._sift(self._size_rules(), columns, shape).allowed
         if self.local_sizes:
             allowed &= np.isin(_keys(sides), _keys(_rows(self.local_sizes)))
-        extents = np.ones((*shape, len(LOCAL_NAMES)), np.int64)
-        for axis, extent in enumerate(self._extents):
-            extents[..., axis] = extent.evaluate(columns).map(_as_extent, np.int64)
-        return allowed & (extents.prod(axis=-1, dtype=float) <= MAX_WORK_ITEMS), np.maximum(extents, 1)
+        return allowed, self._extents_at(variants, sides)
 
     def allows(self, variant: int, lws: Size | None) -> bool:
         if lws is None:
@@ -153,9 +166,8 @@ class Choices:
 
     def global_size_for(self, variant: int, lws: Size | None) -> Size:
         """Before padding. It means nothing for a point that is not allowed."""
-        sides = _rows([lws or self.baseline or (1,)])
-        columns = self._columns(self.levels(np.array([variant])), sides)
-        return tuple(max(1, each.evaluate(columns).map(_as_extent, int).item()) for each in self._extents)
+        extents = self._extents_at(np.array([variant]), _rows([lws or self.baseline or (1,)]))
+        return tuple(extents[0, : self.axes].tolist())
 
     def _check_names(self) -> None:
         names = [*self.macros, *self.local_macros]
@@ -200,97 +212,110 @@ class Choices:
         return columns
 
     def _meeting_restrictions(self) -> _Ints:
-        """The combinations that meet all that does not depend on the size."""
-        columns = self._columns(dict(zip(self._varied, np.indices(self._shape, sparse=True), strict=True)))
-        rules = [each for each in (*self.restrictions, *self._extents) if not self._names_size(each)]
-        allowed, passed = self._sift(rules, columns, self._shape)
-        if not allowed.any():
-            raise self._emptied(rules, passed, "combination of the macros")
-        return np.flatnonzero(allowed)
+        """The combinations that are allowed at some listed size, or by all that does not name the size."""
+        sides = _rows(self.local_sizes) if self.local_sizes else None
+        shape = (*self._shape, len(self.local_sizes or (None,)))
+        columns = self._columns(dict(zip(self._varied, np.indices(shape, sparse=True), strict=False)), sides)
+        rules = [*self.restrictions, *self._extents]
+        rules = [each for each in rules if self.local_sizes or not self._names_size(each)]
+        sifted = self._sift(rules, columns, shape)
+        if sifted.error or not sifted.allowed.any():
+            raise sifted.error or self._emptied(rules, sifted.passed, "local_sizes" * bool(self.local_sizes))
+        return np.flatnonzero(sifted.allowed.any(axis=-1))
 
     def _sift(
         self, rules: Sequence[Expression], columns: Mapping[str, Column], shape: tuple[int, ...]
-    ) -> tuple[_Mask, int]:
-        """The points that meet all the rules, and how many rules in a row some point meets.
-
-        A rule may be undefined where another fails, so `B > 0` guards `A % B == 0` in either order.
-        """
+    ) -> _Sifted:
+        """A rule may be undefined where another fails, so `B > 0` guards `A % B == 0` in either order."""
         allowed, passed, doubts = np.ones(shape, np.bool_), 0, []
         for rule in rules:
             column = rule.evaluate(columns)
             if rule in self._extents:
                 column = Column([_checked_extent(value) for value in column.values], column.places)
-            elif any(isinstance(value, str | tuple) for value in column.values):
+            elif column.kinds & {str, tuple}:
                 raise TunerError(f"{rule} must be true or false, not a word or a list")
             allowed &= column.map(bool, np.bool_)
             passed += bool(allowed.any())
-            if Undefined in map(type, column.values):
+            if Undefined in column.kinds:
                 doubts.append((rule, column))
-        defined = allowed.copy()
+        error = None
         for rule, column in doubts:
             undefined = allowed & column.map(lambda value: isinstance(value, Undefined), np.bool_)
-            defined &= ~undefined
-            # A size that we made up is no fault of the owner's, unless it is so at every point.
-            is_ours = self._names_size(rule) and not self.local_sizes and (defined.any() or not self._is_new)
-            if undefined.any() and not is_ours:
-                raise _undefined(rule, column, columns, undefined)
-        return defined, passed
+            if undefined.any():
+                error = error or _undefined(rule, column, columns, undefined)
+                allowed &= ~undefined
+        return _Sifted(allowed, passed, error)
 
-    @property
-    def _is_new(self) -> bool:
-        return not hasattr(self, "variants")
-
-    def _find_baseline(self) -> tuple[int, Size | None]:
+    def _find_baseline(self, pad: bool) -> tuple[int, Size | None]:
         """The first variant that takes today's size, or else the first that takes some size."""
         asked = self.asked_baseline
         if asked is None and not self.limits_size:
-            self._check_work_items(None)
             return 0, None
-        rules, passed = self._size_rules(), 0
-        others = _rows(self.local_sizes) if self.local_sizes else _usual_sizes(self.axes)
-        is_offered = asked is not None and asked in (self.local_sizes or (asked,))
-        ragged = None
-        for sides in [_rows([asked]), others] if asked and is_offered else [others]:
-            for variants in self._chunks(len(sides)):
-                columns = self._columns(self.levels(variants), sides)
-                allowed, count = self._sift(rules, columns, (len(variants), len(sides)))
-                passed = max(passed, count)
-                if not allowed.any():
-                    continue
-                extents = self.admit(variants, sides)[1]
-                whole = allowed & ~(extents % sides).any(axis=-1)
-                # Whether a size of ours may leave a group ragged is not known here.
-                fitting = whole if sides is others and whole.any() else allowed
-                row, place = np.unravel_index(np.argmax(fitting), fitting.shape)
-                found = int(variants[row, 0]), tuple(sides[place, : self.axes].tolist())
-                if sides is not others or whole.any():
-                    self._check_work_items(found[1], found[0])
-                    return found
-                ragged = ragged or found
+        rules, passed, error, ragged = self._size_rules(), 0, None, None
+        for variants, sides, is_asked in self._hunting_grounds():
+            sifted = self._sift(
+                rules, self._columns(self.levels(variants), sides), (len(variants), len(sides))
+            )
+            passed, error = max(passed, sifted.passed), error or sifted.error
+            if not (whole := sifted.allowed).any():
+                continue
+            if not (pad or is_asked):
+                whole = whole & ~(self._extents_at(variants, sides) % sides).any(axis=-1)
+            row, place = np.unravel_index(np.argmax(whole if whole.any() else sifted.allowed), whole.shape)
+            found = int(variants[row, 0]), tuple(sides[place, : self.axes].tolist())
+            if whole.any():
+                return found
+            ragged = ragged or found
         if ragged:
             return ragged
-        sizes = "local_sizes" if self.local_sizes else "the usual local sizes (give one that does as `local`)"
-        raise self._emptied(rules, passed, f"combination of the macros and {sizes}")
+        raise error or self._emptied(
+            rules, passed, "the usual sizes (if another size will do, give it as `local`)"
+        )
 
-    def _chunks(self, sizes: int) -> Iterator[_Ints]:
-        """The variants as columns, few at first since the first usually does. Far ones are only sampled."""
-        start, count, most = 0, 1, max(1, _CHUNK // sizes)
-        while start < len(self) and start * sizes < _MAX_HUNT // 2:
-            yield np.arange(start, min(start + count, len(self)))[:, None]
-            start, count = start + count, min(16 * count, most)
-        rest = np.random.default_rng(0).permutation(max(0, len(self) - start))[: _MAX_HUNT // 2 // sizes]
-        for begin in range(0, len(rest), most):
-            yield start + np.sort(rest[begin : begin + most])[:, None]
+    def _hunting_grounds(self) -> Iterator[tuple[_Ints, _Ints, bool]]:
+        """A column of variants, the sizes to try them at, and whether that is the size asked for."""
+        first, asked = np.zeros((1, 1), np.int64), self.asked_baseline
+        if asked and asked in (self.local_sizes or (asked,)):
+            yield first, _rows([asked]), True
+            for begin in range(0, len(unlike := self._unlike_variants()), _CHUNK):
+                yield unlike[begin : begin + _CHUNK, None], _rows([asked]), True
+        sides = _rows(self.local_sizes) if self.local_sizes else _usual_sizes(self.axes)
+        yield first, sides, False
+        unlike = self._unlike_variants()
+        if len(unlike) * len(sides) > _HUNTED_CHUNKS * _CHUNK:
+            sides = sides[: _CHUNK // _MOST_ITEMS]
+        count = max(1, _CHUNK // len(sides))
+        by_chance = np.random.default_rng(0).permutation(unlike[_HUNTED_CHUNKS * count :])
+        for variants in unlike, np.sort(by_chance[: _HUNTED_CHUNKS * count]):
+            for begin in range(0, min(len(variants), _HUNTED_CHUNKS * count), count):
+                yield variants[begin : begin + count, None], sides, False
 
-    def _check_work_items(self, lws: Size | None, variant: int = 0) -> None:
-        if prod(self.global_size_for(variant, lws or (1,))) > MAX_WORK_ITEMS:
-            raise TunerError("the global size is too large for any device")
+    def _unlike_variants(self) -> _Ints:
+        """The first of each group of variants that no rule about the size can tell apart."""
+        named = {name for each in self._size_rules() for name in each.names}
+        keys, stride = np.zeros(len(self), np.int64), 1
+        for name, count in zip(reversed(self._varied), reversed(self._shape), strict=True):
+            if name in named:
+                keys += self._codes // stride % count * stride
+            stride *= count
+        return np.sort(np.unique(keys, return_index=True)[1])
 
-    def _emptied(self, rules: Sequence[Expression], passed: int, what: str) -> TunerError:
+    def _extents_at(self, variants: _Ints, sides: _Ints) -> _Ints:
+        """At least 1, even at a point that is not allowed."""
+        columns = self._columns(self.levels(variants), sides)
+        extents = np.ones(
+            (*np.broadcast_shapes(variants.shape, sides.shape[:-1]), len(LOCAL_NAMES)), np.int64
+        )
+        for axis, extent in enumerate(self._extents):
+            extents[..., axis] = extent.evaluate(columns).map(_as_extent, np.int64)
+        return extents
+
+    def _emptied(self, rules: Sequence[Expression], passed: int, sizes: str) -> TunerError:
         rule = rules[passed]
-        others = " that meets the other restrictions" if passed and self.restrictions else ""
+        among = " and ".join(filter(None, ["the macros" * bool(self.macros), sizes])) or "the sizes"
         verdict = "is under 1 for every" if rule in self._extents else "rules out every"
-        return TunerError(f"nothing is left to try: {rule} {verdict} {what}{others}")
+        others = ", once the other restrictions are met" * bool(passed and len(self.restrictions) > 1)
+        return TunerError(f"nothing is left to try: {rule} {verdict} choice of {among}{others}")
 
 
 class _Variants(Sequence[Variant]):
@@ -361,7 +386,7 @@ def _checked_extent(value: Any) -> bool | Undefined:
 
 
 def _as_extent(value: Any) -> int:
-    return int(value) if _checked_extent(value) is True else 0
+    return int(value) if _checked_extent(value) is True else 1
 
 
 def _undefined(rule: Expression, column: Column, columns: Mapping[str, Column], where: _Mask) -> TunerError:
@@ -385,10 +410,13 @@ def _keys(sides: _Ints) -> _Ints:
 @cache
 def _usual_sizes(axes: int) -> _Ints:
     """Sizes for a baseline that nobody gave: powers of two first, then those nearest the usual size."""
-    sides = [
-        side for side in range(1, _MOST_ITEMS + 1) if axes == 1 or side <= 32 // (axes - 1) or side % 16 == 0
-    ]
-    rows = _rows(size for size in product(sides, repeat=axes) if prod(size) <= _MOST_ITEMS)
+    rows = np.ones((1, len(LOCAL_NAMES)), np.int64)
+    for axis in range(axes):
+        counts = _MOST_ITEMS // rows.prod(axis=1)
+        rows = np.repeat(rows, counts, axis=0)
+        rows[:, axis] = np.concatenate([np.arange(1, count + 1) for count in counts])
     items = rows.prod(axis=1)
-    distance = np.abs(np.log2(items / _USUAL_ITEMS))
-    return rows[np.lexsort((-rows[:, 0], rows.max(axis=1), distance, items > 256, items & (items - 1) > 0))]
+    odd_factors = items // (items & -items)
+    return rows[
+        np.lexsort((-rows[:, 0], rows.max(axis=1), np.abs(np.log2(items / _USUAL_ITEMS)), odd_factors))
+    ]

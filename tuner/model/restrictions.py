@@ -5,8 +5,9 @@ import difflib
 import math
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _MAX_BITS = 1024
 _MAX_LENGTH = 2000
 _MAX_DEPTH = 100
 """Of nested operations, which are evaluated by recursion."""
+_MANY_VALUES, _SAMPLED = 50_000, 1000
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ class Column:
         values, places = np.unique(numbers, return_inverse=True)
         return cls(values.tolist(), places.reshape(numbers.shape))
 
+    @cached_property
+    def kinds(self) -> set[type]:
+        return set(map(type, self.values))
+
     def map(self, function: Callable[[Any], Any], dtype: type) -> NDArray[Any]:
         return np.asarray(np.fromiter(map(function, self.values), dtype, len(self.values))[self.places])
 
@@ -58,22 +64,19 @@ def _shift_left(value: Any, bits: Any) -> Any:
     return value << bits
 
 
-def _on_numbers(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """On a word, `*` and `%` would make text of any length."""
-
-    def checked(left: Any, right: Any) -> Any:
-        if isinstance(left, str | tuple) or isinstance(right, str | tuple):
-            raise TypeError(f"{left!r} and {right!r} are not both numbers")
-        return function(left, right)
-
-    return checked
+def _on_numbers(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    if isinstance(left, str | tuple) or isinstance(right, str | tuple):
+        raise TypeError(f"{left!r} and {right!r} are not both numbers")
+    return function(left, right)
 
 
+_NUMBERS_ONLY = (operator.mul, operator.mod)
+"""On a word, these would make text of any length."""
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{kind: one for kind, one in simpleeval.DEFAULT_OPERATORS.items() if kind not in (ast.Is, ast.IsNot)},
     ast.Add: operator.add,
-    ast.Mult: _on_numbers(operator.mul),
-    ast.Mod: _on_numbers(operator.mod),
+    ast.Mult: operator.mul,
+    ast.Mod: operator.mod,
     ast.Pow: _power,
     ast.LShift: _shift_left,
 }
@@ -147,12 +150,14 @@ class _Evaluator(simpleeval.SimpleEval):  # type: ignore[misc]
         return _apply(lambda *items: items, *map(self._eval, node.elts))
 
     def _eval_boolop(self, node: ast.BoolOp) -> Column:
-        return reduce(_both if isinstance(node.op, ast.And) else _either, map(self._eval, node.values))
+        return _column(
+            reduce(_both if isinstance(node.op, ast.And) else _either, map(self._eval, node.values))
+        )
 
     def _eval_compare(self, node: ast.Compare) -> Column:
         terms = [self._eval(term) for term in (node.left, *node.comparators)]
         links = zip(node.ops, terms, terms[1:], strict=False)
-        return reduce(_both, (self.operators[type(kind)](left, right) for kind, left, right in links))
+        return reduce(_both, (_apply(_OPERATORS[type(kind)], left, right) for kind, left, right in links))
 
     def _eval_ifexp(self, node: ast.IfExp) -> Column:
         return _choose(*map(self._eval, (node.test, node.body, node.orelse)))
@@ -181,7 +186,11 @@ def _choose(*operands: Any) -> Column:
 def _apply(function: Callable[..., Any], *operands: Any) -> Column:
     """Calls the function once for each combination of values that occurs."""
     columns = [_column(operand) for operand in operands]
-    places, picks = np.zeros((), np.int32), np.zeros((0, 1), np.int32)
+    kinds = {kind for column in columns for kind in column.kinds}
+    if function in _NUMBERS_ONLY and kinds & {str, tuple}:
+        function = partial(_on_numbers, function)
+    places: NDArray[Any] = np.zeros((), np.int32)
+    picks = np.zeros((0, 1), np.int32)
     for column in columns:
         count = len(column.values)
         possible = picks.shape[1] * count
@@ -196,11 +205,9 @@ def _apply(function: Callable[..., Any], *operands: Any) -> Column:
         np.fromiter(column.values, object, len(column.values))[chosen]
         for column, chosen in zip(columns, picks, strict=True)
     ]
-    if arguments and not any(Undefined in map(type, column.values) for column in columns):
-        try:
+    if arguments and Undefined not in kinds:
+        with suppress(ArithmeticError, TypeError, ValueError):
             return _distinct(list(map(function, *arguments)), places)
-        except (ArithmeticError, TypeError, ValueError):
-            pass
     rows = zip(*arguments, strict=True) if arguments else [()]
     return _distinct([_attempt(function, row) for row in rows], places)
 
@@ -218,6 +225,9 @@ def _attempt(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
 
 
 def _distinct(values: list[Any], places: NDArray[Any]) -> Column:
+    if len(values) > _MANY_VALUES and len(set(values[:: len(values) // _SAMPLED])) > _SAMPLED // 2:
+        # Merging so many would cost more than it saves.
+        return Column(values, places)
     # 1, 1.0 and True are equal, yet not alike to every operator.
     is_mixed = len(set(map(type, values))) > 1
     keys = list(zip(map(type, values), values, strict=True)) if is_mixed else values

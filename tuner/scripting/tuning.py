@@ -142,8 +142,8 @@ def _through_memory(worker: Worker, launch: Launch, settings: Settings, table: T
 
 
 def _search(worker: Worker, job: Job, path: Path | None) -> Tuned:
-    with progress_line(job.launch.kernel):
-        return tune_launch(worker, job, lambda log: append_trials(path, [log]) if path else None)
+    with progress_line(job.launch.kernel) as count:
+        return tune_launch(worker, job, lambda log: append_trials(path, [log]) if path else None, count)
 
 
 def _read(kind: type[Keys], **given: object) -> Keys:

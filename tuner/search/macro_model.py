@@ -11,9 +11,9 @@ from tuner.search.space import Floats, Ints
 
 _SMOOTH, _REACH = 0.6, 0.45
 """The first weight of the distance between two numbers, and the share of their range at which it levels."""
-_DIFFERENT = 0.22
+_DIFFERENT = 0.1
 """The first weight of differing at all, since a tile of 3 may be far from those of 2 and 4."""
-_TWO_VALUED = 0.57
+_TWO_VALUED = 0.5
 _POWER_OF_TWO = 0.1
 """The first weight of one number being a power of two and the other not."""
 _DOUBT = 1.6
@@ -38,7 +38,7 @@ class Dimension:
         """Which values are no power of two, where they are counts of which some are."""
         if len(self.values) > 2 and all(isinstance(value, int) and value > 0 for value in self.values):
             odd = np.array([int(value).bit_count() > 1 for value in self.values])
-            return odd & ~odd.all()
+            return np.asarray(odd & ~odd.all())
         return np.zeros(len(self.values), np.bool_)
 
 
@@ -120,7 +120,8 @@ class MacroModel:
             ways = each.between(each.levels[row], np.arange(each.count))
             distance += np.sum([next(weights) * way for way in ways], axis=0, dtype=np.float32)[each.levels]
         explained = self._whitened[:known, row]
-        covariance = np.exp(-distance) - np.einsum("k,kn->n", explained, self._whitened[:known])
+        covariance = np.exp(-distance)
+        covariance -= np.einsum("k,kn->n", explained, self._whitened[:known])
         spread = np.sqrt(max(covariance[row], 0) + _NOISE)
         self._whitened[known] = covariance / spread
         earlier, self._inverse = self._inverse, np.zeros((known + 1, known + 1))

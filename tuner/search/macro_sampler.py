@@ -20,7 +20,7 @@ _BATCH = 4
 """Points that are picked together, so that they can be built side by side."""
 _OPENING_AVERSION = 1.5
 """Each odd value makes a point e to this power less likely in the opening."""
-_AVERSION = 0.6
+_AVERSION = 0.35
 """What each odd value takes from the score of a point about which nothing is known."""
 _ALREADY_BUILT = 3
 """A point that needs no build is worth timing for this many times less gain."""
@@ -95,7 +95,7 @@ def _scores(costs: Floats) -> Floats:
     """The normal quantiles of their ranks; higher is better. Equal costs share the middle one."""
     ranked = np.sort(costs)
     ranks = (ranked.searchsorted(costs, "left") + ranked.searchsorted(costs, "right") - 1) // 2
-    return -_quantiles(len(costs))[ranks]
+    return -_quantiles(len(costs)).take(ranks)
 
 
 @cache

@@ -224,7 +224,12 @@ def _entry(
     if isinstance(grid, Failure):
         raise TunerError(f"the winner no longer builds: {grid.reason}")
     choices = launch.choices
-    notes = (choices and choices.baseline_note, *outcome.notes, reads.note(winner), timer.clock_note())
+    notes = (
+        choices.baseline_note if choices else None,
+        *outcome.notes,
+        reads.note(winner),
+        timer.clock_note(),
+    )
     kernel = clearance.kernel(winner.variant)
     is_padded = launch.pad and winner.lws is not None and not divides(winner.lws, grid.global_size)
     follows_size = bool(launch.local_macros) or any(arg.bytes_per_item for arg in launch.local_args)

@@ -1,19 +1,35 @@
 """The last check of a winner: that it reads nothing past its buffers, which no output need show."""
 
 from tuner.measure.client import WorkerTimer
+from tuner.measure.stray_reads import Unseen
 from tuner.model.trial import Candidate, Failure
 from tuner.tuning.clearance import Clearance
 
 
 class ReadsCheck:
+    """A new size for a proved kernel needs none: its work items do just what they did."""
+
     def __init__(self, clearance: Clearance, timer: WorkerTimer) -> None:
         self._clearance, self._timer = clearance, timer
+        self._passed: dict[Candidate, Unseen | None] = {}
 
     def __call__(self, candidate: Candidate) -> Failure | None:
+        if self._clearance.launch.is_bundled or candidate == self._timer.setup.baseline:
+            return None
+        if candidate.variant == 0 and self._clearance.safety(0) == "proved" and not self._moves_global_size:
+            return None
+        if isinstance(verdict := self._timer.check_reads(candidate), Failure):
+            return verdict
+        self._passed[candidate] = verdict
         return None
 
     def was_checked(self, winner: Candidate) -> bool | None:
-        return None
+        return self._passed[winner] is None if winner in self._passed else None
 
     def note(self, winner: Candidate) -> str | None:
-        return None
+        unseen = self._passed.get(winner)
+        return f"it was not checked for reads past its buffers: {unseen.reason}" if unseen else None
+
+    @property
+    def _moves_global_size(self) -> bool:
+        return bool((choices := self._clearance.launch.choices) and choices.global_follows_size)

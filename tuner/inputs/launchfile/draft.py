@@ -118,7 +118,9 @@ def _choices(keys: KernelKeys, given: Sequence[int | str], local: Size | None) -
     macros = {
         name: each.values if isinstance(each, MacroKeys) else each for name, each in keys.macros.items()
     }
-    return Choices(extents, macros, keys.restrictions, keys.local_sizes, keys.local_macros, local)
+    return Choices(
+        extents, macros, keys.restrictions, keys.local_sizes, keys.local_macros, local, pad=keys.pad
+    )
 
 
 def _check_offset(offset: Size | None, axes: int) -> None:
