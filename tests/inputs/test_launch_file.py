@@ -193,12 +193,13 @@ def test_records_and_complex_numbers_come_from_a_file_byte_for_byte(tmp_path, st
         ([], "[{ local_bytes_per_item = 4 }]", True),
         (["any_size = true"], "[]", True),
         (["local = [4]", 'local_macros = ["X"]'], "[]", True),
-        (["local_sizes = [4, 8]"], "[]", True),
+        (["local_sizes = [4, 8]"], "[]", False),
+        (['restrictions = ["local_x > 2"]'], "[]", True),
         (["macros.V = [1, 2]"], "[]", False),
     ],
 )
 def test_the_ways_to_vouch(tmp_path, lines, args, vouched):
-    assert read(write_launch(tmp_path, SCALE, *lines, args=args))[0].any_size == vouched
+    assert read(write_launch(tmp_path, SCALE, *lines, args=args))[0].is_vouched == vouched
 
 
 def test_a_launch_keeps_its_text_and_tells_its_headers(tmp_path):

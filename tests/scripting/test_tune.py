@@ -144,7 +144,8 @@ def test_a_size_changes_only_if_proved_or_vouched_for_and_the_arrays_never(found
     assert (kept.entry.lws, kept.entry.kept) == ((1,), "unproved")
     assert "any_size=True" in repr(kept)
     assert tune(SLOW_ALONE, args=[X, y], local=1, any_size=True).entry.lws != (1,)
-    assert tune(SLOW_ALONE, args=[X, y], local=1, local_sizes=[1, 2]).entry.lws == (2,)
+    assert tune(SLOW_ALONE, args=[X, y], local=1, local_sizes=[1, 2]).entry.lws == (1,)
+    assert tune(SLOW_ALONE, args=[X, y], local=1, restrictions=["local_x < 3"]).entry.lws == (2,)
     assert not y.any()
 
 
@@ -219,7 +220,7 @@ kernel void k(global const float *x, global float *sums) {
 
 def test_a_check_admits_another_layout_and_refuses_another_sum(found):
     table, sums = tuner.Table(), np.zeros((16, 16), np.float32)
-    keywords = {"args": [X, sums], "local_sizes": [2, 4, 8], "table": table}
+    keywords = {"args": [X, sums], "local_sizes": [2, 4, 8], "any_size": True, "table": table}
 
     def check(outputs):
         assert outputs[1].shape == (16, 16)

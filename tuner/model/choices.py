@@ -102,10 +102,13 @@ class Choices:
         return any(map(self._names_size, self._extents))
 
     @property
+    def restricts_size(self) -> bool:
+        return bool(self.local_sizes or self._size_rules())
+
+    @property
     def limits_size(self) -> bool:
-        """Whether not every size will do, so that the choice cannot be left to the driver."""
-        named = any(map(self._names_size, (*self.restrictions, *self._extents)))
-        return named or bool(self.local_sizes or self.local_macros)
+        """Whether the size cannot be left to the driver, nor changed once the macros are chosen."""
+        return self.restricts_size or bool(self.local_macros)
 
     @property
     def baseline_note(self) -> str | None:

@@ -123,7 +123,8 @@ class Expression:
             children.remove(node.func)
         elif isinstance(node, ast.Name):
             if node.id not in known:
-                near = difflib.get_close_matches(node.id, known, 1)
+                near = [name for name in known if name.lower() == node.id.lower()]
+                near += difflib.get_close_matches(node.id, known, 1)
                 hint = f"did you mean {near[0]}?" if near else f"the names here are {', '.join(known)}"
                 raise TunerError(f"{self} has the unknown name {node.id} (a word needs quotes); {hint}")
             return {node.id}

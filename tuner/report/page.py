@@ -81,6 +81,8 @@ def render_report(
         bar_percent=lambda gain: round(100 * log(max(gain, 1)) / log(widest), 1),
         marks=searches.marks,
         failure_groups=searches.failure_groups,
+        is_mostly_macros=searches.is_mostly_macros,
+        macro_effects=searches.macro_effects,
         heat_cells=searches.heat_cells,
     )
     return environment.get_template("report.html.jinja").render(

@@ -1,4 +1,4 @@
-"""Draws one search: a map of the sizes tried, and their times against the size of the group.
+"""Draws one search: a map of the sizes tried or the course of a search of macros, and times by size of group.
 
 No text of the user's goes into a picture, so matplotlib never parses any as mathematics.
 """
@@ -14,10 +14,18 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
-from tuner.report.searches import Cell, best_times, cell_of, heat_cells, mapped_variant, marks
+from tuner.report.searches import (
+    Cell,
+    best_times,
+    cell_of,
+    heat_cells,
+    is_mostly_macros,
+    mapped_variant,
+    marks,
+)
 from tuner.table.trials import TrialLog
 
 _STYLE: Any = {
@@ -55,8 +63,8 @@ def draw(log: TrialLog) -> bytes:
         figure = Figure(figsize=(7.2, 3.0))
         map_axes = figure.add_axes((0.08, 0.15, 0.36, 0.72))
         time_axes = figure.add_axes((0.64, 0.15, 0.345, 0.72))
-        _draw_map(map_axes, log, best_ns, scale)
         _draw_times(time_axes, log, best_ns, scale)
+        (_draw_course if is_mostly_macros(log) else _draw_map)(map_axes, log, best_ns, scale)
         _draw_marks(map_axes, time_axes, log, best_ns)
         bar = figure.colorbar(
             mpl.cm.ScalarMappable(scale, _COLOURS), cax=figure.add_axes((0.455, 0.15, 0.014, 0.72))
@@ -97,6 +105,38 @@ def _draw_map(axes: Axes, log: TrialLog, best_ns: float, scale: LogNorm) -> None
         axes.scatter(x, y, label="failed", rasterized=len(x) > _MOST_VECTOR_POINTS, **_FAILED)
 
 
+def _draw_course(axes: Axes, log: TrialLog, best_ns: float, scale: LogNorm) -> None:
+    """Each candidate's time in the order tried, with the failed ones along the top."""
+    slowest = _ratio_axis(axes, log, best_ns)
+    axes.set_xlabel("candidates, in the order tried")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    crowded = len(log.trials) > _MOST_VECTOR_POINTS
+    numbered = list(enumerate(log.trials, 1))
+    if timed := [
+        (n, trial.time_ns / best_ns) for n, trial in numbered if trial.time_ns and not trial.failure
+    ]:
+        order, ratios = zip(*timed, strict=True)
+        axes.step(order, np.minimum.accumulate(ratios), where="post", color="#9aa3ad", lw=1, zorder=1)
+        axes.scatter(
+            order, ratios, c=ratios, cmap=_COLOURS, norm=scale, s=14, linewidths=0, rasterized=crowded
+        )
+    if failed := [number for number, trial in numbered if trial.failure]:
+        axes.scatter(failed, [slowest**1.03] * len(failed), label="failed", rasterized=crowded, **_FAILED)
+
+
+def _ratio_axis(axes: Axes, log: TrialLog, best_ns: float) -> float:
+    """Returns the slowest ratio on it."""
+    ratios = [trial.time_ns / best_ns for trial in log.trials if trial.time_ns]
+    slowest, fastest = max([1.1, *ratios]), min([1.0, *ratios])
+    axes.set_yscale("log")
+    axes.set_ylim(fastest / slowest**0.08, slowest**1.06)
+    _ratio_ticks(axes.yaxis, slowest)
+    axes.set_ylabel("time \u00f7 fastest time", labelpad=2)
+    axes.grid(axis="y", color="#eaeef2")
+    axes.set_axisbelow(True)
+    return slowest
+
+
 def _draw_heat(axes: Axes, cells: dict[Cell, float], scale: LogNorm) -> None:
     columns, rows = (sorted({cell[axis] for cell in cells}) for axis in (0, 1))
     grid = np.array([[cells.get((x, y), np.nan) for x in columns] for y in rows])
@@ -115,16 +155,9 @@ def _draw_times(axes: Axes, log: TrialLog, best_ns: float, scale: LogNorm) -> No
         for trial in log.trials
         if trial.candidate.lws and trial.time_ns and not trial.failure
     ]
-    slowest = max([1.1, *(trial.time_ns / best_ns for trial in log.trials if trial.time_ns)])
-    fastest = min([1.0, *(trial.time_ns / best_ns for trial in log.trials if trial.time_ns)])
     _size_axis(axes, "x", max((items for items, _, _ in points), default=1))
-    axes.set_yscale("log")
-    axes.set_ylim(fastest / slowest**0.08, slowest**1.06)
-    _ratio_ticks(axes.yaxis, slowest)
+    _ratio_axis(axes, log, best_ns)
     axes.set_xlabel("work items in a group")
-    axes.set_ylabel("time \u00f7 fastest time", labelpad=2)
-    axes.grid(axis="y", color="#eaeef2")
-    axes.set_axisbelow(True)
     crowded = len(points) > _MOST_VECTOR_POINTS
     look: dict[str, Any] = {"s": 5 if crowded else 22, "linewidths": 0, "rasterized": crowded}
     if others := [point for point in points if not point[2]]:
@@ -148,7 +181,7 @@ def _draw_marks(map_axes: Axes, time_axes: Axes, log: TrialLog, best_ns: float) 
                     mark.time_ns / best_ns, color=style["color"], ls=dashes, lw=1.2, label=label
                 )
             continue
-        on_map = mark.candidate.variant == mapped_variant(log)
+        on_map = mark.candidate.variant == mapped_variant(log) and not is_mostly_macros(log)
         if on_map:
             map_axes.plot(*cell_of(lws), label=mark.role, zorder=4, **ring)
         if mark.time_ns:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from math import inf, log2, prod
 
+from tuner.model.options import Macros
 from tuner.model.sizes import Size, format_size
 from tuner.model.trial import Candidate, Failure, FailureKind
 from tuner.table import Entry
@@ -19,6 +20,7 @@ FAILURE_MEANINGS: dict[FailureKind, str] = {
     "wrong": "The output could not be trusted",
 }
 
+_MAPPED_VARIANTS = 8
 _DENSE_CELLS = 24
 _DENSE_SHARE = 0.6
 _DENSE_SIDE = 4
@@ -71,9 +73,32 @@ def failure_groups(log: TrialLog) -> list[FailureGroup]:
     labels = defaultdict(list)
     for trial in log.trials:
         if trial.failure:
-            labels[trial.failure].append(_label(log, trial.candidate))
-    groups = [FailureGroup(FAILURE_MEANINGS[cause.kind], cause.reason, labels[cause]) for cause in labels]
+            labels[trial.failure.kind, trial.failure.reason].append(_label(log, trial.candidate))
+    groups = [FailureGroup(FAILURE_MEANINGS[kind], reason, each) for (kind, reason), each in labels.items()]
     return sorted(groups, key=lambda group: -len(group.labels))
+
+
+def is_mostly_macros(log: TrialLog) -> bool:
+    """Whether a map of the winning variant's sizes would leave out most of the search."""
+    own = sum(trial.candidate.variant == mapped_variant(log) for trial in log.trials)
+    return len(log.variants) > _MAPPED_VARIANTS or (len(log.variants) > 1 and own == 1)
+
+
+def macro_effects(log: TrialLog) -> dict[str, list[tuple[str, float | None]]]:
+    """For each macro that varied, its values and their best times over the best of all; None if none ran."""
+    best: dict[str, dict[str, float]] = defaultdict(dict)
+    for trial in log.trials:
+        for name, value in _macros(log, trial.candidate).items():
+            time_ns = inf if trial.failure else trial.time_ns or inf
+            best[name][str(value)] = min(time_ns, best[name].get(str(value), inf))
+    return {
+        name: [
+            (value, time_ns / min(times_ns.values()) if time_ns < inf else None)
+            for value, time_ns in sorted(times_ns.items(), key=lambda item: item[1])
+        ]
+        for name, times_ns in best.items()
+        if len(times_ns) > 1
+    }
 
 
 def cell_of(lws: Size) -> Cell:
@@ -121,9 +146,13 @@ def _fill_a_grid(cells: dict[Cell, float]) -> bool:
     return len(cells) >= _DENSE_SHARE * sum(x * y <= largest for x in columns for y in rows)
 
 
+def _macros(log: TrialLog, candidate: Candidate) -> Macros:
+    return log.variants[candidate.variant].macros if candidate.variant < len(log.variants) else {}
+
+
 def _label(log: TrialLog, candidate: Candidate) -> str:
     """The size, and the macros that the search varied."""
-    macros = log.variants[candidate.variant].macros if candidate.variant < len(log.variants) else {}
+    macros = _macros(log, candidate)
     varied = [
         f"{name}={value}"
         for name, value in macros.items()

@@ -18,7 +18,7 @@ class Allowance:
     sizes_per_variant: int
     """More for each further variant."""
     builds: int
-    """The most programs to build where the variants are many, the baseline's and failed ones included."""
+    """The most programs to build, the baseline's and failed ones included."""
     min_gain: float
     """The sampler stops when no size is expected to add this share to the best speed."""
     finalists: int

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
+from tuner.model.sizes import Size, format_size
 from tuner.model.trial import Candidate, Failure
 from tuner.search.corrected_samples import CorrectedSamples
 from tuner.search.explorer import Explorer
@@ -28,6 +29,7 @@ class Blame:
         self._wrong_variants: dict[int, str] = {}
         self._pinned_variants: set[int] = set()
         self._wrong_points: dict[Candidate, str] = {}
+        self._wrong_sizes: dict[Size | None, str] = {}
         self._overhang: str | None = None
 
     @property
@@ -39,7 +41,7 @@ class Blame:
         if candidate == problem.baseline or candidate.variant in self._wrong_variants:
             return False
         is_pinned = self.size_dependence or candidate.variant in self._pinned_variants
-        if is_pinned and candidate.lws != problem.baseline.lws:
+        if (is_pinned and candidate.lws != problem.baseline.lws) or candidate.lws in self._wrong_sizes:
             return False
         return not (self._overhang and overhangs(candidate, problem))
 
@@ -54,16 +56,17 @@ class Blame:
         return failure
 
     def notes(self) -> list[str]:
-        notes, problem = [], self._problem
-        if self._wrong_variants:
-            (variant, reason), *others = self._wrong_variants.items()
-            likewise = f" (and likewise {len(others)} more)" * bool(others)
-            notes.append(f"{problem.variant_name(variant)} is ruled out: {reason}{likewise}")
-        if points := [
-            item for item in self._wrong_points.items() if item[0].variant not in self._wrong_variants
-        ]:
-            likewise = f" (and likewise {len(points) - 1} more)" * (len(points) > 1)
-            notes.append(f"{problem.name_of(points[0][0])} is ruled out: {points[0][1]}{likewise}")
+        """A line for each kind of cause, however many there were."""
+        problem, variants = self._problem, self._wrong_variants
+        kinds = (
+            [(problem.variant_name(variant), reason) for variant, reason in variants.items()],
+            [(f"the size {format_size(lws)}", reason) for lws, reason in self._wrong_sizes.items()],
+            [(problem.name_of(c), why) for c, why in self._wrong_points.items() if c.variant not in variants],
+        )
+        notes = [
+            f"{name} is ruled out: {reason}" + f" (and likewise {len(others)} more)" * bool(others)
+            for (name, reason), *others in filter(None, kinds)
+        ]
         if self._overhang:
             notes.append(f"sizes that do not divide the global size are ruled out ({self._overhang})")
         if self.size_dependence and problem.has_variants:
@@ -133,6 +136,8 @@ class Blame:
             self._overhang = evidence
             self.rulings += 1
             self._explorer.study.rule_out_overhang()
+        elif self._problem.has_referee:
+            self._wrong_sizes.setdefault(wrong.lws, failure.reason)
         else:
             self.size_dependence = f"the result depends on the local size ({evidence})"
             self._explorer.keep_own_size()

@@ -65,7 +65,7 @@ class Contest:
             kept, decision = decision.code, self._keep_baseline()
         winner, comparison = decision
         self._explorer.study.conclude(winner)
-        notes += self._warnings()
+        notes += self._remarks()
         return Outcome(
             winner, comparison, self._samples.trials(), tuple(notes), kept, self._blame.saw_wrong_size
         )
@@ -178,24 +178,27 @@ class Contest:
             f"(speed-up {speedup(comparison):.2f}, interval {low:.2f} to {high:.2f})",
         )
 
-    def _warnings(self) -> list[str]:
-        warnings = []
+    def _remarks(self) -> list[str]:
+        remarks = []
+        tried = len({trial.candidate.variant for trial in self._samples.trials()})
+        if self._problem.unbuilt and tried < (count := len(self._problem.choices or ())):
+            remarks.append(f"{tried:,} of the {count:,} combinations of macros were tried")
         if unbuilt := [item for item in self._samples.failures.items() if item[1].kind == "build"]:
             candidate, failure = unbuilt[0]
             builds = counted(len(unbuilt), "build")
-            warnings.append(f"{builds} failed, the first for {self._name(candidate)}: {failure.reason}")
+            remarks.append(f"{builds} failed, the first for {self._name(candidate)}: {failure.reason}")
         if self._samples.drift >= _DRIFT_WARNING:
-            warnings.append(
+            remarks.append(
                 f"the device's speed drifted by {self._samples.drift - 1:.0%} during the search; "
                 "times were corrected, but a fixed clock and an idle device give better results"
             )
         if self._explorer.gave_up:
-            warnings.append(
+            remarks.append(
                 f"the search ended early, after {self._explorer.lost_launches} sizes hung or crashed"
             )
         if self._budget.ran_out:
-            warnings.append(
+            remarks.append(
                 f"its share of the budget, {self._budget.total_s:.3g} s, cut the search short; "
                 "--retune with more time may find a better size"
             )
-        return warnings
+        return remarks

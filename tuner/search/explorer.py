@@ -51,6 +51,10 @@ class Explorer:
     def gave_up(self) -> bool:
         return self.lost_launches >= ALLOWANCES[self._mode].lost_launches
 
+    @property
+    def _builds_left(self) -> int:
+        return ALLOWANCES[self._mode].builds - self._timer.builds
+
     def begin(self) -> None:
         """Tell the study what is known, and time what the sampler will not offer, such as defaults."""
         problem = self._problem
@@ -103,6 +107,8 @@ class Explorer:
         while (
             timed < sizes and tried < sizes * TRIES_PER_SIZE and self.study.has_next() and self._may_go_on()
         ):
+            if self._problem.builds_each_size and self._builds_left <= 0:
+                break
             # Once a pick depends on the times before it, all later ones do.
             ahead = ahead and self.study.picks_ahead()
             batch = self.study.try_next(self._batch_size(min(ahead, sizes - timed)), self._time_together)

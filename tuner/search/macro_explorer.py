@@ -35,11 +35,14 @@ class MacroExplorer(Explorer):
         self._choices, self._unbuilt = problem.choices, problem.unbuilt
         self._problem, self._effort, self._grid = problem, effort, problem.grids[0]
         self._pool = self._new_pool()
-        self._picked: dict[Candidate, Candidate | None] = {problem.baseline: problem.baseline}
-        """For each of the sampler's picks, what was timed for it."""
+        self._picked = [problem.baseline]
+        self._keeps_own_size = False
         self._drawn_at = 0
-        self._point_cost_s: float | None = None
-        super().__init__(problem, effort, timer, samples, budget, self._sampler_around([]))
+        self._build_cost_s: float | None = None
+        """What a point takes beside its first sample: to pick, read and build it."""
+        super().__init__(
+            problem, effort, timer, samples, budget, self._sampler_around([problem.baseline.variant])
+        )
 
     def begin(self) -> None:
         self.study.add([self._problem.baseline])
@@ -47,8 +50,8 @@ class MacroExplorer(Explorer):
         borrowed = list(dict.fromkeys(each.winner for each in self._problem.neighbours))[:_BORROWED]
         fitted = (self._unbuilt.fit(each) for each in borrowed if self._may_go_on())
         if starters := self.time_outright(filter(None, fitted)):
-            self._picked |= {each: each for each in starters}
-            self._redraw([])
+            self._picked += starters
+            self._redraw()
 
     def explore(self, screen: Callable[[], list[Candidate]]) -> None:
         allowance = ALLOWANCES[self._effort.mode]
@@ -57,40 +60,40 @@ class MacroExplorer(Explorer):
         while self._builds_left > 0 and len(self._picked) < most and self._may_go_on():
             is_stale = self._is_modelled and len(self._picked) >= self._drawn_at + _REDRAW_EVERY
             if is_stale and not self._pool.is_whole:
-                self._redraw(self._ranked())
+                self._redraw()
             if not self.study.has_next():
                 break
             self.study.try_next(self._batch(most - len(self._picked)), self._time)
             # Wrong variants are often the fastest, and would draw the whole search to themselves.
-            if len(self._picked) >= due or any(f.kind == "wrong" for f in self._samples.failures.values()):
-                due = max(due, 2 * len(self._picked) * (len(self._picked) >= due))
+            is_due = len(self._picked) >= due
+            if is_due or any(failure.kind == "wrong" for failure in self._samples.failures.values()):
                 screen()
-        if self._is_modelled and not self._problem.builds_each_size and not self._choices.global_follows_size:
-            self._refine(screen())
+            due *= 1 + is_due
+        sizes_are_cheap = not self._problem.builds_each_size and not self._choices.global_follows_size
+        if self._is_modelled and sizes_are_cheap and (ranked := screen()) and not self._keeps_own_size:
+            self._refine(ranked[0])
 
     def explore_again(self, ruled_out: int) -> None:
         """The builds are spent, and the leaders that were found wrong have been steered around."""
 
     def keep_own_size(self) -> None:
-        self._grid = self._grid.pinned_to(self._problem.baseline.lws)
+        lws = self._problem.baseline.lws
+        self._keeps_own_size, self._grid = True, self._grid.pinned_to(lws)
         self._pool = self._new_pool()
-        self._redraw(self._ranked())
+        leaders = (Candidate(lws, variant) for variant in self._leaders())
+        self._picked += self.time_outright(filter(self.offers, leaders))
+        self._redraw()
 
     def offers(self, candidate: Candidate) -> bool:
-        return self._builds_left > 0 or not self._problem.builds_each_size if self._fits(candidate) else False
+        if not self._unbuilt.allows(candidate):
+            return False
+        if self._problem.builds_each_size:
+            return self._builds_left > 0 or self._samples.has_tried(candidate)
+        return self._unbuilt.fit(candidate) == candidate
 
     @property
     def _is_modelled(self) -> bool:
         return self._effort.mode != "exhaustive" and self._effort.sampler == "lws"
-
-    @property
-    def _builds_left(self) -> int:
-        return ALLOWANCES[self._effort.mode].builds - self._timer.builds
-
-    def _fits(self, candidate: Candidate) -> bool:
-        return self._unbuilt.allows(candidate) and (
-            self._problem.builds_each_size or self._unbuilt.fit(candidate) == candidate
-        )
 
     def _points_for_all_variants(self) -> int:
         allowance = ALLOWANCES[self._effort.mode]
@@ -102,26 +105,26 @@ class MacroExplorer(Explorer):
         most = SWEPT_POINTS if self._effort.mode == "exhaustive" else MODELLED_POINTS
         return Pool(self._choices, self._grid, most, self._effort.numpy_seed)
 
-    def _ranked(self) -> list[Candidate]:
-        return sorted(self._samples.times_ns, key=self._samples.times_ns.__getitem__)
+    def _leaders(self) -> list[int]:
+        ranked = sorted(self._samples.times_ns, key=self._samples.times_ns.__getitem__)
+        return list(dict.fromkeys(each.variant for each in ranked))[:_LEADERS]
 
-    def _sampler_around(self, ranked: Sequence[Candidate]) -> SpaceSampler:
-        leaders = list(dict.fromkeys(each.variant for each in ranked))[:_LEADERS]
-        space = self._pool.draw([*self._picked, *self._problem.excluded], leaders or [0])
+    def _sampler_around(self, leaders: Sequence[int]) -> SpaceSampler:
+        space = self._pool.draw([*self._picked, *self._problem.excluded], leaders)
         self._drawn_at = len(self._picked)
         if not self._is_modelled:
             return plain_sampler(space, self._effort)
         each_size = self._problem.builds_each_size
         return MacroSampler(space, self._grid, self._effort.numpy_seed, builds_each_size=each_size)
 
-    def _redraw(self, ranked: Sequence[Candidate]) -> None:
-        self.study.hand_over(self._sampler_around(ranked))
+    def _redraw(self) -> None:
+        self.study.hand_over(self._sampler_around(self._leaders()))
 
     def _batch(self, most: int) -> int:
         count = max(1, min(self.study.picks_ahead(), most, self._builds_left, _MOST_AHEAD))
         # Until one point has been timed, nothing says what a build costs.
-        cost_s = self._budget.total_s / 8 if self._point_cost_s is None else self._point_cost_s
-        while count > 1 and not self._budget.has_room(count * cost_s, BUDGET_SHARE):
+        build_s = self._budget.total_s if self._build_cost_s is None else self._build_cost_s
+        while count > 1 and not self._budget.has_room(count * build_s + self._cost_s(count), BUDGET_SHARE):
             count //= 2
         return count
 
@@ -129,29 +132,28 @@ class MacroExplorer(Explorer):
         began_s, built = self._budget.spent_s, self._timer.builds
         self._timer.expect(picks)
         for done, pick in enumerate(picks):
-            fitted = self._unbuilt.fit(pick) if not done or self._may_go_on(len(picks) > 1) else None
+            fitted = self._unbuilt.fit(pick) if not done or self._may_go_on(is_built=True) else None
             if fitted in self._problem.excluded:
                 fitted = None
             if fitted and not self._samples.has_tried(fitted):
                 self._samples.time(fitted)
                 self._count_failures([fitted])
-            self._picked[pick] = fitted
+            self._picked.append(pick)
             yield fitted
-        if self._point_cost_s is None or self._timer.builds > built:
-            self._point_cost_s = (self._budget.spent_s - began_s) / len(picks)
+        if self._build_cost_s is None or self._timer.builds > built:
+            each_s = (self._budget.spent_s - began_s) / len(picks)
+            self._build_cost_s = max(0.0, each_s - self._samples.first_cost_s)
 
-    def _may_go_on(self, is_built: bool = False) -> bool:
-        cost_s = self._cost_s(0) + (0 if is_built else self._point_cost_s or 0)
+    def _may_go_on(self, *, is_built: bool = False) -> bool:
+        cost_s = self._cost_s(1) + (0 if is_built else self._build_cost_s or 0)
         return not self.gave_up and self._budget.allows(cost_s, BUDGET_SHARE)
 
-    def _refine(self, ranked: Sequence[Candidate]) -> None:
+    def _refine(self, leader: Candidate) -> None:
         """The leading variant's other sizes need no build, and the model of sizes knows the device."""
-        if not ranked or (not self._grid.has_choice and self._grid != self._problem.grids[0]):
-            return
-        self._point_cost_s, variant = None, ranked[0].variant
+        self._build_cost_s, variant = None, leader.variant
         if not self._may_go_on() or (grid := self._unbuilt.grid(variant)) is None or not grid.has_choice:
             return
-        problem = replace(self._problem, grids={variant: grid}, proposals=tuple(ranked[:1]), unbuilt=None)
+        problem = replace(self._problem, grids={variant: grid}, proposals=(leader,), unbuilt=None)
         self.study.hand_over(make_sampler(problem, self._effort))
         self.time_outright([Candidate(None, variant)] * problem.offers_default(variant))
         self._explore(ALLOWANCES[self._effort.mode].sizes)

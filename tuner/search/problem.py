@@ -137,6 +137,8 @@ class Problem:
     """None where the variants are mere labels."""
     unbuilt: Unbuilt | None = None
     builds_each_size: bool = False
+    has_referee: bool = False
+    """The owner says which outputs are right, so one wrong size casts no doubt on the others."""
     last_check: Callable[[Candidate], Failure | None] = lambda _: None
     """A costlier check than the timer's, for a candidate that has otherwise won."""
 

@@ -25,7 +25,7 @@ class Clearance:
     def is_driver_bound(self, variant: int) -> bool:
         """Whether all that frees the size is a proof that another driver's macros could undo."""
         kernel = self.kernel(variant)
-        is_proof_alone = not self.launch.any_size and self.safety(variant) == "proved"
+        is_proof_alone = not self.launch.is_vouched and self.safety(variant) == "proved"
         return is_proof_alone and kernel is not None and not kernel.holds_for_any_driver
 
     def check_arguments(self) -> None:

@@ -111,10 +111,12 @@ class Grids:
         return None if isinstance(grid, Failure) else grid
 
     def _narrowed(self, own: Grid, variant: int) -> Grid:
-        grid, choices = self._clearance.restrict(own, variant), self._launch.choices
-        if choices is None or not choices.limits_size:
-            return grid
-        if not (choices.restrictions or choices.local_sizes or choices.global_follows_size):
+        return self.restricted(self._clearance.restrict(own, variant), variant)
+
+    def restricted(self, grid: Grid, variant: int) -> Grid:
+        """Only the sizes that the owner allows."""
+        choices = self._launch.choices
+        if not choices or not choices.restricts_size:
             return grid
         if grid.sizes is None:
             grid = replace(grid, sizes=choices.local_sizes)

@@ -150,6 +150,7 @@ def _problem(job: Job, timer: WorkerTimer, clearance: Clearance, target: Target)
         choices=launch.choices,
         unbuilt=offered if offered.are_many else None,
         builds_each_size=bool(launch.local_macros),
+        has_referee=bool(launch.answer or launch.check),
     )
 
 

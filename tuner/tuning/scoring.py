@@ -9,6 +9,8 @@ from tuner.measure.record import record_landscape
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size
 from tuner.model.target import Target
+from tuner.model.trial import Candidate
+from tuner.tuning.grids import Grids
 from tuner.tuning.pipeline import clear, request_for
 
 
@@ -28,10 +30,12 @@ class Score:
 def score_heuristics(
     worker: Worker, launch: Launch, target: Target, timeout_s: float | None = None
 ) -> tuple[Score, Landscape]:
-    with worker.timer(request_for(clear(worker, launch), timeout_s=timeout_s)) as timer:
-        grid = timer.setup.grid
+    clearance = clear(worker, launch)
+    with worker.timer(request_for(clearance, timeout_s=timeout_s)) as timer:
+        grid = Grids(clearance, timer, every_size=False).restricted(timer.setup.grid, 0)
         proposal = propose(target, Subject(launch.kernel, grid.global_size, launch.traits), grid.limits)[0]
-        also = (proposal.lws, None if grid.default_allowed else timer.setup.baseline.lws)
+        wanted = (proposal.lws, None if grid.default_allowed else timer.setup.baseline.lws)
+        also = tuple(lws for lws in wanted if launch.allows(Candidate(lws)))
         landscape = record_landscape(timer, launch, worker.device, grid, also)
     scores = {lws: landscape.score(lws) for lws in landscape.points}
     best = max(scores, key=scores.__getitem__)
