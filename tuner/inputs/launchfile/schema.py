@@ -29,7 +29,7 @@ class MacroKeys(_Strict, frozen=True):
 class KernelKeys(_Strict, frozen=True, kw_only=True):
     """What a launch file and `tuner.tune` say alike. `Choices` judges the macros and the expressions."""
 
-    kernel: str
+    kernel: Annotated[str, Meta(min_length=1)]
     global_size: _GlobalSize
     options: str = ""
     config_id: Annotated[str, Meta(min_length=1)] | None = None
