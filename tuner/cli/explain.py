@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_MOST_VARIANTS = 256
+
 BuildOptionsOption = Annotated[
     str, typer.Option("--options", metavar="TEXT", help='Build options, as in --options="-DN=4 -I lib".')
 ]
@@ -72,9 +74,14 @@ def _of_launches(name: str, device: str | None) -> "tuple[list[Kernel], bool]":
 
     work = open_work(Selection(name))
     launches = work.launches(None)
+    for each in launches:
+        if len(each.variants) > _MOST_VARIANTS:
+            warn(f"{each.place}: only the first {_MOST_VARIANTS} of {len(each.variants):,} variants are read")
     with _driver(device, work.devices) as macros:
         kernels = [
-            read_launch(each, variant, macros) for each in launches for variant in range(len(each.variants))
+            read_launch(each, variant, macros)
+            for each in launches
+            for variant in range(min(len(each.variants), _MOST_VARIANTS))
         ]
     return kernels, not work.refusals
 

@@ -35,7 +35,9 @@ _MOST_ITEMS = 1024
 _CHUNK = 1 << 19
 """Points that are evaluated at once in the hunt for a baseline."""
 _HUNTED_CHUNKS = 2
-"""Of variants in their order, and as many more by chance. Free sizes are too many to try with them all."""
+"""Free sizes are too many to try with every variant: so many chunks go in order, and as many by chance."""
+_HUNTED_SIZES = 32
+"""Then the first few sizes are tried with every variant."""
 
 
 @dataclass(frozen=True)
@@ -285,6 +287,10 @@ class Choices:
         sides = _rows(self.local_sizes) if self.local_sizes else _usual_sizes(self.axes)
         yield first, sides, False
         unlike = self._unlike_variants()
+        of_size_alone = [each for each in self._size_rules() if each.names.isdisjoint(self._varied)]
+        columns = self._columns({}, sides)
+        if not len(sides := sides[self._sift(of_size_alone, columns, (len(sides),)).allowed]):
+            return
         if len(unlike) * len(sides) > _HUNTED_CHUNKS * _CHUNK:
             sides = sides[: _CHUNK // _MOST_ITEMS]
         count = max(1, _CHUNK // len(sides))
@@ -292,6 +298,11 @@ class Choices:
         for variants in unlike, np.sort(by_chance[: _HUNTED_CHUNKS * count]):
             for begin in range(0, min(len(variants), _HUNTED_CHUNKS * count), count):
                 yield variants[begin : begin + count, None], sides, False
+        for place in range(
+            min(len(sides), max(1, 2 * _HUNTED_CHUNKS * _CHUNK // len(unlike)), _HUNTED_SIZES)
+        ):
+            for begin in range(0, len(unlike), _CHUNK):
+                yield unlike[begin : begin + _CHUNK, None], sides[place : place + 1], False
 
     def _unlike_variants(self) -> _Ints:
         """The first of each group of variants that no rule about the size can tell apart."""

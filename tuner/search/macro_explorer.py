@@ -15,7 +15,7 @@ from tuner.search.sampler import SpaceSampler
 
 _LEADERS = 5
 """The variants around which a new pool is drawn."""
-_REDRAW_EVERY = 16
+_REDRAW_EVERY = 12
 """Points between two pools, where one cannot hold the whole space."""
 _POINTS_PER_BUILD = 2
 """Where sizes need no builds of their own, so many points may be timed for each build allowed."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from tuner.search.space import (
     FEW_SIZES,
     Floats,
     Ints,
-    Mask,
     Space,
     divisors_of_any,
     legal_sizes,
@@ -26,13 +26,18 @@ from tuner.search.space import (
 MODELLED_POINTS = 20_000
 """Each pick passes over them, and must stay at a few milliseconds."""
 SWEPT_POINTS = 1_000_000
-"""For the samplers without a model. At a build each, so many take a day or more."""
+"""For an exhaustive search. At a build each, so many take a day or more."""
 
 _LOOKS_PER_POINT = 50
 """Pairs of a variant and a size that may be held against the restrictions, for each point of a pool."""
-_CHUNK = 1 << 19
-_LEAST_VARIANTS = 64
-_SIZES_OF_A_LEADER, _SIZES_OF_A_NEIGHBOUR, _SIZES_OF_THE_REST = 400, 12, 2
+_CHUNK = 1 << 18
+_VARIANTS_PER_DRAW = 500
+"""So many share one draw of sizes."""
+_SIZES_OF_A_LEADER, _SIZES_OF_A_NEIGHBOUR = 200, 6
+_CHANCE_SHARE = 0.25
+"""Of a pool's limit, for points picked by chance. A part is drawn anew often, so it need not be large."""
+_SIZE_AVERSION = 2
+"""Each unit of oddness makes a size e to this power less likely to be drawn."""
 _NEIGHBOURS = 600
 _KEPT_LEVEL = 0.7
 """The chance that a mutation leaves a macro as it is."""
@@ -58,6 +63,7 @@ class Pool:
         self._choices, self._grid, self._most = choices, grid, most
         self._random = np.random.default_rng(seed)
         self._is_tidy = most <= MODELLED_POINTS
+        self._most_looks, self._is_too_large = most * _LOOKS_PER_POINT, False
         self.is_whole = False
         """Whether the latest draw held every point."""
 
@@ -65,9 +71,9 @@ class Pool:
         """Those of `kept` that are on offer, and as many others as fit. `leaders` are variants."""
         grid, axes = self._grid, len(self._grid.global_size)
         if grid.sizes == ():
-            variants = self._variants(leaders, self._most)[0]
-            self.is_whole = len(variants) == len(self._choices)
-            variants = np.union1d(variants, [each.variant for each in kept]).astype(np.int64)
+            self.is_whole = len(self._choices) <= self._most
+            known = np.array([*leaders, *(each.variant for each in kept)], np.int64)
+            variants = np.union1d(known, np.append(self._near(leaders), self._by_chance(self._most)))
             ones = np.ones((len(variants), 3), np.int64)
             return Space(variants, ones, ones, 0, choices=self._choices)
         variants, sides = self._points(leaders)
@@ -105,49 +111,60 @@ class Pool:
         return tidy_sizes(grid) if self._is_tidy else legal_sizes(grid)
 
     def _points(self, leaders: Sequence[int]) -> tuple[Ints, Ints]:
-        sizes = self._sizes
-        most_looks = max(self._most * _LOOKS_PER_POINT, 4 * _CHUNK)
-        most_variants = min(self._most, max(_LEAST_VARIANTS, most_looks // max(1, len(sizes))))
-        variants, near = self._variants(leaders, most_variants)
-        found, count = [np.zeros((2, 0), np.int64)], 0
-        # The leaders come first, so only chance variants are lost by stopping early.
-        step, done = max(1, _CHUNK // max(1, len(sizes))), 0
-        while done < len(variants) and count <= max(self._most, _CHUNK):
-            rows, columns = np.nonzero(self._allowed(variants[done : done + step], sizes))
-            found.append(np.array([rows + done, columns]))
-            done, count = done + step, count + len(rows)
-        rows, columns = np.concatenate(found, axis=1)
-        self.is_whole = done >= len(self._choices) == len(variants) and count <= self._most
-        if count > self._most:
-            quotas = np.full(len(variants), _SIZES_OF_THE_REST)
-            quotas[:near], quotas[: len(leaders)] = _SIZES_OF_A_NEIGHBOUR, _SIZES_OF_A_LEADER
-            keep = self._thinned(rows, oddness(sizes, self._grid)[columns], quotas)
-            rows, columns = rows[keep], columns[keep]
-        return variants[rows], sizes[columns]
+        sizes, count = self._sizes, len(self._choices)
+        self.is_whole = not len(sizes)
+        if self.is_whole:
+            return np.zeros(0, np.int64), sizes
+        if not self._is_too_large and count * len(sizes) <= self._most_looks:
+            whole = self._allowed(np.arange(count), len(sizes), self._most + 1)
+            self._is_too_large = len(whole[0]) > self._most
+            if not self._is_too_large:
+                self.is_whole = True
+                return whole
+        probes = np.append(self._by_chance(max(1, _CHUNK // 8 // len(sizes))), 0)
+        density = (len(self._allowed(probes, len(sizes), _CHUNK)[0]) + 1) / (len(probes) * len(sizes))
+        wanted = round(self._most * (_CHANCE_SHARE if self._most <= MODELLED_POINTS else 1))
+        parts = []
+        for variants, each in (
+            (np.array(leaders, np.int64), _SIZES_OF_A_LEADER),
+            (self._near(leaders), _SIZES_OF_A_NEIGHBOUR),
+            (self._by_chance(wanted), max(2, wanted / count)),
+        ):
+            drawn = min(len(sizes), ceil(each / density))
+            parts.append(self._allowed(variants[: max(1, self._most_looks // 2 // drawn)], drawn, wanted))
+        return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
-    def _allowed(self, variants: Ints, sizes: Ints) -> Mask:
-        allowed, extents = self._choices.admit(variants[:, None], sizes)
-        if self._grid.limits.edges == "divide":
-            for axis in range(len(self._grid.global_size)):
-                allowed &= extents[..., axis] % sizes[:, axis] == 0
-        return allowed
+    def _allowed(self, variants: Ints, drawn: int, enough: int) -> tuple[Ints, Ints]:
+        """The allowed points among the variants at so many sizes, until there are enough."""
+        odd, step = oddness(self._sizes, self._grid), max(1, min(_VARIANTS_PER_DRAW, _CHUNK // max(1, drawn)))
+        if drawn == len(odd):
+            step = max(1, min(_CHUNK, 4 * enough) // max(1, drawn))
+        found_variants, found_sides, count = [variants[:0]], [self._sizes[:0]], 0
+        for begin in range(0, len(variants), step):
+            some, sizes = variants[begin : begin + step], self._sizes
+            if drawn < len(odd):
+                demerit = _SIZE_AVERSION * odd - self._random.gumbel(size=len(odd))
+                sizes = sizes[np.argpartition(demerit, drawn)[:drawn]]
+            allowed, extents = self._choices.admit(some[:, None], sizes)
+            if self._grid.limits.edges == "divide":
+                for axis in range(len(self._grid.global_size)):
+                    allowed &= extents[..., axis] % sizes[:, axis] == 0
+            rows, columns = np.nonzero(allowed)
+            found_variants.append(some[rows])
+            found_sides.append(sizes[columns])
+            if (count := count + len(rows)) >= enough:
+                break
+        return np.concatenate(found_variants)[:enough], np.concatenate(found_sides)[:enough]
 
-    def _thinned(self, rows: Ints, odd: Floats, quotas: Ints) -> Ints:
-        """Places of `most` points, shared among the rows by their quotas. Odd sizes are the less likely."""
-        merit = self._random.gumbel(size=len(rows)) - 2 * odd
-        order = np.argsort(rows + (merit.max() - merit) / (np.ptp(merit) + 1))
-        ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        return np.sort(order[np.argpartition(ranks / quotas[rows], self._most)[: self._most]])
-
-    def _variants(self, leaders: Sequence[int], most: int) -> tuple[Ints, int]:
-        """The leaders, their neighbours and then others by chance; and how many come before those."""
-        near = np.array(leaders, np.int64)
-        if len(near) and len(self._choices) > 1:
-            near = np.concatenate([near, self._neighbours(near)])
-        near = _first_of_each(near)[: min(_NEIGHBOURS, most // 2 + len(leaders))]
+    def _by_chance(self, most: int) -> Ints:
         count = len(self._choices)
-        others = self._random.choice(count, min(count, most), replace=False)
-        return _first_of_each(np.concatenate([near, others]))[: max(most, len(near))], len(near)
+        return self._random.choice(count, min(count, most), replace=False)
+
+    def _near(self, leaders: Sequence[int]) -> Ints:
+        variants = np.array(leaders, np.int64)
+        if not len(variants) or len(self._choices) == 1:
+            return variants
+        return _first_of_each(self._neighbours(variants))[:_NEIGHBOURS]
 
     def _neighbours(self, leaders: Ints) -> Ints:
         """All that differ from a leader in one macro, then mutations, which get past coupled macros."""
