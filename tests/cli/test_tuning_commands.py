@@ -130,11 +130,11 @@ def test_score_times_every_size_and_saves_the_recording(found, lwstune, tmp_path
     assert "exists" in lwstune("score", file, "-o", "board.jsonl.gz", code=1).stderr
 
 
-@pytest.mark.parametrize("name", ["blur", "product", "transpose", "update"])
+@pytest.mark.parametrize("name", ["blur", "transpose", "update"])
 def test_the_examples_tune_and_their_outputs_match(found, lwstune, tmp_path, name):
     result = lwstune("tune", EXAMPLES / f"{name}.toml", "--mode", "rapid", "--budget", "8", "--json")
     (entry,) = json.loads(result.stdout)
-    assert entry["safety"] == ("vouched" if name in ("product", "transpose") else "proved")
+    assert entry["safety"] == ("vouched" if name == "transpose" else "proved")
     assert not entry["saw_wrong"] and entry["kept"] in (None, "tie", "budget")
     (log,) = read_trials(next(tmp_path.glob("*.lws.json"))).values()
     assert len({trial.candidate.lws for trial in log.trials if trial.time_ns}) > 1

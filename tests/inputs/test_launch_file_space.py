@@ -1,12 +1,15 @@
 """Restrictions, expressions, listed sizes and expected outputs in a launch file."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.own_kernels import SCALE, write_launch
 from tuner.inputs.selection import Selection, Work
+from tuner.measure.setup import Request
 from tuner.model.trial import Candidate
 from tuner.support.errors import TunerError
 
@@ -117,3 +120,16 @@ def test_the_expected_output_rules_and_failed_builds_show_their_logs_on_request(
     assert "the second complaint" in asked.stderr
     np.save(tmp_path / "y.npy", np.full(256, 5))
     assert "is wrong" in lwstune("tune", file, "--table", "t.json", code=1).stderr
+
+
+def test_the_example_product_is_right_at_every_kind_of_tile(worker, tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "examples", tmp_path, dirs_exist_ok=True)
+    file = tmp_path / "product.toml"
+    file.write_text(file.read_text().replace("1024", "37"))
+    launch = read(file)
+    with worker.timer(Request(launch)) as timer:
+        assert timer.setup.unverifiable is None
+        for lws, rows, columns in [((4, 1), 4, 8), ((16, 8), 2, 1), ((32, 4), 8, 2)]:
+            candidate = Candidate(lws, launch.variant_with({"ROWS": rows, "COLUMNS": columns}))
+            assert (launch.allows(candidate), timer.check(candidate)) == (True, None)
+    assert not launch.allows(Candidate((16, 8)))
