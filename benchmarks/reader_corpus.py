@@ -17,8 +17,9 @@ import msgspec
 
 from benchmarks.reader_witnesses import Witnesses
 from benchmarks.results import save_result
-from tuner.clsource import DriverMacros, ProgramKernels, expand, read_kernels, read_source
+from tuner.clsource import DriverMacros, expand, read_kernels, read_source
 from tuner.clsource.directives import lex
+from tuner.clsource.program import read_program
 from tuner.devices.probe import select_device
 from tuner.measure.client import Worker
 from tuner.model.launch import Unit
@@ -32,16 +33,22 @@ class Row(msgspec.Struct):
     kernel: str | None = None
 
 
-def _read(file: str, options: str, macros: DriverMacros, only: str | None = None) -> ProgramKernels:
-    code = expand(read_source(Path(file)), options, [Path(file).parent]).code
-    return read_kernels([Unit(code, without_includes(options))], macros, only)
+def _units(file: str, options: str) -> list[Unit]:
+    return [
+        Unit(expand(read_source(Path(file)), options, [Path(file).parent]).code, without_includes(options))
+    ]
 
 
 def _cold_seconds(file: str, options: str, macros: DriverMacros, kernel: str) -> float:
-    """From the file to one kernel's verdict, with nothing remembered but the driver's answers."""
+    """From the file to one kernel's verdict, with nothing remembered but the driver's answers.
+
+    The work of the reader's process is done in this one, where its CPU time can be read.
+    """
     lex.cache_clear()
     start = time.process_time()
-    _read(file, options, macros, kernel)
+    units = _units(file, options)
+    lex.cache_clear()
+    read_program(units, macros.look_up, kernel)
     return time.process_time() - start
 
 
@@ -57,7 +64,7 @@ def measure(rows: list[Row], witnesses: Witnesses, macros: DriverMacros) -> dict
         if signatures is None:
             counts[suite]["programs_that_do_not_build"] += 1
             continue
-        kernels = _read(file, options, macros)
+        kernels = read_kernels(_units(file, options), macros)
         count = counts[suite]
         count["programs"] += 1
         count["invented"] += len(kernels.keys() - signatures.keys())
@@ -70,6 +77,7 @@ def measure(rows: list[Row], witnesses: Witnesses, macros: DriverMacros) -> dict
             tags.append("signatures_agree" if agrees else "signatures_differ")
             if kernel and kernel.verdict == "independent":
                 tags.append(witnesses.second_opinion(file, options, kernel))
+                tags += ["hold_for_any_driver"] * kernel.holds_for_any_driver
             count.update(tags)
             if {"unknown", "signatures_differ", "contradicted_by_ir", "no_ir"} & set(tags):
                 print(file, name, *tags[1:], kernel.reason if kernel else "not found", sep=" | ", flush=True)

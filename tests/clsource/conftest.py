@@ -5,7 +5,8 @@ from tuner.clsource import DriverMacros
 
 @pytest.fixture
 def empty_cache(monkeypatch, tmp_path):
-    monkeypatch.setattr("tuner.clsource.predefined.user_cache_path", lambda name: tmp_path / name)
+    for module in ("predefined", "verdict_cache"):
+        monkeypatch.setattr(f"tuner.clsource.{module}.user_cache_path", lambda name: tmp_path / name)
 
 
 @pytest.fixture(scope="session")

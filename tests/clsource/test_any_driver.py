@@ -99,3 +99,8 @@ def test_the_guard_of_a_drivers_header_is_not_taken_for_the_sources_own():
 def test_the_reason_blames_no_error_that_only_a_made_up_value_causes():
     kernel = read(kernel_of(f"{IDIOM} = __N;", "#ifndef __N\n#define __N 4\n#endif"))
     assert (kernel.verdict, kernel.reason) == ("unknown", "only the device's compiler can settle '__N'")
+
+
+def test_a_kernel_that_uses_its_group_outside_all_open_branches_is_dependent_however_many_they_are():
+    assert read(kernel_of("local int tile[4];", MANY)).verdict == "dependent"
+    assert read(kernel_of(new("", "local int tile[4];"), MANY)).verdict == "unknown"

@@ -68,3 +68,15 @@ def test_a_capture_is_read_whether_or_not_its_launches_gave_a_size(found, lwstun
 def test_a_file_with_no_kernel_is_an_error_that_names_the_cause(found, lwstune, tmp_path):
     (tmp_path / "k.cl").write_text('#include "absent.h"\nMAKE_KERNEL(k)')
     assert "'absent.h' file not found at line 1" in lwstune("explain", "k.cl", code=1).stderr
+
+
+def test_a_header_with_a_namesake_that_a_driver_may_take_gives_no_verdict(found, lwstune, tmp_path):
+    for folder in ("src", "inc"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "src/k.cl").write_text('#include "cfg.h"\nkernel void k(global int *out) { *out = EXTRA; }')
+    (tmp_path / "inc/cfg.h").write_text("#define EXTRA 0")
+    for value, verdict in (("0", "independent"), ("get_local_id(0)", "unknown")):
+        (tmp_path / "cfg.h").write_text(f"#define EXTRA {value}")
+        (row,) = json.loads(lwstune("explain", "src/k.cl", "--options=-I inc", "--json").stdout)
+        assert row["verdict"] == verdict
+    assert "cfg.h" in row["reason"]

@@ -95,7 +95,13 @@ def near_the_idiom(generator, name):
     start = passed_on(
         usually(one_of(f"{group} * {size}", f"{size} * {group}"), f"{group} * 4", f"({group} + {size})")
     )
-    whole = one_of(f"{start} + {item}", f"{item} + ({start} + n)", f"sum({start}, {item})")
+    whole = one_of(
+        f"{start} + {item}",
+        f"{item} + ({start} + n)",
+        f"sum({start}, {item})",
+        f"{start} - n + {item}",
+        f"(int)(out + {start} + {item} - out)",
+    )
     value = usually(whole, f"{start} - {item}", f"({start} | {item})", f"{whole} + {item}")
     return f"""kernel void {name}(global long *out, int n) {{
         long extra = 0; {" ".join(lines)}

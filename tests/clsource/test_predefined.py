@@ -114,9 +114,36 @@ def test_any_name_may_be_the_drivers(driver_with, definitions, code, verdict):
     assert read(code, "", driver_with(definitions)).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("condition", "options"),
+    [
+        ("__OPENCL_VERSION__ >= 200", "-D__OPENCL_VERSION__=99"),
+        ("CHAR_BIT == 8", "-DCHAR_BIT=7"),
+        ("BITS == 8", "-DBITS=CHAR_BIT -DCHAR_BIT=7"),
+        ("defined M_PI_F", "-UM_PI_F"),
+        ("defined B", "-DA='1 -DB -DC='"),
+        ("defined B", r"-DA=\"x -DB -DC=y\""),
+        ("defined B", "-I'a -DB -Ic'"),
+        ("!defined B", "-DA=1\\ -DB"),
+        ("A == 49", "-DA='1'"),
+        ("__OPENCL_C_VERSION__ >= 200", "-cl-std=CL2.0 -cl-std=CL1.2"),
+    ],
+)
+def test_options_that_a_driver_may_read_otherwise_give_no_verdict(driver, condition, options):
+    assert [read(under(condition), options, ask).verdict for ask in (driver, None)] == ["unknown"] * 2
+
+
+def test_an_option_is_overridden_only_by_a_macro_that_the_driver_has(driver_with):
+    driver = driver_with("#define LANES 8")
+    assert read(under("LANES == 8"), "-DLANES=4", driver).verdict == "unknown"
+    assert read(under("LANES != 8"), '-DLANES=8 -DCHAR_BIT=7 -DA="n - 1"', driver).verdict == "independent"
+    kernel = read(under("__TILED"), "-D__TILED=0", driver)
+    assert (kernel.verdict, kernel.holds_for_any_driver) == ("independent", False)
+
+
 def test_a_driver_is_asked_once_and_only_where_it_matters(driver_with):
     read(kernel_of("*out = 1;"), "", driver_with("// a"))
-    read(under("TILED"), "-DTILED=0", driver_with("// a"))
+    read(kernel_of("*out = N;"), "-DN=0", driver_with("// a"))
     assert driver_with.probes == 0
     for number in range(2):
         assert read(under("TILED"), f"-DN={number}", driver_with("// a")).verdict == "independent"

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 
 from tests.clsource.helpers import kernel_of, read
@@ -9,6 +6,7 @@ from tuner.clsource import read_kernels, read_launch
 from tuner.model.launch import Unit, Variant
 
 G, S, L = "get_group_id(0)", "get_local_size(0)", "get_local_id(0)"
+G2, S2, L2 = (f"(int2)({part}, {part.replace('0', '1')})" for part in (G, S, L))
 CL2 = "-cl-std=CL2.0"
 
 
@@ -140,6 +138,13 @@ def test_a_header_that_was_not_put_in_is_not_trusted(tmp_path):
         (f"int l = {L}, start = {S} * {G}; for (long i = start + l; i < n; i += 64) out[i] = 1;", ""),
         (f"const uint g = {G}, s = {S}; uint l; l = {L}; out[(int)(g * s) + l] = 1;", ""),
         (f"int i = {G} * {S}; i += {L}; i *= 2; out[i++] = 1;", ""),
+        (f"int g = {G}, s = {S}; out[n + g * s + {L}] = 1;", ""),
+        (f"uint g = {G}, s = {S}; int i = n + g * s + {L}; out[i] = i;", ""),
+        (f"out += {G} * {S}; out[{L}] = 1;", ""),
+        (f"const global int *p = out + {G} * {S} - 1; *out = *(p + {L});", ""),
+        (f"out[{G} * {S} - n + {L}] = 1;", ""),
+        (f"int i = {G}; i *= {S}; i -= n; i += {L}; out[i] = 1;", ""),
+        (f"int2 g = {G2}, p = g * {S2} + {L2}; out[p.x + p.y * n] = 1;", ""),
         (f"out[at({G}, {S}, {L})] = 1;", "int at(int g, int s, int l) { return g * s + l; }"),
         (f"out[{G} * {S} + lane()] = 1;", f"uint lane(void) {{ return {L}; }}"),
         (
@@ -161,6 +166,23 @@ def test_the_idiom_is_independent_in_whole_groups(body, before):
         (f"out[get_group_id(n) * {S} + {L}] = 1;", ""),
         (f"out[{G} * {S} - {L}] = 1;", ""),
         (f"out[{G} * 64 + {L}] = 1;", ""),
+        (f"out[n - {G} * {S} + {L}] = 1;", ""),
+        (f"uint g = {G}, s = {S}; out[g * s - 1 + {L}] = 1;", ""),
+        (f"uint g = {G}, s = {S}; out += g * s - 1; out[{L}] = 1;", ""),
+        (f"int g = {G}, s = {S}; *out = (n + g * s + {L}) >> 32;", ""),
+        (f"out += {G} * {S}; out[{L}] = *out;", ""),
+        (f"out += {G} * {S}; ((global char *)out)[{L}] = 1;", ""),
+        (f"if (n) out += {G} * {S}; out[{L}] = 1;", ""),
+        (f"global int *p = out + {G} * {S}; out[(p - (out + 1)) + {L}] = 1;", ""),
+        (f"int a[9][9]; *out = a[{G} * {S}][{L}];", ""),
+        (f"int i = {G}; i += n; i *= {S}; out[i + {L}] = 1;", ""),
+        (f"int i = {G}; i *= 2; out[i * {S} + {L}] = 1;", ""),
+        (f"int2 p = {G2} * {S2} + (int2)(get_local_id(1), {L}); *out = p.x;", ""),
+        (f"int2 p = {G2} * {S2} + SWAP({L2}); *out = p.x;", "#define SWAP(v) (v).yx"),
+        (f"int2 l = {L2}, p = {G2} * {S2} + l.xx; *out = p.y;", ""),
+        (f"int2 l = {L2}; l.x = 0; *out = ({G2} * {S2} + l).x;", ""),
+        (f"int2 p = {G2} * (int2)({S}, 4) + {L2}; *out = p.y;", ""),
+        (f"int2 p = (int2)({G}, 1) * (int2)({S}, 1) + (int){L}; *out = p.y;", ""),
         (f"out[{G} * {S} * 2 + {L}] = 1;", ""),
         (f"out[({G} + 1) * {S} + {L}] = 1;", ""),
         (f"out[{G} * {S} + {L} + {L}] = 1;", ""),
@@ -236,19 +258,3 @@ def test_the_idiom_is_not_trusted_where_an_int_cannot_hold_it():
     code = kernel_of(f"int start = {G} * {S}; out[start + {L}] = 1;")
     verdicts = [read_launch(launch_of(code, size=(size,)), 0, None).verdict for size in (2**31, 2**32)]
     assert verdicts == ["independent", "unknown"]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_crash_of_clang_is_an_answer_and_the_programs_signal_handlers_stay():
-    script = """if True:
-        from tuner.clsource import read_kernels
-        from tuner.model.launch import Unit
-        caught = lambda: open("/proc/self/status").read().split("SigCgt:")[1].split()[0]
-        before = int(caught(), 16)
-        read_kernels([Unit("kernel void k() {}", "")], None)
-        # Only the low signals count: starting a thread makes the C library catch one above them.
-        changed = (int(caught(), 16) ^ before) & 0xFFFF
-        print(changed, read_kernels([Unit("#pragma clang __debug crash", "")], None).error)
-    """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout == "0 clang gave up on the source\n"

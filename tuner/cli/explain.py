@@ -48,19 +48,26 @@ def explain(
 
 def read_file(path: Path, options: str, device: str | None) -> "ProgramKernels":
     """Never empty."""
-    from tuner.clsource import expand, read_kernels, read_source
+    from tuner.clsource import ProgramKernels, expand, read_kernels, read_source
     from tuner.model.launch import Unit
-    from tuner.model.options import include_folders, without_includes
+    from tuner.model.options import include_folders
 
-    folders = [path.parent, *map(Path, include_folders(options)), Path()]
-    code = expand(read_source(path), options, folders).code
+    text, given = read_source(path), [Path(name) for name in include_folders(options)]
+    expanded = expand(text, options, [path.parent, *given, Path()])
     with _driver(device) as macros:
-        kernels = read_kernels([Unit(code, without_includes(options))], macros)
+        kernels = read_kernels([Unit(expanded.code, options)], macros)
     if not kernels:
         cause = f": {kernels.error}" if kernels.error else ""
         raise TunerError(
             f"the compiler sees no kernel in {path}{cause}. Give any macros it needs with --options"
         )
+    # A driver is given the text and not its folder, and most look in the working folder first.
+    for folders in ([Path(), *given, path.parent], [*given, Path(), path.parent]):
+        headers = expand(text, options, folders).headers
+        rivals = [name for name, digest in expanded.headers.items() if digest not in headers.values()]
+        if rivals:
+            reason = f"more than one folder has a header {rivals[0]}, and drivers differ in which they take"
+            return ProgramKernels({name: kernel.as_unknown(reason) for name, kernel in kernels.items()})
     return kernels
 
 

@@ -1,10 +1,10 @@
 """Reads OpenCL C with clang's front end: headers, signatures, and whether the local size can matter."""
 
 from tuner.clsource.includes import Expanded, expand, read_source
-from tuner.clsource.kernel import Kernel, Verdict
+from tuner.clsource.kernel import Kernel, ProgramKernels, Verdict
 from tuner.clsource.parameters import Field, Parameter, check_arguments
 from tuner.clsource.predefined import Ask, DriverMacros
-from tuner.clsource.reading import ProgramKernels, read_kernels, read_launch
+from tuner.clsource.reading import read_kernels, read_launch
 
 __all__ = [
     "Ask",

@@ -1,9 +1,11 @@
 """Which branches of a source a driver's own macros can choose, and how to make our preprocessor follow."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from tuner.clsource.built_ins import is_blind, observes_group
 from tuner.clsource.directives import CONTINUING, OPENING, Directive, Lexed, is_word, lex, tokens_behind
@@ -55,13 +57,29 @@ class Branches:
     """Every name in the source or its options that a driver could be asked about."""
     pastes: bool
 
-    @property
+    @cached_property
     def tested(self) -> frozenset[str]:
         return frozenset(name for each in self.conditions for name in each.flags | each.values)
 
+    @cached_property
+    def deciding(self) -> frozenset[str]:
+        """Every name that bears on a condition, settled or not."""
+        return frozenset().union(*self.reads.values())
+
+    @cached_property
+    def contested(self) -> dict[str, str | None]:
+        """The options' macros that matter, and that a driver's header could override. None for `-U`."""
+        last = {each.tokens[0]: each for each in self.given if each.tokens}
+        used = self.lexed.identifiers.union(*(each.tokens[1:] for each in self.given))
+        return {
+            name: "".join(each.tokens[1:]) if each.name == "define" else None
+            for name, each in last.items()
+            if name in self.deciding or (may_be_predefined(name) and (self.pastes or name in used))
+        }
+
     def names_to_ask(self) -> frozenset[str]:
         """Elsewhere a driver's macro shows as an undeclared name, but pasting can turn it into any other."""
-        return self.tested | self.words if self.pastes else self.tested
+        return self.tested.union(self.words if self.pastes else (), filter(_is_askable, self.contested))
 
     def adopting(self, answers: Answers) -> str:
         """Directives that give our preprocessor the driver's macros."""
@@ -84,7 +102,7 @@ class Branches:
         """What is still open in the conditions that a parse came to, in the order of the text."""
         found: list[Choice] = []
         for each in self.conditions:
-            if is_reached(each.chain_start, skipped):
+            if (each.is_opaque or not answered) and is_reached(each.chain_start, skipped):
                 is_forced = each.is_opaque or (each.values - each.assumed and not answered)
                 found += (
                     [each.directive] if is_forced else [] if answered else sorted(each.flags - each.assumed)
@@ -206,7 +224,9 @@ def may_be_predefined(name: str) -> bool:
 
 
 def is_reached(offset: int, skipped: Sequence[tuple[int, int]]) -> bool:
-    return not any(start < offset < end for start, end in skipped)
+    """`skipped` is in the order of the text."""
+    before = bisect_left(skipped, (offset,))
+    return not before or skipped[before - 1][1] <= offset
 
 
 def _defined(name: str) -> str:

@@ -1,10 +1,12 @@
 """A text's preprocessor directives and words in all its branches, found by clang's lexer."""
 
 import ctypes
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from clang import cindex
@@ -16,11 +18,11 @@ CONTINUING = ("elif", "elifdef", "elifndef", "else")
 
 _SKIP_ALL = b"#if 0\n"
 _IDENTIFIER, _COMMENT = 2, 4
+_SPLICE = re.compile(r"\\[ \t\f\v]*\n")
 _OTHER_SPELLINGS = {"%:": "#", "??=": "#", "%:%:": "##", "??=??=": "##"}
 
 
-@dataclass(frozen=True)
-class Directive:
+class Directive(NamedTuple):
     name: str
     tokens: tuple[str, ...]
     """Those after the name."""
@@ -84,20 +86,17 @@ def lex(text: str) -> Lexed:
     kinds, starts, ends = _tokens(data)
     breaks = _line_breaks(data, starts, ends)
     kinds, starts, ends = (column[kinds != _COMMENT] for column in (kinds, starts, ends))
-    begins, finishes = starts.tolist(), ends.tolist()
-    raw = [data[start:end] for start, end in zip(begins, finishes, strict=True)]
-    spellings = {token: _spelling(token) for token in set(raw)}
-    words = tuple(map(spellings.__getitem__, raw))
+    words = _spellings(data, starts, ends)
     gaps = (False, *(starts[1:] > ends[:-1]).tolist())
     firsts = np.flatnonzero(np.diff(np.searchsorted(breaks, starts), prepend=-1)).tolist()
     directives, runs, done = [], [], 0
     for first, after in zip(firsts, [*firsts[1:], len(words)], strict=False):
         if words[first] == "#" and after > first + 1:
-            rest, span = slice(first + 2, after), (begins[first], finishes[after - 1])
+            rest, span = slice(first + 2, after), (starts.item(first), ends.item(after - 1))
             directives.append(Directive(words[first + 1], words[rest], gaps[rest], *span))
-            runs.append((begins[done], words[done:first]))
+            runs.append((starts.item(done), words[done:first]))
             done = after
-    runs.append((begins[done] if words[done:] else len(data), words[done:]))
+    runs.append((starts.item(done) if words[done:] else len(data), words[done:]))
     identifiers = frozenset(compress(words, (kinds == _IDENTIFIER).tolist()))
     return Lexed(data, tuple(directives), identifiers, tuple(runs))
 
@@ -153,9 +152,14 @@ def _line_breaks(data: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndarra
     return breaks
 
 
-def _spelling(token: bytes) -> str:
-    text = token.decode(errors="replace")
-    if "\n" in text:
-        *continued, last = text.split("\n")
-        text = "".join(part.rstrip().removesuffix("\\").removesuffix("??/") for part in continued) + last
-    return _OTHER_SPELLINGS.get(text, text)
+def _spellings(data: bytes, starts: np.ndarray, ends: np.ndarray) -> tuple[str, ...]:
+    """Each token as the compiler reads it. They are cut out in one go, with a `\\r` after each."""
+    lengths = ends - starts + 1
+    stops = np.cumsum(lengths)
+    places = np.repeat(ends + 1 - stops, lengths) + np.arange(lengths.sum())
+    characters = np.frombuffer(data + b"\r", np.uint8)[places]
+    characters[stops - 1] = ord("\r")
+    text = "\r" + _SPLICE.sub("", characters.tobytes().decode(errors="replace").replace("??/", "\\"))
+    for other, usual in _OTHER_SPELLINGS.items():
+        text = text.replace(f"\r{other}\r", f"\r{usual}\r")
+    return tuple(text.split("\r")[1:-1])

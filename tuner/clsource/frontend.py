@@ -96,7 +96,7 @@ def skipped_ranges(unit: cindex.TranslationUnit) -> list[tuple[int, int]]:
     found = library().clang_getSkippedRanges(unit.obj, unit.get_file(MAIN_FILE).obj)
     ranges = [(each.start.offset, each.end.offset) for each in found[0].ranges[: found[0].count]]
     library().clang_disposeSourceRangeList(found)
-    return ranges
+    return sorted(ranges)
 
 
 def _collect(cursor: cindex.Cursor, _parent: cindex.Cursor, found: list[cindex.Cursor]) -> int:

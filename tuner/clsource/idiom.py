@@ -4,16 +4,24 @@
 pass through variables, conversions and functions. Any other use of it lets the kernel see its group.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from tuner.clsource.built_ins import GROUP_ID, IDIOM_PARTS, LOCAL_ID
-from tuner.clsource.parameter_types import is_void, wide_integer_bytes
+from tuner.clsource.parameter_types import carrier, is_unsigned, is_void, wide_integer_bytes
 from tuner.clsource.syntax import Function, Node, Operator, Place, Syntax
 
 _MAX_DEPTH = 160
 """Of nested nodes, through all calls. It keeps us well inside Python's stack."""
+_SWIZZLE = re.compile(r"\.([xyzwrgba]{2,}|[sS][0-9a-fA-F]{2,})\b")
+"""libclang shows one that keeps a vector's width as if it were a mere conversion."""
+_UPDATES: dict[int, int] = {
+    Operator.ADD_ASSIGN: Operator.ADD,
+    Operator.SUBTRACT_ASSIGN: Operator.SUBTRACT,
+    Operator.MULTIPLY_ASSIGN: Operator.MULTIPLY,
+}
 _Role = Literal["group", "size", "start", "item"]
 """`start` is the group's id times the size."""
 
@@ -24,6 +32,7 @@ class Term:
     axis: int
     function: str
     place: Place
+    lane: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,11 @@ class _Partial:
     terms: tuple[Term, ...]
     is_mixed: bool = False
     """Something else has been added, so the sum may have wrapped round."""
+    widened: tuple[tuple[Term, bool], ...] = ()
+    """A term of each mixed 32-bit sum that was widened, and whether the sum was unsigned.
+
+    Whether such a sum wraps depends on the size, and its upper bits show it after the terms have cancelled.
+    """
 
 
 class Escape(Exception):
@@ -94,13 +108,13 @@ class _Invocation:
         statements = list(body.children)
         # With one return at the very end, the result cannot depend on the path taken.
         last = statements.pop() if statements and self._returns == statements[-1:] else None
-        self._statements(statements)
+        self._statements(statements, self._function.parameters)
         return self._value(last.children[0]) if last and last.children else None
 
-    def _statements(self, statements: Sequence[Node]) -> None:
+    def _statements(self, statements: Sequence[Node], parameters: Sequence[Node] = ()) -> None:
         """A variable may be updated only in the straight run of statements that declares it."""
         is_straight = not self._has_labels and not _can_be_jumped_into(statements)
-        declared: set[int] = set()
+        declared = {parameter.identity for parameter in parameters}
         for statement in statements:
             if statement.kind == Syntax.DECLARATIONS:
                 declared.update(node.identity for node in statement.children if node.kind == Syntax.VARIABLE)
@@ -113,23 +127,28 @@ class _Invocation:
         left, right = statement.children
         if left.kind != Syntax.NAME or left.target.identity not in declared:
             return False
-        if statement.operator not in (Operator.ASSIGN, Operator.ADD_ASSIGN) or not wide_integer_bytes(
-            right.type
-        ):
+        forms = [found.form for side in (left, right) if (found := carrier(side.type))]
+        is_alike = len(forms) == 2 and (forms[0] == forms[1] or forms == ["pointer", "integer"])
+        if statement.operator not in (Operator.ASSIGN, *_UPDATES) or not is_alike:
             return False
         value = self._value(right)
         before = self._partials.pop(left.target.identity, None)
-        if statement.operator == Operator.ADD_ASSIGN:
-            value = self._add(before, value)
+        if statement.operator in _UPDATES and (before or value):
+            value = self._combine(_UPDATES[statement.operator], left, right, before, value)
+            value = _narrowed(value) if wide_integer_bytes(left.type) == 4 else value
         self._hold(left.target, value)
         return True
 
     def _hold(self, variable: Node, value: _Partial | None) -> None:
         if value is not None:
             is_private = variable.is_automatic and variable.identity not in self._aliased
-            if not (is_private and wide_integer_bytes(variable.type)):
+            if not (is_private and self._carries(variable)):
                 _must_be_whole(value)
             self._partials[variable.identity] = value
+
+    def _carries(self, node: Node) -> bool:
+        found = carrier(node.type)
+        return found is not None and not (found.form == "vector" and _SWIZZLE.search(self._function.text))
 
     def _value(self, node: Node) -> _Partial | None:
         self._tracer.depth += 1
@@ -155,20 +174,22 @@ class _Invocation:
         if not any(values):
             return None
         *others, last = values
-        if kind == Syntax.BINARY and wide_integer_bytes(node.type):
-            if node.operator == Operator.ADD:
-                return self._add(*values)
-            if node.operator == Operator.MULTIPLY:
-                return _multiply(*values)
-        elif last and not any(others):
+        if kind == Syntax.BINARY and self._carries(node) and node.operator in _UPDATES.values():
+            return self._combine(node.operator, children[0], children[1], values[0], last)
+        if kind == Syntax.SUBSCRIPT and _is_pointer(children[0]):
+            _must_be_whole(self._combine(Operator.ADD, children[0], children[1], values[0], last))
+            return None
+        if kind == Syntax.LIST and self._carries(node):
+            return _in_lanes(node, values)
+        if last and not any(others):
             if kind == Syntax.VARIABLE and node.has_initializer:
                 self._hold(node, last)
                 return None
             if kind == Syntax.CAST and is_void(node.type):
                 return None
-            is_conversion = kind == Syntax.CAST or (kind in (Syntax.IMPLICIT, Syntax.BRACKETS) and not others)
-            if is_conversion and _keeps(last, children[-1], node):
-                return last
+            is_wrapper = kind in (Syntax.IMPLICIT, Syntax.BRACKETS) and not others
+            if is_wrapper or kind in (Syntax.CAST, Syntax.LITERAL):
+                return _converted(last, children[-1], node)
         _must_be_whole(*values)
         return None
 
@@ -182,7 +203,7 @@ class _Invocation:
             result = self._tracer.call(definitions[0], tuple(known))
             if not wide_integer_bytes(call.type):
                 _must_be_whole(result)
-            return result
+            return _narrowed(result) if wide_integer_bytes(call.type) == 4 else result
         _must_be_whole(*values, *(self._tracer.call(each, ()) for each in definitions))
         if name not in IDIOM_PARTS:
             return None
@@ -199,40 +220,93 @@ class _Invocation:
         value = node.constant if wide_integer_bytes(node.type) else None
         return value if value in (0, 1, 2) else None
 
+    def _combine(
+        self, operator: int, left: Node, right: Node, first: _Partial | None, second: _Partial | None
+    ) -> _Partial | None:
+        """`first` and `second` are the values of `left` and `right`."""
+        if operator == Operator.MULTIPLY:
+            return _multiply(first, second)
+        if operator == Operator.SUBTRACT:
+            _must_be_whole(second, first if _is_pointer(right) else None)
+        if not (_is_pointer(left) or _is_pointer(right)):
+            return self._add(first, second)
+        address = self._add(_widened(first, left), _widened(second, right))
+        # A signed sum wraps at 2**31 elements. An unsigned one does so at -1, which is an ordinary offset.
+        is_whole = address and not address.terms and not any(unsigned for _, unsigned in address.widened)
+        return None if is_whole else address
+
     def _add(self, left: _Partial | None, right: _Partial | None) -> _Partial | None:
         terms = [term for side in (left, right) if side for term in side.terms]
         for start in [term for term in terms if term.role == "start"]:
-            item = next((term for term in terms if (term.role, term.axis) == ("item", start.axis)), None)
-            if item:
+            if item := _partner(start, "item", terms):
                 terms.remove(start)
                 terms.remove(item)
                 self._tracer.is_used = True
-        return _Partial(tuple(terms), is_mixed=True) if terms else None
+        widened = tuple(dict.fromkeys(each for side in (left, right) if side for each in side.widened))
+        return _Partial(tuple(terms), is_mixed=True, widened=widened) if terms or widened else None
+
+
+def _partner(term: Term, role: _Role, among: Sequence[Term]) -> Term | None:
+    return next(
+        (each for each in among if (each.role, each.axis, each.lane) == (role, term.axis, term.lane)), None
+    )
 
 
 def _multiply(left: _Partial | None, right: _Partial | None) -> _Partial:
-    factors = {side.terms[0].role: side.terms[0] for side in (left, right) if side and not side.is_mixed}
-    if factors.keys() != {"group", "size"} or factors["group"].axis != factors["size"].axis:
+    """Each lane that has a part must have a group's id on one side and its size on the other."""
+    terms = [term for side in (left, right) if side for term in side.terms]
+    groups = [term for term in terms if term.role == "group" and _partner(term, "size", terms)]
+    if 2 * len(groups) != len(terms) or any(side and side.is_mixed for side in (left, right)):
         _must_be_whole(left, right)
-    return _Partial((replace(factors["group"], role="start"),))
+    return _Partial(tuple(replace(group, role="start") for group in groups))
 
 
-def _keeps(value: _Partial, source: Node, result: Node) -> bool:
-    """A part fits 32 bits. Whether a mixed sum wraps depends on the size, and widening would show it."""
-    before, after = wide_integer_bytes(source.type), wide_integer_bytes(result.type)
-    return bool(before and after and (after <= before or not value.is_mixed))
+def _in_lanes(vector: Node, values: Sequence[_Partial | None]) -> _Partial:
+    found = carrier(vector.type)
+    is_plain = found and found.form == "vector" and found.lanes == len(values)
+    if not is_plain or any(value and value.widened for value in values):
+        _must_be_whole(*values)
+    terms = [replace(term, lane=lane) for lane, value in enumerate(values) if value for term in value.terms]
+    return _Partial(tuple(terms), any(value.is_mixed for value in values if value))
+
+
+def _converted(value: _Partial, source: Node, result: Node) -> _Partial | None:
+    before, after = carrier(source.type), carrier(result.type)
+    if before and after and before.form == after.form == "integer":
+        return _narrowed(value) if after.size == 4 else _widened(value, source)
+    if before is None or before != after:
+        _must_be_whole(value)
+    return value
+
+
+def _widened(value: _Partial | None, source: Node) -> _Partial | None:
+    """A part fits 32 bits, so only a mixed sum can have wrapped."""
+    if value and value.is_mixed and wide_integer_bytes(source.type) == 4:
+        return replace(value, widened=((value.terms[0], is_unsigned(source.type)),))
+    return value
+
+
+def _narrowed(value: _Partial | None) -> _Partial | None:
+    """The lower 32 bits are right whether or not a sum has wrapped."""
+    return replace(value, widened=()) if value and value.terms else None
+
+
+def _is_pointer(node: Node) -> bool:
+    found = carrier(node.type)
+    return found is not None and found.form == "pointer"
 
 
 def _matches(function: Function, arguments: Sequence[Node]) -> bool:
     """A call through a declaration in another unit may convert its arguments to other types."""
-    wanted = [wide_integer_bytes(parameter.type) for parameter in function.parameters]
-    return wanted == [wide_integer_bytes(argument.type) for argument in arguments]
+    wanted = [carrier(parameter.type) for parameter in function.parameters]
+    return wanted == [carrier(argument.type) for argument in arguments]
 
 
 def _must_be_whole(*values: _Partial | None) -> None:
     for value in values:
         if value is not None:
-            raise Escape(value.terms[0].function, value.terms[0].place)
+            term = value.terms[0] if value.terms else value.widened[0][0]
+            raise Escape(term.function, term.place)
 
 
 def _written_variables(nodes: Sequence[Node]) -> tuple[set[int], set[int]]:

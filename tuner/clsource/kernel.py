@@ -1,6 +1,7 @@
-"""What reading tells about one kernel."""
+"""What reading tells about a program's kernels."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tuner.clsource.parameters import Parameter
@@ -26,3 +27,31 @@ class Kernel:
     """One more than the highest axis that it asks about by number."""
     holds_for_any_driver: bool = False
     """It is independent, and stays so whichever macros another driver, or a later one, defines."""
+
+    def as_unknown(self, reason: str) -> "Kernel":
+        return replace(
+            self,
+            verdict="unknown",
+            reason=reason,
+            line=None,
+            reads_global_size=True,
+            holds_for_any_driver=False,
+        )
+
+
+@dataclass(frozen=True)
+class ProgramKernels(Mapping[str, Kernel]):
+    """A program's kernels by name, in the order of the text."""
+
+    kernels: Mapping[str, Kernel]
+    error: str | None = None
+    """The first error outside any function's body, which may have hidden kernels."""
+
+    def __getitem__(self, name: str) -> Kernel:
+        return self.kernels[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.kernels)
+
+    def __len__(self) -> int:
+        return len(self.kernels)

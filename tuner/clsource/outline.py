@@ -7,7 +7,7 @@ and errs towards finding too much.
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from tuner.clsource import built_ins
 from tuner.clsource.branches import Branches, is_reached
@@ -18,6 +18,7 @@ _IF, _ELSE, _ENDIF = "#if", "#else", "#endif"
 """They stand among the tokens where drivers may part ways."""
 _OPENERS, _CLOSERS = frozenset(("(", "{", "<%", "??<")), frozenset((")", "}", "%>", "??>"))
 _STRUCTURE = _OPENERS | _CLOSERS | {_IF, _ELSE, _ENDIF}
+_SURE_WORDS = frozenset(("local", "__local", "reqd_work_group_size", "barrier"))
 _SUSPECT_WORDS = frozenset(
     """local __local reqd_work_group_size memory_scope_work_group memory_scope_sub_group
     memory_scope_work_item asm __asm __asm__ extern opencl_local address_space #include""".split()  # noqa: SIM905
@@ -45,7 +46,7 @@ class Outline:
         self.macros: dict[str, list[Directive]] = defaultdict(list)
         self.varies = False
         """Some driver may see other code or macros than the parse did."""
-        self._tokens: list[str] = []
+        self.tokens: list[str] = []
         for directive in branches.given:
             if directive.name == "define" and directive.tokens:
                 self.macros[directive.tokens[0]].append(directive)
@@ -58,7 +59,7 @@ class Outline:
         chains: list[bool] = []
         """For each `#if` around this place, whether drivers may differ on it."""
         dead_until = 0
-        self._tokens += lexed.runs[0][1]
+        self.tokens += lexed.runs[0][1]
         for directive, (offset, run) in zip(lexed.directives, lexed.runs[1:], strict=True):
             name, is_live = directive.name, directive.start >= dead_until
             if name in OPENING:
@@ -66,7 +67,7 @@ class Outline:
                 chains.append(is_live and (is_unsure or bool(varying & branches.reads[directive.start])))
             if name in (*OPENING, *CONTINUING, "endif") and chains:
                 if chains[-1]:
-                    self._tokens.append(_IF if name in OPENING else _ENDIF if name == "endif" else _ELSE)
+                    self.tokens.append(_IF if name in OPENING else _ENDIF if name == "endif" else _ELSE)
                 else:
                     dead_until = max(dead_until, ends.get(directive.start, 0))
                 if name == "endif":
@@ -77,23 +78,33 @@ class Outline:
                     self.varies = True
                     varying.update(directive.tokens[:1])
             if run and offset >= dead_until:
-                self._tokens += run
+                self.tokens += run
                 self.varies |= any(chains)
 
     def _note(self, directive: Directive) -> None:
         if directive.name == "define" and directive.tokens:
             self.macros[directive.tokens[0]].append(directive)
         elif directive.name.startswith(("include", "import")):
-            self._tokens.append("#include")
+            self.tokens.append("#include")
 
-    @property
-    def whole(self) -> list[str]:
-        return self._tokens
+    def surely_observes_group(self, kernel: str) -> bool:
+        """Its own heading or body has such a word, outside any branch in which drivers may differ."""
+        body = self.parts[1].get(kernel)
+        if not body or self.tokens.count(kernel) != 1:
+            return False
+        before = reversed(self.tokens[: self.tokens.index(kernel)])
+        heading = takewhile(lambda token: token not in ("}", ";", _IF, _ELSE, _ENDIF), before)
+        depth, words = 0, set(heading)
+        for token in body:
+            depth += (token == _IF) - (token == _ENDIF)
+            if not depth:
+                words.add(token)
+        return not _SURE_WORDS.isdisjoint(words - self.macros.keys())
 
     @cached_property
     def parts(self) -> tuple[list[str], dict[str, list[str]]]:
         """The tokens outside plain function definitions, and those of each such function."""
-        tokens, rest, done = self._tokens, [], 0
+        tokens, rest, done = self.tokens, [], 0
         functions: dict[str, list[str]] = defaultdict(list)
         for (start, middle), (body, end) in pairwise(_outer_brackets(tokens)):
             name = tokens[start - 1]
@@ -132,6 +143,7 @@ class Reach:
     def __init__(self, outlines: Sequence[Outline], kernel: str, parsed_functions: Collection[str]) -> None:
         self._outlines = outlines
         self._words: set[str] = set()
+        self._by_initial: dict[str, tuple[str, ...]] = {}
         self._called: set[str] = set()
         self._macros = {name for each in outlines for name in each.macros}
         self._named = self._macros.union(*(each.parts[1] for each in outlines))
@@ -140,7 +152,7 @@ class Reach:
         """No macro moves the end of a function."""
         self._follow([[kernel], *(each.parts[0] for each in outlines)])
         if not self._is_in_step:
-            self._follow([each.whole for each in outlines])
+            self._follow([each.tokens for each in outlines])
 
     @property
     def may_observe_group(self) -> bool:
@@ -160,6 +172,8 @@ class Reach:
             self._called.update(word for text in texts for word in _callees(text))
             new = set().union(*texts) - self._words
             self._words |= new
+            for word in filter(None, new):
+                self._by_initial[word[0]] = (*self._by_initial.get(word[0], ()), word)
             names = new & self._named or set(filter(self._can_paste, self._named - self._words))
             self._words |= names
             texts = [text for name in names for text in self._texts_of(name)]
@@ -188,13 +202,11 @@ class Reach:
         if "##" not in self._words:
             return False
         cuts = [0]
-        for end in range(1, len(name) + 1):
-            for cut in cuts:
-                if name[cut:end] in self._words:
-                    cuts.append(end)
-                    break
-        if is_whole or cuts[-1] == len(name):
-            return cuts[-1] == len(name)
+        for cut in cuts:
+            if name.startswith(fitting := self._by_initial.get(name[cut : cut + 1], ()), cut):
+                cuts += {cut + len(word) for word in fitting if name.startswith(word, cut)}.difference(cuts)
+        if is_whole or len(name) in cuts:
+            return len(name) in cuts
         endings = tuple(name[cut:] for cut in cuts[1:])
         return any(word.startswith(endings) for word in self._words)
 
@@ -218,4 +230,4 @@ def _is_suspect(word: str) -> bool:
     if word in _SUSPECT_WORDS or (word.startswith("atomic_") and word.endswith("_explicit")):
         return True
     is_foreign = word.startswith(_SUSPECT_BEGINNINGS) and not built_ins.is_blind(word)
-    return is_foreign or (built_ins.observes_group(word) and word not in _NOT_CALLS)
+    return is_foreign or (built_ins.observes_group(word) and word != "work_group_size_hint")

@@ -1,5 +1,7 @@
 """Turns the compiler's types into plain descriptions of parameters."""
 
+from typing import Literal, NamedTuple
+
 from clang import cindex
 
 from tuner.clsource import frontend
@@ -21,6 +23,29 @@ _ACCESS = ("read_only", "write_only", "read_write")
 def wide_integer_bytes(type_: cindex.Type) -> int | None:
     """The size of an `int`, a `long` or their unsigned kin. None for any other type."""
     return {"int": 4, "uint": 4, "long": 8, "ulong": 8}.get(_SCALARS.get(type_._kind_id, ""))
+
+
+class Carrier(NamedTuple):
+    """A type that can hold a position in the grid."""
+
+    form: Literal["integer", "vector", "pointer"]
+    size: int
+    """In bytes, of the integer, of one lane, or of what the pointer steps over."""
+    lanes: int = 1
+
+
+def carrier(type_: cindex.Type) -> Carrier | None:
+    if size := wide_integer_bytes(type_):
+        return Carrier("integer", size)
+    if type_._kind_id == cindex.TypeKind.POINTER.value:
+        return Carrier("pointer", type_.get_pointee().get_size())
+    is_vector = type_._kind_id == cindex.TypeKind.EXTVECTOR.value
+    size = wide_integer_bytes(type_.element_type.get_canonical()) if is_vector else None
+    return Carrier("vector", size, type_.element_count) if size else None
+
+
+def is_unsigned(type_: cindex.Type) -> bool:
+    return _SCALARS.get(type_._kind_id, "").startswith("u")
 
 
 def is_void(type_: cindex.Type) -> bool:

@@ -17,6 +17,8 @@ Ask = Callable[[str, str, int], bytes]
 """Builds a source with options, runs its kernel `ask(global uchar *out)` once, and returns so many bytes."""
 Answers = dict[str, str | None]
 """What each name expands to, or None if it is no macro. A macro with parameters expands to its name."""
+LookUp = Callable[[Collection[str], Sequence[str]], Answers]
+"""As `DriverMacros.look_up`."""
 
 _ANSWER_BYTES = 2**18
 _END = "\n."

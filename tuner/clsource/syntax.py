@@ -33,9 +33,12 @@ class Syntax(IntEnum):
     BLOCK = 105
     BRACKETS = 111
     UNARY = 112
+    SUBSCRIPT = 113
     BINARY = 114
     UPDATE = 115
     CAST = 117
+    LITERAL = 118
+    LIST = 119
     STATEMENT_EXPRESSION = 121
     LABEL = 201
     COMPOUND = 202
@@ -52,8 +55,11 @@ class Syntax(IntEnum):
 class Operator(IntEnum):
     MULTIPLY = 3
     ADD = 6
+    SUBTRACT = 7
     ASSIGN = 22
+    MULTIPLY_ASSIGN = 23
     ADD_ASSIGN = 26
+    SUBTRACT_ASSIGN = 27
 
 
 @dataclass(frozen=True)
@@ -181,6 +187,11 @@ class Function:
         same = [each for each in self.unit.declarations[self.name] if each.canonical == self.cursor.canonical]
         return {word for each in same for word in words_of(frontend.printed(each, with_body=False))}
 
+    @cached_property
+    def text(self) -> str:
+        """As the compiler understood it."""
+        return frontend.printed(self.cursor, with_body=True)
+
     @property
     def is_kernel(self) -> bool:
         return not self.heading.isdisjoint(("kernel", "__kernel"))
@@ -226,7 +237,7 @@ class ParsedUnit:
                 self.others.append(Node(cursor))
         self._sort_errors()
 
-    @property
+    @cached_property
     def skipped(self) -> list[tuple[int, int]]:
         """The offsets between which the preprocessor left the code out."""
         return frontend.skipped_ranges(self._unit)

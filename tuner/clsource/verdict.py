@@ -197,7 +197,7 @@ class Judge:
 
     def _hidden_from_the_tree(self, function: Function, seen: set[str]) -> list[Evidence]:
         """libclang hides the children of some nodes, but prints them. Both must name the same calls."""
-        printed = set(words_of(frontend.printed(function.cursor, with_body=True))) - seen - function.heading
+        printed = set(words_of(function.text)) - seen - function.heading
         hidden = {
             word
             for word in printed

@@ -1,0 +1,214 @@
+"""Reads a program as a device's compiler would see it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+from math import prod
+
+from tuner.clsource.branches import Choice, find_branches, may_be_predefined
+from tuner.clsource.build_options import read_options, standard_option
+from tuner.clsource.kernel import Kernel, ProgramKernels
+from tuner.clsource.outline import Outline, Reach
+from tuner.clsource.predefined import Answers, LookUp
+from tuner.clsource.prelude import prelude
+from tuner.clsource.syntax import ParsedUnit
+from tuner.clsource.verdict import Judge
+from tuner.model.launch import Unit
+from tuner.support.phrases import first_few
+
+_MAX_WAYS = 48
+"""Through the branches that no answer settles. Each costs a parse."""
+_MAX_OTHER_WAYS = 8
+"""Through those that this driver settles. They only tell whether a proof outlasts the driver."""
+_DEFAULT_VERSION = 120
+_VERSION_MACRO = "__OPENCL_C_VERSION__"
+
+
+class UnitReader:
+    """One unit, with as much of the driver's macros as bears on it."""
+
+    def __init__(self, unit: Unit, look_up: LookUp | None) -> None:
+        self._options = read_options(unit.options)
+        self._branches = find_branches(unit.code, self._options.macro_lines)
+        self._is_answered = look_up is not None
+        self.needs_drivers_values = False
+        """The parse rests on macros of this driver in a way that its branches do not show."""
+        self._answers: Answers = {}
+        if look_up is None:
+            # What our own compiler predefines says nothing of a driver.
+            self._answers = {
+                name: None for name in self._branches.words - self._branches.tested if name[:2] == "__"
+            }
+        elif names := self._branches.names_to_ask():
+            self._answers = look_up({*names, _VERSION_MACRO}, self._options.switches)
+        self.parsed = self._parse(self._branches.lexed.data)
+        """The driver's view, or with no driver that of a common one."""
+        if look_up and self.parsed.error_count and not self._answers.keys() >= self._branches.words:
+            names = self._branches.words | self._branches.names_to_ask() | {_VERSION_MACRO}
+            self._answers = look_up(names, self._options.switches)
+            errors, self.parsed = self.parsed.error_count, self._parse(self._branches.lexed.data)
+            self.needs_drivers_values = self.parsed.error_count != errors
+        assumed = {name for each in self._branches.conditions for name in each.assumed}
+        self.needs_drivers_values |= any(self._answers.get(name) is not None for name in assumed)
+        self.needs_drivers_values |= any(map(may_be_predefined, self._branches.contested))
+
+    @property
+    def obstacle(self) -> str | None:
+        """What keeps any verdict from holding."""
+        if self._options.unread:
+            return f"the option {self._options.unread} may change the language"
+        if self._options.ambiguous:
+            return f"drivers differ in how they read the option {self._options.ambiguous}"
+        if quoted := self._options.quoted & self._branches.deciding:
+            return f"drivers differ in how they read the quotes in the option that sets {min(quoted)}"
+        if overridden := next(filter(self._may_be_overridden, self._branches.contested), None):
+            return f"the driver may put its own {overridden} in place of what the options say"
+        return "it renames functions with a pragma" if b"redefine_extname" in self.parsed.code else None
+
+    def _may_be_overridden(self, name: str) -> bool:
+        if not self._is_answered or name not in self._answers:
+            return may_be_predefined(name)
+        value = self._answers[name]
+        return value is not None and value.replace(" ", "") != self._branches.contested[name]
+
+    @cached_property
+    def open_choices(self) -> list[Choice]:
+        """Those that the parse came to."""
+        return self._branches.choices(self.parsed.skipped, answered=self._is_answered)
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self._branches, self.parsed.skipped)
+
+    def every_way(self, limit: int) -> list[ParsedUnit] | None:
+        """A parse for each way through the open choices that a driver could build. None for too many."""
+        if not self.open_choices:
+            return [self.parsed]
+        parses = []
+        waiting: list[tuple[frozenset[Choice], set[Choice]]] = [(frozenset(), set())]
+        """The choices that are taken as true, and all that are decided."""
+        for taken, decided in waiting:
+            parsed = self._parse(*self._branches.taking(taken, answered=self._is_answered))
+            if not self._branches.is_refused(parsed.skipped):
+                parses.append(parsed)
+            for choice in self._branches.choices(parsed.skipped, answered=self._is_answered):
+                if choice not in decided:
+                    decided.add(choice)
+                    waiting.append((taken | {choice}, set(decided)))
+            if len(waiting) > limit:
+                return None
+        return parses
+
+    def _parse(self, code: bytes, flags: str = "") -> ParsedUnit:
+        told = self._answers.get(_VERSION_MACRO) or ""
+        version = self._options.version or (int(told) if told.isdecimal() else _DEFAULT_VERSION)
+        before = prelude(version) + self._branches.adopting(self._answers) + flags + self._options.macro_lines
+        passed = [each for each in self._options.switches if each == "-cl-single-precision-constant"]
+        return ParsedUnit(
+            code, before, [standard_option(version), *passed], notes_skips=bool(self._branches.reads)
+        )
+
+
+def read_program(units: Sequence[Unit], look_up: LookUp | None, only: str | None) -> ProgramKernels:
+    readers = [UnitReader(unit, look_up) for unit in units]
+    kernels = Judge([reader.parsed for reader in readers]).kernels(only)
+    if obstacle := next((reader.obstacle for reader in readers if reader.obstacle), None):
+        kernels = {name: kernel.as_unknown(obstacle) for name, kernel in kernels.items()}
+    else:
+        kernels = _with_other_branches(kernels, readers, units if look_up else None, only)
+    errors = [error for reader in readers for error in reader.parsed.errors]
+    return ProgramKernels(kernels, f"{errors[0].message} at {errors[0].place}" if errors else None)
+
+
+def _with_other_branches(
+    kernels: dict[str, Kernel],
+    readers: Sequence[UnitReader],
+    answered: Sequence[Unit] | None,
+    only: str | None,
+) -> dict[str, Kernel]:
+    """`answered` holds the units if a driver was asked about them."""
+    plain = {
+        name: found for name, kernel in kernels.items() if (found := _plainly_independent(kernel, readers))
+    }
+    doubtful = {
+        name: kernel for name, kernel in kernels.items() if name not in plain and _may_differ(kernel, readers)
+    }
+    rest = _in_every_way(doubtful, readers, only, _MAX_WAYS)
+    anywhere = {name: kernel for name, kernel in rest.items() if kernel.verdict == "independent"}
+    if answered is None:
+        kernels = kernels | rest | plain
+    else:
+        is_open = any(reader.open_choices for reader in readers)
+        kernels = kernels | rest | (plain if is_open else {})
+        if anywhere:
+            strangers = [UnitReader(unit, None) for unit in answered]
+            anywhere = _in_every_way(anywhere, strangers, only, _MAX_OTHER_WAYS)
+    if any(reader.needs_drivers_values for reader in readers):
+        return kernels
+    anywhere |= plain
+    return {
+        name: replace(kernel, holds_for_any_driver=anywhere.get(name) == kernel)
+        for name, kernel in kernels.items()
+    }
+
+
+def _may_differ(kernel: Kernel, readers: Sequence[UnitReader]) -> bool:
+    """Parses of other branches could change what is said of it."""
+    if kernel.verdict == "dependent" and any(reader.open_choices for reader in readers):
+        return not any(reader.outline.surely_observes_group(kernel.name) for reader in readers)
+    return True
+
+
+def _plainly_independent(kernel: Kernel, readers: Sequence[UnitReader]) -> Kernel | None:
+    """The kernel as any driver may see it, if it takes no further parse to show that it is independent."""
+    if kernel.verdict != "independent":
+        return None
+    outlines = [reader.outline for reader in readers]
+    if not any(outline.varies for outline in outlines):
+        return kernel
+    reach = Reach(outlines, kernel.name, [name for reader in readers for name in reader.parsed.functions])
+    if reach.may_observe_group:
+        return None
+    return replace(kernel, reads_global_size=kernel.reads_global_size or reach.may_read_global_size)
+
+
+def _in_every_way(
+    kernels: dict[str, Kernel], readers: Sequence[UnitReader], only: str | None, limit: int
+) -> dict[str, Kernel]:
+    choices = [
+        choice if isinstance(choice, str) else f"#{choice.name} {choice.operand}"
+        for reader in readers
+        for choice in reader.open_choices
+    ]
+    if not choices or not kernels:
+        return kernels
+    undecided = f"only the device's compiler can settle {first_few(choices, 3)}"
+    ways = [reader.every_way(limit) or [] for reader in readers]
+    if not 0 < prod(map(len, ways)) <= limit:
+        return {name: kernel.as_unknown(undecided) for name, kernel in kernels.items()}
+    for parses in product(*ways):
+        others = Judge(parses).kernels(only)
+        # A branch that lacks the kernel says nothing of it, unless an error may have hidden it.
+        is_whole = not any(parsed.errors for parsed in parses)
+        kernels = {
+            name: kernel if is_whole and name not in others else _in_both(kernel, others.get(name), undecided)
+            for name, kernel in kernels.items()
+        }
+    return kernels
+
+
+def _in_both(kernel: Kernel, other: Kernel | None, undecided: str) -> Kernel:
+    if kernel.verdict == "unknown":
+        return kernel
+    if other is None or other.verdict != kernel.verdict:
+        # An error in a branch is not named, since it may come of the value that we made up for a macro.
+        use = next((each for each in (kernel, other) if each and each.verdict == "dependent"), None)
+        if use is None:
+            return kernel.as_unknown(undecided)
+        return replace(kernel.as_unknown(f"{undecided}, and in one branch {use.reason}"), line=use.line)
+    return replace(
+        kernel,
+        reads_global_size=kernel.reads_global_size or other.reads_global_size,
+        needs_whole_groups=kernel.needs_whole_groups or other.needs_whole_groups,
+    )
