@@ -17,7 +17,7 @@ _UNASKABLE = ("__has_", "__is_", "__building_", "__LINE__", "__FILE", "__COUNTER
               "__INCLUDE_LEVEL__", "__BASE_FILE__", "_Pragma", "__VA_", "defined", "LWS_QUOTE")  # fmt: skip
 """Beginnings of the names that the preprocessor works out where they stand, and of the probe's own."""
 _EXTENSIONS = ("cl_", "cles_", "__opencl_")
-_DRIVERS_NAME = re.compile(r"_|cl_|cles_|(CL|CLK|CLC|FP|POCL|LLVM|CLANG|OPENCL|SPIRV?)(_|$)")
+_DRIVERS_NAME = re.compile(r"_|cl_|cles_|(CL|CLK|CLC|FP|POCL|LLVM|CLANG|SPIRV?)(_|$)")
 _DRIVERS_HEADER = re.compile(r"_*(OPENCL|OCL|POCL|CLC?_|CLANG|LLVM|SPIR)|_+(KERNEL|BUILTIN|STD|ENABLE_ALL)")
 _OUR_MACROS = (MARK_PREFIX, "LWS_INCLUDED_")
 

@@ -31,7 +31,8 @@ class BuildOptions:
 
 
 def read_options(options: str) -> BuildOptions:
-    lines, switches, version, unread = [], [], None, None
+    lines, switches, unread = [], [], None
+    version: int | None = None
     ambiguous, quoted = None, set()
     for option in split_options(options):
         if _has_unclear_ends(option):

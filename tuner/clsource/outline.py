@@ -72,7 +72,7 @@ class Outline:
                     dead_until = max(dead_until, ends.get(directive.start, 0))
                 if name == "endif":
                     chains.pop()
-            elif is_live and name not in ("line", "error", "warning") and directive.tokens[:1] != ("OPENCL",):
+            elif is_live and not _is_idle(directive):
                 self._note(directive)
                 if any(chains):
                     self.varies = True
@@ -115,6 +115,12 @@ class Outline:
                 functions[name] += tokens[start:end]
                 done = end
         return rest + tokens[done:], functions
+
+
+def _is_idle(directive: Directive) -> bool:
+    """It changes nothing in a program that builds."""
+    is_extension = (directive.name, *directive.tokens[:1]) == ("pragma", "OPENCL")
+    return is_extension or directive.name in ("line", "error", "warning")
 
 
 def _outer_brackets(tokens: Sequence[str]) -> list[tuple[int, int]]:
