@@ -266,7 +266,28 @@ def test_arguments_may_be_set_first_and_the_kernel_enqueued_after(wrapped, queue
     assert seen.get()[0] == 5
     tuner.enqueue_nd_range_kernel(queue, kernel.kernel, (60,), (3,))
     assert seen.get()[0] == 3
-    assert "3 hits, 1 misses" in repr(kernel)
+    assert "3 hits, 1 miss\n" in repr(kernel)
+
+
+def test_a_kernel_made_for_one_size_never_gets_the_drivers_for_want_of_its_arguments(wrapped, queue):
+    kernel, seen = (
+        wrapped("-DSIDE=5", macros={"SIDE": 5}, tied=True).kernel,
+        cl_array.zeros(queue, 2, np.int32),
+    )
+    kernel.kernel.set_args(seen.data)
+    with pytest.raises(tuner.TunerError, match="made for the local size 5"):
+        tuner.enqueue_nd_range_kernel(queue, kernel, (60,), None)
+
+
+def test_a_wrapped_kernel_shows_its_latest_decisions(wrapped):
+    call = wrapped()
+    for size in range(12, 62, 2):
+        call((size,), (2,))
+    title, _, _, *rows, rest = repr(call.kernel).splitlines()
+    assert title == "Kernel k, wrapped with a table in memory: 1 hit, 24 misses"
+    assert (len(rows), rows[-1].split()) == (20, ["60", "5", "table"])
+    assert rest.startswith("and 5 earlier")
+    assert call.kernel._repr_html_().count("tuned for the global size 60") == 19
 
 
 def test_a_version_1_entry_with_headers_still_hits_and_an_edit_still_misses(found, queue, tmp_path):

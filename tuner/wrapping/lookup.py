@@ -55,7 +55,8 @@ class Lookup:
     def made_for(self) -> Size | None:
         """The size, if an entry says that this build is right at no other."""
         tied = (entry for entry in self._one_of_each_kind if entry.tied)
-        return next((each.lws for each in tied if self._provenance.hash_for(each) == each.source_hash), None)
+        sizes = (entry.lws for entry in tied if self._provenance.hash_for(entry) == entry.source_hash)
+        return next(sizes, self._built_size)
 
     def refusal(self, call: Call) -> Refusal | None:
         chosen = self._choose(call)
