@@ -10,7 +10,8 @@ tune: driver
 	$(BIN)/lwstune tune mobilenet-v1 --budget 90
 
 test: $(VENV)/has-test driver
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_ARGS)
+	$(BIN)/python -m compileall -q tuner
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

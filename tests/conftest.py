@@ -8,6 +8,7 @@ import pyopencl as cl
 import pytest
 from hypothesis import settings
 
+from tests.forked import run_forked
 from tuner.devices.probe import select_device
 from tuner.measure.client import Worker
 
@@ -64,13 +65,15 @@ def lwstune(tmp_path):
     """Runs the real command in `tmp_path`, and requires the exit code and no traceback."""
 
     def run(*args, code=0, env=None):
-        result = subprocess.run(
-            [sys.executable, "-m", "tuner", *map(str, args)],
-            cwd=tmp_path,
-            env=os.environ | (env or {}),
-            capture_output=True,
-            text=True,
-        )
+        arguments = [str(arg) for arg in args]
+        if env is None:
+            result = run_forked(arguments, tmp_path)
+        else:
+            # Some variables are read as Python starts.
+            command = [sys.executable, "-m", "tuner", *arguments]
+            result = subprocess.run(
+                command, cwd=tmp_path, env=os.environ | env, capture_output=True, text=True
+            )
         assert "Traceback" not in result.stderr, result.stderr
         assert result.returncode == code, result.stdout + result.stderr
         return result

@@ -132,7 +132,7 @@ def test_score_times_every_size_and_saves_the_recording(found, lwstune, tmp_path
 
 @pytest.mark.parametrize("name", ["blur", "transpose", "update"])
 def test_the_examples_tune_and_their_outputs_match(found, lwstune, tmp_path, name):
-    result = lwstune("tune", EXAMPLES / f"{name}.toml", "--mode", "rapid", "--budget", "8", "--json")
+    result = lwstune("tune", EXAMPLES / f"{name}.toml", "--mode", "rapid", "--json")
     (entry,) = json.loads(result.stdout)
     assert entry["safety"] == ("vouched" if name == "transpose" else "proved")
     assert not entry["saw_wrong"] and entry["kept"] in (None, "tie", "budget")

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.layer.forked import run_forked
 from tests.layer.helpers import PROGRAMS, SCRIPT_PRELUDE, Spy, forget_programs, last_line
 from tuner.devices.cpu_runtime import CPU_RUNTIME
 from tuner.layer.environment import system_library
@@ -37,21 +36,6 @@ def compiler(need):
 @pytest.fixture(scope="session")
 def loader(need):
     return need(system_library(), "the system's OpenCL loader")
-
-
-@pytest.fixture
-def lwstune(lwstune, tmp_path):
-    """As in every other folder, but quicker. A command that is given `env` still starts afresh."""
-
-    def run(*args, code=0, env=None):
-        if env or args[0] not in ("capture", "run", "deploy"):
-            return lwstune(*args, code=code, env=env)
-        result = run_forked([str(arg) for arg in args], tmp_path)
-        assert "Traceback" not in result.stderr, result.stderr
-        assert result.returncode == code, result.stdout + result.stderr
-        return result
-
-    return run
 
 
 @pytest.fixture

@@ -31,6 +31,8 @@ def test_the_cache_may_have_any_path(lwstune, dlopened, loader, monkeypatch):
     (odd / "lws-tuner").mkdir(parents=True)
     (odd / "lws-tuner" / "libraries").symlink_to(cache_folder("libraries"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(odd))
+    # PoCL cannot load its own kernels from such a path.
+    monkeypatch.setenv("POCL_CACHE_DIR", str(Path("pocl").absolute()))
     lwstune("capture", "-o", "cap", "--", dlopened)
     write_table(lambda launch: (7,))
     assert lwstune("run", "--table", "app.json", "--stand-in", loader, "--", dlopened).stdout == "7\n"

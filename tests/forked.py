@@ -9,7 +9,15 @@ from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["pytest", "tuner.cli", "tuner.inputs.capture.headers", "tuner.layer.environment", "tuner.layer.session"]
+    [
+        "pytest",
+        "tuner.cli",
+        "tuner.cli.summary",
+        "tuner.search.contest",
+        "tuner.layer.session",
+        "jinja2",
+        "tabulate",
+    ]
 )
 
 
@@ -26,10 +34,12 @@ def run_forked(arguments, folder):
 
 def _main(arguments, folder, environment, streams):
     from tuner.cli import main
+    from tuner.devices.cpu_runtime import register_cpu_runtime
 
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    register_cpu_runtime()
     for number, file in enumerate(streams, 1):
         os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
     sys.argv = ["lwstune", *arguments]
