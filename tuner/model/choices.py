@@ -298,6 +298,8 @@ class Choices:
         for variants in unlike, np.sort(by_chance[: _HUNTED_CHUNKS * count]):
             for begin in range(0, min(len(variants), _HUNTED_CHUNKS * count), count):
                 yield variants[begin : begin + count, None], sides, False
+        # A restriction that rises with the values is met by the last variants, if by any.
+        yield unlike[-count:, None], sides, False
         for place in range(
             min(len(sides), max(1, 2 * _HUNTED_CHUNKS * _CHUNK // len(unlike)), _HUNTED_SIZES)
         ):
