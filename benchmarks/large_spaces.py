@@ -32,15 +32,24 @@ SIDES = [2**power for power in range(10)]
 CASES: dict[str, Mapping[str, Any]] = {
     "6 macros, no restriction": {"macros": SIX},
     "6 macros, restricted": {"macros": SIX, "restrictions": ["A * B * C * D * E * F <= 2000", "A % B == 0"]},
-    "6 macros, tied to free sizes": {"macros": SIX, "restrictions": ["local_x == local_y * A * B", "C * D * E * F * local_y < 4096"]},
-    "6 macros, the first allowed far in": {"macros": SIX, "restrictions": ["local_x * A * B * C * D * E * F == 64 * 10 ** 6", "local_x <= 64"]},
+    "6 macros, tied to free sizes": {
+        "macros": SIX,
+        "restrictions": ["local_x == local_y * A * B", "C * D * E * F * local_y < 4096"],
+    },
+    "6 macros, the first allowed far in": {
+        "macros": SIX,
+        "restrictions": ["local_x * A * B * C * D * E * F == 64 * 10 ** 6", "local_x <= 64"],
+    },
     "4 macros, 100 listed sizes": {
         "macros": FOUR,
         "restrictions": ["32 <= local_x * local_y <= 1024", "(A * local_x) % (B * C) == 0 or D == 1"],
         "local_sizes": [(x, y) for x in SIDES for y in SIDES],
     },
-    "2 macros of 1,000 values": {"macros": dict.fromkeys("AB", range(1, 1001)), "restrictions": ["A * B % 7 == 0 or A / B > 3"]},
-}  # fmt: skip
+    "2 macros of 1,000 values": {
+        "macros": dict.fromkeys("AB", range(1, 1001)),
+        "restrictions": ["A * B % 7 == 0 or A / B > 3"],
+    },
+}
 
 
 @dataclass

@@ -199,3 +199,20 @@ def test_without_matplotlib_the_extra_is_named(monkeypatch):
     with pytest.raises(TunerError, match=r"\[report\]"):
         render([measured()], [log_for(measured())])
     assert "2.00&times;" in render([measured()], [log_for(measured())], pictures=0)
+
+
+def test_a_search_of_macros_shows_its_course_and_each_macros_effect():
+    variants = tuple(Variant((64, 64), {"<A>": a, "B": b, "C": 1}) for a in (1, 2, 4) for b in range(4))
+    trials = tuple(
+        Trial(Candidate((8, 8), place), 1000.0 * each.macros["<A>"] + each.macros["B"], 1)
+        if each.macros["<A>"] < 4
+        else Trial(Candidate((8, 8), place), failure=Failure("build", "too big", f"log {place}"))
+        for place, each in enumerate(variants)
+    )
+    entry = measured(lws=(8, 8))
+    text = render([entry], [log_for(entry, trials=trials, variants=variants, winner=trials[0].candidate)])
+    (picture,) = pictures_in(text)
+    assert "in the order tried" in picture and "local size x" not in picture
+    assert "<b>&lt;A&gt;</b>" in text and "<b>C</b>" not in text
+    assert "<span>2: 2.00&times;</span>" in text and "<span>4: failed</span>" in text
+    assert text.count("too big") == 1

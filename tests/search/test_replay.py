@@ -155,3 +155,23 @@ def test_tflites_fast_rule_gives_its_known_sizes():
 def test_mnn_offers_powers_of_two_within_its_bounds():
     assert list(baselines.mnn_candidates("fast", (512, 512, 1), 256)) == [(4, 16, 1), (8, 8, 1), (16, 4, 1)]
     assert max(baselines.mnn_candidates("wide", (20, 1, 1), 256)) == (16, 4, 4)
+
+
+def test_a_space_of_macros_is_replayed_with_a_build_for_each_point(tmp_path):
+    values = [
+        [x, a, b, word] for x in (32, 64, 96) for a in range(1, 9) for b in range(1, 9) for word in "pq"
+    ]
+    points = [
+        [
+            each,
+            None
+            if each[1] == 8
+            else 100 + abs(each[0] - 64) + 9 * abs(each[1] - 5) + 7 * each[2] + 30 * (each[3] == "p"),
+        ]
+        for each in values
+        if each[1] != each[2] + 1
+    ]
+    line = {"name": "made up", "parameters": ["x", "a", "b", "word"], "local": ["x"], "points": points}
+    (path := tmp_path / "macros.jsonl").write_text(json.dumps(line))
+    printed = subprocess.run([sys.executable, SCRIPT, path, "--json"], capture_output=True, check=True).stdout
+    assert json.loads(printed) == [{"name": "made up", "values": [64, 5, 1, "q"], "builds": 100}]

@@ -195,7 +195,8 @@ def _apply(function: Callable[..., Any], *operands: Any) -> Column:
     for column in columns:
         count = len(column.values)
         possible = picks.shape[1] * count
-        places = places.astype(np.int32 if possible < 2**31 else np.int64) * count + column.places
+        places = places.astype(np.int32 if possible < 2**31 else np.int64)
+        places = places * count + column.places
         if possible > places.size:
             pairs, inverse = np.unique(places, return_inverse=True)
             places = inverse.reshape(places.shape)

@@ -59,7 +59,7 @@ class MacroExplorer(Explorer):
         due = _FIRST_SCREENING
         while self._builds_left > 0 and len(self._picked) < most and self._may_go_on():
             is_stale = self._is_modelled and len(self._picked) >= self._drawn_at + _REDRAW_EVERY
-            if is_stale and not self._pool.is_whole:
+            if not self._pool.is_whole and (is_stale or not self.study.has_next()):
                 self._redraw()
             if not self.study.has_next():
                 break

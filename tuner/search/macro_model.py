@@ -122,7 +122,7 @@ class MacroModel:
         explained = self._whitened[:known, row]
         covariance = np.exp(-distance)
         covariance -= np.einsum("k,kn->n", explained, self._whitened[:known])
-        spread = np.sqrt(max(covariance[row], 0) + _NOISE)
+        spread = np.sqrt(max(np.take(covariance, row), 0) + _NOISE)
         self._whitened[known] = covariance / spread
         earlier, self._inverse = self._inverse, np.zeros((known + 1, known + 1))
         self._inverse[:known, :known] = earlier

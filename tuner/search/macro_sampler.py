@@ -18,10 +18,10 @@ _OPENING = 12
 """Points that are picked by chance, before a model has anything to go on."""
 _BATCH = 4
 """Points that are picked together, so that they can be built side by side."""
-_OPENING_AVERSION = 1.5
-"""Each odd value makes a point e to this power less likely in the opening."""
-_AVERSION = 0.35
-"""What each odd value takes from the score of a point about which nothing is known."""
+_OPENING_AVERSION = 2.5
+"""Each unit of its size's oddness makes a point e to this power less likely in the opening."""
+_AVERSION = 0.6
+"""What each unit takes from the score of a point about which nothing is known."""
 _ALREADY_BUILT = 3
 """A point that needs no build is worth timing for this many times less gain."""
 _PLATEAU_POINTS, _PLATEAU_SPEED, _PLATEAU_SHARE = 48, 0.98, 0.5
@@ -38,7 +38,7 @@ class MacroSampler(SpaceSampler):
         macros = [Dimension(space.choices.macros[name], each) for name, each in levels.items()]
         counts = [*space.sides.T, space.items] if space.axes > 1 else [space.items]
         self._model = MacroModel([*macros, *map(_dimension_of, counts)], len(space))
-        self._oddness = oddness(space.sides, grid) + sum(each.is_odd()[each.levels] for each in macros)
+        self._oddness = oddness(space.sides, grid)
         self._oddness -= self._oddness.min(initial=np.inf)
         self._builds_each_size = builds_each_size
         self._planned: tuple[int, list[int]] = -1, []

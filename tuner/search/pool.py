@@ -131,7 +131,7 @@ class Pool:
             (self._by_chance(wanted), max(2, wanted / count)),
         ):
             drawn = min(len(sizes), ceil(each / density))
-            parts.append(self._allowed(variants[: max(1, self._most_looks // 2 // drawn)], drawn, wanted))
+            parts.append(self._allowed(variants[: max(1, self._most_looks // 5 // drawn)], drawn, wanted))
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
     def _allowed(self, variants: Ints, drawn: int, enough: int) -> tuple[Ints, Ints]:
