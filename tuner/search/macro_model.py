@@ -118,11 +118,12 @@ class MacroModel:
         weights, distance = iter(np.exp(self._log_weights)), np.zeros(self._count, np.float32)
         for each in self._distances:
             ways = each.between(each.levels[row], np.arange(each.count))
-            distance += np.sum([next(weights) * way for way in ways], axis=0, dtype=np.float32)[each.levels]
+            by_level = np.array([next(weights) * way for way in ways], np.float32).sum(axis=0)
+            distance += by_level[each.levels]
         explained = self._whitened[:known, row]
         covariance = np.exp(-distance)
         covariance -= np.einsum("k,kn->n", explained, self._whitened[:known])
-        spread = np.sqrt(max(np.take(covariance, row), 0) + _NOISE)
+        spread = np.sqrt(max(covariance[row], 0) + _NOISE)
         self._whitened[known] = covariance / spread
         earlier, self._inverse = self._inverse, np.zeros((known + 1, known + 1))
         self._inverse[:known, :known] = earlier
