@@ -90,13 +90,14 @@ def test_a_stopped_run_leaves_no_worker_and_loses_no_entry(cpu, lwstune, tmp_pat
     ) as parent:
         try:
             wait_until(table.exists)
-            (worker,) = psutil.Process(parent.pid).children()
+            children = psutil.Process(parent.pid).children()
             time.sleep(1)
         finally:
             parent.send_signal(stop)
         assert b"Traceback" not in parent.stderr.read()
     assert parent.returncode != 0
-    wait_until(lambda: has_ended(worker))
+    assert children
+    wait_until(lambda: all(map(has_ended, children)))
     ((_, first),) = Table.load(table)
     (tmp_path / "second.cl").write_text(SCALE)
     resumed = json.loads(lwstune("tune", file, "--table", table, "--json").stdout)

@@ -62,7 +62,10 @@ class VariantKernels:
 
     def grid_for(self, candidate: Candidate) -> Grid:
         """Raises `DeviceError` if its kernel does not build."""
-        launch, limits = self._launch, self._usable(candidate).limits
+        launch, kernel = self._launch, self._usable(candidate)
+        listed = launch.choices and launch.choices.local_sizes
+        # With a list, the search has none but sizes that the owner named.
+        limits = self._limits_to_hold(kernel, listed[0] if listed else None)
         if launch.local_macros:
             # A required size then comes from the macros, and follows them.
             limits = replace(limits, required=None)

@@ -66,6 +66,7 @@ def tune(
     seed: int = 0,
     device: "cl.Device | str | int | None" = None,
     table: TableLike = None,
+    retune: bool = False,
 ) -> Result:
     """Find the fastest local size and macro values that give the right outputs.
 
@@ -78,7 +79,8 @@ def tune(
     in `args`. Or `check` judges them: it gets such a dict, and returns a bool or raises AssertionError.
 
     `pad` says that the kernel guards its edges, and `any_size` that its result does not depend on the
-    local size. `budget` is in seconds. The entry is put in `table`, or taken from it if it is up to date.
+    local size. `budget` is in seconds. The entry is put in `table`, or taken from it if it is up to date
+    and `retune` is false.
     """
     began_s = time.monotonic()
     keys = _read(
@@ -112,7 +114,7 @@ def tune(
             Effort(mode, seed=asked.seed),
             deadline=None if asked.budget is None else began_s + asked.budget,
             # Nothing tells whether a function is the one that judged a stored entry.
-            retune=check is not None,
+            retune=retune or check is not None,
         )
         if (path := table_path(table)) is not None:
             return _through_file(worker, launch, settings, path)
