@@ -122,6 +122,12 @@ def test_a_table_in_memory_keeps_an_entry_until_the_question_changes(found, chan
     assert [entry for _, entry in table] == [changed.entry]
 
 
+def test_retune_replaces_an_entry_that_is_up_to_date(found):
+    table = tuner.Table()
+    first, again = (tune(table=table, local_sizes=[4], retune=retune) for retune in (False, True))
+    assert again.entry is not first.entry
+
+
 def test_python_and_a_launch_file_make_the_same_id_and_find_headers_alike(found, tmp_path):
     (tmp_path / "two.h").write_text("#define TWO 2")
     (tmp_path / "k.cl").write_text(
