@@ -149,3 +149,9 @@ def test_an_exception_in_the_function_reaches_its_owner_and_the_worker_goes_on(w
     with pytest.raises(IndexError, match="pop from empty list"):
         check_launch(worker, summing(lambda _: verdicts.pop()))
     assert check_launch(worker, summing(adds_up)) is None
+
+
+def test_an_answer_for_an_input_alone_is_refused(worker):
+    buffers = Buffer("float32", 256, Constant(1)), ZEROS
+    with pytest.raises(TunerError, match="covers nothing that the kernel writes; give one for argument 2"):
+        check(worker, writing("y[i] = x[i] + other"), *buffers, answer={0: ONES})

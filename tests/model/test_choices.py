@@ -171,3 +171,9 @@ def test_variants_are_found_by_their_macros_as_a_compiler_sees_them():
     )
     assert [choices.variant_with(variant.macros) for variant in choices.variants] == list(range(6))
     assert [choices.variant_with(macros) for macros in ({"A": 0, "B": 1}, {"A": 5, "B": 1}, {})] == [None] * 3
+
+
+@pytest.mark.parametrize("text", ["b'a' * 10**12", "A == ...", "A == 1j", "A == None"])
+def test_only_numbers_and_words_are_constants(text):
+    with pytest.raises(TunerError, match="may hold only numbers"):
+        Choices((8,), {"A": [1, 2]}, [text])

@@ -98,7 +98,7 @@ def test_the_same_array_twice_is_one_buffer():
 def test_an_array_of_any_layout_reaches_the_check_as_it_was_given(array, arranged):
     array, seen = arranged(array), {}
     given = PythonArguments([np.int32(1), array], None)
-    assert given.adapt_check(seen.update)({1: given.contents[0]})
+    assert given.adapt_check(lambda out: not seen.update(out))({1: given.contents[0]})
     native = array.astype(array.dtype.newbyteorder("="))
     assert (list(seen), seen[1].dtype, seen[1].shape) == ([1], native.dtype, array.shape)
     assert seen[1].tobytes() == native.tobytes() == given.read_answer({1: array})[1]
@@ -106,7 +106,9 @@ def test_an_array_of_any_layout_reaches_the_check_as_it_was_given(array, arrange
 
 def test_the_check_sees_what_was_written_and_the_rest_as_it_was():
     seen, ones = {}, np.ones(6, np.float32)
-    PythonArguments([FLOATS, ones, FLOATS], None).adapt_check(seen.update)({2: (2 * ones).tobytes()})
+    PythonArguments([FLOATS, ones, FLOATS], None).adapt_check(lambda out: not seen.update(out))(
+        {2: (2 * ones).tobytes()}
+    )
     assert {place: array.sum() for place, array in seen.items()} == {0: 12, 1: 6, 2: 12}
 
 
@@ -153,3 +155,16 @@ def test_an_answer_is_a_dict_or_a_list_and_takes_its_arguments_type():
 def test_an_answer_that_fits_no_argument_is_refused(answer, message):
     with pytest.raises(TunerError, match=message):
         PythonArguments([np.int32(1), FLOATS, np.zeros(1, np.int16), FLOATS], None).read_answer(answer)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_check_that_lacks_its_return_is_told_from_one_that_asserts():
+    adapt, written = PythonArguments([FLOATS], None).adapt_check, {0: FLOATS.tobytes()}
+    assert adapt(lambda outputs: np.testing.assert_equal(outputs[0], FLOATS))(written)
+    with pytest.warns(UserWarning, match="lack a `return`"):
+        adapt(lambda _: None)(written)
+
+
+def test_a_check_in_the_form_of_kernel_tuners_verify_is_refused():
+    with pytest.raises(TunerError, match="check must take one argument"):
+        PythonArguments([FLOATS], None).adapt_check(lambda answer, result, atol: True)

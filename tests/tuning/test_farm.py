@@ -117,7 +117,8 @@ def test_each_kind_of_device_gets_its_own_entries_in_one_table(found, cluster, l
 
 def test_losing_the_scheduler_is_a_clear_error_and_a_crash_was_already_recorded(cpu, cluster, tmp_path):
     cluster.add_workers(on(cpu))
-    write_launch(tmp_path, failing(CRASH, "get_local_size(0) == 2"), "local = [1]", name="crashes", size=2)
+    crasher = failing(CRASH, "get_local_size(0) == 2")
+    write_launch(tmp_path, crasher, "local = [1]", "any_size = true", name="crashes", size=2)
     coordinator, table = tune_until_first_entry(many_launches(tmp_path, 30), cluster)
     cluster.processes[0].kill()
     errors = coordinator.communicate()[1]

@@ -62,7 +62,8 @@ def test_a_resumed_run_does_not_retry_the_crasher(cpu, worker, tmp_path, monkeyp
     tune_here(TuningRun(table, worker.device, [launch], settings), worker)
     assert worker.rig.link is link
     (log,) = read_trials(table).values()
-    assert [trial.candidate for trial in log.trials if trial.failure] == [Candidate((4,))]
+    # The driver's default may be the size that crashes, too.
+    assert [t.candidate for t in log.trials if t.failure and t.candidate.lws] == [Candidate((4,))]
 
 
 def test_one_bad_launch_does_not_cost_the_others(cpu, lwstune, tmp_path):

@@ -119,3 +119,23 @@ def test_a_crash_is_remembered_by_its_macros(worker):
     assert [variant.macros for variant in logs[-1].variants] == [{"V": 0}, {"V": 2}]
     reordered = launch_with(launch.code, {"V": [0, 5, 6, 2]}, local_sizes=[8])
     assert [trial.candidate for trial in logs[-1].trials_of(reordered)] == [Candidate((8,), 3)]
+
+
+def test_a_baseline_that_the_restrictions_picked_is_checked_for_stray_reads(cpu, worker):
+    code = SCALE.replace(
+        "2 * x[get_global_id(0)]", "2 + 0 * ((volatile global int *)x)[get_global_id(0) + A]"
+    )
+    entry = tune(worker, launch_with(code, {"A": [0, 1]}, restrictions=["A == 1"], local_sizes=[4])).entry
+    assert entry.reads_checked is False
+    assert any("the baseline itself reads or writes past the end" in note for note in entry.notes)
+
+
+def test_a_listed_size_beyond_the_limit_that_a_driver_claims_is_searched(worker, monkeypatch):
+    rig = worker.revived()
+    make = rig.make_kernel
+    monkeypatch.setattr(rig, "make_kernel", lambda *args: make(*args)._replace(max_items=2))
+    tuned = tune(worker, launch_with(SCALE, {}, local_sizes=[2, 8]))
+    assert [(trial.candidate.lws, trial.failure) for trial in tuned.log.trials] == [
+        ((2,), None),
+        ((8,), None),
+    ]

@@ -217,6 +217,7 @@ class Bench:
     def _adopt_owners_word(self, answered: set[int], writable: set[int]) -> None:
         """The owner's answer and function replace the baseline's outputs, which must pass them too."""
         launch, workspace = self._request.launch, self._workspaces[0]
+        written = set(workspace.outputs)
         self._room.add_outputs(0, sorted(answered))
         answers.adopt(workspace, launch.answer)
         workspace.uncompared = writable - answered
@@ -229,6 +230,9 @@ class Bench:
             reason = self._difference(workspace, found.differing[0])
         elif launch.check and not self._owner_accepts(answers.read_back(workspace, self._judged_places)):
             reason = _REJECTED
+        elif written and written.isdisjoint(answered) and not launch.check:
+            names = ", ".join(workspace.memories[slot].name for slot in sorted(written))
+            raise TunerError(f"the answer covers nothing that the kernel writes; give one for {names}")
         else:
             return
         raise TunerError(f"the baseline ({format_size(self._baseline.lws)}) is wrong: {reason}")

@@ -82,7 +82,7 @@ class StrayReads:
             if strays(candidate):
                 if not self._baseline_strays(strays):
                     return Failure("wrong", f"it reads or writes {where} a buffer")
-                verdict = Unseen(f"the baseline itself reads or writes {where} a buffer")
+                verdict = verdict or Unseen(f"the baseline itself reads or writes {where} a buffer")
         return verdict
 
     def _baseline_strays(self, strays: _Watch) -> bool:

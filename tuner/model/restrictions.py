@@ -128,7 +128,7 @@ class Expression:
                 hint = f"did you mean {near[0]}?" if near else f"the names here are {', '.join(known)}"
                 raise TunerError(f"{self} has the unknown name {node.id} (a word needs quotes); {hint}")
             return {node.id}
-        elif not isinstance(node, _SYNTAX):
+        elif not isinstance(node, _SYNTAX) or not isinstance(getattr(node, "value", 0), int | float | str):
             raise TunerError(
                 f"{self} may hold only numbers, quoted words, names, arithmetic and comparisons, "
                 f"not `{ast.unparse(node) or type(node).__name__.lower()}`"

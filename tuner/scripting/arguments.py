@@ -1,8 +1,11 @@
 """Python's values as a kernel's arguments, and its outputs as Python's values again."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from inspect import signature
 from numbers import Integral, Number
 from typing import Any
+from warnings import warn
 
 import numpy as np
 import pyopencl as cl
@@ -85,15 +88,34 @@ class PythonArguments:
             return None
         if not callable(check):
             raise TunerError(f"check must be a function of the outputs, not {type(check).__name__}")
+        try:
+            with suppress(ValueError):
+                signature(check).bind({})
+        except TypeError as error:
+            raise TunerError(f"check must take one argument, the dict of outputs: {error}") from error
+
+        def objects_to(written: Mapping[int, bytes]) -> bool:
+            try:
+                return check(self._arrays_after(written)) is not None
+            except Exception:
+                return True
+
+        is_probed = False
 
         def judge(written: Mapping[int, bytes]) -> bool:
+            nonlocal is_probed
             outputs = self._arrays_after(written)
             try:
                 verdict = check(outputs)
             except AssertionError:
                 return False
-            # A function that only asserts returns nothing.
+            # A function that only asserts returns nothing, and so does one that lacks its `return`.
             if verdict is None:
+                if not is_probed and not objects_to({at: _spoilt(data) for at, data in written.items()}):
+                    warn(
+                        "check passes outputs with every bit flipped; does it lack a `return`?", stacklevel=2
+                    )
+                is_probed = True
                 return True
             if np.asarray(verdict).dtype.kind != "b":
                 raise TunerError(f"check must return True or False, not {type(verdict).__name__}")
@@ -144,6 +166,10 @@ class PythonArguments:
             "give a number, pyopencl.LocalMemory, None or a NumPy array, "
             f"not this {type(value).__name__}{advice}"
         )
+
+
+def _spoilt(data: bytes) -> bytes:
+    return np.invert(np.frombuffer(data, np.uint8)).tobytes()
 
 
 def _typed_scalar(value: np.ndarray) -> ScalarArg:

@@ -186,7 +186,8 @@ class Contest:
         if unbuilt := [item for item in self._samples.failures.items() if item[1].kind == "build"]:
             candidate, failure = unbuilt[0]
             builds = counted(len(unbuilt), "build")
-            remarks.append(f"{builds} failed, the first for {self._name(candidate)}: {failure.reason}")
+            reason = failure.reason.removeprefix("the build failed: ")
+            remarks.append(f"{builds} failed, the first for {self._name(candidate)}: {reason}")
         if self._samples.drift >= _DRIFT_WARNING:
             remarks.append(
                 f"the device's speed drifted by {self._samples.drift - 1:.0%} during the search; "

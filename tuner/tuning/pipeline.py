@@ -90,6 +90,7 @@ def tune_launch(
             )
             outcome = search(replace(problem, last_check=reads), timer, effort_left(), on_trial)
             outcome, heuristic = _explained(outcome, clearance), next(iter(problem.proposals), None)
+        reads.check_if_chosen_by_us(outcome.winner)
         entry = _entry(clearance, device, timer, outcome, reads)
         log = replace(
             log,

@@ -23,6 +23,13 @@ class ReadsCheck:
         self._passed[candidate] = verdict
         return None
 
+    def check_if_chosen_by_us(self, winner: Candidate) -> None:
+        """No program has ever run a baseline that the restrictions picked."""
+        choices = self._clearance.launch.choices
+        if winner == self._timer.setup.baseline and choices and choices.baseline_note:
+            verdict = self._timer.check_reads(winner)
+            self._passed[winner] = Unseen(verdict.reason) if isinstance(verdict, Failure) else verdict
+
     def was_checked(self, winner: Candidate) -> bool | None:
         return self._passed[winner] is None if winner in self._passed else None
 

@@ -13,6 +13,7 @@ import msgspec
 from distributed import WorkerPlugin, get_worker
 from filelock import FileLock
 
+from tuner.clsource.reader_process import stop_reader
 from tuner.measure.client import Worker
 from tuner.model.device import Device
 from tuner.support.errors import TunerError
@@ -54,6 +55,7 @@ class Station(WorkerPlugin):  # type: ignore[misc]
         if self._worker is not None:
             self._idle.cancel()
             await asyncio.to_thread(self._worker.close)
+            stop_reader()
 
     def run(self, action: Callable[[Worker, Job], Result], job: Job) -> Result:
         assert self._worker is not None
