@@ -22,8 +22,11 @@ def compile_layer(name: str, folder: Path) -> Path:
     return compile_c(name, folder, "-shared", "-fPIC", "-Wl,-Bsymbolic")
 
 
-def run(environment: Mapping[str, str], *command: object) -> subprocess.CompletedProcess[str]:
-    result = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
+def run(
+    environment: Mapping[str, str], *command: object, cwd: Path | None = None
+) -> subprocess.CompletedProcess[str]:
+    words = list(map(str, command))
+    result = subprocess.run(words, env=environment, cwd=cwd, capture_output=True, text=True)
     if result.returncode:
         sys.exit(f"{command} failed:\n{result.stderr}")
     return result

@@ -1,4 +1,4 @@
-"""Ordinary OpenCV calls on UMat, for opencv_speedup.py. Usage: opencv_pipeline.py WIDTH HEIGHT REPEATS"""
+"""Ordinary OpenCV calls on UMat. Usage: opencv_pipeline.py WIDTH HEIGHT REPEATS [WITH_MORE_CALLS]"""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 
-def operations(width: int, height: int) -> dict[str, Callable[[Any], Any]]:
+def operations(width: int, height: int, with_more: bool) -> dict[str, Callable[[Any], Any]]:
     """Each takes the image to write to, or None for a new one."""
     size = (width, height)
     colour = cv2.UMat(np.random.default_rng(0).integers(0, 256, (height, width, 3), dtype=np.uint8))
@@ -19,7 +19,7 @@ def operations(width: int, height: int) -> dict[str, Callable[[Any], Any]]:
     with_alpha = cv2.cvtColor(colour, cv2.COLOR_BGR2BGRA)
     turn = cv2.getRotationMatrix2D((width / 2, height / 2), 80, 1)
     tilt = np.array([[0.9, 0.2, 10], [-0.1, 1, 20], [2e-5, 1e-5, 1]])
-    return {
+    calls: dict[str, Callable[[Any], Any]] = {
         "warpAffine 80 degrees, BGR": lambda out: cv2.warpAffine(colour, turn, size, out),
         "warpAffine 80 degrees, BGRA": lambda out: cv2.warpAffine(with_alpha, turn, size, out),
         "warpAffine 80 degrees, grey": lambda out: cv2.warpAffine(grey, turn, size, out),
@@ -31,10 +31,25 @@ def operations(width: int, height: int) -> dict[str, Callable[[Any], Any]]:
         "threshold": lambda out: cv2.threshold(grey, 128, 255, cv2.THRESH_BINARY, out)[1],
         "GaussianBlur": lambda out: cv2.GaussianBlur(grey, (7, 7), 0, out),
     }
+    if not with_more:
+        return calls
+    floats = cv2.UMat(np.random.default_rng(1).random((height, width), np.float32))
+    return calls | {
+        "cvtColor to grey": lambda out: cv2.cvtColor(colour, cv2.COLOR_BGR2GRAY, out),
+        "cvtColor to YUV": lambda out: cv2.cvtColor(colour, cv2.COLOR_BGR2YUV, out),
+        "resize, cubic": lambda out: cv2.resize(grey, (width // 3, height // 3), out, 0, 0, cv2.INTER_CUBIC),
+        "addWeighted": lambda out: cv2.addWeighted(colour, 0.3, colour, 0.6, 5, out),
+        "sqrt": lambda out: cv2.sqrt(floats, out),
+        "Sobel": lambda out: cv2.Sobel(grey, cv2.CV_16S, 1, 0, out),
+        "medianBlur": lambda out: cv2.medianBlur(grey, 3, out),
+        "pyrDown": lambda out: cv2.pyrDown(colour, out),
+        "transpose": lambda out: cv2.transpose(floats, out),
+    }
 
 
-def main(width: int, height: int, repeats: int) -> None:
-    for name, operation in operations(width, height).items():
+def main(width: int, height: int, repeats: int, with_more: int = 0) -> None:
+    os.environ.pop("STOPWATCH", None)
+    for name, operation in operations(width, height, bool(with_more)).items():
         result = operation(None)
         cv2.ocl.finish()
         for _ in range(repeats):

@@ -1,13 +1,33 @@
-/* A layer that, while STOPWATCH is set, prints its value, each kernel's name and its time on the device. */
+/* A layer that, while STOPWATCH is set, prints its value, each kernel's name and its time on the device. It also
+   prints a digest of each blocking read. */
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../../tuner/layer/c/hash.h"
 #include "as_layer.h"
 
 static cl_command_queue create_queue(cl_context context, cl_device_id device,
                                      cl_command_queue_properties properties, cl_int *error)
 {
     return next->clCreateCommandQueue(context, device, properties | CL_QUEUE_PROFILING_ENABLE, error);
+}
+
+static cl_command_queue create_queue_with(cl_context context, cl_device_id device,
+                                          const cl_queue_properties *properties, cl_int *error)
+{
+    cl_command_queue_properties flags = 0;
+    for (; properties && *properties; properties += 2)
+        flags |= properties[0] == CL_QUEUE_PROPERTIES ? properties[1] : 0;
+    return create_queue(context, device, flags, error);
+}
+
+static cl_int read_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocks, size_t origin, size_t size,
+                          void *data, cl_uint count, const cl_event *waits, cl_event *event)
+{
+    cl_int error = next->clEnqueueReadBuffer(queue, buffer, blocks, origin, size, data, count, waits, event);
+    if (error == CL_SUCCESS && blocks && getenv("STOPWATCH"))
+        printf("digest\tread\t%llx\n", (unsigned long long)hash_bytes(0, data, size));
+    return error;
 }
 
 static cl_int enqueue(cl_command_queue queue, cl_kernel kernel, cl_uint axes, const size_t *offset,
@@ -36,5 +56,7 @@ static cl_int enqueue(cl_command_queue queue, cl_kernel kernel, cl_uint axes, co
 static void install(cl_icd_dispatch *hooks)
 {
     hooks->clCreateCommandQueue = create_queue;
+    hooks->clCreateCommandQueueWithProperties = create_queue_with;
+    hooks->clEnqueueReadBuffer = read_buffer;
     hooks->clEnqueueNDRangeKernel = enqueue;
 }

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from tuner.cli.shared import ExplicitFlag, say, warn
@@ -18,6 +19,9 @@ Command = Annotated[list[str], typer.Argument(metavar="-- PROGRAM [ARGUMENT]..."
 TableOption = Annotated[
     Path,
     typer.Option("--table", envvar="LWSTUNE_TABLE", readable=False, help="A table tuned from a capture."),
+]
+NoRewriteFlag = Annotated[
+    bool, typer.Option("--no-rewrite", help="Use only the table's sizes, and none of its code.")
 ]
 StandInOption = Annotated[
     Path | None,
@@ -77,16 +81,17 @@ def run(
     command: Command,
     table: TableOption,
     stand_in: StandInOption = None,
+    no_rewrite: NoRewriteFlag = False,
     _include_explicit: ExplicitFlag = False,
 ) -> None:
-    """Run a program with the sizes in a table, and count the hits and misses."""
+    """Run a program with the sizes and rewrites in a table, and count the hits and misses."""
     from tuner.layer.environment import program_environment
     from tuner.layer.process import exit_like, supervise
     from tuner.layer.session import SharingError, explain_no_launch, run_with_table
 
     environment = program_environment(stand_in)
     try:
-        sizes = _load_for_programs(table)
+        sizes = _load_for_programs(table, no_rewrite)
     except TunerError as error:
         warn(f"{error}. No launch is changed.")
         sizes = Table()
@@ -97,6 +102,8 @@ def run(
         exit_like(supervise(command, environment))
     if not ending.hits and not ending.misses:
         warn(f"no kernel launch was seen. {explain_no_launch(ending)}.")
+    if ending.rewritten:
+        say(f"{ending.rewritten} of the hits ran a rewritten kernel")
     say(f"{ending.hits} hits, {ending.misses} misses")
     exit_like(ending.status)
 
@@ -106,17 +113,18 @@ def deploy(
     table: TableOption,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
     stand_in: StandInOption = None,
+    no_rewrite: NoRewriteFlag = False,
 ) -> None:
     """Write out the library and a table, for a machine without Python."""
     from tuner.layer.deploy import LAUNCHER_NAME, write_deployment
     from tuner.layer.environment import library_without_layers
 
-    sizes = _load_for_programs(table)
+    sizes = _load_for_programs(table, no_rewrite)
     write_deployment(output, sizes, stand_in.absolute() if stand_in else library_without_layers())
     say(f"Wrote {output}. Copy it to the machine and run: {output / LAUNCHER_NAME} PROGRAM")
 
 
-def _load_for_programs(path: Path) -> Table:
+def _load_for_programs(path: Path, no_rewrite: bool) -> Table:
     from tuner.layer.table_file import applies_to_programs
 
     table = Table.load(path)
@@ -124,4 +132,6 @@ def _load_for_programs(path: Path) -> Table:
         raise TunerError(
             f"no entry in table {path} was tuned from a capture; use `lwstune capture`, then `lwstune tune`"
         )
+    for device, entry in list(table) if no_rewrite else ():
+        table.put(device, msgspec.structs.replace(entry, rewrite=None))
     return table

@@ -55,6 +55,7 @@ def _print_table(run: TuningRun, is_capture: bool) -> None:
         "before (us)": [*(_us(entry.baseline_time_ns) for entry in entries), _us(before_ns)],
         "after (us)": [*(_us(entry.time_ns) for entry in entries), _us(after_ns)],
         "speed-up": [*map(_speedup, entries), f"{before_ns / (after_ns or 1):.2f}x"],
+        **_shares(entries, before_ns, after_ns),
         "launches": [*spent, sum(spent)],
         "macros": [" ".join(f"{name}={value}" for name, value in entry.macros.items()) for entry in entries],
     }
@@ -65,7 +66,24 @@ def _print_table(run: TuningRun, is_capture: bool) -> None:
         print(
             f"Predicted saving: {saved_ns / 1e6:.3f} ms of {before_ns / 1e6:.3f} ms of kernel time per run."
         )
+    for entry in entries:
+        if entry.rewrite:
+            steps = "; ".join(entry.rewrite.steps)
+            print(f"{entry.config_id}: rewritten, at {format_size(entry.rewrite.lws)}: {steps}")
     _print_notes(entries)
+
+
+def _shares(entries: Sequence[Entry], before_ns: float, after_ns: float) -> dict[str, list[str]]:
+    """What the size gave, and what a rewrite added."""
+    if not any(entry.rewrite for entry in entries):
+        return {}
+    plain_ns = sum((entry.plain_time_ns or 0) * entry.occurrences for entry in entries)
+    by_size = [*(entry.plain_speedup or 1 for entry in entries), before_ns / plain_ns]
+    by_rewrite = [*(entry.rewrite_speedup for entry in entries), plain_ns / after_ns]
+    return {
+        "by size": [f"{gain:.2f}x" for gain in by_size],
+        "by rewrite": [f"{gain:.2f}x" if gain else "-" for gain in by_rewrite],
+    }
 
 
 def _print_notes(entries: Sequence[Entry]) -> None:

@@ -16,6 +16,7 @@ from tuner.support.phrases import counted, printable
 from tuner.table import Table, codec
 from tuner.table.diff import Difference, device_pairs, diff
 from tuner.table.selection import UNKNOWN_DEVICE, device_labels, narrowed
+from tuner.table.table import fields_of
 from tuner.table.wording import ENTRY_HEADINGS, describe_choice, describe_speedup, entry_row
 
 app = typer.Typer()
@@ -26,6 +27,7 @@ class Format(StrEnum):
     CSV = "csv"
     JSON = "json"
     C_HEADER = "c-header"
+    SOURCE = "source"
 
 
 TableArgument = Annotated[Path, typer.Argument(metavar="TABLE", help="A tuning table.")]
@@ -82,7 +84,7 @@ def export(
     device: TableDeviceOption = None,
     only: OnlyOption = None,
 ) -> None:
-    """Write a table as an ACL tuner file, CSV, JSON or a C header."""
+    """Write a table as an ACL tuner file, CSV, JSON, a C header, or its rewritten kernels' source."""
     table = narrowed(Table.load(path), device, only)
     _protect_tables(output, path)
     if not len(table) and file_format != Format.ACL:
@@ -93,8 +95,12 @@ def export(
 def _exported(table: Table, file_format: Format) -> str:
     from tuner.table.formats.acl_writer import write_acl
     from tuner.table.formats.c_header import write_c_header
+    from tuner.table.formats.source import write_source
     from tuner.table.formats.spreadsheet import write_csv
 
+    rewritten = sum(entry.rewrite is not None for _, entry in table)
+    if rewritten and file_format in (Format.ACL, Format.CSV, Format.C_HEADER):
+        warn(f"this format has only the plain size of {counted(rewritten, 'rewritten kernel')}")
     match file_format:
         case Format.ACL:
             return write_acl(table, warn)
@@ -102,6 +108,8 @@ def _exported(table: Table, file_format: Format) -> str:
             return write_csv(table)
         case Format.C_HEADER:
             return write_c_header(table)
+        case Format.SOURCE:
+            return write_source(table)
         case Format.JSON:
             return msgspec.json.format(msgspec.json.encode(table.to_records())).decode() + "\n"
 
@@ -186,8 +194,8 @@ def _diff_record(difference: Difference) -> dict[str, object]:
         "device": device.name,
         "change": difference.change,
         "fields": difference.fields,
-        "old": before and msgspec.structs.asdict(before),
-        "new": after and msgspec.structs.asdict(after),
+        "old": before and fields_of(before),
+        "new": after and fields_of(after),
     }
 
 

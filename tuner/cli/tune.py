@@ -48,6 +48,9 @@ def tune(
     only: shared.OnlyOption = None,
     any_size: shared.AnySizeOption = None,
     _include_explicit: shared.ExplicitFlag = False,
+    rewrite: Annotated[
+        bool, typer.Option("--rewrite", help="Also try rewrites of each kernel. The table then holds code.")
+    ] = False,
     retune: Annotated[bool, typer.Option("--retune", help="Tune again what the table already has.")] = False,
     mode: Annotated[ModeChoice, typer.Option(case_sensitive=False, help="The effort.")] = ModeChoice.normal,
     sampler: Annotated[
@@ -78,7 +81,7 @@ def tune(
     from tuner.table.store import load_for_writing
     from tuner.tuning.run import Settings
 
-    work = open_work(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target))
+    work = open_work(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target, rewrite))
     if table is not None:
         load_for_writing(table)
     if storage is not None:

@@ -38,6 +38,12 @@ class Directive(NamedTuple):
         return "".join(" " * gap + token for gap, token in zip(self.gaps, self.tokens, strict=True)).strip()
 
 
+class Token(NamedTuple):
+    text: str
+    start: int
+    end: int
+
+
 @dataclass(frozen=True)
 class Lexed:
     data: bytes
@@ -99,6 +105,18 @@ def lex(text: str) -> Lexed:
     runs.append((starts.item(done) if words[done:] else len(data), words[done:]))
     identifiers = frozenset(compress(words, (kinds == _IDENTIFIER).tolist()))
     return Lexed(data, tuple(directives), identifiers, tuple(runs))
+
+
+def tokens_in(data: bytes) -> list[Token]:
+    """Those of directives too, but no comments."""
+    kinds, starts, ends = _tokens(data)
+    starts, ends = starts[kinds != _COMMENT], ends[kinds != _COMMENT]
+    return list(map(Token, _spellings(data, starts, ends), starts.tolist(), ends.tolist()))
+
+
+def comments_in(data: bytes) -> list[tuple[int, int]]:
+    kinds, starts, ends = _tokens(data)
+    return list(zip(starts[kinds == _COMMENT].tolist(), ends[kinds == _COMMENT].tolist(), strict=True))
 
 
 def is_word(token: str) -> bool:

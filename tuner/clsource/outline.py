@@ -148,7 +148,7 @@ class Reach:
 
     def __init__(self, outlines: Sequence[Outline], kernel: str, parsed_functions: Collection[str]) -> None:
         self._outlines = outlines
-        self._words: set[str] = set()
+        self.words: set[str] = set()
         self._by_initial: dict[str, tuple[str, ...]] = {}
         self._called: set[str] = set()
         self._macros = {name for each in outlines for name in each.macros}
@@ -163,7 +163,7 @@ class Reach:
     @property
     def may_observe_group(self) -> bool:
         return (
-            any(map(_is_suspect, self._words))
+            any(map(_is_suspect, self.words))
             or not all(map(self._is_harmless_call, self._called))
             or any(map(self._can_paste, _SUSPECT_WORDS | built_ins.GROUP_FUNCTIONS))
             or any(self._can_paste(family, is_whole=False) for family in built_ins.GROUP_FAMILIES)
@@ -171,17 +171,17 @@ class Reach:
 
     @property
     def may_read_global_size(self) -> bool:
-        return any(name in self._words or self._can_paste(name) for name in built_ins.GLOBAL_SIZE_READERS)
+        return any(name in self.words or self._can_paste(name) for name in built_ins.GLOBAL_SIZE_READERS)
 
     def _follow(self, texts: list[list[str]]) -> None:
         while texts:
             self._called.update(word for text in texts for word in _callees(text))
-            new = set().union(*texts) - self._words
-            self._words |= new
+            new = set().union(*texts) - self.words
+            self.words |= new
             for word in filter(None, new):
                 self._by_initial[word[0]] = (*self._by_initial.get(word[0], ()), word)
-            names = new & self._named or set(filter(self._can_paste, self._named - self._words))
-            self._words |= names
+            names = new & self._named or set(filter(self._can_paste, self._named - self.words))
+            self.words |= names
             texts = [text for name in names for text in self._texts_of(name)]
 
     def _texts_of(self, name: str) -> Iterator[list[str]]:
@@ -205,7 +205,7 @@ class Reach:
 
     def _can_paste(self, name: str, *, is_whole: bool = True) -> bool:
         """It can be spelt from the words at hand. Unless `is_whole`, the last of them may go on."""
-        if "##" not in self._words:
+        if "##" not in self.words:
             return False
         cuts = [0]
         for cut in cuts:
@@ -214,7 +214,7 @@ class Reach:
         if is_whole or len(name) in cuts:
             return len(name) in cuts
         endings = tuple(name[cut:] for cut in cuts[1:])
-        return any(word.startswith(endings) for word in self._words)
+        return any(word.startswith(endings) for word in self.words)
 
 
 def _callees(tokens: Sequence[str]) -> Iterable[str]:

@@ -30,7 +30,7 @@ class UnitReader:
 
     def __init__(self, unit: Unit, look_up: LookUp | None) -> None:
         self._options = read_options(unit.options)
-        self._branches = find_branches(unit.code, self._options.macro_lines)
+        self.branches = find_branches(unit.code, self._options.macro_lines)
         self._is_answered = look_up is not None
         self.needs_drivers_values = False
         """The parse rests on macros of this driver in a way that its branches do not show."""
@@ -38,20 +38,20 @@ class UnitReader:
         if look_up is None:
             # What our own compiler predefines says nothing of a driver.
             self._answers = {
-                name: None for name in self._branches.words - self._branches.tested if name[:2] == "__"
+                name: None for name in self.branches.words - self.branches.tested if name[:2] == "__"
             }
-        elif names := self._branches.names_to_ask():
+        elif names := self.branches.names_to_ask():
             self._answers = look_up({*names, _VERSION_MACRO}, self._options.switches)
-        self.parsed = self._parse(self._branches.lexed.data)
+        self.parsed = self.parse(self.branches.lexed.data)
         """The driver's view, or with no driver that of a common one."""
-        if look_up and self.parsed.error_count and not self._answers.keys() >= self._branches.words:
-            names = self._branches.words | self._branches.names_to_ask() | {_VERSION_MACRO}
+        if look_up and self.parsed.error_count and not self._answers.keys() >= self.branches.words:
+            names = self.branches.words | self.branches.names_to_ask() | {_VERSION_MACRO}
             self._answers = look_up(names, self._options.switches)
-            errors, self.parsed = self.parsed.error_count, self._parse(self._branches.lexed.data)
+            errors, self.parsed = self.parsed.error_count, self.parse(self.branches.lexed.data)
             self.needs_drivers_values = self.parsed.error_count != errors
-        assumed = {name for each in self._branches.conditions for name in each.assumed}
+        assumed = {name for each in self.branches.conditions for name in each.assumed}
         self.needs_drivers_values |= any(self._answers.get(name) is not None for name in assumed)
-        self.needs_drivers_values |= any(map(may_be_predefined, self._branches.contested))
+        self.needs_drivers_values |= any(map(may_be_predefined, self.branches.contested))
 
     @property
     def obstacle(self) -> str | None:
@@ -60,9 +60,9 @@ class UnitReader:
             return f"the option {self._options.unread} may change the language"
         if self._options.ambiguous:
             return f"drivers differ in how they read the option {self._options.ambiguous}"
-        if quoted := self._options.quoted & self._branches.deciding:
+        if quoted := self._options.quoted & self.branches.deciding:
             return f"drivers differ in how they read the quotes in the option that sets {min(quoted)}"
-        if overridden := next(filter(self._may_be_overridden, self._branches.contested), None):
+        if overridden := next(filter(self._may_be_overridden, self.branches.contested), None):
             return f"the driver may put its own {overridden} in place of what the options say"
         return "it renames functions with a pragma" if b"redefine_extname" in self.parsed.code else None
 
@@ -70,16 +70,16 @@ class UnitReader:
         if not self._is_answered or name not in self._answers:
             return may_be_predefined(name)
         value = self._answers[name]
-        return value is not None and value.replace(" ", "") != self._branches.contested[name]
+        return value is not None and value.replace(" ", "") != self.branches.contested[name]
 
     @cached_property
     def open_choices(self) -> list[Choice]:
         """Those that the parse came to."""
-        return self._branches.choices(self.parsed.skipped, answered=self._is_answered)
+        return self.branches.choices(self.parsed.skipped, answered=self._is_answered)
 
     @cached_property
     def outline(self) -> Outline:
-        return Outline(self._branches, self.parsed.skipped)
+        return Outline(self.branches, self.parsed.skipped)
 
     def every_way(self, limit: int) -> list[ParsedUnit] | None:
         """A parse for each way through the open choices that a driver could build. None for too many."""
@@ -89,10 +89,10 @@ class UnitReader:
         waiting: list[tuple[frozenset[Choice], set[Choice]]] = [(frozenset(), set())]
         """The choices that are taken as true, and all that are decided."""
         for taken, decided in waiting:
-            parsed = self._parse(*self._branches.taking(taken, answered=self._is_answered))
-            if not self._branches.is_refused(parsed.skipped):
+            parsed = self.parse(*self.branches.taking(taken, answered=self._is_answered))
+            if not self.branches.is_refused(parsed.skipped):
                 parses.append(parsed)
-            for choice in self._branches.choices(parsed.skipped, answered=self._is_answered):
+            for choice in self.branches.choices(parsed.skipped, answered=self._is_answered):
                 if choice not in decided:
                     decided.add(choice)
                     waiting.append((taken | {choice}, set(decided)))
@@ -100,13 +100,14 @@ class UnitReader:
                 return None
         return parses
 
-    def _parse(self, code: bytes, flags: str = "") -> ParsedUnit:
+    def parse(self, code: bytes, flags: str = "") -> ParsedUnit:
+        """Any code, with this unit's options and the driver's macros."""
         told = self._answers.get(_VERSION_MACRO) or ""
         version = self._options.version or (int(told) if told.isdecimal() else _DEFAULT_VERSION)
-        before = prelude(version) + self._branches.adopting(self._answers) + flags + self._options.macro_lines
+        before = prelude(version) + self.branches.adopting(self._answers) + flags + self._options.macro_lines
         passed = [each for each in self._options.switches if each == "-cl-single-precision-constant"]
         return ParsedUnit(
-            code, before, [standard_option(version), *passed], notes_skips=bool(self._branches.reads)
+            code, before, [standard_option(version), *passed], notes_skips=bool(self.branches.reads)
         )
 
 

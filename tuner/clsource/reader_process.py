@@ -11,13 +11,11 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
-from tuner.clsource.kernel import ProgramKernels
 from tuner.clsource.predefined import Answers, LookUp
-from tuner.clsource.program import read_program
 from tuner.model.launch import Unit
 from tuner.support.errors import TunerError
 
@@ -25,6 +23,10 @@ _IDLE_S = 10
 """After so long with nothing to read, it gives its memory back by ending."""
 _MAX_CPU_S = 60
 _MAX_BYTES = 4 * 2**30
+
+_Found = TypeVar("_Found")
+_Reading = Callable[[Sequence[Unit], LookUp | None, str | None], _Found]
+"""A module's function of a program, its driver and a kernel's name. It returns anything but a tuple."""
 
 
 class ReaderDied(TunerError):
@@ -47,12 +49,14 @@ class _ReaderProcess:
         except OSError as error:
             raise TunerError(f"cannot start {sys.executable}: {error.strerror}") from error
 
-    def read(self, units: Sequence[Unit], look_up: LookUp | None, only: str | None) -> ProgramKernels:
-        reply = self._exchange((units, look_up is not None, only))
+    def read(
+        self, reading: _Reading[_Found], units: Sequence[Unit], look_up: LookUp | None, only: str | None
+    ) -> _Found:
+        reply = self._exchange((reading, units, look_up is not None, only))
         while look_up and isinstance(reply, tuple):
             reply = self._exchange(look_up(*reply))
-        assert isinstance(reply, ProgramKernels)
-        return reply
+        found: _Found = reply
+        return found
 
     def _exchange(self, message: object) -> Any:
         assert self._process.stdin is not None and self._process.stdout is not None
@@ -73,29 +77,35 @@ _idle: dict[int, _ReaderProcess] = {}
 _lock = threading.Lock()
 
 
-def read_apart(units: Sequence[Unit], look_up: LookUp | None, only: str | None) -> ProgramKernels:
-    """As `read_program`, but raises ReaderDied where that would crash or never end."""
+def read_apart(
+    reading: _Reading[_Found], units: Sequence[Unit], look_up: LookUp | None, only: str | None
+) -> _Found:
+    """As `reading`, but raises ReaderDied where that would crash or never end."""
     with _lock:
         earlier = _idle.pop(os.getpid(), None)
     if earlier:
         # It may have ended for want of work.
         with suppress(ReaderDied):
-            return _read_with(earlier, units, look_up, only)
-    return _read_with(_ReaderProcess(), units, look_up, only)
+            return _read_with(earlier, reading, units, look_up, only)
+    return _read_with(_ReaderProcess(), reading, units, look_up, only)
 
 
 def _read_with(
-    process: _ReaderProcess, units: Sequence[Unit], look_up: LookUp | None, only: str | None
-) -> ProgramKernels:
+    process: _ReaderProcess,
+    reading: _Reading[_Found],
+    units: Sequence[Unit],
+    look_up: LookUp | None,
+    only: str | None,
+) -> _Found:
     try:
-        kernels = process.read(units, look_up, only)
+        found = process.read(reading, units, look_up, only)
     except BaseException:
         process.close()
         raise
     with _lock:
         stop_reader()
         _idle[os.getpid()] = process
-    return kernels
+    return found
 
 
 @atexit.register
@@ -105,7 +115,7 @@ def stop_reader() -> None:
 
 
 def serve() -> None:
-    """The other process. It puts any questions for the driver, then sends the kernels. An error ends it."""
+    """The other process. It puts any questions for the driver, then sends what it found. An error ends it."""
     import resource
 
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
@@ -120,9 +130,9 @@ def serve() -> None:
         return answers
 
     while select.select([requests], [], [], _IDLE_S)[0]:
-        units, has_driver, only = pickle.load(requests)
+        reading, units, has_driver, only = pickle.load(requests)
         signal.setitimer(signal.ITIMER_PROF, _MAX_CPU_S)
-        _send(read_program(units, look_up if has_driver else None, only), replies)
+        _send(reading(units, look_up if has_driver else None, only), replies)
 
 
 def _send(message: object, pipe: IO[bytes]) -> None:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from tuner.clsource.directives import is_word, lex
 from tuner.clsource.kernel import Kernel, ProgramKernels
 from tuner.clsource.predefined import DriverMacros
+from tuner.clsource.program import read_program
 from tuner.clsource.reader_process import ReaderDied, read_apart
 from tuner.clsource.verdict_cache import remembered
 from tuner.model.launch import Launch, Unit
@@ -52,7 +53,7 @@ def read_launch(launch: Launch, variant: int, ask: DriverMacros | None) -> Kerne
 @lru_cache(maxsize=256)
 def _read(units: tuple[Unit, ...], driver: DriverMacros | None, only: str | None) -> ProgramKernels:
     key = ([(unit.code, unit.options) for unit in units], driver.key if driver else None, only)
-    return remembered(key, lambda: read_apart(units, driver.look_up if driver else None, only))
+    return remembered(key, lambda: read_apart(read_program, units, driver.look_up if driver else None, only))
 
 
 def _apparent_kernels(units: Sequence[Unit]) -> list[str]:

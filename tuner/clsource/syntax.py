@@ -11,7 +11,7 @@ from tuner.clsource import frontend
 from tuner.clsource.includes import SOURCE_NAME
 
 _PRELUDE_FILE = "/lwstune/prelude.h"
-_STATEMENTS = range(200, 350)
+_DECLARATIONS, _STATEMENTS = range(1, 40), range(200, 350)
 _STEPS = (1, 2, 3, 4)
 _SEMANTIC_ISSUE = "Semantic Issue"
 """Clang's category for errors after which its parser is still in step with the text."""
@@ -40,11 +40,16 @@ class Syntax(IntEnum):
     LITERAL = 118
     LIST = 119
     STATEMENT_EXPRESSION = 121
+    HINTED = 200
+    """A statement with an attribute, such as a loop under `#pragma unroll`."""
     LABEL = 201
     COMPOUND = 202
     CASE = 203
     DEFAULT = 204
     SWITCH = 206
+    WHILE = 207
+    DO = 208
+    FOR = 209
     RETURN = 214
     ASSEMBLY = 215
     MICROSOFT_ASSEMBLY = 229
@@ -241,6 +246,16 @@ class ParsedUnit:
     def skipped(self) -> list[tuple[int, int]]:
         """The offsets between which the preprocessor left the code out."""
         return frontend.skipped_ranges(self._unit)
+
+    @property
+    def non_functions(self) -> list[Node]:
+        """All else that the text declares outside a body."""
+        cursors = (each for each in frontend.children(self._unit.cursor) if each._kind_id in _DECLARATIONS)
+        return [
+            Node(each)
+            for each in cursors
+            if each._kind_id != Syntax.FUNCTION and _is_in_source(each.location)
+        ]
 
     @property
     def error_count(self) -> int:

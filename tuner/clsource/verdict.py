@@ -49,7 +49,7 @@ class Judge:
     def __init__(self, units: Sequence[ParsedUnit]) -> None:
         self._units = units
         self._survey = cache(self._surveyed)
-        self._reachable = cache(self._reached_from)
+        self.reachable = cache(self._reached_from)
 
     def kernels(self, only: str | None = None) -> dict[str, Kernel]:
         return {
@@ -60,9 +60,13 @@ class Judge:
             if only in (None, name) and function.is_kernel
         }
 
+    def built_ins_of(self, functions: Sequence[Function]) -> set[str]:
+        """Those that they call themselves."""
+        return {name for function in functions for name in self._survey(function).built_ins}
+
     def _judge(self, kernel: Function) -> Kernel:
-        surveys = [self._survey(function) for function in self._reachable(kernel)]
-        errors = [Evidence.of(error) for function in self._reachable(kernel) for error in function.errors]
+        surveys = [self._survey(function) for function in self.reachable(kernel)]
+        errors = [Evidence.of(error) for function in self.reachable(kernel) for error in function.errors]
         doubts = [*errors, *(doubt for survey in surveys for doubt in survey.doubts)]
         uses = [use for survey in surveys for use in survey.group_uses]
         tracer = IdiomTracer(self._definitions, self._has_parts)
@@ -122,7 +126,7 @@ class Judge:
         return found
 
     def _has_parts(self, function: Function) -> bool:
-        return any(self._survey(each).built_ins & built_ins.IDIOM_PARTS for each in self._reachable(function))
+        return bool(self.built_ins_of(self.reachable(function)) & built_ins.IDIOM_PARTS)
 
     def _surveyed(self, function: Function) -> _Survey:
         survey = _Survey()

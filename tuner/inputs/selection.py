@@ -1,7 +1,7 @@
 """Makes Launches from whatever the user names: a workload, a launch file or a capture."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tuner.inputs import capture
@@ -26,6 +26,7 @@ class Selection:
     only: str | None = None
     any_size: tuple[str, ...] = ()
     target: str | None = None
+    rewrite: bool = False
 
 
 class Work:
@@ -70,7 +71,7 @@ class Work:
         matching = [launch for launch in launches if id_matches(launch.config_id, chosen.only or "")]
         if not matching:
             raise TunerError(f"--only {chosen.only!r} matches no id; the first is {launches[0].config_id}")
-        return matching
+        return [replace(launch, rewrite=True) for launch in matching] if chosen.rewrite else matching
 
     def _read_file(self, path: Path) -> list[Launch] | None:
         if not path.exists():

@@ -29,7 +29,7 @@ def write_deployment(folder: Path, table: Table, vendor: Path | None) -> None:
     taken = [name for name in files if (folder / name).exists()]
     if taken and LAYER_NAME not in taken:
         raise TunerError(f"{folder / taken[0]} exists and is no part of a deployment; give -o another folder")
-    for name in ("stand-in", "aliases"):
+    for name in ("stand-in", "aliases", "binaries"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, data in files.items():
         write_atomically(folder / name, data)

@@ -44,6 +44,7 @@ def program_environment(vendor: Path | None) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name not in _SETTINGS}
     environment["LWSTUNE_ALIASES"] = str(cache_folder(ALIASES))
     environment["LWSTUNE_SOURCES"] = str(cache_folder(SOURCES))
+    environment.setdefault("LWSTUNE_BINARIES", str(cache_folder("binaries")))
     if environment.get("LC_CTYPE") == "C.UTF-8" and not _was_inherited("LC_CTYPE"):
         # Python sets this for itself under the C locale.
         del environment["LC_CTYPE"]

@@ -7,6 +7,7 @@ vendor=@VENDOR@
 
 export LWSTUNE_LAYER_TABLE="$here/table.txt"
 export LWSTUNE_ALIASES="${LWSTUNE_ALIASES-$here/aliases}"
+export LWSTUNE_BINARIES="${LWSTUNE_BINARIES-$here/binaries}"
 export LWSTUNE_VENDOR="${LWSTUNE_VENDOR-$vendor}"
 # A loader would split such a path, or replace a part of it, and then say nothing.
 case $here in

@@ -17,7 +17,7 @@ from tuner.layer.table_file import encode_for_library
 from tuner.support.errors import TunerError
 from tuner.table import Table
 
-_COUNTERS = struct.Struct("=6Q")
+_COUNTERS = struct.Struct("=7Q")
 """`struct counters` in c/session.h."""
 
 
@@ -37,6 +37,8 @@ class Ending:
     """By a capture, whether or not it could record them."""
     write_error: int
     """The errno of a write to the capture that failed, or zero."""
+    rewritten: int
+    """The hits that ran a rewritten kernel."""
 
 
 def run_capturing(
@@ -80,8 +82,8 @@ def explain_no_launch(ending: Ending) -> str:
 def _run(command: Sequence[str], environment: Mapping[str, str]) -> Ending:
     with _shared_file("counters", bytes(_COUNTERS.size)) as path:
         status = supervise(command, {**environment, "LWSTUNE_COUNTERS": str(path)})
-        hits, misses, processes, _notices, launches_seen, write_error = _COUNTERS.unpack(path.read_bytes())
-    return Ending(status, hits, misses, processes, launches_seen, write_error)
+        hits, misses, processes, _notices, *others = _COUNTERS.unpack(path.read_bytes())
+    return Ending(status, hits, misses, processes, *others)
 
 
 @contextmanager

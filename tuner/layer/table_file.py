@@ -1,19 +1,23 @@
 """Turns a table into the lines that the library reads (c/table.c), so that it needs no JSON parser."""
 
+import hashlib
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tuner.inputs.capture.keys import KEY_PATTERN, is_binary_key
 from tuner.model.device import DeviceId
 from tuner.model.identity import name_patterns
 from tuner.model.sizes import format_size
 from tuner.table import Entry, Table
+from tuner.table.rewrite import MEMORY, SAMPLER, Rewrite
 from tuner.table.rule import boldness, is_checked
+
+_ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\t": "\\t"})
 
 
 def applies_to_programs(entry: Entry) -> bool:
-    """Only an entry tuned from a capture knows its program. The library neither builds nor vouches."""
+    """Only an entry tuned from a capture knows its program. The library sets no macro, and never vouches."""
     return bool(_keys(entry)) and entry.global_size is not None and not entry.macros and is_checked(entry)
 
 
@@ -40,6 +44,9 @@ def _rows(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
         yield "driver", version
     if any(all(map(is_binary_key, _keys(entry))) for entry in entries):
         yield "needs", "binaries"
+    pieces = dict.fromkeys(piece for entry in entries if entry.rewrite for piece in entry.rewrite.source)
+    yield from (("source", piece.translate(_ESCAPES)) for piece in pieces)
+    numbers = {piece: number for number, piece in enumerate(pieces)}
     for entry in entries:
         sizes = map(format_size, (entry.global_size, entry.baseline_lws, entry.lws))
         fields = (entry.kernel, *sizes, *entry.local_bytes)
@@ -50,3 +57,27 @@ def _rows(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
             if entry.pad:
                 yield "pad", *(entry.global_offset or ())
             yield from (("scalar", place, value) for place, value in entry.scalars.items())
+            if entry.rewrite:
+                yield from _rewrite_rows(entry.rewrite, entry.driver_version, numbers)
+
+
+def _rewrite_rows(
+    rewrite: Rewrite, driver_version: str, numbers: Mapping[str, int]
+) -> Iterator[tuple[object, ...]]:
+    letters = {MEMORY: "m", SAMPLER: "s"}
+    parameters = "".join(
+        "d" if place in rewrite.distinct else letters.get(kind, "v")
+        for place, kind in enumerate(rewrite.parameters)
+    )
+    digest = hashlib.sha256(f"{rewrite.options}\0{rewrite.code}".encode()).hexdigest()[:16]
+    sizes = map(format_size, (rewrite.global_size, rewrite.lws))
+    assumed = parameters, int(rewrite.zero_offset), driver_version
+    yield (
+        "rewrite",
+        *sizes,
+        *assumed,
+        rewrite.options.translate(_ESCAPES),
+        digest,
+        *map(numbers.get, rewrite.source),
+    )
+    yield from (("constant", place, value) for place, value in rewrite.scalars.items())

@@ -8,6 +8,7 @@ from tuner.devices import protocol as wire
 from tuner.devices.link import Link, Transport
 from tuner.devices.protocol import StatusCode
 from tuner.measure.build_logs import build_failure, lost_in_build
+from tuner.model.launch import Compilation
 from tuner.model.trial import Failure
 from tuner.support.errors import TunerError
 
@@ -16,16 +17,16 @@ _PROGRAM = 1
 
 
 class Builders:
-    """Builds one source, with many sets of options. A thread waits on each runner."""
+    """A thread waits on each runner."""
 
-    def __init__(self, transport: Transport, place: int, source: str) -> None:
-        self._transport, self._place, self._source = transport, place, source
+    def __init__(self, transport: Transport, place: int) -> None:
+        self._transport, self._place = transport, place
         self._changed = threading.Condition()
         """Guards all that follows."""
-        self._waiting: dict[str, float] = {}
-        """Options and their deadlines, the first asked for first."""
-        self._under_way: set[str] = set()
-        self._built: dict[str, bytes | Failure] = {}
+        self._waiting: dict[Compilation, float] = {}
+        """With their deadlines, the first asked for first."""
+        self._under_way: set[Compilation] = set()
+        self._built: dict[Compilation, bytes | Failure] = {}
         self._threads: list[threading.Thread] = []
         self._links: list[Link] = []
         self._working = 0
@@ -35,11 +36,11 @@ class Builders:
     def backlog(self) -> int:
         return len(self._waiting) + len(self._under_way)
 
-    def add(self, all_options: Iterable[str], deadline_s: float) -> None:
+    def add(self, compilations: Iterable[Compilation], deadline_s: float) -> None:
         with self._changed:
-            for options in all_options:
-                if options not in self._built and options not in self._under_way:
-                    self._waiting[options] = deadline_s
+            for compilation in compilations:
+                if compilation not in self._built and compilation not in self._under_way:
+                    self._waiting[compilation] = deadline_s
             self._changed.notify_all()
 
     def grow_to(self, count: int) -> None:
@@ -50,17 +51,23 @@ class Builders:
                 self._threads.append(threading.Thread(target=self._serve, daemon=True))
                 self._threads[-1].start()
 
-    def take(self, options: str) -> bytes | Failure | None:
+    def take(self, compilation: Compilation) -> bytes | Failure | None:
         """Waits for a build that is under way. None leaves the build to the caller."""
         with self._changed:
-            self._waiting.pop(options, None)
-            self._changed.wait_for(lambda: options not in self._under_way)
-            return self._built.get(options)
+            self._waiting.pop(compilation, None)
+            self._changed.wait_for(lambda: compilation not in self._under_way)
+            return self._built.get(compilation)
 
     def settle(self) -> None:
         """Wait until no runner has anything to do."""
         with self._changed:
             self._changed.wait_for(lambda: not (self.backlog and self._working))
+
+    def forget(self) -> None:
+        """What was wanted so far is wanted no more. The runners stay."""
+        with self._changed:
+            self._waiting.clear()
+            self._built.clear()
 
     def close(self) -> None:
         with self._changed:
@@ -96,24 +103,24 @@ class Builders:
             self._changed.wait_for(lambda: self._waiting or self._is_closed)
             if self._is_closed:
                 return False
-            options = next(iter(self._waiting))
-            deadline_s = self._waiting.pop(options)
-            self._under_way.add(options)
+            compilation = next(iter(self._waiting))
+            deadline_s = self._waiting.pop(compilation)
+            self._under_way.add(compilation)
         result = None
         try:
-            result = self._build(link, options, deadline_s)
+            result = self._build(link, compilation, deadline_s)
         finally:
             with self._changed:
-                self._under_way.remove(options)
+                self._under_way.remove(compilation)
                 if result:
-                    self._keep(options, result)
+                    self._keep(compilation, result)
                 self._changed.notify_all()
         return True
 
-    def _build(self, link: Link, options: str, deadline_s: float) -> bytes | Failure | None:
+    def _build(self, link: Link, compilation: Compilation, deadline_s: float) -> bytes | Failure | None:
         """None where the fault may be this runner's, such as a want of memory."""
         with link.within(deadline_s):
-            built = link.send(wire.Build.of(_PROGRAM, self._source, options))
+            built = link.send(wire.Build.of(_PROGRAM, *compilation))
             binary = link.send(wire.ReadBinary(_PROGRAM))
             link.send(wire.Release((_PROGRAM,)))
             link.wait()
@@ -123,9 +130,9 @@ class Builders:
             return build_failure(built.reply)
         return binary.reply.data or None
 
-    def _keep(self, options: str, result: bytes | Failure) -> None:
+    def _keep(self, compilation: Compilation, result: bytes | Failure) -> None:
         """A binary stays after it is taken, for a runner that restarts or has let its kernel go."""
-        self._built[options] = result
+        self._built[compilation] = result
         sizes = [len(each if isinstance(each, bytes) else each.log) for each in self._built.values()]
         while sum(sizes) > _KEPT_BYTES and len(sizes) > 1:
             del self._built[next(iter(self._built))], sizes[0]

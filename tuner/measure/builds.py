@@ -13,7 +13,7 @@ from tuner.measure.builders import Builders
 from tuner.measure.memory import bytes_needed
 from tuner.measure.rig import DeviceError, Rig
 from tuner.measure.spare_cores import room_for_builders, times_beside_builds
-from tuner.model.launch import Launch
+from tuner.model.launch import Compilation, Launch
 from tuner.model.trial import Candidate, Failure
 
 MIN_BUILD_DEADLINE_S = 60.0
@@ -25,17 +25,18 @@ _BUILDER_START_S = 0.5
 
 
 class Builds:
-    def __init__(self, launch: Launch, transport: Transport, listed: Listed) -> None:
+    def __init__(
+        self, launch: Launch, transport: Transport, listed: Listed, standing: Builders | None
+    ) -> None:
+        """`standing` builders outlast the launch. Without them it starts its own, if that pays."""
         self._launch, self._device, self._is_local = launch, listed.device, transport.is_local
-        self._baseline_options = launch.options_for(Candidate(launch.baseline))
-        self._outcomes: dict[str, Failure | None] = {}
-        """By their options."""
+        self._baseline = launch.compilation_for(Candidate(launch.baseline))
+        self._outcomes: dict[Compilation, Failure | None] = {}
         self._own_builds, self._own_s = 0, 0.0
         """Those that no builder made, from which the cost of the others is guessed."""
         self._deadline_s = PATIENCE_S
-        self._builders = Builders(
-            transport, listed.place, launch.code if isinstance(launch.code, str) else ""
-        )
+        self._builders = standing or Builders(transport, listed.place)
+        self.close = standing.forget if standing else self._builders.close
         self.waited_s = 0.0
         """For builders."""
 
@@ -46,20 +47,20 @@ class Builds:
 
     def expect(self, candidates: Iterable[Candidate]) -> None:
         if self._is_local and isinstance(self._launch.code, str):
-            wanted = map(self._launch.options_for, dict.fromkeys(candidates))
+            wanted = map(self._launch.compilation_for, dict.fromkeys(candidates))
             self._builders.add([each for each in wanted if each not in self._outcomes], self._deadline_s)
             self._start_builders()
 
-    def make_kernel(self, rig: Rig, handle: int, options: str) -> KernelInfo:
+    def make_kernel(self, rig: Rig, handle: int, compilation: Compilation) -> KernelInfo:
         """Raises `DeviceError`. A build that has failed is not tried again, unless it is the baseline's."""
-        if failure := self._outcomes.get(options):
+        if failure := self._outcomes.get(compilation):
             raise DeviceError(replace(failure, kind="build"))
-        self._outcomes[options] = None
+        self._outcomes[compilation] = None
         try:
-            return self._from_builder(rig, handle, options) or self._from_source(rig, handle, options)
+            return self._from_builder(rig, handle, compilation) or self._from_source(rig, handle, compilation)
         except DeviceError as error:
-            if options != self._baseline_options:
-                self._outcomes[options] = error.failure
+            if compilation != self._baseline:
+                self._outcomes[compilation] = error.failure
             raise
 
     def make_way_for_timing(self, rig: Rig) -> None:
@@ -68,26 +69,23 @@ class Builds:
             self._builders.settle()
             self.waited_s += time.perf_counter() - began_s
 
-    def close(self) -> None:
-        self._builders.close()
-
-    def _from_builder(self, rig: Rig, handle: int, options: str) -> KernelInfo | None:
+    def _from_builder(self, rig: Rig, handle: int, compilation: Compilation) -> KernelInfo | None:
         began_s = time.perf_counter()
-        built = self._builders.take(options)
+        built = self._builders.take(compilation)
         self.waited_s += time.perf_counter() - began_s
         if isinstance(built, Failure):
             raise DeviceError(built)
         if built is not None:
             # A driver may refuse even its own binary.
             with suppress(DeviceError), rig.link.within(self._deadline_s):
-                return rig.make_kernel(handle, built, options, self._launch.kernel)
+                return rig.make_kernel(handle, built, compilation.options, self._launch.kernel)
         return None
 
-    def _from_source(self, rig: Rig, handle: int, options: str) -> KernelInfo:
+    def _from_source(self, rig: Rig, handle: int, compilation: Compilation) -> KernelInfo:
         earlier_s = rig.build_s
         try:
             with rig.link.within(self._deadline_s):
-                return rig.make_kernel(handle, self._launch.code, options, self._launch.kernel)
+                return rig.make_kernel(handle, *compilation, self._launch.kernel)
         finally:
             if rig.build_s > earlier_s and rig.link.is_alive:
                 self._own_builds += 1

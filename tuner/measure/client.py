@@ -9,9 +9,11 @@ from tuner.devices.build_cache import LocalRunners
 from tuner.devices.choice import Listed, cannot_build, choose_device, list_devices
 from tuner.devices.link import Link, Transport
 from tuner.measure.bench import BASELINE_DEADLINE_S, Bench, ProbeFailed
+from tuner.measure.builders import Builders
 from tuner.measure.builds import Builds
 from tuner.measure.rig import DeviceError, Rig, Scope
 from tuner.measure.setup import Request, Spent
+from tuner.measure.spare_cores import room_for_builders, times_beside_builds
 from tuner.measure.stray_reads import StrayReads, Unseen
 from tuner.measure.uploads import KEPT_BYTES, Uploads
 from tuner.model.device import DeviceId
@@ -20,6 +22,8 @@ from tuner.search.problem import Grid
 from tuner.support.errors import TunerError
 
 _FATAL = ("timeout", "crash")
+_STANDING_BUILDERS = 4
+"""With the runner that times, they build most rounds of rewrites in one or two goes."""
 
 
 class Worker:
@@ -38,6 +42,7 @@ class Worker:
         self.transport, self._kept_bytes = transport or self._local_runners.transport, kept_bytes
         self._siblings: dict[int, Worker] = {}
         self.skipped: list[str] = []
+        self.standing_builders: Builders | None = None
         self.listed = self._start(wanted, preferred, self.skipped)
         self.index, self.device = self.listed.index, self.listed.device
 
@@ -47,7 +52,19 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def keep_builders(self) -> None:
+        """For many launches with a few builds each. No one of them would repay starting its own."""
+        if self.standing_builders is None and self.transport.is_local and times_beside_builds(self.device):
+            self.standing_builders = Builders(self.transport, self.listed.place)
+            self.standing_builders.grow_to(min(_STANDING_BUILDERS, room_for_builders(self.device, 0)))
+
+    def dismiss_builders(self) -> None:
+        if self.standing_builders:
+            self.standing_builders.close()
+        self.standing_builders = None
+
     def close(self) -> None:
+        self.dismiss_builders()
         for worker in (self, *self._siblings.values()):
             worker.rig.link.end()
 
@@ -142,7 +159,7 @@ class WorkerTimer:
         self._worker, self._request, self._on_loss = worker, request, on_loss
         self._known_inputs: set[tuple[int, int]] = set()
         self._spent_by_the_dead = Spent()
-        self._builds = Builds(request.launch, worker.transport, worker.listed)
+        self._builds = Builds(request.launch, worker.transport, worker.listed, worker.standing_builders)
         self._prepare()
         self.setup = self._bench.setup
 

@@ -7,9 +7,9 @@ from math import inf, prod
 from tuner.devices.kernel_limits import KernelInfo, fixed_local_bytes, limits_for
 from tuner.measure.builds import Builds
 from tuner.measure.rig import DeviceError, Rig, Scope
-from tuner.model.launch import Launch
+from tuner.model.launch import Compilation, Launch
 from tuner.model.options import with_macros
-from tuner.model.sizes import Limits, Size, divides, enqueued_size, format_size, is_legal
+from tuner.model.sizes import Limits, Size, divides, format_size, is_legal, round_up
 from tuner.model.trial import Candidate, Failure
 from tuner.search.problem import Grid
 from tuner.support.errors import TunerError
@@ -35,8 +35,8 @@ class BuiltKernel:
 class VariantKernels:
     def __init__(self, rig: Rig, scope: Scope, launch: Launch, builds: Builds) -> None:
         self._rig, self._launch, self._builds = rig, launch, builds
-        self._kernels: dict[str, BuiltKernel] = {}
-        """By their options, the least recently used first."""
+        self._kernels: dict[Compilation, BuiltKernel] = {}
+        """The least recently used first."""
         scope.callback(lambda: rig.link.release(each.handle for each in self._kernels.values()))
         self._first = self._built(Candidate(launch.baseline))
         if self._first.info.argument_count != len(launch.inputs.args):
@@ -74,14 +74,15 @@ class VariantKernels:
         return Grid(global_size, limits, label=label, default_allowed=not launch.local_macros)
 
     def enqueued_size(self, candidate: Candidate) -> Size:
-        return enqueued_size(self._launch.global_size_for(candidate), candidate.lws, self._first.limits)
+        global_size = self._launch.global_size_for(candidate)
+        return round_up(global_size, candidate.lws) if self._launch.pads(candidate.variant) else global_size
 
     def trim(self) -> bool:
         """Release all but the baseline's, the latest and the fastest kernels, and tell whether any went."""
         kernels = list(self._kernels.values())
         fastest = nsmallest(KEPT_FASTEST, kernels, key=lambda kernel: kernel.best_ns)
         kept = {self._first, *kernels[-KEPT_LATEST:], *fastest}
-        self._kernels = {options: kernel for options, kernel in self._kernels.items() if kernel in kept}
+        self._kernels = {key: kernel for key, kernel in self._kernels.items() if kernel in kept}
         self._rig.link.release(kernel.handle for kernel in kernels if kernel not in kept)
         return len(self._kernels) < len(kernels)
 
@@ -117,17 +118,17 @@ class VariantKernels:
         return kernel
 
     def _built(self, candidate: Candidate) -> BuiltKernel:
-        link, options = self._rig.link, self._launch.options_for(candidate)
-        kernel = self._kernels.pop(options, None)
+        link, compilation = self._rig.link, self._launch.compilation_for(candidate)
+        kernel = self._kernels.pop(compilation, None)
         if kernel is None:
             handle = link.new_handle()
             try:
-                info = self._builds.make_kernel(self._rig, handle, options)
+                info = self._builds.make_kernel(self._rig, handle, compilation)
             except DeviceError:
                 link.release([handle])
                 raise
             kernel = BuiltKernel(handle, info, self._limits(info))
-        self._kernels[options] = kernel
+        self._kernels[compilation] = kernel
         return kernel
 
     def _limits_to_hold(self, kernel: BuiltKernel, lws: Size | None) -> Limits:

@@ -1,11 +1,11 @@
 """A Launch: all that is needed to build, run and check one kernel call on any machine."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tuner.model.arguments import Inputs, LocalArg
 from tuner.model.options import Macros, source_hash, with_macros
@@ -31,6 +31,13 @@ class Unit:
 
     code: str
     """Source that needs no other file."""
+    options: str
+
+
+class Compilation(NamedTuple):
+    """All that one build is given."""
+
+    code: str | bytes
     options: str
 
 
@@ -82,6 +89,12 @@ class Launch:
     """The right outputs, by argument place from 0. They replace the baseline's."""
     check: Callable[[Mapping[int, bytes]], bool] | None = None
     """Judges the outputs, by argument place from 0, in place of a comparison."""
+    rewrite: bool = False
+    """Its owner asks for rewrites of the kernel to be tried."""
+    rewritten_code: Callable[[Candidate], str] | None = None
+    """Gives the source of every variant but the first, where those are rewrites."""
+    guarded_variants: Container[int] = ()
+    """Rewrites that guard their edges."""
 
     def __post_init__(self) -> None:
         if (choices := self.choices) is not None:
@@ -116,6 +129,13 @@ class Launch:
 
     def options_for(self, candidate: Candidate) -> str:
         return with_macros(self.options, self.macros_for(candidate.variant, candidate.lws))
+
+    def compilation_for(self, candidate: Candidate) -> Compilation:
+        code = self.rewritten_code(candidate) if self.rewritten_code and candidate.variant else self.code
+        return Compilation(code, self.options_for(candidate))
+
+    def pads(self, variant: int) -> bool:
+        return self.pad or variant in self.guarded_variants
 
     def variant_with(self, macros: Macros) -> int | None:
         """The variant that an entry's macros stand for, if it still exists."""

@@ -3,12 +3,20 @@
 from dataclasses import dataclass
 
 
+class Unstated(float):
+    """A default, which is not the same as a user's giving that value."""
+
+
 @dataclass(frozen=True)
 class Tolerance:
     """Floats agree if |a - b| <= absolute + relative * |b|, or both are NaN. Two zeros: bit for bit."""
 
-    relative: float = 1e-5
-    absolute: float = 0.0
+    relative: float = Unstated(1e-5)
+    absolute: float = Unstated(0.0)
+
+    @property
+    def is_stated(self) -> bool:
+        return not (isinstance(self.relative, Unstated) and isinstance(self.absolute, Unstated))
 
     @property
     def is_exact(self) -> bool:

@@ -19,7 +19,8 @@ from tuner.support.phrases import counted, format_duration, printable
 from tuner.table import Entry, Table
 from tuner.table.entry import needs_padding
 from tuner.table.selection import device_labels
-from tuner.table.trials import TrialLog
+from tuner.table.trials import TrialLog, best_of_each
+from tuner.table.wording import describe_rewrite
 
 MAX_ROWS = 2000
 """A browser takes seconds to lay out and sort more."""
@@ -36,6 +37,8 @@ class Totals:
     faster: int
     launches: int
     before_ns: float
+    plain_ns: float
+    """With the sizes, and no rewrite."""
     after_ns: float
 
 
@@ -77,6 +80,8 @@ def render_report(
         needs_padding=needs_padding,
         duration=lambda time_ns: format_duration(time_ns).replace("us", "\u00b5s"),
         printable=printable,
+        describe_rewrite=describe_rewrite,
+        best_of_each=best_of_each,
         size=format_size,
         bar_percent=lambda gain: round(100 * log(max(gain, 1)) / log(widest), 1),
         marks=searches.marks,
@@ -107,6 +112,7 @@ def _totals(label: str, entries: Mapping[str, Entry]) -> Totals:
         faster=sum((entry.speedup or 0) > 1 for entry in measured),
         launches=sum(entry.launches for entry in measured),
         before_ns=sum(_total(entry, entry.baseline_time_ns) for entry in measured),
+        plain_ns=sum(_total(entry, entry.plain_time_ns) for entry in measured),
         after_ns=sum(_total(entry, entry.time_ns) for entry in measured),
     )
 

@@ -1,6 +1,7 @@
 """What `tuner.tune` returns."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -9,13 +10,13 @@ from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.model.options import Macros
 from tuner.model.sizes import format_size
-from tuner.model.trial import Candidate
+from tuner.model.trial import Candidate, Trial
 from tuner.report.searches import led_to
 from tuner.support.listing import Listing
 from tuner.support.phrases import counted, format_duration
 from tuner.table import Entry
-from tuner.table.trials import TrialLog
-from tuner.table.wording import describe_choice, describe_speedup
+from tuner.table.trials import RewriteTrial, TrialLog
+from tuner.table.wording import describe_choice, describe_rewrite, describe_speedup
 from tuner.tuning.tried import failed_builds, macros_tried
 
 if TYPE_CHECKING:
@@ -50,7 +51,6 @@ class Result:
         import pandas as pd
 
         macros = [self._macros(trial.candidate) for trial in self._trials]
-        failures = [trial.failure for trial in self._trials]
 
         def column_of(name: str) -> "pd.Series[Any]":
             values = [each.get(name) for each in macros]
@@ -61,10 +61,21 @@ class Result:
             {
                 "lws": pd.Series([trial.candidate.lws for trial in self._trials], dtype=object),
                 **{f"-D{name}" if name in _OWN_COLUMNS else name: column_of(name) for name in self._names},
-                "time_ns": pd.Series([trial.time_ns for trial in self._trials], dtype=float),
-                "samples": pd.Series([trial.samples for trial in self._trials], dtype=int),
-                "failure": pd.Series([each and each.kind for each in failures], dtype=object),
-                "reason": pd.Series([each and each.reason for each in failures], dtype=object),
+                **_outcomes(self._trials),
+            }
+        )
+
+    @cached_property
+    def rewrites(self) -> "pd.DataFrame":
+        """As `trials`, for the rewritten candidates: each has its `steps` in place of macros."""
+        import pandas as pd
+
+        tried = self._log.rewrites if self._log else ()
+        return pd.DataFrame(
+            {
+                "lws": pd.Series([trial.lws for trial in tried], dtype=object),
+                "steps": pd.Series(["; ".join(trial.steps) for trial in tried], dtype=object),
+                **_outcomes(tried),
             }
         )
 
@@ -103,9 +114,8 @@ class Result:
             for place, trial in enumerate(timed)
             if place < _SHOWN_TRIALS or trial.candidate in roles
         ]
-        return Listing(
-            title, ("size", *self._names, "time in the search", ""), rows, [self._account(), *entry.notes]
-        )
+        notes = filter(None, [self._account(), describe_rewrite(entry), *entry.notes])
+        return Listing(title, ("size", *self._names, "time in the search", ""), rows, list(notes))
 
     def _account(self) -> str:
         entry = self.entry
@@ -116,8 +126,20 @@ class Result:
             origin = f"Tried {tried} in {self._wall_s:.1f} s."
         else:
             origin = f"Taken from the table, with {tried if self._log else 'no trials'}."
-        if entry.kept or not entry.interval:
+        if (entry.kept and not entry.rewrite) or not entry.interval:
             return origin
         low, high = entry.interval
         gain = f"{describe_speedup(entry)} ({low:.2f} to {high:.2f})"
         return f"{origin} The speed-up is {gain}, from {format_duration(entry.baseline_time_ns)}."
+
+
+def _outcomes(trials: Sequence[Trial | RewriteTrial]) -> "dict[str, pd.Series[Any]]":
+    import pandas as pd
+
+    failures = [trial.failure for trial in trials]
+    return {
+        "time_ns": pd.Series([trial.time_ns for trial in trials], dtype=float),
+        "samples": pd.Series([trial.samples for trial in trials], dtype=int),
+        "failure": pd.Series([each and each.kind for each in failures], dtype=object),
+        "reason": pd.Series([each and each.reason for each in failures], dtype=object),
+    }

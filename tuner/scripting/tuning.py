@@ -20,7 +20,7 @@ from tuner.measure.client import Worker
 from tuner.model.choices import MAX_COMBINATIONS
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
-from tuner.model.tolerance import Tolerance
+from tuner.model.tolerance import Tolerance, Unstated
 from tuner.scripting.arguments import Answer, Check, PythonArguments
 from tuner.scripting.progress import progress_line
 from tuner.scripting.result import Result
@@ -67,6 +67,7 @@ def tune(
     device: "cl.Device | str | int | None" = None,
     table: TableLike = None,
     retune: bool = False,
+    rewrite: bool = False,
 ) -> Result:
     """Find the fastest local size and macro values that give the right outputs.
 
@@ -80,7 +81,8 @@ def tune(
 
     `pad` says that the kernel guards its edges, and `any_size` that its result does not depend on the
     local size. `budget` is in seconds. The entry is put in `table`, or taken from it if it is up to date
-    and `retune` is false.
+    and `retune` is false. With `rewrite`, the kernel itself may be rewritten, and must then give the same
+    bytes unless `rtol` or `atol` is given.
     """
     began_s = time.monotonic()
     keys = _read(
@@ -110,6 +112,7 @@ def tune(
         launch = draft.complete(
             given.inputs, given.described, given.contents, given.read_answer(answer), given.adapt_check(check)
         )
+        launch = replace(launch, rewrite=bool(rewrite))
         settings = Settings(
             Effort(mode, seed=asked.seed),
             deadline=None if asked.budget is None else began_s + asked.budget,
@@ -150,7 +153,8 @@ def _search(worker: Worker, job: Job, path: Path | None) -> Tuned:
 
 def _read(kind: type[Keys], **given: object) -> Keys:
     """None stands for a value's default."""
-    return read_keys({name: _plain(name, value) for name, value in given.items() if value is not None}, kind)
+    stated = {name: value for name, value in given.items() if not isinstance(value, Unstated | None)}
+    return read_keys({name: _plain(name, value) for name, value in stated.items()}, kind)
 
 
 def _plain(name: str, value: Any) -> Any:

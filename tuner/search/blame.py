@@ -122,7 +122,7 @@ class Blame:
     def _is_hopeless(self, variant: int) -> bool:
         if any(each.variant == variant for _, each in self._right):
             return False
-        grid = self._problem.grids.get(variant, self._problem.grids[0])
+        grid = self._problem.grids.get(variant) or self._problem.grids[0]
         return self._strikes[variant] >= _STRIKES or not grid.has_choice or bool(self.size_dependence)
 
     def _rule_out(self, variant: int) -> None:

@@ -19,6 +19,10 @@ class Budget:
     def spent_s(self) -> float:
         return monotonic() - self._start_s
 
+    @property
+    def left_s(self) -> float | None:
+        return None if self.total_s == inf else max(0.0, self.total_s - self.spent_s)
+
     def has_room_for_batch(self, cost_s: float, share: float = 1.0) -> bool:
         """Whether launches of that likely cost may go in one round trip, which nothing can cut short."""
         return self.has_room(_BATCH_MARGIN * cost_s, share)

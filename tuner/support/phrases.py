@@ -1,6 +1,6 @@
 """Numbers and names as messages, listings and the report word them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 
 def format_duration(time_ns: float | None) -> str:
@@ -22,8 +22,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}es" if noun.endswith(("ch", "ss")) else f"{count:,} {noun}s"
 
 
-def first_few(items: Sequence[object], most: int = 5) -> str:
-    shown = ", ".join(map(repr, items[:most]))
+def first_few(items: Sequence[object], most: int = 5, spell: Callable[[object], str] = repr) -> str:
+    shown = ", ".join(map(spell, items[:most]))
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 

@@ -1,11 +1,14 @@
 """The table's file format: JSON with one line per entry, sorted, so that it diffs well."""
 
+import hashlib
 import re
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from functools import lru_cache
 
 import msgspec
+from msgspec.structs import replace
 
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
@@ -31,6 +34,8 @@ class _Document(msgspec.Struct):
     version: int
     # Left undecoded until the version is known: a newer one may look different.
     devices: msgspec.Raw = msgspec.Raw(b"null")
+    sources: msgspec.Raw = msgspec.Raw(b"{}")
+    """The lines of each piece of rewritten source, by the name that entries know it by."""
 
 
 def decode(data: bytes) -> dict[DeviceId, dict[str, Entry]]:
@@ -47,14 +52,24 @@ def decode(data: bytes) -> dict[DeviceId, dict[str, Entry]]:
                 "upgrade lws-tuner"
             )
         sections = msgspec.json.decode(document.devices, type=list[_Section])
+        sources = msgspec.json.decode(document.sources, type=dict[str, list[str]])
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         hint = "" if b"{" in data[:100] else ". An ACL or CSV file is read by `lwstune import`"
         raise TunerError(f"damaged, or not a tuning table: {_located(error, data)}{hint}") from error
+    pieces = {name: "\n".join(lines) for name, lines in sources.items()}
+
+    def piece_named(name: str) -> str:
+        # The name is a hash, so an edited kernel cannot run as if it had been checked.
+        if name not in pieces or _name_of(pieces[name]) != name:
+            raise TunerError(f"damaged: the rewritten source {name!r} is missing, or has been edited")
+        return pieces[name]
+
     devices: dict[DeviceId, dict[str, Entry]] = {}
     for section in sections:
         device = DeviceId(section.name, section.vendor, section.compute_units, section.hardware)
         entries = devices.setdefault(device, {})
         for entry in map(version_1.migrated, section.entries) if document.version == 1 else section.entries:
+            entry = _with_source(entry, piece_named)
             if entries.setdefault(entry.config_id, entry) is not entry:
                 raise TunerError(f"damaged: {entry.config_id!r} appears twice for {device}")
     return devices
@@ -62,16 +77,42 @@ def decode(data: bytes) -> dict[DeviceId, dict[str, Entry]]:
 
 def encode(devices: Mapping[DeviceId, Mapping[str, Entry]]) -> bytes:
     check_entry_count(sum(map(len, devices.values())))
-    sections = []
+    sections, pieces = [], {}
+
+    def name_of(piece: str) -> str:
+        pieces[name := _name_of(piece)] = piece
+        return name
+
     for device, entries in sorted(devices.items()):
         head = "".join(f"      {_line(key)}: {_line(value)},\n" for key, value in asdict(device).items())
-        rows = ",\n".join(f"        {_line(entries[config_id])}" for config_id in sorted(entries))
+        rows = ",\n".join(
+            f"        {_line(_with_source(entries[config_id], name_of))}" for config_id in sorted(entries)
+        )
         sections.append(f'    {{\n{head}      "entries": [\n{rows}\n      ]\n    }}')
     body = ",\n".join(sections)
-    data = f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "devices": [\n{body}\n  ]\n}}\n'.encode()
+    heading = f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n'
+    data = f'{heading}  "devices": [\n{body}\n  ]{_listed(pieces)}\n}}\n'.encode()
     if len(data) > MAX_FILE_BYTES:
         raise TunerError(f"{len(data):,} bytes are over the limit of {MAX_FILE_BYTES // 2**20} MiB")
     return data
+
+
+def _with_source(entry: Entry, change: Callable[[str], str]) -> Entry:
+    if entry.rewrite is None:
+        return entry
+    return replace(entry, rewrite=replace(entry.rewrite, source=tuple(map(change, entry.rewrite.source))))
+
+
+@lru_cache(maxsize=1024)
+def _name_of(piece: str) -> str:
+    return hashlib.sha256(piece.encode()).hexdigest()[:12]
+
+
+def _listed(pieces: Mapping[str, str]) -> str:
+    if not pieces:
+        return ""
+    lines = msgspec.json.encode({name: pieces[name].split("\n") for name in sorted(pieces)})
+    return ',\n  "sources": ' + msgspec.json.format(lines).decode().replace("\n", "\n  ")
 
 
 def check_entry_count(count: int) -> None:

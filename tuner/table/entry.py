@@ -7,12 +7,7 @@ from msgspec import Meta, Struct, field
 from tuner.model.options import with_macros
 from tuner.model.sizes import round_up
 from tuner.model.trial import Kept
-
-_Side = Annotated[int, Meta(ge=1, le=2**63 - 1)]
-_Size = Annotated[tuple[_Side, ...], Meta(min_length=1, max_length=3)]
-_Count = Annotated[int, Meta(ge=0)]
-_Time = Annotated[float, Meta(gt=0)]
-_Hex = Annotated[str, Meta(pattern=r"^([0-9a-f]{2})+\Z")]
+from tuner.table.rewrite import Count, Duration, Hex, Rewrite, StoredSize
 
 Safety = Literal["proved", "vouched", "neither"]
 
@@ -21,28 +16,28 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     """The size to use for one configuration on one device, and the evidence for it."""
 
     config_id: Annotated[str, Meta(min_length=1)]
-    lws: _Size | None
+    lws: StoredSize | None
     """None leaves the size to the driver."""
     kernel: str = ""
-    global_size: _Size | None = None
+    global_size: StoredSize | None = None
     """For the winning macros, before padding. None if unknown, as in an imported entry."""
-    global_offset: tuple[_Count, ...] | None = None
+    global_offset: tuple[Count, ...] | None = None
     """The offset that it was checked at. Padding holds only there."""
     pad: bool = False
     """Round the global size up to whole groups."""
     macros: dict[str, int | float | str] = field(default_factory=dict)
     """Build with these values."""
-    local_bytes: tuple[_Count, ...] = ()
+    local_bytes: tuple[Count, ...] = ()
     """The size of each local-memory argument that `lws` was checked with."""
-    baseline_lws: _Size | None = None
-    time_ns: _Time | None = None
-    baseline_time_ns: _Time | None = None
+    baseline_lws: StoredSize | None = None
+    time_ns: Duration | None = None
+    baseline_time_ns: Duration | None = None
     interval: tuple[float, float] | None = None
     """Confidence interval of the speed-up."""
-    samples: _Count = 0
-    launches: _Count = 0
-    check_launches: _Count = 0
-    occurrences: _Count = 1
+    samples: Count = 0
+    launches: Count = 0
+    check_launches: Count = 0
+    occurrences: Count = 1
     driver_version: str = ""
     source_hash: str = ""
     setup_hash: str = ""
@@ -62,7 +57,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     """Some other size changed the outputs."""
     headers: dict[str, str] = field(default_factory=dict)
     """The hash of each header, by its path from an include folder."""
-    scalars: dict[_Count, _Hex] = field(default_factory=dict)
+    scalars: dict[Count, Hex] = field(default_factory=dict)
     """The bytes that these arguments must hold, by their place from 0."""
     tied: bool = False
     """`macros` or `local_bytes` were made for `lws`, so a kernel that has them is right at no other size."""
@@ -74,10 +69,15 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     """The proof rests on macros that this driver predefines, so the entry applies with no other driver."""
     extensions: dict[str, Any] = field(default_factory=dict)
     """Further choices, by name. The entry is right without them, so a reader may pass over any."""
+    rewrite: Rewrite | None = None
+    """Runs in place of the kernel where it can. `time_ns` and `interval` are then its own."""
+    rewrites_tried: bool = False
 
     def __post_init__(self) -> None:
         if self.lws and self.global_size and len(self.lws) != len(self.global_size):
             raise ValueError(f"{self.config_id}: lws and global_size differ in their number of axes")
+        if self.rewrite and len(self.rewrite.global_size) != len(self.global_size or ()):
+            raise ValueError(f"{self.config_id}: its rewrite has another number of axes")
 
     @property
     def speedup(self) -> float | None:
@@ -85,6 +85,23 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
         if self.time_ns is None or self.baseline_time_ns is None:
             return None
         return self.baseline_time_ns / self.time_ns
+
+    @property
+    def plain_time_ns(self) -> float | None:
+        """Of the original kernel at `lws`."""
+        return self.rewrite.plain_time_ns if self.rewrite else self.time_ns
+
+    @property
+    def plain_speedup(self) -> float | None:
+        """What the size gives by itself."""
+        if self.plain_time_ns is None or self.baseline_time_ns is None:
+            return None
+        return self.baseline_time_ns / self.plain_time_ns
+
+    @property
+    def rewrite_speedup(self) -> float | None:
+        """What the rewrite adds to that."""
+        return self.rewrite.plain_time_ns / self.time_ns if self.rewrite and self.time_ns else None
 
     @property
     def build_options(self) -> str:
@@ -99,7 +116,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
 
 EVIDENCE_FIELDS = (
     "time_ns", "baseline_time_ns", "interval", "samples", "launches", "check_launches", "occurrences",
-    "setup_hash", "notes", "verdict", "kept", "saw_wrong", "reads_checked",
+    "setup_hash", "notes", "verdict", "kept", "saw_wrong", "reads_checked", "rewrites_tried",
 )  # fmt: skip
 DECIDING_FIELDS = tuple(name for name in Entry.__struct_fields__ if name not in EVIDENCE_FIELDS)
 """These say how a kernel is launched, or whether the entry applies. So does any new field, by default."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from tuner.model.sizes import Limits, Size, enqueued_size, format_size, is_legal
+from tuner.model.spans import Span, are_distinct
 from tuner.table.entry import Entry, needs_padding
 
 
@@ -72,11 +73,30 @@ def why_not(entry: Entry, call: Call) -> Refusal | None:
         return Refusal.SHAPE
     if needs_padding(entry) and entry.global_offset != call.offset:
         return Refusal.OFFSET
-    if any(call.scalars.get(place, b"").hex() != value for place, value in entry.scalars.items()):
+    if not _has_scalars(call, entry.scalars):
         return Refusal.SCALARS
     # The size that the program itself gives is legal, whatever the driver's queries say.
     is_own = call.lws is not None and entry.lws == call.lws
     return None if is_own or is_legal(entry.lws, call.global_size, _limits(entry, call)) else Refusal.ILLEGAL
+
+
+def why_original(entry: Entry, call: Call, spans: Mapping[int, Span] | None) -> str | None:
+    """Why a call that the entry applies to cannot have its rewrite. layer/c/rewrites.c repeats this.
+
+    `spans` is None if the place of some memory is not known.
+    """
+    if (rewrite := entry.rewrite) is None:
+        return "the entry has no rewrite"
+    # Another compiler may round the rewritten arithmetic otherwise than the original's.
+    if entry.driver_version != call.driver_version:
+        return f"the rewrite was checked only with driver {entry.driver_version}"
+    if rewrite.zero_offset and call.offset:
+        return "the rewrite assumes that there is no global offset"
+    if not _has_scalars(call, rewrite.scalars):
+        return "the rewrite was made for other integer arguments"
+    if rewrite.distinct and (spans is None or not are_distinct(rewrite.distinct, spans)):
+        return "the rewrite assumes buffers that are aligned and do not overlap"
+    return None
 
 
 def explain(refusal: Refusal, entry: Entry, call: Call) -> str:
@@ -134,6 +154,10 @@ def other_driver(entry: Entry, driver_version: str) -> str | None:
     if entry.driver_version in (driver_version, ""):
         return None
     return f"tuned with driver {entry.driver_version}"
+
+
+def _has_scalars(call: Call, assumed: Mapping[int, str]) -> bool:
+    return all(call.scalars.get(place, b"").hex() == value for place, value in assumed.items())
 
 
 def _limits(entry: Entry, call: Call) -> Limits:

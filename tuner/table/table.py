@@ -127,11 +127,21 @@ def to_record(device: DeviceId, entry: Entry) -> dict[str, Any]:
         "device": device.name,
         "lws": entry.lws,
         "speedup": entry.speedup,
-        **msgspec.structs.asdict(entry),
+        **fields_of(entry),
+        "plain_speedup": entry.plain_speedup,
         "vendor": device.vendor,
         "compute_units": device.compute_units,
         "hardware": device.hardware,
     }
+
+
+def fields_of(entry: Entry) -> dict[str, Any]:
+    """All but a rewrite's source, which only the table and its export as source hold."""
+    fields = msgspec.structs.asdict(entry)
+    if entry.rewrite:
+        fields["rewrite"] = msgspec.structs.asdict(entry.rewrite)
+        del fields["rewrite"]["source"]
+    return fields
 
 
 def _from_earlier_name(entries: Mapping[str, Entry], stored: DeviceId) -> dict[str, Entry]:

@@ -3,17 +3,28 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
 
 import msgspec
 
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch, Variant
-from tuner.model.trial import Candidate, Trial
+from tuner.model.sizes import Size
+from tuner.model.trial import Candidate, Failure, Trial
 from tuner.support.files import copy_access
 from tuner.table.store import locked
 
 TRIALS_SUFFIX = ".trials.jsonl"
+
+
+@dataclass(frozen=True)
+class RewriteTrial:
+    steps: tuple[str, ...]
+    lws: Size | None
+    time_ns: float | None
+    samples: int
+    failure: Failure | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,8 @@ class TrialLog:
     winner: Candidate | None = None
     """None in a record written in mid-search, to remember a crash."""
     version: int = 1
+    rewrites: tuple[RewriteTrial, ...] = ()
+    """They were tried against `winner`."""
 
     def with_variants_from(self, launch: Launch) -> "TrialLog":
         """For candidates that count places among the launch's variants, of which there may be millions."""
@@ -66,6 +79,14 @@ class TrialLog:
             for trial in self.trials
             if trial.candidate.variant in places
         )
+
+
+def best_of_each(trials: Iterable[RewriteTrial]) -> list[RewriteTrial]:
+    """For each rewrite, its fastest trial, or one in which it was wrong. The fastest come first."""
+    ranked = sorted(trials, key=lambda trial: inf if trial.failure else trial.time_ns or inf)
+    best = {trial.steps: trial for trial in reversed(ranked)}
+    best |= {trial.steps: trial for trial in ranked if trial.failure and trial.failure.kind == "wrong"}
+    return [trial for trial in ranked if best[trial.steps] is trial]
 
 
 def trials_path(table: Path) -> Path:

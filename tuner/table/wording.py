@@ -25,8 +25,19 @@ def describe_choice(entry: Entry) -> str:
         "padded" if needs_padding(entry) else "",
         entry.build_options,
         "" if entry.wbsm is None else f"wbsm {entry.wbsm}",
+        f"(rewritten: {format_size(entry.rewrite.lws)})" if entry.rewrite else "",
     ]
     return printable(" ".join(filter(None, words)))
+
+
+def describe_rewrite(entry: Entry) -> str | None:
+    """What the size gave, and what the rewrite added and how."""
+    if (rewrite := entry.rewrite) is None:
+        return None
+    return printable(
+        f"the size gives {entry.plain_speedup or 1:.2f}x, and a rewrite {entry.rewrite_speedup or 1:.2f}x "
+        f"more at {format_size(rewrite.lws)}: {'; '.join(rewrite.steps)}"
+    )
 
 
 def describe_speedup(entry: Entry) -> str:

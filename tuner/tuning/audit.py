@@ -1,6 +1,6 @@
 """Holds a table's entries against their launches on the device, without changing the table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tuner.measure.client import Worker, WorkerTimer
@@ -13,6 +13,7 @@ from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.rule import explain, why_not
 from tuner.tuning.pipeline import clear, request_for
+from tuner.tuning.rewritten_launch import settled_at, with_stored
 from tuner.tuning.staleness import call_of, why_stale
 
 SLOWER_BELOW = 0.98
@@ -40,10 +41,16 @@ def audit(
     if reason := why_stale(entry, clearance, worker.device):
         return Finding(launch.config_id, "stale", reason, entry.lws)
     try:
-        with worker.timer(request_for(clearance, seed, timeout_s)) as timer:
+        request = request_for(clearance, seed, timeout_s)
+        with worker.timer(request) as timer:
             status, reason, speedup = _measure(
                 timer, worker.device, launch, entry, Candidate(entry.lws, variant)
             )
+        if status == "ok" and entry.rewrite:
+            settled = settled_at(launch, Candidate(entry.lws, variant))
+            with worker.timer(replace(request, launch=with_stored(settled, entry.rewrite))) as timer:
+                status, reason, gain = _judge(timer, Candidate(entry.rewrite.lws, 1))
+            reason, speedup = reason and f"its rewrite: {reason}", gain and speedup and gain * speedup
     except TunerError as error:
         status, reason, speedup = "failed", str(error), None
     return Finding(launch.config_id, status, reason, entry.lws, speedup)
@@ -60,6 +67,10 @@ def _measure(
     call = call_of(launch, entry, stored.variant, grid.limits, device)
     if refusal := why_not(entry, call):
         return "illegal", explain(refusal, entry, call), None
+    return _judge(timer, stored)
+
+
+def _judge(timer: WorkerTimer, stored: Candidate) -> tuple[Status, str, float | None]:
     result = timer.check(stored) or compare(timer, stored, timer.setup.baseline)
     if isinstance(result, Failure):
         statuses: dict[str, Status] = {"wrong": "wrong", "refused": "illegal"}

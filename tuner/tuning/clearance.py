@@ -15,12 +15,8 @@ class Clearance:
     """Reads each variant only once something depends on it."""
 
     def __init__(self, launch: Launch, driver: DriverMacros | None) -> None:
-        self.launch, self._driver = launch, driver
+        self.launch, self.driver = launch, driver
         self.kernel = cache(self._read)
-
-    @property
-    def has_driver(self) -> bool:
-        return self._driver is not None
 
     def is_driver_bound(self, variant: int) -> bool:
         """Whether all that frees the size is a proof that another driver's macros could undo."""
@@ -87,7 +83,7 @@ class Clearance:
 
     def _read(self, variant: int) -> Kernel | None:
         # The tests prove the bundled kernels, which saves reading them at every tuning.
-        return None if self.launch.is_bundled else read_launch(self.launch, variant, self._driver)
+        return None if self.launch.is_bundled else read_launch(self.launch, variant, self.driver)
 
     def _needs_whole_groups(self, variant: int) -> bool:
         return bool((kernel := self.kernel(variant)) and kernel.needs_whole_groups)

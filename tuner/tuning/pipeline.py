@@ -23,8 +23,11 @@ from tuner.table.trials import TrialLog
 from tuner.tuning.clearance import Clearance
 from tuner.tuning.grids import Grids
 from tuner.tuning.reads import ReadsCheck
+from tuner.tuning.rewriting import RewriteJob, find_rewrite
 
 _BASELINE_SAMPLES = 5
+_PLAIN_SHARE = 0.5
+"""Of the budget, where rewrites are to follow. What the sizes leave unused goes to them too."""
 
 
 @dataclass(frozen=True)
@@ -76,19 +79,22 @@ def tune_launch(
         log = replace(log, trials=(*log.trials, Trial(candidate, failure=failure)))
         on_loss(log.with_variants_from(launch))
 
-    def effort_left() -> Effort:
+    def effort_left(share: float) -> Effort:
         if job.effort.budget_s is None:
             return job.effort
-        return replace(job.effort, budget_s=max(0.0, job.effort.budget_s - (time.monotonic() - began_s)))
+        spent_s = time.monotonic() - began_s
+        return replace(job.effort, budget_s=max(0.0, share * job.effort.budget_s - spent_s))
 
-    clearance = clear(worker, launch)
-    with worker.timer(request_for(clearance, job.effort.seed, job.timeout_s), remember) as timer:
+    if launch.rewrite:
+        worker.keep_builders()
+    clearance, target = clear(worker, launch), job.target or device.target
+    request = request_for(clearance, job.effort.seed, job.timeout_s)
+    plain_share = _PLAIN_SHARE if launch.rewrite else 1.0
+    with worker.timer(request, remember) as timer:
         heuristic, reads = None, ReadsCheck(clearance, timer)
         if (outcome := _unsearched(timer, clearance)) is None:
-            problem = _problem(
-                replace(job, effort=effort_left()), timer, clearance, job.target or device.target
-            )
-            outcome = search(replace(problem, last_check=reads), timer, effort_left(), on_trial)
+            problem = _problem(replace(job, effort=effort_left(plain_share)), timer, clearance, target)
+            outcome = search(replace(problem, last_check=reads), timer, effort_left(plain_share), on_trial)
             outcome, heuristic = _explained(outcome, clearance), next(iter(problem.proposals), None)
         reads.check_if_chosen_by_us(outcome.winner)
         entry = _entry(clearance, device, timer, outcome, reads)
@@ -99,7 +105,14 @@ def tune_launch(
             heuristic=heuristic,
             winner=outcome.winner,
         )
-        return Tuned(entry, log.with_variants_from(launch), time.monotonic() - began_s, timer.spent.build_s)
+        build_s = timer.spent.build_s
+    if launch.rewrite:
+        found = find_rewrite(
+            worker, RewriteJob(clearance, outcome, request, effort_left(1.0), target, on_trial)
+        )
+        entry, log = found.added_to(entry), replace(log, rewrites=found.trials)
+        build_s += found.spent.build_s
+    return Tuned(entry, log.with_variants_from(launch), time.monotonic() - began_s, build_s)
 
 
 def driver_macros(worker: Worker) -> DriverMacros:

@@ -27,6 +27,9 @@ from tuner.tuning.staleness import call_of, needs_tuning
 
 _LEAST_SHARE_S = 1.0
 """With less, a search would store little but baselines; better to leave the rest to the next run."""
+_LEAST_REWRITING_SHARE_S = 4.0
+_SLOW_LAUNCH_NS = 40e6
+"""A search of a launch this long takes about twice the time of one that is all builds and overhead."""
 _SIMILAR_SHAPES = 3
 
 
@@ -64,6 +67,8 @@ class TuningRun:
         """For each configuration tuned in this run, its wall time and the builds' part of that."""
         self.errors: list[str] = []
         self._started = 0
+        self._weights = dict.fromkeys(self._unfinished, 1.0)
+        """By which the budget is shared out."""
         self._refresh_counts()
 
     @property
@@ -78,6 +83,8 @@ class TuningRun:
             costs_ns = costs([self._job(launch, None) for launch in self.pending])
             ranked = sorted(zip(costs_ns, self.pending, strict=True), key=lambda pair: -pair[0])
             self.pending = deque(launch for _, launch in ranked)
+            for cost_ns, launch in ranked:
+                self._weights[launch.config_id] += cost_ns / max(1, launch.occurrences) / _SLOW_LAUNCH_NS
 
     def next_job(self, workers: int = 1) -> Job | None:
         """None when all are handed out or the budget is spent."""
@@ -88,7 +95,9 @@ class TuningRun:
             left_s = self.settings.deadline - time.monotonic()
             if left_s <= 0 and self._started:
                 return None
-            share_s = max(0.0, min(left_s, max(_LEAST_SHARE_S, left_s * workers / len(self.pending))))
+            weights = [self._weights.get(launch.config_id, 1.0) for launch in self.pending]
+            least_s = _LEAST_REWRITING_SHARE_S if self.pending[0].rewrite else _LEAST_SHARE_S
+            share_s = max(0.0, min(left_s, max(least_s, left_s * workers * weights[0] / sum(weights))))
         self._started += 1
         return self._job(self.pending.popleft(), share_s)
 

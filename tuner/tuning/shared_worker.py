@@ -22,7 +22,10 @@ def shared_worker(device: cl.Device | str | None) -> Iterator[Worker]:
     with _ONE_AT_A_TIME:
         if device not in _workers:
             _workers[device] = _of_handle(device) if isinstance(device, cl.Device) else _picked_by(device)
-        yield _workers[device]
+        try:
+            yield _workers[device]
+        finally:
+            _workers[device].dismiss_builders()
 
 
 def _picked_by(wanted: str | None) -> Worker:

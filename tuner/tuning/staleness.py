@@ -67,6 +67,8 @@ def needs_tuning(entry: Entry | None, clearance: Clearance, device: Device) -> b
     if entry is None or why_stale(entry, clearance, device):
         return True
     launch = clearance.launch
+    if launch.rewrite and not entry.rewrites_tried:
+        return True
     # The kernel's own limits would take a build; `lwstune check` goes that far.
     limits = replace(device.widest_limits, edges=unpadded_edges(device, launch.options))
     return bool(
@@ -79,7 +81,7 @@ def _why_uncleared(entry: Entry, clearance: Clearance, variant: int) -> str | No
     launch = clearance.launch
     if entry.pad != launch.pad and (entry.pad or clearance.may_pad(variant)):
         return "the padding has changed"
-    if entry.driver_bound and clearance.has_driver and clearance.safety(variant) == "neither":
+    if entry.driver_bound and clearance.driver and clearance.safety(variant) == "neither":
         return "the kernel is no longer proved right at any size"
     if entry.verdict is not None:
         if entry.safety == "vouched" and not launch.is_vouched:

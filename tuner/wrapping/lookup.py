@@ -10,7 +10,18 @@ from tuner.model.sizes import Size, divides, format_size, is_legal, round_up
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.borrowing import find_loans
-from tuner.table.rule import Call, Refusal, choose, explain, fallback_size, global_size_for, other_driver
+from tuner.table.rewrite import Rewrite
+from tuner.table.rule import (
+    Call,
+    Refusal,
+    choose,
+    explain,
+    fallback_size,
+    global_size_for,
+    other_driver,
+    why_not,
+    why_original,
+)
 from tuner.wrapping.provenance import Provenance
 
 
@@ -24,6 +35,8 @@ class Decision:
     """`stale` is an entry from another driver version; `borrowed` was measured at another shape only."""
     reason: str = ""
     entry: Entry | None = None
+    rewrite: Rewrite | None = None
+    """Runs in place of the above, unless the call's buffers overlap or the driver refuses it."""
 
     @property
     def is_hit(self) -> bool:
@@ -33,8 +46,8 @@ class Decision:
 class Lookup:
     """One kernel's entries on one device, sorted so that a decision need not read them all."""
 
-    def __init__(self, provenance: Provenance, entries: Iterable[Entry]) -> None:
-        self._provenance = provenance
+    def __init__(self, provenance: Provenance, entries: Iterable[Entry], *, rewrites: bool) -> None:
+        self._provenance, self._rewrites = provenance, rewrites
         self._entries = [entry for entry in entries if entry.kernel == provenance.name]
         self._by_shape: dict[Size | None, list[Entry]] = defaultdict(list)
         kinds = {}
@@ -50,6 +63,9 @@ class Lookup:
         self._one_of_each_kind = list(kinds.values())
         """At a shape that has no entry, all of a kind are refused for the same reason."""
         self.assumed_scalars = [entry.scalars for entry in self._entries if entry.scalars]
+        self.assumed_scalars += [
+            entry.rewrite.scalars for entry in self._entries if rewrites and entry.rewrite
+        ]
 
     @property
     def made_for(self) -> Size | None:
@@ -71,11 +87,23 @@ class Lookup:
         if refusal is None:
             stale = other_driver(entry, device.driver_version)
             origin: Literal["table", "stale"] = "stale" if stale else "table"
-            return Decision(global_size_for(entry, call), entry.lws, origin, stale or "", entry)
+            rewrite, remark = self._rewrite_for(call)
+            return Decision(global_size_for(entry, call), entry.lws, origin, stale or remark, entry, rewrite)
         if borrow and refusal >= Refusal.SHAPE and (borrowed := self._borrow(call)):
             return borrowed
         lws = fallback_size(entry, call, refusal) or self._built_size
         return Decision(call.global_size, lws, "caller", explain(refusal, entry, call))
+
+    def _rewrite_for(self, call: Call) -> tuple[Rewrite | None, str]:
+        """Launches that differ only in their scalars each have their own. Memory is tested at every call."""
+        remark = ""
+        entries = self._by_shape.get(call.global_size, ()) if self._rewrites else ()
+        for entry, as_its in self._offers(entries, call):
+            if entry.rewrite is None or why_not(entry, as_its):
+                continue
+            if not (remark := why_original(entry, as_its, {}) or ""):
+                return entry.rewrite, f"rewritten: {'; '.join(entry.rewrite.steps)}"
+        return None, remark
 
     @cached_property
     def _built_size(self) -> Size | None:

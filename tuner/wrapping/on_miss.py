@@ -67,6 +67,7 @@ def _launch_of(provenance: Provenance, call: Call, policy: Policy, varies: bool)
         pad=policy.pad and not varies,
         any_size=policy.any_size,
         tolerance=policy.tolerance,
+        rewrite=bool(policy.rewrite),
     )
     distinctions: tuple[object, ...] = (launch.source_hash, call.lws, call.local_bytes, varies)
     if isinstance(provenance.code, str):

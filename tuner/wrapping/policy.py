@@ -12,3 +12,4 @@ class Policy:
     pad: bool
     any_size: bool
     tolerance: Tolerance
+    rewrite: bool | None = None

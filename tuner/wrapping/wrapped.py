@@ -7,6 +7,7 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import pyopencl as cl
 
 from tuner.model.sizes import Size, format_size
@@ -15,15 +16,19 @@ from tuner.support.errors import TunerError
 from tuner.support.listing import MAX_ROWS, Listing
 from tuner.support.phrases import counted
 from tuner.table import Entry, TableLike, open_table
+from tuner.table.rewrite import Rewrite
 from tuner.table.rule import Call, Refusal
 from tuner.table.table import table_path
 from tuner.wrapping.call_keys import Assumptions, KeyReader, key_reader
 from tuner.wrapping.lookup import Decision, Lookup, require_fit
 from tuner.wrapping.policy import Policy
 from tuner.wrapping.provenance import Provenance
+from tuner.wrapping.substitute import Substitute
 
 _MAX_REMEMBERED = 16384
 _Enqueue = Callable[[Any, Any], cl.Event]
+_Launcher = Callable[..., cl.Event]
+"""The kernel, or its substitute."""
 
 
 def wrap(
@@ -36,16 +41,19 @@ def wrap(
     any_size: bool = False,
     rtol: float = Tolerance.relative,
     atol: float = Tolerance.absolute,
+    rewrite: bool | None = None,
 ) -> "WrappedKernel":
     """A stand-in for `kernel` that takes its local size from `table` (by default `LWSTUNE_TABLE`).
 
     With `tune`, a call that misses is tuned first, on copies; `pad` then says that the kernel guards its
     edges, and `rtol` and `atol` how far its floats may differ. `any_size` vouches that its result does not
     depend on the local size. With `borrow`, a miss takes the size of the nearest tuned shape.
+
+    The table's rewritten kernels run unless `rewrite` is False. With `rewrite=True`, tuning looks for them.
     """
     if not isinstance(kernel, cl.Kernel):
         raise TypeError(f"wrap takes a pyopencl.Kernel, such as program.blur, not {type(kernel).__name__}")
-    return WrappedKernel(kernel, table, Policy(tune, borrow, pad, any_size, Tolerance(rtol, atol)))
+    return WrappedKernel(kernel, table, Policy(tune, borrow, pad, any_size, Tolerance(rtol, atol), rewrite))
 
 
 def enqueue_nd_range_kernel(
@@ -78,6 +86,8 @@ class WrappedKernel:
         self.kernel = kernel
         self.hits = 0
         self.misses = 0
+        self.rewritten = 0
+        """The hits that ran a rewritten kernel."""
         self._policy = policy
         self._path = table_path(table)
         self._table = open_table(table)
@@ -87,7 +97,8 @@ class WrappedKernel:
         self._tuned: dict[cl.Device, dict[str, Entry]] = {handle: {} for handle in self._provenances}
         self._stored: list[Mapping[str, Entry]] = []
         self._set_args: dict[int, Any] | None = None
-        self._sizes: dict[object, tuple[Size, Size | None, bool]] = {}
+        self._sizes: dict[object, tuple[_Launcher, Size, Size | None, bool]] = {}
+        self._substitutes: dict[tuple[cl.Device, bytes], Substitute] = {}
         self._decisions: dict[object, Decision] = {}
         self._rest_of_key: KeyReader | None = None
         # PyOpenCL sets arguments and enqueues in two steps, which another thread could come between.
@@ -103,6 +114,7 @@ class WrappedKernel:
     def _listing(self) -> Listing:
         table = self._path.name if self._path else "no table" if self._table is None else "a table in memory"
         counts = f"{counted(self.hits, 'hit')}, {counted(self.misses, 'miss')}"
+        counts += f", {self.rewritten:,} rewritten" * bool(self.rewritten)
         decisions = self.decisions
         earlier = len(decisions) - MAX_ROWS
         return Listing(
@@ -138,11 +150,13 @@ class WrappedKernel:
             self._set_args = None
             rest = self._rest_of_key and self._rest_of_key(queue, args)
             if not keywords:
-                size, lws, is_hit = self._sizes[global_size, local_size, rest, None]
-                event = self.kernel(*((queue, size, lws) + args))  # noqa: RUF005
+                kernel, size, lws, is_hit = self._sizes[global_size, local_size, rest, None]
+                event = kernel(*((queue, size, lws) + args))  # noqa: RUF005
             elif not keywords.get("g_times_l"):
-                size, lws, is_hit = self._sizes[global_size, local_size, rest, keywords.get("global_offset")]
-                event = self.kernel(queue, size, lws, *args, **keywords)
+                kernel, size, lws, is_hit = self._sizes[
+                    global_size, local_size, rest, keywords.get("global_offset")
+                ]
+                event = kernel(queue, size, lws, *args, **keywords)
             else:
                 raise LookupError
             if is_hit:
@@ -200,16 +214,19 @@ class WrappedKernel:
             decision = self._decide(queue, size, lws, offset, args, keywords)
             # Tuning may have added an entry that assumes more.
             key = (size, lws, self._read_key(queue, args), offset)
-            self._remember(key, decision)
+            self._remember(key, decision, queue)
         try:
-            event = enqueue(decision.global_size, decision.lws)
+            if decision.rewrite:
+                event = self._sizes[key][0](queue, decision.global_size, decision.lws, *args, **keywords)
+            else:
+                event = enqueue(decision.global_size, decision.lws)
         except cl.Error as refusal:
             if decision.origin == "caller" or (decision.entry and decision.entry.tied):
                 raise
             # If this fails too, the fault is the call's and not the stored size's.
             event = enqueue(size, lws)
             decision = Decision(size, lws, "caller", f"the driver refused the stored size: {refusal}")
-            self._remember(key, decision)
+            self._remember(key, decision, queue)
         self.hits += decision.is_hit
         self.misses += not decision.is_hit
         return event
@@ -228,7 +245,9 @@ class WrappedKernel:
             # Such an entry says only that nobody had vouched yet.
             passed_over = "unproved" if self._policy.any_size else ""
             self._lookups[handle] = Lookup(
-                provenance, (each for each in entries.values() if each.kept != passed_over)
+                provenance,
+                (each for each in entries.values() if each.kept != passed_over),
+                rewrites=self._policy.rewrite is not False,
             )
         assumed = [each for lookup in self._lookups.values() for each in lookup.assumed_scalars]
         self._assumptions = Assumptions(assumed)
@@ -237,12 +256,21 @@ class WrappedKernel:
         self._rest_of_key = key_reader(args, self._assumptions, several_devices=len(self._provenances) > 1)
         return self._rest_of_key and self._rest_of_key(queue, args)
 
-    def _remember(self, key: object, decision: Decision) -> None:
+    def _remember(self, key: object, decision: Decision, queue: cl.CommandQueue) -> None:
         if len(self._sizes) >= _MAX_REMEMBERED:
             oldest = next(iter(self._sizes))
             del self._sizes[oldest], self._decisions[oldest]
-        self._sizes[key] = (decision.global_size, decision.lws, decision.is_hit)
+        kernel = self._substitute(queue.device, decision.rewrite) if decision.rewrite else self.kernel
+        self._sizes[key] = (kernel, decision.global_size, decision.lws, decision.is_hit)
         self._decisions[key] = decision
+
+    def _substitute(self, device: cl.Device, rewrite: Rewrite) -> Substitute:
+        if (key := (device, msgspec.json.encode(rewrite))) not in self._substitutes:
+            self._substitutes[key] = Substitute(self.kernel, device, rewrite, self._count_rewritten)
+        return self._substitutes[key]
+
+    def _count_rewritten(self) -> None:
+        self.rewritten += 1
 
     def _decide(
         self,
@@ -276,7 +304,8 @@ class WrappedKernel:
         call = read_call()
         decision = self._lookups[handle].decide(call, borrow=policy.borrow)
         is_made_for_one_size = decision.origin == "caller" and decision.lws != lws
-        if policy.tune and not decision.is_hit and not is_made_for_one_size:
+        lacks_rewrites = policy.rewrite and decision.entry and not decision.entry.rewrites_tried
+        if policy.tune and (lacks_rewrites or not decision.is_hit) and not is_made_for_one_size:
             self._tune(provenance, call, queue, args, keywords.get("wait_for"))
             decision = self._lookups[handle].decide(read_call(), borrow=policy.borrow)
         require_fit(decision, call)
@@ -300,7 +329,7 @@ class WrappedKernel:
         except (TunerError, cl.Error) as error:
             warnings.warn(f"{provenance.name} was not tuned: {error}", stacklevel=5)
             return
-        if entry.kept in ("unverifiable", "unproved"):
+        if entry.kept in ("unverifiable", "unproved") and not entry.rewrite:
             warnings.warn(f"{entry.config_id}: {'; '.join(entry.notes)}", stacklevel=5)
         self._tuned[provenance.handle][entry.config_id] = entry
         if self._path is None and self._table is not None:

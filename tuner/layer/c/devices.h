@@ -13,6 +13,8 @@ struct device {
     cl_uint compute_units;
 
     struct map entries;
+    /* The source of the rewrites, by the number of each piece. */
+    struct map pieces;
     /* This driver's version as the table spells it, if any entry was tuned with it. */
     const char *driver_in_table;
     /* Some entries know their program only as a binary. */

@@ -21,12 +21,8 @@ static cl_int enqueue_with(const struct launch *launch, const lwstune_entry *ent
     return enqueue(&changed, lwstune_local_size(entry));
 }
 
-static cl_int enqueue_tuned(const struct launch *launch)
+static cl_int enqueue_original(const struct launch *launch, struct entry *entry, bool is_legal)
 {
-    bool is_legal = false;
-    struct entry *entry = find_entry(launch, &is_legal);
-    atomic_fetch_add_explicit(entry ? &session.counters->hits : &session.counters->misses, 1,
-                              memory_order_relaxed);
     if (!entry || entry->refused)
         return enqueue(launch, launch->local_size);
     /* Not every driver checks that a size divides, so an illegal one is not even tried. */
@@ -37,6 +33,28 @@ static cl_int enqueue_tuned(const struct launch *launch)
     if (error == CL_SUCCESS) {
         entry->refused = true;
         say_once(SIZE_REFUSED, "the stored size for %s was refused; such launches go ahead unchanged",
+                 launch->kernel->name);
+    }
+    return error;
+}
+
+static void count(_Atomic uint64_t *counter) { atomic_fetch_add_explicit(counter, 1, memory_order_relaxed); }
+
+static cl_int enqueue_tuned(const struct launch *launch)
+{
+    bool is_legal = false;
+    struct entry *entry = find_entry(launch, &is_legal);
+    count(entry ? &session.counters->hits : &session.counters->misses);
+    enum substitution outcome =
+        entry && entry->rewrite && is_legal ? enqueue_rewritten(launch, entry->rewrite) : LEFT_TO_ORIGINAL;
+    if (outcome == SUBSTITUTED) {
+        count(&session.counters->rewritten);
+        return CL_SUCCESS;
+    }
+    cl_int error = enqueue_original(launch, entry, is_legal);
+    if (outcome == SUBSTITUTE_REFUSED && error == CL_SUCCESS) {
+        entry->rewrite->refused = true;
+        say_once(REWRITE_REFUSED, "the rewrite of %s was refused; the original runs in its place",
                  launch->kernel->name);
     }
     return error;

@@ -187,7 +187,7 @@ static struct argument classify(cl_kernel handle, cl_uint index, size_t size, co
             .is_null_buffer = session.capture_folder && size == sizeof(cl_mem) && takes_buffer(handle, index),
         };
     if (!session.capture_folder)
-        return (struct argument){.kind = ARG_SCALAR, .size = size};
+        return (struct argument){ARG_SCALAR, .size = size, .value = size > KEPT_BYTES ? (void *)value : NULL};
     void *object = NULL;
     if (size == sizeof object)
         memcpy(&object, value, size);

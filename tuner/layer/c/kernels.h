@@ -14,16 +14,24 @@ enum argument_kind {
     ARG_SAMPLER
 };
 
+enum { KEPT_BYTES = 8 };
+
 struct argument {
     enum argument_kind kind;
     size_t size;
-    /* The handle of a memory object or sampler, or a copy of a scalar's bytes. */
+    /* The handle of a memory object or sampler, or a copy of a scalar's bytes. Outside a capture, only a
+       scalar that is too long for `bytes` has one. */
     void *value;
     /* What clSetKernelArg was given, if that fits, and then zeros. Kept outside a capture too. */
-    unsigned char bytes[8];
+    unsigned char bytes[KEPT_BYTES];
     /* A null buffer can be set just as local memory is, and is then ARG_LOCAL. Only a capture finds out. */
     bool is_null_buffer;
 };
+
+static inline const void *argument_bytes(const struct argument *argument)
+{
+    return argument->size <= sizeof argument->bytes ? argument->bytes : argument->value;
+}
 
 /* OpenCL forbids setting a kernel's arguments while another thread uses it, so this needs no lock. */
 struct kernel {

@@ -10,6 +10,7 @@
 struct object {
     enum object_kind kind;
     long owners;
+    struct object_facts facts;
     /* A sub-buffer keeps its parent alive, but Intel's runtime answers no query on it once it is released. */
     cl_mem retained_parent;
 };
@@ -26,12 +27,54 @@ enum object_kind object_kind(const void *handle)
     return kind;
 }
 
-static void *created(enum object_kind kind, void *handle, cl_mem parent)
+void look_up_objects(size_t count, void *const *handles, struct object_facts *facts)
 {
-    if (handle && session.capture_folder) {
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < count; i++) {
+        struct object *object = handles[i] ? map_get(&objects, (uintptr_t)handles[i]) : NULL;
+        facts[i] = object ? object->facts : (struct object_facts){0};
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static const struct span UNKNOWN_SPAN = {UNKNOWN_STORAGE, 0, 0};
+
+static uint64_t new_serial(void)
+{
+    static _Atomic uint64_t last = HOST_STORAGE;
+    return ++last;
+}
+
+static struct span span_of(cl_mem memory)
+{
+    struct object_facts facts;
+    look_up_objects(1, (void *[]){memory}, &facts);
+    return facts.span;
+}
+
+/* Properties can name memory of another API. */
+static struct span new_span(const cl_mem_properties *properties, cl_mem_flags flags, void *host, uintptr_t size)
+{
+    if (properties && *properties)
+        return UNKNOWN_SPAN;
+    if (flags & CL_MEM_USE_HOST_PTR)
+        return (struct span){HOST_STORAGE, (uintptr_t)host, size ? (uintptr_t)host + size : UINTPTR_MAX};
+    return (struct span){new_serial(), 0, UINTPTR_MAX};
+}
+
+/* An image's rows may lie any distance apart, so its span has no end. */
+static struct span image_span(const cl_mem_properties *properties, cl_mem_flags flags, const cl_image_desc *shape,
+                              void *host)
+{
+    return shape && shape->buffer ? span_of(shape->buffer) : new_span(properties, flags, host, 0);
+}
+
+static void *created(enum object_kind kind, void *handle, struct span span, cl_mem parent)
+{
+    if (handle) {
         if (parent)
             driver.clRetainMemObject(parent);
-        struct object *object = copy_bytes(&(struct object){kind, 1, parent}, sizeof *object);
+        struct object *object = copy_bytes(&(struct object){kind, 1, {new_serial(), span}, parent}, sizeof *object);
         pthread_mutex_lock(&lock);
         free(map_set(&objects, (uintptr_t)handle, object));
         pthread_mutex_unlock(&lock);
@@ -43,15 +86,13 @@ static void *created(enum object_kind kind, void *handle, cl_mem parent)
 static cl_mem change_owners(void *handle, int change)
 {
     cl_mem parent = NULL;
-    if (session.capture_folder) {
-        pthread_mutex_lock(&lock);
-        struct object *object = map_get(&objects, (uintptr_t)handle);
-        if (object && (object->owners += change) == 0) {
-            parent = object->retained_parent;
-            free(map_set(&objects, (uintptr_t)handle, NULL));
-        }
-        pthread_mutex_unlock(&lock);
+    pthread_mutex_lock(&lock);
+    struct object *object = map_get(&objects, (uintptr_t)handle);
+    if (object && (object->owners += change) == 0) {
+        parent = object->retained_parent;
+        free(map_set(&objects, (uintptr_t)handle, NULL));
     }
+    pthread_mutex_unlock(&lock);
     return parent;
 }
 
@@ -85,49 +126,55 @@ cl_int hook_clReleaseSampler(cl_sampler sampler)
 cl_mem hook_clCreateSubBuffer(cl_mem parent, cl_mem_flags flags, cl_buffer_create_type type, const void *region,
                               cl_int *error)
 {
-    return created(MEMORY_OBJECT, driver.clCreateSubBuffer(parent, flags, type, region, error), parent);
+    cl_mem handle = driver.clCreateSubBuffer(parent, flags, type, region, error);
+    struct span span = type == CL_BUFFER_CREATE_TYPE_REGION && handle ? span_of(parent) : UNKNOWN_SPAN;
+    if (span.storage != UNKNOWN_STORAGE) {
+        span.start += ((const cl_buffer_region *)region)->origin;
+        span.end = span.start + ((const cl_buffer_region *)region)->size;
+    }
+    return created(MEMORY_OBJECT, handle, span, session.capture_folder ? parent : NULL);
 }
 
-#define CREATES_MEMORY(name, parameters, arguments) \
-    cl_mem hook_##name parameters { return created(MEMORY_OBJECT, driver.name arguments, NULL); }
+#define CREATES_MEMORY(name, span, parameters, arguments) \
+    cl_mem hook_##name parameters { return created(MEMORY_OBJECT, driver.name arguments, span, NULL); }
 #define CREATES_SAMPLER(name, parameters, arguments) \
-    cl_sampler hook_##name parameters { return created(SAMPLER_OBJECT, driver.name arguments, NULL); }
+    cl_sampler hook_##name parameters { return created(SAMPLER_OBJECT, driver.name arguments, UNKNOWN_SPAN, NULL); }
 
-CREATES_MEMORY(clCreateBuffer,
+CREATES_MEMORY(clCreateBuffer, new_span(NULL, flags, host, size),
                (cl_context context, cl_mem_flags flags, size_t size, void *host, cl_int *error),
                (context, flags, size, host, error))
-CREATES_MEMORY(clCreateBufferWithProperties,
+CREATES_MEMORY(clCreateBufferWithProperties, new_span(properties, flags, host, size),
                (cl_context context, const cl_mem_properties *properties, cl_mem_flags flags, size_t size,
                 void *host, cl_int *error),
                (context, properties, flags, size, host, error))
-CREATES_MEMORY(clCreateImage,
+CREATES_MEMORY(clCreateImage, image_span(NULL, flags, shape, host),
                (cl_context context, cl_mem_flags flags, const cl_image_format *pixel,
                 const cl_image_desc *shape, void *host, cl_int *error),
                (context, flags, pixel, shape, host, error))
-CREATES_MEMORY(clCreateImageWithProperties,
+CREATES_MEMORY(clCreateImageWithProperties, image_span(properties, flags, shape, host),
                (cl_context context, const cl_mem_properties *properties, cl_mem_flags flags,
                 const cl_image_format *pixel, const cl_image_desc *shape, void *host, cl_int *error),
                (context, properties, flags, pixel, shape, host, error))
-CREATES_MEMORY(clCreateImage2D,
+CREATES_MEMORY(clCreateImage2D, image_span(NULL, flags, NULL, host),
                (cl_context context, cl_mem_flags flags, const cl_image_format *pixel, size_t width,
                 size_t height, size_t row_pitch, void *host, cl_int *error),
                (context, flags, pixel, width, height, row_pitch, host, error))
-CREATES_MEMORY(clCreateImage3D,
+CREATES_MEMORY(clCreateImage3D, image_span(NULL, flags, NULL, host),
                (cl_context context, cl_mem_flags flags, const cl_image_format *pixel, size_t width,
                 size_t height, size_t depth, size_t row_pitch, size_t slice_pitch, void *host, cl_int *error),
                (context, flags, pixel, width, height, depth, row_pitch, slice_pitch, host, error))
-CREATES_MEMORY(clCreatePipe,
+CREATES_MEMORY(clCreatePipe, UNKNOWN_SPAN,
                (cl_context context, cl_mem_flags flags, cl_uint packet_size, cl_uint packets,
                 const cl_pipe_properties *properties, cl_int *error),
                (context, flags, packet_size, packets, properties, error))
-CREATES_MEMORY(clCreateFromGLBuffer,
+CREATES_MEMORY(clCreateFromGLBuffer, UNKNOWN_SPAN,
                (cl_context context, cl_mem_flags flags, cl_GLuint buffer, cl_int *error),
                (context, flags, buffer, error))
-CREATES_MEMORY(clCreateFromGLTexture,
+CREATES_MEMORY(clCreateFromGLTexture, UNKNOWN_SPAN,
                (cl_context context, cl_mem_flags flags, cl_GLenum target, cl_GLint level, cl_GLuint texture,
                 cl_int *error),
                (context, flags, target, level, texture, error))
-CREATES_MEMORY(clCreateFromEGLImageKHR,
+CREATES_MEMORY(clCreateFromEGLImageKHR, UNKNOWN_SPAN,
                (cl_context context, CLeglDisplayKHR display, CLeglImageKHR image, cl_mem_flags flags,
                 const cl_egl_image_properties_khr *properties, cl_int *error),
                (context, display, image, flags, properties, error))

@@ -10,10 +10,21 @@
 #include "pyopencl.h"
 #include "session.h"
 #include "store.h"
+#include "substitutes.h"
 #include "support.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct map programs;
+/* Those of the program that was freed while the lock was held. */
+static struct rebuilt *orphaned;
+
+static void unlock_after_freeing(void)
+{
+    struct rebuilt *list = orphaned;
+    orphaned = NULL;
+    pthread_mutex_unlock(&lock);
+    release_rebuilt(list);
+}
 
 static struct program *find(cl_program handle)
 {
@@ -23,13 +34,14 @@ static struct program *find(cl_program handle)
     return program;
 }
 
-/* Call with the lock held. */
+/* Call with the lock held, and end with `unlock_after_freeing`. */
 static void free_if_unused(struct program *program)
 {
     if (program->owners || program->kernels)
         return;
     if (map_get(&programs, (uintptr_t)program->handle) == program)
         map_set(&programs, (uintptr_t)program->handle, NULL);
+    orphaned = program->rebuilt;
     free(program->source);
     free(program->options);
     free(program->origin.json);
@@ -53,7 +65,7 @@ static struct program *created(struct program fields)
     fields.owners = 1;
     pthread_mutex_lock(&lock);
     struct program *program = insert(fields);
-    pthread_mutex_unlock(&lock);
+    unlock_after_freeing();
     return program;
 }
 
@@ -103,7 +115,7 @@ void detach_program(struct program *program)
     bool release = --program->kernels == 0 && program->release_postponed;
     program->release_postponed &= !release;
     free_if_unused(program);
-    pthread_mutex_unlock(&lock);
+    unlock_after_freeing();
     if (release)
         driver.clReleaseProgram(handle);
 }
@@ -294,6 +306,6 @@ cl_int hook_clReleaseProgram(cl_program handle)
         program->owners -= program->owners > 0;
         free_if_unused(program);
     }
-    pthread_mutex_unlock(&lock);
+    unlock_after_freeing();
     return postpone ? CL_SUCCESS : driver.clReleaseProgram(handle);
 }

@@ -24,6 +24,8 @@ struct program {
     struct keys keys;
     bool binaries_keyed, release_postponed;
     size_t owners, kernels;
+    /* Its kernels' rewrites. substitutes.c guards the list. */
+    struct rebuilt *rebuilt;
 };
 
 /* The record for a new kernel's program, which lasts until `detach_program`. */

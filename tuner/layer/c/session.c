@@ -37,6 +37,9 @@ static struct counters *shared_counters(const char *path)
 
 static void report(void)
 {
+    uint64_t rewritten = session.counters->rewritten;
+    SCOPED char *first = format("%" PRIu64 " of the hits ran a rewritten kernel\n", rewritten);
+    write_all(STDERR_FILENO, first, rewritten ? strlen(first) : 0);
     SCOPED char *line = format("%" PRIu64 " hits, %" PRIu64 " misses\n", atomic_load(&session.counters->hits),
                                atomic_load(&session.counters->misses));
     write_all(STDERR_FILENO, line, strlen(line));
@@ -52,6 +55,7 @@ void start_session(void)
         .capture_folder = setting("LWSTUNE_CAPTURE"),
         .alias_folder = setting("LWSTUNE_ALIASES"),
         .source_folder = setting("LWSTUNE_SOURCES"),
+        .binary_folder = setting("LWSTUNE_BINARIES"),
         .capture_run = run ? strtoull(run, NULL, 16) : 0,
         .capture_limit_bytes = limit ? strtoull(limit, NULL, 10) : UINT64_MAX,
         .counters = shared ? shared : &own_counters,

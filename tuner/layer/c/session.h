@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-enum notice { TABLE_UNUSABLE, OTHER_DEVICE, OTHER_DRIVER, SIZE_REFUSED, CAPTURE_UNWRITABLE };
+enum notice { TABLE_UNUSABLE, OTHER_DEVICE, OTHER_DRIVER, SIZE_REFUSED, CAPTURE_UNWRITABLE, REWRITE_REFUSED };
 
 /* Shared through a file by all processes of a run, so that it outlives one that is killed.
    tuner/layer/session.py reads it. */
@@ -12,10 +12,12 @@ struct counters {
     _Atomic uint64_t hits, misses, processes, notices_given;
     /* During a capture: the launches that the driver accepted, and the errno of a write that failed. */
     _Atomic uint64_t launches_seen, write_error;
+    /* The hits that ran a rewritten kernel. */
+    _Atomic uint64_t rewritten;
 };
 
 extern struct session {
-    const char *table_path, *capture_folder, *alias_folder, *source_folder;
+    const char *table_path, *capture_folder, *alias_folder, *source_folder, *binary_folder;
     /* `capture_run` tells the runs that add to one capture apart. */
     uint64_t capture_limit_bytes, capture_run;
     struct counters *counters;

@@ -74,7 +74,7 @@ static uint64_t bucket_of(uint64_t name_hash, cl_uint axes, const size_t *global
     return hash_number(hash_sizes(name_hash, axes, global_size, NULL), key);
 }
 
-static lwstune_entry *add_entry(struct device *device, char *line)
+static struct entry *add_entry(struct device *device, char *line)
 {
     program_key key = strtoull(next_field(&line), NULL, 16);
     uint64_t name_hash = hash_text(0, next_field(&line));
@@ -88,7 +88,7 @@ static lwstune_entry *add_entry(struct device *device, char *line)
     for (fields->local_bytes = local_bytes; line;)
         local_bytes[fields->local_count++] = strtoull(next_field(&line), NULL, 10);
     entry->next = map_set(&device->entries, bucket_of(name_hash, fields->work_dim, fields->global_size, key), entry);
-    return fields;
+    return entry;
 }
 
 static void add_padding(lwstune_entry *entry, char *line)
@@ -109,19 +109,52 @@ static void add_scalar(lwstune_entry *entry, char *line)
     entry->scalars = scalars;
 }
 
+/* A field that may hold any text has escapes for tabs, line breaks and backslashes. */
+static char *unescaped(const char *field)
+{
+    char *text = format("%s", field), *end = text;
+    for (; *field; field++)
+        *end++ = *field != '\\' || !field[1] ? *field : *++field == 'n' ? '\n' : *field == 't' ? '\t' : *field;
+    *end = '\0';
+    return text;
+}
+
+/* The line ends in the numbers of its pieces of source, which `pieces` holds. */
+static struct rewrite *parse_rewrite(char *line, const struct map *pieces)
+{
+    struct rewrite *rewrite = allocate_zeroed(sizeof *rewrite);
+    parse_size(next_field(&line), rewrite->global_size);
+    parse_size(next_field(&line), rewrite->lws);
+    rewrite->parameters = format("%s", next_field(&line));
+    rewrite->zero_offset = *next_field(&line) == '1';
+    rewrite->driver_version = format("%s", next_field(&line));
+    rewrite->options = unescaped(next_field(&line));
+    rewrite->digest = strtoull(next_field(&line), NULL, 16);
+    rewrite->pieces = allocate_zeroed((line ? strlen(line) : 0) * sizeof *rewrite->pieces);
+    while (line)
+        rewrite->pieces[rewrite->piece_count++] = map_get(pieces, strtoull(next_field(&line), NULL, 10)) ?: "";
+    return rewrite;
+}
+
 static void add_rows(struct device *device, char *rows)
 {
-    lwstune_entry *last = NULL;
+    struct entry *last = NULL;
     for (char *line; (line = strsep(&rows, "\n"));) {
         const char *kind = next_field(&line);
         if (strcmp(kind, "launch") == 0)
             last = add_entry(device, line);
         else if (last && strcmp(kind, "pad") == 0)
-            add_padding(last, line);
+            add_padding(&last->fields, line);
         else if (last && strcmp(kind, "scalar") == 0)
-            add_scalar(last, line);
+            add_scalar(&last->fields, line);
+        else if (strcmp(kind, "source") == 0)
+            map_set(&device->pieces, device->pieces.count, unescaped(line ?: ""));
+        else if (last && strcmp(kind, "rewrite") == 0)
+            last->rewrite = parse_rewrite(line, &device->pieces);
+        else if (last && last->rewrite && strcmp(kind, "constant") == 0)
+            add_scalar(&last->rewrite->assumed, line);
         else if (last && strcmp(kind, "only-driver") == 0)
-            last->only_driver = format("%s", next_field(&line));
+            last->fields.only_driver = format("%s", next_field(&line));
         else if (line && strcmp(kind, "driver") == 0)
             check_driver(device, line);
         else if (strcmp(kind, "needs") == 0)
@@ -187,12 +220,11 @@ static void describe_arguments(const struct kernel *kernel, const lwstune_entry 
     size_t locals = 0;
     for (cl_uint i = 0; i < kernel->argument_count; i++) {
         const struct argument *argument = &kernel->arguments[i];
-        bool is_local = argument->kind == ARG_LOCAL, is_known = argument->size <= sizeof argument->bytes;
+        bool is_local = argument->kind == ARG_LOCAL;
         if (is_local && argument->size == sizeof(cl_mem))
             is_local = locals < entry->local_count && entry->local_bytes[locals] == argument->size;
         locals += is_local;
-        arguments[i] = (lwstune_argument){is_local || is_known ? argument->size : 0,
-                                          is_local ? NULL : argument->bytes};
+        arguments[i] = (lwstune_argument){argument->size, is_local ? NULL : argument_bytes(argument)};
     }
 }
 

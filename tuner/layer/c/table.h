@@ -3,14 +3,14 @@
 
 #include <stdatomic.h>
 
-#include "../../table/rule.h"
-#include "launch.h"
+#include "rewrites.h"
 
 struct entry {
     lwstune_entry fields;
     /* The next one for the same program, kernel and global size, which is no less bold. */
     struct entry *next;
     _Atomic bool refused;
+    struct rewrite *rewrite;
 };
 
 /* Fills in the device's entries, or says once why there are none. */

@@ -27,7 +27,7 @@ _FIRST_COLUMNS = (
     "origin",
 )  # fmt: skip
 """Released in this order."""
-LOST_ON_IMPORT = ("origin", "safety")
+LOST_ON_IMPORT = ("origin", "safety", "rewrite")
 """With the times and counts: a row may have been edited since it was measured."""
 _RESTORED = (*(name for name in DECIDING_FIELDS if name not in LOST_ON_IMPORT), "occurrences", "setup_hash")
 # The last column is never empty, so a row that was cut short shows.
@@ -58,6 +58,10 @@ def write_csv(table: Table) -> str:
 def _cells(device: DeviceId, entry: Entry) -> list[str]:
     record = to_record(device, entry)
     record["speedup_low"], record["speedup_high"] = entry.interval or (None, None)
+    if entry.rewrite:
+        # A row holds the plain size, so its figures are that size's.
+        record |= {"speedup": entry.plain_speedup, "time_ns": entry.rewrite.plain_time_ns}
+        record["speedup_low"] = record["speedup_high"] = None
     if entry.global_size is None:
         del record["global_size"]
     return [_cell(name, record[name]) if name in record else "" for name in COLUMNS]

@@ -1,0 +1,66 @@
+"""What a kernel does that forbids a rewrite, or `restrict` on some of its buffers."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from clang import cindex
+
+from tuner.clsource import built_ins
+from tuner.clsource.parameters import Parameter
+from tuner.clsource.program import UnitReader
+from tuner.clsource.rewriting.parts import PREFIX
+from tuner.clsource.syntax import Function, Node, Syntax, words_of
+
+_ONLY_ASK = built_ins.IDIOM_PARTS | {"get_num_groups", "get_local_linear_id"}
+
+
+def why_unrewritable(reader: UnitReader, reached: Sequence[Function]) -> str | None:
+    if reader.open_choices:
+        return "only the device's compiler can settle one of its #if lines"
+    if any(word.startswith(PREFIX) for word in reader.branches.words):
+        return f"it has names that start with {PREFIX}, as a rewritten kernel does"
+    if own := sorted(filter(built_ins.is_reserved, reader.outline.macros)):
+        return f"it has a macro named {own[0]}"
+    if any("printf" in words_of(function.text) for function in reached):
+        return "it prints"
+    if not all(node.name for node in reached[0].parameters):
+        return "one of its parameters has no name"
+    file_scope = {node.identity for node in reader.parsed.others}
+    for target in (node.target for node in _nodes(reached) if node.kind == Syntax.NAME):
+        lasts = target.kind == Syntax.VARIABLE and (target.identity in file_scope or not target.is_automatic)
+        if lasts and "__global" in words_of(target.type.spelling):
+            return f"a second program would have its own copy of the variable {target.name}"
+    return None
+
+
+def restrictable(
+    parameters: Sequence[Parameter], reached: Sequence[Function], called: Collection[str]
+) -> frozenset[int]:
+    """`restrict` lets a compiler carry a value past a barrier, so it stays off what work items may share."""
+    places = {place for place, parameter in enumerate(parameters) if parameter.kind == "buffer"}
+    nodes = list(_nodes(reached))
+    types = {node.cursor.type.data[0]: node for node in nodes}
+    if any("volatile" in words_of(node.type.spelling) for node in types.values()):
+        return frozenset()
+    if not any(map(_synchronises, called)):
+        return frozenset(places)
+    if any(map(_drops_const, nodes)):
+        return frozenset()
+    return frozenset(place for place in places if parameters[place].is_const)
+
+
+def _nodes(reached: Sequence[Function]) -> Iterator[Node]:
+    return (node for function in reached for node in function.tree.walk())
+
+
+def _synchronises(name: str) -> bool:
+    return name.startswith(("atomic_", "atom_")) or (built_ins.observes_group(name) and name not in _ONLY_ASK)
+
+
+def _drops_const(node: Node) -> bool:
+    if node.kind not in (Syntax.CAST, Syntax.IMPLICIT) or not node.children:
+        return False
+    return _points_to_const(node.children[-1].type) and not _points_to_const(node.type)
+
+
+def _points_to_const(type_: cindex.Type) -> bool:
+    return type_._kind_id == cindex.TypeKind.POINTER.value and bool(type_.get_pointee().is_const_qualified())

@@ -1,0 +1,47 @@
+"""A program cut down to one kernel, and cut up where rewrites go in. Plain data."""
+
+from dataclasses import dataclass
+
+from tuner.clsource.parameters import Parameter
+
+PREFIX = "lwstune_"
+"""Of every name that a rewrite adds, since the program's macros reach our text too."""
+ITEM = f"{PREFIX}item"
+"""The parameter that tells a function which of the original work items it is running."""
+LOOP_MARK = "\0"
+"""Stands before each innermost loop that has no hint of its own."""
+
+
+@dataclass(frozen=True)
+class Unrewritable:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Text:
+    before: str
+    body: str
+    """The kernel's, with its braces."""
+    after: str
+
+
+@dataclass(frozen=True)
+class Parts:
+    name: str
+    parameters: tuple[Parameter, ...]
+    declarations: tuple[str, ...]
+    """Of the parameters, with macros expanded."""
+    heading: tuple[str, str]
+    """What stands before the parameters' brackets, and after them."""
+    as_written: Text
+    for_any_item: Text | None
+    """Every function that asks for its position takes `ITEM`. None if the kernel may not be laid out anew."""
+    built_ins: frozenset[str]
+    """All that the kernel can call."""
+    restrictable: frozenset[int]
+    """The places of the buffers that `restrict` is safe on, if no other argument overlaps them."""
+    requires_size: bool
+
+    @property
+    def has_loops(self) -> bool:
+        return any(LOOP_MARK in text for text in vars(self.as_written).values())

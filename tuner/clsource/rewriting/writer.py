@@ -1,0 +1,200 @@
+"""Joins a kernel's parts into the source of one rewrite."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from math import prod
+
+import numpy as np
+
+from tuner.clsource.built_ins import GROUP_ID, LOCAL_ID, LOCAL_SIZES
+from tuner.clsource.parameters import Parameter
+from tuner.clsource.rewriting.parts import ITEM, LOOP_MARK, PREFIX, Parts, Text
+from tuner.clsource.rewriting.recipe import AXIS_NAMES, Layout, Recipe
+from tuner.model.sizes import Size, divides, round_up
+from tuner.model.spans import ALIGNMENT
+from tuner.support.phrases import first_few
+
+POSITION_READERS = frozenset({"get_global_id", "get_global_linear_id", GROUP_ID})
+"""A function that calls one of these needs `ITEM`."""
+REPLACED = POSITION_READERS | {"get_global_size", LOCAL_ID, *LOCAL_SIZES}
+"""The built-ins that would answer otherwise under a new layout."""
+
+_AXIS, _COUNT = f"{PREFIX}axis", f"{PREFIX}n"
+# Without `static`, which OpenCL C 1.1 lacks, only this makes sure that the function has a definition.
+_INLINE = "inline __attribute__((always_inline))"
+_SUFFIXES = {"uint32": "u", "int64": "L", "uint64": "UL"}
+
+
+@dataclass(frozen=True)
+class Givens:
+    """What held on every occasion of a launch, and so may be assumed."""
+
+    extents: Size
+    scalars: Mapping[int, bytes] = field(default_factory=dict)
+    """Integer arguments, by their place."""
+    distinct: frozenset[int] = frozenset()
+    """The places of buffers that overlap no other argument."""
+    has_offset: bool = False
+
+
+class Writer:
+    def __init__(self, parts: Parts, givens: Givens) -> None:
+        self.parts, self.givens = parts, givens
+
+    def source(self, recipe: Recipe, lws: Size | None) -> tuple[str, ...]:
+        """In pieces, of which the long ones are the same for many launches."""
+        known = lws if recipe.knows_size else None
+        if recipe.layout is None:
+            pieces = self._in_place(self.parts.as_written, recipe, known)
+        else:
+            assert self.parts.for_any_item is not None
+            pieces = self._laid_out(self.parts.for_any_item, recipe, recipe.layout, known)
+        hint = f'_Pragma("unroll {recipe.unroll}") ' if recipe.unroll else ""
+        return tuple(f"{piece.replace(LOOP_MARK, hint)}\n" for piece in pieces if piece)
+
+    def steps(self, recipe: Recipe) -> tuple[str, ...]:
+        def names(places: Iterable[int]) -> str:
+            return first_few([self.parts.parameters[place].name for place in sorted(places)], 4, spell=str)
+
+        steps = recipe.layout.steps(len(self.givens.extents)) if recipe.layout else []
+        if folded := self.folded(recipe):
+            steps.append(f"constant {names(folded)}")
+        if restricted := self.restricted(recipe):
+            steps.append(f"restrict on {names(restricted)}")
+        if recipe.unroll:
+            steps.append(f"loops unrolled by {recipe.unroll}")
+        return (*steps, *["built for its size"] * recipe.knows_size)
+
+    def folded(self, recipe: Recipe) -> Mapping[int, bytes]:
+        return self.givens.scalars if recipe.folds else {}
+
+    def restricted(self, recipe: Recipe) -> frozenset[int]:
+        return self.givens.distinct & self.parts.restrictable if recipe.restricts else frozenset()
+
+    def _in_place(self, text: Text, recipe: Recipe, known: Size | None) -> Iterator[str]:
+        parts, extents, folded = self.parts, self.givens.extents, self.folded(recipe)
+        answers = {"get_global_size": _by_axis(extents, 1)} if recipe.folds else {}
+        if known:
+            groups = [whole // side for whole, side in zip(round_up(extents, known), known, strict=True)]
+            answers |= dict.fromkeys(LOCAL_SIZES, _by_axis(known, 1)) | {
+                "get_num_groups": _by_axis(groups, 1)
+            }
+        yield self._replacing(answers)
+        yield text.before
+        declarations = self._declarations(recipe)
+        constants = ""
+        for place, data in sorted(folded.items()):
+            parameter = parts.parameters[place]
+            constants += f"\n    {declarations[place]} = {_literal(parameter, data)};"
+            start, name, end = declarations[place].rpartition(parameter.name)
+            declarations[place] = f"{start}{PREFIX}unused_{name}{end}"
+        attribute = "" if parts.requires_size else _requiring(known)
+        yield f"{attribute}{parts.heading[0]}{_listed(declarations)}{parts.heading[1]}\n{{{constants}"
+        yield text.body[1:].removeprefix("\n")
+        yield text.after
+
+    def _laid_out(self, text: Text, recipe: Recipe, layout: Layout, known: Size | None) -> Iterator[str]:
+        parts, extents, folded = self.parts, self.givens.extents, self.folded(recipe)
+        position = _by_axis([f"{ITEM}.s{axis}" for axis in range(len(extents))], 0)
+        offset = f" + get_global_offset({_AXIS})" * self.givens.has_offset
+        linear = " + ".join(f"{ITEM}.s{axis} * {prod(extents[:axis])}" for axis in range(len(extents)))
+        # The idiom adds up to the same position in groups of one.
+        answers = {
+            "get_global_id": f"({position}){offset}",
+            "get_global_linear_id": linear,
+            "get_global_size": _by_axis(extents, 1),
+            GROUP_ID: position,
+            LOCAL_ID: "0",
+            **dict.fromkeys(LOCAL_SIZES, "1"),
+        }
+        launched = f"get_global_id({_AXIS})" + offset.replace("+", "-")
+        yield _function("launched_id", f"uint {_AXIS}", launched) + self._replacing(answers)
+        yield text.before
+        parameters = _listed([f"uint4 {ITEM}", *parts.declarations])
+        yield f"\n{_INLINE} void {PREFIX}{parts.name}{parameters}\n{text.body}"
+        yield text.after
+        arguments = [
+            _literal(parameter, folded[place]) if place in folded else parameter.name
+            for place, parameter in enumerate(parts.parameters)
+        ]
+        lines = _dealing_out(layout, extents, known, f"{PREFIX}{parts.name}", arguments)
+        heading = f"{_requiring(known)}__kernel void {parts.name}{_listed(self._declarations(recipe))}"
+        yield "\n".join([f"\n{heading}", "{", *(f"    {line}" for line in lines), "}"])
+
+    def _declarations(self, recipe: Recipe) -> list[str]:
+        declarations = list(self.parts.declarations)
+        for place in self.restricted(recipe):
+            start, star, end = declarations[place].rpartition("*")
+            if star and end.endswith(self.parts.parameters[place].name):
+                qualifier = "" if "restrict" in end.split() else "restrict "
+                declarations[place] = f"{start}*{qualifier}{end} __attribute__((align_value({ALIGNMENT})))"
+        return declarations
+
+    def _replacing(self, answers: Mapping[str, str]) -> str:
+        """Macros reach every call, also one that another macro makes."""
+        text = ""
+        for name in sorted(answers.keys() & self.parts.built_ins):
+            given = [] if name == "get_global_linear_id" else [_AXIS]
+            passed = [ITEM] * (name in POSITION_READERS) + given
+            declared = ", ".join(f"uint4 {each}" if each == ITEM else f"uint {each}" for each in passed)
+            text += _function(name, declared, answers[name])
+            text += f"#undef {name}\n#define {name}({''.join(given)}) {PREFIX}{name}({', '.join(passed)})\n"
+        return text
+
+
+def _dealing_out(
+    layout: Layout, extents: Size, known: Size | None, function: str, arguments: list[str]
+) -> Iterator[str]:
+    """The body of the new kernel: it guards its edges, and runs its share of the original work items."""
+    thinned, grid, order = layout.thinned(extents), layout.grid(extents), layout.order[: len(extents)]
+    names = [f"{PREFIX}{AXIS_NAMES[axis]}" for axis in range(len(extents))]
+    ids = [f"(uint){PREFIX}launched_id({axis})" for axis in range(len(extents))]
+    if not (known and divides(known, grid)):
+        yield f"if ({' || '.join(f'{each} >= {extent}' for each, extent in zip(ids, grid, strict=True))})"
+        yield "    return;"
+    for place, axis in enumerate(order):
+        value = ids[0 if layout.is_flat else place]
+        if layout.is_flat:
+            inner = prod(thinned[each] for each in order[:place])
+            value += f" / {inner}" * (inner > 1) + f" % {thinned[axis]}" * (place < len(order) - 1)
+        yield f"const uint {names[axis]} = {value};"
+    indent = ""
+    if layout.items > 1:
+        axis, count = layout.axis, thinned[layout.axis]
+        names[axis] += f" * {layout.items} + {_COUNT}" if layout.is_adjacent else f" + {_COUNT} * {count}"
+        yield '_Pragma("unroll")'
+        yield f"for (uint {_COUNT} = 0; {_COUNT} < {layout.items}; {_COUNT}++)"
+        indent = "    "
+        if count * layout.items != extents[axis]:
+            yield f"    if ({names[axis]} < {extents[axis]})"
+            indent *= 2
+    item = f"(uint4)({', '.join([*names, '0', '0', '0'][:4])})"
+    yield f"{indent}{function}({', '.join([item, *arguments])});"
+
+
+def _function(name: str, parameters: str, value: str) -> str:
+    return f"{_INLINE} size_t {PREFIX}{name}({parameters})\n{{\n    return {value};\n}}\n"
+
+
+def _by_axis(values: Iterable[object], beyond: int) -> str:
+    return "".join(f"{_AXIS} == {axis} ? {value} : " for axis, value in enumerate(values)) + str(beyond)
+
+
+def _listed(declarations: Iterable[str]) -> str:
+    return "(\n    " + ",\n    ".join(declarations) + ")"
+
+
+def _requiring(lws: Size | None) -> str:
+    return f"__attribute__((reqd_work_group_size{(*lws, 1, 1)[:3]}))\n" if lws else ""
+
+
+def _literal(parameter: Parameter, data: bytes) -> str:
+    assert parameter.element is not None
+    dtype, width = parameter.element
+    suffix, least = _SUFFIXES.get(dtype, ""), np.iinfo(dtype).min
+    # The least value has no literal of its own type.
+    numbers = [
+        f"({value + 1}{suffix} - 1)" if value == least < 0 else f"{value}{suffix}"
+        for value in np.frombuffer(data, dtype, width).tolist()
+    ]
+    return numbers[0] if width == 1 else f"({parameter.type_name})({', '.join(numbers)})"

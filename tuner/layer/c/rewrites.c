@@ -1,0 +1,107 @@
+#include "rewrites.h"
+
+#include "objects.h"
+#include "substitutes.h"
+
+/* tuner/model/spans.py has the same. */
+enum { ALIGNMENT = 16 };
+
+static bool has_scalars(const struct kernel *kernel, const lwstune_entry *assumed)
+{
+    for (const lwstune_scalar *each = assumed->scalars; each < assumed->scalars + assumed->scalar_count; each++) {
+        const struct argument *argument = &kernel->arguments[each->place];
+        if (argument->kind != ARG_SCALAR || argument->size != each->size ||
+            memcmp(argument_bytes(argument), each->bytes, each->size) != 0)
+            return false;
+    }
+    return true;
+}
+
+static bool are_distinct(const char *parameters, const struct object_facts *objects)
+{
+    for (size_t place = 0; parameters[place]; place++) {
+        const struct span *own = &objects[place].span;
+        if (parameters[place] != TAKES_DISTINCT_MEMORY || !objects[place].serial)
+            continue;
+        if (own->storage == UNKNOWN_STORAGE || own->start % ALIGNMENT)
+            return false;
+        for (size_t other = 0; parameters[other]; other++) {
+            const struct span *span = &objects[other].span;
+            if (other == place || !objects[other].serial || parameters[other] == TAKES_SAMPLER)
+                continue;
+            if (span->storage == UNKNOWN_STORAGE ||
+                (span->storage == own->storage && span->start < own->end && own->start < span->end))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* False for a handle that is not known to be alive: the original may hold on to an object that is released. */
+static bool find_objects(const struct kernel *kernel, const char *parameters, struct object_facts *objects)
+{
+    void *handles[kernel->argument_count];
+    for (cl_uint i = 0; i < kernel->argument_count; i++) {
+        handles[i] = NULL;
+        if (parameters[i] != TAKES_VALUE)
+            memcpy(&handles[i], kernel->arguments[i].bytes, sizeof *handles);
+    }
+    look_up_objects(kernel->argument_count, handles, objects);
+    for (cl_uint i = 0; i < kernel->argument_count; i++)
+        if (handles[i] && !objects[i].serial)
+            return false;
+    return true;
+}
+
+/* With `are_distinct`, this repeats `why_original` in tuner/table/rule.py. */
+static bool suits(const struct launch *launch, const struct rewrite *rewrite)
+{
+    static const size_t no_offset[3];
+    const char *driver_version = launch->device->driver_in_table;
+    return launch->kernel->argument_count == strlen(rewrite->parameters) && driver_version &&
+           strcmp(driver_version, rewrite->driver_version) == 0 &&
+           (!rewrite->zero_offset || lwstune_same_size_(no_offset, launch->offset, launch->axes)) &&
+           has_scalars(launch->kernel, &rewrite->assumed);
+}
+
+/* Drivers take longer to set an argument than we take to see that it is set already. */
+static cl_int copy_arguments(const struct kernel *kernel, const struct object_facts *objects,
+                             struct substitute *substitute)
+{
+    for (cl_uint i = 0; i < kernel->argument_count; i++) {
+        const struct argument *argument = &kernel->arguments[i];
+        struct set_argument wanted = {argument->kind, argument->size, objects[i].serial, 0};
+        struct set_argument *held = &substitute->arguments[i];
+        memcpy(&wanted.bytes, argument->bytes, sizeof wanted.bytes);
+        if (held->kind == wanted.kind && held->size == wanted.size && held->serial == wanted.serial &&
+            held->bytes == wanted.bytes && !argument->value)
+            continue;
+        held->kind = ARG_UNSEEN;
+        cl_int error = driver.clSetKernelArg(substitute->handle, i, argument->size,
+                                             argument->kind == ARG_LOCAL ? NULL : argument_bytes(argument));
+        if (error != CL_SUCCESS)
+            return error;
+        *held = wanted;
+    }
+    return CL_SUCCESS;
+}
+
+enum substitution enqueue_rewritten(const struct launch *launch, struct rewrite *rewrite)
+{
+    const struct kernel *kernel = launch->kernel;
+    if (rewrite->refused || !kernel->argument_count || !suits(launch, rewrite))
+        return LEFT_TO_ORIGINAL;
+    struct object_facts objects[kernel->argument_count];
+    if (!find_objects(kernel, rewrite->parameters, objects) || !are_distinct(rewrite->parameters, objects))
+        return LEFT_TO_ORIGINAL;
+    struct substitute *substitute = borrow_substitute(launch, rewrite);
+    if (!substitute)
+        return LEFT_TO_ORIGINAL;
+    cl_int error = copy_arguments(kernel, objects, substitute);
+    if (error == CL_SUCCESS)
+        error = driver.clEnqueueNDRangeKernel(launch->queue, substitute->handle, launch->axes, launch->offset,
+                                              rewrite->global_size, rewrite->lws[0] ? rewrite->lws : NULL,
+                                              launch->wait_count, launch->wait_list, launch->event);
+    return_substitute(substitute);
+    return error == CL_SUCCESS ? SUBSTITUTED : SUBSTITUTE_REFUSED;
+}

@@ -1,0 +1,26 @@
+/* The programs and kernels that are built from rewrites. They go when the original program does, so that they
+   keep no context alive. */
+#pragma once
+
+#include "rewrites.h"
+
+struct set_argument {
+    enum argument_kind kind;
+    size_t size;
+    uint64_t serial, bytes;
+};
+
+/* A kernel's arguments are not safe to set from two threads, so each launch has one of these to itself. */
+struct substitute {
+    cl_kernel handle;
+    struct rebuilt *origin;
+    struct substitute *next;
+    struct set_argument arguments[];
+};
+
+/* Builds the rewrite at its first launch. NULL if that fails, and while another thread is at it. */
+struct substitute *borrow_substitute(const struct launch *launch, struct rewrite *rewrite);
+void return_substitute(struct substitute *substitute);
+
+/* For a program that has no kernels left. It calls the driver, so hold no lock. */
+void release_rebuilt(struct rebuilt *list);

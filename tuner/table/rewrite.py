@@ -1,0 +1,51 @@
+"""A kernel that runs in place of the original, and what it assumes of a call."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+Side = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+StoredSize = Annotated[tuple[Side, ...], Meta(min_length=1, max_length=3)]
+Count = Annotated[int, Meta(ge=0)]
+Duration = Annotated[float, Meta(gt=0)]
+Hex = Annotated[str, Meta(pattern=r"^([0-9a-f]{2})+\Z")]
+
+NOT_NUMBERS = MEMORY, SAMPLER, LOCAL_MEMORY, OTHER_VALUE = "memory", "sampler", "local", "value"
+_Kind = Annotated[str, Meta(pattern=rf"^({'|'.join(NOT_NUMBERS)}|u?int(8|16|32|64)|float(16|32|64))\Z")]
+
+
+class Rewrite(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """It has the original's name and parameters, and is launched with the call's own offset."""
+
+    steps: tuple[str, ...]
+    """What was done, in words."""
+    global_size: StoredSize
+    """As it is enqueued."""
+    lws: StoredSize | None
+    plain_time_ns: Duration
+    """Of the original kernel at the entry's own size."""
+    parameters: tuple[_Kind, ...]
+    """The kind of each: one of `NOT_NUMBERS`, or NumPy's name for a single number."""
+    source: Annotated[tuple[str, ...], Meta(min_length=1)]
+    """Joined, these pieces are the program that was checked. A file holds each piece once."""
+    options: str = ""
+    scalars: dict[Count, Hex] = field(default_factory=dict)
+    """The bytes that these arguments must hold, by their place from 0."""
+    distinct: tuple[Count, ...] = ()
+    """The places of buffers that must be aligned, and overlap no other argument."""
+    zero_offset: bool = False
+    """The call must have no global offset."""
+
+    def __post_init__(self) -> None:
+        if self.lws and len(self.lws) != len(self.global_size):
+            raise ValueError("a rewrite's lws and global_size differ in their number of axes")
+        if max((*self.scalars, *self.distinct), default=-1) >= len(self.parameters):
+            raise ValueError("a rewrite assumes something of an argument that it does not have")
+
+    @property
+    def code(self) -> str:
+        return "".join(self.source)
+
+    @property
+    def memory_places(self) -> list[int]:
+        return [place for place, kind in enumerate(self.parameters) if kind == MEMORY]

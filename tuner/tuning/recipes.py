@@ -1,0 +1,96 @@
+"""Which rewrites are worth a build: a few to open with, and then the neighbours of whichever leads."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+
+from tuner.clsource.rewriting import Layout, Recipe, Writer
+
+_FIRST_ITEMS, _MOST_ITEMS = 4, 16
+_FIRST_UNROLL, _LEAST_UNROLL, _MOST_UNROLL = 16, 4, 128
+_LEAST_ITEMS_PER_UNIT = 64
+"""Several items for each work item cannot pay if that leaves the device's units short of work."""
+
+
+class Recipes:
+    def __init__(self, writer: Writer, compute_units: int, *, may_lay_out: bool, may_know_size: bool) -> None:
+        self._writer, self._extents = writer, writer.givens.extents
+        self._least_items = _LEAST_ITEMS_PER_UNIT * compute_units
+        self._long_axes = [axis for axis, extent in enumerate(self._extents) if extent > 1]
+        self._may_know_size = may_know_size
+        layout = Layout() if may_lay_out else None
+        specialised = Recipe(layout, folds=True, restricts=True, knows_size=may_know_size and not layout)
+        self._fullest = replace(
+            specialised,
+            folds=bool(writer.folded(specialised)),
+            restricts=bool(writer.restricted(specialised)),
+        )
+
+    def opening(self) -> list[Recipe]:
+        return self._useful(self._variations_of(self._fullest))
+
+    def retreat(self) -> list[Recipe]:
+        """For when the opening changed the outputs. Layouts alone leave each item's arithmetic as it was."""
+        fullest = self._fullest
+        bare = replace(fullest, folds=False, restricts=False)
+        halves = replace(fullest, folds=False), replace(fullest, restricts=False)
+        return self._useful(iter([*halves, *self._variations_of(bare)]))
+
+    def around(self, leader: Recipe) -> list[Recipe]:
+        return self._useful(self._neighbours(leader))
+
+    def _variations_of(self, base: Recipe) -> Iterator[Recipe]:
+        yield base
+        yield replace(base, unroll=_FIRST_UNROLL)
+        if base.layout is not None:
+            yield from (replace(base, layout=layout) for layout in self._reordered(base.layout))
+            yield from (replace(base, layout=layout) for layout in self._thinned(base.layout))
+
+    def _neighbours(self, leader: Recipe) -> Iterator[Recipe]:
+        if self._may_know_size:
+            yield replace(leader, knows_size=True)
+        if leader.layout is not None:
+            leader = replace(leader, knows_size=False)
+        for unroll in (
+            (2 * leader.unroll, 4 * leader.unroll, leader.unroll // 2) if leader.unroll else [_FIRST_UNROLL]
+        ):
+            if _LEAST_UNROLL <= unroll <= _MOST_UNROLL:
+                yield replace(leader, unroll=unroll)
+        if (layout := leader.layout) is None:
+            return
+        if layout.items > 1:
+            others = [
+                replace(layout, items=items) for items in (2 * layout.items, layout.items // 2) if items > 1
+            ]
+        else:
+            others = list(self._thinned(layout))
+        if (layout.order, layout.is_flat) == (Layout.order, False):
+            others += self._reordered(layout)
+        yield from (replace(leader, layout=other) for other in others)
+
+    def _reordered(self, layout: Layout) -> Iterator[Layout]:
+        if len(self._long_axes) > 1:
+            yield replace(layout, is_flat=True)
+        for axis in self._long_axes[1:]:
+            order = list(Layout.order)
+            order[self._long_axes[0]], order[axis] = axis, self._long_axes[0]
+            yield replace(layout, order=tuple(order))
+
+    def _thinned(self, layout: Layout) -> Iterator[Layout]:
+        for axis in self._long_axes:
+            yield replace(layout, items=_FIRST_ITEMS, axis=axis)
+        # Along the axis that a warp runs on, a stride keeps each load together.
+        for axis in [axis for axis in layout.order if axis in self._long_axes][:1]:
+            yield replace(layout, items=_FIRST_ITEMS, axis=axis, is_adjacent=False)
+
+    def _useful(self, recipes: Iterator[Recipe]) -> list[Recipe]:
+        return [recipe for recipe in dict.fromkeys(recipes) if self._is_useful(recipe)]
+
+    def _is_useful(self, recipe: Recipe) -> bool:
+        layout = recipe.layout
+        if recipe == Recipe() or (recipe.unroll and not self._writer.parts.has_loops):
+            return False
+        if layout is None or layout.items == 1:
+            return True
+        is_busy = prod(self._extents) // layout.items >= self._least_items
+        return is_busy and layout.items <= min(_MOST_ITEMS, self._extents[layout.axis])

@@ -1,0 +1,111 @@
+"""Launches a rewritten kernel in place of a wrapped one."""
+
+import struct
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from tuner.model.spans import Span, are_distinct
+from tuner.table.rewrite import NOT_NUMBERS, Rewrite
+
+_HOST = "host"
+_FOREIGN = tuple(
+    getattr(cl, name) for name in ("GLBuffer", "GLTexture", "GLRenderBuffer") if hasattr(cl, name)
+)
+
+
+class Substitute:
+    """Called as the original is, with the plain sizes. The caller has tested all but the memory."""
+
+    def __init__(
+        self, original: cl.Kernel, device: cl.Device, rewrite: Rewrite, count: Callable[[], None]
+    ) -> None:
+        self._original, self._device, self._rewrite, self._count = original, device, rewrite, count
+        self._memory_places = rewrite.memory_places
+        self._dtypes = [None if kind in NOT_NUMBERS else np.dtype(kind) for kind in rewrite.parameters]
+        self._suits: dict[tuple[type, ...], bool] = {}
+        self.failure: str | None = None
+
+    def __call__(self, queue: cl.CommandQueue, size: Any, lws: Any, *args: Any, **keywords: Any) -> cl.Event:
+        refusal = None
+        if not self.failure and self._takes(args) and (kernel := self._kernel) is not None:
+            # A later enqueue of the original may count on these.
+            self._original.set_args(*args)
+            try:
+                event = kernel(queue, self._rewrite.global_size, self._rewrite.lws, *args, **keywords)
+            except cl.Error as error:
+                refusal = error
+            except (TypeError, OverflowError, struct.error):
+                # PyOpenCL could not convert a number, which it passes to the original as it is.
+                pass
+            else:
+                self._count()
+                return event
+        # If this fails too, the fault is the call's.
+        event = self._original(queue, size, lws, *args, **keywords)
+        if refusal:
+            self._give_up(f"the driver refused it: {refusal}")
+        return event
+
+    @cached_property
+    def _kernel(self) -> cl.Kernel | None:
+        try:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                program = cl.Program(self._original.context, self._rewrite.code)
+                self._program = program.build(self._rewrite.options, [self._device])
+            kernel = cl.Kernel(self._program, self._original.function_name)
+            if kernel.num_args != len(self._dtypes):
+                raise ValueError("it has other parameters than the table says")
+        except (cl.Error, ValueError) as error:
+            self._give_up(f"it does not build: {str(error).splitlines()[0]}")
+            return None
+        kernel.set_scalar_arg_dtypes(self._dtypes)
+        return kernel
+
+    def _give_up(self, reason: str) -> None:
+        self.failure = reason
+        warnings.warn(
+            f"{self._original.function_name} runs without its rewrite, since {reason}", stacklevel=2
+        )
+
+    def _takes(self, args: Sequence[Any]) -> bool:
+        if (types := tuple(map(type, args))) not in self._suits:
+            self._suits[types] = len(types) == len(self._dtypes) and not any(
+                map(_is_punned, types, self._dtypes)
+            )
+        if not self._suits[types] or not self._rewrite.distinct:
+            return self._suits[types]
+        try:
+            spans = {place: _span(args[place]) for place in self._memory_places if args[place] is not None}
+        except (LookupError, cl.Error):
+            return False
+        return are_distinct(self._rewrite.distinct, spans)
+
+
+def _is_punned(given: type, wanted: np.dtype[Any] | None) -> bool:
+    """Whether the original takes such a value by its bits or converts it is not ours to see."""
+    if wanted is None or not issubclass(given, np.generic):
+        return False
+    return np.dtype(given).itemsize == wanted.itemsize and (np.dtype(given).kind == "f") != (
+        wanted.kind == "f"
+    )
+
+
+def _span(memory: Any) -> Span:
+    """Raises `LookupError` where nothing tells what the memory is."""
+    if not isinstance(memory, cl.MemoryObjectHolder) or isinstance(memory, _FOREIGN):
+        raise LookupError
+    is_image = isinstance(memory, cl.Image)
+    if (parent := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
+        whole = _span(parent)
+        start = whole.start + memory.offset
+        return whole if is_image else Span(whole.storage, start, start + memory.size)
+    if not memory.get_info(cl.mem_info.FLAGS) & cl.mem_flags.USE_HOST_PTR:
+        return Span(memory.int_ptr)
+    start = memory.get_host_array((1,), np.uint8).ctypes.data
+    # An image's rows may lie any distance apart.
+    return Span(_HOST, start) if is_image else Span(_HOST, start, start + memory.size)
