@@ -17,8 +17,10 @@ from tuner.inputs.capture import load_capture
 from tuner.layer.environment import system_library
 from tuner.model.device import Device
 from tuner.table import Entry, Table
+from tuner.table.rewrite import Rewrite
 
 SIZES, LAUNCHES, ROUNDS = 100, 500_000, 5
+PARAMETERS = "global int *a, global int *b, global int *c, int d, int e, int f, int g, int h"
 
 
 def write_table(path: Path, capture: Path, device: Device, height: int) -> None:
@@ -35,6 +37,34 @@ def write_table(path: Path, capture: Path, device: Device, height: int) -> None:
     path.write_bytes(table.to_json())
 
 
+def write_rewriting_table(path: Path, capture: Path, device: Device) -> None:
+    """Each kernel at the program's one size, with a rewrite that assumes 3 buffers and 4 integers."""
+    table = Table()
+    for launch in load_capture(capture, warn=print):
+        rewrite = Rewrite(
+            steps=(),
+            global_size=(16, 4),
+            lws=(8, 4),
+            plain_time_ns=1,
+            parameters=("memory",) * 3 + ("int32",) * 5,
+            source=(f"kernel void {launch.kernel}({PARAMETERS}) {{}}",),
+            scalars={place: f"{place:02x}000000" for place in range(3, 7)},
+            distinct=(0, 1, 2),
+            zero_offset=True,
+        )
+        entry = Entry(
+            launch.kernel,
+            (8, 4),
+            launch.kernel,
+            (16, 16),
+            program_keys=launch.program_keys,
+            driver_version=device.driver_version,
+            rewrite=rewrite,
+        )
+        table.put(device.id, entry)
+    path.write_bytes(table.to_json())
+
+
 def main(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -45,10 +75,11 @@ def main(folder: Path) -> None:
         device = device_of_capture(scratch / "cap")
         write_table(scratch / "hit.json", scratch / "cap", device, 16)
         write_table(scratch / "miss.json", scratch / "cap", device, 32)
+        write_rewriting_table(scratch / "rewrite.json", scratch / "cap", device)
 
         def measure(table: str, arguments: int, *flags: object) -> dict[str, float]:
-            command = (program, SIZES, LAUNCHES, arguments)
-            counts = f"{LAUNCHES + 1} hits, 0 misses" if table == "hit" else f"0 hits, {LAUNCHES + 1} misses"
+            command = (program, 1 if table == "rewrite" else SIZES, LAUNCHES, arguments)
+            counts = f"{LAUNCHES + 1} hits, 0 misses" if table != "miss" else f"0 hits, {LAUNCHES + 1} misses"
             added_ns, first_ns = [], []
             for _ in range(ROUNDS):
                 plain = run(environment, *command)
@@ -56,6 +87,7 @@ def main(folder: Path) -> None:
                     environment, *LWSTUNE, "run", "--table", scratch / f"{table}.json", *flags, *command
                 )
                 assert tuned.stderr.splitlines()[-1] == counts, tuned.stderr
+                assert (f"{LAUNCHES + 1} of the hits" in tuned.stderr) == (table == "rewrite"), tuned.stderr
                 each, first = map(float, tuned.stdout.split())
                 added_ns.append(each - float(plain.stdout.split()[0]))
                 first_ns.append(first)
@@ -70,6 +102,8 @@ def main(folder: Path) -> None:
             "miss": measure("miss", 0),
             "hit and 8 clSetKernelArg": measure("hit", 8),
             "hit, as a stand-in": measure("hit", 0, "--stand-in", system_library()),
+            "rewritten hit": measure("rewrite", 0),
+            "rewritten hit and 8 clSetKernelArg, of which 4 change": measure("rewrite", 8),
         }
     for case, figure in figures.items():
         print(f"{case}: {figure}")

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean, median, median_low
 from typing import Any
 
 import typer
@@ -35,7 +35,7 @@ class KernelFigures:
     uses_group: bool
     launches: int
     before_us: float
-    """The mean of its launches, in the median run."""
+    """The mean of its launches, in the median run, or the quicker of two."""
     speedup: float
     same_output: bool
     by_size: float | None
@@ -70,7 +70,7 @@ def compare(
         outputs.add(tuple(digests))
     figures = []
     for name, launches in runs[0][0].items():
-        before, after = (median(sum(times[name]) for times in side) for side in runs)
+        before, after = (median_low(sum(times[name]) for times in side) for side in runs)
         own = [entry for entry in entries if entry["kernel"] == name.rpartition(": ")[2]]
         rewrites = {"; ".join(entry["rewrite"]["steps"]) for entry in own if entry["rewrite"]}
         figures.append(

@@ -11,7 +11,10 @@ from pathlib import Path
 from tuner.inputs.capture import captured_devices, load_capture
 from tuner.layer.aliases import ALIASES, NAMES, SOURCES
 from tuner.layer.build import cache_folder
+from tuner.model.arguments import MemoryArg, SamplerArg
+from tuner.model.spans import are_distinct, spans_of
 from tuner.table import Entry, Table
+from tuner.table.rewrite import Rewrite
 
 PROGRAMS = Path(__file__).parent / "programs"
 OPENCV = (sys.executable, PROGRAMS / "opencv_pipeline.py")
@@ -78,8 +81,28 @@ def smallest_split(launch):
     return launch.baseline or tuple(2 if side % 2 == 0 else 1 for side in launch.global_size)
 
 
+def as_a_rewrite(launch):
+    """The launch's own source, which assumes whatever memory is distinct."""
+    if not isinstance(launch.code, str):
+        return None
+    kinds, spans = {MemoryArg: "memory", type(None): "memory", SamplerArg: "sampler"}, spans_of(launch.inputs)
+    return Rewrite(
+        steps=(),
+        global_size=launch.global_size,
+        lws=smallest_split(launch),
+        plain_time_ns=1,
+        parameters=tuple(kinds.get(type(arg), "value") for arg in launch.inputs.args),
+        source=(launch.code,),
+        options=launch.options,
+        distinct=tuple(place for place in spans if are_distinct([place], spans)),
+    )
+
+
 def write_table(choose=smallest_split, *, device=None, **fields):
-    """Writes app.json for the capture in cap/ with chosen sizes: real timings could keep the default."""
+    """Writes app.json for the capture in cap/ with chosen sizes: real timings could keep the default.
+
+    A field may be a function of the launch.
+    """
     table = Table()
     for launch in launches_in():
         entry = Entry(
@@ -89,7 +112,8 @@ def write_table(choose=smallest_split, *, device=None, **fields):
             global_size=launch.global_size,
             baseline_lws=launch.baseline,
             program_keys=launch.program_keys,
-            **{"local_bytes": launch.local_bytes_for(None)} | fields,
+            **{"local_bytes": launch.local_bytes_for(None)}
+            | {name: value(launch) if callable(value) else value for name, value in fields.items()},
         )
         table.put(device or captured_devices(Path("cap"))[0], entry)
     Path("app.json").write_bytes(table.to_json())

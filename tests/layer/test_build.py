@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.layer.helpers import last_line, output_of, write_table
+from tests.layer.helpers import as_a_rewrite, last_line, output_of, write_table
 from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_stand_in
 from tuner.layer.forwarders import write_forwarders
 from tuner.support.errors import TunerError
@@ -73,10 +73,11 @@ def test_the_library_is_clean_under_the_sanitizers(
     for name, launches in (("every_argument", 8), ("threaded", 400)):
         program = compile_program(name, "-lOpenCL", "-pthread", *SANITIZE.split())
         captured = lwstune("capture", "-o", "cap", *flags, "--", program)
-        write_table()
+        write_table(rewrite=as_a_rewrite, driver_version=driver.driver_version)
         applied = lwstune("run", "--table", "app.json", *flags, "--", program)
         assert last_line(applied) == f"{launches} hits, 0 misses"
         assert applied.stdout == captured.stdout
+        assert "of the hits ran a rewritten kernel" in applied.stderr
         for report in (captured.stderr, applied.stderr):
             assert not re.search(
                 r"ERROR: AddressSanitizer|runtime error|#1 .*lws-tuner/libraries/", report
@@ -92,8 +93,9 @@ def test_the_library_has_no_data_race(lwstune, driver, loader, compile_program, 
     # The sanitizer cannot start under the widest randomisation of addresses.
     command = ("setarch", "-R", compile_program("threaded", "-lOpenCL", "-pthread", "-fsanitize=thread"))
     captured = lwstune("capture", "-o", "cap", "--", *command)
-    write_table()
+    write_table(rewrite=as_a_rewrite, driver_version=driver.driver_version)
     applied = lwstune("run", "--table", "app.json", "--", *command)
     assert last_line(applied) == "400 hits, 0 misses"
+    assert "of the hits ran a rewritten kernel" in applied.stderr
     for report in (captured.stderr, applied.stderr):
         assert not re.search(rf"#0 .*{LAYER_NAME}", report), report

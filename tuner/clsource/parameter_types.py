@@ -17,7 +17,7 @@ _SCALARS = {
 }  # fmt: skip
 """By libclang's numbers, some of which its Python bindings have no name for."""
 _ADDRESS_SPACES = ("global", "constant", "local")
-_ACCESS = ("read_only", "write_only", "read_write")
+ACCESS = ("read_only", "write_only", "read_write")
 
 
 def wide_integer_bytes(type_: cindex.Type) -> int | None:
@@ -77,7 +77,7 @@ def describe_parameter(node: Node) -> Parameter:
     words = [word.removeprefix("__") for word in words_of(type_.spelling)]
     name = next((word for word in words if word == "pipe" or word.endswith("_t")), type_.spelling)
     if name.startswith("image"):
-        access = next(each for each in _ACCESS if each in words)
+        access = next(each for each in ACCESS if each in words)
         return Parameter(node.name, "image", name, address_space="global", is_const=access == "read_only")
     return Parameter(node.name, "sampler" if name == "sampler_t" else "other", name)
 

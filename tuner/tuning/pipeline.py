@@ -26,6 +26,8 @@ from tuner.tuning.reads import ReadsCheck
 from tuner.tuning.rewriting import RewriteJob, find_rewrite
 
 _BASELINE_SAMPLES = 5
+_STEADY_NS = 20e6
+"""One sample of a launch this long is enough to rank it."""
 _PLAIN_SHARE = 0.5
 """Of the budget, where rewrites are to follow. What the sizes leave unused goes to them too."""
 
@@ -133,7 +135,9 @@ def total_cost_ns(worker: Worker, job: Job) -> float:
     """What all occurrences of the launch take today; 0 if it cannot run, which tuning will report."""
     try:
         with worker.timer(Request(job.launch, job.effort.seed, job.timeout_s)) as timer:
-            return _baseline_time_ns(timer) * job.launch.occurrences
+            time_ns = _baseline_time_ns(timer, 1)
+            is_short = time_ns < _STEADY_NS
+            return (_baseline_time_ns(timer) if is_short else time_ns) * job.launch.occurrences
     except TunerError:
         return 0.0
 
@@ -214,9 +218,9 @@ def _self_disagreement(timer: WorkerTimer, launch: Launch) -> str | None:
     return f"it disagrees with itself from run to run, beyond the tolerance ({failure.reason})"
 
 
-def _baseline_time_ns(timer: WorkerTimer) -> float:
+def _baseline_time_ns(timer: WorkerTimer, samples: int = _BASELINE_SAMPLES) -> float:
     times_ns = []
-    for sample in timer.samples([timer.setup.baseline] * _BASELINE_SAMPLES):
+    for sample in timer.samples([timer.setup.baseline] * samples):
         if isinstance(sample, Failure):
             raise TunerError(f"the baseline itself failed: {sample.reason}")
         times_ns.append(sample)

@@ -7,7 +7,8 @@ from math import prod
 from tuner.clsource.rewriting import Layout, Recipe, Writer
 
 _FIRST_ITEMS, _MOST_ITEMS = 4, 16
-_FIRST_UNROLL, _LEAST_UNROLL, _MOST_UNROLL = 16, 4, 128
+_FIRST_UNROLL, _LEAST_UNROLL, _MOST_UNROLL = 64, 8, 256
+"""NVIDIA unrolls a plain loop of known length by 16 unasked."""
 _LEAST_ITEMS_PER_UNIT = 64
 """Several items for each work item cannot pay if that leaves the device's units short of work."""
 
@@ -47,15 +48,12 @@ class Recipes:
             yield from (replace(base, layout=layout) for layout in self._thinned(base.layout))
 
     def _neighbours(self, leader: Recipe) -> Iterator[Recipe]:
-        if self._may_know_size:
-            yield replace(leader, knows_size=True)
-        if leader.layout is not None:
-            leader = replace(leader, knows_size=False)
-        for unroll in (
-            (2 * leader.unroll, 4 * leader.unroll, leader.unroll // 2) if leader.unroll else [_FIRST_UNROLL]
-        ):
+        # Knowing the size, a compiler can spend more registers, and those are what unrolling needs.
+        sized = replace(leader, knows_size=self._may_know_size)
+        yield sized
+        for unroll in (4 * leader.unroll, leader.unroll // 2) if leader.unroll else (_FIRST_UNROLL,):
             if _LEAST_UNROLL <= unroll <= _MOST_UNROLL:
-                yield replace(leader, unroll=unroll)
+                yield replace(sized, unroll=unroll)
         if (layout := leader.layout) is None:
             return
         if layout.items > 1:
@@ -66,7 +64,7 @@ class Recipes:
             others = list(self._thinned(layout))
         if (layout.order, layout.is_flat) == (Layout.order, False):
             others += self._reordered(layout)
-        yield from (replace(leader, layout=other) for other in others)
+        yield from (replace(leader, layout=other, knows_size=False) for other in others)
 
     def _reordered(self, layout: Layout) -> Iterator[Layout]:
         if len(self._long_axes) > 1:

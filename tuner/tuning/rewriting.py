@@ -35,6 +35,8 @@ _ROUNDS = {"rapid": 1, "normal": 3, "exhaustive": 6}
 _WORTH_NEIGHBOURS = 1.1
 """A rewrite that takes no more than this times the winner's time may have a neighbour that wins."""
 _WORTH_ANOTHER_ROUND = 1.05
+_COSTLY_NS = 1e6
+"""Below this, a full search takes less time than the round's builds."""
 _MOST_ITEMS = 2**31
 """The new kernel counts its work items in 32 bits."""
 _LAUNCHES_FOR_A_ROUND = 12
@@ -187,7 +189,8 @@ class _Rounds:
             tuple(proposals),
         )
         # Later rounds start from a size that suits the kernel, and a sweep of padded sizes would never end.
-        is_rapid = job.effort.mode == "rapid" or (job.effort.mode == "normal" and not is_first)
+        is_costly = self._comparison.time_ns > _COSTLY_NS and not is_first
+        is_rapid = job.effort.mode == "rapid" or (job.effort.mode == "normal" and is_costly)
         effort = replace(job.effort, mode="rapid" if is_rapid else "normal", budget_s=self._budget.left_s)
         outcome = search(problem, self._timer, effort, job.on_trial)
         self._trials |= {trial.candidate: trial for trial in outcome.trials if trial.candidate.variant}

@@ -13,6 +13,7 @@ from tuner.model.tolerance import Tolerance
 from tuner.model.trial import Candidate
 from tuner.table import rewrite as stored
 from tuner.table.rewrite import Rewrite
+from tuner.tuning.varied_floats import with_varied_floats
 
 
 def settled_at(launch: Launch, plain: Candidate) -> Launch:
@@ -46,6 +47,7 @@ class RewrittenLaunch:
 
     def __init__(self, settled: Launch, parts: Parts) -> None:
         self.writer = Writer(parts, _givens(settled, parts))
+        settled = with_varied_floats(settled, parts.parameters)
         self._variants, self._guarded = list(settled.variants), set[int]()
         self.recipes: dict[int, Recipe] = {}
         self._source: Callable[[Recipe, Size | None], str] = cache(

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from tuner.clsource import frontend
 from tuner.clsource.directives import Token, tokens_in
-from tuner.clsource.parameter_types import describe_parameter
+from tuner.clsource.parameter_types import ACCESS, describe_parameter
 from tuner.clsource.predefined import DriverMacros, LookUp
 from tuner.clsource.program import UnitReader
 from tuner.clsource.reader_process import read_apart
@@ -15,7 +15,7 @@ from tuner.clsource.rewriting.parts import ITEM, LOOP_MARK, PREFIX, Parts, Text,
 from tuner.clsource.rewriting.pruning import pruned
 from tuner.clsource.rewriting.recipe import Layout, Recipe
 from tuner.clsource.rewriting.writer import POSITION_READERS, REPLACED, Givens, Writer
-from tuner.clsource.syntax import Function, ParsedUnit, Syntax
+from tuner.clsource.syntax import Function, Node, ParsedUnit, Syntax
 from tuner.clsource.verdict import Judge
 from tuner.model.launch import Launch, Unit
 from tuner.support.errors import TunerError
@@ -116,18 +116,27 @@ def _parts_of(reached: _Reached) -> Parts | None:
 
     marks = list(_loop_marks(reached.functions, tokens))
     parameters = tuple(map(describe_parameter, kernel.parameters))
-    printed = (frontend.printed(node.cursor, with_body=False) for node in kernel.parameters)
+    declarations = tuple(map(_declaration, kernel.parameters))
+    # An alias or an array has no star to put a qualifier after.
+    starred = {place for place, each in enumerate(declarations) if "*" in each and set(each).isdisjoint("[(")}
     return Parts(
         name=kernel.name,
         parameters=parameters,
-        declarations=tuple(each.replace("__private ", "") for each in printed),
+        declarations=declarations,
         heading=(code[start : brackets[0]].decode(), code[brackets[1] : opening].decode().rstrip()),
         as_written=text_with(marks),
         for_any_item=text_with([*marks, *_passing_the_item(reached, tokens)]),
         built_ins=frozenset(reached.built_ins),
-        restrictable=restrictable(parameters, reached.functions, reached.built_ins),
+        restrictable=restrictable(parameters, reached.functions, reached.built_ins) & starred,
         requires_size="reqd_work_group_size" in kernel.heading,
     )
+
+
+def _declaration(parameter: Node) -> str:
+    """Clang prints an image's access twice: in its type, and as it was written after its name."""
+    words = frontend.printed(parameter.cursor, with_body=False).replace("__private ", "").split(" ")
+    written = [word for word in words[-1:] if word.removeprefix("__") in ACCESS]
+    return " ".join([*written, *(word for word in words if word.removeprefix("__") not in ACCESS)])
 
 
 def _brackets_around(offset: int, tokens: Sequence[Token]) -> tuple[int, int] | None:

@@ -39,9 +39,8 @@ def restrictable(
     places = {place for place, parameter in enumerate(parameters) if parameter.kind == "buffer"}
     nodes = list(_nodes(reached))
     types = {node.cursor.type.data[0]: node for node in nodes}
-    if any("volatile" in words_of(node.type.spelling) for node in types.values()):
-        return frozenset()
-    if not any(map(_synchronises, called)):
+    is_volatile = any("volatile" in words_of(node.type.spelling) for node in types.values())
+    if not is_volatile and not any(map(_synchronises, called)):
         return frozenset(places)
     if any(map(_drops_const, nodes)):
         return frozenset()

@@ -1,5 +1,6 @@
 """Joins a kernel's parts into the source of one rewrite."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import prod
@@ -72,7 +73,7 @@ class Writer:
         return self.givens.distinct & self.parts.restrictable if recipe.restricts else frozenset()
 
     def _in_place(self, text: Text, recipe: Recipe, known: Size | None) -> Iterator[str]:
-        parts, extents, folded = self.parts, self.givens.extents, self.folded(recipe)
+        parts, extents = self.parts, self.givens.extents
         answers = {"get_global_size": _by_axis(extents, 1)} if recipe.folds else {}
         if known:
             groups = [whole // side for whole, side in zip(round_up(extents, known), known, strict=True)]
@@ -81,20 +82,21 @@ class Writer:
             }
         yield self._replacing(answers)
         yield text.before
-        declarations = self._declarations(recipe)
-        constants = ""
-        for place, data in sorted(folded.items()):
-            parameter = parts.parameters[place]
-            constants += f"\n    {declarations[place]} = {_literal(parameter, data)};"
-            start, name, end = declarations[place].rpartition(parameter.name)
-            declarations[place] = f"{start}{PREFIX}unused_{name}{end}"
+        declarations, arguments = self._passing(recipe)
+        locals_ = "".join(
+            f"\n    {declaration} = {argument};"
+            for parameter, declaration, argument in zip(
+                parts.parameters, parts.declarations, arguments, strict=True
+            )
+            if argument != parameter.name
+        )
         attribute = "" if parts.requires_size else _requiring(known)
-        yield f"{attribute}{parts.heading[0]}{_listed(declarations)}{parts.heading[1]}\n{{{constants}"
+        yield f"{attribute}{parts.heading[0]}{_listed(declarations)}{parts.heading[1]}\n{{{locals_}"
         yield text.body[1:].removeprefix("\n")
         yield text.after
 
     def _laid_out(self, text: Text, recipe: Recipe, layout: Layout, known: Size | None) -> Iterator[str]:
-        parts, extents, folded = self.parts, self.givens.extents, self.folded(recipe)
+        parts, extents = self.parts, self.givens.extents
         position = _by_axis([f"{ITEM}.s{axis}" for axis in range(len(extents))], 0)
         offset = f" + get_global_offset({_AXIS})" * self.givens.has_offset
         linear = " + ".join(f"{ITEM}.s{axis} * {prod(extents[:axis])}" for axis in range(len(extents)))
@@ -110,25 +112,29 @@ class Writer:
         launched = f"get_global_id({_AXIS})" + offset.replace("+", "-")
         yield _function("launched_id", f"uint {_AXIS}", launched) + self._replacing(answers)
         yield text.before
-        parameters = _listed([f"uint4 {ITEM}", *parts.declarations])
+        # The kernel keeps any `restrict` of the original's. Oclgrind cannot run one that was inlined.
+        parameters = re.sub(r"\brestrict ", "", _listed([f"uint4 {ITEM}", *parts.declarations]))
         yield f"\n{_INLINE} void {PREFIX}{parts.name}{parameters}\n{text.body}"
         yield text.after
-        arguments = [
-            _literal(parameter, folded[place]) if place in folded else parameter.name
-            for place, parameter in enumerate(parts.parameters)
-        ]
+        declarations, arguments = self._passing(recipe)
         lines = _dealing_out(layout, extents, known, f"{PREFIX}{parts.name}", arguments)
-        heading = f"{_requiring(known)}__kernel void {parts.name}{_listed(self._declarations(recipe))}"
+        heading = f"{_requiring(known)}__kernel void {parts.name}{_listed(declarations)}"
         yield "\n".join([f"\n{heading}", "{", *(f"    {line}" for line in lines), "}"])
 
-    def _declarations(self, recipe: Recipe) -> list[str]:
-        declarations = list(self.parts.declarations)
+    def _passing(self, recipe: Recipe) -> tuple[list[str], list[str]]:
+        """The new kernel's parameters, and the value that each of the original's gets."""
+        parameters, declarations = self.parts.parameters, list(self.parts.declarations)
+        arguments = [parameter.name for parameter in parameters]
+        for place, data in self.folded(recipe).items():
+            declarations[place] = f"{parameters[place].type_name} {PREFIX}unused_{arguments[place]}"
+            arguments[place] = _literal(parameters[place], data)
         for place in self.restricted(recipe):
-            start, star, end = declarations[place].rpartition("*")
-            if star and end.endswith(self.parts.parameters[place].name):
-                qualifier = "" if "restrict" in end.split() else "restrict "
-                declarations[place] = f"{start}*{qualifier}{end} __attribute__((align_value({ALIGNMENT})))"
-        return declarations
+            # The wide type tells the alignment, so loads can be joined. NVIDIA heeds no attribute for it.
+            parameter, pointee = parameters[place], declarations[place].rpartition("*")[0]
+            wide = f"{'const ' * parameter.is_const}__{parameter.address_space} uint{ALIGNMENT // 4}"
+            declarations[place] = f"{wide} *restrict {PREFIX}wide_{parameter.name}"
+            arguments[place] = f"({pointee}*){PREFIX}wide_{parameter.name}"
+        return declarations, arguments
 
     def _replacing(self, answers: Mapping[str, str]) -> str:
         """Macros reach every call, also one that another macro makes."""
@@ -169,7 +175,9 @@ def _dealing_out(
             yield f"    if ({names[axis]} < {extents[axis]})"
             indent *= 2
     item = f"(uint4)({', '.join([*names, '0', '0', '0'][:4])})"
-    yield f"{indent}{function}({', '.join([item, *arguments])});"
+    yield f"{indent}{function}("
+    yield from (f"{indent}    {each}," for each in [item, *arguments[:-1]])
+    yield f"{indent}    {arguments[-1]});"
 
 
 def _function(name: str, parameters: str, value: str) -> str:

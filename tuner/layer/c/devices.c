@@ -38,6 +38,14 @@ static struct device *add(cl_device_id handle)
     return device;
 }
 
+struct device *known_device(cl_device_id handle)
+{
+    pthread_mutex_lock(&lock);
+    struct device *device = map_get(&by_handle, (uintptr_t)handle) ?: add(handle);
+    pthread_mutex_unlock(&lock);
+    return device;
+}
+
 struct device *device_of(cl_command_queue queue)
 {
     pthread_mutex_lock(&lock);
@@ -46,9 +54,8 @@ struct device *device_of(cl_command_queue queue)
     cl_device_id handle;
     if (device || !QUERY(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, handle))
         return device;
+    device = known_device(handle);
     pthread_mutex_lock(&lock);
-    device = map_get(&by_handle, (uintptr_t)handle);
-    device = device ? device : add(handle);
     map_set(&by_queue, (uintptr_t)queue, device);
     pthread_mutex_unlock(&lock);
     return device;

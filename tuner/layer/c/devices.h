@@ -6,7 +6,7 @@
 #include "driver.h"
 #include "map.h"
 
-/* Never changed or freed once `device_of` has returned it. */
+/* Never changed or freed once it has been returned. */
 struct device {
     cl_device_id handle;
     char name[256], vendor[256], version[256], driver_version[256];
@@ -15,11 +15,15 @@ struct device {
     struct map entries;
     /* The source of the rewrites, by the number of each piece. */
     struct map pieces;
+    /* For a program's key and a kernel's name, its first rewrite. */
+    struct map rewrites;
     /* This driver's version as the table spells it, if any entry was tuned with it. */
     const char *driver_in_table;
     /* Some entries know their program only as a binary. */
     bool needs_binaries;
 };
+
+struct device *known_device(cl_device_id handle);
 
 /* NULL if the queue is not valid. */
 struct device *device_of(cl_command_queue queue);

@@ -7,6 +7,7 @@
 #include "objects.h"
 #include "session.h"
 #include "skips.h"
+#include "substitutes.h"
 #include "support.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -100,6 +101,7 @@ static struct kernel *created(cl_kernel handle, cl_program program, const char *
     struct kernel *previous = map_set(&kernels, (uintptr_t)handle, kernel);
     pthread_mutex_unlock(&lock);
     destroy(previous);
+    build_ahead(handle, kernel);
     return kernel;
 }
 

@@ -232,7 +232,14 @@ cl_int hook_clBuildProgram(cl_program handle, cl_uint count, const cl_device_id 
                            void (*notify)(cl_program, void *), void *data)
 {
     note_build(handle, count, options, 0, NULL);
-    return driver.clBuildProgram(handle, count, devices, options, notify, data);
+    cl_int error = driver.clBuildProgram(handle, count, devices, options, notify, data);
+    struct program *program;
+    cl_device_id only;
+    /* A driver refuses the query if there are several devices. */
+    if (error == CL_SUCCESS && !notify && session.table_path && (program = find(handle)) &&
+        QUERY(clGetProgramInfo, handle, CL_PROGRAM_DEVICES, only))
+        program->only_device = known_device(only);
+    return error;
 }
 
 cl_int hook_clCompileProgram(cl_program handle, cl_uint count, const cl_device_id *devices,

@@ -20,6 +20,8 @@ struct program {
     bool from_binary, allows_non_uniform;
     /* Its devices were built with different options, so its binaries do not all come from `origin`. */
     bool has_mixed_builds;
+    /* Set if it has just one, and its kernels are not made inside a callback, where no build may start. */
+    const struct device *only_device;
 
     struct keys keys;
     bool binaries_keyed, release_postponed;

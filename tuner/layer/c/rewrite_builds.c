@@ -47,12 +47,8 @@ static void save_binary(const char *path, uint64_t key, cl_program program, cl_d
     free_binaries(&binaries);
 }
 
-cl_program build_rewrite(const struct launch *launch, const struct rewrite *rewrite)
+cl_program build_rewrite(cl_context context, const struct device *device, const struct rewrite *rewrite)
 {
-    const struct device *device = launch->device;
-    cl_context context;
-    if (!QUERY(clGetCommandQueueInfo, launch->queue, CL_QUEUE_CONTEXT, context))
-        return NULL;
     uint64_t key = hash_text(hash_text(hash_text(rewrite->digest, device->name), device->version),
                              device->driver_version);
     SCOPED char *path = session.binary_folder ? format("%s/%016" PRIx64, session.binary_folder, key) : NULL;

@@ -3,5 +3,5 @@
 
 #include "rewrites.h"
 
-/* For the launch's context and device. NULL if the driver does not build it. */
-cl_program build_rewrite(const struct launch *launch, const struct rewrite *rewrite);
+/* NULL if the driver does not build it. */
+cl_program build_rewrite(cl_context context, const struct device *device, const struct rewrite *rewrite);

@@ -57,9 +57,7 @@ static bool find_objects(const struct kernel *kernel, const char *parameters, st
 static bool suits(const struct launch *launch, const struct rewrite *rewrite)
 {
     static const size_t no_offset[3];
-    const char *driver_version = launch->device->driver_in_table;
-    return launch->kernel->argument_count == strlen(rewrite->parameters) && driver_version &&
-           strcmp(driver_version, rewrite->driver_version) == 0 &&
+    return may_run(rewrite, launch->device) && launch->kernel->argument_count == strlen(rewrite->parameters) &&
            (!rewrite->zero_offset || lwstune_same_size_(no_offset, launch->offset, launch->axes)) &&
            has_scalars(launch->kernel, &rewrite->assumed);
 }
@@ -89,12 +87,12 @@ static cl_int copy_arguments(const struct kernel *kernel, const struct object_fa
 enum substitution enqueue_rewritten(const struct launch *launch, struct rewrite *rewrite)
 {
     const struct kernel *kernel = launch->kernel;
-    if (rewrite->refused || !kernel->argument_count || !suits(launch, rewrite))
+    if (!kernel->argument_count || !suits(launch, rewrite))
         return LEFT_TO_ORIGINAL;
     struct object_facts objects[kernel->argument_count];
     if (!find_objects(kernel, rewrite->parameters, objects) || !are_distinct(rewrite->parameters, objects))
         return LEFT_TO_ORIGINAL;
-    struct substitute *substitute = borrow_substitute(launch, rewrite);
+    struct substitute *substitute = borrow_substitute(launch->handle, kernel, launch->device, rewrite);
     if (!substitute)
         return LEFT_TO_ORIGINAL;
     cl_int error = copy_arguments(kernel, objects, substitute);

@@ -20,7 +20,15 @@ struct rewrite {
     /* Of the source and the options. */
     uint64_t digest;
     _Atomic bool refused;
+    /* Another of the same kernel. */
+    struct rewrite *sibling;
 };
+
+static inline bool may_run(const struct rewrite *rewrite, const struct device *device)
+{
+    return !rewrite->refused && device->driver_in_table &&
+           strcmp(device->driver_in_table, rewrite->driver_version) == 0;
+}
 
 enum substitution { SUBSTITUTED, LEFT_TO_ORIGINAL, SUBSTITUTE_REFUSED };
 

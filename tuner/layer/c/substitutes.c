@@ -5,6 +5,7 @@
 #include "rewrite_builds.h"
 #include "session.h"
 #include "support.h"
+#include "table.h"
 
 struct rebuilt {
     uint64_t digest;
@@ -30,27 +31,28 @@ static struct rebuilt *find(struct rebuilt **list, const struct device *device, 
     return NULL;
 }
 
-static struct substitute *new_substitute(struct rebuilt *rebuilt, cl_program program, const struct kernel *kernel)
+static struct substitute *new_substitute(struct rebuilt *rebuilt, cl_program program, const char *name, size_t count)
 {
-    cl_kernel handle = program ? driver.clCreateKernel(program, kernel->name, NULL) : NULL;
+    cl_kernel handle = program ? driver.clCreateKernel(program, name, NULL) : NULL;
     if (!handle)
         return NULL;
     struct substitute *substitute =
-        allocate_zeroed(sizeof *substitute + kernel->argument_count * sizeof *substitute->arguments);
+        allocate_zeroed(sizeof *substitute + count * sizeof *substitute->arguments);
     substitute->handle = handle;
     substitute->origin = rebuilt;
     return substitute;
 }
 
-struct substitute *borrow_substitute(const struct launch *launch, struct rewrite *rewrite)
+struct substitute *borrow_substitute(cl_kernel handle, const struct kernel *kernel, const struct device *device,
+                                     struct rewrite *rewrite)
 {
-    struct rebuilt **list = &launch->kernel->program->rebuilt;
-    uint64_t digest = hash_number(rewrite->digest, launch->kernel->name_hash);
+    struct rebuilt **list = &kernel->program->rebuilt;
+    uint64_t digest = hash_number(rewrite->digest, kernel->name_hash);
     pthread_mutex_lock(&lock);
-    struct rebuilt *rebuilt = find(list, launch->device, digest);
+    struct rebuilt *rebuilt = find(list, device, digest);
     bool is_first = !rebuilt;
     if (is_first)
-        rebuilt = *list = copy_bytes(&(struct rebuilt){digest, launch->device, .next = *list}, sizeof *rebuilt);
+        rebuilt = *list = copy_bytes(&(struct rebuilt){digest, device, .next = *list}, sizeof *rebuilt);
     cl_program program = rebuilt->program;
     struct substitute *substitute = rebuilt->idle;
     if (substitute)
@@ -59,17 +61,35 @@ struct substitute *borrow_substitute(const struct launch *launch, struct rewrite
     if (substitute || !(program || is_first))
         return substitute;
     if (is_first) {
-        program = build_rewrite(launch, rewrite);
+        cl_context context;
+        if (QUERY(clGetKernelInfo, handle, CL_KERNEL_CONTEXT, context))
+            program = build_rewrite(context, device, rewrite);
         pthread_mutex_lock(&lock);
         rebuilt->program = program;
         pthread_mutex_unlock(&lock);
     }
-    if (!(substitute = new_substitute(rebuilt, program, launch->kernel))) {
+    if (!(substitute = new_substitute(rebuilt, program, kernel->name, strlen(rewrite->parameters)))) {
         rewrite->refused = true;
         say_once(REWRITE_REFUSED, "the rewrite of %s does not build; the original runs in its place",
-                 launch->kernel->name);
+                 kernel->name);
     }
     return substitute;
+}
+
+void build_ahead(cl_kernel handle, const struct kernel *kernel)
+{
+    enum { MOST_AHEAD = 3 };
+    const struct device *device = kernel->program->only_device;
+    struct rewrite *first = device ? rewrites_of(kernel, device) : NULL;
+    size_t count = 0;
+    for (struct rewrite *each = first; each && count <= MOST_AHEAD; each = each->sibling)
+        count++;
+    /* Of many shapes, this run may launch few. */
+    for (struct rewrite *each = first; each && count <= MOST_AHEAD; each = each->sibling) {
+        struct substitute *substitute = may_run(each, device) ? borrow_substitute(handle, kernel, device, each) : NULL;
+        if (substitute)
+            return_substitute(substitute);
+    }
 }
 
 void return_substitute(struct substitute *substitute)

@@ -18,8 +18,12 @@ struct substitute {
     struct set_argument arguments[];
 };
 
-/* Builds the rewrite at its first launch. NULL if that fails, and while another thread is at it. */
-struct substitute *borrow_substitute(const struct launch *launch, struct rewrite *rewrite);
+/* For a new kernel. A program expects builds while it sets up, and may be timing its launches. */
+void build_ahead(cl_kernel handle, const struct kernel *kernel);
+
+/* Builds the rewrite if need be. NULL if that fails, and while another thread is at it. */
+struct substitute *borrow_substitute(cl_kernel handle, const struct kernel *kernel, const struct device *device,
+                                     struct rewrite *rewrite);
 void return_substitute(struct substitute *substitute);
 
 /* For a program that has no kernels left. It calls the driver, so hold no lock. */

@@ -80,6 +80,7 @@ static struct entry *add_entry(struct device *device, char *line)
     uint64_t name_hash = hash_text(0, next_field(&line));
     struct entry *entry = allocate_zeroed(sizeof *entry);
     lwstune_entry *fields = &entry->fields;
+    entry->kernel_hash = hash_number(name_hash, key);
     fields->measured = fields->captured = true;
     fields->work_dim = parse_size(next_field(&line), fields->global_size);
     parse_size(next_field(&line), fields->baseline_lws);
@@ -119,10 +120,12 @@ static char *unescaped(const char *field)
     return text;
 }
 
-/* The line ends in the numbers of its pieces of source, which `pieces` holds. */
-static struct rewrite *parse_rewrite(char *line, const struct map *pieces)
+/* The line ends in the numbers of its pieces of source. */
+static void add_rewrite(struct device *device, struct entry *entry, char *line)
 {
-    struct rewrite *rewrite = allocate_zeroed(sizeof *rewrite);
+    const struct map *pieces = &device->pieces;
+    struct rewrite *rewrite = entry->rewrite = allocate_zeroed(sizeof *rewrite);
+    rewrite->sibling = map_set(&device->rewrites, entry->kernel_hash, rewrite);
     parse_size(next_field(&line), rewrite->global_size);
     parse_size(next_field(&line), rewrite->lws);
     rewrite->parameters = format("%s", next_field(&line));
@@ -133,7 +136,6 @@ static struct rewrite *parse_rewrite(char *line, const struct map *pieces)
     rewrite->pieces = allocate_zeroed((line ? strlen(line) : 0) * sizeof *rewrite->pieces);
     while (line)
         rewrite->pieces[rewrite->piece_count++] = map_get(pieces, strtoull(next_field(&line), NULL, 10)) ?: "";
-    return rewrite;
 }
 
 static void add_rows(struct device *device, char *rows)
@@ -150,7 +152,7 @@ static void add_rows(struct device *device, char *rows)
         else if (strcmp(kind, "source") == 0)
             map_set(&device->pieces, device->pieces.count, unescaped(line ?: ""));
         else if (last && strcmp(kind, "rewrite") == 0)
-            last->rewrite = parse_rewrite(line, &device->pieces);
+            add_rewrite(device, last, line);
         else if (last && last->rewrite && strcmp(kind, "constant") == 0)
             add_scalar(&last->rewrite->assumed, line);
         else if (last && strcmp(kind, "only-driver") == 0)
@@ -264,6 +266,17 @@ static struct entry *look_up(const struct launch *launch, bool with_binaries, bo
         struct entry *entries = map_get(&launch->device->entries, bucket);
         found = entries ? ruling_entry(entries, launch, is_legal) : NULL;
     }
+    return found;
+}
+
+struct rewrite *rewrites_of(const struct kernel *kernel, const struct device *device)
+{
+    if (!device->rewrites.count)
+        return NULL;
+    struct keys keys = program_keys(kernel->program, false);
+    struct rewrite *found = NULL;
+    for (size_t i = 0; i < keys.count && !found; i++)
+        found = map_get(&device->rewrites, hash_number(kernel->name_hash, keys.all[i]));
     return found;
 }
 

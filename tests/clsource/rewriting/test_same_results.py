@@ -1,0 +1,93 @@
+"""Every rewrite against the original, on a real driver."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.clsource.rewriting.cases import HAND_WRITTEN, Case, differing, every_recipe, kernel, parts_of
+from tuner.clsource.rewriting import Layout, Recipe
+
+SHAPES = [((13, 5), (4, 3), None), ((7, 1, 3), (2, 2, 2), (5, 0, 2)), ((1031,), (24,), None)]
+
+
+@pytest.mark.parametrize(("number", "name"), enumerate(HAND_WRITTEN))
+def test_hand_written_kernels_give_the_same_bytes(queue, number, name):
+    case, (extents, lws, offset) = HAND_WRITTEN[name], SHAPES[number % len(SHAPES)]
+    parts = parts_of(case)
+    assert (parts.for_any_item is None) == bool(case.lws)
+    recipes = every_recipe(len(extents), lays_out=not case.lws)
+    assert differing(queue, case, parts, recipes, extents, lws, offset) == []
+
+
+def test_the_comparison_sees_a_rewrite_that_skips_items(queue):
+    case, recipe = HAND_WRITTEN["early returns"], Recipe(Layout(items=2))
+    parts = parts_of(case)
+    text = replace(
+        parts.for_any_item, body=parts.for_any_item.body.replace("{", "{ if (ID(0) == 6) return;", 1)
+    )
+    assert differing(queue, case, replace(parts, for_any_item=text), [recipe], (7, 3), (2, 2)) == [recipe]
+
+
+_AXIS = st.integers(0, 2)
+_VALUES = st.recursive(
+    st.sampled_from(["n", "m", "in[PLACE]", "out[PLACE]", "get_work_dim()", "f(in)", "g()", "G"])
+    | st.builds("get_global_{}({})".format, st.sampled_from(["id", "size", "offset"]), _AXIS),
+    lambda inner: st.builds("((uint){} {} (uint){})".format, inner, st.sampled_from("+*^"), inner),
+    max_leaves=4,
+)
+_STATEMENTS = st.recursive(
+    st.builds("out[PLACE] += {};".format, _VALUES) | st.sampled_from(["return;", "n++;"]),
+    lambda inner: (
+        st.builds("if ({} % 3 == 1) {{ {} }}".format, _VALUES, inner)
+        | st.builds("for (int i = 0; i < 3; i++) {{ {} {} }}".format, inner, inner)
+    ),
+    max_leaves=3,
+)
+_HELPERS = """#define G g()
+uint g(void) { return get_global_id(0) * 3 + get_global_id(2); }
+uint f(global const uint *p) { if (G & 1) return 0; return p[PLACE] + get_global_size(1); }"""
+
+
+@st.composite
+def launches(draw):
+    axes = draw(st.integers(1, 3))
+
+    def sides(*values):
+        return draw(st.tuples(*[st.sampled_from(values)] * axes))
+
+    order = (*draw(st.permutations(range(axes))), *range(axes, 3))
+    items, axis = draw(st.sampled_from([1, 2, 3, 8])), draw(st.integers(0, axes - 1))
+    layout = Layout(order, draw(st.booleans()), items, axis, draw(st.booleans()))
+    flags = draw(st.booleans()), draw(st.booleans()), draw(st.sampled_from([0, 2])), draw(st.booleans())
+    return (
+        Recipe(layout, *flags),
+        sides(7, 1, 2, 13, 16),
+        sides(2, 1, 3, 4),
+        draw(st.booleans()) and sides(9, 0, 1),
+    )
+
+
+@settings(max_examples=30)
+@given(st.lists(_STATEMENTS, min_size=1, max_size=4), launches())
+def test_generated_kernels_give_the_same_bytes(queue, statements, launch):
+    recipe, extents, lws, offset = launch
+    case = Case(kernel("\n".join(["out[PLACE] += f(in) + 1;", *statements]), _HELPERS))
+    assert differing(queue, case, parts_of(case), [recipe], extents, lws, offset or None) == []
+
+
+def test_oclgrind_finds_nothing_in_a_sample(need):
+    command = need(shutil.which("oclgrind"), "Oclgrind"), "--data-races", sys.executable, "-W", "ignore"
+    module = "tests.clsource.rewriting.cases"
+    done = subprocess.run(
+        [*command, "-m", module], cwd=Path(__file__).parents[3], capture_output=True, text=True
+    )
+    assert (done.stdout.splitlines(), done.stderr) == (
+        ["Oclgrind Simulator", *["[]"] * len(HAND_WRITTEN)],
+        "",
+    )

@@ -1,0 +1,78 @@
+"""One program's calls, for each consumer that can launch a rewrite.
+
+The "rewrite" here marks its output, so that a test sees which kernel ran.
+"""
+
+from msgspec.structs import replace
+
+from tuner.table.rewrite import Rewrite
+
+PARAMETERS = "global const int *a, global int *b, int n, int4 wide, float f, local int *tile"
+ORIGINAL = f"kernel void k({PARAMETERS}) {{ b[0] = 1000 + n + wide.w + f; }}"
+MARKED = Rewrite(
+    steps=("marked",),
+    global_size=(2,),
+    lws=(2,),
+    plain_time_ns=2,
+    parameters=("memory", "memory", "int32", "value", "float32", "local"),
+    source=(
+        '#define TEXT "a\\tb"\n\t',
+        f"kernel void k({PARAMETERS})\n{{ b[0] = MARK + n + wide.w + f; }}\n",
+    ),
+    options="-DMARK=2000",
+    scalars={2: "05000000"},
+    distinct=(1,),
+    zero_offset=True,
+)
+UNBUILDABLE = replace(MARKED, source=("#error no\n",))
+UNLAUNCHABLE = replace(MARKED, global_size=(2**20,), lws=(2**20,))
+
+CALLS = """
+def call(name, a, b, n=5, w=10, f=100, size=8, offset=None):
+    args = a, b, np.int32(n), np.array([0, 0, 0, w], np.int32), np.float32(f), cl.LocalMemory(4)
+    launch(queue, (size,), None, *args, global_offset=offset).wait()
+    found = np.empty(1, np.int32)
+    cl.enqueue_copy(queue, found, b)
+    print(name, {1000: "original", 2000: "rewritten"}[int(found[0]) - n - w - f], sep=": ")
+
+def new(size=1024):
+    return cl.Buffer(context, cl.mem_flags.READ_WRITE, size)
+
+def over(array):
+    return cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=array)
+
+a, b = new(), new()
+call("as tuned", a, b)
+if EVERY_CALL:
+    host = np.zeros(4096, np.uint8)
+    host = host[-host.ctypes.data % 128 :]
+    step = context.devices[0].mem_base_addr_align // 8
+    whole = new(4 * step)
+    call("other values of what is not assumed", a, b, w=20, f=200)
+    call("other buffers", b, a)
+    call("new buffers", new(), new())
+    call("new buffers again", new(), new())
+    call("a null buffer", None, b)
+    call("an offset of zero", a, b, offset=(0,))
+    call("parts that do not overlap", whole.get_sub_region(0, step), whole.get_sub_region(step, step))
+    call("host memory that does not overlap", over(host[:256]), over(host[256:512]))
+    call("another integer", a, b, n=6)
+    call("another shape", a, b, size=16)
+    call("an offset", a, b, offset=(8,))
+    call("one buffer twice", b, b)
+    call("a part and its whole", whole, whole.get_sub_region(step, step))
+    call("parts that overlap", whole.get_sub_region(0, 2 * step), whole.get_sub_region(step, step))
+    call("host memory that overlaps", over(host[:512]), over(host[256:768]))
+    call("host memory that is not aligned", a, over(host[4:260]))
+call("as tuned again", a, b)
+"""
+_KEEP_THE_ORIGINAL = {
+    "another integer", "another shape", "an offset", "one buffer twice", "a part and its whole",
+    "parts that overlap", "host memory that overlaps", "host memory that is not aligned",
+}  # fmt: skip
+
+
+def assert_each_call_ran_the_right_kernel(printed):
+    ran = dict(line.split(": ") for line in printed.splitlines())
+    assert len(ran) == CALLS.count('call("')
+    assert {name for name, kernel in ran.items() if kernel == "original"} == _KEEP_THE_ORIGINAL

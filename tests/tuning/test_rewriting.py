@@ -1,0 +1,163 @@
+"""Searches that go on into rewrites, on a real driver."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+import pytest
+from msgspec.structs import replace as changed
+
+import tuner
+from tests.own_kernels import IN_AND_OUT, SCALE, int_arg, launch_of, write_launch
+from tuner.clsource.rewriting import Writer
+from tuner.model.arguments import Buffer, Constant, Inputs, MemoryArg
+from tuner.model.tolerance import Tolerance
+from tuner.search.problem import Effort
+from tuner.tuning import rewriting
+from tuner.tuning.audit import audit
+from tuner.tuning.pipeline import Job, tune_launch
+
+# A compiler that knows n drops the whole loop, so a rewrite wins on any device, however noisy.
+FOLDS_AWAY = """kernel void k(global const float *x, global float *y, int n) {
+    uint waste = get_global_id(0);
+    for (int i = 0; i < 2000; i++) waste = waste * waste + i;
+    y[get_global_id(0)] = x[get_global_id(0)] * 3 + (waste & n);
+}"""
+BUFFERS = Buffer("float32", 61), Buffer("float32", 61, Constant(0))
+
+
+def folding(code=FOLDS_AWAY, *, buffers=BUFFERS, **fields):
+    return launch_of(code, *buffers, int_arg(0), size=(61,), **{"any_size": False, "rewrite": True} | fields)
+
+
+def tune(worker, launch, mode="rapid", **effort):
+    return tune_launch(worker, Job(launch, Effort(mode, **effort)))
+
+
+@pytest.fixture
+def off_by_a_bit(monkeypatch):
+    """Stands for a compiler that rounds otherwise once it has constants."""
+    source = Writer.source
+
+    def rounding(writer, recipe, lws):
+        return tuple(
+            text.replace("* 3", "* 3.000001f") if recipe.folds else text
+            for text in source(writer, recipe, lws)
+        )
+
+    monkeypatch.setattr(Writer, "source", rounding)
+
+
+def test_the_entry_has_the_rewrite_and_the_plain_size_and_passes_a_check(worker):
+    tuned = tune(worker, launch := folding(), "normal")
+    entry, rewrite = tuned.entry, tuned.entry.rewrite
+    assert ("constant n" in rewrite.steps, rewrite.scalars, rewrite.distinct) == (
+        True,
+        {2: "00000000"},
+        (0, 1),
+    )
+    assert entry.lws in (None, (1,), (61,))
+    assert entry.speedup == pytest.approx(entry.plain_speedup * entry.rewrite_speedup)
+    assert entry.rewrite_speedup > 2 and entry.interval[0] <= entry.speedup <= entry.interval[1]
+    assert len({trial.steps for trial in tuned.log.rewrites}) > 2
+    assert audit(worker, launch, entry).status == "ok"
+    spoilt = changed(rewrite, source=tuple(text.replace("* 3", "* 4") for text in rewrite.source))
+    finding = audit(worker, launch, changed(entry, rewrite=spoilt))
+    assert (finding.status, finding.reason.startswith("its rewrite")) == ("wrong", True)
+
+
+def test_a_kernel_that_looks_at_its_group_is_specialised_at_its_own_size(worker):
+    entry = tune(worker, folding(FOLDS_AWAY.replace("* 3", "* get_local_size(0)"), baseline=(1,))).entry
+    assert (entry.lws, entry.rewrite.lws, entry.rewrite.zero_offset) == ((1,), (1,), False)
+    assert "guarded" not in entry.rewrite.steps
+
+
+def test_only_what_held_in_every_set_of_inputs_is_assumed(worker):
+    code = FOLDS_AWAY.replace("int n", "int n, int m").replace("* 3", "* m")
+    launch = launch_of(code, *BUFFERS, int_arg(0), int_arg(1), size=(60,), rewrite=True)
+    aliased = Inputs((MemoryArg(0), MemoryArg(0), int_arg(0), int_arg(2)), BUFFERS[:1], global_offset=(1,))
+    rewrite = tune(worker, replace(launch, more_inputs=(aliased,))).entry.rewrite
+    assert (list(rewrite.scalars), rewrite.distinct, rewrite.zero_offset) == ([2], (), False)
+
+
+@pytest.mark.parametrize("x", [BUFFERS[0], BUFFERS[1]], ids=["on its data", "behind a black frame"])
+def test_a_rewrite_that_is_off_by_a_bit_is_refused(worker, off_by_a_bit, x):
+    tuned = tune(worker, folding(buffers=(x, BUFFERS[1])))
+    assert not (tuned.entry.rewrite and tuned.entry.rewrite.scalars)
+    assert "wrong" in {trial.failure.kind for trial in tuned.log.rewrites if trial.failure}
+    assert any("constant n" not in trial.steps for trial in tuned.log.rewrites)
+
+
+def test_a_stated_tolerance_admits_it_even_if_it_equals_the_default(worker, off_by_a_bit):
+    assert tune(worker, folding(tolerance=Tolerance(1e-5))).entry.rewrite.scalars
+
+
+def test_a_gain_under_the_threshold_is_not_kept(worker, monkeypatch):
+    monkeypatch.setattr(rewriting, "MIN_REWRITE_GAIN", 1e6)
+    entry = tune(worker, folding()).entry
+    assert (entry.rewrite, entry.rewrites_tried, entry.notes[-1][:14]) == (None, True, "no rewrite was")
+
+
+@pytest.mark.parametrize(
+    ("launch", "reason"),
+    [
+        (folding(FOLDS_AWAY.replace("* 3", "* get_local_size(0)")), "the driver might give"),
+        (folding(FOLDS_AWAY.replace("* 3", '* 3 + (n && printf("a"))')), "it prints"),
+        (folding(FOLDS_AWAY.replace("y[get", "if (n) y[get")), "cannot be checked"),
+    ],
+)
+def test_a_kernel_that_is_left_alone_says_why(worker, launch, reason):
+    entry = tune(worker, launch).entry
+    assert entry.rewrite is None and reason in entry.notes[-1]
+
+
+def test_a_budget_that_leaves_no_time_is_no_verdict(worker):
+    entry = tune(worker, folding(), budget_s=0).entry
+    assert (entry.rewrite, entry.rewrites_tried) == (None, False)
+
+
+def test_python_tunes_a_variant_and_wrap_stays_right_as_its_assumptions_break(found, queue):
+    x, table = np.arange(128, dtype=np.float32), tuner.Table()
+    code = FOLDS_AWAY.replace("2000", "SPINS")
+    keywords = {"macros": {"SPINS": [2000]}, "device": found.handle, "mode": "rapid", "table": table}
+    result = tuner.tune(code, "k", 61, [x, 0 * x, 0], rewrite=True, **keywords)
+    assert "and a rewrite" in repr(result) and "constant n" in result.rewrites.steps[0]
+    program = cl.Program(queue.context, code).build(result.entry.build_options)
+    wrapped = tuner.wrap(program.k, table)
+
+    def output(kernel, size, n, is_in_place):
+        a, b = (cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=x) for _ in range(2))
+        kernel(queue, (size,), None, b if is_in_place else a, b, np.int32(n))
+        cl.enqueue_copy(queue, values := np.empty_like(x), b)
+        return values.tobytes()
+
+    for call in [(61, 0, False), (61, 7, False), (61, 0, True), (128, 0, False)]:
+        assert output(wrapped, *call) == output(wrapped.kernel, *call)
+    assert wrapped.rewritten == 1
+
+
+def test_the_commands_tune_show_export_and_report_a_rewrite(found, queue, lwstune, tmp_path):
+    args = IN_AND_OUT.replace("}]", '}, { dtype = "int32", value = 0 }]')
+    write_launch(tmp_path, FOLDS_AWAY, size=61, args=args)
+    command = "tune", "k.toml", "--table", "t.json", "--mode", "rapid"
+    assert json.loads(lwstune(*command, "--json").stdout)[0]["rewrite"] is None
+    assert (
+        "no entry has a rewritten kernel" in lwstune("export", "t.json", "--format", "source", code=1).stderr
+    )
+    summary = lwstune(*command, "--rewrite").stdout
+    assert all(words in summary for words in ("by size", "by rewrite", "constant n"))
+    assert "already in the table" in lwstune(*command, "--rewrite").stderr
+    (shown,) = json.loads(lwstune("show", "t.json", "--json").stdout)
+    assert shown["speedup"] > 2 * shown["plain_speedup"] and "source" not in shown["rewrite"]
+    source = lwstune("export", "t.json", "--format", "source").stdout
+    assert "// Assumes: argument 2 (from 0) is 0\n" in source
+    assert cl.Program(queue.context, source).build().k.num_args == 3
+    assert "only the plain size" in lwstune("export", "t.json", "--format", "c-header").stderr
+    lwstune("report", "t.json", "--pictures", "0")
+    assert "by size alone" in (page := (tmp_path / "report.html").read_text()) and "constant n" in page
+
+
+def test_a_bundled_operator_is_tuned_and_not_rewritten(worker):
+    entry = tune(worker, launch_of(SCALE, size=(8,), traits={}, rewrite=True)).entry
+    assert "variants of their own" in entry.notes[-1]
