@@ -1,10 +1,12 @@
 """Tables and trials for the tests to share."""
 
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tuner import DeviceId, Entry, Table
 from tuner.model.launch import Variant
 from tuner.model.trial import Candidate, Trial
+from tuner.table.rewrite import Rewrite
 from tuner.table.trials import TrialLog
 
 MALI = DeviceId("Mali-G71", "ARM", 8)
@@ -96,5 +98,14 @@ EVERY_FIELD = Entry(
     headers={"parts/blur.h": "8899aabbccddeeff"},
     scalars={2: "80070000"}, tied=True, local_macros=("ROWS",), driver_bound=True, reads_checked=False,
     extensions={"later": {"choice": [1, 2]}},
+)  # fmt: skip
+REWRITTEN = replace(
+    EVERY_FIELD,
+    rewrites_tried=True,
+    rewrite=Rewrite(
+        ("guarded", "constant n"), (960, 272), (32, 8), 5e5, ("memory", "local", "int32"),
+        ("#define N 1920\n", "kernel void blur(global half *x, local half *tile, int n)\n{\n}\n"),
+        options="-DROWS=4", scalars={2: "80070000"}, distinct=(0,), zero_offset=True,
+    ),
 )  # fmt: skip
 """No field is at its default. The tests fail until a new field is added here."""

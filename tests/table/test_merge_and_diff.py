@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.table.samples import EVERY_FIELD, MALI, NEWER_MALI, imported, log_for, measured, saved, table_of
+from tests.table.samples import MALI, NEWER_MALI, REWRITTEN, imported, log_for, measured, saved, table_of
 from tuner import Entry, Table, TunerError
 from tuner.table.diff import diff
 from tuner.table.entry import EVIDENCE_FIELDS
@@ -159,8 +159,8 @@ def test_wrongness_of_other_source_and_a_want_of_vouching_are_no_evidence(paths)
 
 @pytest.mark.parametrize("name", [name for name in Entry.__struct_fields__ if name != "config_id"])
 def test_diff_calls_only_a_change_of_evidence_retimed(name):
-    plain = Entry(EVERY_FIELD.config_id, None)
-    (difference,) = diff(table_of(plain), table_of(replace(plain, **{name: getattr(EVERY_FIELD, name)})))
+    plain = Entry(REWRITTEN.config_id, None, global_size=(1, 1))
+    (difference,) = diff(table_of(plain), table_of(replace(plain, **{name: getattr(REWRITTEN, name)})))
     assert (difference.change, difference.fields) == (
         ("retimed", ()) if name in EVIDENCE_FIELDS else ("changed", (name,))
     )

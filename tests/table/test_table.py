@@ -15,6 +15,7 @@ from tests.table.samples import (
     ADRENO_640,
     EVERY_FIELD,
     MALI,
+    REWRITTEN,
     imported,
     log_for,
     measured,
@@ -265,6 +266,7 @@ def test_loading_a_table_imports_nothing_heavy():
 
 def test_a_version_2_table_opens_with_every_field():
     assert list(Table.load(VERSION_1.with_name("version-2.json"))) == [(EXAMPLE_GPU, EVERY_FIELD)]
+    assert list(Table.load(VERSION_1.with_name("version-2-rewrite.json"))) == [(EXAMPLE_GPU, REWRITTEN)]
 
 
 def test_a_version_1_table_loses_nothing_when_it_is_saved(tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.measure.instruments import CHUNK_BYTES, Filling, Recipe
+from tuner.measure.instruments import CHUNK_BYTES, Filling, FillRecipe
 from tuner.model.arguments import Constant, Random
 
 _DEFAULT_RANGES = {"uint8": (0, 256), "int8": (-128, 128), "bool": (0, 2)}
@@ -24,18 +24,18 @@ def lane_type(dtype: str) -> np.dtype[Any]:
     return whole if whole.kind in "fiub" else np.dtype(np.uint8)
 
 
-def recipe_for(contents: Random | Constant, dtype: str, key: int) -> Recipe:
+def recipe_for(contents: Random | Constant, dtype: str, key: int) -> FillRecipe:
     lane = lane_type(dtype)
     if isinstance(contents, Constant):
         element = np.array(contents.value).astype(dtype if np.dtype(dtype).kind == "c" else lane).tobytes()
-        return Recipe(Filling.PATTERN, element * (CHUNK_BYTES // len(element)))
+        return FillRecipe(Filling.PATTERN, element * (CHUNK_BYTES // len(element)))
     default = (0, 1) if lane.kind == "f" else _DEFAULT_RANGES.get(lane.name, (0, 100))
     low = default[0] if contents.low is None else contents.low
     high = default[1] if contents.high is None else contents.high
     if lane.kind == "f":
-        return Recipe(Filling.FLOATS, _float_ends(low, high, lane), lane.itemsize, key)
+        return FillRecipe(Filling.FLOATS, _float_ends(low, high, lane), lane.itemsize, key)
     count = min(max(1, int(high) - int(low)), 2**64 - 1)
-    return Recipe(Filling.INTEGERS, struct.pack("<2Q", int(low) % 2**64, count), lane.itemsize, key)
+    return FillRecipe(Filling.INTEGERS, struct.pack("<2Q", int(low) % 2**64, count), lane.itemsize, key)
 
 
 def _float_ends(low: float, high: float, lane: np.dtype[Any]) -> bytes:

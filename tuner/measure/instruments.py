@@ -41,7 +41,7 @@ class Filling(IntEnum):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FillRecipe:
     """What the `fill` kernel makes. By default, zeros."""
 
     filling: Filling = Filling.PATTERN
@@ -52,7 +52,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Layout:
+class MemoryLayout:
     """Data, and the guard that fills the rest of its buffer."""
 
     data_bytes: int
@@ -87,21 +87,21 @@ class Instruments:
             items = divisors(_GROUP_ITEMS, min(info.max_items, device.max_work_item_sizes[0]))[-1]
             self._kernels[name] = handle, items
 
-    def fill(self, buffer: int, nbytes: int, recipe: Recipe) -> list[BatchCommand]:
+    def fill(self, buffer: int, nbytes: int, recipe: FillRecipe) -> list[BatchCommand]:
         covered = whole_chunks(nbytes)
         how = _WORDS.pack(recipe.filling, recipe.element_bytes, recipe.key, 0)
         return self._over(
-            covered, "fill", buffer, Layout(nbytes, covered).packed(covered), how, recipe.values
+            covered, "fill", buffer, MemoryLayout(nbytes, covered).packed(covered), how, recipe.values
         )
 
-    def lay_guard(self, buffer: int, layout: Layout) -> list[BatchCommand]:
+    def lay_guard(self, buffer: int, layout: MemoryLayout) -> list[BatchCommand]:
         guard_bytes = layout.total_bytes - layout.data_bytes
         return self._over(whole_chunks(guard_bytes), "lay_guard", buffer, layout.packed(layout.total_bytes))
 
     def compare(
         self,
         buffers: tuple[int, int, int],
-        layout: Layout,
+        layout: MemoryLayout,
         slot: int,
         float_bytes: int,
         tolerance: Tolerance,
@@ -115,7 +115,7 @@ class Instruments:
         return self._over(covered, "compare", *buffers, layout.packed(covered), rule)
 
     def disturb(
-        self, buffers: tuple[int, int, int, int], layout: Layout, slot: int, stage: Stage
+        self, buffers: tuple[int, int, int, int], layout: MemoryLayout, slot: int, stage: Stage
     ) -> list[BatchCommand]:
         """`buffers` are the memory, its original contents, its new start, and the flags."""
         covered, task = layout.padded_bytes, _WORDS.pack(slot * len(Flag), stage, 0, 0)

@@ -6,7 +6,7 @@ from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
 from tuner.devices.protocol import BatchCommand, StatusCode
 from tuner.measure.data import key_for, lane_type, recipe_for
-from tuner.measure.instruments import Layout, whole_chunks
+from tuner.measure.instruments import MemoryLayout, whole_chunks
 from tuner.measure.rig import Rig, Scope
 from tuner.measure.uploads import Uploads
 from tuner.model.arguments import Buffer, Image
@@ -28,7 +28,7 @@ class Memory:
         self._unconfirmed: list[Receipt] = []
         flat, nbytes = as_buffer(described), size_in_bytes(described)
         self.lane = lane_type(flat.dtype)
-        self.layout = Layout(nbytes, guarded_bytes(nbytes), key_for(seed, "guard"))
+        self.layout = MemoryLayout(nbytes, guarded_bytes(nbytes), key_for(seed, "guard"))
         self.has_tolerance = self.lane.kind == "f"
         self._copies: set[int] = set()
         self.is_read = not flat.write_only

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
 from tuner.devices.protocol import BatchCommand
-from tuner.measure.instruments import Flag, Recipe, Stage
+from tuner.measure.instruments import FillRecipe, Flag, Stage
 from tuner.measure.memory import Memory
 from tuner.measure.rig import Rig, Scope
 from tuner.measure.uploads import Uploads
@@ -75,7 +75,7 @@ class Workspace:
     def reset(self) -> list[BatchCommand]:
         """Put all memory as it was at first, and forget what was found."""
         instruments = self._rig.instruments
-        commands = instruments.fill(self._flags, self._flag_bytes, Recipe())
+        commands = instruments.fill(self._flags, self._flag_bytes, FillRecipe())
         for memory in self.memories:
             commands += memory.restore() + instruments.lay_guard(memory.flat, memory.layout)
         return commands

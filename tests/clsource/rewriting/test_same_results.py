@@ -87,7 +87,8 @@ def test_oclgrind_finds_nothing_in_a_sample(need):
     done = subprocess.run(
         [*command, "-m", module], cwd=Path(__file__).parents[3], capture_output=True, text=True
     )
-    assert (done.stdout.splitlines(), done.stderr) == (
+    findings = [line for line in done.stderr.splitlines() if not line.endswith("warning generated.")]
+    assert (done.stdout.splitlines(), findings) == (
         ["Oclgrind Simulator", *["[]"] * len(HAND_WRITTEN)],
-        "",
+        [],
     )

@@ -11,7 +11,7 @@ from tuner.clsource.predefined import DriverMacros, LookUp
 from tuner.clsource.program import UnitReader
 from tuner.clsource.reader_process import read_apart
 from tuner.clsource.rewriting.obstacles import restrictable, why_unrewritable
-from tuner.clsource.rewriting.parts import ITEM, LOOP_MARK, PREFIX, Parts, Text, Unrewritable
+from tuner.clsource.rewriting.parts import ITEM, LOOP_MARK, PREFIX, Parts, SplitSource, Unrewritable
 from tuner.clsource.rewriting.pruning import pruned
 from tuner.clsource.rewriting.recipe import Layout, Recipe
 from tuner.clsource.rewriting.writer import POSITION_READERS, REPLACED, Givens, Writer
@@ -110,9 +110,9 @@ def _parts_of(reached: _Reached) -> Parts | None:
     if brackets is None or code[opening : opening + 1] != b"{" or code[end - 1 : end] != b"}":
         return None
 
-    def text_with(edits: list[_Edit]) -> Text:
+    def text_with(edits: list[_Edit]) -> SplitSource:
         cuts = ((0, start), (opening, end), (end, len(code)))
-        return Text(*(_edited(code, first, last, edits).strip("\n") for first, last in cuts))
+        return SplitSource(*(_edited(code, first, last, edits).strip("\n") for first, last in cuts))
 
     marks = list(_loop_marks(reached.functions, tokens))
     parameters = tuple(map(describe_parameter, kernel.parameters))

@@ -18,7 +18,7 @@ class Unrewritable:
 
 
 @dataclass(frozen=True)
-class Text:
+class SplitSource:
     before: str
     body: str
     """The kernel's, with its braces."""
@@ -33,8 +33,8 @@ class Parts:
     """Of the parameters, with macros expanded."""
     heading: tuple[str, str]
     """What stands before the parameters' brackets, and after them."""
-    as_written: Text
-    for_any_item: Text | None
+    as_written: SplitSource
+    for_any_item: SplitSource | None
     """Every function that asks for its position takes `ITEM`. None if the kernel may not be laid out anew."""
     built_ins: frozenset[str]
     """All that the kernel can call."""

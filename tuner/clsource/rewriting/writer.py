@@ -9,7 +9,7 @@ import numpy as np
 
 from tuner.clsource.built_ins import GROUP_ID, LOCAL_ID, LOCAL_SIZES
 from tuner.clsource.parameters import Parameter
-from tuner.clsource.rewriting.parts import ITEM, LOOP_MARK, PREFIX, Parts, Text
+from tuner.clsource.rewriting.parts import ITEM, LOOP_MARK, PREFIX, Parts, SplitSource
 from tuner.clsource.rewriting.recipe import AXIS_NAMES, Layout, Recipe
 from tuner.model.sizes import Size, divides, round_up
 from tuner.model.spans import ALIGNMENT
@@ -72,7 +72,7 @@ class Writer:
     def restricted(self, recipe: Recipe) -> frozenset[int]:
         return self.givens.distinct & self.parts.restrictable if recipe.restricts else frozenset()
 
-    def _in_place(self, text: Text, recipe: Recipe, known: Size | None) -> Iterator[str]:
+    def _in_place(self, text: SplitSource, recipe: Recipe, known: Size | None) -> Iterator[str]:
         parts, extents = self.parts, self.givens.extents
         answers = {"get_global_size": _by_axis(extents, 1)} if recipe.folds else {}
         if known:
@@ -95,7 +95,9 @@ class Writer:
         yield text.body[1:].removeprefix("\n")
         yield text.after
 
-    def _laid_out(self, text: Text, recipe: Recipe, layout: Layout, known: Size | None) -> Iterator[str]:
+    def _laid_out(
+        self, text: SplitSource, recipe: Recipe, layout: Layout, known: Size | None
+    ) -> Iterator[str]:
         parts, extents = self.parts, self.givens.extents
         position = _by_axis([f"{ITEM}.s{axis}" for axis in range(len(extents))], 0)
         offset = f" + get_global_offset({_AXIS})" * self.givens.has_offset
