@@ -17,6 +17,12 @@ kernel void k(global const float *x, global float *y) {
     y[i] = 2 * x[i];
 }
 """
+# A compiler that knows n drops the whole loop, so a rewrite wins on any device, however noisy.
+FOLDS_AWAY = """kernel void k(global const float *x, global float *y, int n) {
+    uint waste = get_global_id(0);
+    for (int i = 0; i < 2000; i++) waste = waste * waste + i;
+    y[get_global_id(0)] = x[get_global_id(0)] * 3 + (waste & n);
+}"""
 IN_AND_OUT = '[{ dtype = "float32", shape = [N] }, { dtype = "float32", shape = [N], fill = "zeros" }]'
 HANG = "while (((volatile global float *)x)[0] >= 0) y[1] += 1;"
 CRASH = "*(volatile global float *)(size_t)(8 * (x[0] >= 0)) = 1;"

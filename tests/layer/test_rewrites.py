@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.layer.helpers import last_line, output_of, write_table
+from tests.layer.helpers import as_a_rewrite, last_line, output_of, write_table
 from tests.table import rewrite_cases as cases
 
 PROGRAM = f"""
@@ -89,3 +89,13 @@ def test_a_rewrite_waits_for_its_events_and_keeps_no_context_alive(script, lwstu
     assert (
         lwstune("run", "--table", "app.json", "--", *command).stdout == plain.replace("1005", "2005") != plain
     )
+
+
+def test_no_rewrite_runs_in_a_program_that_can_set_arguments_unseen(lwstune, driver, loader, compile_program):
+    if "Intel" not in driver.platform:
+        pytest.skip("needs a driver with unified shared memory")
+    program = compile_program("extension_setter", "-lOpenCL")
+    lwstune("capture", "-o", "cap", "--", program)
+    write_table(rewrite=as_a_rewrite, driver_version=driver.driver_version)
+    result = lwstune("run", "--table", "app.json", "--", program)
+    assert (result.stdout, result.stderr.count("so no rewrite runs")) == ("7\n", 1)

@@ -9,21 +9,15 @@ import pytest
 from msgspec.structs import replace as changed
 
 import tuner
-from tests.own_kernels import IN_AND_OUT, SCALE, int_arg, launch_of, write_launch
+from tests.own_kernels import FOLDS_AWAY, IN_AND_OUT, SCALE, int_arg, launch_of, write_launch
 from tuner.clsource.rewriting import Writer
-from tuner.model.arguments import Buffer, Constant, Inputs, MemoryArg
+from tuner.model.arguments import Buffer, Constant, Inputs, MemoryArg, ScalarArg
 from tuner.model.tolerance import Tolerance
 from tuner.search.problem import Effort
 from tuner.tuning import rewriting
 from tuner.tuning.audit import audit
 from tuner.tuning.pipeline import Job, tune_launch
 
-# A compiler that knows n drops the whole loop, so a rewrite wins on any device, however noisy.
-FOLDS_AWAY = """kernel void k(global const float *x, global float *y, int n) {
-    uint waste = get_global_id(0);
-    for (int i = 0; i < 2000; i++) waste = waste * waste + i;
-    y[get_global_id(0)] = x[get_global_id(0)] * 3 + (waste & n);
-}"""
 BUFFERS = Buffer("float32", 61), Buffer("float32", 61, Constant(0))
 
 
@@ -81,16 +75,24 @@ def test_only_what_held_in_every_set_of_inputs_is_assumed(worker):
     assert (list(rewrite.scalars), rewrite.distinct, rewrite.zero_offset) == ([2], (), False)
 
 
-@pytest.mark.parametrize("x", [BUFFERS[0], BUFFERS[1]], ids=["on its data", "behind a black frame"])
-def test_a_rewrite_that_is_off_by_a_bit_is_refused(worker, off_by_a_bit, x):
-    tuned = tune(worker, folding(buffers=(x, BUFFERS[1])))
+@pytest.mark.parametrize("buffers", [BUFFERS, BUFFERS[::-1]], ids=["on its data", "behind a black frame"])
+def test_a_rewrite_that_is_off_by_a_bit_is_refused(worker, off_by_a_bit, buffers):
+    tuned = tune(worker, folding(buffers=buffers))
     assert not (tuned.entry.rewrite and tuned.entry.rewrite.scalars)
     assert "wrong" in {trial.failure.kind for trial in tuned.log.rewrites if trial.failure}
     assert any("constant n" not in trial.steps for trial in tuned.log.rewrites)
 
 
 def test_a_stated_tolerance_admits_it_even_if_it_equals_the_default(worker, off_by_a_bit):
-    assert tune(worker, folding(tolerance=Tolerance(1e-5))).entry.rewrite.scalars
+    rewrite = tune(worker, folding(tolerance=Tolerance(1e-5))).entry.rewrite
+    assert (list(rewrite.scalars), rewrite.tolerance) == ([2], (1e-5, 0))
+
+
+def test_a_float_that_hides_rounding_is_assumed_and_any_other_is_free(worker):
+    code = FOLDS_AWAY.replace("int n", "int n, float a, float b, float c").replace("* 3", "* a * b + c")
+    floats = (ScalarArg(np.float32(value).tobytes()) for value in (-2, 0.3, 0))
+    launch = launch_of(code, *BUFFERS, int_arg(0), *floats, size=(61,), rewrite=True)
+    assert list(tune(worker, launch).entry.rewrite.scalars) == [2, 3, 5]
 
 
 def test_a_gain_under_the_threshold_is_not_kept(worker, monkeypatch):

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array
 import pytest
 from msgspec.structs import replace
 
 import tuner
+from tests.own_kernels import FOLDS_AWAY
 from tests.table import rewrite_cases as cases
 from tuner.model.options import source_hash
 
@@ -39,17 +41,19 @@ def test_only_calls_that_meet_its_assumptions_get_the_rewrite(wrapped, calls):
     kernel = wrapped(cases.MARKED)
     cases.assert_each_call_ran_the_right_kernel(printed := calls(kernel, every=True))
     assert (kernel.rewritten, kernel.misses) == (printed.count("rewritten"), 1)
-    assert "made for other integer arguments" in repr(kernel)
+    assert "made for other scalar arguments" in repr(kernel)
 
 
 def test_so_do_calls_whose_arguments_were_set_before(wrapped, calls):
-    kernel = wrapped(cases.MARKED)
+    kernel = wrapped(cases.MARKED, rewrite=True)
 
     def launch(queue, size, lws, *args, global_offset):
         kernel.set_args(*args)
         return tuner.enqueue_nd_range_kernel(queue, kernel, size, lws, global_offset)
 
     cases.assert_each_call_ran_the_right_kernel(calls(launch, every=True))
+    kernel = wrapped(cases.MARKED)
+    assert "rewritten" not in calls(launch)
 
 
 def test_each_entry_of_a_shape_has_its_own_rewrite(wrapped, calls):
@@ -95,3 +99,20 @@ def test_tuning_on_a_miss_looks_for_rewrites_once_even_after_a_plain_tuning(queu
     assert seen[1] == seen[2]
     cl.enqueue_copy(queue, values, buffer)
     assert (values == 6).all()
+
+
+@pytest.mark.parametrize("f", [np.array(0, np.int32), np.int32(0), bytes(4), np.zeros(1, np.float32)])
+def test_a_value_that_the_original_may_take_by_its_bits_goes_to_the_original(wrapped, queue, f):
+    kernel = wrapped(cases.MARKED)
+    a, b = (cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 64) for _ in range(2))
+    kernel(queue, (8,), None, a, b, np.int32(5), np.zeros(4, np.int32), f, cl.LocalMemory(4)).wait()
+    assert (kernel.hits, kernel.rewritten) == (1, 0)
+
+
+def test_a_constant_that_turns_out_to_be_a_counter_is_given_up_once(queue):
+    code = FOLDS_AWAY.replace("int n", "int n, int step").replace("* 3", "* step")
+    kernel = tuner.wrap(cl.Program(queue.context, code).build().k, tune=True, rewrite=True)
+    a, b = (cl.array.to_device(queue, np.arange(61, dtype=np.float32)) for _ in range(2))
+    for step in range(2, 7):
+        kernel(queue, (61,), None, a.data, b.data, np.int32(0), np.int32(step))
+    assert (kernel.rewritten, list(kernel.decisions[-1].rewrite.scalars), b.get()[1]) == (5, [2], 6)

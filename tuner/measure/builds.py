@@ -18,6 +18,8 @@ from tuner.model.trial import Candidate, Failure
 
 MIN_BUILD_DEADLINE_S = 60.0
 DEADLINE_IN_BASELINE_BUILDS = 50
+_REWRITE_DEADLINE_S = 15.0
+"""A rewrite that builds for longer is not worth its program's wait."""
 WORTH_BUILDERS_S = 3.0
 """With less building than this in sight, it would be over before builders were of use."""
 _BUILDER_START_S = 0.5
@@ -91,7 +93,8 @@ class Builds:
                 self._own_builds += 1
                 self._own_s += rig.build_s - earlier_s
             if self.count == 1:
-                self._deadline_s = max(MIN_BUILD_DEADLINE_S, DEADLINE_IN_BASELINE_BUILDS * self._own_s)
+                least_s = _REWRITE_DEADLINE_S if self._launch.rewritten_code else MIN_BUILD_DEADLINE_S
+                self._deadline_s = max(least_s, DEADLINE_IN_BASELINE_BUILDS * self._own_s)
             self._start_builders()
 
     def _start_builders(self) -> None:

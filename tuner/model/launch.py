@@ -89,6 +89,8 @@ class Launch:
     """The right outputs, by argument place from 0. They replace the baseline's."""
     check: Callable[[Mapping[int, bytes]], bool] | None = None
     """Judges the outputs, by argument place from 0, in place of a comparison."""
+    varying: frozenset[int] = frozenset()
+    """The places of scalars that were seen to change, also beyond the sets of inputs."""
     rewrite: bool = False
     """Its owner asks for rewrites of the kernel to be tried."""
     rewritten_code: Callable[[Candidate], str] | None = None
@@ -133,6 +135,11 @@ class Launch:
     def compilation_for(self, candidate: Candidate) -> Compilation:
         code = self.rewritten_code(candidate) if self.rewritten_code and candidate.variant else self.code
         return Compilation(code, self.options_for(candidate))
+
+    def is_constant(self, place: int) -> bool:
+        """Whether that argument is the same on every occasion known."""
+        arg = self.inputs.args[place]
+        return place not in self.varying and all(inputs.args[place] == arg for inputs in self.more_inputs)
 
     def pads(self, variant: int) -> bool:
         return self.pad or variant in self.guarded_variants

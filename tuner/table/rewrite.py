@@ -35,6 +35,8 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     """The places of buffers that must be aligned, and overlap no other argument."""
     zero_offset: bool = False
     """The call must have no global offset."""
+    tolerance: tuple[float, float] | None = None
+    """The `rtol` and `atol` that its owner allowed. None if it gave the original's very bytes."""
 
     def __post_init__(self) -> None:
         if self.lws and len(self.lws) != len(self.global_size):

@@ -93,7 +93,7 @@ def why_original(entry: Entry, call: Call, spans: Mapping[int, Span] | None) -> 
     if rewrite.zero_offset and call.offset:
         return "the rewrite assumes that there is no global offset"
     if not _has_scalars(call, rewrite.scalars):
-        return "the rewrite was made for other integer arguments"
+        return "the rewrite was made for other scalar arguments"
     if rewrite.distinct and (spans is None or not are_distinct(rewrite.distinct, spans)):
         return "the rewrite assumes buffers that are aligned and do not overlap"
     return None

@@ -7,8 +7,10 @@ from math import prod
 from tuner.clsource.rewriting import Layout, Recipe, Writer
 
 _FIRST_ITEMS, _MOST_ITEMS = 4, 16
-_FIRST_UNROLL, _LEAST_UNROLL, _MOST_UNROLL = 64, 8, 256
+_FIRST_UNROLL, _LEAST_UNROLL = 64, 8
 """NVIDIA unrolls a plain loop of known length by 16 unasked."""
+_MOST_COPIES = 64
+"""Of a loop's body, over all of a work item's items. With 2,048, one build for NVIDIA took half a minute."""
 _LEAST_ITEMS_PER_UNIT = 64
 """Several items for each work item cannot pay if that leaves the device's units short of work."""
 
@@ -51,9 +53,9 @@ class Recipes:
         # Knowing the size, a compiler can spend more registers, and those are what unrolling needs.
         sized = replace(leader, knows_size=self._may_know_size)
         yield sized
-        for unroll in (4 * leader.unroll, leader.unroll // 2) if leader.unroll else (_FIRST_UNROLL,):
-            if _LEAST_UNROLL <= unroll <= _MOST_UNROLL:
-                yield replace(sized, unroll=unroll)
+        items = leader.layout.items if leader.layout else 1
+        if (unroll := leader.unroll // 2 or _FIRST_UNROLL // items) >= _LEAST_UNROLL:
+            yield replace(sized, unroll=unroll)
         if (layout := leader.layout) is None:
             return
         if layout.items > 1:
@@ -64,7 +66,9 @@ class Recipes:
             others = list(self._thinned(layout))
         if (layout.order, layout.is_flat) == (Layout.order, False):
             others += self._reordered(layout)
-        yield from (replace(leader, layout=other, knows_size=False) for other in others)
+        for other in others:
+            unroll = min(leader.unroll, _MOST_COPIES // other.items)
+            yield replace(leader, layout=other, unroll=unroll, knows_size=False)
 
     def _reordered(self, layout: Layout) -> Iterator[Layout]:
         if len(self._long_axes) > 1:

@@ -13,7 +13,7 @@ from tuner.model.tolerance import Tolerance
 from tuner.model.trial import Candidate
 from tuner.table import rewrite as stored
 from tuner.table.rewrite import Rewrite
-from tuner.tuning.varied_floats import with_varied_floats
+from tuner.tuning.varied_floats import round_floats, with_varied_floats
 
 
 def settled_at(launch: Launch, plain: Candidate) -> Launch:
@@ -70,7 +70,8 @@ class RewrittenLaunch:
         writer, recipe, launch = self.writer, self.recipes[winner.variant], self.launch
         kinds = {"buffer": stored.MEMORY, "image": stored.MEMORY, "sampler": stored.SAMPLER}
         kinds["local memory"] = stored.LOCAL_MEMORY
-        global_size = launch.global_size_for(winner)
+        global_size, tolerance = launch.global_size_for(winner), launch.tolerance
+        assumed = {**writer.folded(recipe), **round_floats(launch, writer.parts.parameters)}
         return Rewrite(
             steps=writer.steps(recipe),
             global_size=round_up(global_size, winner.lws) if launch.pads(winner.variant) else global_size,
@@ -83,7 +84,8 @@ class RewrittenLaunch:
             ),
             source=writer.source(recipe, winner.lws),
             options=launch.options,
-            scalars={place: data.hex() for place, data in writer.folded(recipe).items()},
+            scalars={place: data.hex() for place, data in sorted(assumed.items())},
+            tolerance=None if tolerance.is_exact else (float(tolerance.relative), float(tolerance.absolute)),
             distinct=tuple(sorted(writer.restricted(recipe))),
             zero_offset=recipe.layout is not None and not writer.givens.has_offset,
         )
@@ -100,7 +102,7 @@ def _givens(launch: Launch, parts: Parts) -> Givens:
         place: arg.data
         for place, (parameter, arg) in enumerate(zip(parts.parameters, launch.inputs.args, strict=True))
         if isinstance(arg, ScalarArg) and parameter.is_integer and parameter.element
-        if len(arg.data) == parameter.size and all(inputs.args[place] == arg for inputs in all_inputs)
+        if len(arg.data) == parameter.size and launch.is_constant(place)
     }
     all_spans = [spans_of(inputs) for inputs in all_inputs]
     distinct = (place for place in all_spans[0] if all(are_distinct([place], spans) for spans in all_spans))

@@ -32,8 +32,12 @@ def tune_call(
     table: Path | None,
     *,
     varies: bool,
+    varying: frozenset[int],
 ) -> Entry:
-    """Saves to `table` if there is one. `varies` asks for an entry that holds at any offset and scalars."""
+    """Saves to `table` if there is one. `varies` asks for an entry that holds at any offset and scalars.
+
+    `varying` has the places of scalars that no rewrite may assume.
+    """
     for event in wait_for or ():
         if isinstance(event, cl.UserEvent) and event.command_execution_status > 0:
             raise TunerError("the call waits for a user event, so its inputs are not ready to be copied")
@@ -43,7 +47,9 @@ def tune_call(
         launch = _launch_of(provenance, call, policy, varies)
         kernel = clear(worker, launch).kernel(0)
         launch = replace(
-            launch, inputs=snapshot(queue, args, kernel.parameters if kernel else None, call.offset)
+            launch,
+            varying=varying,
+            inputs=snapshot(queue, args, kernel.parameters if kernel else None, call.offset),
         )
         if table is None:
             return tune_launch(worker, Job(launch, Effort())).entry

@@ -39,7 +39,7 @@ class Substitute:
                 event = kernel(queue, self._rewrite.global_size, self._rewrite.lws, *args, **keywords)
             except cl.Error as error:
                 refusal = error
-            except (TypeError, OverflowError, struct.error):
+            except (TypeError, OverflowError, RuntimeError, struct.error):
                 # PyOpenCL could not convert a number, which it passes to the original as it is.
                 pass
             else:
@@ -75,7 +75,7 @@ class Substitute:
     def _takes(self, args: Sequence[Any]) -> bool:
         if (types := tuple(map(type, args))) not in self._suits:
             self._suits[types] = len(types) == len(self._dtypes) and not any(
-                map(_is_punned, types, self._dtypes)
+                map(_is_ambiguous, types, self._dtypes)
             )
         if not self._suits[types] or not self._rewrite.distinct:
             return self._suits[types]
@@ -86,10 +86,12 @@ class Substitute:
         return are_distinct(self._rewrite.distinct, spans)
 
 
-def _is_punned(given: type, wanted: np.dtype[Any] | None) -> bool:
+def _is_ambiguous(given: type, wanted: np.dtype[Any] | None) -> bool:
     """Whether the original takes such a value by its bits or converts it is not ours to see."""
-    if wanted is None or not issubclass(given, np.generic):
+    if wanted is None or given in (int, float, bool):
         return False
+    if not issubclass(given, np.integer | np.floating):
+        return True
     return np.dtype(given).itemsize == wanted.itemsize and (np.dtype(given).kind == "f") != (
         wanted.kind == "f"
     )

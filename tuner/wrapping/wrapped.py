@@ -3,11 +3,13 @@
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
 import pyopencl as cl
 
 from tuner.model.sizes import Size, format_size
@@ -100,6 +102,7 @@ class WrappedKernel:
         self._sizes: dict[object, tuple[_Launcher, Size, Size | None, bool]] = {}
         self._substitutes: dict[tuple[cl.Device, bytes], Substitute] = {}
         self._decisions: dict[object, Decision] = {}
+        self._varying: frozenset[int] = frozenset()
         self._rest_of_key: KeyReader | None = None
         # PyOpenCL sets arguments and enqueues in two steps, which another thread could come between.
         self._lock = threading.Lock()
@@ -134,11 +137,11 @@ class WrappedKernel:
 
     def set_arg(self, index: int, arg: Any) -> None:
         self.kernel.set_arg(index, arg)
-        self._set_args = (self._set_args or {}) | {index: arg}
+        self._set_args = (self._set_args or {}) | {index: _as_it_is_now(arg)}
 
     def set_args(self, *args: Any) -> None:
         self.kernel.set_args(*args)
-        self._set_args = dict(enumerate(args))
+        self._set_args = dict(enumerate(map(_as_it_is_now, args)))
 
     def __call__(
         self, queue: cl.CommandQueue, global_size: Any, local_size: Any, *args: Any, **keywords: Any
@@ -179,8 +182,11 @@ class WrappedKernel:
         with self._lock:
             given = self._set_args or {}
             if len(given) == self.kernel.num_args:
+                args = [given[place] for place in sorted(given)]
+                # We would not see an argument set on the bare kernel since, so a rewrite needs its owner's word.
+                may_rewrite = bool(self._policy.rewrite)
                 return self._enqueue_slowly(
-                    enqueue, queue, size, lws, [given[place] for place in sorted(given)], keywords
+                    enqueue, queue, size, lws, args, keywords, may_rewrite=may_rewrite
                 )
             name, advice = self.kernel.function_name, "set every argument through the wrapped kernel"
             lookup = self._lookups.get(queue.device)
@@ -199,6 +205,8 @@ class WrappedKernel:
         local_size: Any,
         args: Sequence[Any],
         keywords: dict[str, Any],
+        *,
+        may_rewrite: bool = True,
     ) -> cl.Event:
         size, lws, offset = (
             None if given is None else tuple(map(int, given))
@@ -216,7 +224,7 @@ class WrappedKernel:
             key = (size, lws, self._read_key(queue, args), offset)
             self._remember(key, decision, queue)
         try:
-            if decision.rewrite:
+            if decision.rewrite and may_rewrite:
                 event = self._sizes[key][0](queue, decision.global_size, decision.lws, *args, **keywords)
             else:
                 event = enqueue(decision.global_size, decision.lws)
@@ -304,7 +312,22 @@ class WrappedKernel:
         call = read_call()
         decision = self._lookups[handle].decide(call, borrow=policy.borrow)
         is_made_for_one_size = decision.origin == "caller" and decision.lws != lws
-        lacks_rewrites = policy.rewrite and decision.entry and not decision.entry.rewrites_tried
+        lacks_rewrites = bool(policy.rewrite and decision.entry and not decision.entry.rewrites_tried)
+        if (
+            policy.rewrite
+            and decision.is_hit
+            and decision.entry
+            and decision.entry.rewrite
+            and not decision.rewrite
+        ):
+            # A constant has turned out to vary, as a counter does, so the next rewrite goes without it.
+            changed = {
+                place
+                for place, value in decision.entry.rewrite.scalars.items()
+                if call.scalars.get(place, b"").hex() != value
+            }
+            lacks_rewrites = bool(changed - self._varying)
+            self._varying |= changed
         if policy.tune and (lacks_rewrites or not decision.is_hit) and not is_made_for_one_size:
             self._tune(provenance, call, queue, args, keywords.get("wait_for"))
             decision = self._lookups[handle].decide(read_call(), borrow=policy.borrow)
@@ -324,7 +347,15 @@ class WrappedKernel:
         )
         try:
             entry = tune_call(
-                provenance, call, queue, args, wait_for, self._policy, self._path, varies=bool(varies)
+                provenance,
+                call,
+                queue,
+                args,
+                wait_for,
+                self._policy,
+                self._path,
+                varies=bool(varies),
+                varying=self._varying,
             )
         except (TunerError, cl.Error) as error:
             warnings.warn(f"{provenance.name} was not tuned: {error}", stacklevel=5)
@@ -339,6 +370,11 @@ class WrappedKernel:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+
+def _as_it_is_now(arg: Any) -> Any:
+    """OpenCL copies a value when it is set, and its owner may change it afterwards."""
+    return copy(arg) if isinstance(arg, np.ndarray | np.void | bytearray) else arg
 
 
 def _call_kernel(

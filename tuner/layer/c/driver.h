@@ -3,6 +3,7 @@
 
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_0_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_1_APIS
 #include <CL/cl_icd.h>
 
 #define EXPORT __attribute__((visibility("default")))
@@ -18,6 +19,7 @@
     X(clCreateImage2D) X(clCreateImage3D) X(clCreateImageWithProperties) X(clCreatePipe)         \
     X(clCreateFromGLBuffer) X(clCreateFromGLTexture) X(clCreateFromEGLImageKHR)                  \
     X(clRetainMemObject) X(clReleaseMemObject)                                                   \
+    X(clGetExtensionFunctionAddress) X(clGetExtensionFunctionAddressForPlatform)                 \
     X(clCreateSampler) X(clCreateSamplerWithProperties) X(clRetainSampler) X(clReleaseSampler)
 
 #define OTHER_CALLS(X)                                                                           \

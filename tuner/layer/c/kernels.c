@@ -236,3 +236,23 @@ cl_int hook_clSetKernelExecInfo(cl_kernel handle, cl_kernel_exec_info property, 
         kernel->reaches_svm = true;
     return error;
 }
+
+_Atomic bool arguments_are_in_doubt;
+
+static void *handed_out(const char *name, void *function)
+{
+    static const char setter[] = "clSetKernel";
+    if (function && strncmp(name, setter, sizeof setter - 1) == 0)
+        arguments_are_in_doubt = true;
+    return function;
+}
+
+void *hook_clGetExtensionFunctionAddress(const char *name)
+{
+    return handed_out(name, driver.clGetExtensionFunctionAddress(name));
+}
+
+void *hook_clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const char *name)
+{
+    return handed_out(name, driver.clGetExtensionFunctionAddressForPlatform(platform, name));
+}

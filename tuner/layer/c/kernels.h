@@ -44,6 +44,9 @@ struct kernel {
     struct argument *arguments;
 };
 
+/* The program has been given a function that sets arguments behind our back, so ours may be out of date. */
+extern _Atomic bool arguments_are_in_doubt;
+
 struct kernel *find_kernel(cl_kernel handle);
 
 /* Why launches of this kernel, with its present arguments, are neither captured nor changed: a code from

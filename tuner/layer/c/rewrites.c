@@ -1,6 +1,7 @@
 #include "rewrites.h"
 
 #include "objects.h"
+#include "session.h"
 #include "substitutes.h"
 
 /* tuner/model/spans.py has the same. */
@@ -89,6 +90,10 @@ enum substitution enqueue_rewritten(const struct launch *launch, struct rewrite 
     const struct kernel *kernel = launch->kernel;
     if (!kernel->argument_count || !suits(launch, rewrite))
         return LEFT_TO_ORIGINAL;
+    if (arguments_are_in_doubt) {
+        say_once(REWRITE_REFUSED, "the program can set arguments through an extension, so no rewrite runs");
+        return LEFT_TO_ORIGINAL;
+    }
     struct object_facts objects[kernel->argument_count];
     if (!find_objects(kernel, rewrite->parameters, objects) || !are_distinct(rewrite->parameters, objects))
         return LEFT_TO_ORIGINAL;
