@@ -12,7 +12,7 @@ from tuner.devices.probe import find_devices
 from tuner.search.problem import Effort
 from tuner.table.trials import read_trials
 from tuner.tuning.audit import audit
-from tuner.tuning.pipeline import clear
+from tuner.tuning.pipeline import Job, clear, tune_launch
 from tuner.tuning.run import Settings, TuningRun, tune_here
 from tuner.tuning.staleness import needs_tuning
 
@@ -36,7 +36,8 @@ def test_a_workload_is_tuned_into_a_file_named_after_the_device(found, lwstune, 
     assert "_n2_c1024" in entry.config_id
     assert device.name in result.stderr
     assert table.name in result.stderr
-    assert [line.split()[0] for line in result.stdout.splitlines()[2:4]] == [entry.config_id, "total"]
+    _, row, macros, total, *_ = lines = result.stdout.splitlines()
+    assert (row[:9], macros[:8], total[:5], max(map(len, lines))) == ("depthwise", "  TILE_X", "total", 80)
     assert "\x1b" not in result.stderr
 
     before = table.read_bytes()
@@ -67,7 +68,8 @@ def test_bad_input_is_refused_before_a_device_is_opened_and_nothing_is_lost(lwst
 
 
 def test_a_spent_budget_leaves_the_rest_to_the_next_run(worker, tmp_path):
-    launches = [launch_of(SCALE, config_id=name) for name in "abc"]
+    launches = [launch_of(SCALE, config_id=name, size=(2,), baseline=(1,)) for name in "abc"]
+    tune_launch(worker, Job(launches[0], Effort()))
     run = TuningRun(
         tmp_path / "t.json", worker.device, launches, Settings(Effort(), deadline=time.monotonic())
     )

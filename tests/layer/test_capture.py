@@ -40,7 +40,8 @@ def test_every_kind_of_argument_is_recorded_as_it_was_before_the_launch(
         LocalArg(512),
         ScalarArg(bytes(8)),
     )
-    sets = [mix.inputs, *mix.more_inputs]
+    # The costliest set comes first, and these cost alike.
+    sets = sorted([mix.inputs, *mix.more_inputs], key=lambda inputs: inputs.args[7].data)
     assert [inputs.args[7] for inputs in sets] == [ScalarArg(np.int32(n).tobytes()) for n in (1, 2, 3)]
     assert contents(sets[0]) == list(range(192))
     assert contents(sets[1])[0] == 0 + 128 + 1 + 16 + 1

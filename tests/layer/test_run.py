@@ -39,10 +39,10 @@ def run(lwstune, script, spy):
 
 def test_a_size_that_the_program_chose_changes_only_if_it_was_tuned(run, spy):
     write_table(lambda launch: launch.baseline or (4,))
-    assert run().stderr == "3 hits, 0 misses\n"
+    assert run().stderr == "2 launches changed\n3 hits, 0 misses\n"
     assert spy.take() == {("add", (4,)): 2, ("add", (16,)): 1}
     write_table(lambda launch: (8,) if launch.baseline else None)
-    assert run("--include-explicit").stderr == "3 hits, 0 misses\n"
+    assert run("--include-explicit").stderr == "1 launch changed\n3 hits, 0 misses\n"
     assert spy.take() == {("add", None): 2, ("add", (8,)): 1}
 
 
@@ -77,8 +77,8 @@ def test_a_ragged_size_is_passed_on_only_where_the_build_allows_it(lwstune, scri
 def test_an_unusable_table_changes_nothing_and_says_so_once(run, spy, driver):
     def assert_only_a_message(words):
         result = run()
-        message, summary = result.stderr.splitlines()
-        assert words in message and summary == "0 hits, 3 misses"
+        message, changed, summary = result.stderr.splitlines()
+        assert words in message and (changed, summary) == ("0 launches changed", "0 hits, 3 misses")
         assert spy.take() == UNCHANGED
 
     assert_only_a_message("No such file")

@@ -42,7 +42,7 @@ def test_a_program_that_uses_dlopen_is_captured_and_tuned(lwstune, vendor, dlope
     assert lwstune("capture", "-o", "cap", "--stand-in", vendor, "--", dlopened).stdout != "7\n"
     write_table(lambda launch: (7,))
     result = lwstune("run", "--table", "app.json", "--stand-in", vendor, "--", dlopened)
-    assert (result.stdout, result.stderr) == ("7\n", "1 hits, 0 misses\n")
+    assert (result.stdout, result.stderr) == ("7\n", "1 launch changed\n1 hits, 0 misses\n")
 
 
 def test_the_stand_in_is_chosen_where_the_system_has_no_loader(lwstune, vendor, dlopened):

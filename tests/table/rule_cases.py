@@ -35,7 +35,7 @@ class Case:
         return Entry(name, **fields | self.changes)
 
 
-OWN = {"program_keys": ()}
+OWN, VOUCHED = {"program_keys": ()}, {"safety": "vouched"}
 CASES = {
     "the_baseline": Case(None, (GLOBAL, TUNED)),
     "the_stored_size": Case(None, (GLOBAL, TUNED), lws=TUNED),
@@ -46,9 +46,18 @@ CASES = {
         Refusal.PROGRAM, (GLOBAL, BASELINE), {"driver_version": "0.1", "driver_bound": True}
     ),
     "an_unknown_extension": Case(None, (GLOBAL, TUNED), {"extensions": {"later": {"x": 1}}}),
-    "another_size": Case(Refusal.GIVEN_SIZE, (GLOBAL, (3,)), lws=(3,)),
-    "a_size_where_there_was_none": Case(Refusal.GIVEN_SIZE, (GLOBAL, BASELINE), {"baseline_lws": None}),
-    "no_size_where_the_capture_had_one": Case(Refusal.GIVEN_SIZE, (GLOBAL, None), lws=None),
+    "another_size": Case(Refusal.GIVEN_SIZE, (GLOBAL, (3,)), VOUCHED, lws=(3,)),
+    "a_size_where_there_was_none": Case(
+        Refusal.GIVEN_SIZE, (GLOBAL, BASELINE), VOUCHED | {"baseline_lws": None}
+    ),
+    "no_size_where_the_capture_had_one": Case(Refusal.GIVEN_SIZE, (GLOBAL, None), VOUCHED, lws=None),
+    "another_size_than_in_the_launch_file": Case(Refusal.GIVEN_SIZE, (GLOBAL, (3,)), OWN, lws=(3,)),
+    "a_programs_own_tuner": Case(None, (GLOBAL, TUNED), lws=(3,)),
+    "a_programs_own_tuner_with_no_size": Case(None, (GLOBAL, TUNED), lws=None),
+    "another_size_after_a_race": Case(Refusal.GIVEN_SIZE, (GLOBAL, (3,)), {"saw_wrong": True}, lws=(3,)),
+    "another_size_than_an_unsearched_baseline": Case(
+        Refusal.GIVEN_SIZE, (GLOBAL, (3,)), {"lws": BASELINE, "kept": "budget"}, lws=(3,)
+    ),
     "no_size_where_the_launch_file_had_one": Case(None, (GLOBAL, TUNED), OWN, lws=None),
     "imported": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), {"origin": "imported"}),
     "imported_and_vouched_for": Case(None, (GLOBAL, TUNED), {"origin": "imported"}, any_size=True),

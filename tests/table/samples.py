@@ -102,6 +102,7 @@ EVERY_FIELD = Entry(
 REWRITTEN = replace(
     EVERY_FIELD,
     rewrites_tried=True,
+    shapes=((960, 135), (3840, 540)),
     rewrite=Rewrite(
         ("guarded", "constant n"), (960, 272), (32, 8), 5e5, ("memory", "local", "int32"),
         ("#define N 1920\n", "kernel void blur(global half *x, local half *tile, int n)\n{\n}\n"),

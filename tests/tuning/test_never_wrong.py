@@ -69,7 +69,7 @@ def test_a_wrong_claim_of_guarded_edges_stores_no_padded_size(worker):
     ("body", "note"),
     [
         ("", "changes no buffer, so it proves nothing"),
-        ("y[get_global_id(0) + 1] = 1;", "past the end of argument 2"),
+        ("y[get_global_id(0) + 1] = 1;", "past the end of y"),
     ],
 )
 def test_a_run_that_proves_nothing_says_so(worker, body, note):

@@ -148,7 +148,7 @@ def test_the_commands_tune_show_export_and_report_a_rewrite(found, queue, lwstun
         "no entry has a rewritten kernel" in lwstune("export", "t.json", "--format", "source", code=1).stderr
     )
     summary = lwstune(*command, "--rewrite").stdout
-    assert all(words in summary for words in ("by size", "by rewrite", "constant n"))
+    assert all(words in summary for words in ("the size gives", "and a rewrite", "constant"))
     assert "already in the table" in lwstune(*command, "--rewrite").stderr
     (shown,) = json.loads(lwstune("show", "t.json", "--json").stdout)
     assert shown["speedup"] > 2 * shown["plain_speedup"] and "source" not in shown["rewrite"]

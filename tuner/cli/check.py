@@ -44,10 +44,10 @@ def check(
             worker.device.id
         )
         launches = work.launches(worker.device)
-        with progress_bar("Checking", len(launches)) as advance:
+        with progress_bar("Checking", len(launches)) as bar:
             for launch in launches:
                 findings.append(audit(worker, launch, entries.get(launch.config_id), seed, timeout))
-                advance(None)
+                bar.advance()
     if as_json:
         print_json(findings)
     else:

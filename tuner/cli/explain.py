@@ -56,7 +56,7 @@ def read_file(path: Path, options: str, device: str | None) -> "ProgramKernels":
 
     text, given = read_source(path), [Path(name) for name in include_folders(options)]
     expanded = expand(text, options, [path.parent, *given, Path()])
-    with _driver(device) as macros:
+    with driver_if_any(device) as macros:
         kernels = read_kernels([Unit(expanded.code, options)], macros)
     if not kernels:
         cause = f": {kernels.error}" if kernels.error else ""
@@ -84,7 +84,7 @@ def _of_launches(name: str, device: str | None) -> "tuple[list[Kernel], bool]":
     for each in launches:
         if len(each.variants) > _MOST_VARIANTS:
             warn(f"{each.place}: only the first {_MOST_VARIANTS} of {len(each.variants):,} variants are read")
-    with _driver(device, work.devices) as macros:
+    with driver_if_any(device, work.devices) as macros:
         kernels = [
             read_launch(each, variant, macros)
             for each in launches
@@ -94,7 +94,7 @@ def _of_launches(name: str, device: str | None) -> "tuple[list[Kernel], bool]":
 
 
 @contextmanager
-def _driver(wanted: str | None, preferred: Sequence[DeviceId] = ()) -> "Iterator[DriverMacros | None]":
+def driver_if_any(wanted: str | None, preferred: Sequence[DeviceId] = ()) -> "Iterator[DriverMacros | None]":
     from tuner.cli.measuring import open_worker
     from tuner.clsource import DriverMacros
 

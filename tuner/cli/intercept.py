@@ -8,17 +8,25 @@ import typer
 
 from tuner.cli.shared import ExplicitFlag, say, warn
 from tuner.support.errors import TunerError
+from tuner.support.phrases import counted
 from tuner.table import Table
 
 app = typer.Typer()
 
 # Options after the program's name are the program's own, with or without `--`.
-_WRAPS_A_PROGRAM = {"allow_interspersed_args": False}
+WRAPS_A_PROGRAM = {"allow_interspersed_args": False}
 
 Command = Annotated[list[str], typer.Argument(metavar="-- PROGRAM [ARGUMENT]...", show_default=False)]
 TableOption = Annotated[
     Path,
     typer.Option("--table", envvar="LWSTUNE_TABLE", readable=False, help="A table tuned from a capture."),
+]
+DEFAULT_CAPTURE_MIB = 4096
+WindowOption = Annotated[
+    str | None,
+    typer.Option(
+        "--window", metavar="FROM:TO", help="Capture only these launches (100:200) or seconds (2s:5s)."
+    ),
 ]
 NoRewriteFlag = Annotated[
     bool, typer.Option("--no-rewrite", help="Use only the table's sizes, and none of its code.")
@@ -34,7 +42,7 @@ StandInOption = Annotated[
 ]
 
 
-@app.command(context_settings=_WRAPS_A_PROGRAM)
+@app.command(context_settings=WRAPS_A_PROGRAM)
 def capture(
     command: Command,
     output: Annotated[
@@ -42,7 +50,11 @@ def capture(
     ],
     max_mib: Annotated[
         int, typer.Option("--max-mib", min=1, max=2**40, help="Store at most this many MiB.")
-    ] = 4096,
+    ] = DEFAULT_CAPTURE_MIB,
+    window: WindowOption = None,
+    every_shape: Annotated[
+        bool, typer.Option("--every-shape", help="Store all of a kernel's shapes, not a sample.")
+    ] = False,
     stand_in: StandInOption = None,
 ) -> None:
     """Run a program and record each distinct kernel launch, for `lwstune tune`."""
@@ -51,12 +63,15 @@ def capture(
     from tuner.layer.environment import program_environment
     from tuner.layer.process import exit_like
     from tuner.layer.session import explain_no_launch, run_capturing, write_failure
-    from tuner.support.phrases import counted
+    from tuner.layer.window import Window
 
+    part = Window.parse(window) if window else None
     environment = program_environment(stand_in)
     with open_for_adding(output) as scratch:
         earlier = sum(captured.count for captured in read_launches(output))
-        ending = run_capturing(command, environment, output, scratch, max_mib * 2**20)
+        ending = run_capturing(
+            command, environment, output, scratch, max_mib * 2**20, window=part, every_shape=every_shape
+        )
     if not ending.launches_seen:
         say(f"error: no kernel launch was seen. {explain_no_launch(ending)}.")
         exit_like(ending.status or 1)
@@ -76,12 +91,13 @@ def capture(
     exit_like(ending.status)
 
 
-@app.command(context_settings=_WRAPS_A_PROGRAM)
+@app.command(context_settings=WRAPS_A_PROGRAM)
 def run(
     command: Command,
     table: TableOption,
     stand_in: StandInOption = None,
     no_rewrite: NoRewriteFlag = False,
+    why: Annotated[bool, typer.Option("--why", help="Say why each miss missed.")] = False,
     _include_explicit: ExplicitFlag = False,
 ) -> None:
     """Run a program with the sizes and rewrites in a table, and count the hits and misses."""
@@ -96,12 +112,15 @@ def run(
         warn(f"{error}. No launch is changed.")
         sizes = Table()
     try:
-        ending = run_with_table(command, environment, sizes)
+        ending = run_with_table(command, environment, sizes, explains=why)
     except SharingError as error:
         warn(f"{error}. No launch is changed.")
         exit_like(supervise(command, environment))
     if not ending.hits and not ending.misses:
         warn(f"no kernel launch was seen. {explain_no_launch(ending)}.")
+    for reason in ending.reasons:
+        say(reason)
+    say(f"{counted(ending.changed + ending.rewritten, 'launch')} changed")
     if ending.rewritten:
         say(f"{ending.rewritten} of the hits ran a rewritten kernel")
     say(f"{ending.hits} hits, {ending.misses} misses")

@@ -1,17 +1,24 @@
 """What the commands that measure share: opening a device, and showing progress."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from tuner.cli.shared import say, warn
 from tuner.inputs.selection import Selection, Work
 from tuner.measure.client import Worker
 from tuner.model.device import Device, DeviceId
+from tuner.model.launch import Launch
+from tuner.support.phrases import printable
+from tuner.table.entry import total_times_ns
+
+if TYPE_CHECKING:
+    from tuner.tuning.run import TuningRun
 
 
 def open_work(selection: Selection) -> Work:
@@ -37,10 +44,24 @@ def file_named_after(device: Device, suffix: str) -> Path:
     return Path(device.id.file_stem + suffix)
 
 
+class ProgressBar:
+    def __init__(self, bar: Progress, task: TaskID) -> None:
+        self._bar, self._task = bar, task
+
+    def advance(self, error: str | None = None) -> None:
+        if error:
+            say(f"error: {error}")
+        self._bar.advance(self._task)
+
+    def describe(self, text: str) -> None:
+        self._bar.update(self._task, detail=text, refresh=True)
+
+
 @contextmanager
-def progress_bar(verb: str, total: int) -> Iterator[Callable[[str | None], None]]:
-    """Yields the call that counts one step, and reports its error if it had one. No bar goes to a pipe."""
-    columns = (verb, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+def progress_bar(verb: str, total: int) -> Iterator[ProgressBar]:
+    """No bar goes to a pipe."""
+    detail = TextColumn("{task.fields[detail]}", markup=False)
+    columns = (verb, BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), detail)
     # Few refreshes, since drawing competes with a CPU device for its cores.
     with Progress(
         *columns,
@@ -49,11 +70,17 @@ def progress_bar(verb: str, total: int) -> Iterator[Callable[[str | None], None]
         transient=True,
         refresh_per_second=1,
     ) as bar:
-        task = bar.add_task(verb, total=total)
+        yield ProgressBar(bar, bar.add_task(verb, total=total, detail=""))
 
-        def advance(error: str | None) -> None:
-            if error:
-                say(f"error: {error}")
-            bar.advance(task)
 
-        yield advance
+def tune_with_progress(run: "TuningRun", worker: Worker) -> None:
+    from tuner.tuning.run import tune_here
+
+    def describe(launch: Launch) -> None:
+        before_ns, after_ns = total_times_ns(run.entries)
+        bar.describe(
+            printable(launch.kernel)[:24] + (f", {before_ns / after_ns:.2f}x so far" if after_ns else "")
+        )
+
+    with progress_bar("Tuning", len(run.pending)) as bar:
+        tune_here(run, worker, bar.advance, describe if sys.stderr.isatty() else lambda _: None)

@@ -49,19 +49,19 @@ def score(
         write_landscapes(path, [])
         path.unlink()
         launches = work.launches(worker.device)
-        with progress_bar("Timing every size", len(launches)) as advance:
+        with progress_bar("Timing every size", len(launches)) as bar:
             for launch in launches:
                 try:
                     result, landscape = score_heuristics(
                         worker, launch, work.target or worker.device.target, timeout
                     )
                 except TunerError as error:
-                    advance(f"{launch.place or launch.config_id}: {error}")
+                    bar.advance(f"{launch.place or launch.config_id}: {error}")
                     continue
                 scores.append(result)
                 landscapes.append(landscape)
                 write_landscapes(path, landscapes)
-                advance(None)
+                bar.advance()
     if as_json:
         print_json(scores)
     elif scores:

@@ -1,14 +1,20 @@
 """Prints what a tuning run found."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tuner.cli.measuring import describe_briefly
-from tuner.cli.shared import print_json, print_rows, say
+from tuner.cli.shared import print_json, say
+from tuner.cli.terminal import labels_of, print_fitted, print_wrapped
 from tuner.model.sizes import format_size
+from tuner.search.problem import DRIFTED
+from tuner.support.phrases import counted, format_duration, printable
 from tuner.table import Entry
+from tuner.table.entry import total_times_ns
 from tuner.table.table import to_record
 from tuner.table.trials import read_trials
+from tuner.table.wording import describe_rewrite, describe_speedup
+from tuner.tuning.pipeline import LAUNCHES_FOR_A_SEARCH
 from tuner.tuning.run import TuningRun
 from tuner.tuning.tried import failed_builds
 
@@ -21,11 +27,18 @@ def print_summary(runs: Sequence[TuningRun], *, as_json: bool, is_capture: bool)
             if len(runs) > 1:
                 print(f"\n{describe_briefly(run.device)}")
             _print_table(run, is_capture)
-        kept = len(run.entries) - len(run.seconds)
+        kept = len(
+            {each.config_id for each in run.launches}
+            & {each.config_id for each in run.entries} - run.seconds.keys()
+        )
         if kept:
             say(f"{kept} of {len(run.launches)} were already in the table; --retune tunes them again.")
-        if run.pending:
-            say(f"The budget ran out with {len(run.pending)} configurations left; another run tunes them.")
+        if left := len(run.pending) + len(run.starved):
+            say(f"The budget ran out with {counted(left, 'configuration')} left; another run tunes them.")
+        if slowest_ns := max(map(run.priorities.launch_ns, run.starved), default=0):
+            say(
+                f"The slowest needs a --budget of about {2 * LAUNCHES_FOR_A_SEARCH * slowest_ns / 1e9:.2g} s."
+            )
 
 
 def print_build_logs(runs: Sequence[TuningRun]) -> None:
@@ -44,64 +57,76 @@ def _record(run: TuningRun, entry: Entry) -> dict[str, object]:
 
 
 def _print_table(run: TuningRun, is_capture: bool) -> None:
-    entries = run.entries
-    before_ns = sum((entry.baseline_time_ns or 0) * entry.occurrences for entry in entries)
-    after_ns = sum((entry.time_ns or 0) * entry.occurrences for entry in entries)
-    spent = [entry.launches if entry.config_id in run.seconds else 0 for entry in entries]
-    columns: dict[str, Sequence[object]] = {
-        "config_id": [*(entry.config_id for entry in entries), "total"],
-        "count": [entry.occurrences for entry in entries] * any(entry.occurrences > 1 for entry in entries),
-        "size": [format_size(entry.lws) for entry in entries],
-        "before (us)": [*(_us(entry.baseline_time_ns) for entry in entries), _us(before_ns)],
-        "after (us)": [*(_us(entry.time_ns) for entry in entries), _us(after_ns)],
-        "speed-up": [*map(_speedup, entries), f"{before_ns / (after_ns or 1):.2f}x"],
-        **_shares(entries, before_ns, after_ns),
-        "launches": [*spent, sum(spent)],
-        "macros": [" ".join(f"{name}={value}" for name, value in entry.macros.items()) for entry in entries],
-    }
-    shown = {name: [*cells, ""] for name, cells in columns.items() if any(cells) or name == "launches"}
-    print_rows(list(shown), list(zip(*shown.values(), strict=False))[: len(entries) + 1])
+    entries, labels = run.entries, labels_of(run.entries)
+    print_entries(entries, labels, run.priorities.costs_ns, has_total=True)
     if is_capture:
-        saved_ns = before_ns - after_ns
-        print(
-            f"Predicted saving: {saved_ns / 1e6:.3f} ms of {before_ns / 1e6:.3f} ms of kernel time per run."
+        starting = {launch.config_id for launch in run.launches if launch.occasions.is_start_up}
+        before_ns, after_ns = total_times_ns([entry for entry in entries if entry.config_id not in starting])
+        saved = f"{(before_ns - after_ns) / 1e6:.3f} ms of {before_ns / 1e6:.3f} ms"
+        saving = f"Predicted saving: {saved} of kernel time per run"
+        print_wrapped(f"{saving}{', start-up aside' * bool(starting)}. `lwstune optimize` measures it.")
+    _print_notes(entries, labels)
+
+
+def print_entries(
+    entries: Sequence[Entry], labels: Mapping[str, str], costs_ns: Mapping[str, float], *, has_total: bool
+) -> None:
+    """The costliest first. Shares are of `costs_ns`, the times inside the program, where those are known."""
+    replayed_ns = {entry.config_id: total_times_ns([entry])[0] for entry in entries}
+    if not any(costs_ns.values()) or any(entry.scalars and entry.program_keys for entry in entries):
+        costs_ns = replayed_ns
+    total_ns = sum(costs_ns.values()) or 1
+    entries = sorted(entries, key=lambda entry: -costs_ns.get(entry.config_id, 0))
+    rows = [
+        (
+            labels[entry.config_id],
+            f"{costs_ns.get(entry.config_id, 0) / total_ns:.0%}",
+            format_size(entry.lws),
+            *map(format_duration, (entry.baseline_time_ns, entry.time_ns)),
+            describe_speedup(entry),
+            "{:.2f}-{:.2f}".format(*entry.interval) if entry.interval and entry.interval != (1, 1) else "",
         )
-    for entry in entries:
-        if entry.rewrite:
-            steps = "; ".join(entry.rewrite.steps)
-            print(f"{entry.config_id}: rewritten, at {format_size(entry.rewrite.lws)}: {steps}")
-    _print_notes(entries)
+        for entry in entries
+    ]
+    if has_total:
+        before_ns, after_ns = total_times_ns(entries)
+        rows.append(
+            (
+                "total",
+                "",
+                "",
+                *map(format_duration, (before_ns, after_ns)),
+                f"{before_ns / (after_ns or 1):.2f}x",
+                "",
+            )
+        )
+    print_fitted(
+        ("launch", "share", "size", "before", "after", "speed-up", "interval"),
+        rows,
+        list(map(_details, entries)),
+    )
 
 
-def _shares(entries: Sequence[Entry], before_ns: float, after_ns: float) -> dict[str, list[str]]:
-    """What the size gave, and what a rewrite added."""
-    if not any(entry.rewrite for entry in entries):
-        return {}
-    plain_ns = sum((entry.plain_time_ns or 0) * entry.occurrences for entry in entries)
-    by_size = [*(entry.plain_speedup or 1 for entry in entries), before_ns / plain_ns]
-    by_rewrite = [*(entry.rewrite_speedup for entry in entries), plain_ns / after_ns]
-    return {
-        "by size": [f"{gain:.2f}x" for gain in by_size],
-        "by rewrite": [f"{gain:.2f}x" if gain else "-" for gain in by_rewrite],
-    }
+def _details(entry: Entry) -> str:
+    details = [
+        " ".join(f"{name}={value}" for name, value in entry.macros.items()),
+        describe_rewrite(entry),
+        entry.shapes and "the size also serves shapes from {} to {}".format(*map(format_size, entry.shapes)),
+        entry.program_keys and entry.scalars and "only for one set of scalars",
+    ]
+    return "; ".join(map(str, filter(None, details)))
 
 
-def _print_notes(entries: Sequence[Entry]) -> None:
-    """Notes that differ only in their figures are given once; the table keeps them all."""
-    alike: dict[str, list[str]] = {}
+def _print_notes(entries: Sequence[Entry], labels: Mapping[str, str]) -> None:
+    """Notes that differ only in their figures are given once. The table keeps them all."""
+    causes: dict[str, tuple[str, list[str]]] = {}
     for entry in entries:
         for note in entry.notes:
-            alike.setdefault(re.sub(r"\d[\d.x]*", "", note), []).append(f"{entry.config_id}: {note}")
-    for first, *others in alike.values():
-        print(
-            f"{first} (and likewise {len(others)} more)" if len(others) > 1 else "\n".join([first, *others])
-        )
-
-
-def _us(time_ns: float | None) -> str:
-    return f"{(time_ns or 0) / 1000:.1f}"
-
-
-def _speedup(entry: Entry) -> str:
-    low, high = entry.interval or (1, 1)
-    return f"{entry.speedup or 1:.2f}x" + (f" ({low:.2f}-{high:.2f})" if low != high else "")
+            cause = re.sub(rf"\d[\d.x]*|default|{re.escape(entry.kernel) or '$'}\b", "", note)
+            causes.setdefault(cause, (note, []))[1].append(labels[entry.config_id])
+    for note, names in causes.values():
+        if note.startswith(DRIFTED):
+            print(f"The device's speed drifted in {counted(len(names), 'search')}; an idle one does better.")
+        else:
+            others = f" (and likewise {len(names) - 1} more)" * (len(names) > 1)
+            print_wrapped(printable(f"{names[0]}: {note}{others}"))

@@ -15,7 +15,7 @@ from tuner.support.files import write_atomically
 from tuner.support.phrases import counted, printable
 from tuner.table import Table, codec
 from tuner.table.diff import Difference, device_pairs, diff
-from tuner.table.selection import UNKNOWN_DEVICE, device_labels, narrowed
+from tuner.table.selection import UNKNOWN_DEVICE, device_labels, id_matches, narrowed
 from tuner.table.table import fields_of
 from tuner.table.wording import ENTRY_HEADINGS, describe_choice, describe_speedup, entry_row
 
@@ -41,7 +41,10 @@ TableDeviceOption = Annotated[
 def show(
     path: TableArgument, device: TableDeviceOption = None, only: OnlyOption = None, as_json: JsonFlag = False
 ) -> None:
-    """List a table's entries."""
+    """List a table's entries, or a capture's kernels by their share of the device's time."""
+    if path.is_dir():
+        _show_capture(path, device, only, as_json)
+        return
     whole = Table.load(path)
     table = narrowed(whole, device, only)
     if as_json:
@@ -54,6 +57,16 @@ def show(
             print(f"Device {index}: {label}, {counted(len(entries), 'entry')}\n")
             print_rows(ENTRY_HEADINGS, (entry_row(entries[config_id]) for config_id in sorted(entries)))
             print()
+
+
+def _show_capture(folder: Path, device: str | None, only: str | None, as_json: bool) -> None:
+    from tuner.cli.explain import driver_if_any
+    from tuner.cli.profile import print_profile, profile_of
+    from tuner.inputs.capture import captured_devices
+
+    with driver_if_any(device, captured_devices(folder)) as driver:
+        kernels = [each for each in profile_of(folder, driver) if id_matches(each.kernel, only or "")]
+    (print_json if as_json else print_profile)(kernels)
 
 
 @app.command("import")
@@ -211,11 +224,12 @@ def report(
 ) -> None:
     """Write an offline page with the gains and each search."""
     from tuner.report.page import render_report
+    from tuner.table.program_result import read_program_result
     from tuner.table.trials import read_trials
 
     table = narrowed(Table.load(path), device, only)
     _protect_tables(output, path)
-    _deliver(render_report(table, read_trials(path), path.name, pictures), output)
+    _deliver(render_report(table, read_trials(path), path.name, pictures, read_program_result(path)), output)
 
 
 def _protect_tables(output: Path | None, source: Path) -> None:

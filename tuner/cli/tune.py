@@ -112,9 +112,9 @@ def tune(
 def _tune_locally(
     work: "Work", table: Path | None, settings: "Settings", device: str | None
 ) -> list["TuningRun"]:
-    from tuner.cli.measuring import file_named_after, open_worker, progress_bar
+    from tuner.cli.measuring import file_named_after, open_worker, tune_with_progress
     from tuner.tuning.pipeline import driver_macros
-    from tuner.tuning.run import TuningRun, tune_here
+    from tuner.tuning.run import TuningRun
 
     # Optuna loads while the worker opens the device; each takes seconds on a small board.
     loading = Thread(target=import_module, args=["tuner.search.contest"])
@@ -124,8 +124,7 @@ def _tune_locally(
         launches = work.launches(worker.device)
         path = table or file_named_after(worker.device, ".lws.json")
         run = TuningRun(path, worker.device, launches, settings, driver_macros(worker))
-        with progress_bar("Tuning", len(run.pending)) as advance:
-            tune_here(run, worker, advance)
+        tune_with_progress(run, worker)
     return [run]
 
 
@@ -141,6 +140,6 @@ def _tune_on_cluster(
         for kind, workers in farm.kinds().items():
             say(f"Device: {describe_briefly(kind)}, on {counted(workers, 'worker')}")
             runs.append(TuningRun(table, kind, work.launches(kind), settings))
-        with progress_bar("Tuning", sum(len(run.pending) for run in runs)) as advance:
-            farm.tune(runs, advance)
+        with progress_bar("Tuning", sum(len(run.pending) for run in runs)) as bar:
+            farm.tune(runs, bar.advance)
     return runs

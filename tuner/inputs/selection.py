@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tuner.inputs import capture
+from tuner.inputs.capture.folder import read_launches as read_captured
+from tuner.inputs.capture.launches import list_skipped
 from tuner.inputs.launchfile.reader import read_launches
 from tuner.inputs.workloads import bundled_names, load_workload
 from tuner.model.device import Device, DeviceId
@@ -13,6 +15,19 @@ from tuner.model.target import Target, parse_target
 from tuner.support.errors import TunerError
 from tuner.support.files import read_toml
 from tuner.table.selection import id_matches
+
+_MODEL_SUFFIXES = (
+    ".onnx",
+    ".tflite",
+    ".pb",
+    ".pt",
+    ".pth",
+    ".h5",
+    ".caffemodel",
+    ".safetensors",
+    ".gguf",
+    ".mnn",
+)
 
 
 @dataclass(frozen=True)
@@ -69,9 +84,21 @@ class Work:
         if not launches:
             raise TunerError("\nerror: ".join(self.refusals) or f"{chosen.name} holds no launch to tune")
         matching = [launch for launch in launches if id_matches(launch.config_id, chosen.only or "")]
+        if not matching and (why := self._left_out(chosen.only or "")):
+            raise TunerError(f"--only {chosen.only!r} matches only launches that were left out: {why}")
         if not matching:
             raise TunerError(f"--only {chosen.only!r} matches no id; the first is {launches[0].config_id}")
         return [replace(launch, rewrite=True) for launch in matching] if chosen.rewrite else matching
+
+    def _left_out(self, pattern: str) -> str | None:
+        if not self.is_capture:
+            return "it may be among those that the errors above name" if self.refusals else None
+        named = [
+            each
+            for each in read_captured(Path(self._selection.name))
+            if id_matches(each.launch.kernel, pattern)
+        ]
+        return "; ".join(list_skipped(named)) or ("they ran on another device" if named else None)
 
     def _read_file(self, path: Path) -> list[Launch] | None:
         if not path.exists():
@@ -80,6 +107,10 @@ class Work:
             )
         if path.suffix == ".cl":
             raise TunerError(f"{path} is a kernel; describe its launch first, with `lwstune init {path}`")
+        if path.suffix.lower() in _MODEL_SUFFIXES:
+            raise TunerError(
+                f"{path} is a model, not a launch file; run the program that uses it under `lwstune optimize`"
+            )
         document = read_toml(path)
         if any(key.lower() == "layer" for key in document):
             return None

@@ -10,7 +10,10 @@ from tuner.layer.build import LAYER_NAME, build_layer, build_stand_in, cache_fol
 from tuner.layer.process import path_to_descriptor
 from tuner.support.errors import TunerError
 
-_SETTINGS = ("LWSTUNE_CAPTURE", "LWSTUNE_LAYER_TABLE")
+_SETTINGS = (
+    "LWSTUNE_CAPTURE", "LWSTUNE_CAPTURE_WINDOW", "LWSTUNE_CAPTURE_EVERY_SHAPE", "LWSTUNE_LAYER_TABLE",
+    "LWSTUNE_PROFILE", "LWSTUNE_MISSES", "LWSTUNE_DRY",
+)  # fmt: skip
 
 
 class _SymbolInfo(ctypes.Structure):
@@ -58,7 +61,7 @@ def program_environment(vendor: Path | None) -> dict[str, str]:
     elif not vendor.is_file():
         raise TunerError(f"--stand-in takes the path of the real OpenCL library, but {vendor} is not a file")
     if layers:
-        environment["OPENCL_LAYERS"] = ":".join(layers)
+        environment["OPENCL_LAYERS"] = environment["LWSTUNE_LAYERS"] = ":".join(layers)
     if vendor is not None:
         folders = (str(_listable(build_stand_in())), environment.get("LD_LIBRARY_PATH"))
         environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))

@@ -23,6 +23,7 @@ elif [ -n "$LWSTUNE_VENDOR" ]; then
     export LD_LIBRARY_PATH="$here/stand-in${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 else
     export OPENCL_LAYERS="${OPENCL_LAYERS:+$OPENCL_LAYERS:}$here/liblwstune_layer.so"
+    export LWSTUNE_LAYERS="$OPENCL_LAYERS"
 fi
 [ "${1-}" != -- ] || shift
 exec "${@:?usage: run.sh PROGRAM [ARGUMENT...]}"

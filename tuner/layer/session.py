@@ -4,20 +4,24 @@ import errno
 import os
 import struct
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.inputs.capture.folder import add_program_keys
+from tuner.inputs.capture.folder import add_profile, add_program_keys
 from tuner.layer.aliases import forget_oldest
+from tuner.layer.misses import explain_misses
 from tuner.layer.process import path_to_descriptor, supervise
 from tuner.layer.program_caches import building_from_source, recognise_cached_binaries
 from tuner.layer.table_file import encode_for_library
+from tuner.layer.timings import Timings, condense, read_timings
+from tuner.layer.window import Window
 from tuner.support.errors import TunerError
 from tuner.table import Table
 
-_COUNTERS = struct.Struct("=7Q")
+_PROFILE, _MISSES = "LWSTUNE_PROFILE", "LWSTUNE_MISSES"
+_COUNTERS = struct.Struct("=9Q")
 """`struct counters` in c/session.h."""
 
 
@@ -39,28 +43,60 @@ class Ending:
     """The errno of a write to the capture that failed, or zero."""
     rewritten: int
     """The hits that ran a rewritten kernel."""
+    changed: int
+    """The other hits whose size was changed."""
+    timings: Timings
+    reasons: list[str]
+    """Why launches missed. This and the last are empty unless they were asked for."""
+
+
+Starter = Callable[[Sequence[str], Mapping[str, str]], int]
+"""Runs a command in an environment, and gives its status."""
 
 
 def run_capturing(
-    command: Sequence[str], environment: Mapping[str, str], folder: Path, scratch: Path, limit_bytes: int
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    folder: Path,
+    scratch: Path,
+    limit_bytes: int,
+    start: Starter = supervise,
+    *,
+    window: Window | None = None,
+    every_shape: bool = False,
 ) -> Ending:
     """`scratch` is what `open_for_adding` yields."""
+    run = f"{time.time_ns():016x}"
     settings = {
         "LWSTUNE_CAPTURE": str(folder.absolute()),
         "LWSTUNE_CAPTURE_LIMIT": str(limit_bytes),
-        "LWSTUNE_CAPTURE_RUN": f"{time.time_ns():016x}",
+        "LWSTUNE_CAPTURE_RUN": run,
+        **({"LWSTUNE_CAPTURE_EVERY_SHAPE": "1"} if every_shape else {}),
     }
     with building_from_source(environment, scratch) as bypass:
-        ending = _run(command, {**environment, **bypass, **settings})
+        settings |= {"LWSTUNE_CAPTURE_WINDOW": window.for_library()} if window else {}
+        ending = _run(command, {**environment, **bypass, **settings}, start, [_PROFILE])
     add_program_keys(folder, recognise_cached_binaries(environment))
+    add_profile(folder, run, condense(ending.timings))
     forget_oldest()
     return ending
 
 
-def run_with_table(command: Sequence[str], environment: Mapping[str, str], table: Table) -> Ending:
+def run_with_table(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    table: Table,
+    start: Starter = supervise,
+    *,
+    is_timed: bool = False,
+    is_dry: bool = False,
+    explains: bool = False,
+) -> Ending:
     recognise_cached_binaries(environment)
     with _shared_file("table", encode_for_library(table)) as path:
-        ending = _run(command, {**environment, "LWSTUNE_LAYER_TABLE": str(path)})
+        settings = {"LWSTUNE_LAYER_TABLE": str(path), **({"LWSTUNE_DRY": "1"} if is_dry else {})}
+        logs = [_PROFILE] * is_timed + [_MISSES] * explains
+        ending = _run(command, {**environment, **settings}, start, logs)
     forget_oldest()
     return ending
 
@@ -79,11 +115,21 @@ def explain_no_launch(ending: Ending) -> str:
     )
 
 
-def _run(command: Sequence[str], environment: Mapping[str, str]) -> Ending:
-    with _shared_file("counters", bytes(_COUNTERS.size)) as path:
-        status = supervise(command, {**environment, "LWSTUNE_COUNTERS": str(path)})
-        hits, misses, processes, _notices, *others = _COUNTERS.unpack(path.read_bytes())
-    return Ending(status, hits, misses, processes, *others)
+def _run(
+    command: Sequence[str], environment: Mapping[str, str], start: Starter, logs: Sequence[str]
+) -> Ending:
+    """`logs` are the variables of the files that the library is to append to."""
+    with ExitStack() as stack:
+        counters = stack.enter_context(_shared_file("counters", bytes(_COUNTERS.size)))
+        paths = {name: stack.enter_context(_shared_file("log", b"")) for name in logs}
+        settings = {name: str(path) for name, path in {"LWSTUNE_COUNTERS": counters, **paths}.items()}
+        status = start(command, {**environment, **settings})
+        hits, misses, processes, _notices, seen, error, rewritten, changed, _ = _COUNTERS.unpack(
+            counters.read_bytes()
+        )
+        written = {name: path.read_bytes() for name, path in paths.items()}
+    timings, reasons = read_timings(written.get(_PROFILE, b"")), explain_misses(written.get(_MISSES, b""))
+    return Ending(status, hits, misses, processes, seen, error, rewritten, changed, timings, reasons)
 
 
 @contextmanager

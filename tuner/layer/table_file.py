@@ -11,7 +11,7 @@ from tuner.model.identity import name_patterns
 from tuner.model.sizes import format_size
 from tuner.table import Entry, Table
 from tuner.table.rewrite import MEMORY, SAMPLER, Rewrite
-from tuner.table.rule import boldness, is_checked
+from tuner.table.rule import boldness, is_checked, takes_any_given_size
 
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\t": "\\t"})
 
@@ -19,6 +19,10 @@ _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\t": "\\t"})
 def applies_to_programs(entry: Entry) -> bool:
     """Only an entry tuned from a capture knows its program. The library sets no macro, and never vouches."""
     return bool(_keys(entry)) and entry.global_size is not None and not entry.macros and is_checked(entry)
+
+
+def id_in_profiles(entry: Entry) -> int:
+    return int(hashlib.sha256(entry.config_id.encode()).hexdigest()[:15], 16)
 
 
 def encode_for_library(table: Table) -> bytes:
@@ -52,11 +56,16 @@ def _rows(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
         fields = (entry.kernel, *sizes, *entry.local_bytes)
         for key in _keys(entry):
             yield "launch", key, *fields
+            yield "id", f"{id_in_profiles(entry):x}"
+            if takes_any_given_size(entry):
+                yield ("any-given-size",)
             if entry.driver_bound:
                 yield "only-driver", entry.driver_version
             if entry.pad:
                 yield "pad", *(entry.global_offset or ())
             yield from (("scalar", place, value) for place, value in entry.scalars.items())
+            if entry.shapes:
+                yield "shapes", *map(format_size, entry.shapes)
             if entry.rewrite:
                 yield from _rewrite_rows(entry.rewrite, entry.driver_version, numbers)
 

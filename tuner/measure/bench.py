@@ -28,6 +28,8 @@ CHECK_ROUNDS = 40
 MIN_CHECK_ROUNDS = 5
 CHECK_SECONDS = 2.0
 """A slow kernel's check ends after this long, once it has had the minimum of rounds."""
+_SLOW_NS = 200e6
+"""A launch this long gets only the first and the last round."""
 MIN_READ_BACK_ROUNDS = 2
 READ_BACK_SECONDS = 0.5
 """The same two, for outputs that are read back for the owner's function."""
@@ -87,7 +89,9 @@ class Bench:
         if answered or launch.check:
             self._adopt_owners_word(answered, writable)
         self._deadline_s = request.timeout_s or self._deadline_s
-        self.setup = Setup(self._kernels.grid_for(self._baseline), self._baseline, doubt)
+        self.setup = Setup(
+            self._kernels.grid_for(self._baseline), self._baseline, doubt, self._baseline_ns / 1e9
+        )
 
     @property
     def spent(self) -> Spent:
@@ -251,6 +255,8 @@ class Bench:
         launch = (*workspace.restore_outputs(unread_too=True), timed)
         # The other memory is not restored between rounds, so damage to it is still there at the end.
         each = (*launch, *workspace.compare_outputs())
+        if self._baseline_ns > _SLOW_NS:
+            return [wire.RunBatch((*bind, *launch, *workspace.compare_all()))]
         # Beside the first and the last round, the timed batch has at least one.
         certain = MIN_CHECK_ROUNDS - 3
         return [

@@ -37,6 +37,8 @@ class Setup:
     """The baseline's. No other variant is built yet; `WorkerTimer.grid_for` builds one and tells its own."""
     baseline: Candidate
     unverifiable: Doubt | None
+    launch_s: float = 0.0
+    """The wall time of one launch of the baseline."""
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,17 @@ class Unit:
     options: str
 
 
+@dataclass(frozen=True)
+class Occasions:
+    """What a capture measured of a launch, inside its program."""
+
+    time_ns: int = 0
+    """Of all occurrences. 0 if it is not known."""
+    sets: tuple[tuple[int, int], ...] = ()
+    """The count and the time of each set of inputs."""
+    is_start_up: bool = False
+
+
 class Compilation(NamedTuple):
     """All that one build is given."""
 
@@ -89,6 +100,7 @@ class Launch:
     """The right outputs, by argument place from 0. They replace the baseline's."""
     check: Callable[[Mapping[int, bytes]], bool] | None = None
     """Judges the outputs, by argument place from 0, in place of a comparison."""
+    occasions: Occasions = Occasions()
     varying: frozenset[int] = frozenset()
     """The places of scalars that were seen to change, also beyond the sets of inputs."""
     rewrite: bool = False

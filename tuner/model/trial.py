@@ -6,8 +6,11 @@ from typing import Literal
 from tuner.model.sizes import Size
 
 FailureKind = Literal["refused", "build", "timeout", "crash", "wrong"]
-Kept = Literal["wrong", "unproved", "unverifiable", "required", "tie", "failed", "budget"]
-"""Why a baseline stayed. `wrong`: another size changed the outputs. `unproved`: no other size was allowed."""
+Kept = Literal["wrong", "unproved", "unverifiable", "required", "tie", "failed", "budget", "in-program"]
+"""Why a baseline stayed. `wrong`: another size changed the outputs. `unproved`: no other size was allowed.
+
+`in-program`: the winner was slower inside its program, or changed that program's output.
+"""
 
 
 @dataclass(frozen=True)

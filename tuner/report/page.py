@@ -18,9 +18,10 @@ from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, format_duration, printable
 from tuner.table import Entry, Table
 from tuner.table.entry import needs_padding
+from tuner.table.program_result import ProgramResult
 from tuner.table.selection import device_labels
 from tuner.table.trials import TrialLog, best_of_each
-from tuner.table.wording import describe_rewrite
+from tuner.table.wording import describe_estimate, describe_gain, describe_rewrite
 
 MAX_ROWS = 2000
 """A browser takes seconds to lay out and sort more."""
@@ -52,7 +53,11 @@ class Row:
 
 
 def render_report(
-    table: Table, logs: Mapping[tuple[DeviceId, str], TrialLog], title: str, most_pictures: int
+    table: Table,
+    logs: Mapping[tuple[DeviceId, str], TrialLog],
+    title: str,
+    most_pictures: int,
+    program: ProgramResult | None = None,
 ) -> str:
     labels = device_labels(table)
     costliest = nlargest(MAX_ROWS, table, key=lambda pair: _total(pair[1], pair[1].baseline_time_ns))
@@ -81,6 +86,8 @@ def render_report(
         duration=lambda time_ns: format_duration(time_ns).replace("us", "\u00b5s"),
         printable=printable,
         describe_rewrite=describe_rewrite,
+        describe_estimate=describe_estimate,
+        describe_gain=describe_gain,
         best_of_each=best_of_each,
         size=format_size,
         bar_percent=lambda gain: round(100 * log(max(gain, 1)) / log(widest), 1),
@@ -92,6 +99,7 @@ def render_report(
     )
     return environment.get_template("report.html.jinja").render(
         title=title,
+        program=program,
         totals=[_totals(label, table.entries(device)) for device, label in labels.items()],
         rows=rows,
         entry_count=len(table),

@@ -141,8 +141,9 @@ def _through_memory(worker: Worker, launch: Launch, settings: Settings, table: T
         return Result(launch, device.id, entry, logs.get((device.id, launch.config_id)))
     left_s = None if settings.deadline is None else max(0.0, settings.deadline - time.monotonic())
     tuned = _search(worker, Job(launch, replace(settings.effort, budget_s=left_s)), None)
-    table.put(device.id, tuned.entry)
-    logs[device.id, launch.config_id] = tuned.log
+    if not tuned.got_no_time:
+        table.put(device.id, tuned.entry)
+        logs[device.id, launch.config_id] = tuned.log
     return Result(launch, device.id, tuned.entry, tuned.log, tuned.wall_s)
 
 

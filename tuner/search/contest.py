@@ -12,7 +12,7 @@ from tuner.search.confirm import confirm, speedup, wins
 from tuner.search.corrected_samples import CorrectedSamples
 from tuner.search.explorer import Explorer, confirmation_cost_s
 from tuner.search.macro_explorer import MacroExplorer
-from tuner.search.problem import Comparison, Effort, Outcome, Problem, Timer
+from tuner.search.problem import DRIFTED, Comparison, Effort, Outcome, Problem, Timer
 from tuner.search.runoff import pick_finalists, run_off
 from tuner.search.ties import break_tie
 from tuner.support.errors import TunerError
@@ -190,7 +190,7 @@ class Contest:
             remarks.append(f"{builds} failed, the first for {self._name(candidate)}: {reason}")
         if self._samples.drift >= _DRIFT_WARNING:
             remarks.append(
-                f"the device's speed drifted by {self._samples.drift - 1:.0%} during the search; "
+                f"{DRIFTED} by {self._samples.drift - 1:.0%} during the search; "
                 "times were corrected, but a fixed clock and an idle device give better results"
             )
         if self._explorer.gave_up:

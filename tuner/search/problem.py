@@ -16,6 +16,8 @@ SamplerName = Literal["lws", "tpe", "random"]
 
 MIN_TIME_NS = 1.0
 """A coarse clock can read 0, which has no logarithm, so a shorter sample counts as this."""
+DRIFTED = "the device's speed drifted"
+"""How that note begins."""
 _SEEDS = 2**32
 
 Ints = NDArray[np.int64]

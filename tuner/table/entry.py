@@ -1,5 +1,6 @@
 """One row of a table."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -72,12 +73,18 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     rewrite: Rewrite | None = None
     """Runs in place of the kernel where it can. `time_ns` and `interval` are then its own."""
     rewrites_tried: bool = False
+    shapes: tuple[StoredSize, StoredSize] | None = None
+    """The least and the greatest of the other global sizes that `lws` is lent to, in a captured program."""
 
     def __post_init__(self) -> None:
         if self.lws and self.global_size and len(self.lws) != len(self.global_size):
             raise ValueError(f"{self.config_id}: lws and global_size differ in their number of axes")
         if self.rewrite and len(self.rewrite.global_size) != len(self.global_size or ()):
             raise ValueError(f"{self.config_id}: its rewrite has another number of axes")
+        if self.shapes and {len(each or ()) for each in (*self.shapes, self.lws)} != {
+            len(self.global_size or "-")
+        }:
+            raise ValueError(f"{self.config_id}: shapes needs lws and global_size, with as many axes")
 
     @property
     def speedup(self) -> float | None:
@@ -126,4 +133,12 @@ def needs_padding(entry: Entry) -> bool:
     """False where padding is allowed but the size divides the global size anyway."""
     return bool(entry.pad and entry.lws) and not (
         entry.global_size and entry.enqueued_size == entry.global_size
+    )
+
+
+def total_times_ns(entries: Sequence[Entry]) -> tuple[float, float]:
+    """Before and after, with each entry counted as often as its launch occurs."""
+    return (
+        sum((entry.baseline_time_ns or 0) * entry.occurrences for entry in entries),
+        sum((entry.time_ns or 0) * entry.occurrences for entry in entries),
     )

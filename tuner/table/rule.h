@@ -35,6 +35,7 @@ typedef struct lwstune_entry {
     int captured;              /* a call that gives no size is another launch than one that does */
     int tied;                  /* the macros or the local memory were made for lws */
     const char *only_driver;   /* the driver whose macros the proof rests on, or null */
+    int any_given_size;        /* it applies whichever dividing size the call gives, or none */
 } lwstune_entry;
 
 typedef struct lwstune_device {
@@ -114,14 +115,17 @@ LWSTUNE_FUNCTION int lwstune_same_scalars_(const lwstune_entry *entry, const lws
 LWSTUNE_FUNCTION lwstune_refusal lwstune_why_not(const lwstune_entry *entry, const lwstune_call *call)
 {
     unsigned axis, axes = call->work_dim < 3 ? call->work_dim : 3;
-    int divides = 1, same_axes;
+    int divides = 1, same_axes, is_free;
     if (!entry) return LWSTUNE_PROGRAM;
     if (!entry->measured && !call->any_size) return LWSTUNE_UNCHECKED;
     if (entry->only_driver && (!call->driver_version || strcmp(entry->only_driver, call->driver_version) != 0))
         return LWSTUNE_PROGRAM;
     if (!lwstune_same_local_memory_(entry, call)) return LWSTUNE_LOCAL_MEMORY;
     same_axes = entry->work_dim == call->work_dim;
-    if ((call->local_size || entry->captured) &&
+    is_free = entry->any_given_size;
+    for (axis = 0; is_free && call->local_size && axis < axes; axis++)
+        is_free = call->local_size[axis] && call->global_size[axis] % call->local_size[axis] == 0;
+    if (!is_free && (call->local_size || entry->captured) &&
         !((same_axes || !call->local_size) && (lwstune_same_size_(entry->baseline_lws, call->local_size, axes) ||
                                                lwstune_same_size_(entry->lws, call->local_size, axes))))
         return LWSTUNE_GIVEN_SIZE;

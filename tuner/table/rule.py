@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from tuner.model.sizes import Limits, Size, enqueued_size, format_size, is_legal
+from tuner.model.sizes import Limits, Size, divides, enqueued_size, format_size, is_legal
 from tuner.model.spans import Span, are_distinct
 from tuner.table.entry import Entry, needs_padding
 
@@ -55,6 +55,12 @@ def needs_the_given_size(entry: Entry) -> bool:
     return bool(entry.program_keys) and entry.verdict is not None
 
 
+def takes_any_given_size(entry: Entry) -> bool:
+    """A program with a tuner of its own may give any size, which only a search's best can replace."""
+    is_best = entry.kept in (None, "tie") and not entry.saw_wrong and not entry.pad
+    return bool(entry.program_keys) and entry.safety == "proved" and is_best
+
+
 def why_not(entry: Entry, call: Call) -> Refusal | None:
     if not is_checked(entry) and not call.any_size:
         return Refusal.UNCHECKED
@@ -67,7 +73,8 @@ def why_not(entry: Entry, call: Call) -> Refusal | None:
     if entry.local_bytes != call.local_bytes:
         return Refusal.LOCAL_MEMORY
     leaves_it_to_us = call.lws is None and not needs_the_given_size(entry)
-    if call.lws not in (entry.baseline_lws, entry.lws) and not leaves_it_to_us:
+    is_free = takes_any_given_size(entry) and (call.lws is None or divides(call.lws, call.global_size))
+    if call.lws not in (entry.baseline_lws, entry.lws) and not leaves_it_to_us and not is_free:
         return Refusal.GIVEN_SIZE
     if entry.global_size not in (call.global_size, *blank):
         return Refusal.SHAPE
@@ -116,7 +123,7 @@ def explain(refusal: Refusal, entry: Entry, call: Call) -> str:
         case Refusal.OFFSET:
             return "the entry's padding was checked at another global offset"
         case Refusal.SCALARS:
-            return "the entry's padding was checked with other integer arguments"
+            return "the entry was checked with other scalar arguments"
         case Refusal.ILLEGAL:
             return f"the stored size {format_size(entry.lws)} is illegal here: {_limits(entry, call)}"
 

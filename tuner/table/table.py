@@ -121,6 +121,11 @@ class Table:
         )
 
 
+def remove_entry(table: Table, device: DeviceId, config_id: str) -> None:
+    table._devices.get(device, {}).pop(config_id, None)
+    table._usable[0] = {}
+
+
 def to_record(device: DeviceId, entry: Entry) -> dict[str, Any]:
     return {
         "config_id": entry.config_id,

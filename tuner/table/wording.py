@@ -1,8 +1,11 @@
 """An entry as listings word it."""
 
+from math import inf
+
 from tuner.model.sizes import format_size
 from tuner.support.phrases import format_duration, printable
 from tuner.table.entry import Entry, needs_padding
+from tuner.table.program_result import Estimate, ProgramResult
 
 ENTRY_HEADINGS = ("config_id", "size", "before", "after", "speed-up", "interval")
 
@@ -42,3 +45,30 @@ def describe_rewrite(entry: Entry) -> str | None:
 
 def describe_speedup(entry: Entry) -> str:
     return "unmeasured" if entry.speedup is None else f"{entry.speedup:.2f}x"
+
+
+def describe_estimate(estimate: Estimate) -> str:
+    before, after = (format_duration(1e9 * each) for each in (estimate.before_s, estimate.after_s))
+    interval = (
+        "{:.2f} to {:.2f}".format(*estimate.interval) if estimate.interval else "one run each, so no interval"
+    )
+    return f"{before} before, {after} after: {estimate.speedup:.2f}x ({interval})"
+
+
+def describe_gain(result: ProgramResult) -> str:
+    """The answer, in a sentence."""
+    host = f"the host takes {result.host_share:.0%} of the time"
+    (kernel_low, _), (wall_low, wall_high) = (
+        each.interval or (0, inf) for each in (result.kernel, result.wall)
+    )
+    if not result.changed:
+        return f"No gain: no launch was changed, and {host}."
+    if wall_low > 1:
+        return f"The program is {result.wall.speedup:.2f}x faster."
+    if wall_high < 1:
+        return f"No gain: the program is slower with the table, as rewrites take time to load, and {host}."
+    if result.runs < 2:
+        return "One run each cannot show a gain; give a larger --budget, or --runs."
+    if kernel_low > 1 and result.host_share < 0.5:
+        return "The kernels are faster, but the wall time is too noisy to show it; give more --runs."
+    return f"No gain: {host}." if result.host_share >= 0.5 else "No gain was shown beyond the noise."

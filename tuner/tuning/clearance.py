@@ -1,5 +1,6 @@
 """Which sizes a launch may be given: others than its own only if that is proved safe, or vouched for."""
 
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -70,6 +71,12 @@ class Clearance:
         kernel = self.kernel(0)
         parameters = (kernel and kernel.parameters) or ()
         return frozenset(place for place, parameter in enumerate(parameters) if parameter.is_const)
+
+    def with_argument_names(self, note: str) -> str:
+        """Measuring knows arguments only by their place."""
+        parameters = (kernel.parameters if "argument" in note and (kernel := self.kernel(0)) else None) or ()
+        names = {f"argument {place}": each.name for place, each in enumerate(parameters, 1) if each.name}
+        return re.sub(r"argument \d+", lambda found: names.get(found[0], found[0]), note)
 
     def assumed_scalars(self, variant: int) -> dict[int, str]:
         """What a padded size rests on: edges are guarded by comparing with integer arguments."""

@@ -5,29 +5,38 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import median
 
+from msgspec.structs import replace as changed
+
 from tuner.clsource import DriverMacros
 from tuner.heuristics import Subject, propose
 from tuner.measure.client import Worker, WorkerTimer
 from tuner.measure.setup import Request
+from tuner.model.arguments import ScalarArg
 from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.sizes import divides
 from tuner.model.target import Target
 from tuner.model.trial import Candidate, Failure, Kept, Trial
 from tuner.search import search
+from tuner.search.budget import Budget
 from tuner.search.problem import Comparison, Effort, Grid, Neighbour, Outcome, Problem
 from tuner.search.space import nearest_size, sizes_within
 from tuner.support.errors import TunerError
 from tuner.table import Entry
+from tuner.table.rule import takes_any_given_size
 from tuner.table.trials import TrialLog
 from tuner.tuning.clearance import Clearance
 from tuner.tuning.grids import Grids
 from tuner.tuning.reads import ReadsCheck
+from tuner.tuning.retiming import Retimer, differing_scalars
 from tuner.tuning.rewriting import RewriteJob, find_rewrite
 
 _BASELINE_SAMPLES = 5
-_STEADY_NS = 20e6
-"""One sample of a launch this long is enough to rank it."""
+_STEADY_S = 0.02
+"""One sample of a launch this long tells its time well enough, where nothing competes with it."""
+LAUNCHES_FOR_A_SEARCH = 20
+"""The fewest, of a slow kernel: to set it up, to try a size or two, to check one and to confirm it."""
+_SHARE_BEFORE_RETIMING = 0.85
 _PLAIN_SHARE = 0.5
 """Of the budget, where rewrites are to follow. What the sizes leave unused goes to them too."""
 
@@ -43,6 +52,8 @@ class Job:
     """Other shapes of the same kernel, nearest first."""
     lost: tuple[Trial, ...] = ()
     """Sizes that hung or crashed in an earlier run."""
+    other_shapes: tuple[Launch, ...] | None = None
+    """For the launch whose size may be lent to its kernel's other shapes, those that were captured."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,13 @@ class Tuned:
     wall_s: float
     build_s: float
     """The part of `wall_s` that went into building programs."""
+    others: tuple["Tuned", ...] = ()
+    """For further sets of scalars, where they want other sizes."""
+
+    @property
+    def got_no_time(self) -> bool:
+        """Nothing but the baseline was timed, so the entry says nothing."""
+        return self.entry.kept == "budget" and len(self.log.trials) <= 1 and not self.log.rewrites
 
 
 def tune_launch(
@@ -64,6 +82,52 @@ def tune_launch(
 
     `on_trial` hears of each candidate's first sample. Its variant is a place in the launch's.
     """
+    launch, budget = job.launch, Budget(job.effort.budget_s)
+    if not launch.program_keys:
+        return _tune_inputs(worker, job, on_loss, on_trial)
+
+    def tune(part: Launch, share: float) -> Tuned:
+        effort = replace(job.effort, budget_s=budget.left_s and share * budget.left_s)
+        return _tune_inputs(worker, replace(job, launch=part, effort=effort), on_loss, on_trial)
+
+    has_more = launch.more_inputs or job.other_shapes is not None
+    tuned, clearance = tune(launch, _SHARE_BEFORE_RETIMING if has_more else 1), clear(worker, launch)
+    entry, retimer = (
+        tuned.entry,
+        Retimer(worker, request_for(clearance, job.effort.seed, job.timeout_s), budget),
+    )
+    is_searched = entry.rewrite or entry.kept in (None, "tie")
+    if is_searched and (groups := retimer.groups_that_disagree(entry)):
+        parts = []
+        for number, group in enumerate(groups):
+            group = replace(
+                group, config_id=f"{launch.config_id}_{number + 1}" if number else launch.config_id
+            )
+            part = tune(group, 1 / (len(groups) - number)) if number else tuned
+            scalars = {
+                at: arg.data.hex()
+                for at in differing_scalars(launch)
+                if isinstance(arg := group.inputs.args[at], ScalarArg)
+            }
+            parts.append(
+                replace(part, entry=changed(part.entry, scalars=scalars, occurrences=group.occurrences))
+            )
+        tuned = replace(parts[0], others=tuple(part for part in parts[1:] if not part.got_no_time))
+    elif (
+        job.other_shapes is not None
+        and takes_any_given_size(entry)
+        and entry.lws not in (None, launch.baseline)
+    ):
+        may_shrink = not (kernel := clearance.kernel(0)) or not kernel.reads_global_size
+        shapes = retimer.shapes_served(entry, job.other_shapes, may_shrink=may_shrink)
+        tuned = replace(tuned, entry=changed(entry, shapes=shapes))
+    return replace(tuned, wall_s=budget.spent_s)
+
+
+def _tune_inputs(
+    worker: Worker, job: Job, on_loss: Callable[[TrialLog], None], on_trial: Callable[[Trial], None]
+) -> Tuned:
+    """Times the first set of inputs, and checks them all."""
     began_s = time.monotonic()
     launch, device = job.launch, worker.device
     log = TrialLog(
@@ -94,7 +158,7 @@ def tune_launch(
     plain_share = _PLAIN_SHARE if launch.rewrite else 1.0
     with worker.timer(request, remember) as timer:
         heuristic, reads = None, ReadsCheck(clearance, timer)
-        if (outcome := _unsearched(timer, clearance)) is None:
+        if (outcome := _unsearched(timer, clearance, effort_left(plain_share).budget_s)) is None:
             problem = _problem(replace(job, effort=effort_left(plain_share)), timer, clearance, target)
             outcome = search(replace(problem, last_check=reads), timer, effort_left(plain_share), on_trial)
             outcome, heuristic = _explained(outcome, clearance), next(iter(problem.proposals), None)
@@ -135,20 +199,20 @@ def total_cost_ns(worker: Worker, job: Job) -> float:
     """What all occurrences of the launch take today; 0 if it cannot run, which tuning will report."""
     try:
         with worker.timer(Request(job.launch, job.effort.seed, job.timeout_s)) as timer:
-            time_ns = _baseline_time_ns(timer, 1)
-            is_short = time_ns < _STEADY_NS
-            return (_baseline_time_ns(timer) if is_short else time_ns) * job.launch.occurrences
+            return _baseline_time_ns(timer) * job.launch.occurrences
     except TunerError:
         return 0.0
 
 
-def _unsearched(timer: WorkerTimer, clearance: Clearance) -> Outcome | None:
+def _unsearched(timer: WorkerTimer, clearance: Clearance, budget_s: float | None) -> Outcome | None:
     """The outcome, where no search could change it."""
     if doubt := timer.setup.unverifiable:
         return _baseline_alone(timer, "unverifiable", doubt.reason)
     is_alone = len(clearance.launch.variants) == 1 and not timer.setup.grid.limits.required
     if is_alone and _has_other_sizes(clearance.launch) and (pin := clearance.why_pinned()):
         return _baseline_alone(timer, "unproved", pin)
+    if budget_s is not None and budget_s < (needed_s := LAUNCHES_FOR_A_SEARCH * timer.setup.launch_s):
+        return _baseline_alone(timer, "budget", f"a search of its sizes needs at least {needed_s:.2g} s")
     if disagreement := _self_disagreement(timer, clearance.launch):
         return _baseline_alone(timer, "unverifiable", disagreement)
     return None
@@ -218,9 +282,13 @@ def _self_disagreement(timer: WorkerTimer, launch: Launch) -> str | None:
     return f"it disagrees with itself from run to run, beyond the tolerance ({failure.reason})"
 
 
-def _baseline_time_ns(timer: WorkerTimer, samples: int = _BASELINE_SAMPLES) -> float:
+def _baseline_samples(timer: WorkerTimer) -> int:
+    return _BASELINE_SAMPLES if timer.setup.launch_s < _STEADY_S else 1
+
+
+def _baseline_time_ns(timer: WorkerTimer) -> float:
     times_ns = []
-    for sample in timer.samples([timer.setup.baseline] * samples):
+    for sample in timer.samples([timer.setup.baseline] * _baseline_samples(timer)):
         if isinstance(sample, Failure):
             raise TunerError(f"the baseline itself failed: {sample.reason}")
         times_ns.append(sample)
@@ -228,9 +296,9 @@ def _baseline_time_ns(timer: WorkerTimer, samples: int = _BASELINE_SAMPLES) -> f
 
 
 def _baseline_alone(timer: WorkerTimer, kept: Kept, reason: str) -> Outcome:
-    baseline, time_ns = timer.setup.baseline, _baseline_time_ns(timer)
-    comparison = Comparison(time_ns, time_ns, _BASELINE_SAMPLES, (1.0, 1.0))
-    trials = (Trial(baseline, time_ns, _BASELINE_SAMPLES),)
+    baseline, time_ns, samples = timer.setup.baseline, _baseline_time_ns(timer), _baseline_samples(timer)
+    comparison = Comparison(time_ns, time_ns, samples, (1.0, 1.0))
+    trials = (Trial(baseline, time_ns, samples),)
     return Outcome(baseline, comparison, trials, (f"the baseline stays: {reason}",), kept)
 
 
@@ -274,7 +342,7 @@ def _entry(
         source_hash=launch.source_hash,
         setup_hash=launch.setup_hash,
         program_keys=launch.program_keys,
-        notes=tuple(filter(None, notes)),
+        notes=tuple(map(clearance.with_argument_names, filter(None, notes))),
         safety=clearance.safety(winner.variant),
         verdict=kernel.verdict if kernel else None,
         kept=outcome.kept,

@@ -150,7 +150,7 @@ class _Rounds:
         if doubt := self._timer.setup.unverifiable:
             return self._without(f"it was not rewritten: {doubt}")
         is_stricter = self._rewritten.launch.tolerance != self._job.clearance.launch.tolerance
-        if is_stricter and self._timer.check(self._plain):
+        if (is_stricter or self._job.plain.kept == "budget") and self._timer.check(self._plain):
             return self._without("it was not rewritten: its bytes differ from run to run; give rtol or atol")
         if not (opening := self._recipes.opening()):
             return self._without("no rewrite suits it")
@@ -267,7 +267,11 @@ class _Rounds:
         return result if isinstance(result, Comparison) else None
 
     def _without(self, note: str) -> Rewritten:
-        return Rewritten(note=note, trials=self._recorded(), spent=self._timer.spent)
+        return Rewritten(
+            note=self._job.clearance.with_argument_names(note),
+            trials=self._recorded(),
+            spent=self._timer.spent,
+        )
 
     def _recorded(self) -> tuple[RewriteTrial, ...]:
         steps, recipes = self._rewritten.writer.steps, self._rewritten.recipes

@@ -10,26 +10,30 @@ from pathlib import Path
 import msgspec
 
 from tuner.clsource import DriverMacros
+from tuner.inputs.capture.launches import MOST_INPUT_SETS
 from tuner.measure.client import Worker
 from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.target import Target
+from tuner.search.budget import Budget
 from tuner.search.problem import Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.borrowing import find_loans
 from tuner.table.rule import Call
 from tuner.table.store import editing, load_for_writing
+from tuner.table.table import remove_entry
 from tuner.table.trials import TrialLog, append_trials, read_trials
 from tuner.tuning.clearance import Clearance
-from tuner.tuning.pipeline import Job, Tuned, total_cost_ns, tune_launch
+from tuner.tuning.pipeline import LAUNCHES_FOR_A_SEARCH, Job, Tuned, total_cost_ns, tune_launch
+from tuner.tuning.priorities import Priorities
 from tuner.tuning.staleness import call_of, needs_tuning
 
 _LEAST_SHARE_S = 1.0
 """With less, a search would store little but baselines; better to leave the rest to the next run."""
 _LEAST_REWRITING_SHARE_S = 4.0
-_SLOW_LAUNCH_NS = 40e6
-"""A search of a launch this long takes about twice the time of one that is all builds and overhead."""
+_ORDERING_SHARE = 0.2
+"""Of the budget, for timing launches whose capture has no times."""
 _SIMILAR_SHAPES = 3
 
 
@@ -42,6 +46,8 @@ class Settings:
     """When the whole run's budget ends, by `time.monotonic`."""
     retune: bool = False
     costliest_first: bool = False
+    least_share: float = 0.0
+    """Of a captured program's device time. A launch with less is left alone."""
 
 
 class TuningRun:
@@ -67,54 +73,96 @@ class TuningRun:
         """For each configuration tuned in this run, its wall time and the builds' part of that."""
         self.errors: list[str] = []
         self._started = 0
-        self._weights = dict.fromkeys(self._unfinished, 1.0)
-        """By which the budget is shared out."""
+        self.starved: list[Launch] = []
+        """They had their turn, but too little time for anything to be learnt."""
+        self.failed: list[Launch] = []
+        self.negligible: list[Launch] = []
+        self.priorities = Priorities({launch.config_id: launch.occasions.time_ns for launch in launches})
+        self._other_shapes: dict[str, tuple[Launch, ...]] = {}
         self._refresh_counts()
 
     @property
     def entries(self) -> list[Entry]:
         """The up-to-date entries of this run's launches, in their order."""
-        ids = (launch.config_id for launch in self.launches)
-        return [self._entries[config_id] for config_id in ids if config_id not in self._unfinished]
+        ids = (launch.config_id for launch in self.launches if launch.config_id not in self._unfinished)
+        return [
+            self._entries[each] for config_id in ids for each in (config_id, *self._further_ids(config_id))
+        ]
 
-    def order_by(self, costs: Callable[[list[Job]], Sequence[float]]) -> None:
-        """Put the costliest launches first, if the settings ask for it."""
-        if self.settings.costliest_first and len(self.pending) > 1:
-            costs_ns = costs([self._job(launch, None) for launch in self.pending])
-            ranked = sorted(zip(costs_ns, self.pending, strict=True), key=lambda pair: -pair[0])
-            self.pending = deque(launch for _, launch in ranked)
-            for cost_ns, launch in ranked:
-                self._weights[launch.config_id] += cost_ns / max(1, launch.occurrences) / _SLOW_LAUNCH_NS
+    def order_by(self, costs: Callable[[list[Job]], Sequence[float]], at_once: int = 1) -> None:
+        """Put the costliest first, if the settings ask for it. `costs` replays launches with no times."""
+        if not self.settings.costliest_first:
+            return
+        costs_ns, deadline = dict(self.priorities.costs_ns), self.settings.deadline
+        untimed = [launch for launch in self.pending if not launch.occasions.time_ns] * (
+            len(self.pending) > 1
+        )
+        budget = Budget(deadline and deadline - time.monotonic())
+        while untimed and budget.allows(0, _ORDERING_SHARE):
+            batch, untimed = untimed[:at_once], untimed[at_once:]
+            found = costs([self._job(launch, None) for launch in batch])
+            costs_ns |= {launch.config_id: cost_ns for launch, cost_ns in zip(batch, found, strict=True)}
+        self.priorities = priorities = Priorities(costs_ns)
+        worth_ns = dict(costs_ns)
+        for first, *others in priorities.families(self.launches):
+            self._other_shapes[first.config_id] = tuple(
+                each for each in others if each.global_size != first.global_size
+            )
+            worth_ns[first.config_id] += sum(map(priorities.cost_ns, others))
+        least_ns, ordered = (
+            self.settings.least_share * sum(costs_ns.values()),
+            priorities.ordered(self.pending),
+        )
+        self.negligible = [launch for launch in ordered if worth_ns[launch.config_id] < least_ns]
+        self.pending = deque(launch for launch in ordered if worth_ns[launch.config_id] >= least_ns)
 
     def next_job(self, workers: int = 1) -> Job | None:
         """None when all are handed out or the budget is spent."""
-        if not self.pending:
-            return None
-        share_s = None
-        if self.settings.deadline is not None:
-            left_s = self.settings.deadline - time.monotonic()
+        while self.pending and self.settings.deadline is not None:
+            launch, left_s = self.pending[0], self.settings.deadline - time.monotonic()
             if left_s <= 0 and self._started:
                 return None
-            weights = [self._weights.get(launch.config_id, 1.0) for launch in self.pending]
-            least_s = _LEAST_REWRITING_SHARE_S if self.pending[0].rewrite else _LEAST_SHARE_S
-            share_s = max(0.0, min(left_s, max(least_s, left_s * workers * weights[0] / sum(weights))))
-        self._started += 1
-        return self._job(self.pending.popleft(), share_s)
+            # Otherwise a small budget, spent on starting up, would never get anything done.
+            left_s = left_s if self._started else max(left_s, _LEAST_SHARE_S)
+            least_s = _LEAST_REWRITING_SHARE_S if launch.rewrite else _LEAST_SHARE_S
+            needed_s = LAUNCHES_FOR_A_SEARCH * self.priorities.launch_ns(launch) / 1e9
+            if needed_s <= left_s:
+                share_s = max(least_s, 2 * needed_s, left_s * workers * self.priorities.share(self.pending))
+                self._started += 1
+                return self._job(self.pending.popleft(), min(left_s, share_s))
+            self.starved.append(self.pending.popleft())
+        return self._job(self.pending.popleft(), None) if self.pending else None
 
     def save(self, *results: Tuned) -> None:
+        starved = {tuned.entry.config_id for tuned in results if tuned.got_no_time}
+        self.starved += [launch for launch in self.launches if launch.config_id in starved] if starved else []
+        results = tuple(tuned for tuned in results if not tuned.got_no_time)
+        if not results:
+            return
+        parts = [part for tuned in results for part in (tuned, *tuned.others)]
         with editing(self.path) as table:
-            for tuned in results:
-                table.put(self.device.id, tuned.entry)
-        append_trials(self.path, [tuned.log for tuned in results])
-        for tuned in results:
-            config_id = tuned.entry.config_id
-            self._entries[config_id] = tuned.entry
+            for outdated in [each for tuned in results for each in self._further_ids(tuned.entry.config_id)]:
+                remove_entry(table, self.device.id, outdated)
+                del self._entries[outdated]
+            for part in parts:
+                table.put(self.device.id, part.entry)
+        append_trials(self.path, [part.log for part in parts])
+        for part in parts:
+            config_id = part.entry.config_id
+            self._entries[config_id] = part.entry
             self._unfinished.discard(config_id)
-            self.seconds[config_id] = (tuned.wall_s, tuned.build_s)
+            self.seconds[config_id] = (part.wall_s, part.build_s)
 
     def fail(self, launch: Launch, reason: object) -> str:
+        self.failed.append(launch)
         self.errors.append(f"{launch.place or launch.config_id}: {reason}")
         return self.errors[-1]
+
+    def _further_ids(self, config_id: str) -> list[str]:
+        """Those of a captured launch's entries for its other sets of scalars."""
+        first = self._entries.get(config_id)
+        numbers = range(2, MOST_INPUT_SETS + 1) if first and first.program_keys and first.scalars else ()
+        return [each for number in numbers if (each := f"{config_id}_{number}") in self._entries]
 
     def _job(self, launch: Launch, budget_s: float | None) -> Job:
         loans = islice(find_loans(self._offers(launch)), _SIMILAR_SHAPES)
@@ -126,6 +174,7 @@ class TuningRun:
             self.settings.timeout_s,
             tuple(loan.lender for loan, _ in loans),
             log.trials_of(launch) if log else (),
+            self._other_shapes.get(launch.config_id),
         )
 
     def _offers(self, launch: Launch) -> Iterator[tuple[Entry, Call]]:
@@ -154,9 +203,10 @@ class TuningRun:
             if launch.config_id not in self._unfinished:
                 entry = self._entries[launch.config_id]
                 keys = tuple(dict.fromkeys((*entry.program_keys, *launch.program_keys)))
-                if (keys, launch.occurrences) != (entry.program_keys, entry.occurrences):
+                count = entry.occurrences if entry.program_keys and entry.scalars else launch.occurrences
+                if (keys, count) != (entry.program_keys, entry.occurrences):
                     changed[launch.config_id] = msgspec.structs.replace(
-                        entry, program_keys=keys, occurrences=launch.occurrences
+                        entry, program_keys=keys, occurrences=count
                     )
         if changed:
             self._entries.update(changed)
@@ -169,10 +219,16 @@ Progress = Callable[[str | None], None]
 """Called once for each finished job, with the error if it failed."""
 
 
-def tune_here(run: TuningRun, worker: Worker, progress: Progress = lambda _: None) -> None:
+def tune_here(
+    run: TuningRun,
+    worker: Worker,
+    progress: Progress = lambda _: None,
+    on_start: Callable[[Launch], None] = lambda _: None,
+) -> None:
     """Work through the run on one local device. A launch that fails costs only itself."""
     run.order_by(lambda jobs: [total_cost_ns(worker, job) for job in jobs])
     while job := run.next_job():
+        on_start(job.launch)
         try:
             tuned = tune_launch(worker, job, lambda log: append_trials(run.path, [log]))
         except TunerError as error:

@@ -183,7 +183,7 @@ class WrappedKernel:
             given = self._set_args or {}
             if len(given) == self.kernel.num_args:
                 args = [given[place] for place in sorted(given)]
-                # We would not see an argument set on the bare kernel since, so a rewrite needs its owner's word.
+                # An argument set on the bare kernel since would go unseen, so this takes the owner's word.
                 may_rewrite = bool(self._policy.rewrite)
                 return self._enqueue_slowly(
                     enqueue, queue, size, lws, args, keywords, may_rewrite=may_rewrite

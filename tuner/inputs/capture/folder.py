@@ -6,9 +6,9 @@ import re
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ import msgspec
 
 from tuner.inputs.capture import skips
 from tuner.inputs.capture.keys import KEY_PATTERN
+from tuner.inputs.capture.profile import RunProfile, start_up_ids
 from tuner.inputs.capture.records import (
     FORMAT,
     VERSION,
@@ -33,7 +34,8 @@ from tuner.support.phrases import printable
 
 _MANIFEST = "capture.json"
 _SCRATCH = ("*.tmp", "data/*.tmp", "launches/*/*.tmp")
-_INPUTS_FILE = re.compile(f"inputs-(?:(?P<run>{KEY_PATTERN})-)?{KEY_PATTERN}\\.json")
+_INPUTS_FILE = re.compile(f"inputs-(?:(?P<run>{KEY_PATTERN})-)?(?P<scalars>{KEY_PATTERN})\\.json")
+_VARIES_FILE = re.compile(r"varies-(?P<place>[0-9]{1,5})")
 _SKIP_FILE = re.compile(f"skipped-(?P<run>{KEY_PATTERN})-(?P<reason>[a-z0-9-]+)")
 _VERSION_1_RUN = ""
 _Record = TypeVar("_Record")
@@ -51,6 +53,13 @@ class Captured:
     """Why the latest run that made this launch did not store all of its inputs."""
     is_version_1: bool
     """No later release has stored inputs for it."""
+    varying: frozenset[int]
+    """The places of the scalars that changed from one occurrence to another."""
+    time_ns: int
+    """Of all occurrences, inside the program. 0 if it was not measured."""
+    uses: dict[str, tuple[int, int]]
+    """The count and the time of each set of inputs, by its `contents`."""
+    is_start_up: bool
 
     def __str__(self) -> str:
         return f"{printable(self.launch.kernel)} at {format_size(self.launch.global_size)}"
@@ -104,12 +113,30 @@ def add_program_keys(folder: Path, pairs: Iterable[tuple[str, str]]) -> None:
                 (folder / "keys" / f"{program}-{key}").touch()
 
 
+def add_profile(folder: Path, run: str, profile: RunProfile) -> None:
+    # Without it the capture is whole, and is only ordered by replaying it.
+    with suppress(TunerError):
+        if profile.launches:
+            write_atomically(folder / f"profile-{run}.json", msgspec.json.encode(profile))
+
+
 def read_launches(folder: Path) -> list[Captured]:
     """Every launch that the driver accepted, the most frequent first."""
     _check_manifest(folder)
     places = sorted(file.parent for file in folder.glob("launches/*/launch.json"))
-    launches = [_read_launch(folder, place) for place in places if (place / "count").exists()]
-    return sorted(launches, key=lambda captured: -captured.count)
+    profiles = {
+        file.stem.partition("-")[2]: _decode(file, RunProfile) for file in folder.glob("profile-*.json")
+    }
+    launches = {
+        place.name: _read_launch(folder, place, profiles) for place in places if (place / "count").exists()
+    }
+    kernels = {name: f"{each.launch.program} {each.launch.kernel}" for name, each in launches.items()}
+    steady = {name for run in profiles.values() for name in run.launches.keys() - start_up_ids(run, kernels)}
+    marked = (
+        replace(each, is_start_up=bool(each.time_ns) and name not in steady)
+        for name, each in launches.items()
+    )
+    return sorted(marked, key=lambda captured: -captured.count)
 
 
 def read_program_keys(folder: Path) -> dict[str, set[str]]:
@@ -150,12 +177,17 @@ def _check_manifest(folder: Path) -> None:
         )
 
 
-def _read_launch(folder: Path, place: Path) -> Captured:
+def _read_launch(folder: Path, place: Path, profiles: Mapping[str, RunProfile]) -> Captured:
+    timed = {run: each.launches[place.name] for run, each in profiles.items() if place.name in each.launches}
+    uses: dict[str, tuple[int, int]] = {}
+    varying = set()
     inputs: dict[str, list[InputsRecord]] = defaultdict(list)
     reasons: dict[str, set[str]] = defaultdict(set)
     for file in place.iterdir():
         if match := _SKIP_FILE.fullmatch(file.name):
             reasons[match["run"]].add(match["reason"])
+        elif match := _VARIES_FILE.fullmatch(file.name):
+            varying.add(int(match["place"]))
         elif file.name == "skipped":
             reasons[_VERSION_1_RUN].add(file.read_text(errors="replace"))
         elif match := _INPUTS_FILE.fullmatch(file.name):
@@ -165,7 +197,10 @@ def _read_launch(folder: Path, place: Path) -> Captured:
             elif not _decode(file, InputsOutline).is_understood:
                 reasons[run].add(skips.UNKNOWN_KIND)
             else:
-                inputs[run].append(_read_inputs(folder, file))
+                inputs[run].append(record := _read_inputs(folder, file))
+                count, time_ns = timed[run].sets.get(match["scalars"], (1, 0)) if run in timed else (1, 0)
+                earlier = uses.get(record.contents, (0, 0))
+                uses[record.contents] = earlier[0] + count, earlier[1] + time_ns
     runs = sorted({*inputs, *reasons}, reverse=True)
     return Captured(
         launch=_decode(place / "launch.json", LaunchRecord),
@@ -173,6 +208,10 @@ def _read_launch(folder: Path, place: Path) -> Captured:
         inputs=[item for run in runs for item in sorted(inputs.get(run, ()), key=lambda item: item.time_ns)],
         skip_reasons=sorted(reasons[runs[0]]) if runs else [skips.UNFINISHED],
         is_version_1=inputs.keys() <= {_VERSION_1_RUN},
+        varying=frozenset(varying),
+        time_ns=sum(each.time_ns for each in timed.values()),
+        uses=uses,
+        is_start_up=False,
     )
 
 

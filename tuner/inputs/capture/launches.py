@@ -11,7 +11,7 @@ from tuner.inputs.capture.folder import Captured, data_path, read_launches, read
 from tuner.inputs.capture.programs import CapturedProgram, read_program
 from tuner.model.arguments import Argument, Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.model.device import DeviceId
-from tuner.model.launch import Launch, Variant, derive_config_id
+from tuner.model.launch import Launch, Occasions, Variant, derive_config_id
 from tuner.model.options import source_hash
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
@@ -28,6 +28,10 @@ _NO_SOURCE = (
 _HEADER_IN_DOUBT = "it is not certain which file one of its #include lines means"
 
 _Replayable = tuple[Captured, CapturedProgram]
+
+
+class NothingToTune(TunerError):
+    pass
 
 
 def captured_devices(folder: Path) -> list[DeviceId]:
@@ -47,14 +51,14 @@ def load_capture(
     """
     everything = read_launches(folder)
     if not everything:
-        raise TunerError(f"the capture {folder} holds no launch")
+        raise NothingToTune(f"the capture {folder} holds no launch")
     for line in list_skipped(everything):
         warn(line)
     usable = with_programs(folder, everything)
     if device is not None:
         usable = _for_device(usable, device, warn)
     if not usable:
-        raise TunerError(f"nothing to tune: no launch in {folder} can be replayed here")
+        raise NothingToTune(f"nothing to tune: no launch in {folder} can be replayed here")
 
     keys = read_program_keys(folder)
     launches: dict[str, Launch] = {}
@@ -155,9 +159,20 @@ def _distinct_inputs(captured: Captured) -> list[records.InputsRecord]:
     return list({record.contents: record for record in captured.inputs}.values())
 
 
+def _costliest_scalars_first(
+    sets: Sequence[records.InputsRecord], captured: Captured
+) -> list[records.InputsRecord]:
+    """Among sets that differ only in their data, the latest stays first."""
+    times_ns = Counter[str]()
+    for inputs in sets:
+        times_ns[repr(inputs.arguments)] += captured.uses[inputs.contents][1]
+    return sorted(sets, key=lambda inputs: -times_ns[repr(inputs.arguments)])
+
+
 def _to_launch(folder: Path, captured: Captured, program: CapturedProgram, keys: Iterable[str]) -> Launch:
     record = captured.launch
     sets = captured.inputs if captured.is_version_1 else _distinct_inputs(captured)[:MOST_INPUT_SETS]
+    sets = _costliest_scalars_first(sets, captured)
     first, *more = (_to_inputs(folder, inputs) for inputs in sets)
     return Launch(
         config_id=_config_id(captured),
@@ -174,6 +189,10 @@ def _to_launch(folder: Path, captured: Captured, program: CapturedProgram, keys:
         baseline=record.local_size,
         tolerance=Tolerance(0, 0),
         occurrences=captured.count,
+        occasions=Occasions(
+            captured.time_ns, tuple(captured.uses[each.contents] for each in sets), captured.is_start_up
+        ),
+        varying=captured.varying,
         program_keys=(program.only_key,) if program.only_key else tuple(sorted({record.program, *keys})),
         setup_hash=_hash_of_scalars([first, *more]) if captured.is_version_1 else _hash_of_contents(sets),
         place=f"{folder}, {captured}",

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "json.h"
+#include "sampling.h"
 #include "snapshot.h"
-#include "store.h"
 #include "support.h"
 
 enum { PATIENCE_US = 1000000, POLL_US = 200 };
@@ -101,24 +101,37 @@ static bool arrives_soon(const struct snapshot *snapshot)
     return true;
 }
 
-uint64_t capture_launch(const struct launch *launch, cl_event *gate)
+struct capture capture_launch(const struct launch *launch)
 {
+    const struct device *device = launch->device;
     program_key identity = program_keys(launch->kernel->program, true).all[0];
     uint64_t id = hash_number(hash_launch(launch), identity);
-    id = hash_text(hash_number(id, launch->device->compute_units), launch->device->name);
+    id = hash_text(hash_number(id, device->compute_units), device->name);
+    uint64_t kernel_id = hash_number(hash_number(launch->kernel->name_hash, identity), (uintptr_t)device);
+    struct capture capture = {{stand_in_for(launch, kernel_id, id), 0}, .kernel_id = kernel_id};
+    if (!(capture.is_stored = capture.slot.launch == id))
+        return capture;
     const char *problem = identity ? why_left_alone(launch->kernel) : SKIP_NO_BINARY;
-    struct slot slot = {id, problem ? hash_text(0, problem) : hash_scalars(launch)};
-    if (is_settled(slot))
-        return id;
+    struct slot slot = capture.slot = (struct slot){id, problem ? hash_text(0, problem) : hash_scalars(launch)};
+    bool is_frequent = !problem && has_become_frequent(slot);
+    if (!is_frequent && is_settled(slot))
+        return capture;
     SCOPED char *description = describe(launch, identity);
     if (problem)
         skip_slot(slot, description, problem);
-    if (problem || !claim_slot(slot, description))
-        return id;
+    if (problem || !claim_slot(slot, description, is_frequent))
+        return capture;
     struct job *job = copy_bytes(&(struct job){slot, start_snapshot(launch), NULL}, sizeof *job);
     if (arrives_soon(job->snapshot))
         finish(job);
     else
-        *gate = finish_in_background(job, launch->queue);
-    return id;
+        capture.gate = finish_in_background(job, launch->queue);
+    return capture;
+}
+
+void confirm_launch(const struct launch *launch, const struct capture *capture)
+{
+    count_launch(capture->slot.launch);
+    if (capture->is_stored)
+        note_stored(launch, capture->kernel_id, capture->slot.launch);
 }

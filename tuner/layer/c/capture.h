@@ -1,8 +1,19 @@
-/* Records each distinct launch, with its inputs for up to three sets of scalars in each run. */
+/* Records a launch and its inputs. */
 #pragma once
 
 #include "launch.h"
+#include "store.h"
 
-/* Returns the launch's id. If it sets `*gate`, the kernel must wait for that event, which the caller
-   then releases. */
-uint64_t capture_launch(const struct launch *launch, cl_event *gate);
+struct capture {
+    /* What the launch is counted under: itself, or a stored launch that stands in for it. */
+    struct slot slot;
+    uint64_t kernel_id;
+    bool is_stored;
+    /* If not NULL, the launch must wait for it, and the caller must release it. */
+    cl_event gate;
+};
+
+struct capture capture_launch(const struct launch *launch);
+
+/* Once the driver has accepted it. */
+void confirm_launch(const struct launch *launch, const struct capture *capture);

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "profile.h"
 #include "session.h"
 #include "support.h"
 #include "table.h"
@@ -67,5 +68,6 @@ cl_int hook_clReleaseCommandQueue(cl_command_queue queue)
     pthread_mutex_lock(&lock);
     map_set(&by_queue, (uintptr_t)queue, NULL);
     pthread_mutex_unlock(&lock);
+    collect_timings();
     return driver.clReleaseCommandQueue(queue);
 }

@@ -17,6 +17,8 @@ struct device {
     struct map pieces;
     /* For a program's key and a kernel's name, its first rewrite. */
     struct map rewrites;
+    /* For the same, or for a kernel's name alone, some entry. One that serves other shapes comes first. */
+    struct map kernels;
     /* This driver's version as the table spells it, if any entry was tuned with it. */
     const char *driver_in_table;
     /* Some entries know their program only as a binary. */

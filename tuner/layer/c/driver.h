@@ -4,6 +4,7 @@
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_0_APIS
 #define CL_USE_DEPRECATED_OPENCL_1_1_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl_icd.h>
 
 #define EXPORT __attribute__((visibility("default")))
@@ -19,14 +20,17 @@
     X(clCreateImage2D) X(clCreateImage3D) X(clCreateImageWithProperties) X(clCreatePipe)         \
     X(clCreateFromGLBuffer) X(clCreateFromGLTexture) X(clCreateFromEGLImageKHR)                  \
     X(clRetainMemObject) X(clReleaseMemObject)                                                   \
+    X(clCreateCommandQueue) X(clCreateCommandQueueWithProperties) X(clFinish) X(clWaitForEvents) \
+    X(clEnqueueReadBuffer) X(clEnqueueReadBufferRect) X(clEnqueueReadImage)                      \
+    X(clEnqueueMapBuffer) X(clEnqueueMapImage)                                                   \
     X(clGetExtensionFunctionAddress) X(clGetExtensionFunctionAddressForPlatform)                 \
     X(clCreateSampler) X(clCreateSamplerWithProperties) X(clRetainSampler) X(clReleaseSampler)
 
 #define OTHER_CALLS(X)                                                                           \
     X(clGetDeviceInfo) X(clGetCommandQueueInfo) X(clGetKernelInfo) X(clGetKernelArgInfo)         \
     X(clGetMemObjectInfo) X(clGetImageInfo) X(clGetSamplerInfo) X(clGetEventInfo)                \
-    X(clEnqueueReadBuffer) X(clEnqueueReadImage) X(clEnqueueCopyBuffer)                          \
-    X(clEnqueueCopyImageToBuffer) X(clFlush) X(clWaitForEvents) X(clCreateUserEvent)             \
+    X(clGetEventProfilingInfo) X(clEnqueueCopyBuffer)                                            \
+    X(clEnqueueCopyImageToBuffer) X(clFlush) X(clCreateUserEvent)                                \
     X(clSetUserEventStatus) X(clRetainEvent) X(clReleaseEvent)
 
 /* Filled in by layer.c or stand_in.c before any hook runs. */

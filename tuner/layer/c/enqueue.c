@@ -1,7 +1,8 @@
-/* The launch hook: captures a launch, or gives it the size from the table. */
+/* The launch hook: captures a launch, or gives it the size or the rewrite from the table. */
 #include "capture.h"
+#include "misses.h"
+#include "profile.h"
 #include "session.h"
-#include "store.h"
 #include "support.h"
 #include "table.h"
 
@@ -12,48 +13,57 @@ static cl_int enqueue(const struct launch *launch, const size_t *local_size)
                                          launch->wait_list, launch->event);
 }
 
+static void count(_Atomic uint64_t *counter) { atomic_fetch_add_explicit(counter, 1, memory_order_relaxed); }
+
 static cl_int enqueue_with(const struct launch *launch, const lwstune_entry *entry)
 {
     size_t padded[3] = {entry->global_size[0], entry->global_size[1], entry->global_size[2]};
     lwstune_pad(entry, padded);
     struct launch changed = *launch;
     changed.global_size = padded;
-    return enqueue(&changed, lwstune_local_size(entry));
+    cl_int error = enqueue(&changed, lwstune_local_size(entry));
+    if (error == CL_SUCCESS && !lwstune_same_size_(entry->lws, launch->local_size, launch->axes))
+        count(&session.counters->changed);
+    return error;
 }
 
-static cl_int enqueue_original(const struct launch *launch, struct entry *entry, bool is_legal)
+static cl_int enqueue_original(const struct launch *launch, const struct match *match)
 {
-    if (!entry || entry->refused)
+    if (match->entry->refused)
         return enqueue(launch, launch->local_size);
     /* Not every driver checks that a size divides, so an illegal one is not even tried. */
-    if (is_legal && enqueue_with(launch, &entry->fields) == CL_SUCCESS)
+    if (match->refusal == LWSTUNE_APPLIES && enqueue_with(launch, match->fields) == CL_SUCCESS)
         return CL_SUCCESS;
     cl_int error = enqueue(launch, launch->local_size);
     /* If the program's own launch fails too, the stored size is not to blame. */
     if (error == CL_SUCCESS) {
-        entry->refused = true;
+        match->entry->refused = true;
         say_once(SIZE_REFUSED, "the stored size for %s was refused; such launches go ahead unchanged",
                  launch->kernel->name);
     }
     return error;
 }
 
-static void count(_Atomic uint64_t *counter) { atomic_fetch_add_explicit(counter, 1, memory_order_relaxed); }
-
-static cl_int enqueue_tuned(const struct launch *launch)
+static cl_int enqueue_tuned(const struct launch *launch, struct slot *label)
 {
-    bool is_legal = false;
-    struct entry *entry = find_entry(launch, &is_legal);
-    count(entry ? &session.counters->hits : &session.counters->misses);
-    enum substitution outcome =
-        entry && entry->rewrite && is_legal ? enqueue_rewritten(launch, entry->rewrite) : LEFT_TO_ORIGINAL;
+    struct match match;
+    find_match(launch, &match);
+    count(match.entry ? &session.counters->hits : &session.counters->misses);
+    label->launch = match.entry ? match.entry->id : 0;
+    if (!match.entry || session.is_dry)
+        return enqueue(launch, launch->local_size);
+    bool is_own_shape = match.fields == &match.entry->fields;
+    struct rewrite *rewrite = is_own_shape && match.refusal == LWSTUNE_APPLIES ? match.entry->rewrite : NULL;
+    enum substitution outcome = rewrite ? enqueue_rewritten(launch, rewrite) : LEFT_TO_ORIGINAL;
     if (outcome == SUBSTITUTED) {
         count(&session.counters->rewritten);
         return CL_SUCCESS;
     }
-    cl_int error = enqueue_original(launch, entry, is_legal);
+    if (rewrite)
+        note_miss(launch, MISS_REWRITE);
+    cl_int error = enqueue_original(launch, &match);
     if (outcome == SUBSTITUTE_REFUSED && error == CL_SUCCESS) {
-        entry->rewrite->refused = true;
+        rewrite->refused = true;
         say_once(REWRITE_REFUSED, "the rewrite of %s was refused; the original runs in its place",
                  launch->kernel->name);
     }
@@ -72,13 +82,22 @@ static cl_int enqueue_after(struct launch launch, cl_event gate)
     return error;
 }
 
-static cl_int enqueue_captured(const struct launch *launch)
+static bool is_in_window(void)
 {
-    cl_event gate = NULL;
-    uint64_t id = capture_launch(launch, &gate);
-    cl_int error = gate ? enqueue_after(*launch, gate) : enqueue(launch, launch->local_size);
-    if (error == CL_SUCCESS)
-        count_launch(id);
+    uint64_t now = session.window_counts_launches ? session.counters->launches_seen : now_ns();
+    return session.window_start <= now && now < session.window_end;
+}
+
+static cl_int enqueue_captured(const struct launch *launch, struct slot *label)
+{
+    struct capture capture = is_in_window() ? capture_launch(launch) : (struct capture){0};
+    cl_int error = capture.gate ? enqueue_after(*launch, capture.gate) : enqueue(launch, launch->local_size);
+    if (error == CL_SUCCESS) {
+        session.counters->launches_seen++;
+        if (capture.slot.launch)
+            confirm_launch(launch, &capture);
+    }
+    *label = capture.slot;
     return error;
 }
 
@@ -104,5 +123,15 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
     if (!is_well_formed(&launch) || !(launch.kernel = find_kernel(handle)) ||
         !(launch.device = device_of(queue)))
         return enqueue(&launch, local_size);
-    return session.capture_folder ? enqueue_captured(&launch) : enqueue_tuned(&launch);
+    cl_event own_event;
+    if (session.profile_path && !event)
+        launch.event = &own_event;
+    struct slot label = {0};
+    cl_int error = (session.capture_folder ? enqueue_captured : enqueue_tuned)(&launch, &label);
+    if (session.profile_path && error == CL_SUCCESS) {
+        if (event)
+            driver.clRetainEvent(*event);
+        watch_launch(*launch.event, label.launch, label.scalars);
+    }
+    return error;
 }

@@ -1,6 +1,8 @@
 /* The entry points of the library as a layer, which a loader finds through OPENCL_LAYERS. */
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
@@ -26,8 +28,26 @@ EXPORT cl_int clGetLayerInfo(cl_uint property, size_t room, void *value, size_t 
     return CL_SUCCESS;
 }
 
+/* We keep the loader's functions, so it must stay even if the program closes it and opens it again. */
+static void keep_loaded(const void *function)
+{
+    Dl_info library;
+    if (dladdr(function, &library))
+        dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
+/* ocl-icd cuts the list at each colon where it stands, and a child would then inherit only its first layer. */
+static void restore_list_of_layers(void)
+{
+    const char *whole = getenv("LWSTUNE_LAYERS"), *left = getenv("OPENCL_LAYERS");
+    if (whole && left && strncmp(whole, left, strlen(left)) == 0 && whole[strlen(left)] == ':')
+        setenv("OPENCL_LAYERS", whole, true);
+}
+
 static void connect_to(const cl_icd_dispatch *target, size_t target_bytes)
 {
+    keep_loaded(target->clGetPlatformIDs);
+    restore_list_of_layers();
 #define X(name) driver.name = offsetof(cl_icd_dispatch, name) < target_bytes ? target->name : NULL;
     HOOKED_CALLS(X) OTHER_CALLS(X)
 #undef X

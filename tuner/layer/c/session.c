@@ -48,7 +48,7 @@ static void report(void)
 void start_session(void)
 {
     const char *limit = getenv("LWSTUNE_CAPTURE_LIMIT"), *wants_report = getenv("LWSTUNE_REPORT");
-    const char *run = getenv("LWSTUNE_CAPTURE_RUN");
+    const char *run = getenv("LWSTUNE_CAPTURE_RUN"), *window = getenv("LWSTUNE_CAPTURE_WINDOW");
     struct counters *shared = shared_counters(getenv("LWSTUNE_COUNTERS"));
     session = (struct session){
         .table_path = setting("LWSTUNE_LAYER_TABLE"),
@@ -58,8 +58,16 @@ void start_session(void)
         .binary_folder = setting("LWSTUNE_BINARIES"),
         .capture_run = run ? strtoull(run, NULL, 16) : 0,
         .capture_limit_bytes = limit ? strtoull(limit, NULL, 10) : UINT64_MAX,
+        .window_end = UINT64_MAX,
+        .window_counts_launches = window && *window == '#',
+        .stores_every_shape = getenv("LWSTUNE_CAPTURE_EVERY_SHAPE"),
+        .profile_path = setting("LWSTUNE_PROFILE"),
+        .miss_path = setting("LWSTUNE_MISSES"),
+        .is_dry = getenv("LWSTUNE_DRY"),
         .counters = shared ? shared : &own_counters,
     };
+    if (window && *window)
+        sscanf(window + 1, "%" SCNu64 " %" SCNu64, &session.window_start, &session.window_end);
     session.counters->processes++;
     if (!shared && wants_report && strcmp(wants_report, "1") == 0)
         atexit(report);

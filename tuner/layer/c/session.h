@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 enum notice { TABLE_UNUSABLE, OTHER_DEVICE, OTHER_DRIVER, SIZE_REFUSED, CAPTURE_UNWRITABLE, REWRITE_REFUSED };
@@ -14,12 +15,20 @@ struct counters {
     _Atomic uint64_t launches_seen, write_error;
     /* The hits that ran a rewritten kernel. */
     _Atomic uint64_t rewritten;
+    /* The other hits that were changed, and the launches that a profile was offered. */
+    _Atomic uint64_t changed, timed;
 };
 
 extern struct session {
     const char *table_path, *capture_folder, *alias_folder, *source_folder, *binary_folder;
     /* `capture_run` tells the runs that add to one capture apart. */
     uint64_t capture_limit_bytes, capture_run;
+    /* A capture passes over launches outside these numbers, or these times of `now_ns`. */
+    uint64_t window_start, window_end;
+    bool window_counts_launches, stores_every_shape;
+    const char *profile_path, *miss_path;
+    /* Launches are looked up, so that a profile can name them, and left as they are. */
+    bool is_dry;
     struct counters *counters;
 } session;
 

@@ -17,7 +17,7 @@
 #include "session.h"
 #include "support.h"
 
-enum { MAX_INPUT_SETS = 3 };
+enum { FIRST_INPUT_SETS = 3, MOST_INPUT_SETS = 6 };
 
 /* Holds a launch once it needs no more inputs, and until then each of its slots that has been seen. */
 static struct map settled;
@@ -76,13 +76,7 @@ static char *blob_path(const struct blob *blob)
 
 static bool exists(const char *path) { return access(path, F_OK) == 0; }
 
-static void append(const char *path, const char *text)
-{
-    int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    written(file >= 0 && write_all(file, text, strlen(text)));
-    if (file >= 0)
-        close(file);
-}
+static void append(const char *path, const char *text) { written(append_to_file(path, text, strlen(text))); }
 
 /* The file that holds the number of bytes stored is also the folder's lock. Negative on failure. */
 static int lock_folder(void)
@@ -141,14 +135,15 @@ static bool record_launch(uint64_t launch, const char *json)
            written((mkdir(folder, 0777) == 0 || errno == EEXIST) && write_file(path, json, strlen(json)));
 }
 
-bool claim_slot(struct slot slot, const char *launch_json)
+bool claim_slot(struct slot slot, const char *launch_json, bool is_frequent)
 {
+    size_t most = is_frequent ? MOST_INPUT_SETS : FIRST_INPUT_SETS;
     SCOPED char *inputs = slot_path(slot);
     int lock = lock_folder();
     if (lock < 0)
         return false;
     bool recorded = record_launch(slot.launch, launch_json), is_new = !exists(inputs);
-    bool one_too_many = recorded && is_new && count_input_sets(slot.launch) >= MAX_INPUT_SETS;
+    bool one_too_many = recorded && is_new && count_input_sets(slot.launch) >= most;
     if (one_too_many)
         note_skip(slot.launch, SKIP_MORE_SCALARS);
     bool claimed = recorded && is_new && !one_too_many && written(write_file(inputs, "", 0));
@@ -232,8 +227,13 @@ void give_up_slot(struct slot slot, const char *reason)
 void count_launch(uint64_t launch)
 {
     SCOPED char *path = launch_path(launch, "count");
-    session.counters->launches_seen++;
     append(path, ".");
+}
+
+void store_varying(uint64_t launch, size_t place)
+{
+    SCOPED char *name = format("varies-%zu", place), *path = launch_path(launch, name);
+    append(path, "");
 }
 
 void store_program_key(program_key identity, program_key key)

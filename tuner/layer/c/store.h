@@ -23,7 +23,7 @@ struct blob *name_blob(struct blob *blob);
 bool is_settled(struct slot slot);
 
 /* True for one caller only, who must then fill the slot or give it up. */
-bool claim_slot(struct slot slot, const char *launch_json);
+bool claim_slot(struct slot slot, const char *launch_json, bool is_frequent);
 
 /* Records the launch, and why these inputs cannot be stored. Others may still be. */
 void skip_slot(struct slot slot, const char *launch_json, const char *reason);
@@ -36,4 +36,5 @@ const char *fill_slot(struct slot slot, const char *json_fields, struct blob *co
 void give_up_slot(struct slot slot, const char *reason);
 
 void count_launch(uint64_t launch);
+void store_varying(uint64_t launch, size_t place);
 void store_program_key(program_key identity, program_key key);

@@ -80,7 +80,7 @@ void build_ahead(cl_kernel handle, const struct kernel *kernel)
 {
     enum { MOST_AHEAD = 3 };
     const struct device *device = kernel->program->only_device;
-    struct rewrite *first = device ? rewrites_of(kernel, device) : NULL;
+    struct rewrite *first = device && !session.is_dry ? rewrites_of(kernel, device) : NULL;
     size_t count = 0;
     for (struct rewrite *each = first; each && count <= MOST_AHEAD; each = each->sibling)
         count++;

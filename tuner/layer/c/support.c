@@ -77,6 +77,17 @@ bool write_all(int file, const void *data, size_t size)
     return !size;
 }
 
+bool append_to_file(const char *path, const void *data, size_t size)
+{
+    int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    bool whole = file >= 0 && write_all(file, data, size);
+    int cause = errno;
+    if (file >= 0)
+        close(file);
+    errno = cause;
+    return whole;
+}
+
 bool write_file(const char *path, const void *data, size_t size)
 {
     SCOPED char *scratch = format("%s.%ld.tmp", path, syscall(SYS_gettid));

@@ -16,6 +16,9 @@ char *read_file(const char *path, size_t *size);
 /* False with errno set on failure. Passing the limit on a file's size sends the program no signal. */
 bool write_all(int file, const void *data, size_t size);
 
+/* In one piece, among those of other threads and processes. */
+bool append_to_file(const char *path, const void *data, size_t size);
+
 /* Others see the whole file or none of it. */
 bool write_file(const char *path, const void *data, size_t size);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "misses.h"
 #include "session.h"
 #include "support.h"
 
@@ -81,6 +82,9 @@ static struct entry *add_entry(struct device *device, char *line)
     struct entry *entry = allocate_zeroed(sizeof *entry);
     lwstune_entry *fields = &entry->fields;
     entry->kernel_hash = hash_number(name_hash, key);
+    map_set(&device->kernels, name_hash, entry);
+    if (!map_get(&device->kernels, entry->kernel_hash))
+        map_set(&device->kernels, entry->kernel_hash, entry);
     fields->measured = fields->captured = true;
     fields->work_dim = parse_size(next_field(&line), fields->global_size);
     parse_size(next_field(&line), fields->baseline_lws);
@@ -90,6 +94,13 @@ static struct entry *add_entry(struct device *device, char *line)
         local_bytes[fields->local_count++] = strtoull(next_field(&line), NULL, 10);
     entry->next = map_set(&device->entries, bucket_of(name_hash, fields->work_dim, fields->global_size, key), entry);
     return entry;
+}
+
+static void add_shapes(struct device *device, struct entry *entry, char *line)
+{
+    parse_size(next_field(&line), entry->least);
+    parse_size(next_field(&line), entry->greatest);
+    map_set(&device->kernels, entry->kernel_hash, entry);
 }
 
 static void add_padding(lwstune_entry *entry, char *line)
@@ -149,6 +160,12 @@ static void add_rows(struct device *device, char *rows)
             add_padding(&last->fields, line);
         else if (last && strcmp(kind, "scalar") == 0)
             add_scalar(&last->fields, line);
+        else if (last && strcmp(kind, "id") == 0)
+            last->id = strtoull(next_field(&line), NULL, 16);
+        else if (last && strcmp(kind, "any-given-size") == 0)
+            last->fields.any_given_size = true;
+        else if (last && strcmp(kind, "shapes") == 0)
+            add_shapes(device, last, line);
         else if (strcmp(kind, "source") == 0)
             map_set(&device->pieces, device->pieces.count, unescaped(line ?: ""));
         else if (last && strcmp(kind, "rewrite") == 0)
@@ -230,8 +247,7 @@ static void describe_arguments(const struct kernel *kernel, const lwstune_entry 
     }
 }
 
-/* The least bold entry that was tuned against the call's own size, else the least bold of the rest. */
-static struct entry *ruling_entry(struct entry *entries, const struct launch *launch, bool *is_legal)
+static lwstune_refusal why_not(const lwstune_entry *entry, const struct launch *launch)
 {
     const struct kernel *kernel = launch->kernel;
     lwstune_argument arguments[kernel->argument_count + 1];
@@ -240,33 +256,65 @@ static struct entry *ruling_entry(struct entry *entries, const struct launch *la
         arguments,    kernel->argument_count, kernel->program->allows_non_uniform, false,
         launch->device->driver_in_table,
     };
-    struct entry *found = NULL;
+    describe_arguments(kernel, entry, arguments);
+    return lwstune_why_not(entry, &call);
+}
+
+/* The least bold entry that was tuned against the call's own size, else the least bold of the rest. */
+static void choose_among(struct entry *entries, const struct launch *launch, struct match *match)
+{
     for (struct entry *entry = entries; entry; entry = entry->next) {
-        describe_arguments(kernel, &entry->fields, arguments);
-        lwstune_refusal refusal = lwstune_why_not(&entry->fields, &call);
-        if (refusal != LWSTUNE_APPLIES && refusal != LWSTUNE_ILLEGAL)
+        lwstune_refusal refusal = why_not(&entry->fields, launch);
+        if (refusal != LWSTUNE_APPLIES && refusal != LWSTUNE_ILLEGAL) {
+            if (!match->entry && refusal > match->refusal)
+                match->refusal = refusal;
             continue;
-        bool is_baseline = lwstune_same_size_(entry->fields.baseline_lws, call.local_size, call.work_dim);
-        if (is_baseline || !found) {
-            found = entry;
-            *is_legal = refusal == LWSTUNE_APPLIES;
+        }
+        bool is_baseline = lwstune_same_size_(entry->fields.baseline_lws, launch->local_size, launch->axes);
+        if (is_baseline || !match->entry) {
+            match->entry = entry;
+            match->fields = &entry->fields;
+            match->refusal = refusal;
         }
         if (is_baseline)
             break;
     }
-    return found;
 }
 
-static struct entry *look_up(const struct launch *launch, bool with_binaries, bool *is_legal)
+/* This repeats `size_at_shape` in tuner/table/shapes.py. */
+static bool adapt(const struct entry *entry, const struct launch *launch, lwstune_entry *adapted)
 {
-    struct keys keys = program_keys(launch->kernel->program, with_binaries);
-    struct entry *found = NULL;
-    for (size_t i = 0; i < keys.count && !found; i++) {
-        uint64_t bucket = bucket_of(launch->kernel->name_hash, launch->axes, launch->global_size, keys.all[i]);
-        struct entry *entries = map_get(&launch->device->entries, bucket);
-        found = entries ? ruling_entry(entries, launch, is_legal) : NULL;
+    size_t items = 1, kept_items = 1;
+    *adapted = entry->fields;
+    for (cl_uint axis = 0; axis < launch->axes; axis++) {
+        size_t extent = adapted->global_size[axis] = launch->global_size[axis], *side = &adapted->lws[axis];
+        if (extent < entry->least[axis] || extent > entry->greatest[axis] || !*side)
+            return false;
+        for (items *= *side; extent % *side;)
+            --*side;
+        kept_items *= *side;
     }
-    return found;
+    return launch->axes == entry->fields.work_dim && 2 * kept_items >= items;
+}
+
+static void look_up(const struct launch *launch, bool with_binaries, struct match *match)
+{
+    const struct device *device = launch->device;
+    uint64_t name_hash = launch->kernel->name_hash;
+    struct keys keys = program_keys(launch->kernel->program, with_binaries);
+    for (size_t i = 0; i < keys.count && !match->entry; i++) {
+        uint64_t bucket = bucket_of(name_hash, launch->axes, launch->global_size, keys.all[i]);
+        choose_among(map_get(&device->entries, bucket), launch, match);
+    }
+    /* A shape that has entries of its own is theirs to refuse. */
+    for (size_t i = 0; i < keys.count && !match->entry && !match->refusal; i++) {
+        struct entry *entry = map_get(&device->kernels, hash_number(name_hash, keys.all[i]));
+        if (!entry)
+            continue;
+        match->refusal = adapt(entry, launch, &match->adapted) ? why_not(&match->adapted, launch) : LWSTUNE_SHAPE;
+        match->entry = match->refusal == LWSTUNE_APPLIES ? entry : NULL;
+        match->fields = &match->adapted;
+    }
 }
 
 struct rewrite *rewrites_of(const struct kernel *kernel, const struct device *device)
@@ -280,10 +328,22 @@ struct rewrite *rewrites_of(const struct kernel *kernel, const struct device *de
     return found;
 }
 
-struct entry *find_entry(const struct launch *launch, bool *is_legal)
+void find_match(const struct launch *launch, struct match *match)
 {
-    if (!launch->device->entries.count || why_left_alone(launch->kernel))
-        return NULL;
-    struct entry *entry = look_up(launch, false, is_legal);
-    return !entry && launch->device->needs_binaries ? look_up(launch, true, is_legal) : entry;
+    const struct device *device = launch->device;
+    match->entry = NULL;
+    match->refusal = LWSTUNE_APPLIES;
+    bool is_left_alone = why_left_alone(launch->kernel);
+    if (device->entries.count && !is_left_alone) {
+        look_up(launch, false, match);
+        if (!match->entry && device->needs_binaries)
+            look_up(launch, true, match);
+    }
+    if (match->entry || !session.miss_path)
+        return;
+    bool has_namesake = map_get(&device->kernels, launch->kernel->name_hash);
+    SCOPED char *number = format("%d", match->refusal);
+    note_miss(launch, is_left_alone ? MISS_LEFT_ALONE : match->refusal ? number
+                                    : has_namesake     ? MISS_OTHER_PROGRAM
+                                                       : MISS_NO_ENTRY);
 }

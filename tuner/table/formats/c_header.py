@@ -9,7 +9,7 @@ from tuner.model.identity import name_patterns
 from tuner.model.sizes import Size
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
-from tuner.table.rule import is_checked, needs_the_given_size
+from tuner.table.rule import is_checked, needs_the_given_size, takes_any_given_size
 
 _MAX_LITERAL_BYTES = 4095
 # All but printable ASCII, and the quote, the backslash and the question mark that starts a trigraph.
@@ -57,7 +57,7 @@ def _row(entry: Entry, local_bytes_at: int, scalars_at: int) -> str:
         f"{_string(entry.build_options)}, {local_bytes}, {len(entry.local_bytes)}, "
         f"{entry.wbsm or 0}, {is_checked(entry):d}, {_sides(entry.baseline_lws)}, "
         f"{_sides(entry.global_offset, missing=0)}, {scalars}, {len(entry.scalars)}, "
-        f"{needs_the_given_size(entry):d}, {entry.tied:d}, {only_driver}"
+        f"{needs_the_given_size(entry):d}, {entry.tied:d}, {only_driver}, {takes_any_given_size(entry):d}"
     )
 
 

@@ -17,6 +17,7 @@ from distributed.comm import CommClosedError
 
 from tuner.measure.client import Worker
 from tuner.model.device import Device, DeviceId
+from tuner.model.launch import Launch
 from tuner.support.errors import TunerError
 from tuner.table.trials import TrialLog, append_trials
 from tuner.tuning.farm.station import (
@@ -28,6 +29,7 @@ from tuner.tuning.farm.station import (
     tune_reporting_losses,
 )
 from tuner.tuning.pipeline import Job, Tuned, total_cost_ns
+from tuner.tuning.retiming import witnesses_among
 from tuner.tuning.run import Progress, TuningRun
 
 CONNECT_TIMEOUT_S = 5
@@ -93,7 +95,7 @@ class Farm:
     def tune(self, runs: Sequence[TuningRun], progress: Progress) -> None:
         self._client.subscribe_topic(self._name, partial(_save_loss, runs))
         for run in runs:
-            run.order_by(partial(self._costs, run.device))
+            run.order_by(partial(self._costs, run.device), max(1, len(self._workers_of(run.device))))
         sent: dict[Any, _Sent] = {}
         last_seen = dict.fromkeys(runs, time.monotonic())
         while True:
@@ -149,28 +151,21 @@ class Farm:
         return frozenset(address for address, kind in self._live.items() if kind.id == device.id)
 
     def _submit(self, device: Device, action: Callable[[Worker, Job], object], job: Job) -> Any:
-        launch = replace(
-            job.launch,
-            inputs=job.launch.inputs.with_files_read(),
-            more_inputs=tuple(inputs.with_files_read() for inputs in job.launch.more_inputs),
-        )
+        others = job.other_shapes and tuple(map(_with_files_read, witnesses_among(job.other_shapes)))
+        job = replace(job, launch=_with_files_read(job.launch), other_shapes=others)
         # Bound into the function, so that Dask does not search the job's fields for tasks of its own.
         return self._client.submit(
-            partial(run_on_station, self._name, action, replace(job, launch=launch)),
+            partial(run_on_station, self._name, action, job),
             key=f"lwstune-{uuid.uuid4().hex}",
             resources={resource_name(self._name, device): 1},
         )
 
     def _costs(self, device: Device, jobs: list[Job]) -> list[float]:
         """Only the order of tuning depends on these, so one that is late or lost counts as 0."""
-        costs_ns: list[float] = []
-        step = max(1, len(self._workers_of(device)))
-        for first in range(0, len(jobs), step):
-            futures = [self._submit(device, total_cost_ns, job) for job in jobs[first : first + step]]
-            with suppress(TimeoutError):
-                wait(futures, timeout=WORKER_WAIT_S)
-            costs_ns += [future.result() if future.status == "finished" else 0.0 for future in futures]
-        return costs_ns
+        futures = [self._submit(device, total_cost_ns, job) for job in jobs]
+        with suppress(TimeoutError):
+            wait(futures, timeout=WORKER_WAIT_S)
+        return [future.result() if future.status == "finished" else 0.0 for future in futures]
 
     def _top_up(self, run: TuningRun, workers: frozenset[str], sent: dict[Any, _Sent]) -> None:
         # A job's share of a budget starts to run when the job does, so none may wait in a queue.
@@ -206,6 +201,11 @@ class Farm:
             del sent[future]
         for run, results in finished.items():
             run.save(*results)
+
+
+def _with_files_read(launch: Launch) -> Launch:
+    more_inputs = tuple(inputs.with_files_read() for inputs in launch.more_inputs)
+    return replace(launch, inputs=launch.inputs.with_files_read(), more_inputs=more_inputs)
 
 
 def _save_loss(runs: Sequence[TuningRun], event: tuple[float, str]) -> None:

@@ -1,0 +1,154 @@
+"""`lwstune optimize`."""
+
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tuner.cli import shared
+from tuner.cli.intercept import WRAPS_A_PROGRAM, Command, NoRewriteFlag, StandInOption, WindowOption
+from tuner.cli.shared import say, warn
+from tuner.model.device import DeviceId
+from tuner.support.errors import TunerError
+
+if TYPE_CHECKING:
+    from tuner.layer.window import Window
+    from tuner.optimizing.runs import UsersProgram
+    from tuner.tuning.run import Settings, TuningRun
+
+app = typer.Typer()
+
+_LISTED_KERNELS = 8
+_MOST_FOR_PROVING = 0.5
+"""Of the time that the capture leaves."""
+_ENDING_S = 1.0
+"""Kept for saving and printing."""
+_NEGLIGIBLE_SHARE = 0.002
+"""Of the device's time. A launch with less is not worth a search."""
+
+
+@app.command(context_settings=WRAPS_A_PROGRAM)
+def optimize(
+    command: Command,
+    table: Annotated[
+        Path, typer.Option("--table", envvar="LWSTUNE_TABLE", help="The table to write or extend.")
+    ],
+    output: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--output", metavar="FILE", help="A file that the program writes, to compare. May be repeated."
+        ),
+    ] = None,
+    runs: Annotated[
+        int | None,
+        typer.Option(
+            "--runs", min=1, help="Timed runs with the table, and as many without. Default: up to 5."
+        ),
+    ] = None,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Wall time for everything.")] = 120,
+    window: WindowOption = None,
+    any_size: shared.AnySizeOption = None,
+    no_rewrite: NoRewriteFlag = False,
+    capture: Annotated[
+        Path | None, typer.Option("--capture", metavar="FOLDER", help="Keep the capture here.")
+    ] = None,
+    stand_in: StandInOption = None,
+    as_json: shared.JsonFlag = False,
+) -> None:
+    """Profile and tune a program, and measure what it gained. The program is run several times."""
+    deadline = time.monotonic() + budget - _ENDING_S
+    from tuner.cli.answer import print_answer, print_answer_as_json
+    from tuner.cli.measuring import progress_bar
+    from tuner.layer.environment import program_environment
+    from tuner.layer.window import Window
+    from tuner.optimizing.proving import USUAL_RUNS, Proof, time_to_prove_s
+    from tuner.optimizing.runs import UsersProgram
+    from tuner.search.problem import Effort
+    from tuner.table.program_result import save_program_result
+    from tuner.table.store import editing, load_for_writing
+    from tuner.tuning.run import Settings
+
+    part, most_runs = Window.parse(window) if window else None, 2 * (runs or USUAL_RUNS)
+    load_for_writing(table)
+    say(f"This runs the program several times: once to capture it, and about {most_runs} to time")
+    say("it (see --runs). All that it writes or sends, it will write or send each time.")
+    program = UsersProgram(command, program_environment(stand_in), output or [])
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
+        folder = capture or Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="lwstune-")), "capture"
+        )
+        _capture(program, folder, part)
+        left_s = max(0.0, deadline - time.monotonic())
+        for_proving_s = min(
+            time_to_prove_s(program.wall_s, runs), left_s * (1 if runs else _MOST_FOR_PROVING)
+        )
+        settings = Settings(
+            Effort(), deadline=deadline - for_proving_s, costliest_first=True, least_share=_NEGLIGIBLE_SHARE
+        )
+        run = _tune(folder, table, settings, tuple(any_size or ()), rewrite=not no_rewrite)
+    entries = run.entries if run else []
+    with progress_bar("Timing the program", most_runs) as bar:
+        device = run.device.id if run else DeviceId("")
+        proof = Proof(program, device, entries, deadline, bar.advance)
+        result = proof.measure(runs)
+    with editing(table) as stored:
+        for entry in proof.dropped:
+            stored.put(device, entry)
+    save_program_result(table, result)
+    (print_answer_as_json if as_json else print_answer)(
+        result, list(proof.entries.values()), run, table, stand_in
+    )
+
+
+def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> None:
+    from tuner.cli.intercept import DEFAULT_CAPTURE_MIB
+    from tuner.inputs.capture.folder import open_for_adding
+    from tuner.layer.session import explain_no_launch, run_capturing, write_failure
+
+    with open_for_adding(folder) as scratch:
+        limit_bytes = DEFAULT_CAPTURE_MIB * 2**20
+        ending = run_capturing(
+            program.command, program.environment, folder, scratch, limit_bytes, program.start, window=window
+        )
+    said = f" Its last words:\n{program.last_words}" if program.last_words else ""
+    if ending.status:
+        raise TunerError(
+            f"the program ended with status {ending.status}, so there is nothing to compare with.{said}"
+        )
+    if not ending.launches_seen:
+        raise TunerError(f"no kernel launch was seen. {explain_no_launch(ending)}.{said}")
+    if ending.write_error:
+        warn(f"the capture is incomplete: {write_failure(ending.write_error)}")
+    for path in program.output_files:
+        if not program.written[str(path)]:
+            raise TunerError(f"the program did not write {path}, which --output names")
+
+
+def _tune(
+    folder: Path, table: Path, settings: "Settings", any_size: tuple[str, ...], *, rewrite: bool
+) -> "TuningRun | None":
+    """None if no launch can be replayed."""
+    from tuner.cli.measuring import open_work, open_worker, tune_with_progress
+    from tuner.cli.profile import print_profile, profile_of
+    from tuner.inputs.capture.launches import NothingToTune
+    from tuner.inputs.selection import Selection
+    from tuner.tuning.pipeline import driver_macros
+    from tuner.tuning.run import TuningRun
+
+    work = open_work(Selection(str(folder), any_size=any_size, rewrite=rewrite))
+    with open_worker(None, work.devices) as worker:
+        driver = driver_macros(worker)
+        print_profile(profile_of(folder, driver, _LISTED_KERNELS), _LISTED_KERNELS)
+        print(flush=True)
+        try:
+            run = TuningRun(table, worker.device, work.launches(worker.device), settings, driver)
+        except NothingToTune as error:
+            warn(str(error))
+            return None
+        tune_with_progress(run, worker)
+    return run

@@ -1,0 +1,145 @@
+#include "profile.h"
+
+#include <pthread.h>
+#include <time.h>
+
+#include "session.h"
+#include "support.h"
+
+enum { MOST_UNCOLLECTED = 256, MOST_TIMINGS = 4 << 20 };
+
+struct timing {
+    uint64_t id, scalars, enqueued_ns, duration_ns;
+};
+
+struct watched {
+    cl_event event;
+    struct timing timing;
+    struct watched *next;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct watched *waiting;
+static size_t waiting_count, collect_at = MOST_UNCOLLECTED;
+
+uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+/* True once it is time to collect. */
+static bool add(struct watched *watched)
+{
+    pthread_mutex_lock(&lock);
+    watched->next = waiting;
+    waiting = watched;
+    bool is_due = ++waiting_count >= collect_at;
+    pthread_mutex_unlock(&lock);
+    return is_due;
+}
+
+void watch_launch(cl_event event, uint64_t id, uint64_t scalars)
+{
+    if (session.counters->timed++ >= MOST_TIMINGS)
+        driver.clReleaseEvent(event);
+    else if (add(copy_bytes(&(struct watched){event, {id, scalars, now_ns(), 0}, NULL}, sizeof(struct watched))))
+        collect_timings();
+}
+
+void collect_timings(void)
+{
+    if (!session.profile_path)
+        return;
+    pthread_mutex_lock(&lock);
+    struct watched *list = waiting;
+    SCOPED struct timing *ended = allocate_zeroed(waiting_count * sizeof *ended);
+    waiting = NULL;
+    waiting_count = 0;
+    pthread_mutex_unlock(&lock);
+    size_t count = 0;
+    for (struct watched *each; (each = list);) {
+        list = each->next;
+        cl_int status = -1;
+        cl_ulong start, end;
+        if (QUERY(clGetEventInfo, each->event, CL_EVENT_COMMAND_EXECUTION_STATUS, status) && status > CL_COMPLETE) {
+            add(each);
+            continue;
+        }
+        if (status == CL_COMPLETE && QUERY(clGetEventProfilingInfo, each->event, CL_PROFILING_COMMAND_START, start) &&
+            QUERY(clGetEventProfilingInfo, each->event, CL_PROFILING_COMMAND_END, end) && end >= start) {
+            each->timing.duration_ns = end - start;
+            ended[count++] = each->timing;
+        }
+        driver.clReleaseEvent(each->event);
+        free(each);
+    }
+    pthread_mutex_lock(&lock);
+    collect_at = 2 * waiting_count + MOST_UNCOLLECTED;
+    pthread_mutex_unlock(&lock);
+    if (count)
+        append_to_file(session.profile_path, ended, count * sizeof *ended);
+}
+
+cl_command_queue hook_clCreateCommandQueue(cl_context context, cl_device_id device,
+                                           cl_command_queue_properties properties, cl_int *error)
+{
+    properties |= session.profile_path ? CL_QUEUE_PROFILING_ENABLE : 0;
+    return driver.clCreateCommandQueue(context, device, properties, error);
+}
+
+cl_command_queue hook_clCreateCommandQueueWithProperties(cl_context context, cl_device_id device,
+                                                         const cl_queue_properties *given, cl_int *error)
+{
+    if (!session.profile_path)
+        return driver.clCreateCommandQueueWithProperties(context, device, given, error);
+    size_t length = 0;
+    while (given && given[length])
+        length += 2;
+    cl_queue_properties properties[length + 3], flags = CL_QUEUE_PROFILING_ENABLE;
+    size_t kept = 0;
+    for (size_t i = 0; i < length; i += 2) {
+        if (given[i] == CL_QUEUE_PROPERTIES) {
+            flags |= given[i + 1];
+        } else {
+            properties[kept++] = given[i];
+            properties[kept++] = given[i + 1];
+        }
+    }
+    memcpy(properties + kept, (cl_queue_properties[]){CL_QUEUE_PROPERTIES, flags, 0}, 3 * sizeof flags);
+    return driver.clCreateCommandQueueWithProperties(context, device, properties, error);
+}
+
+#define MAY_WAIT(type, name, waits, parameters, arguments) \
+    type hook_##name parameters                            \
+    {                                                      \
+        type result = driver.name arguments;               \
+        if (waits)                                         \
+            collect_timings();                             \
+        return result;                                     \
+    }
+#define EVENTS cl_uint count, const cl_event *wait_list, cl_event *event
+
+MAY_WAIT(cl_int, clFinish, true, (cl_command_queue queue), (queue))
+MAY_WAIT(cl_int, clWaitForEvents, true, (cl_uint count, const cl_event *events), (count, events))
+MAY_WAIT(cl_int, clEnqueueReadBuffer, blocks,
+         (cl_command_queue queue, cl_mem memory, cl_bool blocks, size_t origin, size_t size, void *data, EVENTS),
+         (queue, memory, blocks, origin, size, data, count, wait_list, event))
+MAY_WAIT(cl_int, clEnqueueReadBufferRect, blocks,
+         (cl_command_queue queue, cl_mem memory, cl_bool blocks, const size_t *origin, const size_t *host_origin,
+          const size_t *region, size_t row, size_t slice, size_t host_row, size_t host_slice, void *data, EVENTS),
+         (queue, memory, blocks, origin, host_origin, region, row, slice, host_row, host_slice, data, count,
+          wait_list, event))
+MAY_WAIT(cl_int, clEnqueueReadImage, blocks,
+         (cl_command_queue queue, cl_mem memory, cl_bool blocks, const size_t *origin, const size_t *region,
+          size_t row, size_t slice, void *data, EVENTS),
+         (queue, memory, blocks, origin, region, row, slice, data, count, wait_list, event))
+MAY_WAIT(void *, clEnqueueMapBuffer, blocks,
+         (cl_command_queue queue, cl_mem memory, cl_bool blocks, cl_map_flags flags, size_t origin, size_t size,
+          EVENTS, cl_int *error),
+         (queue, memory, blocks, flags, origin, size, count, wait_list, event, error))
+MAY_WAIT(void *, clEnqueueMapImage, blocks,
+         (cl_command_queue queue, cl_mem memory, cl_bool blocks, cl_map_flags flags, const size_t *origin,
+          const size_t *region, size_t *row, size_t *slice, EVENTS, cl_int *error),
+         (queue, memory, blocks, flags, origin, region, row, slice, count, wait_list, event, error))

@@ -1,0 +1,116 @@
+"""Runs the user's program, and keeps its times and a digest of what it wrote."""
+
+import hashlib
+import os
+import stat
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Timer
+
+from tuner.layer.session import Ending, run_with_table
+from tuner.layer.timings import total_by_id
+from tuner.support.errors import TunerError
+from tuner.table import Table
+
+STANDARD_OUTPUT, EXIT_STATUS = "standard output", "exit status"
+_MOST_LINES = 100_000
+"""Later ones are compared as one."""
+_PATIENCE = 10
+_LEAST_PATIENCE_S = 30
+"""A run that takes this many times as long as the first, and this long, has hung."""
+
+Written = dict[str, tuple[bytes, ...]]
+"""For each output, a digest of each of its parts."""
+
+
+@dataclass(frozen=True)
+class ProgramRun:
+    wall_s: float
+    written: Written
+    ending: Ending
+    device_ns: dict[int, int]
+    """By `id_in_profiles`, with 0 for the misses."""
+
+    @property
+    def kernel_s(self) -> float:
+        return sum(self.device_ns.values()) / 1e9
+
+
+@dataclass
+class UsersProgram:
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    output_files: Sequence[Path]
+    wall_s: float = 0.0
+    """Of the latest run, as are the next two."""
+    written: Written = field(default_factory=dict)
+    last_words: str = ""
+    _deadline_s: float | None = None
+    _input_start: int | None = None
+
+    def run(self, table: Table, *, is_dry: bool) -> ProgramRun:
+        """A dry run looks its launches up, to name their times, and changes none."""
+        ending = run_with_table(
+            self.command, self.environment, table, self.start, is_timed=True, is_dry=is_dry
+        )
+        return ProgramRun(self.wall_s, self.written, ending, total_by_id(ending.timings))
+
+    def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
+        stamps = list(map(_stamp, self.output_files))
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+            began_s = time.perf_counter()
+            try:
+                with subprocess.Popen(
+                    command, env=environment, stdin=self._input(), stdout=out, stderr=errors
+                ) as child:
+                    status = _wait(child, self._deadline_s)
+            except OSError as error:
+                raise TunerError(f"cannot run {command[0]}: {error.strerror}") from error
+            self.wall_s = time.perf_counter() - began_s
+            out.seek(0)
+            lines = [hashlib.sha256(line).digest() for _, line in zip(range(_MOST_LINES), out, strict=False)]
+            lines.append(hashlib.file_digest(out, "sha256").digest())
+            errors.seek(max(0, errors.tell() - 2000))
+            self.last_words = errors.read().decode(errors="replace").strip()
+        self._deadline_s = self._deadline_s or max(_LEAST_PATIENCE_S, _PATIENCE * self.wall_s)
+        self.written = {STANDARD_OUTPUT: tuple(lines), EXIT_STATUS: (str(status).encode(),)}
+        for path, stamp in zip(self.output_files, stamps, strict=True):
+            self.written[str(path)] = (_digest(path),) if _stamp(path) not in (stamp, None) else ()
+        return status
+
+    def _input(self) -> int:
+        """A file can be read again by every run. A pipe or a terminal cannot."""
+        if not stat.S_ISREG(os.fstat(0).st_mode):
+            return subprocess.DEVNULL
+        if self._input_start is None:
+            self._input_start = os.lseek(0, 0, os.SEEK_CUR)
+        os.lseek(0, self._input_start, os.SEEK_SET)
+        return 0
+
+
+def _wait(child: "subprocess.Popen[bytes]", deadline_s: float | None) -> int:
+    """`Popen.wait` polls when it has a deadline, which would round the wall time."""
+    alarm = Timer(deadline_s or 0, child.kill)
+    try:
+        if deadline_s:
+            alarm.start()
+        return child.wait()
+    finally:
+        alarm.cancel()
+        child.kill()
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    if not path.is_file():
+        return None
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

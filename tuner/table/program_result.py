@@ -1,0 +1,67 @@
+"""What `lwstune optimize` measured of a whole program. It is kept beside the table, for the report."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from tuner.support.files import write_atomically
+
+OutputState = Literal["same", "varies", "changed"]
+"""`varies`: the program differs from itself, and was the same wherever it does not."""
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    """Of a time that was measured in alternating runs."""
+
+    before_s: float
+    after_s: float
+    speedup: float
+    interval: tuple[float, float] | None
+    """Of the speed-up, at 95%. None after one pair of runs."""
+
+
+class ProgramResult(msgspec.Struct, frozen=True):
+    command: list[str]
+    runs: int
+    """With the table, and as many without."""
+    kernel: Estimate
+    wall: Estimate
+    outputs: dict[str, OutputState]
+    launches: int
+    changed: int
+    """Of the launches of one run."""
+    table_hash: str = ""
+
+    @property
+    def same_output(self) -> bool | None:
+        """None where the program differs from itself."""
+        states = set(self.outputs.values())
+        return False if "changed" in states else None if "varies" in states else True
+
+    @property
+    def host_share(self) -> float:
+        return max(0.0, 1 - self.kernel.before_s / self.wall.before_s)
+
+
+def save_program_result(table: Path, result: ProgramResult) -> None:
+    stamped = msgspec.structs.replace(result, table_hash=_hash_of(table))
+    write_atomically(_path_beside(table), msgspec.json.format(msgspec.json.encode(stamped)) + b"\n")
+
+
+def read_program_result(table: Path) -> ProgramResult | None:
+    """None if there is none, or if the table has changed since."""
+    with suppress(OSError, msgspec.DecodeError):
+        result = msgspec.json.decode(_path_beside(table).read_bytes(), type=ProgramResult)
+        return result if result.table_hash == _hash_of(table) else None
+    return None
+
+
+def _path_beside(table: Path) -> Path:
+    return table.with_name(f"{table.name.removesuffix('.json')}.program.json")
+
+
+def _hash_of(table: Path) -> str:
+    return hashlib.sha256(table.read_bytes()).hexdigest()[:16]

@@ -1,0 +1,134 @@
+"""Times a tuned size on launches that it was not tuned on: other scalars, and other shapes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from statistics import geometric_mean
+
+from tuner.measure.client import Worker
+from tuner.measure.setup import Request
+from tuner.model.arguments import Inputs, ScalarArg
+from tuner.model.launch import Launch, Occasions, Variant
+from tuner.model.sizes import Size
+from tuner.model.trial import Candidate
+from tuner.search.budget import Budget
+from tuner.search.confirm import MIN_GAIN, MIN_PAIRS, confirm, speedup, wins
+from tuner.search.problem import Comparison
+from tuner.support.errors import TunerError
+from tuner.table import Entry
+from tuner.table.shapes import shapes_like, size_at_shape
+from tuner.tuning.rewritten_launch import settled_at, with_stored
+
+_PAIRS = (MIN_PAIRS, 20)
+_OTHER_WORK = 1.5
+"""Scalars under which the baseline takes this many times as long, or as short, may want another size."""
+_WEIGHTY_SHARE = 0.1
+_WITNESSES = 4
+_SMALLER_SHAPES = (0.75, 0.5)
+_USUAL_MULTIPLE = 8
+"""Of the sides of images and matrices."""
+
+
+@dataclass(frozen=True)
+class Retimer:
+    worker: Worker
+    request: Request
+    budget: Budget
+
+    def groups_that_disagree(self, entry: Entry) -> list[Launch]:
+        """A launch for each set of scalars, if one size does not suit them all. Otherwise none."""
+        groups = _by_scalars(self.request.launch)
+        return groups if any(self._disagrees(entry, group) for group in groups[1:]) else []
+
+    def shapes_served(
+        self, entry: Entry, others: Sequence[Launch], *, may_shrink: bool
+    ) -> tuple[Size, Size] | None:
+        """Those that the size may be lent to, if on a sample it gains on the whole and is never slower."""
+        assert entry.lws is not None
+        launch, confirmed, gains = self.request.launch, [self.request.launch.global_size], []
+        witnesses = witnesses_among(others)
+        if len(witnesses) < len(_SMALLER_SHAPES) and may_shrink:
+            witnesses += _shrunk(launch)
+        for witness in witnesses:
+            lws = size_at_shape(entry.lws, witness.global_size)
+            if lws is None or lws == witness.baseline:
+                continue
+            if (
+                not self.budget.allows(0)
+                or (loss := self._loss(witness, Candidate(lws), checks=True)) is None
+            ):
+                return None
+            if wins(loss):
+                return None
+            confirmed.append(witness.global_size)
+            gains.append(1 / speedup(loss))
+        return shapes_like(confirmed) if gains and geometric_mean(gains) >= MIN_GAIN else None
+
+    def _disagrees(self, entry: Entry, group: Launch) -> bool:
+        """`loss` has the baseline as its challenger."""
+        total_ns = self.request.launch.occasions.time_ns
+        is_weighty = bool(total_ns) and group.occasions.time_ns >= _WEIGHTY_SHARE * total_ns
+        if entry.lws == entry.baseline_lws and not entry.rewrite and not is_weighty:
+            return False
+        if entry.rewrite:
+            stored = with_stored(settled_at(group, Candidate(group.baseline)), entry.rewrite)
+            loss = self._loss(stored, Candidate(entry.rewrite.lws, 1))
+        else:
+            loss = self._loss(group, Candidate(entry.lws))
+        if loss is None or (wins(loss) and (entry.rewrite or entry.lws != entry.baseline_lws)):
+            return True
+        ratio = loss.time_ns / (entry.baseline_time_ns or loss.time_ns)
+        return is_weighty and not 1 / _OTHER_WORK < ratio < _OTHER_WORK
+
+    def _loss(self, launch: Launch, tuned: Candidate, *, checks: bool = False) -> Comparison | None:
+        """The baseline's speed-up over the tuned candidate. None if that cannot be told."""
+        try:
+            with self.worker.timer(replace(self.request, launch=replace(launch, more_inputs=()))) as timer:
+                if checks and (timer.setup.unverifiable or timer.check(tuned)):
+                    return None
+                result = confirm(timer, timer.setup.baseline, tuned, _PAIRS, Budget(None), 0)
+        except TunerError:
+            return None
+        return result if isinstance(result, Comparison) else None
+
+
+def witnesses_among(others: Sequence[Launch]) -> list[Launch]:
+    """A few, from the smallest shape up."""
+    return sorted(others, key=lambda other: prod(other.global_size))[:: -(-len(others) // _WITNESSES) or 1]
+
+
+def differing_scalars(launch: Launch) -> set[int]:
+    args = launch.inputs.args
+    return {
+        place
+        for place, arg in enumerate(args)
+        if isinstance(arg, ScalarArg) and not launch.is_constant(place)
+    }
+
+
+def _by_scalars(launch: Launch) -> list[Launch]:
+    """In the order of the sets, so the first is the costliest."""
+    groups: dict[tuple[object, ...], list[tuple[Inputs, tuple[int, int]]]] = {}
+    all_inputs = (launch.inputs, *launch.more_inputs)
+    for inputs, use in zip(all_inputs, launch.occasions.sets or [(1, 0)] * len(all_inputs), strict=True):
+        key = tuple(arg.data for arg in inputs.args if isinstance(arg, ScalarArg))
+        groups.setdefault(key, []).append((inputs, use))
+    launches = []
+    for members in groups.values():
+        (first, *more), uses = zip(*members, strict=True)
+        count, time_ns = map(sum, zip(*uses, strict=True))
+        own = {"inputs": first, "more_inputs": tuple(more), "occurrences": count}
+        launches.append(replace(launch, varying=frozenset(), occasions=Occasions(time_ns), **own))
+    return launches
+
+
+def _shrunk(launch: Launch) -> Iterator[Launch]:
+    """The launch over a part of its grid, which is safe for a kernel that reads only its own position."""
+    steps = launch.baseline or (_USUAL_MULTIPLE,) * len(launch.global_size)
+    for share in _SMALLER_SHAPES:
+        size = tuple(
+            int(share * extent) // step * step or extent
+            for extent, step in zip(launch.global_size, steps, strict=True)
+        )
+        if size != launch.global_size:
+            yield replace(launch, variants=(Variant(size),))
