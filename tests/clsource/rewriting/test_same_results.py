@@ -25,6 +25,20 @@ def test_hand_written_kernels_give_the_same_bytes(queue, number, name):
     assert differing(queue, case, parts, recipes, extents, lws, offset) == []
 
 
+@pytest.mark.parametrize(
+    ("layout", "extents", "lws"),
+    [
+        (Layout(), (1, 5), (8, 2)),
+        (Layout(items=3, axis=2, is_adjacent=False), (7, 5, 3), (8, 2, 1)),
+        (Layout((1, 0, 2), items=2, axis=1), (13, 1, 1), (1, 4, 1)),
+    ],
+)
+def test_an_axis_of_one_work_item_is_guarded(queue, layout, extents, lws):
+    """With a 32-bit test of that axis, Intel's CPU runtime hangs or crashes here."""
+    case = Case(kernel("out[PLACE] += in[PLACE];"))
+    assert differing(queue, case, parts_of(case), [Recipe(layout)], extents, lws) == []
+
+
 def test_the_comparison_sees_a_rewrite_that_skips_items(queue):
     case, recipe = HAND_WRITTEN["early returns"], Recipe(Layout(items=2))
     parts = parts_of(case)

@@ -158,14 +158,15 @@ def _dealing_out(
     names = [f"{PREFIX}{AXIS_NAMES[axis]}" for axis in range(len(extents))]
     ids = [f"(uint){PREFIX}launched_id({axis})" for axis in range(len(extents))]
     if not (known and divides(known, grid)):
-        yield f"if ({' || '.join(f'{each} >= {extent}' for each, extent in zip(ids, grid, strict=True))})"
+        yield f"if ({' || '.join(_is_beyond(axis, extent) for axis, extent in enumerate(grid))})"
         yield "    return;"
     for place, axis in enumerate(order):
         value = ids[0 if layout.is_flat else place]
         if layout.is_flat:
             inner = prod(thinned[each] for each in order[:place])
             value += f" / {inner}" * (inner > 1) + f" % {thinned[axis]}" * (place < len(order) - 1)
-        yield f"const uint {names[axis]} = {value};"
+        # A constant keeps later tests from becoming the one that `_is_beyond` avoids.
+        yield f"const uint {names[axis]} = {value if thinned[axis] > 1 else 0};"
     indent = ""
     if layout.items > 1:
         axis, count = layout.axis, thinned[layout.axis]
@@ -180,6 +181,11 @@ def _dealing_out(
     yield f"{indent}{function}("
     yield from (f"{indent}    {each}," for each in [item, *arguments[:-1]])
     yield f"{indent}    {arguments[-1]});"
+
+
+def _is_beyond(axis: int, extent: int) -> str:
+    """In 32 bits, but for an extent of 1: Intel's CPU compiler crashes on that test, or gets it wrong."""
+    return f"{'(uint)' * (extent > 1)}{PREFIX}launched_id({axis}) >= {extent}"
 
 
 def _function(name: str, parameters: str, value: str) -> str:
