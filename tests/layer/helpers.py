@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tuner.inputs.capture import captured_devices, load_capture
 from tuner.layer.aliases import ALIASES, NAMES, SOURCES
-from tuner.layer.build import cache_folder
 from tuner.model.arguments import MemoryArg, SamplerArg
 from tuner.model.spans import are_distinct, spans_of
+from tuner.support.cache import cache_folder
 from tuner.table import Entry, Table
 from tuner.table.rewrite import Rewrite
 

@@ -22,8 +22,8 @@ from tests.layer.helpers import (
 )
 from tuner.inputs.capture import load_capture
 from tuner.layer import aliases
-from tuner.layer.build import cache_folder
 from tuner.layer.program_caches import recognise_cached_binaries
+from tuner.support.cache import cache_folder
 
 CACHE_ON_EVERY_DRIVER = """
 import pyopencl.characterize

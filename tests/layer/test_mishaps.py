@@ -10,7 +10,7 @@ import pytest
 
 from tests.layer.helpers import launches_in, write_files, write_table
 from tuner.inputs.capture.folder import open_for_adding
-from tuner.layer.build import cache_folder
+from tuner.support.cache import cache_folder
 
 LWSTUNE = (sys.executable, "-m", "tuner")
 

@@ -49,6 +49,10 @@ def _status_of(error: Exception) -> int:
     return int(getattr(error, "code", None) or otherwise)
 
 
+def _refuse(_: object) -> Reply:
+    return Reply(StatusCode.INVALID_OPERATION)
+
+
 class Runner:
     def __init__(self) -> None:
         self._device: Any = None
@@ -91,7 +95,7 @@ class Runner:
             message = self._decoder.decode(body)
             if self._queue is None and not isinstance(message, wire.Describe | wire.Open):
                 return Reply(StatusCode.INVALID_CONTEXT)
-            return self._handlers[type(message)](message) or _DONE
+            return self._handlers.get(type(message), _refuse)(message) or _DONE
         except _FAULTS as error:
             return Reply(_status_of(error))
 

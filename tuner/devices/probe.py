@@ -11,7 +11,11 @@ from tuner.devices.choice import Listed, cannot_build, choose_device, list_devic
 from tuner.devices.protocol import DeviceFacts
 from tuner.model.device import DeviceId
 
-_NON_UNIFORM_SUPPORT = 0x1065
+_OPTIONAL_QUERIES = {
+    "non_uniform_work_group_support": 0x1065,
+    "host_unified_memory": 0x1035,
+    "scheduling_controls_capabilities_arm": 0x41E4,
+}
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,11 @@ def all_handles() -> list[tuple[int, cl.Device]]:
 
 
 def read_facts(handle: cl.Device, position: int) -> DeviceFacts:
-    facts = {"position": position, "platform_name": handle.platform.name, "non_uniform_work_group_support": 0}
-    # Drivers before OpenCL 3 do not know the query.
-    with suppress(cl.Error):
-        facts["non_uniform_work_group_support"] = int(handle.get_info(_NON_UNIFORM_SUPPORT))
+    facts = {"position": position, "platform_name": handle.platform.name}
+    for name, query in _OPTIONAL_QUERIES.items():
+        facts[name] = 0
+        with suppress(cl.Error):
+            facts[name] = int(handle.get_info(query))
     facts |= {
         "max_work_item_sizes": tuple(handle.max_work_item_sizes),
         "image_support": +handle.image_support,

@@ -118,8 +118,15 @@ class Time(_Array, tag=27):
     deadline_ms: int
 
 
+class SetBatchModifier(_Array, tag=28):
+    """Mali's work-group batch size modifier. It stays with the kernel, as an argument does."""
+
+    kernel: int
+    value: int
+
+
 SetArgument = SetValue | SetObject | SetLocal
-BatchCommand = SetArgument | Copy | CopyToImage | CopyFromImage | Enqueue | Time
+BatchCommand = SetArgument | Copy | CopyToImage | CopyFromImage | Enqueue | Time | SetBatchModifier
 
 
 class Describe(_Array, tag=1):
@@ -217,6 +224,13 @@ class MakeFencedBuffer(_Array, tag=14):
     is_closed: bool
 
 
+class LoadFile(_Array, tag=15):
+    """`Write`, of a whole file on the runner's machine."""
+
+    buffer: int
+    path: str
+
+
 Message = (
     Describe
     | Open
@@ -232,6 +246,7 @@ Message = (
     | RunBatch
     | ReadBinary
     | MakeFencedBuffer
+    | LoadFile
 )
 
 
@@ -257,6 +272,8 @@ class DeviceFacts(msgspec.Struct, frozen=True):
     profiling_timer_resolution: int
     image_support: int
     non_uniform_work_group_support: int
+    host_unified_memory: int = 0
+    scheduling_controls_capabilities_arm: int = 0
 
 
 class Reply(_Array):

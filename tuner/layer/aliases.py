@@ -14,7 +14,7 @@ import msgspec
 
 from tuner.inputs.capture.keys import KEY_PATTERN
 from tuner.inputs.capture.records import Origin
-from tuner.layer.build import cache_folder
+from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from tuner.devices.cpu_runtime import CPU_RUNTIME
 from tuner.layer.aliases import ALIASES, SOURCES
-from tuner.layer.build import LAYER_NAME, build_layer, build_stand_in, cache_folder
+from tuner.layer.build import LAYER_NAME, build_layer, build_stand_in
 from tuner.layer.process import path_to_descriptor
+from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
 
 _SETTINGS = (

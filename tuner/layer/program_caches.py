@@ -17,7 +17,7 @@ from pathlib import Path
 from tuner.inputs.capture.records import SourceOrigin
 from tuner.layer import aliases
 from tuner.layer.aliases import ALIASES, NAMES
-from tuner.layer.build import cache_folder
+from tuner.support.cache import cache_folder
 
 _OPENCV_FOLDER = "OPENCV_OPENCL_CACHE_DIR"
 
