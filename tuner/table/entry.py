@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from tuner.model.batch_modifier import CL_INTS
 from tuner.model.options import with_macros
 from tuner.model.sizes import round_up
 from tuner.model.trial import Kept
@@ -46,7 +47,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     program_keys: tuple[str, ...] = ()
     origin: Literal["measured", "imported"] = "measured"
     wbsm: int | None = None
-    """Arm's work-group batch size modifier, kept from an imported file."""
+    """Arm's work-group batch size modifier, as stored. Read `batch_modifier`."""
     notes: tuple[str, ...] = ()
     safety: Safety = "neither"
     """What shows that the result does not depend on the size: the kernel's source, or its owner."""
@@ -85,6 +86,12 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
             len(self.global_size or "-")
         }:
             raise ValueError(f"{self.config_id}: shapes needs lws and global_size, with as many axes")
+
+    @property
+    def batch_modifier(self) -> int:
+        """Mali's work-group batch size modifier for the original kernel at `lws`; 0 for none."""
+        # An imported CSV could once hold any number.
+        return self.wbsm if self.wbsm and self.wbsm in CL_INTS else 0
 
     @property
     def speedup(self) -> float | None:
