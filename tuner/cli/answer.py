@@ -10,6 +10,7 @@ import msgspec
 from tuner.cli.shared import print_json
 from tuner.cli.summary import print_entries
 from tuner.cli.terminal import labels_of, print_wrapped
+from tuner.model.launch import Launch
 from tuner.optimizing.runs import EXIT_STATUS
 from tuner.support.phrases import first_few, printable
 from tuner.table import Entry
@@ -34,9 +35,7 @@ def print_answer(
     if gained := [entry for entry in entries if _changes(entry)]:
         print_entries(gained, labels_of(entries), run.priorities.costs_ns if run else {}, has_total=False)
         print()
-    print(f"Kernel time  {describe_estimate(result.kernel)}")
-    print(f"Wall time    {describe_estimate(result.wall)}")
-    print_wrapped(f"Output       {_describe_outputs(result)}")
+    print_measured(result)
     for reason, kernels in _not_improved(entries, run).items():
         print_wrapped(f"Not improved {first_few(kernels, 3, str)}: {reason}")
     print_wrapped(describe_gain(result))
@@ -44,23 +43,35 @@ def print_answer(
         print(f"To apply it:\n  {_applying(result, table, stand_in)}")
 
 
-def print_answer_as_json(
-    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, table: Path, stand_in: Path | None
-) -> None:
+def print_measured(result: ProgramResult) -> None:
+    print(f"Kernel time  {describe_estimate(result.kernel)}")
+    print(f"Wall time    {describe_estimate(result.wall)}")
+    print_wrapped(f"Output       {_describe_outputs(result)}")
+
+
+def measured_fields(result: ProgramResult) -> dict[str, object]:
     times = {
         f"{name}_{field}": value
         for name, estimate in (("kernel", result.kernel), ("wall", result.wall))
         for field, value in msgspec.structs.asdict(estimate).items()
     }
+    return {
+        **times,
+        "same_output": result.same_output,
+        "outputs": result.outputs,
+        "changed": result.changed,
+        "launches": result.launches,
+        "runs": result.runs,
+        "host_share": round(result.host_share, 3),
+    }
+
+
+def print_answer_as_json(
+    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, table: Path, stand_in: Path | None
+) -> None:
     print_json(
         {
-            **times,
-            "same_output": result.same_output,
-            "outputs": result.outputs,
-            "changed": result.changed,
-            "launches": result.launches,
-            "runs": result.runs,
-            "host_share": round(result.host_share, 3),
+            **measured_fields(result),
             "answer": describe_gain(result),
             "not_improved": [
                 {"kernels": names, "reason": why} for why, names in _not_improved(entries, run).items()
@@ -95,18 +106,25 @@ def _not_improved(entries: Sequence[Entry], run: TuningRun | None) -> dict[str, 
     causes: dict[str, dict[str, None]] = defaultdict(dict)
     for entry in sorted(entries, key=lambda entry: -run.priorities.costs_ns.get(entry.config_id, 0)):
         if not _changes(entry):
-            reason = _WHY_KEPT.get(entry.kept or "") or entry.notes[-1].partition(": ")[2]
-            causes[reason][printable(entry.kernel)] = None
+            causes[why_kept(entry)][printable(entry.kernel)] = None
     served = {entry.kernel for entry in entries if entry.shapes}
-    for reason, launches in (
-        (_WHY_KEPT["budget"], [*run.pending, *run.starved]),
-        ("it could not be replayed, as the errors say", run.failed),
-        ("it takes too little of the time", run.negligible),
-    ):
+    for reason, launches in left_untuned(run).items():
         for launch in launches:
             if launch.kernel not in served:
                 causes[reason][printable(launch.kernel)] = None
     return {reason: list(kernels) for reason, kernels in causes.items()}
+
+
+def why_kept(entry: Entry) -> str:
+    return _WHY_KEPT.get(entry.kept or "") or entry.notes[-1].partition(": ")[2]
+
+
+def left_untuned(run: TuningRun) -> dict[str, list[Launch]]:
+    return {
+        _WHY_KEPT["budget"]: [*run.pending, *run.starved],
+        "it could not be replayed, as the errors say": run.failed,
+        "it takes too little of the time": run.negligible,
+    }
 
 
 def _applying(result: ProgramResult, table: Path, stand_in: Path | None) -> str:

@@ -16,6 +16,7 @@ from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
 
 if TYPE_CHECKING:
+    from tuner.layer.session import Ending
     from tuner.layer.window import Window
     from tuner.optimizing.runs import UsersProgram
     from tuner.tuning.run import Settings, TuningRun
@@ -30,6 +31,18 @@ _ENDING_S = 1.0
 _NEGLIGIBLE_SHARE = 0.002
 """Of the device's time. A launch with less is not worth a search."""
 
+OutputOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--output", metavar="FILE", help="A file that the program writes, to compare. May be repeated."
+    ),
+]
+RunsOption = Annotated[
+    int | None,
+    typer.Option("--runs", min=1, help="Timed runs with the table, and as many without. Default: up to 5."),
+]
+BudgetOption = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Wall time for everything.")]
+
 
 @app.command(context_settings=WRAPS_A_PROGRAM)
 def optimize(
@@ -37,19 +50,9 @@ def optimize(
     table: Annotated[
         Path, typer.Option("--table", envvar="LWSTUNE_TABLE", help="The table to write or extend.")
     ],
-    output: Annotated[
-        list[Path] | None,
-        typer.Option(
-            "--output", metavar="FILE", help="A file that the program writes, to compare. May be repeated."
-        ),
-    ] = None,
-    runs: Annotated[
-        int | None,
-        typer.Option(
-            "--runs", min=1, help="Timed runs with the table, and as many without. Default: up to 5."
-        ),
-    ] = None,
-    budget: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Wall time for everything.")] = 120,
+    output: OutputOption = None,
+    runs: RunsOption = None,
+    budget: BudgetOption = 120,
     window: WindowOption = None,
     any_size: shared.AnySizeOption = None,
     no_rewrite: NoRewriteFlag = False,
@@ -60,17 +63,15 @@ def optimize(
     as_json: shared.JsonFlag = False,
 ) -> None:
     """Profile and tune a program, and measure what it gained. The program is run several times."""
-    deadline = time.monotonic() + budget - _ENDING_S
+    deadline = deadline_after(budget)
     from tuner.cli.answer import print_answer, print_answer_as_json
     from tuner.cli.measuring import progress_bar
     from tuner.layer.environment import program_environment
     from tuner.layer.window import Window
-    from tuner.optimizing.proving import USUAL_RUNS, Proof, time_to_prove_s
+    from tuner.optimizing.proving import USUAL_RUNS, Proof
     from tuner.optimizing.runs import UsersProgram
-    from tuner.search.problem import Effort
     from tuner.table.program_result import save_program_result
     from tuner.table.store import editing, load_for_writing
-    from tuner.tuning.run import Settings
 
     part, most_runs = Window.parse(window) if window else None, 2 * (runs or USUAL_RUNS)
     load_for_writing(table)
@@ -83,13 +84,7 @@ def optimize(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="lwstune-")), "capture"
         )
         _capture(program, folder, part)
-        left_s = max(0.0, deadline - time.monotonic())
-        for_proving_s = min(
-            time_to_prove_s(program.wall_s, runs), left_s * (1 if runs else _MOST_FOR_PROVING)
-        )
-        settings = Settings(
-            Effort(), deadline=deadline - for_proving_s, costliest_first=True, least_share=_NEGLIGIBLE_SHARE
-        )
+        settings = settings_before_proof(deadline, program.wall_s, runs)
         run = _tune(folder, table, settings, tuple(any_size or ()), rewrite=not no_rewrite)
     entries = run.entries if run else []
     with progress_bar("Timing the program", most_runs) as bar:
@@ -105,16 +100,38 @@ def optimize(
     )
 
 
+def deadline_after(budget_s: float) -> float:
+    return time.monotonic() + budget_s - _ENDING_S
+
+
+def settings_before_proof(deadline: float, run_s: float, runs: int | None) -> "Settings":
+    from tuner.optimizing.proving import time_to_prove_s
+    from tuner.search.problem import Effort
+    from tuner.tuning.run import Settings
+
+    left_s = max(0.0, deadline - time.monotonic())
+    for_proving_s = min(time_to_prove_s(run_s, runs), left_s * (1 if runs else _MOST_FOR_PROVING))
+    return Settings(
+        Effort(), deadline=deadline - for_proving_s, costliest_first=True, least_share=_NEGLIGIBLE_SHARE
+    )
+
+
 def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> None:
     from tuner.cli.intercept import DEFAULT_CAPTURE_MIB
     from tuner.inputs.capture.folder import open_for_adding
-    from tuner.layer.session import explain_no_launch, run_capturing, write_failure
+    from tuner.layer.session import run_capturing
 
     with open_for_adding(folder) as scratch:
         limit_bytes = DEFAULT_CAPTURE_MIB * 2**20
         ending = run_capturing(
             program.command, program.environment, folder, scratch, limit_bytes, program.start, window=window
         )
+    check_first_run(program, ending)
+
+
+def check_first_run(program: "UsersProgram", ending: "Ending") -> None:
+    from tuner.layer.session import explain_no_launch, write_failure
+
     said = f" Its last words:\n{program.last_words}" if program.last_words else ""
     if ending.status:
         raise TunerError(

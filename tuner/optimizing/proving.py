@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from statistics import median
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from tuner.layer.table_file import id_in_profiles
 from tuner.model.device import DeviceId
 from tuner.optimizing.estimates import estimate
 from tuner.optimizing.outputs import compare_outputs
-from tuner.optimizing.runs import ProgramRun, UsersProgram, Written
+from tuner.optimizing.runs import ProgramRun, Written
 from tuner.table import Entry, Table
 from tuner.table.program_result import OutputState, ProgramResult
 
@@ -21,6 +22,16 @@ _SLOWER, _CLEARLY_SLOWER = 1.02, 1.25
 _MOST_LOOKS = 3
 _OVERHEAD_S = 0.1
 """Of a run, beside the program's own time."""
+
+
+class Provable(Protocol):
+    """What a proof needs of a `UsersProgram`."""
+
+    command: Sequence[str]
+    wall_s: float
+    written: Written
+
+    def run(self, table: Table, *, is_dry: bool) -> ProgramRun: ...
 
 
 @dataclass
@@ -37,7 +48,7 @@ def time_to_prove_s(run_s: float, runs: int | None) -> float:
 class Proof:
     def __init__(
         self,
-        program: UsersProgram,
+        program: Provable,
         device: DeviceId,
         entries: Sequence[Entry],
         deadline: float,

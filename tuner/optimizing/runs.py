@@ -49,6 +49,8 @@ class UsersProgram:
     """Of the latest run, as are the next two."""
     written: Written = field(default_factory=dict)
     last_words: str = ""
+    inherited: Sequence[int] = ()
+    """Descriptors that the program's processes are to hold open."""
     _deadline_s: float | None = None
     _input_start: int | None = None
 
@@ -65,7 +67,12 @@ class UsersProgram:
             began_s = time.perf_counter()
             try:
                 with subprocess.Popen(
-                    command, env=environment, stdin=self._input(), stdout=out, stderr=errors
+                    command,
+                    env=environment,
+                    stdin=self._input(),
+                    stdout=out,
+                    stderr=errors,
+                    pass_fds=self.inherited,
                 ) as child:
                     status = _wait(child, self._deadline_s)
             except OSError as error:

@@ -60,6 +60,10 @@ class Captured:
     uses: dict[str, tuple[int, int]]
     """The count and the time of each set of inputs, by its `contents`."""
     is_start_up: bool
+    name: str
+    """Of its folder, and so its id in a run's timings."""
+    by_scalars: dict[str, InputsRecord]
+    """The earliest run's inputs for each hash of scalars."""
 
     def __str__(self) -> str:
         return f"{printable(self.launch.kernel)} at {format_size(self.launch.global_size)}"
@@ -180,10 +184,10 @@ def _check_manifest(folder: Path) -> None:
 def _read_launch(folder: Path, place: Path, profiles: Mapping[str, RunProfile]) -> Captured:
     timed = {run: each.launches[place.name] for run, each in profiles.items() if place.name in each.launches}
     uses: dict[str, tuple[int, int]] = {}
-    varying = set()
+    varying, by_scalars = set(), dict[str, InputsRecord]()
     inputs: dict[str, list[InputsRecord]] = defaultdict(list)
     reasons: dict[str, set[str]] = defaultdict(set)
-    for file in place.iterdir():
+    for file in sorted(place.iterdir()):
         if match := _SKIP_FILE.fullmatch(file.name):
             reasons[match["run"]].add(match["reason"])
         elif match := _VARIES_FILE.fullmatch(file.name):
@@ -198,6 +202,7 @@ def _read_launch(folder: Path, place: Path, profiles: Mapping[str, RunProfile]) 
                 reasons[run].add(skips.UNKNOWN_KIND)
             else:
                 inputs[run].append(record := _read_inputs(folder, file))
+                by_scalars.setdefault(match["scalars"], record)
                 count, time_ns = timed[run].sets.get(match["scalars"], (1, 0)) if run in timed else (1, 0)
                 earlier = uses.get(record.contents, (0, 0))
                 uses[record.contents] = earlier[0] + count, earlier[1] + time_ns
@@ -212,6 +217,8 @@ def _read_launch(folder: Path, place: Path, profiles: Mapping[str, RunProfile]) 
         time_ns=sum(each.time_ns for each in timed.values()),
         uses=uses,
         is_start_up=False,
+        name=place.name,
+        by_scalars=by_scalars,
     )
 
 

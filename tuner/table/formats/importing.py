@@ -46,7 +46,7 @@ def import_file(
     source: Path, path: Path, warn: Warn, *, device: str | None = None, replace: bool = False
 ) -> Imported:
     """Add the file's entries to the table at `path`: all of them, or on any error none."""
-    text = _read_verbatim(source)
+    text = verbatim_text(source, read_bytes(source, codec.MAX_FILE_BYTES))
     with editing(path) as table:
         incoming = _parse(source, text, None if device is None else _device_named(table, device), warn)
         added, replaced, spared = 0, [], []
@@ -72,9 +72,8 @@ def import_file(
     return Imported(incoming.devices, added, len(replaced), len(incoming) - added - len(replaced))
 
 
-def _read_verbatim(source: Path) -> str:
+def verbatim_text(source: Path, data: bytes) -> str:
     """Line ends and byte order marks stay, since they decide what ACL makes of a file."""
-    data = read_bytes(source, codec.MAX_FILE_BYTES)
     for signature, kind in _FOREIGN_FILES.items():
         if re.match(signature, data, re.I):
             raise TunerError(f"{source} is {kind}")
