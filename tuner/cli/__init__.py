@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from tuner import __version__
-from tuner.cli import check, devices, explain, init, intercept, operators, optimize, score, tables, tune
+from tuner.cli import acl, check, devices, explain, init, intercept, operators, optimize, score, tables, tune
 from tuner.cli.shared import say
 from tuner.support.errors import TunerError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-for _module in (optimize, tune, check, init, explain, devices, operators, score, tables, intercept):
+for _module in (optimize, acl, tune, check, init, explain, devices, operators, score, tables, intercept):
     app.add_typer(_module.app)
 
 

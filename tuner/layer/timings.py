@@ -1,5 +1,7 @@
 """The device time of each launch, as the library measured it inside the program (c/profile.c)."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +22,12 @@ def total_by_id(timings: Timings) -> dict[int, int]:
     ids, places = np.unique(timings["id"], return_inverse=True)
     totals = np.bincount(places, timings["duration_ns"], len(ids))
     return dict(zip(ids.tolist(), totals.astype(int).tolist(), strict=True))
+
+
+def in_order(timings: Timings, names: Iterable[str]) -> Timings:
+    """Those of these captured launches, as the program enqueued them."""
+    own = timings[np.isin(timings["id"], np.array([int(name, 16) for name in names], np.uint64))]
+    return own[np.argsort(own["enqueued_ns"], kind="stable")]
 
 
 def condense(timings: Timings) -> RunProfile:

@@ -86,23 +86,32 @@ def with_programs(folder: Path, launches: Iterable[Captured]) -> list[_Replayabl
     return pairs
 
 
-def _vouched_for(launches: list[Launch], patterns: Sequence[str]) -> list[Launch]:
-    names = {name for launch in launches for name in (launch.kernel, launch.config_id)}
+def launch_from(folder: Path, captured: Captured) -> Launch | None:
+    """For a caller that groups a capture's inputs itself. None if there are none."""
+    for _, program in with_programs(folder, [captured]):
+        return _to_launch(folder, captured, program, read_program_keys(folder)[captured.launch.program])
+    return None
 
-    def matches(launch: Launch, pattern: str) -> bool:
-        # Whoever vouches for `scale` has said nothing about `scale_count`.
-        if pattern in names:
-            return pattern in (launch.kernel, launch.config_id)
-        return id_matches(launch.kernel, pattern) or id_matches(launch.config_id, pattern)
 
+def vouched_names(patterns: Sequence[str], kernels: Iterable[str], ids: Iterable[str]) -> set[str]:
+    """The kernels and ids that `--any-size` means."""
+    kernels = sorted(set(kernels))
+    names, vouched = {*kernels, *ids}, set()
     for pattern in patterns:
+        # Whoever vouches for `scale` has said nothing about `scale_count`.
+        meant = {pattern} if pattern in names else {name for name in names if id_matches(name, pattern)}
         # An empty pattern, as from a shell variable that is not set, would vouch for everything.
-        if not pattern or not any(matches(launch, pattern) for launch in launches):
-            kernels = first_few(sorted({launch.kernel for launch in launches}))
-            raise TunerError(f"--any-size {pattern!r} matches no kernel or id; the kernels are {kernels}")
-    return [
-        replace(launch, any_size=any(matches(launch, pattern) for pattern in patterns)) for launch in launches
-    ]
+        if not pattern or not meant:
+            raise TunerError(
+                f"--any-size {pattern!r} matches no kernel or id; the kernels are {first_few(kernels)}"
+            )
+        vouched |= meant
+    return vouched
+
+
+def _vouched_for(launches: list[Launch], patterns: Sequence[str]) -> list[Launch]:
+    names = vouched_names(patterns, (each.kernel for each in launches), (each.config_id for each in launches))
+    return [replace(each, any_size=bool(names & {each.kernel, each.config_id})) for each in launches]
 
 
 def list_skipped(launches: Iterable[Captured]) -> list[str]:

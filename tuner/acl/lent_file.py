@@ -1,0 +1,136 @@
+"""Reads, replaces and restores the user's tuner file, so that no interruption loses the original."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from tuner.acl.rows import TRIAL_MARK
+from tuner.support.errors import TunerError
+from tuner.support.files import copy_access, read_bytes, write_atomically
+from tuner.table.codec import MAX_FILE_BYTES
+from tuner.table.formats.cells import Warn
+
+_PATIENCE_S = 5
+_WATCHDOG = """
+read -r _
+cp -p "$1" "$2" || exec mv -f "$1" "$2"
+read -r _ <&1
+if cmp -s "$1" "$2"; then rm -f "$1"; elif grep -q "$3" "$2"; then mv -f "$1" "$2"; fi
+"""
+"""The first pipe closes when we end, however that is, and the second when the program has ended too.
+A program that outlives us may save the values that it loaded."""
+
+
+class LentFile:
+    """Inside `with`, a copy of the original lies beside the file. It is put back unless `keep` is called."""
+
+    def __init__(self, path: Path, warn: Warn) -> None:
+        self.path, self._warn = path, warn
+        self._real = Path(os.path.realpath(path))
+        self._copy = self._real.with_name(f"{self._real.name}.lwstune-original")
+
+    def __enter__(self) -> Self:
+        if self._real.exists() and not self._real.is_file():
+            raise TunerError(f"{self.path} is not an ordinary file")
+        if not self._copy.exists():
+            self.read()
+        if self._real.exists() and not os.access(self._real, os.W_OK):
+            raise TunerError(f"cannot write {self.path}: the file is read-only")
+        with ExitStack() as stack:
+            copy = stack.enter_context(self._locked_copy())
+            self._recover(copy.read())
+            try:
+                self.original = self._save(copy)
+                self._watchdog = self._start_watchdog(stack, copy)
+            except BaseException:
+                self._copy.unlink()
+                raise
+            self._held, self._is_replaced = stack.pop_all(), False
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._is_replaced:
+            self._dismiss()
+        self._held.close()
+        with suppress(subprocess.TimeoutExpired):
+            # A watchdog that someone killed has restored nothing.
+            if self._watchdog.wait(_PATIENCE_S) and self._is_replaced and self._copy.exists():
+                self._copy.replace(self._real)
+
+    def read(self) -> bytes:
+        return read_bytes(self.path, MAX_FILE_BYTES)
+
+    def replace(self, data: bytes) -> None:
+        self._is_replaced = True
+        write_atomically(self.path, data)
+
+    def keep(self, data: bytes) -> None:
+        self.replace(data)
+        self._dismiss()
+
+    def _dismiss(self) -> None:
+        self._watchdog.kill()
+        self._copy.unlink(missing_ok=True)
+
+    def _locked_copy(self) -> BinaryIO:
+        """The watchdog shares the lock, so a new run waits for that of a killed one."""
+        deadline = time.monotonic() + _PATIENCE_S
+        while time.monotonic() < deadline:
+            try:
+                copy = os.fdopen(os.open(self._copy, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)
+            except OSError as error:
+                raise TunerError(f"cannot keep a copy of {self.path} beside it: {error.strerror}") from error
+            with suppress(BlockingIOError, FileNotFoundError):
+                fcntl.flock(copy, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.path.samestat(os.fstat(copy.fileno()), self._copy.stat()):
+                    return copy
+            copy.close()
+            time.sleep(0.05)
+        raise TunerError(f"another `lwstune acl` is using {self.path}, or the program that it started is")
+
+    def _recover(self, left: bytes) -> None:
+        """`left` is the copy that a power cut left behind, if one did."""
+        now = self.read() if self._real.exists() else b""
+        if now.startswith(left):
+            return
+        if now and TRIAL_MARK.encode() not in now:
+            raise TunerError(
+                f"an interrupted run left the original of {self.path} in {self._copy}, and the file has "
+                "changed since. Delete that copy, or move it back"
+            )
+        write_atomically(self.path, left)
+        shutil.copymode(self._copy, self._real)
+        self._warn(f"restored {self.path}, which an interrupted run had left with trial values")
+
+    def _save(self, copy: BinaryIO) -> bytes:
+        original = self.read()
+        if TRIAL_MARK.encode() in original:
+            raise TunerError(f"{self.path} holds the trial values of another run. Have ACL make it anew")
+        try:
+            self._copy.write_bytes(original)
+            copy_access(self._real, self._copy)
+            shutil.copystat(self._real, self._copy)
+            os.fsync(copy.fileno())
+        except OSError as error:
+            raise TunerError(f"cannot keep a copy of {self.path} beside it: {error.strerror}") from error
+        return original
+
+    def _start_watchdog(self, stack: ExitStack, copy: BinaryIO) -> "subprocess.Popen[bytes]":
+        (we_ended, ours), (all_ended, theirs) = os.pipe(), os.pipe()
+        for descriptor in (we_ended, ours, all_ended, theirs):
+            stack.callback(os.close, descriptor)
+        self.for_the_program = (theirs,)
+        """Descriptors for it to hold open."""
+        return subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "lwstune-watchdog", self._copy, self._real, TRIAL_MARK],
+            stdin=we_ended,
+            stdout=all_ended,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[copy.fileno()],
+            start_new_session=True,
+        )

@@ -1,0 +1,134 @@
+"""Captures the program with one file after another, until each id's launches and their inputs are known."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tuner.acl.hints import Hint
+from tuner.acl.lent_file import LentFile
+from tuner.acl.probes import Rivals, choose_probe
+from tuner.acl.replays import stored_inputs
+from tuner.acl.rows import TRIAL_MARK, Rows, row_for
+from tuner.acl.sites import Sighting, Site, find_sites, placed_ids, shape_of
+from tuner.devices.kernel_limits import unpadded_edges
+from tuner.inputs.capture.folder import open_for_adding, read_launches
+from tuner.layer.session import Ending, run_capturing
+from tuner.model.device import Device
+from tuner.model.sizes import Size
+from tuner.optimizing.runs import UsersProgram
+from tuner.support.errors import TunerError
+from tuner.support.phrases import counted, first_few
+
+_MOST_PROBES = 40
+"""Halving tells a thousand ids apart in ten. The rest are for ids that make the program fail."""
+_RUNS_KEPT = 2
+"""The least that the final check needs."""
+
+
+class Survey:
+    def __init__(
+        self, program: UsersProgram, file: LentFile, rows: Rows, folder: Path, limit_bytes: int
+    ) -> None:
+        self._program, self._file, self._rows = program, file, rows
+        self.folder, self._limit_bytes = folder, limit_bytes
+        self._sightings: list[Sighting] = []
+        self.sites: list[Site] = []
+        self.runs = 0
+        self._fragile: set[str] = set()
+        """The program fails if one of these is changed."""
+        self._is_out_of_time = False
+
+    def begin(self) -> Ending:
+        """The run with the user's own values."""
+        ending, left = self._capture({}), self._file.read()
+        if not ending.status and TRIAL_MARK.encode() not in left:
+            raise TunerError(
+                f"the program wrote {self._file.path} anew. Have it load the file, with ACL's tuning off"
+            )
+        saved = {} if ending.status else Rows.parse(self._file.path, left).by_id
+        if added := sorted(saved.keys() - self._rows.by_id.keys() - {TRIAL_MARK}):
+            raise TunerError(
+                f"the program tuned {counted(len(added), 'id')} that {self._file.path} lacks "
+                f"({first_few(added, 2)}). Run it once by itself, so that the file lists them all"
+            )
+        return ending
+
+    def probe(self, device: Device, deadline: float) -> None:
+        """A run that fails is traced to its id by halves."""
+        blamed: list[str] = []
+        tried: list[dict[str, Hint]] = []
+        run_s = self._program.wall_s
+        while len(tried) < _MOST_PROBES:
+            spared = blamed[(len(blamed) + 1) // 2 :]
+            probe = self._next_probe(device, {*self._fragile, *spared})
+            if not probe or probe in tried:
+                if not blamed:
+                    return
+                blamed = spared
+                continue
+            if tried and time.monotonic() + (1 + _RUNS_KEPT) * run_s > deadline:
+                self._is_out_of_time = True
+                return
+            tried.append(probe)
+            if self._capture(probe).status:
+                blamed = [acl_id for acl_id in blamed if acl_id in probe] or list(probe)
+                if len(blamed) == 1:
+                    self._fragile.add(blamed.pop())
+            else:
+                blamed = spared
+
+    def why_unplaced(self, acl_id: str) -> str:
+        if acl_id in self._fragile:
+            return "the program failed with another size for it"
+        if any(site.is_open and acl_id in site.suspects for site in self.sites):
+            cause = "the budget ran out (see --budget)" if self._is_out_of_time else "no run could show it"
+            return f"its launches could not be told from others: {cause}"
+        if any(site.owner == acl_id for site in self.sites):
+            return "the program does not make its launches in the same order in every run"
+        return "no launch followed its value"
+
+    def _capture(self, probe: Mapping[str, Hint]) -> Ending:
+        rows, program, folder = self._rows, self._program, self.folder
+        changes = {acl_id: row_for(acl_id, hint, rows.by_id[acl_id].wbsm) for acl_id, hint in probe.items()}
+        self._file.replace(rows.for_trial(changes))
+        with open_for_adding(folder) as scratch:
+            where = folder, scratch, self._limit_bytes
+            ending = run_capturing(
+                program.command, program.environment, *where, program.start, every_shape=True
+            )
+        self.runs += 1
+        if not ending.status:
+            self._sightings.append(Sighting(rows.hints | dict(probe), ending.timings))
+            self.sites = find_sites(read_launches(folder), self._sightings)
+        return ending
+
+    def _next_probe(self, device: Device, spared: set[str]) -> dict[str, Hint]:
+        """Only the values that differ from the user's."""
+        questions = [
+            Rivals(each.global_size, [acl_id for acl_id in each.ids if acl_id not in spared], each.taken)
+            for each in self._questions()
+        ]
+        whole: dict[str, list[Size]] = defaultdict(list)
+        for site in self.sites:
+            inputs = site.first.inputs
+            if not inputs or unpadded_edges(device, inputs[0].options) == "divide":
+                for acl_id in site.suspects:
+                    whole[acl_id].append(site.first.launch.global_size)
+        probe = choose_probe(questions, whole, {site.owner for site in self.sites if site.owner})
+        return {acl_id: hint for acl_id, hint in probe.items() if hint != self._rows.by_id[acl_id].lws}
+
+    def _questions(self) -> Iterator[Rivals]:
+        for site in self.sites:
+            if site.is_open:
+                yield Rivals(site.first.launch.global_size, site.suspects, [site.hint] * site.is_steady)
+        # Of layers that share a size, a run stores only the first few. The others need a size of their own.
+        crowded_out = defaultdict(list)
+        for acl_id, sites in placed_ids(self.sites).items():
+            for site in sites:
+                if not stored_inputs(site) and site.launches[-1].skip_reasons == ["more-scalars"]:
+                    crowded_out[shape_of(site.first), site.first.launch.global_size].append(acl_id)
+        for (shape, global_size), ids in crowded_out.items():
+            yield Rivals(
+                global_size, ids, [each.hint for each in self.sites if shape_of(each.first) == shape]
+            )

@@ -1,0 +1,266 @@
+"""`lwstune acl`."""
+
+import signal
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tuner.cli import shared
+from tuner.cli.intercept import DEFAULT_CAPTURE_MIB, Command, StandInOption
+from tuner.cli.optimize import (
+    BudgetOption,
+    OutputOption,
+    RunsOption,
+    check_first_run,
+    deadline_after,
+    settings_before_proof,
+)
+from tuner.cli.shared import print_json, say, warn
+from tuner.model.device import DeviceId
+from tuner.model.launch import Launch
+from tuner.model.sizes import Size, format_size
+from tuner.support.errors import TunerError
+from tuner.support.phrases import counted, printable
+from tuner.table import Entry
+
+if TYPE_CHECKING:
+    from tuner.acl.rows import Rows
+    from tuner.acl.sites import Site
+    from tuner.acl.survey import Survey
+    from tuner.measure.client import Worker
+    from tuner.table.program_result import ProgramResult
+    from tuner.tuning.run import Settings
+
+app = typer.Typer()
+
+_SHARE_FOR_SEARCHES = 0.8
+"""Of the time for tuning, where a winner must then be tried on its id's other launches."""
+
+
+@dataclass(frozen=True)
+class _IdReport:
+    id: str
+    placed: bool
+    launches: list[dict[str, object]]
+    before: Size | None
+    after: Size | None
+    wbsm: int | None
+    changed: bool
+    speedup: float | None
+    reason: str | None
+    """Why it keeps its value."""
+
+
+@app.command()
+def acl(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", readable=False, help="The tuner file that the program loads.")
+    ],
+    command: Command,
+    output: OutputOption = None,
+    runs: RunsOption = None,
+    budget: BudgetOption = 300,
+    any_size: shared.AnySizeOption = None,
+    stand_in: StandInOption = None,
+    as_json: shared.JsonFlag = False,
+) -> None:
+    """Tune a program of Arm Compute Library or Arm NN, and write the sizes into its own tuner file."""
+    deadline = deadline_after(budget)
+    from tuner.acl.lent_file import LentFile
+    from tuner.acl.rows import Rows
+    from tuner.acl.sites import placed_ids
+    from tuner.acl.survey import Survey
+    from tuner.acl.trials import FileTrials, changed_rows
+    from tuner.cli.measuring import open_worker, progress_bar
+    from tuner.inputs.capture.launches import captured_devices, vouched_names
+    from tuner.layer.environment import program_environment
+    from tuner.optimizing.proving import USUAL_RUNS, Proof
+    from tuner.optimizing.runs import UsersProgram
+
+    with ExitStack() as stack:
+        stack.enter_context(_unwinding_on_signals())
+        lent = stack.enter_context(LentFile(file, warn))
+        rows = Rows.parse(file, lent.original)
+        for flaw in rows.flaws:
+            warn(f"{file}, {flaw}")
+        environment = program_environment(stand_in)
+        program = UsersProgram(command, environment, output or [], inherited=lent.for_the_program)
+        say(f"This runs the program several times, with trial values in {file}.")
+        say("All that it writes or sends, it will write or send each time.")
+        stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lwstune-")))
+        survey = Survey(program, lent, rows, scratch / "capture", DEFAULT_CAPTURE_MIB * 2**20)
+        check_first_run(program, survey.begin())
+        first_written, run_s = program.written, program.wall_s
+        vouched = vouched_names(
+            any_size or (), (site.first.launch.kernel for site in survey.sites), rows.by_id
+        )
+        with open_worker(None, captured_devices(survey.folder)) as worker:
+            survey.probe(worker.device, deadline)
+            if not (placed := placed_ids(survey.sites)):
+                raise TunerError(_why_none_is_placed(file, rows, survey))
+            say(f"Placed {len(placed)} of {counted(len(rows.by_id), 'id')} in {counted(survey.runs, 'run')}.")
+            device = worker.device.id
+            launches, reasons = _replayable(placed, survey.folder, device, vouched)
+            settings = settings_before_proof(deadline, min(run_s, program.wall_s), runs)
+            entries = _tune(launches, rows, worker, settings, scratch / "table.json", reasons)
+        trials = FileTrials(program, first_written, lent, rows, device, launches)
+        with progress_bar("Timing the program", 2 * (runs or USUAL_RUNS)) as bar:
+            proof = Proof(trials, device, entries, deadline, bar.advance)
+            result = proof.measure(runs or (None if changed_rows(entries, rows) else 1))
+        changed = changed_rows(proof.entries.values(), rows)
+        if changed and result.kernel.speedup < 1:
+            reasons |= dict.fromkeys(changed, "the program's kernels took longer with the new values")
+            changed = {}
+        if changed or rows.flaws:
+            lent.keep(rows.with_values(changed))
+    reports = list(_reports(rows, survey, proof.entries, changed, reasons))
+    (_print_as_json if as_json else _print)(file, reports, result)
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """So that the program is ended, and the file restored, before this process is."""
+    ending = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
+    for each in ending:
+        signal.signal(each, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for each in ending:
+            signal.signal(each, signal.SIG_DFL)
+
+
+def _why_none_is_placed(file: Path, rows: "Rows", survey: "Survey") -> str:
+    reasons = "; ".join(dict.fromkeys(map(survey.why_unplaced, rows.by_id)))
+    return (
+        f"no id of {file} could be placed: {reasons}. Check that the program loads this very file, and that "
+        "ACL made it with this program on this device"
+    )
+
+
+def _replayable(
+    placed: Mapping[str, Sequence["Site"]], folder: Path, device: DeviceId, vouched: Container[str]
+) -> tuple[dict[str, list[Launch]], dict[str, str]]:
+    """Each id's launches, or else the reason why it has none."""
+    from tuner.acl.replays import NotReplayable, launches_of
+
+    launches, reasons = {}, {}
+    for acl_id, sites in placed.items():
+        try:
+            launches[acl_id] = launches_of(acl_id, sites, folder, device, vouched)
+        except NotReplayable as error:
+            reasons[acl_id] = str(error)
+    return launches, reasons
+
+
+def _tune(
+    launches: Mapping[str, Sequence[Launch]],
+    rows: "Rows",
+    worker: "Worker",
+    settings: "Settings",
+    table: Path,
+    reasons: dict[str, str],
+) -> list[Entry]:
+    """An entry for each id that was tuned. The others are added to `reasons`."""
+    from tuner.acl.choosing import entry_for
+    from tuner.acl.replays import for_tuning
+    from tuner.cli.answer import left_untuned
+    from tuner.cli.measuring import tune_with_progress
+    from tuner.search.budget import Budget
+    from tuner.tuning.pipeline import driver_macros
+    from tuner.tuning.run import TuningRun
+
+    everything = [for_tuning(launch) for own in launches.values() for launch in own]
+    budget = Budget(left_s := (settings.deadline or 0) - time.monotonic())
+    if len(everything) > len(launches):
+        settings = replace(settings, deadline=time.monotonic() + _SHARE_FOR_SEARCHES * left_s)
+    run = TuningRun(table, worker.device, everything, settings, driver_macros(worker))
+    tune_with_progress(run, worker)
+    tuned = {entry.config_id: rows.expressible(entry) for entry in run.entries}
+    entries = {acl_id: entry_for(acl_id, own, tuned, worker, budget) for acl_id, own in launches.items()}
+    for reason, left in left_untuned(run).items():
+        reasons |= {launch.place: reason for launch in left if entries[launch.place] is None}
+    return [entry for entry in entries.values() if entry]
+
+
+def _reports(
+    rows: "Rows",
+    survey: "Survey",
+    entries: Mapping[str, Entry],
+    changed: Mapping[str, Entry],
+    reasons: Mapping[str, str],
+) -> Iterator[_IdReport]:
+    from tuner.acl.sites import placed_ids
+    from tuner.cli.answer import why_kept
+
+    placed = placed_ids(survey.sites)
+    for acl_id, old in rows.by_id.items():
+        new, speedup, reason = changed.get(acl_id, old), None, None
+        if acl_id in changed:
+            speedup = round(entries[acl_id].speedup or 1, 3)
+        elif acl_id in placed:
+            reason = reasons.get(acl_id) or why_kept(entries[acl_id])
+        else:
+            reason = survey.why_unplaced(acl_id)
+        records = (site.first.launch for site in placed.get(acl_id, ()))
+        launches = [{"kernel": each.kernel, "global_size": each.global_size} for each in records]
+        yield _IdReport(
+            acl_id, acl_id in placed, launches, old.lws, new.lws, new.wbsm, acl_id in changed, speedup, reason
+        )
+
+
+def _answer(file: Path, reports: Sequence[_IdReport]) -> str:
+    if changed := sum(report.changed for report in reports):
+        return f"Wrote {counted(changed, 'new value')} into {file}. The program needs nothing else."
+    return f"No gain: {file} keeps its values."
+
+
+def _print(file: Path, reports: Sequence[_IdReport], result: "ProgramResult") -> None:
+    from tuner.cli.answer import print_measured
+    from tuner.cli.terminal import print_fitted, print_wrapped
+
+    gains = [
+        (
+            printable(each.id),
+            format_size(each.before),
+            format_size(each.after) + f" wbsm {each.wbsm}" * bool(each.wbsm),
+            f"{each.speedup:.2f}x",
+        )
+        for each in reports
+        if each.changed
+    ]
+    if gains:
+        print_fitted(("id", "before", "after", "speed-up"), gains)
+        print()
+    kept = defaultdict(list)
+    for each in sorted(reports, key=lambda each: not each.placed):
+        if not each.changed:
+            kept[f"{'Kept' if each.placed else 'Not placed'}, since {each.reason}:"].append(each.id)
+    for heading, ids in kept.items():
+        print_wrapped(heading)
+        print("".join(f"  {printable(acl_id)}\n" for acl_id in ids))
+    print_measured(result)
+    print(_answer(file, reports))
+
+
+def _print_as_json(file: Path, reports: Sequence[_IdReport], result: "ProgramResult") -> None:
+    from tuner.cli.answer import measured_fields
+
+    print_json(
+        {
+            **measured_fields(result),
+            "answer": _answer(file, reports),
+            "placed": sum(each.placed for each in reports),
+            "unplaced": [each.id for each in reports if not each.placed],
+            "ids": reports,
+        }
+    )
