@@ -3,8 +3,7 @@
    network FILE LAYER...    where a layer is ID:KERNEL:X:Y:ROUNDS, and the id - stands for none.
 
    With SAVE set it rewrites FILE as it ends, and adds the ids that were missing. It fails if FILE has a
-   size for the id in BREAKS. With HOLD set it loads FILE, creates `held` and waits for `go`.
-   It appends the size of each launch to the file in LOG. */
+   size for the id in BREAKS. With HOLD set it loads FILE, creates `held` and waits for `go`. */
 #define _GNU_SOURCE
 #include "../layer/programs/common.h"
 
@@ -13,7 +12,7 @@
 
 static const char *source =
     "#define AT (get_global_id(1) * get_global_size(0) + get_global_id(0))\n"
-    "kernel void mix(global uint *out, int rounds) {\n"
+    "kernel void stir(global uint *out, int rounds) {\n"
     "    uint value = AT;\n"
     "    for (int i = 0; i < rounds; i++) value = value * 1664525u + (value >> 7) + 1;\n"
     "    out[AT] = value;\n"
@@ -94,7 +93,6 @@ int main(int count, char **arguments)
     open_device();
     cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
     cl_program program = build(source, "");
-    FILE *log = fopen(getenv("LOG") ?: "/dev/null", "a");
     for (int layer = 2; layer < count; layer++) {
         char id[200], name[20];
         size_t global[3] = {1, 1, 1};
@@ -107,7 +105,6 @@ int main(int count, char **arguments)
         CHECK(clSetKernelArg(kernel, 0, sizeof out, &out));
         CHECK(clSetKernelArg(kernel, 1, sizeof rounds, &rounds));
         const size_t *lws = size_for(id, kernel, global);
-        fprintf(log, "%s %zu %zu\n", id, lws ? lws[0] : 0, lws ? lws[1] : 0);
         for (int frame = 0; frame < 3; frame++)
             CHECK(clEnqueueNDRangeKernel(queue, kernel, 3, NULL, global, lws, 0, NULL, NULL));
         CHECK(clEnqueueReadBuffer(queue, out, CL_TRUE, 0, items * sizeof *data, data, 0, NULL, NULL));

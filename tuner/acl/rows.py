@@ -1,5 +1,6 @@
 """The rows of a tuner file, and that file with other values in them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,8 +43,9 @@ class Rows:
             raise TunerError(f"{path}, {error}") from error
         if not by_id:
             raise TunerError(f"{path} lists no id. Run the program once with ACL's quickest tuning (RAPID)")
-        above = text.partition(next(iter(by_id)))[0]
-        return cls(by_id, looks_like_header(above.lower()), remarks.messages())
+        # An id may hold the header's letters too.
+        rest = re.sub("|".join(map(re.escape, filter(looks_like_header, by_id))), "", text)
+        return cls(by_id, looks_like_header(rest.lower()), remarks.messages())
 
     @property
     def hints(self) -> dict[str, Hint]:

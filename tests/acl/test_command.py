@@ -1,0 +1,164 @@
+"""`lwstune acl` on a real driver, with a program that treats its file as ACL does."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tuner.acl.lent_file import LentFile
+from tuner.acl.replays import launches_of
+from tuner.acl.rows import TRIAL_MARK, Rows
+from tuner.acl.sites import placed_ids
+from tuner.acl.survey import Survey
+from tuner.layer.environment import program_environment
+from tuner.optimizing.runs import UsersProgram
+
+FILE = Path("tuner.csv")
+# Groups of one item are far slower than any others, on both CPU drivers.
+SLOW = "1;1;1"
+
+
+@pytest.fixture
+def network(driver, compiler, tmp_path_factory):
+    program = tmp_path_factory.getbasetemp() / "network"
+    if not program.exists():
+        source = Path(__file__).with_name("network.c")
+        subprocess.run([compiler, "-w", source, "-o", program, "-lOpenCL"], check=True)
+
+    def command(rows, *layers):
+        FILE.write_bytes(rows.encode())
+        return ["--", str(program), str(FILE), *layers]
+
+    return command
+
+
+def tune(lwstune, command, *flags):
+    answer = json.loads(lwstune("acl", FILE, "--json", "--runs", "1", *flags, *command).stdout)
+    return answer, {each["id"]: each for each in answer["ids"]}
+
+
+def output_of(command):
+    return subprocess.run(command[1:], capture_output=True, check=True).stdout
+
+
+def beside_the_file():
+    return [path.name for path in Path().glob(f"*{FILE}*")]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_sizes_reach_the_program_through_its_own_file_and_only_where_they_are_safe(lwstune, network):
+    rows = f"\ufefflws\r\nfast;{SLOW}\r\n\r\ngroup;2;1;1\r\nmixed;{SLOW}\r\nabsent;4;2;1\r\ntiny;0;0;0\r\n"
+    layers = ["fast:stir:256:96:0", "group:by_group:256:64:0", "tiny:stir:1:1:0", "-:stir:16:16:0"]
+    layers += ["mixed:stir:128:96:0", "mixed:by_group:64:64:0"]
+    before = output_of(network(f"lws\ngroup;2;1;1\nmixed;{SLOW}\n", *layers))
+    answer, ids = tune(lwstune, command := network(rows, *layers))
+    x, y, z = ids["fast"]["after"] or (0, 0, 0)
+    assert (x, y) != (1, 1) and x <= 256 and y <= 96 and ids["fast"]["speedup"] > 1
+    assert FILE.read_text() == (
+        f"lws\nfast;{x};{y};{z}\ngroup;2;1;1\nmixed;{SLOW}\nabsent;4;2;1\ntiny;0;0;0\n"
+    )
+    assert (answer["placed"], answer["unplaced"], answer["changed"]) == (4, ["absent"], 3)
+    assert "--any-size" in ids["group"]["reason"] and "--any-size" in ids["mixed"]["reason"]
+    assert ids["tiny"]["launches"] == [{"kernel": "stir", "global_size": [1, 1, 1]}]
+    assert answer["same_output"] and output_of(command) == before
+    assert beside_the_file() == [FILE.name]
+
+
+def test_layers_that_differ_only_in_a_scalar_are_each_replayed_with_their_own(network, found):
+    # Two items leave three sizes for thirteen layers, so the capture needs further runs to store them all.
+    count, folder = 13, Path("capture")
+    rows = "".join(f"id{n};0;0;0\n" for n in range(count))
+    command = network(rows, *(f"id{n}:stir:2:1:{n}" for n in range(count)))
+    with LentFile(FILE, pytest.fail) as lent:
+        program = UsersProgram(command[1:], program_environment(None), [])
+        survey = Survey(program, lent, Rows.parse(FILE, lent.original), folder, 2**20)
+        survey.begin()
+        survey.probe(found.device, time.monotonic() + 300)
+    rounds = {
+        acl_id: [int.from_bytes(inputs.args[1].data, "little") for inputs in (each.inputs, *each.more_inputs)]
+        for acl_id, sites in placed_ids(survey.sites).items()
+        for each in launches_of(acl_id, sites, folder, found.device.id, ())
+    }
+    assert rounds == {f"id{n}": [n] for n in range(count)}
+
+
+def test_twins_get_their_own_rows_and_a_shared_id_a_size_that_suits_both_shapes(lwstune, network):
+    layers = ["a:stir:256:96:0", "b:stir:256:96:1", "both:stir:512:64:0", "both:stir:256:32:0"]
+    command = network(f"lws\na;{SLOW}\nb;{SLOW}\nboth;{SLOW}\n", *layers)
+    before = output_of(command)
+    result = lwstune("acl", FILE, "--runs", "2", *command)
+    assert "Placed 3 of 3 ids" in result.stderr and "Wrote 3 new values" in result.stdout
+    assert SLOW not in FILE.read_text() and output_of(command) == before
+
+
+def test_vouching_frees_a_size_unless_the_outputs_say_otherwise(lwstune, network):
+    command = network(f"lws\nw;{SLOW}\ng;{SLOW}\n", "w:waits:256:96:0", "g:by_group:256:96:0")
+    before = output_of(command)
+    _, ids = tune(lwstune, command, "--any-size", "waits", "--any-size", "g")
+    assert ids["w"]["changed"] and output_of(command) == before
+    assert ids["g"]["after"][0] == 1
+
+
+def test_an_id_that_breaks_the_program_costs_only_itself(lwstune, network, monkeypatch):
+    monkeypatch.setenv("BREAKS", "b")
+    _, ids = tune(lwstune, network(f"a;{SLOW}\nb;0;0;0\n", "a:stir:256:96:0", "b:stir:64:8:0"))
+    assert (ids["a"]["placed"], ids["b"]["placed"], ids["b"]["after"]) == (True, False, None)
+    assert "the program failed" in ids["b"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("loads", "layer", "flags", "words"),
+    [
+        ("other.csv", "a:stir:8:8:0", [], "no id of tuner.csv could be placed"),
+        (FILE, "new:stir:8:8:0", [], "the program tuned 1 id that tuner.csv lacks"),
+        (FILE, "a:no_such_kernel:8:8:0", [], "the program ended with status 9"),
+        (FILE, "a:stir:8:8:0", ["--any-size", "mox"], "matches no kernel or id"),
+    ],
+)
+def test_a_mistake_is_explained_and_loses_nothing(lwstune, network, monkeypatch, loads, layer, flags, words):
+    monkeypatch.setenv("SAVE", "1")
+    command = network(rows := "lws\r\na;2;1;1\r\n", layer)
+    command[2] = loads
+    assert words in lwstune("acl", FILE, *flags, *command, code=1).stderr
+    assert (FILE.read_bytes(), beside_the_file()) == (rows.encode(), [FILE.name])
+
+
+def test_a_missing_file_is_refused_before_anything_runs(lwstune, tmp_path):
+    assert "cannot read tuner.csv" in lwstune("acl", FILE, "--", "touch", "ran", code=1).stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("send", "number"),
+    [(os.kill, signal.SIGKILL), (os.killpg, signal.SIGKILL), (os.kill, signal.SIGTERM)],
+    ids=["killed", "killed with the program", "terminated"],
+)
+def test_the_original_survives_a_signal_and_a_program_that_saves_afterwards(network, send, number):
+    command = network(rows := "lws\r\na;2;1;1\r\n", "a:stir:8:8:0")
+    tuning = subprocess.Popen(
+        [sys.executable, "-m", "tuner", "acl", FILE, *command],
+        env=os.environ | {"HOLD": "1", "SAVE": "1"},
+        start_new_session=True,
+    )
+    try:
+        wait_until(Path("held").exists)
+        assert TRIAL_MARK in FILE.read_text()
+        send(tuning.pid, number)
+        assert tuning.wait()
+        wait_until(lambda: FILE.read_bytes() == rows.encode())
+    finally:
+        tuning.kill()
+        Path("go").touch()
+    wait_until(lambda: beside_the_file() == [FILE.name])
+    assert FILE.read_bytes() == rows.encode()

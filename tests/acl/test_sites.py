@@ -1,0 +1,109 @@
+"""Placing ids, against a model of ACL that needs no device."""
+
+import random
+from dataclasses import dataclass
+from math import prod
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tuner.acl.probes import Rivals, choose_probe
+from tuner.acl.sites import Sighting, find_sites, placed_ids
+from tuner.layer.timings import read_timings
+
+
+@dataclass(frozen=True)
+class Layer:
+    id: str | None
+    global_size: tuple
+    own: tuple | None = None
+    limit: int = 256
+
+
+class Model:
+    def __init__(self, layers, hints):
+        self.layers, self.hints, self.captured, self.sightings = layers, hints, {}, []
+
+    def run(self, probe, layers=None):
+        hints, rows = self.hints | probe, []
+        for time_ns, layer in enumerate(layers or self.layers):
+            lws = hints.get(layer.id, layer.own)
+            if lws and (prod(lws) > layer.limit or np.greater(lws, layer.global_size).any()):
+                lws = None
+            number = len(self.captured) + 1
+            record = SimpleNamespace(
+                program="p",
+                kernel="k",
+                global_size=layer.global_size,
+                local_size=lws,
+                device=SimpleNamespace(id="d"),
+            )
+            captured = SimpleNamespace(name=f"{number:016x}", launch=record)
+            name = self.captured.setdefault((layer.global_size, lws), captured).name
+            rows.append((int(name, 16), 0, time_ns, 1))
+        # The library writes timings as launches end, which is in no order.
+        self.sightings.append(Sighting(hints, read_timings(np.array(rows[::-1], "=u8").tobytes())))
+        return find_sites(list(self.captured.values()), self.sightings)
+
+    def settle(self):
+        sites = self.run({})
+        while questions := [
+            Rivals(site.first.launch.global_size, site.suspects, [site.hint] * site.is_steady)
+            for site in sites
+            if site.is_open
+        ]:
+            assert len(self.sightings) < 12
+            sites = self.run(choose_probe(questions, {}, {site.owner for site in sites}))
+        return places(sites)
+
+
+def places(sites):
+    return {
+        acl_id: sorted(place for site in own for place in site.timings[0]["enqueued_ns"].tolist())
+        for acl_id, own in placed_ids(sites).items()
+    }
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_id_gets_exactly_its_own_launches(seed):
+    draw = random.Random(seed).choice
+    hints = {f"id{n}": draw([None, (1, 1, 1), (2, 1, 1), (8, 2, 2), (64, 8, 1)]) for n in range(30)}
+    shapes = [(1, 1, 1), (1, 1, 7), (3, 1, 1), (1001, 1, 1), (56, 56, 32), (64, 14, 14)]
+    layers = [Layer(draw([*hints, None, None]), draw(shapes), draw([None, (2, 1, 1)])) for _ in range(50)]
+    expected = {acl_id: [at for at, each in enumerate(layers) if each.id == acl_id] for acl_id in hints}
+    assert Model(layers, hints).settle() == {acl_id: own for acl_id, own in expected.items() if own}
+
+
+def test_one_probe_places_many_layers_that_have_room_for_many_sizes():
+    model = Model([Layer(f"id{n}", (64, 56, 56)) for n in range(60)], {f"id{n}": None for n in range(60)})
+    assert (len(model.settle()), len(model.sightings)) == (60, 2)
+
+
+def test_an_id_is_not_placed_while_it_may_control_a_further_launch():
+    model = Model([Layer("a", (64, 1, 1)), Layer("a", (2, 1, 1))], {"a": None})
+    model.run({})
+    assert places(model.run({"a": (8, 1, 1)})) == {}
+    assert places(model.run({"a": (2, 1, 1)})) == {"a": [0, 1]}
+
+
+def test_launches_that_change_their_order_place_nothing_of_their_shape():
+    a, b, c, d = (Layer(name, (128 if name == "d" else 64, 1, 1)) for name in "abcd")
+    model = Model([a, b, c, d], {"a": (1, 1, 1), "b": (2, 1, 1), "c": (4, 1, 1), "d": None})
+    model.run({})
+    probe = {"a": (8, 1, 1), "b": (16, 1, 1), "c": (32, 1, 1), "d": (2, 1, 1)}
+    assert places(model.run(probe, [b, a, c, d])) == {"d": [3]}
+
+
+def test_a_run_may_have_fewer_frames_than_the_first():
+    frame = [Layer("a", (64, 1, 1)), Layer("b", (64, 1, 1))]
+    model = Model(frame * 3, {"a": None, "b": None})
+    model.run({})
+    assert places(model.run({"a": (2, 1, 1), "b": (4, 1, 1)}, frame * 2)) == {"a": [0, 2], "b": [1, 3]}
+
+
+def test_a_probe_divides_every_launch_that_needs_whole_groups():
+    ids = list("abcdef")
+    probe = choose_probe([Rivals((7, 1, 1), ids, [])], {each: [(7, 1, 1)] for each in ids}, ())
+    used = {hint for hint in probe.values() if hint and hint[0] <= 7 and hint[1:] == (1, 1)}
+    assert used == {(1, 1, 1), (7, 1, 1)}
