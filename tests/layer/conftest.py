@@ -1,6 +1,7 @@
 """Real programs under the interception library, on the CPU driver under test."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.layer.helpers import PROGRAMS, SCRIPT_PRELUDE, Spy, forget_programs, last_line
+from tests.layer.helpers import OCLGRIND, PROGRAMS, SCRIPT_PRELUDE, Spy, forget_programs, last_line
 from tuner.devices.cpu_runtime import CPU_RUNTIME
 from tuner.layer.environment import system_library
 
@@ -36,6 +37,18 @@ def compiler(need):
 @pytest.fixture(scope="session")
 def loader(need):
     return need(system_library(), "the system's OpenCL loader")
+
+
+@pytest.fixture(scope="session")
+def libmali(need, tmp_path_factory):
+    """Oclgrind as boards ship their driver: libOpenCL.so is a link to a library with another soname."""
+    data = need(OCLGRIND.exists() and OCLGRIND, "Oclgrind").read_bytes()
+    [soname] = re.findall(rb"soname: \[(.*)\]", subprocess.check_output(["readelf", "-d", OCLGRIND]))
+    library = tmp_path_factory.mktemp("board") / "libmali.so.1"
+    library.write_bytes(data.replace(soname + b"\0", b"libmali.so.1".ljust(len(soname) + 1, b"\0")))
+    for name in ("libOpenCL.so", "libOpenCL.so.1"):
+        library.with_name(name).symlink_to(library.name)
+    return library
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from tuner.table import Entry, Table
 from tuner.table.rewrite import Rewrite
 
 PROGRAMS = Path(__file__).parent / "programs"
+OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
 OPENCV = (sys.executable, PROGRAMS / "opencv_pipeline.py")
 CAPTURE_V1 = Path(__file__).parents[1] / "released" / "capture-v1"
 CAPTURE_V2 = CAPTURE_V1.with_name("capture-v2")

@@ -239,4 +239,8 @@ def _to_memory(folder: Path, record: records.MemoryRecord) -> Buffer | Image:
     contents = data_path(folder, record.data)
     if isinstance(record, records.BufferRecord):
         return Buffer("uint8", records.size_of(record.data), contents)
-    return Image(record.extent, record.channel_order, record.channel_type, contents, record.is_array)
+    pixel, is_buffer = (
+        (record.channel_order, record.channel_type),
+        isinstance(record, records.ImageBufferRecord),
+    )
+    return Image(record.extent, *pixel, contents, record.is_array, is_buffer)

@@ -126,8 +126,12 @@ class ImageRecord(Struct, tag="image"):
             raise ValueError("an image's extent does not fit its data")
 
 
+class ImageBufferRecord(ImageRecord, tag="image_buffer"):
+    """A type and not a field, so that an earlier release passes it over and does not replay it wrongly."""
+
+
 ArgumentRecord = ScalarRecord | LocalRecord | NullRecord | SamplerRecord | MemoryReference
-MemoryRecord = BufferRecord | ImageRecord
+MemoryRecord = BufferRecord | ImageRecord | ImageBufferRecord
 
 
 class _Typed(Struct):

@@ -26,6 +26,9 @@
     X(clGetExtensionFunctionAddress) X(clGetExtensionFunctionAddressForPlatform)                 \
     X(clCreateSampler) X(clCreateSamplerWithProperties) X(clRetainSampler) X(clReleaseSampler)
 
+/* Hooked too, but in no loader's table. */
+#define EXTENSION_CALLS(X) X(clImportMemoryARM)
+
 #define OTHER_CALLS(X)                                                                           \
     X(clGetDeviceInfo) X(clGetCommandQueueInfo) X(clGetKernelInfo) X(clGetKernelArgInfo)         \
     X(clGetMemObjectInfo) X(clGetImageInfo) X(clGetSamplerInfo) X(clGetEventInfo)                \
@@ -36,13 +39,16 @@
 /* Filled in by layer.c or stand_in.c before any hook runs. */
 extern struct driver {
 #define X(name) __typeof__(name) *name;
-    HOOKED_CALLS(X) OTHER_CALLS(X)
+    HOOKED_CALLS(X) EXTENSION_CALLS(X) OTHER_CALLS(X)
 #undef X
 } driver;
 
 #define X(name) __typeof__(name) hook_##name;
-HOOKED_CALLS(X)
+HOOKED_CALLS(X) EXTENSION_CALLS(X)
 #undef X
+
+/* The hook called `name`, if it leads to `function`. Else `function`. */
+void *hook_or(const char *name, void *function);
 
 /* Reads a fixed-size property into `variable`, and is true if that worked. */
 #define QUERY(call, object, property, variable) \

@@ -195,7 +195,7 @@ static struct argument classify(cl_kernel handle, cl_uint index, size_t size, co
         memcpy(&object, value, size);
     enum object_kind kind = object_kind(object);
     if (kind != NO_OBJECT)
-        return (struct argument){kind == MEMORY_OBJECT ? ARG_MEMORY : ARG_SAMPLER, .size = size, .value = object};
+        return (struct argument){kind == SAMPLER_OBJECT ? ARG_SAMPLER : ARG_MEMORY, .size = size, .value = object};
     if (object && is_declared_as_memory(handle, index))
         return (struct argument){ARG_FOREIGN_MEMORY, .size = size, .value = object};
     return (struct argument){ARG_SCALAR, .size = size, .value = (void *)value};
@@ -238,21 +238,3 @@ cl_int hook_clSetKernelExecInfo(cl_kernel handle, cl_kernel_exec_info property, 
 }
 
 _Atomic bool arguments_are_in_doubt;
-
-static void *handed_out(const char *name, void *function)
-{
-    static const char setter[] = "clSetKernel";
-    if (function && strncmp(name, setter, sizeof setter - 1) == 0)
-        arguments_are_in_doubt = true;
-    return function;
-}
-
-void *hook_clGetExtensionFunctionAddress(const char *name)
-{
-    return handed_out(name, driver.clGetExtensionFunctionAddress(name));
-}
-
-void *hook_clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const char *name)
-{
-    return handed_out(name, driver.clGetExtensionFunctionAddressForPlatform(platform, name));
-}

@@ -11,7 +11,7 @@ struct memory {
     /* Zero for a buffer. */
     cl_uint image_axes;
     size_t extent[3];
-    bool is_array;
+    bool is_array, is_image_buffer;
     cl_image_format pixel;
     struct blob contents;
     cl_event read;
@@ -19,6 +19,9 @@ struct memory {
 
 /* For a sub-buffer, its parent, with origin and length in `region`. Anything else encloses itself. */
 cl_mem enclosing_memory(cl_mem handle, size_t region[static 2]);
+
+/* A replay could not make two such objects share their bytes again. */
+bool share_through_image(const struct memory *one, const struct memory *other);
 
 /* These return why the memory cannot be captured, or NULL. */
 const char *describe_memory(struct memory *memory, cl_mem handle);

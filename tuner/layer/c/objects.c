@@ -135,6 +135,22 @@ cl_mem hook_clCreateSubBuffer(cl_mem parent, cl_mem_flags flags, cl_buffer_creat
     return created(MEMORY_OBJECT, handle, span, session.capture_folder ? parent : NULL);
 }
 
+cl_mem hook_clImportMemoryARM(cl_context context, cl_mem_flags flags, const cl_import_properties_arm *properties,
+                              void *memory, size_t size, cl_int *error)
+{
+    cl_mem handle = driver.clImportMemoryARM(context, flags, properties, memory, size, error);
+    enum object_kind kind = MEMORY_OBJECT;
+    struct span span = new_span(NULL, CL_MEM_USE_HOST_PTR, memory, size);
+    for (const cl_import_properties_arm *pair = properties; handle && pair && *pair; pair += 2) {
+        /* Any two descriptors may stand for the same pages. */
+        if (pair[0] == CL_IMPORT_TYPE_ARM && pair[1] != CL_IMPORT_TYPE_HOST_ARM)
+            span = UNKNOWN_SPAN;
+        if (pair[0] == CL_IMPORT_TYPE_PROTECTED_ARM && pair[1])
+            kind = PROTECTED_OBJECT;
+    }
+    return created(kind, handle, span, NULL);
+}
+
 #define CREATES_MEMORY(name, span, parameters, arguments) \
     cl_mem hook_##name parameters { return created(MEMORY_OBJECT, driver.name arguments, span, NULL); }
 #define CREATES_SAMPLER(name, parameters, arguments) \

@@ -6,7 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum object_kind { NO_OBJECT, MEMORY_OBJECT, SAMPLER_OBJECT };
+/* A kernel that copied protected memory into ordinary memory would fault. */
+enum object_kind { NO_OBJECT, MEMORY_OBJECT, PROTECTED_OBJECT, SAMPLER_OBJECT };
 
 /* As in tuner/model/spans.py. Any other storage is the serial number of the object that holds the bytes. */
 enum { UNKNOWN_STORAGE, HOST_STORAGE };

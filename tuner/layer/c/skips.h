@@ -11,6 +11,7 @@
 #define SKIP_SVM "svm"
 #define SKIP_EXTENSION_ARGUMENT "extension-argument"
 #define SKIP_OTHER_MEMORY "other-memory"
+#define SKIP_PROTECTED_MEMORY "protected-memory"
 #define SKIP_SHARED_IMAGE "shared-image"
 #define SKIP_RELEASED_ARGUMENT "released-argument"
 #define SKIP_NO_BINARY "no-binary"

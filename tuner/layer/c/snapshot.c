@@ -53,7 +53,7 @@ static char *memory_argument(struct snapshot *snapshot, cl_mem handle)
     if (index == snapshot->memory_count) {
         snapshot->problem = describe_memory(&snapshot->memories[snapshot->memory_count++], whole);
         for (size_t other = 0; other < index; other++)
-            if (snapshot->memories[other].storage == snapshot->memories[index].storage)
+            if (share_through_image(&snapshot->memories[other], &snapshot->memories[index]))
                 snapshot->problem = SKIP_SHARED_IMAGE;
     }
     SCOPED char *place = json_size(2, whole == handle ? NULL : region);

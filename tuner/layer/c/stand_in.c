@@ -28,7 +28,7 @@ static void open_vendor(void)
     }
     vendor = library;
 #define X(name) driver.name = dlsym(vendor, #name);
-    HOOKED_CALLS(X) OTHER_CALLS(X)
+    HOOKED_CALLS(X) EXTENSION_CALLS(X) OTHER_CALLS(X)
 #undef X
     start_session();
 }
@@ -38,12 +38,7 @@ static void *resolve(const char *wanted)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, open_vendor);
-#define X(name) \
-    if (driver.name && strcmp(wanted, #name) == 0) \
-        return hook_##name;
-    HOOKED_CALLS(X)
-#undef X
-    return vendor ? dlsym(vendor, wanted) : NULL;
+    return vendor ? hook_or(wanted, dlsym(vendor, wanted)) : NULL;
 }
 
 /* `keyword` is `return`, or nothing for a void function. */
