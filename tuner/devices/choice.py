@@ -82,7 +82,7 @@ def _as_device(facts: DeviceFacts) -> Device:
         platform=SimpleNamespace(name=facts.platform_name),
         get_info=lambda _: facts.non_uniform_work_group_support,
     )
-    return describe(like_pyopencl)
+    return describe(like_pyopencl, facts.scheduling_controls_capabilities_arm)
 
 
 def _matching(devices: Sequence[AnyListed], wanted: str) -> Sequence[AnyListed]:

@@ -21,6 +21,7 @@ from tuner.devices.fenced_memory import fenced_memory
 from tuner.devices.kernel_limits import read_kernel_info
 from tuner.devices.probe import all_handles, read_facts
 from tuner.devices.protocol import Reply, StatusCode
+from tuner.devices.scheduling import set_batch_modifier
 
 _DONE = Reply(StatusCode.SUCCESS)
 _ORIGIN = (0, 0, 0)
@@ -83,6 +84,7 @@ class Runner:
             wire.SetValue: self._set_value,
             wire.SetObject: self._set_object,
             wire.SetLocal: self._set_local,
+            wire.SetBatchModifier: self._set_batch_modifier,
             wire.Copy: self._copy,
             wire.CopyToImage: self._copy_to_image,
             wire.CopyFromImage: self._copy_from_image,
@@ -210,6 +212,10 @@ class Runner:
 
     def _set_local(self, command: wire.SetLocal) -> None:
         self._kernels[command.kernel].set_arg(command.place, cl.LocalMemory(command.nbytes))
+
+    def _set_batch_modifier(self, command: wire.SetBatchModifier) -> None:
+        if status := set_batch_modifier(self._kernels[command.kernel], command.value):
+            raise _StatusError(status)
 
     def _copy(self, command: wire.Copy) -> None:
         target, source = self._memories[command.target], self._memories[command.source]

@@ -9,12 +9,12 @@ import pyopencl as cl
 
 from tuner.devices.choice import Listed, cannot_build, choose_device, list_devices
 from tuner.devices.protocol import DeviceFacts
+from tuner.devices.scheduling import scheduling_controls
 from tuner.model.device import DeviceId
 
 _OPTIONAL_QUERIES = {
     "non_uniform_work_group_support": 0x1065,
     "host_unified_memory": 0x1035,
-    "scheduling_controls_capabilities_arm": 0x41E4,
 }
 
 
@@ -42,6 +42,7 @@ def read_facts(handle: cl.Device, position: int) -> DeviceFacts:
     facts |= {
         "max_work_item_sizes": tuple(handle.max_work_item_sizes),
         "image_support": +handle.image_support,
+        "scheduling_controls_capabilities_arm": scheduling_controls(handle),
     }
     others = {name: getattr(handle, name) for name in DeviceFacts.__struct_fields__ if name not in facts}
     return DeviceFacts(**facts, **others)

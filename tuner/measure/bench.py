@@ -90,7 +90,11 @@ class Bench:
             self._adopt_owners_word(answered, writable)
         self._deadline_s = request.timeout_s or self._deadline_s
         self.setup = Setup(
-            self._kernels.grid_for(self._baseline), self._baseline, doubt, self._baseline_ns / 1e9
+            self._kernels.grid_for(self._baseline),
+            self._baseline,
+            doubt,
+            self._baseline_ns / 1e9,
+            rig.batch_unit,
         )
 
     @property
@@ -170,6 +174,7 @@ class Bench:
         if self._timing_args.get(kernel.handle) != items:
             self._timing_args[kernel.handle] = items
             commands += workspace.set_args(kernel.handle, items)
+        commands += self._modifier(candidate, kernel)
         restore = workspace.restore_outputs(unread_too=False)
         commands += [*restore, self._timed(candidate, kernel, workspace)]
         kernel.launched.add(candidate.lws)
@@ -244,10 +249,9 @@ class Bench:
     def _check_batches(
         self, candidate: Candidate, kernel: BuiltKernel, workspace: Workspace, *, is_first: bool
     ) -> list[wire.RunBatch]:
-        bind, timed = (
-            workspace.set_args(kernel.handle, kernel.items_at(candidate.lws)),
-            self._timed(candidate, kernel, workspace),
-        )
+        bind = workspace.set_args(kernel.handle, kernel.items_at(candidate.lws))
+        bind += self._modifier(candidate, kernel)
+        timed = self._timed(candidate, kernel, workspace)
         # Nobody reads these times, so the launch needs nothing ahead of it.
         timed = wire.Time(timed.timed, None, timed.deadline_ms)
         if is_first:
@@ -355,6 +359,12 @@ class Bench:
         if self._kernels.trim():
             # Their handles will be given to other kernels.
             self._timing_args.clear()
+
+    def _modifier(self, candidate: Candidate, kernel: BuiltKernel) -> list[BatchCommand]:
+        """0 is set too, since candidates share a kernel and it keeps the last one's value."""
+        if self._rig.batch_unit or candidate.batch_modifier:
+            return [wire.SetBatchModifier(kernel.handle, candidate.batch_modifier)]
+        return []
 
     def _timed(self, candidate: Candidate, kernel: BuiltKernel, workspace: Workspace) -> wire.Time:
         global_size = self._kernels.enqueued_size(candidate)

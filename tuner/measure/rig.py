@@ -70,6 +70,11 @@ class Rig:
         self.clock = Clock.calibrated(self._spin, facts.profiling_timer_resolution)
         if self.device.kind == "gpu":
             self._try_lead_in(own_kernel("spin")[0])
+        # A driver that claims the modifier and refuses it must still have its sizes tuned.
+        is_taken = (
+            self.device.batch_unit and not self.run([wire.SetBatchModifier(self._spinner, 0)]).reply.status
+        )
+        self.batch_unit = self.device.batch_unit if is_taken else None
 
     def make_kernel(self, handle: int, code: str | bytes, options: str, name: str) -> KernelInfo:
         """A new kernel object, with no arguments set."""
@@ -128,6 +133,8 @@ class Rig:
             if isinstance(command, wire.SetArgument):
                 reason = f"argument {command.place + 1} does not suit the kernel ({status_name(status)})"
                 return Failure("refused", reason)
+            if isinstance(command, wire.SetBatchModifier):
+                return Failure("refused", f"the driver refused the batch modifier ({status_name(status)})")
         return Failure("refused", f"the driver answered {status_name(status)}")
 
     def require(self, receipt: Receipt, otherwise: str = "") -> Reply:

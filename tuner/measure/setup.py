@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tuner.model.batch_modifier import BatchUnit
 from tuner.model.launch import Launch
 from tuner.model.trial import Candidate
 from tuner.search.problem import Grid
@@ -39,6 +40,8 @@ class Setup:
     unverifiable: Doubt | None
     launch_s: float = 0.0
     """The wall time of one launch of the baseline."""
+    batch_unit: BatchUnit | None = None
+    """The device's, if its driver does take a batch modifier."""
 
 
 @dataclass(frozen=True)

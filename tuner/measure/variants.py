@@ -53,7 +53,7 @@ class VariantKernels:
     def kernel_for(self, candidate: Candidate) -> BuiltKernel:
         """It lasts until the next `trim`. Raises `DeviceError` if it must not be launched at that size."""
         kernel = self._usable(candidate)
-        if candidate != self.baseline:
+        if candidate.unmodified != self.baseline:
             # Every driver tests for itself whether a size divides, and some allow more than they admit.
             limits = replace(self._limits_to_hold(kernel, candidate.lws), edges="pad")
             if not is_legal(candidate.lws, self._launch.global_size, limits):

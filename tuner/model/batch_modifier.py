@@ -20,5 +20,15 @@ def unit_of(capabilities: int) -> BatchUnit | None:
     return "groups" if capabilities & _HAS_BATCH_SIZE else "doublings"
 
 
+def capabilities_for(unit: BatchUnit | None) -> int:
+    """The reverse, which is how C holds a unit."""
+    return 0 if unit is None else _HAS_MODIFIER | _HAS_BATCH_SIZE * (unit == "groups")
+
+
+def format_modifier(value: int) -> str:
+    """As listings put it after a size: under ACL's name for it, and not at all for 0."""
+    return f" wbsm {value}" if value else ""
+
+
 def values_in(unit: BatchUnit) -> range:
     return CL_INTS if unit == "groups" else _DOUBLINGS

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tuner.model.batch_modifier import BatchUnit, unit_of
 from tuner.model.sizes import Limits
 from tuner.model.target import Target, classify
 
@@ -50,6 +51,8 @@ class Device:
     images: bool
     non_uniform_options: tuple[str, ...]
     """Build options of which any one allows non-uniform groups; empty if the device has none."""
+    batch_unit: BatchUnit | None = None
+    """What Mali's batch modifier counts here; None if the device has none."""
 
     @property
     def widest_limits(self) -> Limits:
@@ -73,8 +76,8 @@ def full_driver_version(driver_version: str, version: str) -> str:
     return f"{driver_version.strip()} {release[0]}" if release else driver_version.strip()
 
 
-def describe(device: Any) -> Device:
-    """The description of a `pyopencl.Device`."""
+def describe(device: Any, scheduling_controls: int = 0) -> Device:
+    """The description of a `pyopencl.Device`, which cannot itself be asked for its scheduling controls."""
     return Device(
         id=identify(device.name, device.vendor, device.max_compute_units, device.version),
         kind="gpu" if device.type & _TYPE_GPU else "cpu" if device.type & _TYPE_CPU else "other",
@@ -89,6 +92,7 @@ def describe(device: Any) -> Device:
         fp16="cl_khr_fp16" in device.extensions.split(),
         images=bool(device.image_support),
         non_uniform_options=_non_uniform_options(device),
+        batch_unit=unit_of(scheduling_controls),
     )
 
 

@@ -18,6 +18,12 @@ class Candidate:
     lws: Size | None
     variant: int = 0
     """A place in `Launch.variants`."""
+    batch_modifier: int = 0
+    """Mali's; 0 leaves batches to the driver."""
+
+    @property
+    def unmodified(self) -> "Candidate":
+        return Candidate(self.lws, self.variant) if self.batch_modifier else self
 
 
 @dataclass(frozen=True)
