@@ -1,17 +1,19 @@
 """One row of a table."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, field
 
-from tuner.model.batch_modifier import CL_INTS
+from tuner.model.batch_modifier import CL_INTS, BatchUnit
 from tuner.model.options import with_macros
 from tuner.model.sizes import round_up
 from tuner.model.trial import Kept
 from tuner.table.rewrite import Count, Duration, Hex, Rewrite, StoredSize
 
 Safety = Literal["proved", "vouched", "neither"]
+BATCH_UNIT = "wbsm_unit"
+"""The extension that says what `wbsm` counts. An entry has it if its device had a batch modifier."""
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -94,6 +96,12 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
         return self.wbsm if self.wbsm and self.wbsm in CL_INTS else 0
 
     @property
+    def batch_unit(self) -> BatchUnit | None:
+        """What `batch_modifier` counted where it was tuned. None if unknown, as for ACL's own values."""
+        unit: BatchUnit | None = self.extensions.get(BATCH_UNIT)
+        return unit if unit in get_args(BatchUnit) else None
+
+    @property
     def speedup(self) -> float | None:
         """None for an entry that was not measured."""
         if self.time_ns is None or self.baseline_time_ns is None:
@@ -141,6 +149,10 @@ def needs_padding(entry: Entry) -> bool:
     return bool(entry.pad and entry.lws) and not (
         entry.global_size and entry.enqueued_size == entry.global_size
     )
+
+
+def changes_launch(entry: Entry) -> bool:
+    return bool(entry.rewrite or entry.batch_modifier) or entry.lws != entry.baseline_lws
 
 
 def total_times_ns(entries: Sequence[Entry]) -> tuple[float, float]:

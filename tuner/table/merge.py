@@ -99,8 +99,10 @@ def _discredits(one: Entry, other: Entry) -> bool:
     """Whether `one` holds evidence, about the same source, against the way in which `other` launches."""
     # Version 1 hashed headers along with the source, so across versions such hashes cannot be compared.
     is_across_versions = any(a.headers and b.verdict is None for a, b in ((one, other), (other, one)))
-    if (one.source_hash != other.source_hash and not is_across_versions) or other.lws == other.baseline_lws:
+    if one.source_hash != other.source_hash and not is_across_versions:
         return False
+    if other.lws == other.baseline_lws:
+        return bool(other.batch_modifier) and one.saw_wrong and not other.saw_wrong
     if one.saw_wrong:
         return one.lws == one.baseline_lws or not other.saw_wrong
     return one.verdict == "dependent" and other.verdict is None and other.safety == "neither"

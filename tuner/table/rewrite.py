@@ -4,6 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from tuner.model.batch_modifier import CL_INTS
+
 Side = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 StoredSize = Annotated[tuple[Side, ...], Meta(min_length=1, max_length=3)]
 Count = Annotated[int, Meta(ge=0)]
@@ -37,6 +39,8 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     """The call must have no global offset."""
     tolerance: tuple[float, float] | None = None
     """The `rtol` and `atol` that its owner allowed. None if it gave the original's very bytes."""
+    wbsm: Annotated[int, Meta(ge=CL_INTS[0], le=CL_INTS[-1])] = 0
+    """Its own batch modifier, in the entry's unit."""
 
     def __post_init__(self) -> None:
         if self.lws and len(self.lws) != len(self.global_size):

@@ -36,6 +36,7 @@ typedef struct lwstune_entry {
     int tied;                  /* the macros or the local memory were made for lws */
     const char *only_driver;   /* the driver whose macros the proof rests on, or null */
     int any_given_size;        /* it applies whichever dividing size the call gives, or none */
+    unsigned wbsm_unit;        /* the two capability bits that gave wbsm its meaning; 0 if unknown */
 } lwstune_entry;
 
 typedef struct lwstune_device {
@@ -173,6 +174,27 @@ LWSTUNE_FUNCTION const size_t *lwstune_apply(const lwstune_entry *entry, const l
     /* A kernel that was made for one size is never left to the driver. */
     if (!call->local_size && refusal > LWSTUNE_LOCAL_MEMORY && entry->tied) return lwstune_local_size(entry);
     return call->local_size;
+}
+
+/* From cl_arm_scheduling_controls, for clGetDeviceInfo (a cl_bitfield) and clSetKernelExecInfo (a cl_int). */
+enum { LWSTUNE_SCHEDULING_CONTROLS = 0x41E4, LWSTUNE_BATCH_MODIFIER = 0x41E6 };
+enum { LWSTUNE_HAS_BATCH_SIZE = 2, LWSTUNE_HAS_BATCH_MODIFIER = 4 };
+
+/* The entry's modifier if a device with these scheduling controls means the same by it, else 0. */
+LWSTUNE_FUNCTION int lwstune_modifier_for_(const lwstune_entry *entry, unsigned long long controls)
+{
+    unsigned unit = (unsigned)(controls & (LWSTUNE_HAS_BATCH_SIZE | LWSTUNE_HAS_BATCH_MODIFIER));
+    if (!(unit & LWSTUNE_HAS_BATCH_MODIFIER) || (entry->wbsm_unit && entry->wbsm_unit != unit)) return 0;
+    return (unit & LWSTUNE_HAS_BATCH_SIZE) || (entry->wbsm >= -31 && entry->wbsm <= 31) ? entry->wbsm : 0;
+}
+
+/* The value to set before this call: the entry's if it applies and has one, else your `own`, usually 0.
+ * Set it before every launch, since it stays with the kernel. */
+LWSTUNE_FUNCTION int lwstune_batch_modifier(const lwstune_entry *entry, const lwstune_call *call,
+                                            unsigned long long controls, int own)
+{
+    int value = lwstune_why_not(entry, call) == LWSTUNE_APPLIES ? lwstune_modifier_for_(entry, controls) : 0;
+    return value ? value : own;
 }
 
 LWSTUNE_FUNCTION int lwstune_is_space_(char letter) { return letter && strchr(" \t\r\n", letter); }

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
+from tuner.model.batch_modifier import BatchUnit, values_in
 from tuner.model.sizes import Limits, Size, divides, enqueued_size, format_size, is_legal
 from tuner.model.spans import Span, are_distinct
 from tuner.table.entry import Entry, needs_padding
@@ -133,8 +134,17 @@ def global_size_for(entry: Entry, call: Call) -> Size:
     return enqueued_size(call.global_size, entry.lws, _limits(entry, call))
 
 
-def boldness(entry: Entry) -> tuple[bool, bool]:
-    return entry.lws != entry.baseline_lws, needs_padding(entry)
+def modifier_for(entry: Entry, unit: BatchUnit | None) -> int:
+    """The batch modifier of an entry that applies, on a device with that unit. With 0 the caller's own stays.
+
+    A driver's update may change the unit, and 16 more groups are not 16 doublings.
+    """
+    value = entry.batch_modifier
+    return value if value and unit and entry.batch_unit in (unit, None) and value in values_in(unit) else 0
+
+
+def boldness(entry: Entry) -> tuple[bool, ...]:
+    return entry.lws != entry.baseline_lws, needs_padding(entry), bool(entry.batch_modifier)
 
 
 def choose(offers: Iterable[tuple[Entry, Call]]) -> tuple[Entry, Call, Refusal | None] | None:

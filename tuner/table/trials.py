@@ -25,6 +25,7 @@ class RewriteTrial:
     time_ns: float | None
     samples: int
     failure: Failure | None
+    batch_modifier: int = 0
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class TrialLog:
         places = {variant: place for place, variant in enumerate(tried)}
 
         def moved(candidate: Candidate) -> Candidate:
-            return Candidate(candidate.lws, places[candidate.variant])
+            return replace(candidate, variant=places[candidate.variant])
 
         return replace(
             self,
@@ -75,7 +76,7 @@ class TrialLog:
             and launch.variants[variant] == tried
         }
         return tuple(
-            replace(trial, candidate=Candidate(trial.candidate.lws, places[trial.candidate.variant]))
+            replace(trial, candidate=replace(trial.candidate, variant=places[trial.candidate.variant]))
             for trial in self.trials
             if trial.candidate.variant in places
         )

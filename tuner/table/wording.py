@@ -2,10 +2,12 @@
 
 from math import inf
 
+from tuner.model.batch_modifier import format_modifier
 from tuner.model.sizes import format_size
 from tuner.support.phrases import format_duration, printable
 from tuner.table.entry import Entry, needs_padding
 from tuner.table.program_result import Estimate, ProgramResult
+from tuner.table.rewrite import Rewrite
 
 ENTRY_HEADINGS = ("config_id", "size", "before", "after", "speed-up", "interval")
 
@@ -28,7 +30,7 @@ def describe_choice(entry: Entry) -> str:
         "padded" if needs_padding(entry) else "",
         entry.build_options,
         "" if entry.wbsm is None else f"wbsm {entry.wbsm}",
-        f"(rewritten: {format_size(entry.rewrite.lws)})" if entry.rewrite else "",
+        f"(rewritten: {_rewritten_size(entry.rewrite)})" if entry.rewrite else "",
     ]
     return printable(" ".join(filter(None, words)))
 
@@ -39,8 +41,12 @@ def describe_rewrite(entry: Entry) -> str | None:
         return None
     return printable(
         f"the size gives {entry.plain_speedup or 1:.2f}x, and a rewrite {entry.rewrite_speedup or 1:.2f}x "
-        f"more at {format_size(rewrite.lws)}: {'; '.join(rewrite.steps)}"
+        f"more at {_rewritten_size(rewrite)}: {'; '.join(rewrite.steps)}"
     )
+
+
+def _rewritten_size(rewrite: Rewrite) -> str:
+    return format_size(rewrite.lws) + format_modifier(rewrite.wbsm)
 
 
 def describe_speedup(entry: Entry) -> str:

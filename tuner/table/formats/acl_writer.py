@@ -29,7 +29,7 @@ def write_acl(table: Table, warn: Warn) -> str:
         entries.insert(0, entries.pop(safe))
     for entry in entries:
         x, y, z = (*entry.lws, 1, 1)[:3] if entry.lws else (0, 0, 0)
-        lines.append(f"{entry.config_id};{x};{y};{z}" + (f";{entry.wbsm or 0}" if has_wbsm else ""))
+        lines.append(f"{entry.config_id};{x};{y};{z}" + (f";{entry.batch_modifier}" if has_wbsm else ""))
     return "\n".join(lines) + "\n"
 
 

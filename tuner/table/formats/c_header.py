@@ -5,6 +5,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from tuner.model.batch_modifier import capabilities_for
 from tuner.model.identity import name_patterns
 from tuner.model.sizes import Size
 from tuner.support.errors import TunerError
@@ -55,9 +56,10 @@ def _row(entry: Entry, local_bytes_at: int, scalars_at: int) -> str:
         f"{_string(entry.config_id)}, {_string(entry.kernel)}, {len(entry.lws or entry.global_size or ())}, "
         f"{_sides(entry.lws)}, {_sides(entry.global_size)}, {entry.pad:d}, "
         f"{_string(entry.build_options)}, {local_bytes}, {len(entry.local_bytes)}, "
-        f"{entry.wbsm or 0}, {is_checked(entry):d}, {_sides(entry.baseline_lws)}, "
+        f"{entry.batch_modifier}, {is_checked(entry):d}, {_sides(entry.baseline_lws)}, "
         f"{_sides(entry.global_offset, missing=0)}, {scalars}, {len(entry.scalars)}, "
-        f"{needs_the_given_size(entry):d}, {entry.tied:d}, {only_driver}, {takes_any_given_size(entry):d}"
+        f"{needs_the_given_size(entry):d}, {entry.tied:d}, {only_driver}, {takes_any_given_size(entry):d}, "
+        f"{capabilities_for(entry.batch_unit)}"
     )
 
 

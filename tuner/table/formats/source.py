@@ -40,6 +40,8 @@ def _launch(device: DeviceId, entry: Entry, rewrite: Rewrite) -> Iterator[str]:
     yield f"Build options: {_quoted(rewrite.options)}"
     yield f"Replaces: {_quoted(entry.kernel)} at the global size {_braced(entry.global_size)}"
     yield f"Launch: global size {_braced(rewrite.global_size)}, local size {_braced(rewrite.lws)}"
+    if rewrite.wbsm:
+        yield f"Batch modifier: {rewrite.wbsm}, for clSetKernelExecInfo on Mali"
     if rewrite.tolerance:
         yield "Inexact: floats were compared with rtol {:g} and atol {:g}".format(*rewrite.tolerance)
     if rewrite.zero_offset:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import msgspec.inspect
 
+from tuner.model.batch_modifier import CL_INTS
 from tuner.model.device import DeviceId
 from tuner.model.sizes import Size, format_size
 from tuner.support.errors import TunerError
@@ -192,6 +193,8 @@ def _parse(header: list[str], cells: list[str]) -> tuple[DeviceId, Entry]:
     for name in ("config_id", "lws"):
         if name not in fields:
             raise ValueError(f"no value for {name}" if name in header else f"no column is named {name}")
+    if fields.get("wbsm", 0) not in CL_INTS:
+        raise ValueError(f"column wbsm: {fields['wbsm']} does not fit OpenCL's 32-bit numbers")
     device = DeviceId(
         fields.pop("device", UNKNOWN_DEVICE.name),
         fields.pop("vendor", ""),
