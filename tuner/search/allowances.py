@@ -29,17 +29,43 @@ class Allowance:
     """The least and most pairs of samples in the confirmation."""
     lost_launches: int
     """Hangs and crashes, each of which costs seconds, before no more sizes are tried."""
+    modified_sizes: int
+    """So many of the fastest are timed with every batch modifier, where the device has one."""
 
 
 ALLOWANCES: dict[Mode, Allowance] = {
     "rapid": Allowance(
-        14, 2, 32, 0.003, finalists=3, run_off_samples=4, pairs=(MIN_PAIRS, 12), lost_launches=3
+        14,
+        2,
+        32,
+        0.003,
+        finalists=3,
+        run_off_samples=4,
+        pairs=(MIN_PAIRS, 12),
+        lost_launches=3,
+        modified_sizes=1,
     ),
     "normal": Allowance(
-        40, 6, 100, 0.0003, finalists=20, run_off_samples=64, pairs=(MIN_PAIRS, 50), lost_launches=6
+        40,
+        6,
+        100,
+        0.0003,
+        finalists=20,
+        run_off_samples=64,
+        pairs=(MIN_PAIRS, 50),
+        lost_launches=6,
+        modified_sizes=3,
     ),
     "exhaustive": Allowance(
-        maxsize, 0, maxsize, 0, finalists=100, run_off_samples=400, pairs=(15, 60), lost_launches=maxsize
+        maxsize,
+        0,
+        maxsize,
+        0,
+        finalists=100,
+        run_off_samples=400,
+        pairs=(15, 60),
+        lost_launches=maxsize,
+        modified_sizes=maxsize,
     ),
 }
 """Set on the recordings: `normal` comes within about 1% of the best, `rapid` within 3% at half the cost."""

@@ -1,4 +1,4 @@
-"""Works out whether the macros, the size or the two together made a candidate wrong."""
+"""Works out whether the macros, the size, the two together or a batch modifier made a candidate wrong."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -31,14 +31,34 @@ class Blame:
         self._wrong_points: dict[Candidate, str] = {}
         self._wrong_sizes: dict[Size | None, str] = {}
         self._overhang: str | None = None
+        self._wrong_modifier: str | None = None
+        self._gained_nothing: Candidate | None = None
 
     @property
     def wrong_variants(self) -> int:
         return len(self._wrong_variants)
 
+    @property
+    def allows_modifiers(self) -> bool:
+        if not self._problem.batch_unit or self._wrong_modifier:
+            return False
+        if (leader := self._gained_nothing) is None:
+            return True
+        # Once that leader is out, others may need a modifier.
+        is_out = leader in self._samples.failures or not self.is_eligible(leader)
+        return is_out and leader != self._problem.baseline
+
+    def pass_over_modifiers(self, fastest: Candidate) -> None:
+        """Its own gained nothing. To go on testing slower ones would only find a gain by chance."""
+        self._gained_nothing = fastest.unmodified
+
     def is_eligible(self, candidate: Candidate) -> bool:
         problem = self._problem
         if candidate == problem.baseline or candidate.variant in self._wrong_variants:
+            return False
+        if candidate.batch_modifier and (
+            not self.allows_modifiers or candidate.unmodified in self._samples.failures
+        ):
             return False
         is_pinned = self.size_dependence or candidate.variant in self._pinned_variants
         if (is_pinned and candidate.lws != problem.baseline.lws) or candidate.lws in self._wrong_sizes:
@@ -49,7 +69,9 @@ class Blame:
         """Checks it, unless it has passed before, and rules out whatever explains wrong outputs."""
         failure = self._outcome(candidate, check)
         if failure and failure.kind == "wrong":
-            if candidate.variant == self._problem.baseline.variant:
+            if candidate.batch_modifier:
+                self._blame_modifier(candidate, failure, check)
+            elif candidate.variant == self._problem.baseline.variant:
                 self._blame_size(candidate, failure)
             else:
                 self._investigate(candidate, failure, check)
@@ -69,6 +91,8 @@ class Blame:
         ]
         if self._overhang:
             notes.append(f"sizes that do not divide the global size are ruled out ({self._overhang})")
+        if self._wrong_modifier:
+            notes.append(f"batch modifiers are ruled out, and the kernel may race ({self._wrong_modifier})")
         if self.size_dependence and problem.has_variants:
             notes.append(f"only the macros were tuned: {self.size_dependence}")
         return notes
@@ -88,6 +112,12 @@ class Blame:
             return None
         failure = self._outcome(candidate, check)
         return None if failure and failure.kind != "wrong" else not failure
+
+    def _blame_modifier(self, wrong: Candidate, failure: Failure, check: Check) -> None:
+        """It only schedules groups, so if the candidate is right without it, they depend on each other."""
+        if wrong.unmodified == self._problem.baseline or not self.try_out(wrong.unmodified, check):
+            self._wrong_modifier = f"{self._problem.name_of(wrong)}: {failure.reason}"
+            self.saw_wrong_size = True
 
     def _investigate(self, wrong: Candidate, failure: Failure, check: Check) -> None:
         """Changes one thing at a time: the size back to the baseline's, and then the macros."""

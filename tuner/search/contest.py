@@ -63,6 +63,10 @@ class Contest:
         if isinstance(decision, _Stay):
             notes.append(f"the baseline stays: {decision.sentence}")
             kept, decision = decision.code, self._keep_baseline()
+        elif decision[0].unmodified == self._problem.baseline:
+            stay = self._why_only_modified(decision[0])
+            notes.append(f"the size stays: {stay.sentence}")
+            kept = stay.code
         winner, comparison = decision
         self._explorer.study.conclude(winner)
         notes += self._remarks()
@@ -72,17 +76,22 @@ class Contest:
 
     def _screen(self) -> list[Candidate]:
         """The candidates that may win, fastest first, once a challenger at their head has been checked."""
-        times_ns, baseline = self._samples.times_ns, self._problem.baseline
-        for _ in range(len(times_ns)):
-            ranked = sorted(
-                (c for c in times_ns if c == baseline or self._blame.is_eligible(c)), key=times_ns.__getitem__
-            )
-            if not ranked or ranked[0] == baseline or not self._may_run_off():
+        for _ in range(len(self._samples.times_ns)):
+            ranked = self._ranked()
+            if not ranked or ranked[0] == self._problem.baseline or not self._may_run_off():
                 return ranked
             failure = self._blame.try_out(ranked[0], self._timer.check)
             if failure is None or failure.kind != "wrong":
                 return ranked[bool(failure) :]
         return []
+
+    def _ranked(self) -> list[Candidate]:
+        """The baseline and the candidates that may beat it with no modifier, fastest first."""
+        times_ns, baseline = self._samples.times_ns, self._problem.baseline
+        ranked = (
+            c for c in times_ns if c == baseline or (not c.batch_modifier and self._blame.is_eligible(c))
+        )
+        return sorted(ranked, key=times_ns.__getitem__)
 
     def _decide(self) -> tuple[Candidate, Comparison] | _Stay:
         """The challenger that beats the baseline, or the reason why none does."""
@@ -90,6 +99,9 @@ class Contest:
         blame, last_checks = self._blame, 0
         while len(failed) < _FAILED_FINALISTS and (challenger := self._best_challenger()):
             self._require_baseline()
+            if challenger.batch_modifier and not self._earns_its_modifier(challenger):
+                blame.pass_over_modifiers(challenger)
+                continue
             if not self._budget.allows(_CHECK_LAUNCHES * self._samples.repeat_cost_s):
                 return _Stay("budget", "there was no time to check a challenger")
             rulings = blame.rulings
@@ -99,7 +111,7 @@ class Contest:
                     return result
                 if isinstance(result, Failure):
                     failure = result
-                elif not (failure := blame.try_out(challenger, self._problem.last_check)):
+                elif not (failure := self._last_check(challenger)):
                     return challenger, result
                 else:
                     last_checks += 1
@@ -107,31 +119,73 @@ class Contest:
                 failed.append(f"{self._name(challenger)}: {failure.reason}")
             elif blame.rulings > rulings and not blame.size_dependence:
                 self._explorer.explore_again(blame.wrong_variants)
+        return self._why_no_challenger(failed)
+
+    def _why_no_challenger(self, failed: list[str]) -> _Stay:
+        blame, tried = self._blame, [trial.candidate for trial in self._samples.trials()]
         if blame.size_dependence and not self._problem.has_variants:
             return _Stay("wrong", blame.size_dependence)
         if failed:
             return _Stay("failed", f"the best challengers failed ({failed[-1]})")
-        if len(self._samples.trials()) > 1:
+        if any(each != self._problem.baseline and not each.batch_modifier for each in tried):
             return _Stay("wrong" if blame.size_dependence else "failed", "every other candidate failed")
-        return _Stay("budget", "no other size was tried") if self._budget.ran_out else self._why_alone()
+        grid = self._problem.grids[self._problem.baseline.variant]
+        had_no_choice = (
+            tried[1:] and not self._problem.has_variants and (grid.limits.required or not grid.has_choice)
+        )
+        if self._budget.ran_out and not had_no_choice:
+            return _Stay("budget", "no other size was tried")
+        return self._why_alone()
+
+    def _why_only_modified(self, winner: Candidate) -> _Stay:
+        if len(self._ranked()) > 1 and not self._blame.size_dependence:
+            return _Stay("tie", f"no other candidate was faster than {self._name(winner)}")
+        return self._why_no_challenger([])
+
+    def _last_check(self, challenger: Candidate) -> Failure | None:
+        """It looks at what work items do, which no modifier changes."""
+        if challenger.unmodified == self._problem.baseline:
+            return None
+        return self._blame.try_out(challenger.unmodified, self._problem.last_check)
+
+    def _earns_its_modifier(self, challenger: Candidate) -> bool:
+        """Against itself without one, since a good size would beat the baseline with any value."""
+        budget = self._budget
+        if not budget.allows(2 * confirmation_cost_s(self._samples)):
+            return False
+        # The other half is for the baseline, without which nothing wins.
+        result = self._compare(challenger, challenger.unmodified, Budget(budget.left_s and budget.left_s / 2))
+        return isinstance(result, Comparison) and wins(result)
 
     def _confirm(self, challenger: Candidate) -> Comparison | Failure | _Stay:
         samples, baseline = self._samples, self._problem.baseline
         if min(samples.of(challenger)) >= samples.times_ns[baseline]:
             others = sum(map(self._blame.is_eligible, samples.times_ns))
             return _Stay("tie", f"none of the {others} other candidates was faster")
-        pair_cost_s = samples.cost_s(challenger) + samples.cost_s(baseline)
-        result = confirm(self._timer, challenger, baseline, self._allowance.pairs, self._budget, pair_cost_s)
+        result = self._compare(challenger, baseline, self._budget)
         if result is None:
             return _Stay("budget", f"there was no time to confirm {self._name(challenger)}")
-        if isinstance(result, Comparison):
-            return result if wins(result) else self._tie(challenger, result)
+        return (
+            self._tie(challenger, result) if isinstance(result, Comparison) and not wins(result) else result
+        )
+
+    def _compare(
+        self, challenger: Candidate, rival: Candidate, budget: Budget
+    ) -> Comparison | Failure | None:
+        samples = self._samples
+        pair_cost_s = samples.cost_s(challenger) + samples.cost_s(rival)
+        result = confirm(self._timer, challenger, rival, self._allowance.pairs, budget, pair_cost_s)
+        if not isinstance(result, tuple):
+            return result
         samples.fail(*result)
         self._require_baseline()
         return result[1]
 
     def _best_challenger(self) -> Candidate | None:
         samples = self._samples
+        if self._blame.allows_modifiers:
+            samples.settle()
+            self._explorer.explore_modifiers(self._ranked())
         # The finalists are picked from corrected times only.
         samples.settle()
         while eligible := [candidate for candidate in samples.times_ns if self._blame.is_eligible(candidate)]:

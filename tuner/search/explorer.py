@@ -1,12 +1,13 @@
 """The first stage of a search: one sample of each size that the sampler picks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from tuner.model.trial import Candidate
 from tuner.search.allowances import ALLOWANCES, make_sampler
 from tuner.search.budget import Budget
 from tuner.search.confirm import MIN_PAIRS
 from tuner.search.corrected_samples import CorrectedSamples
+from tuner.search.modifiers import modified_candidates, planned_samples, values_to_try
 from tuner.search.opening import hints
 from tuner.search.problem import Effort, Problem, Timer
 from tuner.search.sampler import SpaceSampler
@@ -14,6 +15,8 @@ from tuner.search.study import SizeStudy
 
 BUDGET_SHARE = 0.75
 """The rest is for the run-off and for the check, whose cost is unknown."""
+_MODIFIERS_SHARE = 0.2
+"""The most of a budget that the sizes leave to the batch modifiers."""
 TRIES_PER_SIZE = 3
 """Failed sizes do not count as timed, so this ends a search in which most of them fail."""
 _SECOND_LOOKS = 2
@@ -46,6 +49,7 @@ class Explorer:
         self._problem, self._mode, self._samples, self._budget = problem, effort.mode, samples, budget
         self._timer, self._space = timer, sampler.space
         self._second_looks = _SECOND_LOOKS
+        self._modifiers_are_due = bool(problem.batch_unit)
 
     @property
     def gave_up(self) -> bool:
@@ -76,6 +80,14 @@ class Explorer:
     def explore_again(self, ruled_out: int) -> None:
         """The search has so far favoured something that is now ruled out, beside that many variants."""
         self._explore(ALLOWANCES[self._mode].sizes // (_SECOND_ROUND_DIVISOR + ruled_out))
+
+    def explore_modifiers(self, ranked: Sequence[Candidate]) -> None:
+        """Around those, which have none and come fastest first. What has been timed is not timed again."""
+        self._modifiers_are_due = False
+        for candidates in modified_candidates(self._problem, ALLOWANCES[self._mode], self._samples, ranked):
+            self.time_outright(candidates)
+            if not self._may_go_on():
+                break
 
     def keep_own_size(self) -> None:
         """From now on only the baseline's size can win."""
@@ -154,4 +166,16 @@ class Explorer:
         return not self.gave_up and self._budget.allows(self._cost_s(1), BUDGET_SHARE)
 
     def _cost_s(self, sizes: int) -> float:
-        return sizes * self._samples.first_cost_s + confirmation_cost_s(self._samples)
+        return sizes * self._samples.first_cost_s + confirmation_cost_s(self._samples) + self._reserve_s()
+
+    def _reserve_s(self) -> float:
+        """To try the modifiers and confirm one. Nothing, if the budget is too short for one size's values."""
+        if not self._modifiers_are_due:
+            return 0.0
+        samples, unit = self._samples, self._problem.batch_unit
+        least_s, wanted_s = (
+            count * samples.repeat_cost_s + confirmation_cost_s(samples)
+            for count in (len(values_to_try(unit)), planned_samples(unit, ALLOWANCES[self._mode]))
+        )
+        most_s = _MODIFIERS_SHARE * self._budget.total_s
+        return min(wanted_s, most_s) if least_s <= most_s else 0.0

@@ -12,6 +12,8 @@ from tuner.search.space import Ints, Mask, Space
 
 AXES = ("lws_x", "lws_y", "lws_z")
 VARIANT = "variant"
+BATCH_MODIFIER = "batch modifier"
+"""No macro can have this name. A trial that has it is no row: it says nothing of its size without it."""
 
 
 class Parameters:
@@ -60,6 +62,8 @@ class Parameters:
 
     def row_of(self, params: Mapping[str, Any]) -> int | None:
         """None for a size outside the space, or for no size. A side that is left out is 1."""
+        if BATCH_MODIFIER in params:
+            return None
         if params.keys().isdisjoint(AXES) != (self._space.axes == 0) or self._macros.keys() - params.keys():
             return None
         if choices := self._space.choices:

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.model.batch_modifier import BatchUnit, format_modifier
 from tuner.model.options import Macros, with_macros
 from tuner.model.sizes import Limits, Size, format_size, is_legal
 from tuner.model.trial import Candidate, Failure, Kept, Trial
@@ -143,6 +144,10 @@ class Problem:
     """The owner says which outputs are right, so one wrong size casts no doubt on the others."""
     last_check: Callable[[Candidate], Failure | None] = lambda _: None
     """A costlier check than the timer's, for a candidate that has otherwise won."""
+    batch_unit: BatchUnit | None = None
+    """With one, Mali's batch modifier is a further dimension."""
+    is_baseline_settled: bool = False
+    """An earlier search chose the baseline's modifier, so its variant is tried with no other."""
 
     @property
     def has_variants(self) -> bool:
@@ -155,7 +160,7 @@ class Problem:
 
     def name_of(self, candidate: Candidate) -> str:
         macros = f" with {self.variant_name(candidate.variant)}" if self.has_variants else ""
-        return format_size(candidate.lws) + macros
+        return format_size(candidate.lws) + format_modifier(candidate.batch_modifier) + macros
 
     def offers(self, candidate: Candidate) -> bool:
         grid, lws = self.grids.get(candidate.variant), candidate.lws
@@ -208,6 +213,6 @@ class Outcome:
     notes: tuple[str, ...] = ()
     """For the user: why the baseline stayed, drift, a budget that ran out."""
     kept: Kept | None = None
-    """Why the baseline stayed; None if it did not."""
+    """Why the baseline stayed; None if it did not. It may have stayed and gained a batch modifier."""
     saw_wrong: bool = False
     """Some size of the baseline's own variant gave wrong outputs, even if the search went on."""

@@ -180,7 +180,7 @@ class Space:
         return self._order[np.flatnonzero(np.diff(self._sorted_keys, prepend=-1))]
 
     def find(self, candidate: Candidate) -> int | None:
-        if (candidate.lws is None) != (self.axes == 0):
+        if candidate.batch_modifier or (candidate.lws is None) != (self.axes == 0):
             return None
         return self.row_at(candidate.variant, three_axes(candidate.lws or (1,)))
 

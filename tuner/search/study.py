@@ -5,14 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 import optuna
+from optuna.distributions import IntDistribution
 from optuna.trial import TrialState
 
+from tuner.model.batch_modifier import CL_INTS
 from tuner.model.sizes import format_size
 from tuner.model.trial import Candidate, FailureKind
 from tuner.search.corrected_samples import CorrectedSamples
 from tuner.search.findings import FINDINGS, Findings
+from tuner.search.parameters import BATCH_MODIFIER
 from tuner.search.sampler import SpaceSampler
 from tuner.search.storage import create_study, storage_errors
+
+_MODIFIERS = IntDistribution(CL_INTS[0], CL_INTS[-1])
 
 
 class SizeStudy:
@@ -73,7 +78,7 @@ class SizeStudy:
         self._add(candidate, time_ns, self._news())
 
     def add_earlier_failures(self, failed: Mapping[Candidate, FailureKind]) -> None:
-        self._note(Findings(failed=failed))
+        self._note(Findings(failed={c: kind for c, kind in failed.items() if not c.batch_modifier}))
 
     def rule_out_variant(self, variant: int) -> None:
         self._note(replace(self._news(), ruled_out_variant=variant))
@@ -86,6 +91,8 @@ class SizeStudy:
         named: dict[str, Any] = {"lws": format_size(winner.lws), "variant": winner.variant}
         if choices := self._sampler.space.choices:
             named["macros"] = choices.macros_of(winner.variant)
+        if winner.batch_modifier:
+            named[BATCH_MODIFIER] = winner.batch_modifier
         with storage_errors():
             self._study.set_user_attr("winner", named)
 
@@ -95,12 +102,14 @@ class SizeStudy:
         corrected = {c: time_ns for c, time_ns in samples.take_revised().items() if c not in first_timed}
         failed = {c: failure.kind for c, failure in samples.failures.items() if c not in self._failures_told}
         self._failures_told.update(failed)
-        if self._sampler.space.axes:
-            # No sampler of sizes offers the driver's default.
-            corrected = {c: time_ns for c, time_ns in corrected.items() if c.lws}
-            failed = {c: kind for c, kind in failed.items() if c.lws}
+        corrected = {c: time_ns for c, time_ns in corrected.items() if self._concerns_sampler(c)}
+        failed = {c: kind for c, kind in failed.items() if self._concerns_sampler(c)}
         told, self._noise_told = self._noise_told, samples.noise
         return Findings(None if told == self._noise_told else self._noise_told, corrected, failed)
+
+    def _concerns_sampler(self, candidate: Candidate) -> bool:
+        """No sampler offers a modifier, and no sampler of sizes the driver's default."""
+        return not candidate.batch_modifier and bool(candidate.lws or not self._sampler.space.axes)
 
     def _news_with(self, batch: Sequence[Candidate]) -> list[Findings]:
         """For each trial of a batch. The last has the news, which must follow the trials that it concerns."""
@@ -115,13 +124,19 @@ class SizeStudy:
                 )
 
     def _add(self, candidate: Candidate, time_ns: float | None, findings: Findings) -> None:
-        parameters, in_space = self._sampler.parameters, self._sampler.space.find(candidate) is not None
+        parameters, in_space = (
+            self._sampler.parameters,
+            self._sampler.space.find(candidate.unmodified) is not None,
+        )
         params = parameters.of(candidate if in_space else Candidate(None, candidate.variant))
+        distributions = {name: parameters.distributions[name] for name in params}
+        if candidate.batch_modifier:
+            params[BATCH_MODIFIER], distributions[BATCH_MODIFIER] = candidate.batch_modifier, _MODIFIERS
         trial = optuna.create_trial(
             state=_state(time_ns),
             value=time_ns,
             params=params,
-            distributions={name: parameters.distributions[name] for name in params},
+            distributions=distributions,
             user_attrs=self._attributes(candidate, findings),
         )
         with storage_errors():

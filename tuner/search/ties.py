@@ -11,12 +11,13 @@ _TIE = 1.002
 
 
 def break_tie(times_ns: Mapping[Candidate, float], problem: Problem) -> Candidate:
-    """The fastest. Ties go to the baseline's variant, whole groups, the smaller group, then the wider one."""
+    """The fastest. Ties go to no modifier, the baseline's variant, whole groups, smaller, then wider ones."""
 
     def preference(candidate: Candidate) -> tuple[int, ...]:
         x, y, z = three_axes(candidate.lws or (0,))
         other_variant = candidate.variant != problem.baseline.variant
-        return other_variant, overhangs(candidate, problem), x * y * z, -x, -y, candidate.variant
+        shape = overhangs(candidate, problem), x * y * z, -x, -y
+        return abs(candidate.batch_modifier), other_variant, *shape, candidate.variant
 
     best_ns = min(times_ns.values())
     return min((candidate for candidate in times_ns if times_ns[candidate] <= best_ns * _TIE), key=preference)
