@@ -6,6 +6,7 @@ from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING, Any
 
+from tuner.model.batch_modifier import format_modifier
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.model.options import Macros
@@ -22,7 +23,7 @@ from tuner.tuning.tried import failed_builds, macros_tried
 if TYPE_CHECKING:
     import pandas as pd
 
-_OWN_COLUMNS = ("lws", "time_ns", "samples", "failure", "reason")
+_OWN_COLUMNS = ("lws", "batch_modifier", "time_ns", "samples", "failure", "reason")
 _SHOWN_TRIALS = 5
 
 
@@ -61,6 +62,7 @@ class Result:
             {
                 "lws": pd.Series([trial.candidate.lws for trial in self._trials], dtype=object),
                 **{f"-D{name}" if name in _OWN_COLUMNS else name: column_of(name) for name in self._names},
+                **_modifiers([trial.candidate.batch_modifier for trial in self._trials]),
                 **_outcomes(self._trials),
             }
         )
@@ -75,6 +77,7 @@ class Result:
             {
                 "lws": pd.Series([trial.lws for trial in tried], dtype=object),
                 "steps": pd.Series(["; ".join(trial.steps) for trial in tried], dtype=object),
+                **_modifiers([trial.batch_modifier for trial in tried]),
                 **_outcomes(tried),
             }
         )
@@ -106,7 +109,7 @@ class Result:
         )
         rows = [
             (
-                format_size(trial.candidate.lws),
+                format_size(trial.candidate.lws) + format_modifier(trial.candidate.batch_modifier),
                 *(str(self._macros(trial.candidate).get(name, "")) for name in self._names),
                 format_duration(trial.time_ns),
                 roles.get(trial.candidate, ""),
@@ -126,11 +129,16 @@ class Result:
             origin = f"Tried {tried} in {self._wall_s:.1f} s."
         else:
             origin = f"Taken from the table, with {tried if self._log else 'no trials'}."
-        if (entry.kept and not entry.rewrite) or not entry.interval:
+        if (entry.kept and not entry.rewrite and not entry.batch_modifier) or not entry.interval:
             return origin
         low, high = entry.interval
         gain = f"{describe_speedup(entry)} ({low:.2f} to {high:.2f})"
         return f"{origin} The speed-up is {gain}, from {format_duration(entry.baseline_time_ns)}."
+
+
+def _modifiers(values: list[int]) -> dict[str, list[int]]:
+    """A column only where the device has the modifier."""
+    return {"batch_modifier": values} if any(values) else {}
 
 
 def _outcomes(trials: Sequence[Trial | RewriteTrial]) -> "dict[str, pd.Series[Any]]":

@@ -88,6 +88,7 @@ class RewrittenLaunch:
             tolerance=None if tolerance.is_exact else (float(tolerance.relative), float(tolerance.absolute)),
             distinct=tuple(sorted(writer.restricted(recipe))),
             zero_offset=recipe.layout is not None and not writer.givens.has_offset,
+            wbsm=winner.batch_modifier,
         )
 
     def _code_for(self, candidate: Candidate) -> str:
