@@ -13,6 +13,7 @@ from tuner.cli.terminal import labels_of, print_wrapped
 from tuner.optimizing.runs import EXIT_STATUS
 from tuner.support.phrases import first_few, printable
 from tuner.table import Entry
+from tuner.table.entry import changes_launch
 from tuner.table.program_result import ProgramResult
 from tuner.table.wording import describe_estimate, describe_gain
 from tuner.tuning.run import TuningRun
@@ -31,7 +32,7 @@ _WHY_KEPT = {
 def print_answer(
     result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, table: Path, stand_in: Path | None
 ) -> None:
-    if gained := [entry for entry in entries if _changes(entry)]:
+    if gained := [entry for entry in entries if changes_launch(entry)]:
         print_entries(gained, labels_of(entries), run.priorities.costs_ns if run else {}, has_total=False)
         print()
     print(f"Kernel time  {describe_estimate(result.kernel)}")
@@ -70,10 +71,6 @@ def print_answer_as_json(
     )
 
 
-def _changes(entry: Entry) -> bool:
-    return bool(entry.rewrite) or entry.lws != entry.baseline_lws
-
-
 def _describe_outputs(result: ProgramResult) -> str:
     names = {
         state: " and ".join(
@@ -94,7 +91,7 @@ def _not_improved(entries: Sequence[Entry], run: TuningRun | None) -> dict[str, 
         return {"no launch can be replayed, as the warnings say": ["every kernel"]}
     causes: dict[str, dict[str, None]] = defaultdict(dict)
     for entry in sorted(entries, key=lambda entry: -run.priorities.costs_ns.get(entry.config_id, 0)):
-        if not _changes(entry):
+        if not changes_launch(entry):
             reason = _WHY_KEPT.get(entry.kept or "") or entry.notes[-1].partition(": ")[2]
             causes[reason][printable(entry.kernel)] = None
     served = {entry.kernel for entry in entries if entry.shapes}

@@ -110,6 +110,7 @@ def print_entries(
 def _details(entry: Entry) -> str:
     details = [
         " ".join(f"{name}={value}" for name, value in entry.macros.items()),
+        entry.batch_modifier and f"with the batch modifier {entry.batch_modifier}",
         describe_rewrite(entry),
         entry.shapes and "the size also serves shapes from {} to {}".format(*map(format_size, entry.shapes)),
         entry.program_keys and entry.scalars and "only for one set of scalars",

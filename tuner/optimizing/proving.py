@@ -14,6 +14,7 @@ from tuner.optimizing.estimates import estimate
 from tuner.optimizing.outputs import compare_outputs
 from tuner.optimizing.runs import ProgramRun, UsersProgram, Written
 from tuner.table import Entry, Table
+from tuner.table.entry import changes_launch
 from tuner.table.program_result import OutputState, ProgramResult
 
 USUAL_RUNS = 5
@@ -91,7 +92,7 @@ class Proof:
         return compare_outputs(self._plain_outputs, [run.written for run in tuned])
 
     def _changing(self) -> list[Entry]:
-        return [entry for entry in self.entries.values() if entry.rewrite or entry.lws != entry.baseline_lws]
+        return [entry for entry in self.entries.values() if changes_launch(entry)]
 
     def _drop_wrong(self, pairs: _Pairs) -> bool:
         if "changed" not in self._outputs(pairs.tuned).values() or not (suspects := self._changing()):
@@ -134,6 +135,7 @@ class Proof:
         self.entries[entry.config_id] = kept = replace(
             entry,
             lws=entry.baseline_lws,
+            wbsm=None,
             rewrite=None,
             shapes=None,
             time_ns=entry.baseline_time_ns,

@@ -99,6 +99,7 @@ def _draw_map(axes: Axes, log: TrialLog, best_ns: float, scale: LogNorm) -> None
         cell_of(trial.candidate.lws)
         for trial in log.trials
         if trial.failure and trial.candidate.lws and trial.candidate.variant == mapped_variant(log)
+        if not trial.candidate.batch_modifier
     ]
     if failed:
         x, y = zip(*set(failed), strict=True)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from math import inf, log2, prod
 
+from tuner.model.batch_modifier import format_modifier
 from tuner.model.options import Macros
 from tuner.model.sizes import Size, format_size
 from tuner.model.trial import Candidate, Failure, FailureKind
@@ -20,6 +21,7 @@ FAILURE_MEANINGS: dict[FailureKind, str] = {
     "wrong": "The output could not be trusted",
 }
 
+_MODIFIER = "batch modifier"
 _MAPPED_VARIANTS = 8
 _DENSE_CELLS = 24
 _DENSE_SHARE = 0.6
@@ -52,7 +54,7 @@ def led_to(log: TrialLog, entry: Entry) -> bool:
         entry.origin == "measured"
         and (log.source_hash, log.driver_version) == (entry.source_hash, entry.driver_version)
         and log.winner is not None
-        and log.winner.lws == entry.lws
+        and (log.winner.lws, log.winner.batch_modifier) == (entry.lws, entry.batch_modifier)
         and bool(log.trials)
     )
 
@@ -80,15 +82,21 @@ def failure_groups(log: TrialLog) -> list[FailureGroup]:
 
 def is_mostly_macros(log: TrialLog) -> bool:
     """Whether a map of the winning variant's sizes would leave out most of the search."""
-    own = sum(trial.candidate.variant == mapped_variant(log) for trial in log.trials)
+    own = len({each.candidate.lws for each in log.trials if each.candidate.variant == mapped_variant(log)})
     return len(log.variants) > _MAPPED_VARIANTS or (len(log.variants) > 1 and own == 1)
 
 
 def macro_effects(log: TrialLog) -> dict[str, list[tuple[str, float | None]]]:
-    """For each macro that varied, its values and their best times over the best of all; None if none ran."""
+    """For each macro that varied, its values and their best times over the best of all; None if none ran.
+
+    The batch modifier counts as one.
+    """
     best: dict[str, dict[str, float]] = defaultdict(dict)
     for trial in log.trials:
-        for name, value in _macros(log, trial.candidate).items():
+        for name, value in {
+            **_macros(log, trial.candidate),
+            _MODIFIER: trial.candidate.batch_modifier,
+        }.items():
             time_ns = inf if trial.failure else trial.time_ns or inf
             best[name][str(value)] = min(time_ns, best[name].get(str(value), inf))
     return {
@@ -151,11 +159,12 @@ def _macros(log: TrialLog, candidate: Candidate) -> Macros:
 
 
 def _label(log: TrialLog, candidate: Candidate) -> str:
-    """The size, and the macros that the search varied."""
+    """The size, any batch modifier, and the macros that the search varied."""
     macros = _macros(log, candidate)
     varied = [
         f"{name}={value}"
         for name, value in macros.items()
         if any(variant.macros.get(name) != value for variant in log.variants)
     ]
-    return f"{format_size(candidate.lws)} ({' '.join(varied)})" if varied else format_size(candidate.lws)
+    size = format_size(candidate.lws) + format_modifier(candidate.batch_modifier)
+    return f"{size} ({' '.join(varied)})" if varied else size

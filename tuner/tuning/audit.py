@@ -42,14 +42,16 @@ def audit(
         return Finding(launch.config_id, "stale", reason, entry.lws)
     try:
         request = request_for(clearance, seed, timeout_s)
+        stored = Candidate(entry.lws, variant, entry.batch_modifier)
         with worker.timer(request) as timer:
-            status, reason, speedup = _measure(
-                timer, worker.device, launch, entry, Candidate(entry.lws, variant)
-            )
+            status, reason, speedup = _measure(timer, worker.device, launch, entry, stored)
         if status == "ok" and entry.rewrite:
-            settled = settled_at(launch, Candidate(entry.lws, variant))
+            settled = settled_at(launch, stored)
             with worker.timer(replace(request, launch=with_stored(settled, entry.rewrite))) as timer:
-                status, reason, gain = _judge(timer, Candidate(entry.rewrite.lws, 1))
+                plain = replace(timer.setup.baseline, batch_modifier=entry.batch_modifier)
+                status, reason, gain = _judge(
+                    timer, Candidate(entry.rewrite.lws, 1, entry.rewrite.wbsm), plain
+                )
             reason, speedup = reason and f"its rewrite: {reason}", gain and speedup and gain * speedup
     except TunerError as error:
         status, reason, speedup = "failed", str(error), None
@@ -67,11 +69,11 @@ def _measure(
     call = call_of(launch, entry, stored.variant, grid.limits, device)
     if refusal := why_not(entry, call):
         return "illegal", explain(refusal, entry, call), None
-    return _judge(timer, stored)
+    return _judge(timer, stored, timer.setup.baseline)
 
 
-def _judge(timer: WorkerTimer, stored: Candidate) -> tuple[Status, str, float | None]:
-    result = timer.check(stored) or compare(timer, stored, timer.setup.baseline)
+def _judge(timer: WorkerTimer, stored: Candidate, rival: Candidate) -> tuple[Status, str, float | None]:
+    result = timer.check(stored) or compare(timer, stored, rival)
     if isinstance(result, Failure):
         statuses: dict[str, Status] = {"wrong": "wrong", "refused": "illegal"}
         return statuses.get(result.kind, "failed"), result.reason, None

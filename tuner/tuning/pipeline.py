@@ -23,6 +23,7 @@ from tuner.search.problem import Comparison, Effort, Grid, Neighbour, Outcome, P
 from tuner.search.space import nearest_size, sizes_within
 from tuner.support.errors import TunerError
 from tuner.table import Entry
+from tuner.table.entry import BATCH_UNIT
 from tuner.table.rule import takes_any_given_size
 from tuner.table.trials import TrialLog
 from tuner.tuning.clearance import Clearance
@@ -96,7 +97,7 @@ def tune_launch(
         tuned.entry,
         Retimer(worker, request_for(clearance, job.effort.seed, job.timeout_s), budget),
     )
-    is_searched = entry.rewrite or entry.kept in (None, "tie")
+    is_searched = entry.rewrite or entry.batch_modifier or entry.kept in (None, "tie")
     if is_searched and (groups := retimer.groups_that_disagree(entry)):
         parts = []
         for number, group in enumerate(groups):
@@ -161,8 +162,8 @@ def _tune_inputs(
         if (outcome := _unsearched(timer, clearance, effort_left(plain_share).budget_s)) is None:
             problem = _problem(replace(job, effort=effort_left(plain_share)), timer, clearance, target)
             outcome = search(replace(problem, last_check=reads), timer, effort_left(plain_share), on_trial)
-            outcome, heuristic = _explained(outcome, clearance), next(iter(problem.proposals), None)
-        reads.check_if_chosen_by_us(outcome.winner)
+            outcome, heuristic = _explained(outcome, clearance, problem), next(iter(problem.proposals), None)
+        reads.check_if_chosen_by_us(outcome.winner.unmodified)
         entry = _entry(clearance, device, timer, outcome, reads)
         log = replace(
             log,
@@ -208,7 +209,9 @@ def _unsearched(timer: WorkerTimer, clearance: Clearance, budget_s: float | None
     """The outcome, where no search could change it."""
     if doubt := timer.setup.unverifiable:
         return _baseline_alone(timer, "unverifiable", doubt.reason)
-    is_alone = len(clearance.launch.variants) == 1 and not timer.setup.grid.limits.required
+    # No result rests on the batch modifier, so it is searched even where the size must stay.
+    has_more = len(clearance.launch.variants) > 1 or timer.setup.batch_unit
+    is_alone = not has_more and not timer.setup.grid.limits.required
     if is_alone and _has_other_sizes(clearance.launch) and (pin := clearance.why_pinned()):
         return _baseline_alone(timer, "unproved", pin)
     if budget_s is not None and budget_s < (needed_s := LAUNCHES_FOR_A_SEARCH * timer.setup.launch_s):
@@ -233,6 +236,7 @@ def _problem(job: Job, timer: WorkerTimer, clearance: Clearance, target: Target)
         unbuilt=offered if offered.are_many else None,
         builds_each_size=bool(launch.local_macros),
         has_referee=bool(launch.answer or launch.check),
+        batch_unit=timer.setup.batch_unit,
     )
 
 
@@ -240,7 +244,7 @@ def _has_other_sizes(launch: Launch) -> bool:
     return not (launch.choices and launch.choices.local_sizes == (launch.baseline,))
 
 
-def _explained(outcome: Outcome, clearance: Clearance) -> Outcome:
+def _explained(outcome: Outcome, clearance: Clearance, problem: Problem) -> Outcome:
     """With what the search could not know of why it had no more sizes."""
     pin = clearance.why_pinned() if _has_other_sizes(clearance.launch) else None
     if outcome.kept == "unproved" and not pin:
@@ -249,7 +253,8 @@ def _explained(outcome: Outcome, clearance: Clearance) -> Outcome:
         outcome.kept == "required" or any(t.candidate.lws != outcome.winner.lws for t in outcome.trials)
     ):
         return outcome
-    limit = f"only the macros were tuned: {pin}" if pin else clearance.why_unpadded()
+    tuned = "the batch modifier was" if problem.batch_unit and not problem.has_variants else "the macros were"
+    limit = f"only {tuned} tuned: {pin}" if pin else clearance.why_unpadded()
     return replace(outcome, notes=(*outcome.notes, limit)) if limit else outcome
 
 
@@ -306,7 +311,7 @@ def _entry(
     clearance: Clearance, device: Device, timer: WorkerTimer, outcome: Outcome, reads: ReadsCheck
 ) -> Entry:
     launch = clearance.launch
-    winner, comparison = outcome.winner, outcome.comparison
+    winner, comparison = outcome.winner.unmodified, outcome.comparison
     grid = timer.setup.grid if winner == timer.setup.baseline else timer.grid_for(winner)
     if isinstance(grid, Failure):
         raise TunerError(f"the winner no longer builds: {grid.reason}")
@@ -342,6 +347,8 @@ def _entry(
         source_hash=launch.source_hash,
         setup_hash=launch.setup_hash,
         program_keys=launch.program_keys,
+        wbsm=outcome.winner.batch_modifier or None,
+        extensions={BATCH_UNIT: device.batch_unit} if device.batch_unit else {},
         notes=tuple(map(clearance.with_argument_names, filter(None, notes))),
         safety=clearance.safety(winner.variant),
         verdict=kernel.verdict if kernel else None,

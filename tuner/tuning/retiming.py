@@ -16,6 +16,7 @@ from tuner.search.confirm import MIN_GAIN, MIN_PAIRS, confirm, speedup, wins
 from tuner.search.problem import Comparison
 from tuner.support.errors import TunerError
 from tuner.table import Entry
+from tuner.table.entry import changes_launch
 from tuner.table.shapes import shapes_like, size_at_shape
 from tuner.tuning.rewritten_launch import settled_at, with_stored
 
@@ -68,14 +69,14 @@ class Retimer:
         """`loss` has the baseline as its challenger."""
         total_ns = self.request.launch.occasions.time_ns
         is_weighty = bool(total_ns) and group.occasions.time_ns >= _WEIGHTY_SHARE * total_ns
-        if entry.lws == entry.baseline_lws and not entry.rewrite and not is_weighty:
+        if not changes_launch(entry) and not is_weighty:
             return False
         if entry.rewrite:
             stored = with_stored(settled_at(group, Candidate(group.baseline)), entry.rewrite)
-            loss = self._loss(stored, Candidate(entry.rewrite.lws, 1))
+            loss = self._loss(stored, Candidate(entry.rewrite.lws, 1, entry.rewrite.wbsm))
         else:
-            loss = self._loss(group, Candidate(entry.lws))
-        if loss is None or (wins(loss) and (entry.rewrite or entry.lws != entry.baseline_lws)):
+            loss = self._loss(group, Candidate(entry.lws, 0, entry.batch_modifier))
+        if loss is None or (wins(loss) and changes_launch(entry)):
             return True
         ratio = loss.time_ns / (entry.baseline_time_ns or loss.time_ns)
         return is_weighty and not 1 / _OTHER_WORK < ratio < _OTHER_WORK

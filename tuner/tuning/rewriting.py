@@ -3,6 +3,7 @@
 Each rewrite costs a build, so they are offered in rounds: every round is a search against the winner so far.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -72,7 +73,8 @@ class Rewritten:
             time_ns=round(self.rewrite.plain_time_ns / speedup(self.gain), 1),
             interval=(round(low, 3), round(high, 3)),
             notes=tuple(
-                note.replace("the baseline stays", "the original keeps its size") for note in entry.notes
+                re.sub("the (baseline|size) stays", "the original keeps its size", note)
+                for note in entry.notes
             ),
         )
 
@@ -126,7 +128,9 @@ class _Rounds:
         self, job: RewriteJob, rewritten: RewrittenLaunch, timer: WorkerTimer, budget: Budget
     ) -> None:
         self._job, self._rewritten, self._timer, self._budget = job, rewritten, timer, budget
-        self._plain = self._winner = timer.setup.baseline
+        self._plain = self._winner = replace(
+            timer.setup.baseline, batch_modifier=job.plain.winner.batch_modifier
+        )
         self._comparison = job.plain.comparison
         """The winner's, against the winner before it."""
         self._wins = 0
@@ -187,6 +191,8 @@ class _Rounds:
             grids,
             self._winner,
             tuple(proposals),
+            batch_unit=self._timer.setup.batch_unit,
+            is_baseline_settled=True,
         )
         # Later rounds start from a size that suits the kernel, and a sweep of padded sizes would never end.
         is_costly = self._comparison.time_ns > _COSTLY_NS and not is_first
@@ -196,7 +202,7 @@ class _Rounds:
         self._trials |= {trial.candidate: trial for trial in outcome.trials if trial.candidate.variant}
         # A rewrite that is wrong at any size is not trusted at another.
         is_doubted = any(each.variant == outcome.winner.variant for each in self._failures("wrong"))
-        if outcome.kept is None and not is_doubted:
+        if outcome.winner.variant != self._winner.variant and not is_doubted:
             self._winner, self._comparison = outcome.winner, outcome.comparison
             self._wins += 1
 
@@ -276,6 +282,13 @@ class _Rounds:
     def _recorded(self) -> tuple[RewriteTrial, ...]:
         steps, recipes = self._rewritten.writer.steps, self._rewritten.recipes
         return tuple(
-            RewriteTrial(steps(recipes[c.variant]), c.lws, trial.time_ns, trial.samples, trial.failure)
+            RewriteTrial(
+                steps(recipes[c.variant]),
+                c.lws,
+                trial.time_ns,
+                trial.samples,
+                trial.failure,
+                c.batch_modifier,
+            )
             for c, trial in self._trials.items()
         )

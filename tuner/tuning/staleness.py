@@ -9,7 +9,7 @@ from tuner.model.launch import Launch
 from tuner.model.sizes import Limits, format_size
 from tuner.model.trial import Candidate
 from tuner.table import Entry
-from tuner.table.rule import Call, Refusal, explain, other_driver, why_not
+from tuner.table.rule import Call, Refusal, explain, modifier_for, other_driver, why_not
 from tuner.tuning.clearance import Clearance
 
 
@@ -60,6 +60,8 @@ def why_stale(entry: Entry, clearance: Clearance, device: Device) -> str | None:
         return "the arguments, the data, the tolerance or the macro choices have changed"
     if stale := other_driver(entry, device.driver_version):
         return f"it was {stale}, and this is {device.driver_version}"
+    if modifier_for(entry, device.batch_unit) != entry.batch_modifier:
+        return f"its batch modifier, {entry.batch_modifier}, has another meaning on this device, or none"
     return _why_uncleared(entry, clearance, variant)
 
 
@@ -68,6 +70,8 @@ def needs_tuning(entry: Entry | None, clearance: Clearance, device: Device) -> b
         return True
     launch = clearance.launch
     if launch.rewrite and not entry.rewrites_tried:
+        return True
+    if device.batch_unit not in (None, entry.batch_unit):
         return True
     # The kernel's own limits would take a build; `lwstune check` goes that far.
     limits = replace(device.widest_limits, edges=unpadded_edges(device, launch.options))
