@@ -13,7 +13,7 @@ from tuner.ops.plan import Step
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.borrowing import Loan, find_loans
-from tuner.table.rule import Call, explain, other_driver, why_not
+from tuner.table.rule import Call, explain, modifier_for, other_driver, why_not
 
 Origin = Literal["table", "stale", "borrowed", "heuristic", "driver"]
 
@@ -26,6 +26,7 @@ class Option:
     detail: str = ""
     reason: str = ""
     """Why the options before it were passed over."""
+    batch_modifier: int = 0
 
 
 def choose(
@@ -86,7 +87,8 @@ def _stored(step: Step, kernels: KernelCache, entry: Entry, target: Target) -> O
     if refusal := why_not(entry, call):
         return explain(refusal, entry, call)
     stale = other_driver(entry, kernels.device.driver_version)
-    return Option(entry.lws, variant, "stale" if stale else "table", stale or entry.origin)
+    modifier = modifier_for(entry, kernels.device.batch_unit)
+    return Option(entry.lws, variant, "stale" if stale else "table", stale or entry.origin, "", modifier)
 
 
 def find_loan(step: Step, entries: Mapping[str, Entry], kernels: KernelCache) -> Loan | None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -75,6 +75,8 @@ class Dispatcher:
         kernel = BoundKernel(
             self.kernels.get(step, option.variant), step, option.variant.global_size, option.lws
         )
+        if option.batch_modifier and not kernel.takes_batch_modifier(option.batch_modifier):
+            option = replace(option, batch_modifier=0)
         return _Binding(option, kernel, refusals, entries)
 
 
@@ -89,6 +91,7 @@ def _record(step: Step, option: Option, event: cl.Event) -> Enqueued:
         detail=option.detail,
         reason=option.reason,
         event=event,
+        batch_modifier=option.batch_modifier,
     )
 
 

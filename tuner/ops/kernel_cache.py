@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from tuner.devices.kernel_limits import limits_for, read_kernel_info
-from tuner.model.device import describe
+from tuner.devices.scheduling import describe_handle, set_batch_modifier
 from tuner.model.launch import Variant
 from tuner.model.options import with_macros
 from tuner.model.sizes import Limits, Size, round_up
@@ -38,6 +38,10 @@ class BoundKernel:
             if not isinstance(arg, Tensor):
                 self._kernel.set_arg(place, arg)
 
+    def takes_batch_modifier(self, value: int) -> bool:
+        """Sets it for good: no other call shares this kernel object."""
+        return not set_batch_modifier(self._kernel, value)
+
     def enqueue(
         self, queue: cl.CommandQueue, buffers: Sequence[Any], wait_for: Sequence[cl.Event]
     ) -> cl.Event:
@@ -50,7 +54,7 @@ class BoundKernel:
 
 class KernelCache:
     def __init__(self, context: cl.Context, handle: cl.Device) -> None:
-        self.device = describe(handle)
+        self.device = describe_handle(handle)
         self._context, self._handle = context, handle
         self._compiled: dict[str, Compiled] = {}
 

@@ -28,6 +28,8 @@ class Enqueued:
     reason: str
     """Why the table's entry was not used; empty if it was."""
     event: cl.Event = field(repr=False, compare=False)
+    batch_modifier: int = 0
+    """Mali's, as it was set."""
 
 
 open_traces: ContextVar[tuple[list[Enqueued], ...]] = ContextVar("open_traces", default=())

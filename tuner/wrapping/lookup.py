@@ -18,6 +18,7 @@ from tuner.table.rule import (
     explain,
     fallback_size,
     global_size_for,
+    modifier_for,
     other_driver,
     why_not,
     why_original,
@@ -37,6 +38,8 @@ class Decision:
     entry: Entry | None = None
     rewrite: Rewrite | None = None
     """Runs in place of the above, unless the call's buffers overlap or the driver refuses it."""
+    batch_modifier: int = 0
+    """Mali's, for the original kernel. With 0 the caller's own stays."""
 
     @property
     def is_hit(self) -> bool:
@@ -88,7 +91,8 @@ class Lookup:
             stale = other_driver(entry, device.driver_version)
             origin: Literal["table", "stale"] = "stale" if stale else "table"
             rewrite, remark = self._rewrite_for(call)
-            return Decision(global_size_for(entry, call), entry.lws, origin, stale or remark, entry, rewrite)
+            size, modifier = global_size_for(entry, call), modifier_for(entry, device.batch_unit)
+            return Decision(size, entry.lws, origin, stale or remark, entry, rewrite, modifier)
         if borrow and refusal >= Refusal.SHAPE and (borrowed := self._borrow(call)):
             return borrowed
         lws = fallback_size(entry, call, refusal) or self._built_size

@@ -9,7 +9,7 @@ import msgspec
 import pyopencl as cl
 
 from tuner.devices.kernel_limits import limits_for, read_kernel_info
-from tuner.model.device import describe
+from tuner.devices.scheduling import describe_handle
 from tuner.model.options import (
     include_folders,
     source_hash,
@@ -27,7 +27,7 @@ _PYOPENCL_HEADERS = Path(cl.__file__).parent / "cl"
 
 class Provenance:
     def __init__(self, kernel: cl.Kernel, program: cl.Program, handle: cl.Device) -> None:
-        self.kernel, self.handle, self.device = kernel, handle, describe(handle)
+        self.kernel, self.handle, self.device = kernel, handle, describe_handle(handle)
         self.name: str = kernel.function_name
         options = program.get_build_info(handle, cl.program_build_info.OPTIONS)
         self.options = without_includes(options)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from tuner.devices.scheduling import set_batch_modifier
 from tuner.model.spans import Span, are_distinct
 from tuner.table.rewrite import NOT_NUMBERS, Rewrite
 
@@ -22,8 +23,15 @@ class Substitute:
     """Called as the original is, with the plain sizes. The caller has tested all but the memory."""
 
     def __init__(
-        self, original: cl.Kernel, device: cl.Device, rewrite: Rewrite, count: Callable[[], None]
+        self,
+        original: cl.Kernel,
+        device: cl.Device,
+        rewrite: Rewrite,
+        count: Callable[[], None],
+        plain: Callable[..., cl.Event],
     ) -> None:
+        """`plain` launches the original, where the rewrite cannot run."""
+        self._plain = plain
         self._original, self._device, self._rewrite, self._count = original, device, rewrite, count
         self._memory_places = rewrite.memory_places
         self._dtypes = [None if kind in NOT_NUMBERS else np.dtype(kind) for kind in rewrite.parameters]
@@ -46,7 +54,7 @@ class Substitute:
                 self._count()
                 return event
         # If this fails too, the fault is the call's.
-        event = self._original(queue, size, lws, *args, **keywords)
+        event = self._plain(queue, size, lws, *args, **keywords)
         if refusal:
             self._give_up(f"the driver refused it: {refusal}")
         return event
@@ -64,6 +72,9 @@ class Substitute:
             self._give_up(f"it does not build: {str(error).splitlines()[0]}")
             return None
         kernel.set_scalar_arg_dtypes(self._dtypes)
+        if self._rewrite.wbsm:
+            # It is right without the value too, so a refusal does no harm.
+            set_batch_modifier(kernel, self._rewrite.wbsm)
         return kernel
 
     def _give_up(self, reason: str) -> None:

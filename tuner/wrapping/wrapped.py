@@ -12,17 +12,18 @@ import msgspec
 import numpy as np
 import pyopencl as cl
 
+from tuner.model.batch_modifier import format_modifier
 from tuner.model.sizes import Size, format_size
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.support.listing import MAX_ROWS, Listing
 from tuner.support.phrases import counted
 from tuner.table import Entry, TableLike, open_table
-from tuner.table.rewrite import Rewrite
 from tuner.table.rule import Call, Refusal
 from tuner.table.table import table_path
 from tuner.wrapping.call_keys import Assumptions, KeyReader, key_reader
 from tuner.wrapping.lookup import Decision, Lookup, require_fit
+from tuner.wrapping.own_modifier import OwnModifier
 from tuner.wrapping.policy import Policy
 from tuner.wrapping.provenance import Provenance
 from tuner.wrapping.substitute import Substitute
@@ -30,7 +31,7 @@ from tuner.wrapping.substitute import Substitute
 _MAX_REMEMBERED = 16384
 _Enqueue = Callable[[Any, Any], cl.Event]
 _Launcher = Callable[..., cl.Event]
-"""The kernel, or its substitute."""
+"""The kernel, perhaps with a batch modifier, or its substitute."""
 
 
 def wrap(
@@ -100,7 +101,8 @@ class WrappedKernel:
         self._stored: list[Mapping[str, Entry]] = []
         self._set_args: dict[int, Any] | None = None
         self._sizes: dict[object, tuple[_Launcher, Size, Size | None, bool]] = {}
-        self._substitutes: dict[tuple[cl.Device, bytes], Substitute] = {}
+        self._substitutes: dict[tuple[cl.Device, bytes, int], Substitute] = {}
+        self._modifier = OwnModifier(kernel)
         self._decisions: dict[object, Decision] = {}
         self._varying: frozenset[int] = frozenset()
         self._rest_of_key: KeyReader | None = None
@@ -124,7 +126,12 @@ class WrappedKernel:
             f"Kernel {self.kernel.function_name}, wrapped with {table}: {counts}",
             ("global size", "local size", "origin", "reason"),
             [
-                (format_size(each.global_size), format_size(each.lws), each.origin, each.reason)
+                (
+                    format_size(each.global_size),
+                    format_size(each.lws) + format_modifier(each.batch_modifier),
+                    each.origin,
+                    each.reason,
+                )
                 for each in decisions[-MAX_ROWS:]
             ],
             [f"and {earlier:,} earlier; decisions has them all"] * (earlier > 0),
@@ -142,6 +149,11 @@ class WrappedKernel:
     def set_args(self, *args: Any) -> None:
         self.kernel.set_args(*args)
         self._set_args = dict(enumerate(map(_as_it_is_now, args)))
+
+    def set_batch_modifier(self, value: int) -> None:
+        """Sets Mali's work-group batch size modifier for the calls that the table has no value for."""
+        with self._lock:
+            self._modifier.set(value)
 
     def __call__(
         self, queue: cl.CommandQueue, global_size: Any, local_size: Any, *args: Any, **keywords: Any
@@ -227,7 +239,9 @@ class WrappedKernel:
             if decision.rewrite and may_rewrite:
                 event = self._sizes[key][0](queue, decision.global_size, decision.lws, *args, **keywords)
             else:
-                event = enqueue(decision.global_size, decision.lws)
+                event = self._modifier.around(enqueue, decision.batch_modifier)(
+                    decision.global_size, decision.lws
+                )
         except cl.Error as refusal:
             if decision.origin == "caller" or (decision.entry and decision.entry.tied):
                 raise
@@ -268,13 +282,20 @@ class WrappedKernel:
         if len(self._sizes) >= _MAX_REMEMBERED:
             oldest = next(iter(self._sizes))
             del self._sizes[oldest], self._decisions[oldest]
-        kernel = self._substitute(queue.device, decision.rewrite) if decision.rewrite else self.kernel
-        self._sizes[key] = (kernel, decision.global_size, decision.lws, decision.is_hit)
+        self._sizes[key] = (
+            self._launcher(queue.device, decision),
+            decision.global_size,
+            decision.lws,
+            decision.is_hit,
+        )
         self._decisions[key] = decision
 
-    def _substitute(self, device: cl.Device, rewrite: Rewrite) -> Substitute:
-        if (key := (device, msgspec.json.encode(rewrite))) not in self._substitutes:
-            self._substitutes[key] = Substitute(self.kernel, device, rewrite, self._count_rewritten)
+    def _launcher(self, device: cl.Device, decision: Decision) -> _Launcher:
+        plain = self._modifier.around(self.kernel, decision.batch_modifier)
+        if (rewrite := decision.rewrite) is None:
+            return plain
+        if (key := (device, msgspec.json.encode(rewrite), decision.batch_modifier)) not in self._substitutes:
+            self._substitutes[key] = Substitute(self.kernel, device, rewrite, self._count_rewritten, plain)
         return self._substitutes[key]
 
     def _count_rewritten(self) -> None:
