@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "modifiers.h"
 #include "rewrite_builds.h"
 #include "session.h"
 #include "support.h"
@@ -98,6 +99,12 @@ void return_substitute(struct substitute *substitute)
     substitute->next = substitute->origin->idle;
     substitute->origin->idle = substitute;
     pthread_mutex_unlock(&lock);
+}
+
+void modify_substitute(struct substitute *substitute, cl_int batch_modifier)
+{
+    if (substitute->batch_modifier != batch_modifier && set_modifier(substitute->handle, batch_modifier))
+        substitute->batch_modifier = batch_modifier;
 }
 
 void release_rebuilt(struct rebuilt *list)

@@ -15,6 +15,7 @@ struct substitute {
     cl_kernel handle;
     struct rebuilt *origin;
     struct substitute *next;
+    cl_int batch_modifier;
     struct set_argument arguments[];
 };
 
@@ -25,6 +26,9 @@ void build_ahead(cl_kernel handle, const struct kernel *kernel);
 struct substitute *borrow_substitute(cl_kernel handle, const struct kernel *kernel, const struct device *device,
                                      struct rewrite *rewrite);
 void return_substitute(struct substitute *substitute);
+
+/* Rewrites of several launches may share their source, and so their kernels, but not their batch modifier. */
+void modify_substitute(struct substitute *substitute, cl_int batch_modifier);
 
 /* For a program that has no kernels left. It calls the driver, so hold no lock. */
 void release_rebuilt(struct rebuilt *list);
