@@ -23,6 +23,8 @@ struct device {
     const char *driver_in_table;
     /* Some entries know their program only as a binary. */
     bool needs_binaries;
+    /* Some entry has a batch modifier that this device takes. */
+    bool has_modifiers;
 };
 
 struct device *known_device(cl_device_id handle);

@@ -134,6 +134,7 @@ cl_kernel hook_clCloneKernel(cl_kernel original_handle, cl_int *error)
     struct kernel *clone = original ? created(handle, original->program->handle, original->name) : NULL;
     if (clone) {
         clone->reaches_svm = original->reaches_svm;
+        clone->modifier.value = original->modifier.value;
         for (cl_uint i = 0; i < original->argument_count; i++)
             set_argument(clone, i, original->arguments[i]);
     }
@@ -234,6 +235,8 @@ cl_int hook_clSetKernelExecInfo(cl_kernel handle, cl_kernel_exec_info property, 
     if (kernel && (property == CL_KERNEL_EXEC_INFO_SVM_PTRS ||
                    (property == CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM && *(const cl_bool *)value)))
         kernel->reaches_svm = true;
+    if (kernel)
+        note_own_modifier(&kernel->modifier, property, size, value);
     return error;
 }
 

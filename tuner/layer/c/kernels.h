@@ -1,6 +1,7 @@
 /* Follows each kernel and its arguments. */
 #pragma once
 
+#include "modifiers.h"
 #include "programs.h"
 
 /* Outside a capture, handles are not looked up: buffers, images and samplers all count as ARG_SCALAR. */
@@ -40,6 +41,7 @@ struct kernel {
     uint64_t name_hash;
     size_t owners;
     bool reaches_svm;
+    struct own_modifier modifier;
     cl_uint argument_count, argument_room;
     struct argument *arguments;
 };

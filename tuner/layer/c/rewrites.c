@@ -100,6 +100,7 @@ enum substitution enqueue_rewritten(const struct launch *launch, struct rewrite 
     struct substitute *substitute = borrow_substitute(launch->handle, kernel, launch->device, rewrite);
     if (!substitute)
         return LEFT_TO_ORIGINAL;
+    modify_substitute(substitute, rewrite->assumed.wbsm);
     cl_int error = copy_arguments(kernel, objects, substitute);
     if (error == CL_SUCCESS)
         error = driver.clEnqueueNDRangeKernel(launch->queue, substitute->handle, launch->axes, launch->offset,

@@ -13,7 +13,7 @@ struct rewrite {
     size_t global_size[3], lws[3];
     const char *parameters, *options, *driver_version;
     bool zero_offset;
-    /* Only its scalars are used. */
+    /* Only its scalars and its batch modifier are used. */
     lwstune_entry assumed;
     const char **pieces;
     size_t piece_count;
