@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 
 from tuner.inputs.capture.keys import KEY_PATTERN, is_binary_key
+from tuner.model.batch_modifier import capabilities_for
 from tuner.model.device import DeviceId
 from tuner.model.identity import name_patterns
 from tuner.model.sizes import format_size
@@ -64,6 +65,8 @@ def _rows(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
             if entry.pad:
                 yield "pad", *(entry.global_offset or ())
             yield from (("scalar", place, value) for place, value in entry.scalars.items())
+            if entry.batch_modifier:
+                yield "batch-modifier", entry.batch_modifier, capabilities_for(entry.batch_unit)
             if entry.shapes:
                 yield "shapes", *map(format_size, entry.shapes)
             if entry.rewrite:
@@ -90,3 +93,5 @@ def _rewrite_rows(
         *map(numbers.get, rewrite.source),
     )
     yield from (("constant", place, value) for place, value in rewrite.scalars.items())
+    if rewrite.wbsm:
+        yield "rewrite-batch-modifier", rewrite.wbsm

@@ -1,4 +1,4 @@
-/* The launch hook: captures a launch, or gives it the size or the rewrite from the table. */
+/* The launch hook: captures a launch, or gives it the size, the batch modifier or the rewrite from the table. */
 #include "capture.h"
 #include "misses.h"
 #include "profile.h"
@@ -21,8 +21,13 @@ static cl_int enqueue_with(const struct launch *launch, const lwstune_entry *ent
     lwstune_pad(entry, padded);
     struct launch changed = *launch;
     changed.global_size = padded;
+    cl_int own = launch->kernel->modifier.value;
+    bool is_modified = entry->wbsm && entry->wbsm != own && set_modifier(launch->handle, entry->wbsm);
     cl_int error = enqueue(&changed, lwstune_local_size(entry));
-    if (error == CL_SUCCESS && !lwstune_same_size_(entry->lws, launch->local_size, launch->axes))
+    /* At once, since the kernel's next use may be one that we do not see. */
+    if (is_modified)
+        set_modifier(launch->handle, own);
+    if (error == CL_SUCCESS && (is_modified || !lwstune_same_size_(entry->lws, launch->local_size, launch->axes)))
         count(&session.counters->changed);
     return error;
 }
@@ -67,6 +72,15 @@ static cl_int enqueue_tuned(const struct launch *launch, struct slot *label)
         say_once(REWRITE_REFUSED, "the rewrite of %s was refused; the original runs in its place",
                  launch->kernel->name);
     }
+    return error;
+}
+
+/* Threads may launch one kernel at once, and none must get the modifier that is set for another's launch. */
+static cl_int enqueue_in_turn(const struct launch *launch, struct slot *label)
+{
+    pthread_mutex_lock(&launch->kernel->modifier.lock);
+    cl_int error = enqueue_tuned(launch, label);
+    pthread_mutex_unlock(&launch->kernel->modifier.lock);
     return error;
 }
 
@@ -127,7 +141,9 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
     if (session.profile_path && !event)
         launch.event = &own_event;
     struct slot label = {0};
-    cl_int error = (session.capture_folder ? enqueue_captured : enqueue_tuned)(&launch, &label);
+    cl_int error = session.capture_folder         ? enqueue_captured(&launch, &label)
+                   : launch.device->has_modifiers ? enqueue_in_turn(&launch, &label)
+                                                  : enqueue_tuned(&launch, &label);
     if (session.profile_path && error == CL_SUCCESS) {
         if (event)
             driver.clRetainEvent(*event);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "misses.h"
+#include "modifiers.h"
 #include "session.h"
 #include "support.h"
 
@@ -103,6 +104,15 @@ static void add_shapes(struct device *device, struct entry *entry, char *line)
     map_set(&device->kernels, entry->kernel_hash, entry);
 }
 
+/* Launches then need not know whether the device takes it. */
+static void add_modifier(struct device *device, lwstune_entry *entry, char *line)
+{
+    entry->wbsm = strtol(next_field(&line), NULL, 10);
+    entry->wbsm_unit = strtoul(next_field(&line), NULL, 10);
+    entry->wbsm = lwstune_modifier_for_(entry, scheduling_controls(device->handle));
+    device->has_modifiers |= entry->wbsm != 0;
+}
+
 static void add_padding(lwstune_entry *entry, char *line)
 {
     entry->pad = true;
@@ -172,6 +182,10 @@ static void add_rows(struct device *device, char *rows)
             add_rewrite(device, last, line);
         else if (last && last->rewrite && strcmp(kind, "constant") == 0)
             add_scalar(&last->rewrite->assumed, line);
+        else if (last && strcmp(kind, "batch-modifier") == 0)
+            add_modifier(device, &last->fields, line);
+        else if (last && last->rewrite && strcmp(kind, "rewrite-batch-modifier") == 0)
+            add_modifier(device, &last->rewrite->assumed, line);
         else if (last && strcmp(kind, "only-driver") == 0)
             last->fields.only_driver = format("%s", next_field(&line));
         else if (line && strcmp(kind, "driver") == 0)
@@ -286,6 +300,8 @@ static bool adapt(const struct entry *entry, const struct launch *launch, lwstun
 {
     size_t items = 1, kept_items = 1;
     *adapted = entry->fields;
+    /* The modifier was timed with the entry's own number of groups only. */
+    adapted->wbsm = 0;
     for (cl_uint axis = 0; axis < launch->axes; axis++) {
         size_t extent = adapted->global_size[axis] = launch->global_size[axis], *side = &adapted->lws[axis];
         if (extent < entry->least[axis] || extent > entry->greatest[axis] || !*side)
