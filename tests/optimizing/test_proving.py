@@ -30,7 +30,9 @@ class Scripted:
 
     def run(self, table, *, is_dry):
         self.runs += 1
-        changed = [entry for _, entry in table if entry.lws != entry.baseline_lws and not is_dry]
+        changed = [
+            entry for _, entry in table if (entry.lws != entry.baseline_lws or entry.wbsm) and not is_dry
+        ]
         times = {id_in_profiles(e): 1e9 * (float(e.config_id[:3]) if e in changed else 1) for _, e in table}
         written = {"out": (b"wrong" if any("wrong" in entry.config_id for entry in changed) else b"right",)}
         ending = SimpleNamespace(hits=len(table), misses=0, changed=len(changed), rewritten=0)
@@ -48,6 +50,12 @@ def test_an_entry_that_is_slower_inside_the_program_is_dropped_and_the_rest_time
     result, dropped, _ = prove("0.5", "1.5", "1.1")
     assert list(dropped) == ["1.5", "1.1"] and "1.50 times as long" in dropped["1.5"]
     assert (result.kernel.speedup, result.changed, result.runs, result.same_output) == (1.2, 1, 5, True)
+
+
+def test_a_batch_modifier_that_is_slower_inside_the_program_is_dropped():
+    proof = Proof(Scripted(), MALI, [measured("1.5", None, wbsm=2)], inf, lambda: None)
+    assert proof.measure(None).changed == 0
+    assert [entry.batch_modifier for entry in proof.dropped] == [0]
 
 
 def test_only_the_entry_that_changes_the_output_is_dropped():

@@ -4,6 +4,7 @@ import optuna
 import pytest
 
 from tests.search.fakes import DEFAULT, FakeTimer, bowl, flat, grid, problem
+from tests.search.test_macros import case, timer_for
 from tuner.model.trial import Candidate, Failure
 from tuner.search import search
 from tuner.search.problem import Effort
@@ -36,6 +37,15 @@ def test_the_faster_value_wins_and_is_checked(effort):
     assert outcome.winner in [candidate for candidate, _ in timer.checked]
     assert outcome.winner in [trial.candidate for trial in outcome.trials]
     assert outcome.comparison.baseline_time_ns / outcome.comparison.time_ns == pytest.approx(2.5, rel=0.02)
+
+
+@pytest.mark.parametrize("fields", [{"builds_each_size": True}, {"baseline": None}], ids=["sizes", "no size"])
+def test_a_search_of_many_macros_has_the_dimension_too(fields):
+    searched = case(batch_unit="doublings", **fields)
+    timer = timer_for(searched)
+    timer.time_ns = gaining(timer.time_ns)
+    winner = search(searched, timer, Effort("rapid")).winner
+    assert winner.variant and winner.batch_modifier == 2
 
 
 def test_the_values_follow_the_devices_unit():

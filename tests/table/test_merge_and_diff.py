@@ -139,6 +139,13 @@ def test_evidence_of_wrongness_beats_any_speedup_in_any_order(paths, wary):
         assert Table.load(out).get(MALI, "blur") == wary
 
 
+def test_evidence_of_a_race_beats_a_batch_modifier(paths):
+    a, b, out = paths
+    wary = measured(**KEPT, saw_wrong=True)
+    merge([saved(a, wary), saved(b, replace(BOLD, lws=BOLD.baseline_lws, wbsm=2))], out)
+    assert Table.load(out).get(MALI, "blur") == wary
+
+
 def test_wrongness_that_version_1_put_in_a_note_counts_too(paths):
     a, b, out = paths
     note = "the baseline stays: the result depends on the local size (64x1: the output in argument 3 differs)"
