@@ -14,6 +14,7 @@ from tuner.model.launch import Launch
 from tuner.optimizing.runs import EXIT_STATUS
 from tuner.support.phrases import first_few, printable
 from tuner.table import Entry
+from tuner.table.entry import changes_launch
 from tuner.table.program_result import ProgramResult
 from tuner.table.wording import describe_estimate, describe_gain
 from tuner.tuning.run import TuningRun
@@ -32,7 +33,7 @@ _WHY_KEPT = {
 def print_answer(
     result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, table: Path, stand_in: Path | None
 ) -> None:
-    if gained := [entry for entry in entries if _changes(entry)]:
+    if gained := [entry for entry in entries if changes_launch(entry)]:
         print_entries(gained, labels_of(entries), run.priorities.costs_ns if run else {}, has_total=False)
         print()
     print_measured(result)
@@ -81,10 +82,6 @@ def print_answer_as_json(
     )
 
 
-def _changes(entry: Entry) -> bool:
-    return bool(entry.rewrite) or entry.lws != entry.baseline_lws
-
-
 def _describe_outputs(result: ProgramResult) -> str:
     names = {
         state: " and ".join(
@@ -105,7 +102,7 @@ def _not_improved(entries: Sequence[Entry], run: TuningRun | None) -> dict[str, 
         return {"no launch can be replayed, as the warnings say": ["every kernel"]}
     causes: dict[str, dict[str, None]] = defaultdict(dict)
     for entry in sorted(entries, key=lambda entry: -run.priorities.costs_ns.get(entry.config_id, 0)):
-        if not _changes(entry):
+        if not changes_launch(entry):
             causes[why_kept(entry)][printable(entry.kernel)] = None
     served = {entry.kernel for entry in entries if entry.shapes}
     for reason, launches in left_untuned(run).items():
