@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from tuner.acl.lent_file import LentFile
+from tuner.acl.placing import Placing
 from tuner.acl.replays import launches_of
 from tuner.acl.rows import TRIAL_MARK, Rows
-from tuner.acl.sites import placed_ids
-from tuner.acl.survey import Survey
+from tuner.acl.strands import placed_ids
 from tuner.layer.environment import program_environment
 from tuner.optimizing.runs import UsersProgram
 
@@ -82,13 +82,13 @@ def test_layers_that_differ_only_in_a_scalar_are_each_replayed_with_their_own(ne
     command = network(rows, *(f"id{n}:stir:2:1:{n}" for n in range(count)))
     with LentFile(FILE, pytest.fail) as lent:
         program = UsersProgram(command[1:], program_environment(None), [])
-        survey = Survey(program, lent, Rows.parse(FILE, lent.original), folder, 2**20)
-        survey.begin()
-        survey.probe(found.device, time.monotonic() + 300)
+        placing = Placing(program, lent, Rows.parse(FILE, lent.original), folder, 2**20)
+        placing.begin()
+        placing.probe(found.device, time.monotonic() + 300)
     rounds = {
         acl_id: [int.from_bytes(inputs.args[1].data, "little") for inputs in (each.inputs, *each.more_inputs)]
-        for acl_id, sites in placed_ids(survey.sites).items()
-        for each in launches_of(acl_id, sites, folder, found.device.id, ())
+        for acl_id, strands in placed_ids(placing.strands).items()
+        for each in launches_of(acl_id, strands, folder, found.device.id, ())
     }
     assert rounds == {f"id{n}": [n] for n in range(count)}
 

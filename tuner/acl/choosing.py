@@ -13,15 +13,12 @@ from tuner.search.confirm import MIN_GAIN, MIN_PAIRS, confirm, speedup
 from tuner.search.problem import Comparison
 from tuner.support.errors import TunerError
 from tuner.table import Entry
+from tuner.table.entry import changes_launch
 from tuner.tuning.grids import Grids
 from tuner.tuning.pipeline import clear, request_for
 from tuner.tuning.reads import ReadsCheck
 
 _PAIRS = (MIN_PAIRS, 20)
-
-
-def changes_its_row(entry: Entry) -> bool:
-    return entry.lws != entry.baseline_lws or bool(entry.batch_modifier)
 
 
 def entry_for(
@@ -30,14 +27,14 @@ def entry_for(
     """Of its launches' winners, the best for them all together. None if no launch was tuned."""
     entries = [tuned[launch.config_id] for launch in launches if launch.config_id in tuned]
     winners = list(
-        {(each.lws, each.batch_modifier): each for each in entries if changes_its_row(each)}.values()
+        {(each.lws, each.batch_modifier): each for each in entries if changes_launch(each)}.values()
     )
     if not winners:
         return replace(entries[0], config_id=acl_id) if entries else None
-    if len(launches) > 1 and any(clear(worker, launch).why_pinned() for launch in launches):
-        return _unchanged(acl_id, winners[0], "unproved")
     gains = [_gain(winner, launches, worker, budget) for winner in winners]
     if max(gains) < MIN_GAIN:
+        if any(clear(worker, launch).why_pinned() for launch in launches):
+            return _unchanged(acl_id, winners[0], "unproved")
         return _unchanged(acl_id, winners[0], "in-program" if budget.allows(0) else "budget")
     best = winners[gains.index(max(gains))]
     return replace(best, config_id=acl_id, time_ns=(best.baseline_time_ns or 0) / max(gains))
@@ -52,7 +49,7 @@ def _gain(winner: Entry, launches: Sequence[Launch], worker: Worker, budget: Bud
     """With the winner's value in the row, and at the sizes that ACL would then use. 0 if any is in doubt."""
     before_ns = after_ns = 0.0
     for launch in launches:
-        candidate = Candidate(size_used(as_hint(winner.lws), launch.global_size))
+        candidate = Candidate(size_used(as_hint(winner.lws), launch.global_size), 0, winner.batch_modifier)
         if launch.config_id == winner.config_id and candidate.lws == winner.lws:
             gain = winner.speedup
         elif candidate == Candidate(launch.baseline):
@@ -71,9 +68,10 @@ def _checked_gain(launch: Launch, candidate: Candidate, worker: Worker) -> float
     clearance = clear(worker, launch)
     try:
         with worker.timer(request_for(clearance)) as timer:
-            if timer.setup.unverifiable or not Grids(clearance, timer, every_size=False).allows(candidate):
+            size = candidate.unmodified
+            if timer.setup.unverifiable or not Grids(clearance, timer, every_size=False).allows(size):
                 return None
-            if timer.check(candidate) or ReadsCheck(clearance, timer)(candidate):
+            if timer.check(candidate) or ReadsCheck(clearance, timer)(size):
                 return None
             result = confirm(timer, candidate, timer.setup.baseline, _PAIRS, Budget(None), 0)
     except TunerError:

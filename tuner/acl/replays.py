@@ -1,4 +1,4 @@
-"""Makes a Launch of each site, so that layers which differ only in scalars are tuned apart."""
+"""Makes a Launch of each strand, so that layers which differ only in scalars are tuned apart."""
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tuner.acl.sites import Site
+from tuner.acl.strands import Strand
 from tuner.inputs.capture import skips
 from tuner.inputs.capture.launches import launch_from
 from tuner.inputs.capture.records import InputsRecord
@@ -18,9 +18,9 @@ class NotReplayable(Exception):
     pass
 
 
-def stored_inputs(site: Site) -> list[InputsRecord]:
+def stored_inputs(strand: Strand) -> list[InputsRecord]:
     """From the earliest run that has any, since the first ran on the sizes that the user trusts."""
-    for captured, timings in zip(site.launches, site.timings, strict=True):
+    for captured, timings in zip(strand.launches, strand.timings, strict=True):
         hashes = (f"{each:016x}" for each in np.unique(timings["scalars"]).tolist())
         if stored := [captured.by_scalars[each] for each in hashes if each in captured.by_scalars]:
             return stored
@@ -28,21 +28,23 @@ def stored_inputs(site: Site) -> list[InputsRecord]:
 
 
 def launches_of(
-    acl_id: str, sites: Sequence[Site], folder: Path, device: DeviceId, vouched: Container[str]
+    acl_id: str, strands: Sequence[Strand], folder: Path, device: DeviceId, vouched: Container[str]
 ) -> list[Launch]:
-    """The costliest first. Raises `NotReplayable` unless there is one for every site."""
+    """The costliest first. Raises `NotReplayable` unless there is one for every strand."""
     launches = []
-    for number, site in enumerate(sites, 1):
-        if site.first.launch.device.id != device:
-            raise NotReplayable(f"it runs on {site.first.launch.device.id}, and the tuning on {device}")
-        inputs, count = stored_inputs(site), len(site.timings[0])
-        time_ns = int(site.timings[0]["duration_ns"].sum())
+    for number, strand in enumerate(strands, 1):
+        if strand.first.launch.device.id != device:
+            raise NotReplayable(f"it runs on {strand.first.launch.device.id}, and the tuning on {device}")
+        inputs, count = stored_inputs(strand), len(strand.timings[0])
+        time_ns = int(strand.timings[0]["duration_ns"].sum())
         uses = {each.contents: (count // len(inputs), time_ns // len(inputs)) for each in inputs}
-        own = replace(site.first, inputs=inputs, count=count, time_ns=time_ns, uses=uses, is_version_1=False)
+        own = replace(
+            strand.first, inputs=inputs, count=count, time_ns=time_ns, uses=uses, is_version_1=False
+        )
         if (launch := launch_from(folder, replace(own, varying=frozenset()))) is None:
-            reasons = "; ".join(map(skips.in_words, site.launches[-1].skip_reasons or [skips.UNFINISHED]))
+            reasons = "; ".join(map(skips.in_words, strand.launches[-1].skip_reasons or [skips.UNFINISHED]))
             raise NotReplayable(f"it was not captured: {reasons}")
-        name = acl_id if len(sites) == 1 else f"{acl_id};{number}"
+        name = acl_id if len(strands) == 1 else f"{acl_id};{number}"
         is_vouched = acl_id in vouched or launch.kernel in vouched
         launches.append(replace(launch, config_id=name, place=acl_id, any_size=is_vouched))
     return sorted(launches, key=lambda launch: -launch.occasions.time_ns)

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuner.acl.choosing import changes_its_row
 from tuner.acl.hints import size_used
 from tuner.acl.lent_file import LentFile
 from tuner.acl.rows import Rows, row_for
@@ -16,11 +15,12 @@ from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.optimizing.runs import ProgramRun, UsersProgram, Written
 from tuner.table import Entry, Table
+from tuner.table.entry import changes_launch
 
 
 def changed_rows(entries: Iterable[Entry], rows: Rows) -> dict[str, Entry]:
     changed = {}
-    for entry in filter(changes_its_row, entries):
+    for entry in filter(changes_launch, entries):
         old = rows.by_id[entry.config_id]
         # The size was timed with the entry's modifier, so the row's own must not stay beside it.
         wbsm = entry.batch_modifier or (None if old.wbsm is None else 0)

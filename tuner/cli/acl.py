@@ -32,9 +32,9 @@ from tuner.support.phrases import counted, printable
 from tuner.table import Entry
 
 if TYPE_CHECKING:
+    from tuner.acl.placing import Placing
     from tuner.acl.rows import Rows
-    from tuner.acl.sites import Site
-    from tuner.acl.survey import Survey
+    from tuner.acl.strands import Strand
     from tuner.measure.client import Worker
     from tuner.table.program_result import ProgramResult
     from tuner.tuning.run import Settings
@@ -75,9 +75,9 @@ def acl(
     """Tune a program of Arm Compute Library or Arm NN, and write the sizes into its own tuner file."""
     deadline = deadline_after(budget)
     from tuner.acl.lent_file import LentFile
+    from tuner.acl.placing import Placing
     from tuner.acl.rows import Rows
-    from tuner.acl.sites import placed_ids
-    from tuner.acl.survey import Survey
+    from tuner.acl.strands import placed_ids
     from tuner.acl.trials import FileTrials, changed_rows
     from tuner.cli.measuring import open_worker, progress_bar
     from tuner.inputs.capture.launches import captured_devices, vouched_names
@@ -97,19 +97,21 @@ def acl(
         say("All that it writes or sends, it will write or send each time.")
         stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lwstune-")))
-        survey = Survey(program, lent, rows, scratch / "capture", DEFAULT_CAPTURE_MIB * 2**20)
-        check_first_run(program, survey.begin())
+        placing = Placing(program, lent, rows, scratch / "capture", DEFAULT_CAPTURE_MIB * 2**20)
+        check_first_run(program, placing.begin())
         first_written, run_s = program.written, program.wall_s
         vouched = vouched_names(
-            any_size or (), (site.first.launch.kernel for site in survey.sites), rows.by_id
+            any_size or (), (strand.first.launch.kernel for strand in placing.strands), rows.by_id
         )
-        with open_worker(None, captured_devices(survey.folder)) as worker:
-            survey.probe(worker.device, deadline)
-            if not (placed := placed_ids(survey.sites)):
-                raise TunerError(_why_none_is_placed(file, rows, survey))
-            say(f"Placed {len(placed)} of {counted(len(rows.by_id), 'id')} in {counted(survey.runs, 'run')}.")
+        with open_worker(None, captured_devices(placing.folder)) as worker:
+            placing.probe(worker.device, deadline)
+            if not (placed := placed_ids(placing.strands)):
+                raise TunerError(_why_none_is_placed(file, rows, placing))
+            say(
+                f"Placed {len(placed)} of {counted(len(rows.by_id), 'id')} in {counted(placing.runs, 'run')}."
+            )
             device = worker.device.id
-            launches, reasons = _replayable(placed, survey.folder, device, vouched)
+            launches, reasons = _replayable(placed, placing.folder, device, vouched)
             settings = settings_before_proof(deadline, min(run_s, program.wall_s), runs)
             entries = _tune(launches, rows, worker, settings, scratch / "table.json", reasons)
         trials = FileTrials(program, first_written, lent, rows, device, launches)
@@ -122,7 +124,7 @@ def acl(
             changed = {}
         if changed or rows.flaws:
             lent.keep(rows.with_values(changed))
-    reports = list(_reports(rows, survey, proof.entries, changed, reasons))
+    reports = list(_reports(rows, placing, proof.entries, changed, reasons))
     (_print_as_json if as_json else _print)(file, reports, result)
 
 
@@ -139,8 +141,8 @@ def _unwinding_on_signals() -> Iterator[None]:
             signal.signal(each, signal.SIG_DFL)
 
 
-def _why_none_is_placed(file: Path, rows: "Rows", survey: "Survey") -> str:
-    reasons = "; ".join(dict.fromkeys(map(survey.why_unplaced, rows.by_id)))
+def _why_none_is_placed(file: Path, rows: "Rows", placing: "Placing") -> str:
+    reasons = "; ".join(dict.fromkeys(map(placing.why_unplaced, rows.by_id)))
     return (
         f"no id of {file} could be placed: {reasons}. Check that the program loads this very file, and that "
         "ACL made it with this program on this device"
@@ -148,15 +150,15 @@ def _why_none_is_placed(file: Path, rows: "Rows", survey: "Survey") -> str:
 
 
 def _replayable(
-    placed: Mapping[str, Sequence["Site"]], folder: Path, device: DeviceId, vouched: Container[str]
+    placed: Mapping[str, Sequence["Strand"]], folder: Path, device: DeviceId, vouched: Container[str]
 ) -> tuple[dict[str, list[Launch]], dict[str, str]]:
     """Each id's launches, or else the reason why it has none."""
     from tuner.acl.replays import NotReplayable, launches_of
 
     launches, reasons = {}, {}
-    for acl_id, sites in placed.items():
+    for acl_id, strands in placed.items():
         try:
-            launches[acl_id] = launches_of(acl_id, sites, folder, device, vouched)
+            launches[acl_id] = launches_of(acl_id, strands, folder, device, vouched)
         except NotReplayable as error:
             reasons[acl_id] = str(error)
     return launches, reasons
@@ -194,15 +196,15 @@ def _tune(
 
 def _reports(
     rows: "Rows",
-    survey: "Survey",
+    placing: "Placing",
     entries: Mapping[str, Entry],
     changed: Mapping[str, Entry],
     reasons: Mapping[str, str],
 ) -> Iterator[_IdReport]:
-    from tuner.acl.sites import placed_ids
+    from tuner.acl.strands import placed_ids
     from tuner.cli.answer import why_kept
 
-    placed = placed_ids(survey.sites)
+    placed = placed_ids(placing.strands)
     for acl_id, old in rows.by_id.items():
         new, speedup, reason = changed.get(acl_id, old), None, None
         if acl_id in changed:
@@ -210,8 +212,8 @@ def _reports(
         elif acl_id in placed:
             reason = reasons.get(acl_id) or why_kept(entries[acl_id])
         else:
-            reason = survey.why_unplaced(acl_id)
-        records = (site.first.launch for site in placed.get(acl_id, ()))
+            reason = placing.why_unplaced(acl_id)
+        records = (strand.first.launch for strand in placed.get(acl_id, ()))
         launches = [{"kernel": each.kernel, "global_size": each.global_size} for each in records]
         yield _IdReport(
             acl_id, acl_id in placed, launches, old.lws, new.lws, new.wbsm, acl_id in changed, speedup, reason

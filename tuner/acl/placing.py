@@ -10,7 +10,7 @@ from tuner.acl.lent_file import LentFile
 from tuner.acl.probes import Rivals, choose_probe
 from tuner.acl.replays import stored_inputs
 from tuner.acl.rows import TRIAL_MARK, Rows, row_for
-from tuner.acl.sites import Sighting, Site, find_sites, placed_ids, shape_of
+from tuner.acl.strands import Sighting, Strand, find_strands, placed_ids, shape_of
 from tuner.devices.kernel_limits import unpadded_edges
 from tuner.inputs.capture.folder import open_for_adding, read_launches
 from tuner.layer.session import Ending, run_capturing
@@ -26,14 +26,14 @@ _RUNS_KEPT = 2
 """The least that the final check needs."""
 
 
-class Survey:
+class Placing:
     def __init__(
         self, program: UsersProgram, file: LentFile, rows: Rows, folder: Path, limit_bytes: int
     ) -> None:
         self._program, self._file, self._rows = program, file, rows
         self.folder, self._limit_bytes = folder, limit_bytes
         self._sightings: list[Sighting] = []
-        self.sites: list[Site] = []
+        self.strands: list[Strand] = []
         self.runs = 0
         self._fragile: set[str] = set()
         """The program fails if one of these is changed."""
@@ -81,10 +81,10 @@ class Survey:
     def why_unplaced(self, acl_id: str) -> str:
         if acl_id in self._fragile:
             return "the program failed with another size for it"
-        if any(site.is_open and acl_id in site.suspects for site in self.sites):
+        if any(strand.is_open and acl_id in strand.suspects for strand in self.strands):
             cause = "the budget ran out (see --budget)" if self._is_out_of_time else "no run could show it"
             return f"its launches could not be told from others: {cause}"
-        if any(site.owner == acl_id for site in self.sites):
+        if any(strand.owner == acl_id for strand in self.strands):
             return "the program does not make its launches in the same order in every run"
         return "no launch followed its value"
 
@@ -100,7 +100,7 @@ class Survey:
         self.runs += 1
         if not ending.status:
             self._sightings.append(Sighting(rows.hints | dict(probe), ending.timings))
-            self.sites = find_sites(read_launches(folder), self._sightings)
+            self.strands = find_strands(read_launches(folder), self._sightings)
         return ending
 
     def _next_probe(self, device: Device, spared: set[str]) -> dict[str, Hint]:
@@ -110,25 +110,27 @@ class Survey:
             for each in self._questions()
         ]
         whole: dict[str, list[Size]] = defaultdict(list)
-        for site in self.sites:
-            inputs = site.first.inputs
+        for strand in self.strands:
+            inputs = strand.first.inputs
             if not inputs or unpadded_edges(device, inputs[0].options) == "divide":
-                for acl_id in site.suspects:
-                    whole[acl_id].append(site.first.launch.global_size)
-        probe = choose_probe(questions, whole, {site.owner for site in self.sites if site.owner})
+                for acl_id in strand.suspects:
+                    whole[acl_id].append(strand.first.launch.global_size)
+        probe = choose_probe(questions, whole, {strand.owner for strand in self.strands if strand.owner})
         return {acl_id: hint for acl_id, hint in probe.items() if hint != self._rows.by_id[acl_id].lws}
 
     def _questions(self) -> Iterator[Rivals]:
-        for site in self.sites:
-            if site.is_open:
-                yield Rivals(site.first.launch.global_size, site.suspects, [site.hint] * site.is_steady)
+        for strand in self.strands:
+            if strand.is_open:
+                yield Rivals(
+                    strand.first.launch.global_size, strand.suspects, [strand.hint] * strand.is_steady
+                )
         # Of layers that share a size, a run stores only the first few. The others need a size of their own.
         crowded_out = defaultdict(list)
-        for acl_id, sites in placed_ids(self.sites).items():
-            for site in sites:
-                if not stored_inputs(site) and site.launches[-1].skip_reasons == ["more-scalars"]:
-                    crowded_out[shape_of(site.first), site.first.launch.global_size].append(acl_id)
+        for acl_id, strands in placed_ids(self.strands).items():
+            for strand in strands:
+                if not stored_inputs(strand) and strand.launches[-1].skip_reasons == ["more-scalars"]:
+                    crowded_out[shape_of(strand.first), strand.first.launch.global_size].append(acl_id)
         for (shape, global_size), ids in crowded_out.items():
             yield Rivals(
-                global_size, ids, [each.hint for each in self.sites if shape_of(each.first) == shape]
+                global_size, ids, [each.hint for each in self.strands if shape_of(each.first) == shape]
             )

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tuner.acl.probes import Rivals, choose_probe
-from tuner.acl.sites import Sighting, find_sites, placed_ids
+from tuner.acl.strands import Sighting, find_strands, placed_ids
 from tuner.layer.timings import read_timings
 
 
@@ -44,24 +44,24 @@ class Model:
             rows.append((int(name, 16), 0, time_ns, 1))
         # The library writes timings as launches end, which is in no order.
         self.sightings.append(Sighting(hints, read_timings(np.array(rows[::-1], "=u8").tobytes())))
-        return find_sites(list(self.captured.values()), self.sightings)
+        return find_strands(list(self.captured.values()), self.sightings)
 
     def settle(self):
-        sites = self.run({})
+        strands = self.run({})
         while questions := [
-            Rivals(site.first.launch.global_size, site.suspects, [site.hint] * site.is_steady)
-            for site in sites
-            if site.is_open
+            Rivals(strand.first.launch.global_size, strand.suspects, [strand.hint] * strand.is_steady)
+            for strand in strands
+            if strand.is_open
         ]:
             assert len(self.sightings) < 12
-            sites = self.run(choose_probe(questions, {}, {site.owner for site in sites}))
-        return places(sites)
+            strands = self.run(choose_probe(questions, {}, {strand.owner for strand in strands}))
+        return places(strands)
 
 
-def places(sites):
+def places(strands):
     return {
-        acl_id: sorted(place for site in own for place in site.timings[0]["enqueued_ns"].tolist())
-        for acl_id, own in placed_ids(sites).items()
+        acl_id: sorted(place for strand in own for place in strand.timings[0]["enqueued_ns"].tolist())
+        for acl_id, own in placed_ids(strands).items()
     }
 
 

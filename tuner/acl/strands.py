@@ -21,7 +21,7 @@ class Sighting:
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class Strand:
     """The launches of one kernel at one global size that were given the same size in every run."""
 
     launches: tuple[Captured, ...]
@@ -60,14 +60,14 @@ def shape_of(captured: Captured) -> tuple[object, ...]:
     return record.program, record.kernel, record.global_size, record.device.id
 
 
-def find_sites(captured: Sequence[Captured], sightings: Sequence[Sighting]) -> list[Site]:
+def find_strands(captured: Sequence[Captured], sightings: Sequence[Sighting]) -> list[Strand]:
     shapes: dict[tuple[object, ...], dict[str, Captured]] = defaultdict(dict)
     for each in captured:
         shapes[shape_of(each)][each.name] = each
-    return [site for by_name in shapes.values() for site in _sites_of_shape(by_name, sightings)]
+    return [strand for by_name in shapes.values() for strand in _strands_of_shape(by_name, sightings)]
 
 
-def _sites_of_shape(by_name: Mapping[str, Captured], sightings: Sequence[Sighting]) -> Iterator[Site]:
+def _strands_of_shape(by_name: Mapping[str, Captured], sightings: Sequence[Sighting]) -> Iterator[Strand]:
     """Launches are matched across runs by their order, since two layers may differ in nothing but data."""
     runs = [(each.hints, in_order(each.timings, by_name)) for each in sightings]
     if not len(runs[0][1]):
@@ -84,17 +84,17 @@ def _sites_of_shape(by_name: Mapping[str, Captured], sightings: Sequence[Sightin
         for (hints, _), size in zip(runs, sizes, strict=True):
             suspects = [acl_id for acl_id in suspects if could_give(hints[acl_id], extent, size)]
         own = tuple(timings[:count][places.ravel() == place] for _, timings in runs)
-        yield Site(launches, own, tuple(suspects), is_steady=len(set(sizes)) == 1)
+        yield Strand(launches, own, tuple(suspects), is_steady=len(set(sizes)) == 1)
 
 
-def placed_ids(sites: Sequence[Site]) -> dict[str, list[Site]]:
+def placed_ids(strands: Sequence[Strand]) -> dict[str, list[Strand]]:
     """Those of which every launch is known. Changing any other could change a launch that nobody checked."""
-    doubted = {acl_id for site in sites if site.is_open for acl_id in site.suspects}
+    doubted = {acl_id for strand in strands if strand.is_open for acl_id in strand.suspects}
     # Where some launches follow no id, their order cannot be trusted.
-    erratic = {shape_of(site.first) for site in sites if site.is_erratic}
-    doubted.update(site.owner for site in sites if site.owner and shape_of(site.first) in erratic)
+    erratic = {shape_of(strand.first) for strand in strands if strand.is_erratic}
+    doubted.update(strand.owner for strand in strands if strand.owner and shape_of(strand.first) in erratic)
     placed = defaultdict(list)
-    for site in sites:
-        if site.owner and site.owner not in doubted:
-            placed[site.owner].append(site)
+    for strand in strands:
+        if strand.owner and strand.owner not in doubted:
+            placed[strand.owner].append(strand)
     return dict(placed)
