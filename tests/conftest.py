@@ -8,6 +8,7 @@ import pyopencl as cl
 import pytest
 from hypothesis import settings
 
+from tests.boards import URLS, LoopbackBoard, can_make_a_board, wait_until
 from tests.forked import run_forked
 from tuner.devices.probe import select_device
 from tuner.measure.client import Worker
@@ -58,6 +59,7 @@ def need():
 @pytest.fixture(autouse=True)
 def no_table_from_the_environment(monkeypatch):
     monkeypatch.delenv("LWSTUNE_TABLE", raising=False)
+    monkeypatch.delenv("LWSTUNE_REMOTE", raising=False)
 
 
 @pytest.fixture
@@ -85,3 +87,25 @@ def lwstune(tmp_path):
 def worker(found):
     with Worker(str(found.index)) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def booted_board(cpu, need, tmp_path_factory):
+    need(can_make_a_board(), "root, sshd, and what .ci/unpack-boards fetches")
+    booted = LoopbackBoard(tmp_path_factory.mktemp("board"), cpu.device)
+    yield booted
+    booted.close()
+
+
+@pytest.fixture
+def board(booted_board, monkeypatch):
+    """Every test must leave it with no file and no process."""
+    monkeypatch.setenv("PATH", booted_board.path)
+    monkeypatch.delenv("LWSTUNE_DEVICE", raising=False)
+    yield booted_board
+    wait_until(booted_board.is_clean)
+
+
+@pytest.fixture(params=URLS)
+def url(request, board):
+    return URLS[request.param]

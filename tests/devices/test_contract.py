@@ -1,44 +1,66 @@
-"""What any runner must do. Add a runner's transport to `TRANSPORTS`."""
+"""What any runner must do. The Arm builds of the C runner run under qemu, on Oclgrind."""
 
+import shutil
 import struct
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import psutil
-import pyopencl as cl
 import pytest
+from msgspec.structs import replace
 
+from tests.boards import UNPACKED, emulated_runner
 from tests.own_kernels import CRASH, HANG, failing
 from tuner.devices import protocol as wire
 from tuner.devices.kernel_limits import KernelInfo
 from tuner.devices.link import Link, Transport
+from tuner.devices.probe import read_facts
 from tuner.devices.protocol import StatusCode
+from tuner.devices.remote.compilers import build_runner
+from tuner.support.toolchain import Toolchain
 
-TRANSPORTS = {"local": Transport.local}
+NATIVE, EMULATED = ["python", "c"], ["aarch64", "arm"]
 PROGRAM, KERNEL, X, Y, Z = range(1, 6)
 ADD = "kernel void k(global int *x, int n) { x[get_global_id(0)] += n; }"
 EIGHT_ITEMS = wire.Enqueue(KERNEL, (8,), (4,))
 TIMED = wire.Time(EIGHT_ITEMS, None, 60_000)
 
 
-@pytest.fixture(scope="module", params=TRANSPORTS)
-def transport(request):
-    return TRANSPORTS[request.param]()
+def transport_of(name, need):
+    if name == "python":
+        return Transport.local()
+    if name in EMULATED:
+        need(shutil.which(f"qemu-{name}") and (UNPACKED / name).exists(), "qemu, and .ci/unpack-boards")
+        return emulated_runner(name)
+    need(shutil.which("cc") and Path("/usr/include/CL/cl.h").exists(), "a C compiler and the OpenCL headers")
+    # With this process's loader it lists the same devices.
+    loaders = [each.path for each in psutil.Process().memory_maps() if "/libOpenCL" in each.path]
+    loader = min(loaders, key=lambda path: "pyopencl" not in path)
+    return Transport([str(build_runner(Toolchain.native())), "serve", "", loader])
+
+
+@pytest.fixture(scope="module", params=NATIVE)
+def transport(request, need, found):
+    return transport_of(request.param, need)
 
 
 @contextmanager
 def opened(transport, found):
-    link = Link(transport)
-    try:
-        do(link, wire.Open(found.place))
+    with Link(transport) as link:
+        do(link, wire.Open(found.place if found else 0))
         yield link
-    finally:
-        link.end()
 
 
-@pytest.fixture(scope="module")
-def shared_link(transport, found):
+@pytest.fixture(scope="module", params=NATIVE + EMULATED)
+def shared_link(request, need, found):
+    with opened(transport_of(request.param, need), found if request.param in NATIVE else None) as link:
+        yield link
+
+
+@pytest.fixture
+def native_link(transport, found):
     with opened(transport, found) as link:
         yield link
 
@@ -102,15 +124,14 @@ def test_raw_bytes_get_raw_bytes_and_the_end_of_input_ends_the_runner(transport,
     assert (ended.stdout.hex(" "), ended.returncode) == (expected.hex(" "), 0)
 
 
-def test_devices_are_described_and_only_those_can_be_opened(link, found):
-    reply = do(link, wire.Describe())
+def test_devices_are_described_and_only_those_can_be_opened(native_link, found):
+    reply = do(native_link, wire.Describe())
     facts = reply.devices[found.place]
     assert reply.numbers == (wire.VERSION,)
-    assert (facts.name, facts.max_constant_buffer_size) == (
-        found.handle.name,
-        found.handle.max_constant_buffer_size,
-    )
-    assert status(link, wire.Open(len(reply.devices))) == StatusCode.INVALID_DEVICE
+    # PoCL works its memory out from what is free.
+    unsteady = {"global_mem_size": facts.global_mem_size, "max_mem_alloc_size": facts.max_mem_alloc_size}
+    assert facts == replace(read_facts(found.handle, facts.position), **unsteady)
+    assert status(native_link, wire.Open(len(reply.devices))) == StatusCode.INVALID_DEVICE
 
 
 def test_a_kernel_tells_its_limits(link):
@@ -136,15 +157,18 @@ def test_a_failed_build_gives_its_log_and_a_missing_kernel_the_names(link):
     assert (missing.status, missing.data) == (StatusCode.INVALID_KERNEL_NAME, b"k")
 
 
-def test_a_binary_builds_and_its_kernel_outlives_the_program(link, queue):
-    (binary,) = cl.Program(queue.context, ADD).build().binaries
-    do(link, wire.Build(PROGRAM, bytes(binary), True, b""), wire.MakeKernel(KERNEL, PROGRAM, "k"))
+def test_a_binary_builds_and_its_kernel_outlives_the_program(link):
+    build(link, ADD)
+    binary = do(link, wire.ReadBinary(PROGRAM)).data
+    do(link, wire.Release((PROGRAM, KERNEL)))
+    do(link, wire.Build(PROGRAM, binary, True, b""), wire.MakeKernel(KERNEL, PROGRAM, "k"))
     arguments = wire.SetObject(KERNEL, 0, X), wire.SetValue(KERNEL, 1, struct.pack("<i", 5))
     do(link, wire.Release((PROGRAM,)), *zeros(X), batch(*arguments, EIGHT_ITEMS))
     assert ints(link, X) == [5] * 8
 
 
-def test_a_programs_binary_builds_in_another_runner(link, transport, found):
+def test_a_programs_binary_builds_in_another_runner(native_link, transport, found):
+    link = native_link
     build(link, ADD)
     binary = do(link, wire.ReadBinary(PROGRAM)).data
     assert status(link, wire.ReadBinary(Z)) == StatusCode.INVALID_PROGRAM

@@ -1,9 +1,7 @@
 """The few lines that `lwstune optimize` ends with."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 
@@ -29,7 +27,7 @@ _WHY_KEPT = {
 
 
 def print_answer(
-    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, table: Path, stand_in: Path | None
+    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, applying: str
 ) -> None:
     if gained := [entry for entry in entries if _changes(entry)]:
         print_entries(gained, labels_of(entries), run.priorities.costs_ns if run else {}, has_total=False)
@@ -41,11 +39,11 @@ def print_answer(
         print_wrapped(f"Not improved {first_few(kernels, 3, str)}: {reason}")
     print_wrapped(describe_gain(result))
     if result.changed:
-        print(f"To apply it:\n  {_applying(result, table, stand_in)}")
+        print(f"To apply it:\n  {applying}")
 
 
 def print_answer_as_json(
-    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, table: Path, stand_in: Path | None
+    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, applying: str
 ) -> None:
     times = {
         f"{name}_{field}": value
@@ -65,7 +63,7 @@ def print_answer_as_json(
             "not_improved": [
                 {"kernels": names, "reason": why} for why, names in _not_improved(entries, run).items()
             ],
-            "command": _applying(result, table, stand_in),
+            "command": applying,
         }
     )
 
@@ -107,8 +105,3 @@ def _not_improved(entries: Sequence[Entry], run: TuningRun | None) -> dict[str, 
             if launch.kernel not in served:
                 causes[reason][printable(launch.kernel)] = None
     return {reason: list(kernels) for reason, kernels in causes.items()}
-
-
-def _applying(result: ProgramResult, table: Path, stand_in: Path | None) -> str:
-    flags = ["--stand-in", str(stand_in)] if stand_in else []
-    return shlex.join(["lwstune", "run", "--table", str(table), *flags, "--", *result.command])

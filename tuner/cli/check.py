@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tuner.cli import shared
+from tuner.cli.boards import open_board
 from tuner.cli.shared import print_json, print_rows, say
 from tuner.model.sizes import format_size
 from tuner.table import Table
@@ -18,6 +19,7 @@ def check(
     workload: shared.WorkArgument,
     table: Annotated[Path | None, typer.Option(help="Default: the file named after the device.")] = None,
     device: shared.DeviceOption = None,
+    remote: shared.RemoteOption = None,
     target: shared.TargetOption = None,
     batch: shared.BatchOption = None,
     dtype: shared.DtypeOption = None,
@@ -39,13 +41,14 @@ def check(
 
     work = open_work(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target))
     findings = []
-    with open_worker(device, work.devices) as worker:
+    with open_board(remote) as board, open_worker(device, work.devices, board) as worker:
         entries = Table.load(table or file_named_after(worker.device, ".lws.json")).usable_on(
             worker.device.id
         )
         launches = work.launches(worker.device)
         with progress_bar("Checking", len(launches)) as bar:
             for launch in launches:
+                worker.cool_down()
                 findings.append(audit(worker, launch, entries.get(launch.config_id), seed, timeout))
                 bar.advance()
     if as_json:

@@ -1,26 +1,32 @@
 """`lwstune devices` and `lwstune target`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tuner.cli.shared import JsonFlag, print_json, print_rows
+from tuner.cli.boards import open_board
+from tuner.cli.shared import JsonFlag, RemoteOption, print_json, print_rows
 from tuner.model.sizes import format_size
 from tuner.model.target import classify, parse_target
 from tuner.support.errors import TunerError
+
+if TYPE_CHECKING:
+    from tuner.devices.choice import Listed
+    from tuner.devices.remote.board import Board
 
 app = typer.Typer()
 
 
 @app.command()
-def devices(as_json: JsonFlag = False) -> None:
+def devices(remote: RemoteOption = None, as_json: JsonFlag = False) -> None:
     """List the OpenCL devices."""
     from tuner.devices.choice import INSTALL_ADVICE, by_preference
-    from tuner.devices.probe import find_devices, why_unusable
 
-    found = find_devices()
-    faults = {each.index: why_unusable(each.handle) for each in found}
+    with open_board(remote) as board:
+        found, faults = _on_board(board) if board else _here()
+        gpu = board.connection.gpu if board else None
     default = next((each for each in by_preference(found) if not faults[each.index]), None)
     records = [
         {
@@ -32,6 +38,7 @@ def devices(as_json: JsonFlag = False) -> None:
             "non_uniform": bool(each.device.non_uniform_options),
             "default": each is default,
             "unusable": faults[each.index],
+            **({"board": asdict(gpu)} if gpu else {}),
         }
         for each in found
     ]
@@ -40,8 +47,27 @@ def devices(as_json: JsonFlag = False) -> None:
     else:
         for record in records:
             _print_device(record)
+        if gpu and str(gpu):
+            print(f"The board's GPU: {gpu}" + ", throttled" * gpu.is_throttled)
     if default is None:
         raise TunerError(f"no usable OpenCL device was found. {INSTALL_ADVICE}")
+
+
+def _here() -> tuple[Sequence["Listed"], dict[int, str | None]]:
+    from tuner.devices.probe import find_devices, why_unusable
+
+    found = find_devices()
+    return found, {each.index: why_unusable(each.handle) for each in found}
+
+
+def _on_board(board: "Board") -> tuple[Sequence["Listed"], dict[int, str | None]]:
+    from tuner.devices.choice import list_devices
+    from tuner.devices.link import Link
+    from tuner.devices.listing import ask_for_devices, why_runner_cannot_use
+
+    with Link(board.connection.transport) as link:
+        found = list_devices(ask_for_devices(link).devices)
+    return found, {each.index: why_runner_cannot_use(board.connection.transport, each) for each in found}
 
 
 def _print_device(record: dict[str, Any]) -> None:

@@ -6,7 +6,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from tuner.cli.shared import ExplicitFlag, say, warn
+from tuner.cli.boards import open_board, site_of
+from tuner.cli.shared import ExplicitFlag, RemoteOption, say, warn
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted
 from tuner.table import Table
@@ -56,22 +57,30 @@ def capture(
         bool, typer.Option("--every-shape", help="Store all of a kernel's shapes, not a sample.")
     ] = False,
     stand_in: StandInOption = None,
+    remote: RemoteOption = None,
 ) -> None:
     """Run a program and record each distinct kernel launch, for `lwstune tune`."""
     from tuner.inputs.capture.folder import open_for_adding, read_launches, stored_bytes
     from tuner.inputs.capture.launches import list_binaries, list_skipped, with_programs
-    from tuner.layer.environment import program_environment
     from tuner.layer.process import exit_like
     from tuner.layer.session import explain_no_launch, run_capturing, write_failure
     from tuner.layer.window import Window
 
     part = Window.parse(window) if window else None
-    environment = program_environment(stand_in)
-    with open_for_adding(output) as scratch:
-        earlier = sum(captured.count for captured in read_launches(output))
-        ending = run_capturing(
-            command, environment, output, scratch, max_mib * 2**20, window=part, every_shape=every_shape
-        )
+    with open_board(remote) as board:
+        site = site_of(board, stand_in)
+        with open_for_adding(output) as scratch:
+            earlier = sum(captured.count for captured in read_launches(output))
+            ending = run_capturing(
+                command,
+                site.environment,
+                output,
+                scratch,
+                max_mib * 2**20,
+                site.start,
+                window=part,
+                every_shape=every_shape,
+            )
     if not ending.launches_seen:
         say(f"error: no kernel launch was seen. {explain_no_launch(ending)}.")
         exit_like(ending.status or 1)
@@ -96,26 +105,27 @@ def run(
     command: Command,
     table: TableOption,
     stand_in: StandInOption = None,
+    remote: RemoteOption = None,
     no_rewrite: NoRewriteFlag = False,
     why: Annotated[bool, typer.Option("--why", help="Say why each miss missed.")] = False,
     _include_explicit: ExplicitFlag = False,
 ) -> None:
     """Run a program with the sizes and rewrites in a table, and count the hits and misses."""
-    from tuner.layer.environment import program_environment
-    from tuner.layer.process import exit_like, supervise
+    from tuner.layer.process import exit_like
     from tuner.layer.session import SharingError, explain_no_launch, run_with_table
 
-    environment = program_environment(stand_in)
     try:
         sizes = _load_for_programs(table, no_rewrite)
     except TunerError as error:
         warn(f"{error}. No launch is changed.")
         sizes = Table()
-    try:
-        ending = run_with_table(command, environment, sizes, explains=why)
-    except SharingError as error:
-        warn(f"{error}. No launch is changed.")
-        exit_like(supervise(command, environment))
+    with open_board(remote) as board:
+        site = site_of(board, stand_in, sizes)
+        try:
+            ending = run_with_table(command, site.environment, sizes, site.start, explains=why)
+        except SharingError as error:
+            warn(f"{error}. No launch is changed.")
+            exit_like(site.start(command, site.environment))
     if not ending.hits and not ending.misses:
         warn(f"no kernel launch was seen. {explain_no_launch(ending)}.")
     for reason in ending.reasons:
@@ -132,14 +142,22 @@ def deploy(
     table: TableOption,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
     stand_in: StandInOption = None,
+    remote: RemoteOption = None,
     no_rewrite: NoRewriteFlag = False,
 ) -> None:
-    """Write out the library and a table, for a machine without Python."""
+    """Write out the library and a table, for a machine without Python. --remote builds them for that one."""
+    from tuner.layer.board_site import vendor_on
     from tuner.layer.deploy import LAUNCHER_NAME, write_deployment
     from tuner.layer.environment import library_without_layers
 
     sizes = _load_for_programs(table, no_rewrite)
-    write_deployment(output, sizes, stand_in.absolute() if stand_in else library_without_layers())
+    with open_board(remote) as board:
+        if board:
+            write_deployment(
+                output, sizes, stand_in or vendor_on(board.connection), board.connection.toolchain
+            )
+        else:
+            write_deployment(output, sizes, stand_in.absolute() if stand_in else library_without_layers())
     say(f"Wrote {output}. Copy it to the machine and run: {output / LAUNCHER_NAME} PROGRAM")
 
 

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from tuner.cli.shared import say, warn
+from tuner.devices.remote.board import Board
 from tuner.inputs.selection import Selection, Work
 from tuner.measure.client import Worker
 from tuner.model.device import Device, DeviceId
@@ -28,11 +29,12 @@ def open_work(selection: Selection) -> Work:
     return work
 
 
-def open_worker(wanted: str | None, preferred: Sequence[DeviceId] = ()) -> Worker:
-    worker = Worker(wanted, preferred)
+def open_worker(wanted: str | None, preferred: Sequence[DeviceId] = (), board: Board | None = None) -> Worker:
+    worker = Worker(wanted, preferred, board=board)
     for message in worker.skipped:
         warn(message)
-    say(f"Device {worker.index}: {describe_briefly(worker.device)}")
+    where = f" of {board.address.name}" if board else ""
+    say(f"Device {worker.index}{where}: {describe_briefly(worker.device)}")
     return worker
 
 

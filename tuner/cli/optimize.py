@@ -1,5 +1,6 @@
 """`lwstune optimize`."""
 
+import shlex
 import sys
 import tempfile
 import time
@@ -10,12 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli import shared
+from tuner.cli.boards import open_board, site_of
 from tuner.cli.intercept import WRAPS_A_PROGRAM, Command, NoRewriteFlag, StandInOption, WindowOption
 from tuner.cli.shared import say, warn
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
 
 if TYPE_CHECKING:
+    from tuner.devices.remote.board import Board
     from tuner.layer.window import Window
     from tuner.optimizing.runs import UsersProgram
     from tuner.tuning.run import Settings, TuningRun
@@ -57,13 +60,13 @@ def optimize(
         Path | None, typer.Option("--capture", metavar="FOLDER", help="Keep the capture here.")
     ] = None,
     stand_in: StandInOption = None,
+    remote: shared.RemoteOption = None,
     as_json: shared.JsonFlag = False,
 ) -> None:
     """Profile and tune a program, and measure what it gained. The program is run several times."""
     deadline = time.monotonic() + budget - _ENDING_S
     from tuner.cli.answer import print_answer, print_answer_as_json
     from tuner.cli.measuring import progress_bar
-    from tuner.layer.environment import program_environment
     from tuner.layer.window import Window
     from tuner.optimizing.proving import USUAL_RUNS, Proof, time_to_prove_s
     from tuner.optimizing.runs import UsersProgram
@@ -76,8 +79,9 @@ def optimize(
     load_for_writing(table)
     say(f"This runs the program several times: once to capture it, and about {most_runs} to time")
     say("it (see --runs). All that it writes or sends, it will write or send each time.")
-    program = UsersProgram(command, program_environment(stand_in), output or [])
     with ExitStack() as stack:
+        board = stack.enter_context(open_board(remote))
+        program = UsersProgram(command, site_of(board, stand_in), output or [])
         stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
         folder = capture or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="lwstune-")), "capture"
@@ -90,18 +94,20 @@ def optimize(
         settings = Settings(
             Effort(), deadline=deadline - for_proving_s, costliest_first=True, least_share=_NEGLIGIBLE_SHARE
         )
-        run = _tune(folder, table, settings, tuple(any_size or ()), rewrite=not no_rewrite)
-    entries = run.entries if run else []
-    with progress_bar("Timing the program", most_runs) as bar:
-        device = run.device.id if run else DeviceId("")
-        proof = Proof(program, device, entries, deadline, bar.advance)
-        result = proof.measure(runs)
+        run = _tune(folder, table, settings, tuple(any_size or ()), board, rewrite=not no_rewrite)
+        entries = run.entries if run else []
+        with progress_bar("Timing the program", most_runs) as bar:
+            device = run.device.id if run else DeviceId("")
+            proof = Proof(program, device, entries, deadline, bar.advance)
+            result = proof.measure(runs)
     with editing(table) as stored:
         for entry in proof.dropped:
             stored.put(device, entry)
     save_program_result(table, result)
+    flags = {"--table": table, "--stand-in": stand_in, "--remote": remote}
+    given = [word for flag, value in flags.items() if value for word in (flag, str(value))]
     (print_answer_as_json if as_json else print_answer)(
-        result, list(proof.entries.values()), run, table, stand_in
+        result, list(proof.entries.values()), run, shlex.join(["lwstune", "run", *given, "--", *command])
     )
 
 
@@ -113,7 +119,13 @@ def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> 
     with open_for_adding(folder) as scratch:
         limit_bytes = DEFAULT_CAPTURE_MIB * 2**20
         ending = run_capturing(
-            program.command, program.environment, folder, scratch, limit_bytes, program.start, window=window
+            program.command,
+            program.site.environment,
+            folder,
+            scratch,
+            limit_bytes,
+            program.start,
+            window=window,
         )
     said = f" Its last words:\n{program.last_words}" if program.last_words else ""
     if ending.status:
@@ -130,7 +142,13 @@ def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> 
 
 
 def _tune(
-    folder: Path, table: Path, settings: "Settings", any_size: tuple[str, ...], *, rewrite: bool
+    folder: Path,
+    table: Path,
+    settings: "Settings",
+    any_size: tuple[str, ...],
+    board: "Board | None",
+    *,
+    rewrite: bool,
 ) -> "TuningRun | None":
     """None if no launch can be replayed."""
     from tuner.cli.measuring import open_work, open_worker, tune_with_progress
@@ -141,7 +159,7 @@ def _tune(
     from tuner.tuning.run import TuningRun
 
     work = open_work(Selection(str(folder), any_size=any_size, rewrite=rewrite))
-    with open_worker(None, work.devices) as worker:
+    with open_worker(None, work.devices, board) as worker:
         driver = driver_macros(worker)
         print_profile(profile_of(folder, driver, _LISTED_KERNELS), _LISTED_KERNELS)
         print(flush=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli import shared
+from tuner.cli.boards import open_board
 from tuner.cli.shared import print_json, print_rows, say
 from tuner.model.sizes import format_size
 from tuner.support.errors import TunerError
@@ -24,6 +25,7 @@ def score(
         Path | None, typer.Option("--output", "-o", help="The recording. Default: named after the device.")
     ] = None,
     device: shared.DeviceOption = None,
+    remote: shared.RemoteOption = None,
     target: shared.TargetOption = None,
     batch: shared.BatchOption = None,
     dtype: shared.DtypeOption = None,
@@ -41,7 +43,7 @@ def score(
     work = open_work(Selection(workload, batch, dtype, layout, only, target=target))
     scores: list[Score] = []
     landscapes: list[Landscape] = []
-    with open_worker(device, work.devices) as worker:
+    with open_board(remote) as board, open_worker(device, work.devices, board) as worker:
         path = output or file_named_after(worker.device, ".jsonl.gz")
         if path.exists():
             raise TunerError(f"{path} exists; remove it, or name another file with -o")
@@ -51,6 +53,7 @@ def score(
         launches = work.launches(worker.device)
         with progress_bar("Timing every size", len(launches)) as bar:
             for launch in launches:
+                worker.cool_down()
                 try:
                     result, landscape = score_heuristics(
                         worker, launch, work.target or worker.device.target, timeout

@@ -16,6 +16,15 @@ DeviceOption = Annotated[
         help="An index from `lwstune devices`, or part of a name. Default: the first GPU, else a CPU.",
     ),
 ]
+RemoteOption = Annotated[
+    str | None,
+    typer.Option(
+        "--remote",
+        metavar="URL",
+        envvar="LWSTUNE_REMOTE",
+        help="Work on a board or a phone: ssh://[user@]host[:port] or adb://[serial].",
+    ),
+]
 TargetOption = Annotated[
     str | None,
     typer.Option("--target", help="Use the heuristics of this family, or of a model such as g76."),

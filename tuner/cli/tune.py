@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli import shared
+from tuner.cli.boards import open_board
 from tuner.cli.shared import say, warn
+from tuner.support.errors import TunerError
 from tuner.support.phrases import counted
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ def tune(
         Path | None, typer.Option(help="The table to extend. Default: a file named after the device.")
     ] = None,
     device: shared.DeviceOption = None,
+    remote: shared.RemoteOption = None,
     target: shared.TargetOption = None,
     batch: shared.BatchOption = None,
     dtype: shared.DtypeOption = None,
@@ -81,6 +84,10 @@ def tune(
     from tuner.table.store import load_for_writing
     from tuner.tuning.run import Settings
 
+    if cluster is not None and remote is not None:
+        raise TunerError(
+            "--remote does not go with --cluster: set LWSTUNE_REMOTE for each Dask worker instead"
+        )
     work = open_work(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target, rewrite))
     if table is not None:
         load_for_writing(table)
@@ -97,7 +104,7 @@ def tune(
         costliest_first=work.is_capture,
     )
     if cluster is None:
-        runs = _tune_locally(work, table, settings, device)
+        runs = _tune_on_one_device(work, table, settings, device, remote)
     else:
         runs = _tune_on_cluster(work, table or FARM_TABLE, settings, cluster, device)
     if build_logs:
@@ -109,8 +116,8 @@ def tune(
         raise typer.Exit(1)
 
 
-def _tune_locally(
-    work: "Work", table: Path | None, settings: "Settings", device: str | None
+def _tune_on_one_device(
+    work: "Work", table: Path | None, settings: "Settings", device: str | None, remote: str | None
 ) -> list["TuningRun"]:
     from tuner.cli.measuring import file_named_after, open_worker, tune_with_progress
     from tuner.tuning.pipeline import driver_macros
@@ -119,7 +126,7 @@ def _tune_locally(
     # Optuna loads while the worker opens the device; each takes seconds on a small board.
     loading = Thread(target=import_module, args=["tuner.search.contest"])
     loading.start()
-    with open_worker(device, work.devices) as worker:
+    with open_board(remote) as board, open_worker(device, work.devices, board) as worker:
         loading.join()
         launches = work.launches(worker.device)
         path = table or file_named_after(worker.device, ".lws.json")

@@ -18,6 +18,7 @@ INSTALL_ADVICE = (
     "To run on a CPU, install PoCL (apt install pocl-opencl-icd) or, on x86-64, Intel's runtime: "
     "pip install '.[cpu]' in the project's folder."
 )
+PROBE_SOURCE = "kernel void probe(global int *x) { *x = 1; }"
 _KINDS = ("gpu", "cpu", "other")
 
 

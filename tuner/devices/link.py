@@ -12,13 +12,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import inf
+from typing import Protocol, Self
 
 import msgspec
 
 from tuner.devices.protocol import (
     FRAME_HEAD,
     MAX_FRAME_BYTES,
-    Message,
     Release,
     Reply,
     RunBatch,
@@ -39,6 +39,14 @@ _GARBLED = Failure("crash", "the worker sent something that is not a reply")
 _REPLIES = msgspec.msgpack.Decoder(Reply)
 
 
+class Carrier(Protocol):
+    """The connection over which a command reaches another machine."""
+
+    def adopt(self, process: subprocess.Popen[bytes]) -> None: ...
+
+    def loss(self) -> Failure | None: ...
+
+
 @dataclass(frozen=True)
 class Transport:
     """A command whose standard input and output lead to a runner."""
@@ -47,6 +55,9 @@ class Transport:
     environment: Mapping[str, str] | None = None
     is_local: bool = False
     """The runner is on this machine, whose idle cores further runners may then use."""
+    greeting: bytes = b""
+    """The replies begin after it."""
+    connection: Carrier | None = None
 
     @classmethod
     def local(cls, **variables: str) -> "Transport":
@@ -61,7 +72,7 @@ class Receipt:
 
     __slots__ = ("_link", "arrived", "message")
 
-    def __init__(self, link: "Link", message: Message) -> None:
+    def __init__(self, link: "Link", message: msgspec.Struct) -> None:
         self._link = link
         self.message = message if isinstance(message, RunBatch) else None
         """Kept only for a batch, since others may hold much data."""
@@ -84,6 +95,7 @@ class Link:
         self._patience_s, self._ends_s = patience_s, inf
         self._unanswered: deque[Receipt] = deque()
         self._outgoing, self._incoming = bytearray(), bytearray()
+        self._awaited_greeting, self._connection = transport.greeting, transport.connection
         self._free_handles: list[int] = []
         self._last_handle = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -104,12 +116,20 @@ class Link:
         assert self.process.stdin and self.process.stdout
         self._to, self._from = self.process.stdin, self.process.stdout
         os.set_blocking(self._to.fileno(), False)
+        if self._connection:
+            self._connection.adopt(self.process)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
 
     @property
     def is_alive(self) -> bool:
         return self.loss is None and self.process.poll() is None
 
-    def send(self, message: Message) -> Receipt:
+    def send(self, message: msgspec.Struct) -> Receipt:
         receipt = Receipt(self, message)
         if self.loss is None:
             self._outgoing += frame(message)
@@ -146,6 +166,13 @@ class Link:
             self.send(Release(released))
             self._free_handles += released
             self._exchange(until_answered=False)
+
+    def finish(self) -> None:
+        """Let the other side end by itself, if it does so soon."""
+        self._to.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(2 * _EXIT_S)
+        self.end()
 
     def end(self, loss: Failure | None = None) -> None:
         self.loss = self.loss or loss or Failure("crash", "the worker was ended")
@@ -187,7 +214,7 @@ class Link:
             self._at_most(self._deadlines_ms())
         )
         if not ready:
-            self.end(_HUNG)
+            self.end((self._connection and self._connection.loss()) or _HUNG)
         elif any(descriptor == self._from.fileno() for descriptor, _ in ready):
             if data := self._from.read(_PIPE_BYTES):
                 self._incoming += data
@@ -196,6 +223,11 @@ class Link:
                 self.end(self._cause_of_death())
 
     def _take_replies(self) -> None:
+        if self._awaited_greeting:
+            _, greeting, rest = self._incoming.partition(self._awaited_greeting)
+            if not greeting:
+                return None
+            self._awaited_greeting, self._incoming = b"", rest
         while len(self._incoming) >= FRAME_HEAD.size:
             end = FRAME_HEAD.size + FRAME_HEAD.unpack_from(self._incoming)[0]
             if end > FRAME_HEAD.size + MAX_FRAME_BYTES or not self._unanswered:
@@ -221,6 +253,8 @@ class Link:
         return min(batch.repeats * once_ms, 2**31 - 1)
 
     def _cause_of_death(self) -> Failure:
+        if self._connection and (loss := self._connection.loss()):
+            return loss
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(_EXIT_S)
         code = self.process.returncode

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyopencl as cl
 
-from tuner.devices.choice import Listed, cannot_build, choose_device, list_devices
+from tuner.devices.choice import PROBE_SOURCE, Listed, cannot_build, choose_device, list_devices
 from tuner.devices.protocol import DeviceFacts
 from tuner.model.device import DeviceId
 
@@ -58,7 +58,7 @@ def why_unusable(handle: cl.Device) -> str | None:
     """Some drivers list a device that cannot build any kernel."""
     try:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program = cl.Program(cl.Context([handle]), "kernel void probe(global int *x) { *x = 1; }")
+            program = cl.Program(cl.Context([handle]), PROBE_SOURCE)
             program.build(cache_dir=False)
     except cl.Error as error:
         return cannot_build(error)

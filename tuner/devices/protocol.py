@@ -283,6 +283,6 @@ class Reply(_Array):
     devices: tuple[DeviceFacts, ...] = ()
 
 
-def frame(message: Message | Reply) -> bytes:
+def frame(message: msgspec.Struct) -> bytes:
     body = msgspec.msgpack.encode(message)
     return FRAME_HEAD.pack(len(body)) + body

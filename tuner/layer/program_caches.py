@@ -19,7 +19,7 @@ from tuner.layer import aliases
 from tuner.layer.aliases import ALIASES, NAMES
 from tuner.support.cache import cache_folder
 
-_OPENCV_FOLDER = "OPENCV_OPENCL_CACHE_DIR"
+OPENCV_FOLDER = "OPENCV_OPENCL_CACHE_DIR"
 
 _Cached = Iterator[tuple[str, bytes]]
 """A hash of the name by which a cache finds a binary, and that binary."""
@@ -30,8 +30,8 @@ def building_from_source(environment: Mapping[str, str], scratch: Path) -> Itera
     """Yields the settings for a program that is to be captured. `scratch` is a new, empty folder."""
     started_ns = scratch.stat().st_mtime_ns
     settings = {}
-    if environment.get(_OPENCV_FOLDER) != "disabled":
-        settings[_OPENCV_FOLDER] = str(scratch.absolute())
+    if environment.get(OPENCV_FOLDER) != "disabled":
+        settings[OPENCV_FOLDER] = str(scratch.absolute())
     if any(_in_tinygrad(environment)):
         # Only then, since makefiles give the first name another meaning. The second is for older releases.
         settings |= {"CCACHE": "0", "DISABLE_COMPILER_CACHE": "1"}
@@ -77,7 +77,7 @@ def _cache_home(environment: Mapping[str, str]) -> Path:
 
 
 def _in_opencv(environment: Mapping[str, str]) -> _Cached:
-    given = environment.get(_OPENCV_FOLDER)
+    given = environment.get(OPENCV_FOLDER)
     for folder in [Path(given)] if given else _cache_home(environment).glob("opencv/*/opencl_cache"):
         yield from _in_opencv_folder(folder)
 

@@ -40,3 +40,12 @@ class Window:
         origin, scale = (time.monotonic_ns(), 1e9) if self.is_in_seconds else (0, 1)
         start, end = (int(min(origin + scale * each, _NEVER)) for each in (self.start, self.end))
         return f"{'@' if self.is_in_seconds else '#'}{start} {end}"
+
+
+def on_another_clock(setting: str, now_ns: int) -> str:
+    """What `for_library` gave, for a machine whose monotonic clock now shows `now_ns`."""
+    if not setting.startswith("@"):
+        return setting
+    times = [int(each) for each in setting[1:].split()]
+    shift_ns = now_ns - time.monotonic_ns()
+    return "@{} {}".format(*(max(0, min(each + shift_ns, _NEVER)) for each in times))

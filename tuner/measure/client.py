@@ -1,13 +1,19 @@
 """Measuring as the pipeline sees it: a timer that survives hangs, crashes and lost contexts."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Self
+from typing import Self, TypeVar
+
+import psutil
 
 from tuner.devices import protocol as wire
 from tuner.devices.build_cache import LocalRunners
 from tuner.devices.choice import Listed, cannot_build, choose_device, list_devices
 from tuner.devices.link import Link, Transport
+from tuner.devices.listing import ask_for_devices, require_runner
+from tuner.devices.remote.board import Board
+from tuner.devices.remote.connection import Connection
 from tuner.measure.bench import BASELINE_DEADLINE_S, Bench, ProbeFailed
 from tuner.measure.builders import Builders
 from tuner.measure.builds import Builds
@@ -21,6 +27,7 @@ from tuner.model.trial import Candidate, Failure
 from tuner.search.problem import Grid
 from tuner.support.errors import TunerError
 
+_Done = TypeVar("_Done")
 _FATAL = ("timeout", "crash")
 _STANDING_BUILDERS = 4
 """With the runner that times, they build most rounds of rewrites in one or two goes."""
@@ -36,8 +43,11 @@ class Worker:
         *,
         transport: Transport | None = None,
         kept_bytes: int = KEPT_BYTES,
+        board: Board | None = None,
     ) -> None:
         """`wanted` and `preferred` are `choose_device`'s. Up to `kept_bytes` of sent data are kept."""
+        self.board = board
+        self.connection: Connection | None = None
         self._local_runners = LocalRunners()
         self.transport, self._kept_bytes = transport or self._local_runners.transport, kept_bytes
         self._siblings: dict[int, Worker] = {}
@@ -68,6 +78,21 @@ class Worker:
         for worker in (self, *self._siblings.values()):
             worker.rig.link.end()
 
+    def cool_down(self, deadline: float | None = None) -> None:
+        """For the time between two launches."""
+        if self.board:
+            self.board.cool_down(deadline)
+
+    def despite_a_loss(self, action: Callable[[], _Done]) -> _Done:
+        """For work that is no candidate's. A second lost connection is put down to that work."""
+        try:
+            return action()
+        except TunerError:
+            if not (self.connection and self.connection.loss()):
+                raise
+        self.rig.link.end()
+        return action()
+
     @property
     def cpus(self) -> list[Listed]:
         """Those that its runner lists, its own first."""
@@ -77,7 +102,9 @@ class Worker:
     def sibling(self, index: int) -> "Worker":
         """The worker for that device of the same machine. It ends with this one."""
         if index != self.index and index not in self._siblings:
-            self._siblings[index] = Worker(str(index), transport=self.transport, kept_bytes=0)
+            self._siblings[index] = Worker(
+                str(index), transport=self.transport, kept_bytes=0, board=self.board
+            )
         return self._siblings.get(index, self)
 
     @classmethod
@@ -99,6 +126,9 @@ class Worker:
 
     def evaluate(self, source: str, options: str, nbytes: int) -> bytes:
         """What one work item of `kernel void ask(global uchar *out)` leaves in a zeroed buffer."""
+        return self.despite_a_loss(lambda: self._evaluate(source, options, nbytes))
+
+    def _evaluate(self, source: str, options: str, nbytes: int) -> bytes:
         rig = self.revived()
         with Scope(rig.link) as scope:
             kernel, out = scope.new_handle(), scope.new_handle()
@@ -125,29 +155,34 @@ class Worker:
         return self.rig
 
     def _start(self, wanted: str | None, preferred: Sequence[DeviceId], skipped: list[str]) -> Listed:
+        if self.board:
+            self.connection = self.board.connection
+            self.transport = self.connection.transport
         link = Link(self.transport)
 
         def why_unusable(listed: Listed) -> str | None:
+            facts = described[listed.place]
             try:
-                self.rig = Rig(link, listed, described.devices[listed.place])
+                self.rig = Rig(link, listed, facts)
             except DeviceError as error:
-                _require_runner(link)
+                require_runner(link)
                 return cannot_build(error) if error.failure.kind == "build" else str(error)
-            self.uploads = Uploads(self.rig, self._kept_bytes)
+            shared_bytes = self._available_bytes() if facts.host_unified_memory else None
+            self.uploads = Uploads(
+                self.rig, self._kept_bytes, shared_bytes, self.connection.shelf if self.connection else None
+            )
             return None
 
         try:
-            described = link.send(wire.Describe()).reply
-            _require_runner(link)
-            if described.status:
-                raise TunerError(f"listing the OpenCL devices failed ({wire.status_name(described.status)})")
-            if described.numbers != (wire.VERSION,):
-                raise TunerError(f"the runner does not speak version {wire.VERSION} of the device interface")
-            self._devices = list_devices(described.devices)
+            described = ask_for_devices(link).devices
+            self._devices = list_devices(described)
             return choose_device(self._devices, wanted, preferred, why_unusable, skipped.append)
         except TunerError as error:
             link.end()
             raise TunerError("\n".join([*skipped, str(error)])) from error
+
+    def _available_bytes(self) -> int | None:
+        return self.connection.available_bytes() if self.connection else psutil.virtual_memory().available
 
 
 class WorkerTimer:
@@ -160,6 +195,7 @@ class WorkerTimer:
         self._known_inputs: set[tuple[int, int]] = set()
         self._spent_by_the_dead = Spent()
         self._builds = Builds(request.launch, worker.transport, worker.listed, worker.standing_builders)
+        self._began_s = time.monotonic()
         self._prepare()
         self.setup = self._bench.setup
 
@@ -223,7 +259,10 @@ class WorkerTimer:
         return verdict
 
     def clock_note(self) -> str | None:
-        return self._rig.clock.note
+        notes, connection = [self._rig.clock.note], self._worker.connection
+        if connection and (connection.gpu.is_throttled or connection.throttled_at_s >= self._began_s):
+            notes.append(f"the GPU was throttled during the search ({connection.last_throttled})")
+        return "; ".join(filter(None, notes)) or None
 
     def close(self) -> None:
         self._builds.close()
@@ -232,6 +271,9 @@ class WorkerTimer:
             self._rig.link.end()
 
     def _prepare(self) -> None:
+        self._worker.despite_a_loss(self._set_up_bench)
+
+    def _set_up_bench(self) -> None:
         while True:
             self._rig = self._worker.revived()
             self._scope = Scope(self._rig.link)
@@ -272,8 +314,3 @@ class WorkerTimer:
         spent = self._spent_by_the_dead + self._bench.spent
         self._prepare()
         self._spent_by_the_dead = spent
-
-
-def _require_runner(link: Link) -> None:
-    if link.loss:
-        raise TunerError(f"opening an OpenCL device failed: {link.loss.reason}. Try another with --device")

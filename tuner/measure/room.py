@@ -34,13 +34,15 @@ class Room:
             for number, inputs in enumerate(self._all_inputs)
             for slot, memory in enumerate(inputs.memories)
         )
-        if needed > self._device.global_memory_bytes:
+        usable = self._uploads.memory_bytes
+        if needed > usable:
+            is_shared = usable < self._device.global_memory_bytes
             raise TunerError(
                 f"the data is too large: checking needs at least {needed >> 20:,} MiB (two copies of a "
                 "buffer, three of an image, and one more of each output), and the device has "
-                f"{self._device.global_memory_bytes >> 20:,} MiB"
+                f"{usable >> 20:,} MiB" + " to spare of the memory that it shares with its host" * is_shared
             )
-        self._uploads.shrink_to(self._device.global_memory_bytes - needed)
+        self._uploads.shrink_to(usable - needed)
 
 
 def _refuse_oversized_argument(inputs: Inputs, device: Device) -> None:

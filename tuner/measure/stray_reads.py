@@ -134,6 +134,8 @@ class StrayReads:
                 failure = error.failure
                 if failure.kind != "timeout":
                     raise
+        if failure and worker.connection and (loss := worker.connection.loss()):
+            raise DeviceError(loss)
         if failure and failure.kind == "timeout":
             raise _OutOfTime(f"it takes more than {deadline_s:.3g} s")
         if failure and failure.kind != "crash":

@@ -1,11 +1,11 @@
 """Sends given data to the device, and keeps it there for the next launch that has the same."""
 
-import hashlib
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.devices.protocol import MakeBuffer
+from tuner.devices.protocol import LoadFile, MakeBuffer
+from tuner.devices.remote.shelf import Shelf, identity_of
 from tuner.measure.instruments import whole_chunks
 from tuner.measure.rig import Rig, Scope
 from tuner.support.errors import TunerError
@@ -13,6 +13,8 @@ from tuner.support.errors import TunerError
 KEPT_BYTES = 512 * 2**20
 """The most that stays on the device with no launch using it, and never over a quarter of its memory."""
 _MOST_KEPT = 4096
+_SHARE_OF_FREE_MEMORY = 0.75
+"""The rest is for the driver's compiler, and for all else that the machine runs."""
 
 
 @dataclass
@@ -23,17 +25,28 @@ class _Upload:
 
 
 class Uploads:
-    def __init__(self, rig: Rig, kept_bytes: int = KEPT_BYTES) -> None:
-        self._rig = rig
-        self._kept_bytes = min(kept_bytes, rig.device.global_memory_bytes // 4)
+    def __init__(
+        self,
+        rig: Rig,
+        kept_bytes: int = KEPT_BYTES,
+        shared_bytes: int | None = None,
+        shelf: Shelf | None = None,
+    ) -> None:
+        """`shared_bytes` are free on the device's machine, if the device has no memory of its own."""
+        self._rig, self._shelf = rig, shelf
+        self.memory_bytes = rig.device.global_memory_bytes
+        """What measuring may use in all."""
+        if shared_bytes is not None:
+            self.memory_bytes = min(self.memory_bytes, int(_SHARE_OF_FREE_MEMORY * shared_bytes))
+        self._kept_bytes = min(kept_bytes, self.memory_bytes // 4)
         self._uploads: dict[Hashable, _Upload] = {}
         """The least recently used first."""
 
     def buffer_with(self, contents: bytes | Path, nbytes: int, name: str, scope: Scope) -> int:
         """A buffer that nobody may change. It lasts at least as long as `scope`."""
         try:
-            key = _identity(contents), nbytes
-            upload = self._uploads.pop(key, None) or self._send(contents, nbytes, name)
+            key = identity_of(contents), nbytes
+            upload = self._uploads.pop(key, None) or self._send(key[0], contents, nbytes, name)
         except OSError as error:
             raise TunerError(f"cannot read {contents!s}: {error.strerror}") from error
         except MemoryError as error:
@@ -58,15 +71,22 @@ class Uploads:
         upload.users -= 1
         self.shrink_to(self._kept_bytes)
 
-    def _send(self, contents: bytes | Path, nbytes: int, name: str) -> _Upload:
-        data = contents.read_bytes() if isinstance(contents, Path) else contents
-        if len(data) != nbytes:
-            origin = contents if isinstance(contents, Path) else name
-            raise TunerError(f"{origin} holds {len(data)} bytes, not {nbytes}")
+    def _send(self, key: Hashable, contents: bytes | Path, nbytes: int, name: str) -> _Upload:
+        size = contents.stat().st_size if isinstance(contents, Path) else len(contents)
+        if size != nbytes:
+            raise TunerError(
+                f"{contents if isinstance(contents, Path) else name} holds {size} bytes, not {nbytes}"
+            )
+        if not (shelved := self._shelf and self._shelf.find(key)):
+            data = contents.read_bytes() if isinstance(contents, Path) else contents
+            shelved = self._shelf and self._shelf.put(key, data)
         link = self._rig.link
         upload = _Upload(link.new_handle(), whole_chunks(nbytes))
         receipts = [link.send(MakeBuffer(upload.handle, upload.nbytes))]
-        receipts += self._rig.write(upload.handle, 0, data)
+        if shelved:
+            receipts.append(link.send(LoadFile(upload.handle, shelved)))
+        else:
+            receipts += self._rig.write(upload.handle, 0, data)
         try:
             for receipt in receipts:
                 self._rig.require(receipt, f"the device cannot hold {name}")
@@ -74,10 +94,3 @@ class Uploads:
             link.release([upload.handle])
             raise
         return upload
-
-
-def _identity(contents: bytes | Path) -> Hashable:
-    if isinstance(contents, Path):
-        status = contents.stat()
-        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return hashlib.sha256(contents).digest()

@@ -5,15 +5,14 @@ import os
 import stat
 import subprocess
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from threading import Timer
 
+from tuner.devices.remote.shells import Unreachable
 from tuner.layer.session import Ending, run_with_table
+from tuner.layer.sites import Site, Streams
 from tuner.layer.timings import total_by_id
-from tuner.support.errors import TunerError
 from tuner.table import Table
 
 STANDARD_OUTPUT, EXIT_STATUS = "standard output", "exit status"
@@ -43,7 +42,7 @@ class ProgramRun:
 @dataclass
 class UsersProgram:
     command: Sequence[str]
-    environment: Mapping[str, str]
+    site: Site
     output_files: Sequence[Path]
     wall_s: float = 0.0
     """Of the latest run, as are the next two."""
@@ -55,31 +54,31 @@ class UsersProgram:
     def run(self, table: Table, *, is_dry: bool) -> ProgramRun:
         """A dry run looks its launches up, to name their times, and changes none."""
         ending = run_with_table(
-            self.command, self.environment, table, self.start, is_timed=True, is_dry=is_dry
+            self.command, self.site.environment, table, self.start, is_timed=True, is_dry=is_dry
         )
         return ProgramRun(self.wall_s, self.written, ending, total_by_id(ending.timings))
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
-        stamps = list(map(_stamp, self.output_files))
+        try:
+            return self._start_once(command, environment)
+        except Unreachable:
+            return self._start_once(command, environment)
+
+    def _start_once(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
+        stamps = list(map(self.site.stamp, self.output_files))
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
-            began_s = time.perf_counter()
-            try:
-                with subprocess.Popen(
-                    command, env=environment, stdin=self._input(), stdout=out, stderr=errors
-                ) as child:
-                    status = _wait(child, self._deadline_s)
-            except OSError as error:
-                raise TunerError(f"cannot run {command[0]}: {error.strerror}") from error
-            self.wall_s = time.perf_counter() - began_s
+            streams = Streams(self._input(), out, errors)
+            status, self.wall_s = self.site.start_timed(command, environment, streams, self._deadline_s)
             out.seek(0)
             lines = [hashlib.sha256(line).digest() for _, line in zip(range(_MOST_LINES), out, strict=False)]
             lines.append(hashlib.file_digest(out, "sha256").digest())
-            errors.seek(max(0, errors.tell() - 2000))
+            errors.seek(max(0, errors.seek(0, os.SEEK_END) - 2000))
             self.last_words = errors.read().decode(errors="replace").strip()
         self._deadline_s = self._deadline_s or max(_LEAST_PATIENCE_S, _PATIENCE * self.wall_s)
         self.written = {STANDARD_OUTPUT: tuple(lines), EXIT_STATUS: (str(status).encode(),)}
         for path, stamp in zip(self.output_files, stamps, strict=True):
-            self.written[str(path)] = (_digest(path),) if _stamp(path) not in (stamp, None) else ()
+            is_written = self.site.stamp(path) not in (stamp, None)
+            self.written[str(path)] = (self.site.digest(path),) if is_written else ()
         return status
 
     def _input(self) -> int:
@@ -90,27 +89,3 @@ class UsersProgram:
             self._input_start = os.lseek(0, 0, os.SEEK_CUR)
         os.lseek(0, self._input_start, os.SEEK_SET)
         return 0
-
-
-def _wait(child: "subprocess.Popen[bytes]", deadline_s: float | None) -> int:
-    """`Popen.wait` polls when it has a deadline, which would round the wall time."""
-    alarm = Timer(deadline_s or 0, child.kill)
-    try:
-        if deadline_s:
-            alarm.start()
-        return child.wait()
-    finally:
-        alarm.cancel()
-        child.kill()
-
-
-def _stamp(path: Path) -> tuple[int, ...] | None:
-    if not path.is_file():
-        return None
-    status = path.stat()
-    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()

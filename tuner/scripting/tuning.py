@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -31,7 +32,7 @@ from tuner.table.table import table_path
 from tuner.table.trials import TrialLog, append_trials, read_trials
 from tuner.tuning.pipeline import Job, Tuned, clear, driver_macros, tune_launch
 from tuner.tuning.run import Settings, TuningRun
-from tuner.tuning.shared_worker import shared_worker
+from tuner.tuning.shared_worker import remote_worker, shared_worker
 from tuner.tuning.staleness import needs_tuning
 
 _logs_in_memory: WeakKeyDictionary[Table, dict[tuple[DeviceId, str], TrialLog]] = WeakKeyDictionary()
@@ -68,6 +69,7 @@ def tune(
     table: TableLike = None,
     retune: bool = False,
     rewrite: bool = False,
+    remote: str | None = None,
 ) -> Result:
     """Find the fastest local size and macro values that give the right outputs.
 
@@ -82,7 +84,7 @@ def tune(
     `pad` says that the kernel guards its edges, and `any_size` that its result does not depend on the
     local size. `budget` is in seconds. The entry is put in `table`, or taken from it if it is up to date
     and `retune` is false. With `rewrite`, the kernel itself may be rewritten, and must then give the same
-    bytes unless `rtol` or `atol` is given.
+    bytes unless `rtol` or `atol` is given. `remote` names a board, as `--remote` does.
     """
     began_s = time.monotonic()
     keys = _read(
@@ -106,7 +108,7 @@ def tune(
     if not isinstance(table, Table | str | os.PathLike | None):
         raise TunerError(f"table must be a path or a tuner.Table, not {type(table).__name__}")
     draft = Draft(keys, *_read_code(source), Path())
-    with shared_worker(_wanted(device)) as worker:
+    with _worker(_wanted(device), remote or os.environ.get("LWSTUNE_REMOTE")) as worker:
         parameters = read_launch(draft.launch, 0, driver_macros(worker)).parameters
         given = PythonArguments(args, parameters)
         launch = draft.complete(
@@ -186,6 +188,16 @@ def _read_code(source: object) -> tuple[str, Path | None]:
         return read_source(Path(source)), Path(source)
     except TunerError as error:
         raise TunerError(f"source: {error}") from error
+
+
+def _worker(device: "cl.Device | str | None", remote: object) -> AbstractContextManager[Worker]:
+    if not remote:
+        return shared_worker(device)
+    if not isinstance(remote, str):
+        raise TunerError(f"remote must be text such as 'ssh://board', not {type(remote).__name__}")
+    if isinstance(device, cl.Device):
+        raise TunerError("a pyopencl.Device is on this machine; name a board's device by index or by name")
+    return remote_worker(device, remote)
 
 
 def _wanted(device: object) -> "cl.Device | str | None":

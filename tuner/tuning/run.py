@@ -225,9 +225,13 @@ def tune_here(
     progress: Progress = lambda _: None,
     on_start: Callable[[Launch], None] = lambda _: None,
 ) -> None:
-    """Work through the run on one local device. A launch that fails costs only itself."""
+    """Work through the run on one device. A launch that fails costs only itself."""
     run.order_by(lambda jobs: [total_cost_ns(worker, job) for job in jobs])
-    while job := run.next_job():
+    while True:
+        if run.pending:
+            worker.cool_down(run.settings.deadline)
+        if not (job := run.next_job()):
+            return
         on_start(job.launch)
         try:
             tuned = tune_launch(worker, job, lambda log: append_trials(run.path, [log]))

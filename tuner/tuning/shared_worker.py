@@ -8,12 +8,14 @@ from contextlib import contextmanager
 import pyopencl as cl
 
 from tuner.devices.probe import find_devices
+from tuner.devices.remote.board import Board, BoardGone
 from tuner.measure.client import Worker
 from tuner.support.errors import TunerError
 
 _ONE_AT_A_TIME = threading.Lock()
 """Two tunings would disturb each other's times."""
 _workers: dict[cl.Device | str | None, Worker] = {}
+_boards: dict[str, tuple[Board, dict[str | None, Worker]]] = {}
 
 
 @contextmanager
@@ -26,6 +28,23 @@ def shared_worker(device: cl.Device | str | None) -> Iterator[Worker]:
             yield _workers[device]
         finally:
             _workers[device].dismiss_builders()
+
+
+@contextmanager
+def remote_worker(wanted: str | None, remote: str) -> Iterator[Worker]:
+    """The connection stays, so that a second call copies nothing."""
+    with _ONE_AT_A_TIME:
+        if remote not in _boards:
+            _boards[remote] = Board(remote), {}
+            atexit.register(_boards[remote][0].close)
+        board, workers = _boards[remote]
+        try:
+            if wanted not in workers:
+                workers[wanted] = Worker(wanted, board=board)
+            workers[wanted].cool_down()
+            yield workers[wanted]
+        except BoardGone as error:
+            raise TunerError(str(error)) from error
 
 
 def _picked_by(wanted: str | None) -> Worker:

@@ -23,6 +23,8 @@ from tuner.table.trials import TrialLog, append_trials
 from tuner.tuning.farm.station import (
     OpenWorker,
     Station,
+    StationGone,
+    open_own_device,
     resource_name,
     run_on_station,
     status_of,
@@ -42,7 +44,7 @@ _SCHEDULER_LOST = "the connection to the scheduler was lost; finished entries ar
 
 @contextmanager
 def connect(
-    address: str, wanted: str | None, warn: Callable[[str], None], open_worker: OpenWorker = Worker
+    address: str, wanted: str | None, warn: Callable[[str], None], open_worker: OpenWorker = open_own_device
 ) -> Iterator["Farm"]:
     """`wanted` picks the device on workers that have no `LWSTUNE_DEVICE` of their own."""
     # Dask logs a traceback for what we report in a line.
@@ -193,6 +195,10 @@ class Farm:
             except TimeoutError:
                 # Its worker died holding the result, and Dask is running it again.
                 continue
+            except StationGone as gone:
+                if isinstance(self._statuses.get(gone.args[0]), Device):
+                    self._admit(*gone.args)
+                sent[future].run.pending.appendleft(sent[future].job.launch)
             except (TunerError, KilledWorker) as error:
                 progress(sent[future].run.fail(sent[future].job.launch, error))
             else:

@@ -6,6 +6,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from distributed import WorkerPlugin, get_worker
 from filelock import FileLock
 
 from tuner.clsource.reader_process import stop_reader
+from tuner.devices.remote.board import Board, BoardGone
 from tuner.measure.client import Worker
 from tuner.model.device import Device
 from tuner.support.errors import TunerError
@@ -24,6 +26,21 @@ IDLE_S = 60
 
 Result = TypeVar("Result")
 OpenWorker = Callable[[str | None], Worker]
+
+
+class StationGone(Exception):
+    """Its arguments are the Dask worker's address and the reason. The job can go to another."""
+
+
+def open_own_device(wanted: str | None) -> Worker:
+    remote = os.environ.get("LWSTUNE_REMOTE")
+    board = Board(remote) if remote else None
+    with ExitStack() as unless_opened:
+        if board:
+            unless_opened.push(board)
+        worker = Worker(wanted, board=board)
+        unless_opened.pop_all()
+    return worker
 
 
 def resource_name(plugin: str, device: Device) -> str:
@@ -54,26 +71,35 @@ class Station(WorkerPlugin):  # type: ignore[misc]
     async def teardown(self, worker: Any) -> None:
         if self._worker is not None:
             self._idle.cancel()
-            await asyncio.to_thread(self._worker.close)
+            await asyncio.to_thread(_let_go, self._worker)
             stop_reader()
 
     def run(self, action: Callable[[Worker, Job], Result], job: Job) -> Result:
         assert self._worker is not None
         # Dask's resource keeps this run's tasks apart; the file keeps out other runs and other workers.
-        lock = Path(tempfile.gettempdir(), f"lwstune-{os.getuid()}-device-{self._worker.index}.lock")
+        board = self._worker.board
+        owner = hashlib.sha256(board.address.name.encode()).hexdigest()[:8] if board else "device"
+        lock = Path(tempfile.gettempdir(), f"lwstune-{os.getuid()}-{owner}-{self._worker.index}.lock")
         with FileLock(lock):
             self._idle.cancel()
             self._idle.join()
             try:
+                self._worker.cool_down()
                 return action(self._worker, job)
             finally:
                 self._start_idling(self._worker)
 
     def _start_idling(self, worker: Worker) -> None:
         # A closed worker starts again at its next job.
-        self._idle = threading.Timer(IDLE_S, worker.close)
+        self._idle = threading.Timer(IDLE_S, _let_go, [worker])
         self._idle.daemon = True
         self._idle.start()
+
+
+def _let_go(worker: Worker) -> None:
+    worker.close()
+    if worker.board:
+        worker.board.close()
 
 
 def status_of(name: str, dask_worker: Any) -> Device | str | None:
@@ -82,8 +108,16 @@ def status_of(name: str, dask_worker: Any) -> Device | str | None:
 
 
 def run_on_station(name: str, action: Callable[[Worker, Job], Result], job: Job) -> Result:
-    station: Station = get_worker().plugins[name]
-    return station.run(action, job)
+    dask_worker = get_worker()
+    station: Station = dask_worker.plugins[name]
+    if isinstance(station.status, Device):
+        try:
+            return station.run(action, job)
+        except BoardGone as error:
+            resources = {resource_name(name, station.status): 0}
+            dask_worker.loop.add_callback(dask_worker.set_resources, **resources)
+            station.status = str(error)
+    raise StationGone(dask_worker.address, station.status)
 
 
 def tune_reporting_losses(name: str, worker: Worker, job: Job) -> Tuned:

@@ -1,0 +1,79 @@
+#include "objects.h"
+
+#include <string.h>
+
+struct opened opened;
+
+struct object {
+    enum kind kind;
+    void *handle;
+};
+
+static struct writer objects;
+
+static struct object *slot(uint64_t handle)
+{
+    return handle < objects.size / sizeof(struct object) ? (struct object *)objects.data + handle : NULL;
+}
+
+static void let_go(struct object object)
+{
+    if (object.kind == PROGRAM)
+        cl.clReleaseProgram(object.handle);
+    else if (object.kind == KERNEL)
+        cl.clReleaseKernel(object.handle);
+    else if (object.kind == MEMORY)
+        cl.clReleaseMemObject(object.handle);
+    else if (object.kind == SAMPLER)
+        cl.clReleaseSampler(object.handle);
+}
+
+void release(uint64_t handle)
+{
+    if (slot(handle)) {
+        let_go(*slot(handle));
+        slot(handle)->kind = NOTHING;
+    }
+}
+
+void *object_at(uint64_t handle, enum kind kind)
+{
+    return slot(handle) && slot(handle)->kind == kind ? slot(handle)->handle : NULL;
+}
+
+int keep(uint64_t handle, enum kind kind, void *made, cl_int status)
+{
+    enum { MOST_HANDLES = 1 << 20 };
+    struct object object = {made ? kind : NOTHING, made};
+    if (status == CL_SUCCESS && (handle == 0 || handle >= MOST_HANDLES))
+        status = CL_INVALID_VALUE;
+    if (status != CL_SUCCESS) {
+        let_go(object);
+        return status;
+    }
+    while (!slot(handle))
+        append(&objects, &(struct object){NOTHING, NULL}, sizeof object);
+    release(handle);
+    *slot(handle) = object;
+    return CL_SUCCESS;
+}
+
+int open_device(uint64_t place)
+{
+    cl_device_id device = device_at(place);
+    cl_platform_id platform;
+    if (!device || cl.clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL))
+        return CL_INVALID_DEVICE;
+    for (uint64_t handle = 0; slot(handle); handle++)
+        release(handle);
+    if (opened.queue)
+        cl.clReleaseCommandQueue(opened.queue);
+    if (opened.context)
+        cl.clReleaseContext(opened.context);
+    cl_int status;
+    cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
+    opened = (struct opened){device, cl.clCreateContext(properties, 1, &device, NULL, NULL, &status), NULL};
+    if (status == CL_SUCCESS)
+        opened.queue = cl.clCreateCommandQueue(opened.context, device, CL_QUEUE_PROFILING_ENABLE, &status);
+    return status;
+}

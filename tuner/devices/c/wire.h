@@ -1,0 +1,59 @@
+/* Frames, and the part of MessagePack that docs/device-interface.md uses. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MAX_FRAME_BYTES = 1 << 28 };
+
+/* After the first mismatch `is_bad` is set, and every read gives zero. */
+struct reader {
+    const uint8_t *at, *end;
+    bool is_bad;
+};
+
+struct bytes {
+    const void *data;
+    size_t size;
+};
+
+struct writer {
+    uint8_t *data;
+    size_t size, room;
+};
+
+struct reply {
+    struct writer numbers, data, devices;
+    size_t number_count, device_count;
+};
+
+uint64_t read_integer(struct reader *);
+/* A size beyond this machine's addresses becomes the largest there is, which nothing accepts. */
+size_t read_size(struct reader *);
+bool read_flag(struct reader *);
+size_t read_array(struct reader *);
+struct bytes read_bytes(struct reader *);
+/* The caller frees it. */
+char *read_text(struct reader *);
+/* True, and passes over it, if nil is next. */
+bool read_nil(struct reader *);
+/* The tag of the message or command that is next. */
+uint64_t read_tag(struct reader *);
+
+/* Room for `size` more bytes, or NULL. */
+void *extend(struct writer *, size_t size);
+void append(struct writer *, const void *data, size_t size);
+void write_unsigned(struct writer *, uint64_t);
+void write_text(struct writer *, const char *);
+void write_array(struct writer *, size_t length);
+void write_map(struct writer *, size_t length);
+void add_number(struct reply *, uint64_t);
+
+/* Gives the status. */
+typedef int answer_function(struct reader *, struct reply *);
+
+/* Answers the frames of standard input until it ends, or until either pipe stands still for `patience_ms`. */
+void serve(int replies, answer_function *, int patience_ms);
+
+uint64_t now_ns(void);

@@ -1,0 +1,186 @@
+"""Runs a user's program on a board. The files that a session names go there first, and come back after."""
+
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from tuner.devices.link import Link
+from tuner.devices.listing import ask_for_devices
+from tuner.devices.remote.board import Board
+from tuner.devices.remote.connection import Connection
+from tuner.devices.remote.keeper import SignalGroup
+from tuner.devices.remote.shelf import identity_of
+from tuner.inputs.capture.arrival import bytes_used, receive_run
+from tuner.layer import aliases
+from tuner.layer.deploy import LAUNCHER_NAME, deployed_files
+from tuner.layer.program_caches import OPENCV_FOLDER
+from tuner.layer.sites import Streams, ended_after
+from tuner.layer.window import on_another_clock
+from tuner.support.errors import TunerError
+from tuner.table import Table
+
+_TABLE, _CAPTURE, _WINDOW = "LWSTUNE_LAYER_TABLE", "LWSTUNE_CAPTURE", "LWSTUNE_CAPTURE_WINDOW"
+_WRITTEN_BY_THE_LIBRARY = ("LWSTUNE_COUNTERS", "LWSTUNE_PROFILE", "LWSTUNE_MISSES")
+_PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+
+def vendor_on(connection: Connection) -> Path | None:
+    """The board's OpenCL library, if it would ignore a layer."""
+    with Link(connection.transport) as link:
+        library = os.fsdecode(ask_for_devices(link).data)
+    # Android's linker may tell only the name by which it found the library.
+    is_loader = library.startswith("/") and connection.files.holds(library, b"OPENCL_LAYERS")
+    return None if is_loader else Path(library)
+
+
+class BoardSite:
+    def __init__(self, board: Board, vendor: Path | None = None, table: Table | None = None) -> None:
+        """The `table` tells which cached binaries the board must be able to recognise."""
+        self.environment: Mapping[str, str] = {}
+        self._board, self._vendor, self._table = board, vendor, table or Table()
+        self._equipped: Connection | None = None
+        self._runs = 0
+        if vendor and not board.connection.files.status(str(vendor)):
+            raise TunerError(
+                "--stand-in takes the path of the real OpenCL library, "
+                f"but {board.address.name} has no {vendor}"
+            )
+
+    def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
+        return self._run(command, environment, None, None)[0]
+
+    def start_timed(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        streams: Streams,
+        deadline_s: float | None,
+    ) -> tuple[int, float]:
+        return self._run(command, environment, streams, deadline_s)
+
+    def stamp(self, path: Path) -> Hashable:
+        return self._board.connection.files.status(str(path))
+
+    def digest(self, path: Path) -> bytes:
+        return self._board.connection.files.digest(str(path)).to_bytes(8, "little")
+
+    def _run(
+        self,
+        command: Sequence[str],
+        given: Mapping[str, str],
+        streams: Streams | None,
+        deadline_s: float | None,
+    ) -> tuple[int, float]:
+        connection = self._board.connection
+        library = self._equip(connection)
+        self._runs += 1
+        folder = f"{connection.folder}/run-{self._runs}"
+        settings = _send_settings(connection, folder, given)
+        watching = [connection.runner, "watch", connection.folder, "sh", f"{library}/{LAUNCHER_NAME}", "--"]
+        # The user's words are in a file for sh, so that no login shell ever reads them.
+        script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items())
+        script += f"exec {shlex.join([*watching, *command])}\n"
+        connection.files.remove(f"{connection.folder}/{name}" for name in ("started", "ended"))
+        connection.files.write({f"{folder}/start.sh": os.fsencode(script)})
+        status, wall_s = _watch(connection, f"sh {shlex.quote(folder)}/start.sh", streams, deadline_s)
+        for name in _WRITTEN_BY_THE_LIBRARY:
+            if name in given:
+                Path(given[name]).write_bytes(connection.files.read_whole(settings[name]))
+        if _CAPTURE in given:
+            _fetch_capture(connection, settings[_CAPTURE], Path(given[_CAPTURE]))
+            _fetch_aliases(connection, f"{library}/aliases")
+        else:
+            connection.files.remove([folder])
+        return status, wall_s
+
+    def _equip(self, connection: Connection) -> str:
+        folder = f"{connection.folder}/library"
+        if self._equipped is not connection:
+            files = deployed_files(self._table, self._vendor or vendor_on(connection), connection.toolchain)
+            inner = {"aliases", "binaries", "sources", *(str(PurePosixPath(name).parent) for name in files)}
+            connection.files.make_folders([folder, *(f"{folder}/{name}" for name in sorted(inner))])
+            connection.files.write({f"{folder}/{name}": data for name, data in files.items()}, 0o700)
+            self._equipped = connection
+        return folder
+
+
+def _send_settings(connection: Connection, folder: str, given: Mapping[str, str]) -> dict[str, str]:
+    """The same settings, with the board's paths and clock."""
+    files = {
+        name: Path(given[name]).read_bytes() for name in (_TABLE, *_WRITTEN_BY_THE_LIBRARY) if name in given
+    }
+    folders = [name for name in (_CAPTURE, OPENCV_FOLDER) if name in given]
+    settings = {_TABLE: "", **given, **{name: f"{folder}/{name}" for name in (*files, *folders)}}
+    settings["LWSTUNE_SOURCES"] = f"{connection.folder}/library/sources"
+    inner = (
+        [f"{settings[_CAPTURE]}/{name}" for name in ("data", "keys", "launches")] if _CAPTURE in given else []
+    )
+    connection.files.make_folders([folder, *(settings[name] for name in folders), *inner])
+    connection.files.write({settings[name]: data for name, data in files.items()})
+    if _CAPTURE in given:
+        left_bytes = int(given["LWSTUNE_CAPTURE_LIMIT"]) - bytes_used(Path(given[_CAPTURE]))
+        # A board with a full disk may not start again.
+        settings["LWSTUNE_CAPTURE_LIMIT"] = str(max(0, min(left_bytes, connection.shelf.room_bytes)))
+    if _WINDOW in given:
+        settings[_WINDOW] = on_another_clock(given[_WINDOW], connection.clock_ns())
+    return settings
+
+
+def _watch(
+    connection: Connection, script: str, streams: Streams | None, deadline_s: float | None
+) -> tuple[int, float]:
+    stdin, stdout, stderr = streams or (None, None, None)
+    # Ctrl-C is for the program, and must not end the command that carries its streams.
+    carrier = subprocess.Popen(
+        connection.shell.command(script), stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+    )
+    connection.adopt(carrier)
+    send = partial(_send_signal, connection)
+    with (
+        _passing_on(() if streams else _PASSED_ON, send),
+        ended_after(deadline_s, lambda: send(signal.SIGKILL)),
+    ):
+        carrier.wait()
+    match connection.files.glance([f"{connection.folder}/ended"])[0].split():
+        case [status, wall_ns]:
+            return int(status), int(wall_ns) / 1e9
+    raise TunerError(f"the program's end on {connection.address.name} was not seen. Is its disk full?")
+
+
+def _send_signal(connection: Connection, number: int) -> None:
+    with suppress(TunerError):
+        for group in connection.files.glance([f"{connection.folder}/started"])[0].split()[:1]:
+            connection.ask([SignalGroup(int(group), int(number))])
+
+
+@contextmanager
+def _passing_on(numbers: Sequence[signal.Signals], send: "partial[None]") -> Iterator[None]:
+    earlier = {number: signal.signal(number, lambda received, _: send(received)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _fetch_capture(connection: Connection, there: str, here: Path) -> None:
+    """Its data stays on the board as well, for the tuning that may follow."""
+    sizes = {path.removeprefix(f"{there}/"): size for path, size in connection.files.walk(there).items()}
+
+    def read(names: Sequence[str]) -> Iterator[bytes]:
+        return (data for _, data in connection.files.read({f"{there}/{name}": sizes[name] for name in names}))
+
+    receive_run(here, sizes, read)
+    for name, size in sizes.items():
+        if name.startswith("data/") and (here / name).exists():
+            connection.shelf.adopt(identity_of(here / name), f"{there}/{name}", size)
+
+
+def _fetch_aliases(connection: Connection, there: str) -> None:
+    for path, alias in connection.files.read(connection.files.walk(there)):
+        aliases.remember(aliases.ALIASES, PurePosixPath(path).name, alias.decode(errors="replace"))

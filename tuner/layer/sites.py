@@ -1,0 +1,92 @@
+"""Where a user's program runs, and where its files are."""
+
+import hashlib
+import subprocess
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Timer
+from typing import IO, NamedTuple, Protocol
+
+from tuner.layer.environment import program_environment
+from tuner.layer.process import supervise
+from tuner.support.errors import TunerError
+
+
+class Streams(NamedTuple):
+    stdin: int
+    stdout: IO[bytes]
+    stderr: IO[bytes]
+
+
+class Site(Protocol):
+    environment: Mapping[str, str]
+    """What a session adds its settings to."""
+
+    def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
+        """With the user's own streams and signals. Gives the exit code, or minus the signal."""
+
+    def start_timed(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        streams: Streams,
+        deadline_s: float | None,
+    ) -> tuple[int, float]:
+        """Also gives the wall time."""
+
+    def stamp(self, path: Path) -> Hashable:
+        """It changes whenever the file is written, and is None if there is no file."""
+
+    def digest(self, path: Path) -> bytes: ...
+
+
+class LocalSite:
+    def __init__(self, vendor: Path | None = None) -> None:
+        self.environment: Mapping[str, str] = program_environment(vendor)
+
+    def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
+        return supervise(command, environment)
+
+    def start_timed(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        streams: Streams,
+        deadline_s: float | None,
+    ) -> tuple[int, float]:
+        began_s = time.perf_counter()
+        try:
+            child = subprocess.Popen(
+                command, env=environment, stdin=streams.stdin, stdout=streams.stdout, stderr=streams.stderr
+            )
+        except OSError as error:
+            raise TunerError(f"cannot run {command[0]}: {error.strerror}") from error
+        with child, ended_after(deadline_s, child.kill):
+            try:
+                return child.wait(), time.perf_counter() - began_s
+            finally:
+                child.kill()
+
+    def stamp(self, path: Path) -> Hashable:
+        if not path.is_file():
+            return None
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+    def digest(self, path: Path) -> bytes:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+
+
+@contextmanager
+def ended_after(deadline_s: float | None, end: Callable[[], object]) -> Iterator[None]:
+    """`Popen.wait` polls when it has a deadline, which would round the wall time."""
+    alarm = Timer(deadline_s or 0, end)
+    try:
+        if deadline_s:
+            alarm.start()
+        yield
+    finally:
+        alarm.cancel()
