@@ -15,7 +15,7 @@ from tuner.acl.placing import Placing
 from tuner.acl.replays import launches_of
 from tuner.acl.rows import TRIAL_MARK, Rows
 from tuner.acl.strands import placed_ids
-from tuner.layer.environment import program_environment
+from tuner.layer.sites import LocalSite
 from tuner.optimizing.runs import UsersProgram
 
 FILE = Path("tuner.csv")
@@ -81,7 +81,7 @@ def test_layers_that_differ_only_in_a_scalar_are_each_replayed_with_their_own(ne
     rows = "".join(f"id{n};0;0;0\n" for n in range(count))
     command = network(rows, *(f"id{n}:stir:2:1:{n}" for n in range(count)))
     with LentFile(FILE, pytest.fail) as lent:
-        program = UsersProgram(command[1:], program_environment(None), [])
+        program = UsersProgram(command[1:], LocalSite(), [])
         placing = Placing(program, lent, Rows.parse(FILE, lent.original), folder, 2**20)
         placing.begin()
         placing.probe(found.device, time.monotonic() + 300)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli import shared
+from tuner.cli.boards import site_of
 from tuner.cli.intercept import DEFAULT_CAPTURE_MIB, Command, StandInOption
 from tuner.cli.optimize import (
     BudgetOption,
@@ -81,7 +82,6 @@ def acl(
     from tuner.acl.trials import FileTrials, changed_rows
     from tuner.cli.measuring import open_worker, progress_bar
     from tuner.inputs.capture.launches import captured_devices, vouched_names
-    from tuner.layer.environment import program_environment
     from tuner.optimizing.proving import USUAL_RUNS, Proof
     from tuner.optimizing.runs import UsersProgram
 
@@ -91,8 +91,7 @@ def acl(
         rows = Rows.parse(file, lent.original)
         for flaw in rows.flaws:
             warn(f"{file}, {flaw}")
-        environment = program_environment(stand_in)
-        program = UsersProgram(command, environment, output or [], inherited=lent.for_the_program)
+        program = UsersProgram(command, site_of(None, stand_in), output or [], inherited=lent.for_the_program)
         say(f"This runs the program several times, with trial values in {file}.")
         say("All that it writes or sends, it will write or send each time.")
         stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))

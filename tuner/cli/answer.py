@@ -1,9 +1,7 @@
 """The few lines that `lwstune optimize` ends with."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 
@@ -31,7 +29,7 @@ _WHY_KEPT = {
 
 
 def print_answer(
-    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, table: Path, stand_in: Path | None
+    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, applying: str
 ) -> None:
     if gained := [entry for entry in entries if changes_launch(entry)]:
         print_entries(gained, labels_of(entries), run.priorities.costs_ns if run else {}, has_total=False)
@@ -41,7 +39,7 @@ def print_answer(
         print_wrapped(f"Not improved {first_few(kernels, 3, str)}: {reason}")
     print_wrapped(describe_gain(result))
     if result.changed:
-        print(f"To apply it:\n  {_applying(result, table, stand_in)}")
+        print(f"To apply it:\n  {applying}")
 
 
 def print_measured(result: ProgramResult) -> None:
@@ -68,7 +66,7 @@ def measured_fields(result: ProgramResult) -> dict[str, object]:
 
 
 def print_answer_as_json(
-    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, table: Path, stand_in: Path | None
+    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, applying: str
 ) -> None:
     print_json(
         {
@@ -77,7 +75,7 @@ def print_answer_as_json(
             "not_improved": [
                 {"kernels": names, "reason": why} for why, names in _not_improved(entries, run).items()
             ],
-            "command": _applying(result, table, stand_in),
+            "command": applying,
         }
     )
 
@@ -122,8 +120,3 @@ def left_untuned(run: TuningRun) -> dict[str, list[Launch]]:
         "it could not be replayed, as the errors say": run.failed,
         "it takes too little of the time": run.negligible,
     }
-
-
-def _applying(result: ProgramResult, table: Path, stand_in: Path | None) -> str:
-    flags = ["--stand-in", str(stand_in)] if stand_in else []
-    return shlex.join(["lwstune", "run", "--table", str(table), *flags, "--", *result.command])
