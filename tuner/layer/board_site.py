@@ -134,7 +134,7 @@ def _send_settings(connection: Connection, folder: str, given: Mapping[str, str]
 def _watch(
     connection: Connection, script: str, streams: Streams | None, deadline_s: float | None
 ) -> tuple[int, float]:
-    stdin, stdout, stderr = streams or (None, None, None)
+    stdin, stdout, stderr = streams[:3] if streams else (None, None, None)
     # Ctrl-C is for the program, and must not end the command that carries its streams.
     carrier = subprocess.Popen(
         connection.shell.command(script), stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
