@@ -9,7 +9,7 @@ from tuner.support.errors import TunerError
 from tuner.support.toolchain import Toolchain
 
 LAYER_NAME = "liblwstune_layer.so"
-STAND_IN_NAME = "libOpenCL.so.1"
+STAND_IN_NAMES = STAND_IN_NAME, _OTHER_NAME = "libOpenCL.so.1", "libOpenCL.so"
 
 _PRODUCT = "the interception library"
 _HERE = Path(__file__).parent
@@ -29,23 +29,18 @@ def build_stand_in(toolchain: Toolchain | None = None) -> Path:
 
 
 def _make_layer(toolchain: Toolchain, folder: Path) -> None:
-    _link(toolchain, folder / LAYER_NAME, without="stand_in.c")
+    _link(toolchain, folder / LAYER_NAME, *_shared_sources(), _SOURCES / "layer.c")
 
 
 def _make_stand_in(toolchain: Toolchain, folder: Path) -> None:
     forwarders = folder / "forwarders.inc"
     declarations = toolchain.compile(_PRODUCT, "-E", "-P", "-include", _SOURCES / "driver.h", "-xc", "-")
     forwarders.write_text(write_forwarders(declarations))
-    _link(
-        toolchain,
-        folder / STAND_IN_NAME,
-        f"-I{folder}",
-        f"-Wl,-soname,{STAND_IN_NAME}",
-        *("-Xlinker", f"--version-script={_SOURCES / 'stand_in.map'}"),
-        without="layer.c",
-    )
+    sources = [*_shared_sources(), *sorted(_SOURCES.glob("stand_in*.c"))]
+    flags = [f"-I{folder}", f'-DLAYER_FILE="{LAYER_NAME}"']
+    _link_as_opencl(toolchain, folder / STAND_IN_NAME, *flags, *sources)
+    _link_as_opencl(toolchain, folder / _OTHER_NAME, _SOURCES / "other_name.c", folder / STAND_IN_NAME)
     forwarders.unlink()
-    (folder / "libOpenCL.so").symlink_to(STAND_IN_NAME)
 
 
 def _cached(toolchain: Toolchain | None, name: str, make: Callable[[Toolchain, Path], None]) -> Path:
@@ -61,6 +56,15 @@ def _cached(toolchain: Toolchain | None, name: str, make: Callable[[Toolchain, P
     return chosen.built(name, sources, lambda folder: make(chosen, folder))
 
 
-def _link(toolchain: Toolchain, library: Path, *flags: str, without: str) -> None:
-    sources = sorted(source for source in _SOURCES.glob("*.c") if source.name != without)
-    toolchain.compile(_PRODUCT, *_LIBRARY, *flags, *sources, "-o", library, "-ldl")
+def _shared_sources() -> list[Path]:
+    own = ("layer.c", "stand_in", "other_name.c")
+    return sorted(source for source in _SOURCES.glob("*.c") if not source.name.startswith(own))
+
+
+def _link_as_opencl(toolchain: Toolchain, library: Path, *inputs: str | Path) -> None:
+    versions = ("-Xlinker", f"--version-script={_SOURCES / 'stand_in.map'}")
+    _link(toolchain, library, f"-Wl,-soname,{library.name}", *versions, *inputs)
+
+
+def _link(toolchain: Toolchain, library: Path, *inputs: str | Path) -> None:
+    toolchain.compile(_PRODUCT, *_LIBRARY, *inputs, "-o", library, "-ldl")

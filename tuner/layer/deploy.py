@@ -2,42 +2,52 @@
 
 import os
 import shlex
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from tuner.layer.aliases import aliases_of
-from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_stand_in
+from tuner.layer.build import LAYER_NAME, STAND_IN_NAMES, build_layer, build_stand_in
 from tuner.layer.program_caches import recognise_cached_binaries
 from tuner.layer.table_file import encode_for_library
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
+from tuner.support.toolchain import Toolchain
 from tuner.table import Table
 
 LAUNCHER_NAME = "run.sh"
+"""The one file that must be executable."""
+FOLDERS = ("stand-in", "aliases", "binaries")
+"""They must exist even if they are empty, since the library writes into the last two."""
 
 
-def write_deployment(folder: Path, table: Table, vendor: Path | None) -> None:
-    """`vendor` is the real OpenCL library on that machine, if it must use the stand-in."""
+def deployment_files(
+    table: Table, vendor: PurePath | None, toolchain: Toolchain | None = None
+) -> dict[str, bytes]:
+    """Each file by its relative name. `vendor` is that machine's library, if it must use the stand-in."""
     launcher = (Path(__file__).parent / LAUNCHER_NAME).read_text()
-    files = {
-        LAYER_NAME: build_layer().read_bytes(),
-        f"stand-in/{STAND_IN_NAME}": (build_stand_in() / STAND_IN_NAME).read_bytes(),
-        "table.txt": encode_for_library(table),
-        LAUNCHER_NAME: launcher.replace("@VENDOR@", shlex.quote(str(vendor or ""))).encode(),
-    }
+    stand_in = build_stand_in(toolchain)
     recognise_cached_binaries(os.environ)
     known = aliases_of({key for _, entry in table for key in entry.program_keys})
+    return {
+        LAYER_NAME: build_layer(toolchain).read_bytes(),
+        **{f"stand-in/{name}": (stand_in / name).read_bytes() for name in STAND_IN_NAMES},
+        "table.txt": encode_for_library(table),
+        LAUNCHER_NAME: os.fsencode(launcher.replace("@VENDOR@", shlex.quote(str(vendor or "")))),
+        **{f"aliases/{binary_key}": alias.encode() for binary_key, alias in known.items()},
+    }
+
+
+def write_deployment(
+    folder: Path, table: Table, vendor: PurePath | None, toolchain: Toolchain | None = None
+) -> None:
+    files = deployment_files(table, vendor, toolchain)
     taken = [name for name in files if (folder / name).exists()]
     if taken and LAYER_NAME not in taken:
         raise TunerError(f"{folder / taken[0]} exists and is no part of a deployment; give -o another folder")
-    for name in ("stand-in", "aliases", "binaries"):
+    for name in FOLDERS:
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, data in files.items():
+        # Earlier releases made symbolic links in these folders, which would be written through.
+        if name.startswith(FOLDERS) and (folder / name).is_symlink():
+            (folder / name).unlink()
         write_atomically(folder / name, data)
-    for binary_key, alias in known.items():
-        # It may be a symbolic link, which the first release made and which would be written through.
-        (folder / "aliases" / binary_key).unlink(missing_ok=True)
-        write_atomically(folder / "aliases" / binary_key, alias.encode())
     (folder / LAUNCHER_NAME).chmod(0o755)
-    link = folder / "stand-in" / "libOpenCL.so"
-    link.unlink(missing_ok=True)
-    link.symlink_to(STAND_IN_NAME)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tuner.devices.cpu_runtime import CPU_RUNTIME
 from tuner.layer.aliases import ALIASES, SOURCES
-from tuner.layer.build import LAYER_NAME, build_layer, build_stand_in
+from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_stand_in
 from tuner.layer.process import path_to_descriptor
 from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
@@ -64,10 +64,16 @@ def program_environment(vendor: Path | None) -> dict[str, str]:
     if layers:
         environment["OPENCL_LAYERS"] = environment["LWSTUNE_LAYERS"] = ":".join(layers)
     if vendor is not None:
-        folders = (str(_listable(build_stand_in())), environment.get("LD_LIBRARY_PATH"))
-        environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+        folder = _listable(build_stand_in())
+        environment["LD_LIBRARY_PATH"] = _joined(str(folder), environment.get("LD_LIBRARY_PATH"))
+        # It comes last, so that a tracer of the user's own still sees the program's calls.
+        environment["LD_PRELOAD"] = _joined(environment.get("LD_PRELOAD"), str(folder / STAND_IN_NAME))
         environment["LWSTUNE_VENDOR"] = str(vendor.absolute())
     return environment
+
+
+def _joined(*paths: str | None) -> str:
+    return ":".join(filter(None, paths))
 
 
 def _was_inherited(name: str) -> bool:
@@ -76,7 +82,7 @@ def _was_inherited(name: str) -> bool:
 
 def _listable(folder: Path) -> Path:
     """The folder by a path that a loader neither splits nor takes to hold one of its variables."""
-    if not set(str(folder)) & set(":;$"):
+    if not set(str(folder)) & set(":;$ "):
         return folder
     # It stays open for as long as this process, and so the program, runs.
     return path_to_descriptor(os.open(folder, os.O_RDONLY))

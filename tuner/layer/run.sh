@@ -5,7 +5,7 @@ script=$(readlink -f -- "$0")
 here=${script%/*}
 vendor=@VENDOR@
 
-export LWSTUNE_LAYER_TABLE="$here/table.txt"
+export LWSTUNE_LAYER_TABLE="${LWSTUNE_LAYER_TABLE-$here/table.txt}"
 export LWSTUNE_ALIASES="${LWSTUNE_ALIASES-$here/aliases}"
 export LWSTUNE_BINARIES="${LWSTUNE_BINARIES-$here/binaries}"
 export LWSTUNE_VENDOR="${LWSTUNE_VENDOR-$vendor}"
@@ -21,6 +21,12 @@ if [ -n "$unusable" ]; then
         "$here" "$unusable" "No launch is changed; move or rename the folder" >&2
 elif [ -n "$LWSTUNE_VENDOR" ]; then
     export LD_LIBRARY_PATH="$here/stand-in${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    # LD_PRELOAD is also split at spaces, but a bare name is looked for on the library path.
+    case $here in
+        *' '*) stand_in=libOpenCL.so.1 ;;
+        *) stand_in=$here/stand-in/libOpenCL.so.1 ;;
+    esac
+    export LD_PRELOAD="${LD_PRELOAD:+$LD_PRELOAD:}$stand_in"
 else
     export OPENCL_LAYERS="${OPENCL_LAYERS:+$OPENCL_LAYERS:}$here/liblwstune_layer.so"
     export LWSTUNE_LAYERS="$OPENCL_LAYERS"

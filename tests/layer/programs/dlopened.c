@@ -1,21 +1,28 @@
-/* Reaches OpenCL through dlopen alone, and prints the local size that its kernel saw. */
+/* Reaches OpenCL through dlopen alone, by name or by the path that it is given, unless it is built with
+   -DLINKED. Prints the local size that its kernel saw. */
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <dlfcn.h>
 #include <stdio.h>
 
+#ifdef LINKED
+#define CL(name) name
+#define OPEN(name) NULL
+#else
 #define CL(name) ((__typeof__(name) *)dlsym(library, #name))
+#define OPEN(name) dlopen(count > 1 ? words[1] : name, RTLD_LAZY)
+#endif
 
-int main(void)
+int main(int count, char **words)
 {
     const char *source = "kernel void report(global int *x) { x[get_global_id(0)] = get_local_size(0); }";
     cl_platform_id platform;
     cl_device_id device;
-    void *library = dlopen("libOpenCL.so.1", RTLD_LAZY);
+    void *library = OPEN("libOpenCL.so.1");
     if (CL(clGetPlatformIDs)(1, &platform, NULL) != CL_SUCCESS)
         return 9;
     /* By now the vendor's library is loaded too, and may answer to this name. */
-    library = dlopen("libOpenCL.so", RTLD_LAZY);
+    library = OPEN("libOpenCL.so");
     CL(clGetDeviceIDs)(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL);
     cl_context context = CL(clCreateContext)(NULL, 1, &device, NULL, NULL, NULL);
     cl_command_queue queue = CL(clCreateCommandQueue)(context, device, 0, NULL);
