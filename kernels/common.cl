@@ -5,7 +5,8 @@
 // Tensor dimensions are always arguments, so that one program serves every shape.
 // Every kernel guards its edges, so that the global size may be rounded up.
 
-#define INLINE static inline __attribute__((always_inline))
+// These files are OpenCL C 1.1, which has no `static`, and use no 64-bit integers, which a device may lack.
+#define INLINE inline __attribute__((always_inline))
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 #define PASTE(a, b) a##b
 #define VECTOR_OF(type, lanes) PASTE(type, lanes)

@@ -14,7 +14,7 @@
 // Reads the inputs under a tile. `runs` aligned runs start at its column `first`; both are constants.
 INLINE void load_window(element window[WINDOW_HEIGHT][WINDOW_WIDTH], global const element *plane, int top,
                         int left, int height, int width, element padding, int first, int runs) {
-    global const element *row = plane + (long)top * width + left;
+    global const element *row = plane + (ptrdiff_t)top * width + left;
     UNROLLED(y, WINDOW_HEIGHT) {
         const bool inside = within(top + y, height);
         UNROLLED(x, WINDOW_WIDTH) if (!within(x - first, runs * TILE_X))
@@ -96,11 +96,11 @@ INLINE void convolve_tile(bool packed, int channel, int out_x, int out_y, int im
 
     // Every load is issued before any value is used, so that they wait for memory together.
     const int top = out_y * STRIDE_Y - pad_top, left = out_x * STRIDE_X - pad_left;
-    input += image * height * width * channels + ((long)top * width + left) * channels;
+    input += image * height * width * channels + ((ptrdiff_t)top * width + left) * channels;
     vector window[WINDOW_HEIGHT][WINDOW_WIDTH];
     UNROLLED(y, WINDOW_HEIGHT) {
         UNROLLED(x, WINDOW_WIDTH) {
-            global const element *pixel = input + (long)x * channels;
+            global const element *pixel = input + (ptrdiff_t)x * channels;
             window[y][x] = repeated(PADDING);
             if (!within(top + y, height) || !within(left + x, width)) continue;
             if (packed) {

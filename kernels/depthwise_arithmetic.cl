@@ -15,7 +15,10 @@ INLINE element requantize(int sum, int output_zero, int scale, int shift) {
     const int left = max(-shift, 0), right = max(shift, 0);
     // Whatever the clamp changes would saturate the output anyway.
     const int bound = INT_MAX >> left;
-    const int high = (int)(((long)(clamp(sum, ~bound, bound) << left) * scale + (1 << 30)) >> 31);
+    const int shifted = clamp(sum, ~bound, bound) << left;
+    // (shifted * scale + 2^30) >> 31, from the two halves of the product.
+    const uint low = (uint)shifted * (uint)scale;
+    const int high = as_int(2 * (uint)mul_hi(shifted, scale) + (((low >> 30) + 1) >> 1));
     const int magnitude = (abs(high) + ((1u << right) >> 1)) >> right;
     return clamp(high < 0 ? -magnitude : magnitude, -output_zero, 255 - output_zero) + output_zero;
 }
