@@ -23,7 +23,7 @@ class Board:
     emulator: tuple[str, ...]
 
     def compile(self, name, output, *flags):
-        self.toolchain.compile(name, PROGRAMS / f"{name}.c", "-o", output, *flags, "-ldl", "-Wno-error")
+        self.toolchain.compile(name, PROGRAMS / f"{name}.c", "-o", output, *flags, "-ldl", "-w")
         return Path(output).absolute()
 
     def run(self, *command, **settings):
