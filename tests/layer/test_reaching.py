@@ -127,3 +127,15 @@ def test_the_library_path_alone_still_serves_programs_that_open_a_name(board, mo
 
 def test_the_launcher_keeps_a_table_that_is_set_even_to_nothing(board, dlopened):
     assert outcome(board / "run.sh", dlopened, LWSTUNE_LAYER_TABLE="") == ("1\n", "")
+
+
+def test_the_launcher_runs_with_androids_shell_and_tools(board, dlopened, need):
+    shell, toybox = (need(shutil.which(name), name) for name in ("mksh", "toybox"))
+    Path("tools").mkdir()
+    for name in ("readlink", "printf"):
+        Path("tools", name).symlink_to(toybox)
+    tools = str(Path("tools").absolute())
+    board = board.rename("my board")
+    assert outcome(shell, board / "run.sh", "--", dlopened, PATH=tools) == ("7\n", "")
+    board = board.rename("a;b")
+    assert "because of the ';'" in outcome(shell, board / "run.sh", "/bin/true", PATH=tools)[1]

@@ -32,4 +32,5 @@ else
     export LWSTUNE_LAYERS="$OPENCL_LAYERS"
 fi
 [ "${1-}" != -- ] || shift
-exec "${@:?usage: run.sh PROGRAM [ARGUMENT...]}"
+: "${1:?usage: run.sh PROGRAM [ARGUMENT...]}"
+exec "$@"
