@@ -129,8 +129,8 @@ class LoopbackBoard:
         )
         (folder / "known_hosts").write_text(f"[127.0.0.1]:2222 {(folder / 'host.pub').read_text()}")
         (folder / "ssh_config").write_text(
-            f"Host board\nHostName 127.0.0.1\nIdentityFile {folder}/user\nUserKnownHostsFile {folder}/known_hosts\n"
-            "KexAlgorithms curve25519-sha256\n"
+            f"Host board\nHostName 127.0.0.1\nIdentityFile {folder}/user\n"
+            f"UserKnownHostsFile {folder}/known_hosts\nKexAlgorithms curve25519-sha256\n"
         )
         self._tool("ssh", shlex.join([*self._inside, shutil.which("ssh"), "-F", f"{folder}/ssh_config"]))
 

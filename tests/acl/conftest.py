@@ -1,3 +1,24 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+
 from tests.layer.conftest import cache_home, compiler, driver, own_cache
 
 __all__ = ["cache_home", "compiler", "driver", "own_cache"]
+
+FILE = Path("tuner.csv")
+
+
+@pytest.fixture
+def network(driver, compiler, tmp_path_factory):
+    program = tmp_path_factory.getbasetemp() / "network"
+    if not program.exists():
+        source = Path(__file__).with_name("network.c")
+        subprocess.run([compiler, "-w", source, "-o", program, "-lOpenCL"], check=True)
+
+    def command(rows, *layers):
+        FILE.write_bytes(rows.encode())
+        return ["--", str(program), str(FILE), *layers]
+
+    return command

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.acl.conftest import FILE
+from tests.boards import wait_until
 from tuner.acl.lent_file import LentFile
 from tuner.acl.placing import Placing
 from tuner.acl.replays import launches_of
@@ -18,23 +20,8 @@ from tuner.acl.strands import placed_ids
 from tuner.layer.sites import LocalSite
 from tuner.optimizing.runs import UsersProgram
 
-FILE = Path("tuner.csv")
 # Groups of one item are far slower than any others, on both CPU drivers.
 SLOW = "1;1;1"
-
-
-@pytest.fixture
-def network(driver, compiler, tmp_path_factory):
-    program = tmp_path_factory.getbasetemp() / "network"
-    if not program.exists():
-        source = Path(__file__).with_name("network.c")
-        subprocess.run([compiler, "-w", source, "-o", program, "-lOpenCL"], check=True)
-
-    def command(rows, *layers):
-        FILE.write_bytes(rows.encode())
-        return ["--", str(program), str(FILE), *layers]
-
-    return command
 
 
 def tune(lwstune, command, *flags):
@@ -48,13 +35,6 @@ def output_of(command):
 
 def beside_the_file():
     return [path.name for path in Path().glob(f"*{FILE}*")]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_sizes_reach_the_program_through_its_own_file_and_only_where_they_are_safe(lwstune, network):

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.boards import URLS
 from tests.own_kernels import CRASH, SCALE, failing, write_launch
 from tuner import Table
 from tuner.devices.probe import find_devices, why_unusable
@@ -133,3 +134,12 @@ def test_an_unreachable_scheduler_is_a_clear_error(lwstune):
     address = free_address()
     result = lwstune("tune", "mobilenet-v1", "--cluster", address, code=1)
     assert f"cannot reach a Dask scheduler at {address}" in result.stderr
+
+
+def test_a_worker_can_own_a_board(lwstune, board, cluster, cpu, tmp_path):
+    [worker] = cluster.add_workers(NO_DRIVER | {"LWSTUNE_REMOTE": URLS["ssh"]})
+    file, before = many_launches(tmp_path, 2), board.bytes_carried()
+    lwstune("tune", file, "--table", "t.json", "--mode", "rapid", "--cluster", cluster.address)
+    assert set(Table.load(tmp_path / "t.json").usable_on(cpu.device.id)) == {"k0", "k1"}
+    assert board.bytes_carried() > before
+    worker.kill()

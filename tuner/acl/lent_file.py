@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -26,13 +28,60 @@ if cmp -s "$1" "$2"; then rm -f "$1"; elif grep -q "$3" "$2"; then mv -f "$1" "$
 A program that outlives us may save the values that it loaded."""
 
 
-class LentFile:
+class TunerFile(ABC):
     """Inside `with`, a copy of the original lies beside the file. It is put back unless `keep` is called."""
 
+    original: bytes
+    for_the_program: Sequence[int] = ()
+    """Descriptors for it to hold open."""
+
+    def __init__(self, path: Path, real: Path, warn: Warn) -> None:
+        self.path, self._real, self._warn = path, real, warn
+        self._copy = Path(f"{real}.lwstune-original")
+
+    @abstractmethod
+    def read(self) -> bytes: ...
+
+    @abstractmethod
+    def replace(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def keep(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def renew(self) -> None:
+        """Called before each start of the program."""
+
+    @abstractmethod
+    def _restore(self, left: bytes) -> None: ...
+
+    def _recover(self, left: bytes, now: bytes) -> None:
+        """`left` is the copy that a power cut left behind, if one did."""
+        if now.startswith(left):
+            return
+        if now and TRIAL_MARK.encode() not in now:
+            raise TunerError(
+                f"an interrupted run left the original of {self.path} in {self._copy}, and the file has "
+                "changed since. Delete that copy, or move it back"
+            )
+        self._restore(left)
+        self._warn(f"restored {self.path}, which an interrupted run had left with trial values")
+
+    def _read_original(self) -> bytes:
+        original = self.read()
+        if TRIAL_MARK.encode() in original:
+            raise TunerError(f"{self.path} holds the trial values of another run. Have ACL make it anew")
+        return original
+
+    def _in_use(self) -> TunerError:
+        return TunerError(f"another `lwstune acl` is using {self.path}, or the program that it started is")
+
+
+class LentFile(TunerFile):
+    """On this machine, where a watchdog restores it."""
+
     def __init__(self, path: Path, warn: Warn) -> None:
-        self.path, self._warn = path, warn
-        self._real = Path(os.path.realpath(path))
-        self._copy = self._real.with_name(f"{self._real.name}.lwstune-original")
+        super().__init__(path, Path(os.path.realpath(path)), warn)
 
     def __enter__(self) -> Self:
         if self._real.exists() and not self._real.is_file():
@@ -43,7 +92,7 @@ class LentFile:
             raise TunerError(f"cannot write {self.path}: the file is read-only")
         with ExitStack() as stack:
             copy = stack.enter_context(self._locked_copy())
-            self._recover(copy.read())
+            self._recover(copy.read(), self.read() if self._real.exists() else b"")
             try:
                 self.original = self._save(copy)
                 self._watchdog = self._start_watchdog(stack, copy)
@@ -73,6 +122,9 @@ class LentFile:
         self.replace(data)
         self._dismiss()
 
+    def renew(self) -> None:
+        """Nothing here takes the trial values back while we run."""
+
     def _dismiss(self) -> None:
         self._watchdog.kill()
         self._copy.unlink(missing_ok=True)
@@ -91,26 +143,14 @@ class LentFile:
                     return copy
             copy.close()
             time.sleep(0.05)
-        raise TunerError(f"another `lwstune acl` is using {self.path}, or the program that it started is")
+        raise self._in_use()
 
-    def _recover(self, left: bytes) -> None:
-        """`left` is the copy that a power cut left behind, if one did."""
-        now = self.read() if self._real.exists() else b""
-        if now.startswith(left):
-            return
-        if now and TRIAL_MARK.encode() not in now:
-            raise TunerError(
-                f"an interrupted run left the original of {self.path} in {self._copy}, and the file has "
-                "changed since. Delete that copy, or move it back"
-            )
+    def _restore(self, left: bytes) -> None:
         write_atomically(self.path, left)
         shutil.copymode(self._copy, self._real)
-        self._warn(f"restored {self.path}, which an interrupted run had left with trial values")
 
     def _save(self, copy: BinaryIO) -> bytes:
-        original = self.read()
-        if TRIAL_MARK.encode() in original:
-            raise TunerError(f"{self.path} holds the trial values of another run. Have ACL make it anew")
+        original = self._read_original()
         try:
             self._copy.write_bytes(original)
             copy_access(self._real, self._copy)
@@ -125,7 +165,6 @@ class LentFile:
         for descriptor in (we_ended, ours, all_ended, theirs):
             stack.callback(os.close, descriptor)
         self.for_the_program = (theirs,)
-        """Descriptors for it to hold open."""
         return subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG, "lwstune-watchdog", self._copy, self._real, TRIAL_MARK],
             stdin=we_ended,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tuner.acl.hints import Hint
-from tuner.acl.lent_file import LentFile
+from tuner.acl.lent_file import TunerFile
 from tuner.acl.probes import Rivals, choose_probe
 from tuner.acl.replays import stored_inputs
 from tuner.acl.rows import TRIAL_MARK, Rows, row_for
@@ -28,7 +28,7 @@ _RUNS_KEPT = 2
 
 class Placing:
     def __init__(
-        self, program: UsersProgram, file: LentFile, rows: Rows, folder: Path, limit_bytes: int
+        self, program: UsersProgram, file: TunerFile, rows: Rows, folder: Path, limit_bytes: int
     ) -> None:
         self._program, self._file, self._rows = program, file, rows
         self.folder, self._limit_bytes = folder, limit_bytes

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tuner.acl.hints import size_used
-from tuner.acl.lent_file import LentFile
+from tuner.acl.lent_file import TunerFile
 from tuner.acl.rows import Rows, row_for
 from tuner.layer.table_file import id_in_profiles
 from tuner.model.arguments import ScalarArg
@@ -36,7 +36,7 @@ class FileTrials:
         self,
         program: UsersProgram,
         first_written: Written,
-        file: LentFile,
+        file: TunerFile,
         rows: Rows,
         device: DeviceId,
         launches: Mapping[str, Sequence[Launch]],

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli import shared
-from tuner.cli.boards import site_of
+from tuner.cli.boards import open_board, site_of
 from tuner.cli.intercept import DEFAULT_CAPTURE_MIB, Command, StandInOption
 from tuner.cli.optimize import (
     BudgetOption,
@@ -33,6 +33,7 @@ from tuner.support.phrases import counted, printable
 from tuner.table import Entry
 
 if TYPE_CHECKING:
+    from tuner.acl.lent_file import TunerFile
     from tuner.acl.placing import Placing
     from tuner.acl.rows import Rows
     from tuner.acl.strands import Strand
@@ -50,7 +51,7 @@ _SHARE_FOR_SEARCHES = 0.8
 class _IdReport:
     id: str
     placed: bool
-    launches: list[dict[str, object]]
+    launches: Sequence[Mapping[str, object]]
     before: Size | None
     after: Size | None
     wbsm: int | None
@@ -63,7 +64,12 @@ class _IdReport:
 @app.command()
 def acl(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", readable=False, help="The tuner file that the program loads.")
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            readable=False,
+            help="The tuner file that the program loads, on the board if --remote.",
+        ),
     ],
     command: Command,
     output: OutputOption = None,
@@ -71,10 +77,12 @@ def acl(
     budget: BudgetOption = 300,
     any_size: shared.AnySizeOption = None,
     stand_in: StandInOption = None,
+    remote: shared.RemoteOption = None,
     as_json: shared.JsonFlag = False,
 ) -> None:
     """Tune a program of Arm Compute Library or Arm NN, and write the sizes into its own tuner file."""
     deadline = deadline_after(budget)
+    from tuner.acl.board_file import BoardFile
     from tuner.acl.lent_file import LentFile
     from tuner.acl.placing import Placing
     from tuner.acl.rows import Rows
@@ -87,11 +95,18 @@ def acl(
 
     with ExitStack() as stack:
         stack.enter_context(_unwinding_on_signals())
-        lent = stack.enter_context(LentFile(file, warn))
+        board = stack.enter_context(open_board(remote))
+        lent: TunerFile = stack.enter_context(BoardFile(board, file, warn) if board else LentFile(file, warn))
         rows = Rows.parse(file, lent.original)
         for flaw in rows.flaws:
             warn(f"{file}, {flaw}")
-        program = UsersProgram(command, site_of(None, stand_in), output or [], inherited=lent.for_the_program)
+        program = UsersProgram(
+            command,
+            site_of(board, stand_in),
+            output or [],
+            inherited=lent.for_the_program,
+            prepare=lent.renew,
+        )
         say(f"This runs the program several times, with trial values in {file}.")
         say("All that it writes or sends, it will write or send each time.")
         stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
@@ -102,7 +117,7 @@ def acl(
         vouched = vouched_names(
             any_size or (), (strand.first.launch.kernel for strand in placing.strands), rows.by_id
         )
-        with open_worker(None, captured_devices(placing.folder)) as worker:
+        with open_worker(None, captured_devices(placing.folder), board) as worker:
             placing.probe(worker.device, deadline)
             if not (placed := placed_ids(placing.strands)):
                 raise TunerError(_why_none_is_placed(file, rows, placing))

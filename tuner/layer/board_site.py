@@ -17,7 +17,7 @@ from tuner.devices.remote.keeper import SignalGroup
 from tuner.devices.remote.shelf import identity_of
 from tuner.inputs.capture.arrival import bytes_used, receive_run
 from tuner.layer import aliases
-from tuner.layer.deploy import LAUNCHER_NAME, deployed_files
+from tuner.layer.deploy import FOLDERS, LAUNCHER_NAME, deployment_files
 from tuner.layer.program_caches import OPENCV_FOLDER
 from tuner.layer.sites import Streams, ended_after
 from tuner.layer.window import on_another_clock
@@ -101,9 +101,8 @@ class BoardSite:
     def _equip(self, connection: Connection) -> str:
         folder = f"{connection.folder}/library"
         if self._equipped is not connection:
-            files = deployed_files(self._table, self._vendor or vendor_on(connection), connection.toolchain)
-            inner = {"aliases", "binaries", "sources", *(str(PurePosixPath(name).parent) for name in files)}
-            connection.files.make_folders([folder, *(f"{folder}/{name}" for name in sorted(inner))])
+            files = deployment_files(self._table, self._vendor or vendor_on(connection), connection.toolchain)
+            connection.files.make_folders([folder, *(f"{folder}/{name}" for name in (*FOLDERS, "sources"))])
             connection.files.write({f"{folder}/{name}": data for name, data in files.items()}, 0o700)
             self._equipped = connection
         return folder

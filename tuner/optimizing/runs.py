@@ -5,7 +5,7 @@ import os
 import stat
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -50,6 +50,8 @@ class UsersProgram:
     last_words: str = ""
     inherited: Sequence[int] = ()
     """Descriptors that the program's processes are to hold open."""
+    prepare: Callable[[], None] = lambda: None
+    """Called before each start, also one that a lost connection makes necessary."""
     _deadline_s: float | None = None
     _input_start: int | None = None
 
@@ -67,6 +69,7 @@ class UsersProgram:
             return self._start_once(command, environment)
 
     def _start_once(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
+        self.prepare()
         stamps = list(map(self.site.stamp, self.output_files))
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
             streams = Streams(self._input(), out, errors, self.inherited)

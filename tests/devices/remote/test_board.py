@@ -161,7 +161,8 @@ def test_a_board_that_stays_away_ends_the_run(board):
         finally:
             board.boot()
     with Board(SSH) as remote:
-        assert [path.name for path in board.disk.iterdir()] == [remote.connection.folder.rpartition("/")[2]]
+        own = remote.connection.folder.rpartition("/")[2]
+        assert [path.name for path in board.disk.iterdir()] == [own]
 
 
 def test_a_killed_host_leaves_nothing_even_in_a_hang(board, url, tmp_path):

@@ -64,7 +64,7 @@ def test_with_no_compiler_the_extra_is_offered(monkeypatch):
 
 
 def test_android_without_an_ndk_is_a_clear_error(no_ndk, monkeypatch, tmp_path):
-    with pytest.raises(TunerError, match="Android NDK, and none was found.*ANDROID_NDK_HOME"):
+    with pytest.raises(TunerError, match=r"Android NDK, and none was found.*ANDROID_NDK_HOME"):
         toolchain_for(BoardSystem("aarch64", "Android"))
     monkeypatch.setenv("ANDROID_NDK_HOME", str(tmp_path))
     with pytest.raises(TunerError, match="holds no toolchains"):

@@ -13,6 +13,8 @@ _PIECE_BYTES = 2**20
 """Small enough that a slow link brings a reply within the patience."""
 _PIECES_AT_ONCE = 16
 _PRIVATE = 0o600
+_HELD_BY_ANOTHER = -11
+"""Linux's EAGAIN, whatever this machine's is."""
 
 
 class FileRefused(TunerError):
@@ -46,6 +48,14 @@ class BoardFiles:
         scratch = f"{path}.lwstune.tmp"
         self.write({scratch: data}, mode, is_durable=True)
         self._require("replace", [keeper.MovePath(os.fsencode(scratch), os.fsencode(path))])
+
+    def hold(self, path: str, target: str = "") -> bool:
+        """Locks it, unless another keeper has. The keeper moves it over any `target` as it ends."""
+        message = keeper.HoldFile(os.fsencode(path), os.fsencode(target))
+        if self._ask([message])[0].status == _HELD_BY_ANOTHER:
+            return False
+        self._require("write", [message])
+        return True
 
     def read(self, sizes: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
         """Each file of these sizes, in order."""

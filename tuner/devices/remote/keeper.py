@@ -54,3 +54,7 @@ class RemoveTree(AboutPath, tag=48):
 
 class MovePath(AboutPath, tag=49):
     target: bytes
+
+
+class HoldFile(AboutPath, tag=50):
+    target: bytes

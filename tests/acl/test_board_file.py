@@ -1,0 +1,101 @@
+"""A tuner file on a board, behind a real sshd and a real adbd."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.acl.conftest import FILE
+from tests.boards import URLS, wait_until
+from tuner.acl import board_file
+from tuner.acl.board_file import BoardFile
+from tuner.acl.rows import TRIAL_MARK
+from tuner.devices.remote.board import Board
+from tuner.support.errors import TunerError
+
+SSH = URLS["ssh"]
+ORIGINAL, TRIAL = b"lws\r\na;2;1;1\r\n", f"lws\na;1;1;1\n{TRIAL_MARK};0;0;0\n".encode()
+
+
+@pytest.fixture
+def file(board, tmp_path):
+    path = tmp_path / "app" / "my $file.csv"
+    path.parent.mkdir()
+    path.write_bytes(ORIGINAL)
+    path.chmod(0o640)
+    os.chown(path, 1234, 1234)
+    return path
+
+
+def is_as_it_was(file):
+    status = file.stat()
+    found = file.read_bytes(), status.st_mode & 0o777, status.st_uid, list(file.parent.iterdir())
+    return found == (ORIGINAL, 0o640, 1234, [file])
+
+
+def test_the_boards_file_gets_our_sizes(lwstune, board, network):
+    _, program, _, *layers = network("lws\na;1;1;1\nb;1;1;1\n", "a:stir:256:96:0", "b:stir:256:96:1")
+    flags = ["--json", "--runs", "1", "--remote", URLS["adb"]]
+    answer = json.loads(
+        lwstune("acl", FILE.absolute(), *flags, "--", program, FILE.absolute(), *layers).stdout
+    )
+    assert (answer["placed"], answer["same_output"]) == (2, True)
+    assert "1;1;1" not in FILE.read_text() and not list(FILE.parent.glob("*.lwstune*"))
+
+
+def test_an_error_restores_it(url, file):
+    with pytest.raises(KeyboardInterrupt), Board(url) as remote, BoardFile(remote, file, pytest.fail) as lent:
+        lent.replace(TRIAL)
+        assert file.read_bytes() == TRIAL
+        raise KeyboardInterrupt
+    assert is_as_it_was(file)
+
+
+def test_a_killed_host_restores_it(board, driver, file):
+    command = ["acl", file, "--remote", SSH, "--", "sleep", "603"]
+    host = subprocess.Popen([sys.executable, "-m", "tuner", *command])
+    wait_until(lambda: "sleep 603" in board.processes())
+    assert TRIAL_MARK in file.read_text()
+    host.kill()
+    host.wait()
+    wait_until(lambda: is_as_it_was(file))
+
+
+def test_after_a_pulled_cable_the_board_restores_it_and_the_trial_goes_on(board, file):
+    with Board(f"{SSH}?patience=3", lambda _: None) as remote, BoardFile(remote, file, pytest.fail) as lent:
+        lent.replace(TRIAL)
+        board.pull_cable()
+        try:
+            wait_until(lambda: is_as_it_was(file))
+        finally:
+            board.plug_in()
+        lent.renew()
+        assert (file.read_bytes(), lent.original) == (TRIAL, ORIGINAL)
+    assert is_as_it_was(file)
+
+
+def test_the_next_run_restores_what_a_power_cut_left(board, file):
+    warnings = []
+    with Board(SSH) as remote, BoardFile(remote, file, warnings.append) as lent:
+        lent.replace(TRIAL)
+        connection = remote.connection
+        board.cut_power()
+        board.boot()
+        wait_until(lambda: connection.is_lost)
+    assert file.read_bytes() == TRIAL and "The original is" in warnings[0]
+    with Board(SSH) as remote, BoardFile(remote, file, warnings.append):
+        assert warnings[1].startswith("restored")
+    assert is_as_it_was(file)
+
+
+def test_a_second_run_and_a_missing_file_are_refused(board, file, monkeypatch):
+    monkeypatch.setattr(board_file, "_PATIENCE_S", 0)
+    with Board(SSH) as first, Board(SSH) as second, BoardFile(first, file, pytest.fail) as lent:
+        lent.replace(TRIAL)
+        with pytest.raises(TunerError, match="another"), BoardFile(second, file, pytest.fail):
+            pass
+        with pytest.raises(TunerError, match="has no ordinary file"):
+            BoardFile(second, file.parent, pytest.fail)
+    assert is_as_it_was(file)

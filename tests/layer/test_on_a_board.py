@@ -1,0 +1,79 @@
+"""Programs that run on a board, behind a real sshd and a real adbd."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.boards import URLS, wait_until
+from tests.layer.helpers import last_line, launches_in, output_of, write_table
+
+SSH = URLS["ssh"]
+
+
+@pytest.fixture
+def program(driver, compile_program):
+    return compile_program("wasteful", "-lOpenCL")
+
+
+def test_capture_run_and_deploy(lwstune, url, program):
+    expected = output_of(program)
+    assert lwstune("capture", "-o", "cap", "--remote", url, "--", program).stdout == expected
+    write_table(lambda _: (64,))
+    ran = lwstune("run", "--table", "app.json", "--remote", url, "--", program)
+    assert (ran.stdout, last_line(ran)) == (expected, "6 hits, 0 misses")
+    lwstune("deploy", "--table", "app.json", "-o", "out", "--remote", url)
+    deployed = subprocess.run(
+        ["out/run.sh", program], env=os.environ | {"LWSTUNE_REPORT": "1"}, capture_output=True, text=True
+    )
+    assert deployed.stdout == expected and "6 hits" in deployed.stderr
+
+
+def test_a_second_capture_adds_to_the_first(lwstune, board, program):
+    for _ in range(2):
+        lwstune("capture", "-o", "cap", "--remote", SSH, "--", program)
+    [launch] = launches_in()
+    assert launch.occasions.count == 12
+
+
+def test_a_board_with_no_loader_gets_the_stand_in(lwstune, board, driver, libmali, compile_program):
+    linked = compile_program("one_launch", libmali, f"-Wl,-rpath,{libmali.parent}")
+    lwstune("capture", "-o", "cap", "--remote", f"{SSH}?library={libmali}", "--", linked)
+    assert [launch.kernel for launch in launches_in()] == ["k"]
+
+
+def test_optimize_compares_a_file_on_the_board(lwstune, board, program, tmp_path):
+    written = tmp_path / "my $out.txt"
+    flags = ["--table", "app.json", "--runs", "2", "--json", "--output", written, "--remote", SSH]
+    answer = json.loads(lwstune("optimize", *flags, "--", program, written).stdout)
+    assert (answer["same_output"], answer["changed"]) == (True, 6)
+    assert answer["kernel_speedup"] > 2 and str(written) in answer["outputs"]
+
+
+def test_words_stay_text_and_the_status_is_the_programs(lwstune, url, driver):
+    words = ["a b", "$(echo no)", "'\"", "*", "", "`id`;\\", "line\nbreak", "é"]
+    script = 'printf "%s|" "$@"; exit 7'
+    ran = lwstune(
+        "run", "--table", "no.json", "--remote", url, "--", "sh", "-c", script, "sh", *words, code=7
+    )
+    assert ran.stdout == "".join(f"{word}|" for word in words)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_ends_the_program_and_its_children(board, url, driver, number):
+    command = ["run", "--table", "no.json", "--remote", url, "--", "sh", "-c", "sleep 601 | sleep 602"]
+    host = subprocess.Popen([sys.executable, "-m", "tuner", *command], stderr=subprocess.DEVNULL)
+    wait_until(lambda: "sleep 602" in board.processes())
+    host.send_signal(number)
+    assert host.wait() == -number
+    wait_until(board.is_clean, 30)
+
+
+def test_a_missing_program_or_library_is_named(lwstune, board, driver):
+    assert "no-such" in lwstune("capture", "-o", "cap", "--remote", SSH, "--", "no-such", code=127).stderr
+    refused = lwstune("capture", "-o", "cap", "--remote", SSH, "--stand-in", "/no.so", "--", "true", code=1)
+    assert "has no /no.so" in refused.stderr and not list(Path("cap").glob("launches/*"))
