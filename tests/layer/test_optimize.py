@@ -1,6 +1,9 @@
 """`lwstune optimize`, profiles, and the messiness of real programs, on a real driver."""
 
 import json
+import os
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -82,12 +85,44 @@ def test_a_vouched_size_that_changes_the_output_only_later_is_dropped(lwstune, s
         ("pass", [], "no kernel launch was seen"),
         (FOLDING, ["--output", "absent.bin"], "did not write absent.bin"),
         ("pass", ["--window", "5"], "--window takes"),
+        (FOLDING, ["--window", "100:"], "no launch fell inside --window.* 6 launches"),
+        ("import os; os.kill(os.getpid(), 9)", [], "ended by signal 9 (Killed)"),
     ],
-    ids=["fails", "no launch", "no output", "no window"],
+    ids=["fails", "no launch", "no output", "no window", "empty window", "killed"],
 )
 def test_what_cannot_be_measured_is_a_clear_error_and_leaves_no_table(lwstune, script, body, flags, words):
     said = optimize(lwstune, script(body), *flags, code=1).stderr.replace("\n", " ")
     assert all(part in said for part in words.split(".*")) and not Path("app.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("status", "words"), [("'out.bin exists'", "ended with status 1"), ("0", "launched no kernel")]
+)
+def test_a_program_that_does_its_work_only_once_gets_no_answer(lwstune, script, status, words):
+    command = script(f"\n    import os\n    if os.path.exists('out.bin'): sys.exit({status})" + FOLDING)
+    said = optimize(lwstune, command, "--budget", "0", "--no-rewrite", code=1).stderr
+    assert f"{words} when it was run again" in said and not Path("app.program.json").exists()
+    assert ("out.bin exists" in said) == (status != "0")
+
+
+def test_input_from_a_pipe_is_not_dropped_in_silence(script):
+    command = [sys.executable, "-m", "tuner", "optimize", "--table", "app.json", "--", *script("input()")]
+    said = subprocess.run(command, input="5\n", capture_output=True, text=True).stderr
+    assert "a pipe cannot be read again" in said and "EOFError" in said
+
+
+def test_sigterm_ends_the_program_and_leaves_no_capture_behind(lwstune, script, tmp_path):
+    command = script("""
+        import os, time
+        open("pid", "w").write(str(os.getpid()))
+        os.kill(os.getppid(), 15)
+        time.sleep(20)
+    """)
+    (scratch := tmp_path / "scratch").mkdir()
+    optimize(lwstune, command, code=128 + 15, env={"TMPDIR": str(scratch)})
+    assert not list(scratch.glob("lwstune-*"))
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(Path("pid").read_text()), 0)
 
 
 def test_show_lists_kernels_by_their_share_with_start_up_apart_and_a_window_leaves_it_out(lwstune, script):

@@ -15,7 +15,7 @@ from tuner.layer.table_file import id_in_profiles
 from tuner.layer.window import Window
 from tuner.optimizing.estimates import estimate
 from tuner.optimizing.outputs import compare_outputs
-from tuner.optimizing.proving import Proof
+from tuner.optimizing.proving import Proof, entries_in_reach
 from tuner.optimizing.runs import ProgramRun
 from tuner.table.wording import describe_gain
 
@@ -35,7 +35,7 @@ class Scripted:
         ]
         times = {id_in_profiles(e): 1e9 * (float(e.config_id[:3]) if e in changed else 1) for _, e in table}
         written = {"out": (b"wrong" if any("wrong" in entry.config_id for entry in changed) else b"right",)}
-        ending = SimpleNamespace(hits=len(table), misses=0, changed=len(changed), rewritten=0)
+        ending = SimpleNamespace(status=0, hits=len(table), misses=0, changed=len(changed), rewritten=0)
         wall_s = sum(times.values()) / 1e9 + self.host_s * (1 + self.runs % 3 / 10)
         return ProgramRun(wall_s, written, ending, times)
 
@@ -70,6 +70,21 @@ def test_with_no_time_to_trace_it_a_changed_output_costs_every_entry():
 
 def test_runs_that_were_asked_for_are_made_whatever_the_budget():
     assert prove("0.5", runs=3, deadline=time.monotonic())[2] == 6
+
+
+def test_every_stored_entry_that_run_could_apply_to_the_program_is_put_to_the_proof():
+    def stored(name, kernel="k", size=(64, 64), key="aa", **fields):
+        return measured(name, kernel=kernel, global_size=size, program_keys=(key,), **fields)
+
+    entries = [
+        stored("tuned on other data"),
+        stored("lends its size", size=(128, 64), shapes=((32, 32), (256, 256))),
+        stored("another shape", size=(128, 64)),
+        stored("another kernel", kernel="j"),
+        stored("another program", key="bb"),
+    ]
+    launch = SimpleNamespace(kernel="k", global_size=(64, 64), program_keys=("aa",))
+    assert entries_in_reach(entries, [launch]) == entries[:2]
 
 
 def test_a_host_that_takes_the_time_is_the_answer():

@@ -1,12 +1,11 @@
 """`lwstune acl`."""
 
-import signal
 import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -23,6 +22,7 @@ from tuner.cli.optimize import (
     check_first_run,
     deadline_after,
     settings_before_proof,
+    unwinding_on_signals,
 )
 from tuner.cli.shared import print_json, say, warn
 from tuner.model.device import DeviceId
@@ -94,7 +94,7 @@ def acl(
     from tuner.optimizing.runs import UsersProgram
 
     with ExitStack() as stack:
-        stack.enter_context(_unwinding_on_signals())
+        stack.enter_context(unwinding_on_signals())
         board = stack.enter_context(open_board(remote))
         lent: TunerFile = stack.enter_context(BoardFile(board, file, warn) if board else LentFile(file, warn))
         rows = Rows.parse(file, lent.original)
@@ -140,19 +140,6 @@ def acl(
             lent.keep(rows.with_values(changed))
     reports = list(_reports(rows, placing, proof.entries, changed, reasons))
     (_print_as_json if as_json else _print)(file, reports, result)
-
-
-@contextmanager
-def _unwinding_on_signals() -> Iterator[None]:
-    """So that the program is ended, and the file restored, before this process is."""
-    ending = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
-    for each in ending:
-        signal.signal(each, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        for each in ending:
-            signal.signal(each, signal.SIG_DFL)
 
 
 def _why_none_is_placed(file: Path, rows: "Rows", placing: "Placing") -> str:

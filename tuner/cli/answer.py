@@ -1,7 +1,8 @@
 """The few lines that `lwstune optimize` ends with."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import msgspec
 
@@ -9,6 +10,8 @@ from tuner.cli.shared import print_json
 from tuner.cli.summary import print_entries
 from tuner.cli.terminal import labels_of, print_wrapped
 from tuner.model.launch import Launch
+from tuner.model.sizes import Size, format_size
+from tuner.optimizing.estimates import is_measured
 from tuner.optimizing.runs import EXIT_STATUS
 from tuner.support.phrases import first_few, printable
 from tuner.table import Entry
@@ -16,6 +19,9 @@ from tuner.table.entry import changes_launch
 from tuner.table.program_result import ProgramResult
 from tuner.table.wording import describe_estimate, describe_gain
 from tuner.tuning.run import TuningRun
+
+_Shape = tuple[str, Size | None]
+"""A kernel and a global size."""
 
 _WHY_KEPT = {
     "tie": "nothing was clearly faster",
@@ -35,22 +41,26 @@ def print_answer(
         print_entries(gained, labels_of(entries), run.priorities.costs_ns if run else {}, has_total=False)
         print()
     print_measured(result)
-    for reason, kernels in _not_improved(entries, run).items():
-        print_wrapped(f"Not improved {first_few(kernels, 3, str)}: {reason}")
-    print_wrapped(describe_gain(result))
+    print(f"Launches     {result.changed:,} of {result.launches:,} changed")
+    causes = _not_improved(entries, run)
+    listed = [*((entry.kernel, entry.global_size) for entry in gained), *chain(*causes.values())]
+    for reason, shapes in causes.items():
+        print_wrapped(f"Not improved {first_few(_names(shapes, listed), 3, str)}: {reason}")
+    print_wrapped(_answer(result))
     if result.changed:
-        print(f"To apply it:\n  {applying}")
+        print(f"To apply it{' all the same' * _is_slower(result)}:\n  {applying}")
 
 
 def print_measured(result: ProgramResult) -> None:
-    print(f"Kernel time  {describe_estimate(result.kernel)}")
+    unmeasured = "not measured: the program made no call that waits for its kernels"
+    print(f"Kernel time  {describe_estimate(result.kernel) if is_measured(result.kernel) else unmeasured}")
     print(f"Wall time    {describe_estimate(result.wall)}")
     print_wrapped(f"Output       {_describe_outputs(result)}")
 
 
 def measured_fields(result: ProgramResult) -> dict[str, object]:
     times = {
-        f"{name}_{field}": value
+        f"{name}_{field}": value if is_measured(estimate) else None
         for name, estimate in (("kernel", result.kernel), ("wall", result.wall))
         for field, value in msgspec.structs.asdict(estimate).items()
     }
@@ -61,7 +71,7 @@ def measured_fields(result: ProgramResult) -> dict[str, object]:
         "changed": result.changed,
         "launches": result.launches,
         "runs": result.runs,
-        "host_share": round(result.host_share, 3),
+        "host_share": round(result.host_share, 3) if is_measured(result.kernel) else None,
     }
 
 
@@ -71,43 +81,69 @@ def print_answer_as_json(
     print_json(
         {
             **measured_fields(result),
-            "answer": describe_gain(result),
+            "answer": _answer(result),
             "not_improved": [
-                {"kernels": names, "reason": why} for why, names in _not_improved(entries, run).items()
+                {"kernels": _names(shapes, ()), "reason": why}
+                for why, shapes in _not_improved(entries, run).items()
             ],
             "command": applying,
         }
     )
 
 
+def _answer(result: ProgramResult) -> str:
+    """With no kernel times, nothing can be said of the host's share."""
+    if is_measured(result.kernel) or _is_faster(result):
+        return describe_gain(result)
+    return "No gain was shown." if result.changed else "No gain: no launch was changed."
+
+
+def _is_faster(result: ProgramResult) -> bool:
+    return bool(result.changed and result.wall.interval and result.wall.interval[0] > 1)
+
+
+def _is_slower(result: ProgramResult) -> bool:
+    return bool(result.wall.interval and result.wall.interval[1] < 1)
+
+
 def _describe_outputs(result: ProgramResult) -> str:
-    names = {
-        state: " and ".join(
+    same, varying = (
+        [
             printable(name)
             for name, its in result.outputs.items()
             if its == state and (name != EXIT_STATUS or state != "same")
-        )
+        ]
         for state in ("same", "varies")
-    }
-    same = f"the same in {names['same']}"
-    varies = f"{names['varies']} differs from run to run by itself; all that is steady in it was the same"
-    return "; ".join([same] * bool(names["same"]) + [varies] * bool(names["varies"]))
+    )
+    parts = [f"the same in {' and '.join(same)}"] if same else []
+    if varying:
+        parts.append(
+            f"{' and '.join(varying)} could not be compared in full, as the program differs from itself there"
+        )
+    return "; ".join(parts)
 
 
-def _not_improved(entries: Sequence[Entry], run: TuningRun | None) -> dict[str, list[str]]:
-    """Kernels by the cause, the costliest first."""
+def _not_improved(entries: Sequence[Entry], run: TuningRun | None) -> dict[str, list[_Shape]]:
+    """By the cause, the costliest first."""
     if run is None:
-        return {"no launch can be replayed, as the warnings say": ["every kernel"]}
-    causes: dict[str, dict[str, None]] = defaultdict(dict)
+        return {"no launch can be replayed, as the warnings say": [("every kernel", None)]}
+    causes: dict[str, dict[_Shape, None]] = defaultdict(dict)
     for entry in sorted(entries, key=lambda entry: -run.priorities.costs_ns.get(entry.config_id, 0)):
         if not changes_launch(entry):
-            causes[why_kept(entry)][printable(entry.kernel)] = None
-    served = {entry.kernel for entry in entries if entry.shapes}
+            causes[why_kept(entry)][entry.kernel, entry.global_size] = None
+    served, stored = {entry.kernel for entry in entries if entry.shapes}, {each.config_id for each in entries}
     for reason, launches in left_untuned(run).items():
         for launch in launches:
-            if launch.kernel not in served:
-                causes[reason][printable(launch.kernel)] = None
-    return {reason: list(kernels) for reason, kernels in causes.items()}
+            if launch.kernel not in served and launch.config_id not in stored:
+                causes[reason][launch.kernel, launch.global_size] = None
+    return {reason: list(shapes) for reason, shapes in causes.items()}
+
+
+def _names(shapes: Sequence[_Shape], others: Iterable[_Shape]) -> list[str]:
+    """A kernel's name stands alone only if its other shapes did not fare otherwise."""
+    divided = {kernel for kernel, _ in set(others) - set(shapes)}
+    names = (f"{kernel} {format_size(size)}" if kernel in divided else kernel for kernel, size in shapes)
+    return list(map(printable, dict.fromkeys(names)))
 
 
 def why_kept(entry: Entry) -> str:

@@ -1,10 +1,12 @@
 """`lwstune optimize`."""
 
 import shlex
+import signal
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,12 +18,15 @@ from tuner.cli.intercept import WRAPS_A_PROGRAM, Command, NoRewriteFlag, StandIn
 from tuner.cli.shared import say, warn
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
+from tuner.support.phrases import counted
 
 if TYPE_CHECKING:
     from tuner.devices.remote.board import Board
     from tuner.layer.session import Ending
     from tuner.layer.window import Window
     from tuner.optimizing.runs import UsersProgram
+    from tuner.table import Entry
+    from tuner.table.program_result import ProgramResult
     from tuner.tuning.run import Settings, TuningRun
 
 app = typer.Typer()
@@ -69,18 +74,18 @@ def optimize(
     """Profile and tune a program, and measure what it gained. The program is run several times."""
     deadline = deadline_after(budget)
     from tuner.cli.answer import print_answer, print_answer_as_json
-    from tuner.cli.measuring import progress_bar
     from tuner.layer.window import Window
-    from tuner.optimizing.proving import USUAL_RUNS, Proof
+    from tuner.optimizing.proving import USUAL_RUNS
     from tuner.optimizing.runs import UsersProgram
     from tuner.table.program_result import save_program_result
-    from tuner.table.store import editing, load_for_writing
+    from tuner.table.store import load_for_writing
 
     part, most_runs = Window.parse(window) if window else None, 2 * (runs or USUAL_RUNS)
     load_for_writing(table)
     say(f"This runs the program several times: once to capture it, and about {most_runs} to time")
     say("it (see --runs). All that it writes or sends, it will write or send each time.")
     with ExitStack() as stack:
+        stack.enter_context(unwinding_on_signals())
         board = stack.enter_context(open_board(remote))
         program = UsersProgram(command, site_of(board, stand_in), output or [])
         stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
@@ -90,20 +95,26 @@ def optimize(
         _capture(program, folder, part)
         settings = settings_before_proof(deadline, program.wall_s, runs)
         run = _tune(folder, table, settings, tuple(any_size or ()), board, rewrite=not no_rewrite)
-        entries = run.entries if run else []
-        with progress_bar("Timing the program", most_runs) as bar:
-            device = run.device.id if run else DeviceId("")
-            proof = Proof(program, device, entries, deadline, bar.advance)
-            result = proof.measure(runs)
-    with editing(table) as stored:
-        for entry in proof.dropped:
-            stored.put(device, entry)
+        result, entries = _prove(program, run, table, deadline, runs)
     save_program_result(table, result)
     flags = {"--table": table, "--stand-in": stand_in, "--remote": remote}
     given = [word for flag, value in flags.items() if value for word in (flag, str(value))]
     (print_answer_as_json if as_json else print_answer)(
-        result, list(proof.entries.values()), run, shlex.join(["lwstune", "run", *given, "--", *command])
+        result, entries, run, shlex.join(["lwstune", "run", *given, "--", *command])
     )
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """So that the program is ended, and its files put right, before this process is."""
+    ending = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
+    for each in ending:
+        signal.signal(each, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for each in ending:
+            signal.signal(each, signal.SIG_DFL)
 
 
 def deadline_after(budget_s: float) -> float:
@@ -124,7 +135,7 @@ def settings_before_proof(deadline: float, run_s: float, runs: int | None) -> "S
 
 def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> None:
     from tuner.cli.intercept import DEFAULT_CAPTURE_MIB
-    from tuner.inputs.capture.folder import open_for_adding
+    from tuner.inputs.capture.folder import open_for_adding, read_launches
     from tuner.layer.session import run_capturing
 
     with open_for_adding(folder) as scratch:
@@ -139,15 +150,23 @@ def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> 
             window=window,
         )
     check_first_run(program, ending)
+    if window and not read_launches(folder):
+        raise TunerError(
+            f"no launch fell inside --window; the program made {counted(ending.launches_seen, 'launch')} "
+            f"in {program.wall_s:.1f} s"
+        )
 
 
 def check_first_run(program: "UsersProgram", ending: "Ending") -> None:
     from tuner.layer.session import explain_no_launch, write_failure
+    from tuner.optimizing.runs import has_piped_input, how_it_ended
 
-    said = f" Its last words:\n{program.last_words}" if program.last_words else ""
+    if has_piped_input():
+        warn("a pipe cannot be read again, so the program gets no input. Save it to a file, and use `< FILE`")
+    said = _last_words(program)
     if ending.status:
         raise TunerError(
-            f"the program ended with status {ending.status}, so there is nothing to compare with.{said}"
+            f"the program {how_it_ended(ending.status)}, so there is nothing to compare with.{said}"
         )
     if not ending.launches_seen:
         raise TunerError(f"no kernel launch was seen. {explain_no_launch(ending)}.{said}")
@@ -156,6 +175,10 @@ def check_first_run(program: "UsersProgram", ending: "Ending") -> None:
     for path in program.output_files:
         if not program.written[str(path)]:
             raise TunerError(f"the program did not write {path}, which --output names")
+
+
+def _last_words(program: "UsersProgram") -> str:
+    return f" Its last words:\n{program.last_words}" if program.last_words else ""
 
 
 def _tune(
@@ -187,3 +210,31 @@ def _tune(
             return None
         tune_with_progress(run, worker)
     return run
+
+
+def _prove(
+    program: "UsersProgram", run: "TuningRun | None", table: Path, deadline: float, runs: int | None
+) -> tuple["ProgramResult", list["Entry"]]:
+    """What was found to do harm leaves the table, however this ends."""
+    from tuner.cli.measuring import progress_bar
+    from tuner.optimizing.proving import USUAL_RUNS, NotRepeatable, Proof, entries_in_reach
+    from tuner.table.entry import changes_launch
+    from tuner.table.store import editing, load_for_writing
+
+    device = run.device.id if run else DeviceId("")
+    entries = (
+        entries_in_reach(load_for_writing(table).usable_on(device).values(), run.launches) if run else []
+    )
+    with progress_bar("Timing the program", 2 * (runs or USUAL_RUNS)) as bar:
+        proof, result = Proof(program, device, entries, deadline, bar.advance), None
+        try:
+            result = proof.measure(runs)
+        except NotRepeatable as error:
+            raise TunerError(f"{error}.{_last_words(program)}") from error
+        finally:
+            with editing(table) as stored:
+                for entry in proof.dropped:
+                    stored.put(device, entry)
+            if result is None and any(map(changes_launch, proof.entries.values())):
+                warn(f"{table} holds entries that were checked in a replay, but not yet inside the program")
+    return result, list(proof.entries.values())

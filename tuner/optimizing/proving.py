@@ -1,7 +1,7 @@
 """Runs the program with and without its entries in turn, and drops those that harm it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from statistics import median
@@ -11,9 +11,11 @@ from msgspec.structs import replace
 
 from tuner.layer.table_file import id_in_profiles
 from tuner.model.device import DeviceId
+from tuner.model.launch import Launch
 from tuner.optimizing.estimates import estimate
 from tuner.optimizing.outputs import compare_outputs
-from tuner.optimizing.runs import ProgramRun, Written
+from tuner.optimizing.runs import ProgramRun, Written, how_it_ended
+from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
 from tuner.table.entry import changes_launch
 from tuner.table.program_result import OutputState, ProgramResult
@@ -23,6 +25,10 @@ _SLOWER, _CLEARLY_SLOWER = 1.02, 1.25
 _MOST_LOOKS = 3
 _OVERHEAD_S = 0.1
 """Of a run, beside the program's own time."""
+
+
+class NotRepeatable(TunerError):
+    """With nothing changed, a later run did not do what the first did."""
 
 
 class Provable(Protocol):
@@ -44,6 +50,22 @@ class _Pairs:
 def time_to_prove_s(run_s: float, runs: int | None) -> float:
     """With a run to build the rewrites, and room for a second look after a drop."""
     return (2 * (runs or USUAL_RUNS) + 5) * (run_s + _OVERHEAD_S)
+
+
+def entries_in_reach(stored: Iterable[Entry], launches: Sequence[Launch]) -> list[Entry]:
+    """Those that `run` may apply to the program, even if tuned on other data or at another shape."""
+    shapes = {(key, each.kernel, each.global_size) for each in launches for key in each.program_keys}
+    kernels = {(key, kernel) for key, kernel, _ in shapes}
+    return [
+        entry
+        for entry in stored
+        if any(
+            (key, entry.kernel) in kernels
+            if entry.shapes
+            else (key, entry.kernel, entry.global_size) in shapes
+            for key in entry.program_keys
+        )
+    ]
 
 
 class Proof:
@@ -92,7 +114,9 @@ class Proof:
         for entry in entries:
             table.put(self._device, entry)
         run = self._program.run(table, is_dry=is_dry)
-        self._plain_outputs += [run.written] * is_dry
+        if is_dry:
+            _check_repeated(run)
+            self._plain_outputs.append(run.written)
         self._on_run()
         return run
 
@@ -170,4 +194,15 @@ class Proof:
             },
             launches=ending.hits + ending.misses,
             changed=ending.changed + ending.rewritten,
+        )
+
+
+def _check_repeated(plain: ProgramRun) -> None:
+    """The times and outputs of a run that did not do the work would prove nothing."""
+    ending = plain.ending
+    if ending.status or not ending.hits + ending.misses:
+        what = how_it_ended(ending.status) if ending.status else "launched no kernel"
+        raise NotRepeatable(
+            f"the program {what} when it was run again with nothing changed. "
+            "It must do the same work each time, even if its outputs exist"
         )

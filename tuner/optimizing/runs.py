@@ -1,11 +1,15 @@
 """Runs the user's program, and keeps its times and a digest of what it wrote."""
 
+import fcntl
 import hashlib
 import os
+import signal
 import stat
 import subprocess
 import tempfile
+import termios
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +28,19 @@ _LEAST_PATIENCE_S = 30
 
 Written = dict[str, tuple[bytes, ...]]
 """For each output, a digest of each of its parts."""
+
+
+def how_it_ended(status: int) -> str:
+    if status < 0:
+        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"ended with status {status}"
+
+
+def has_piped_input() -> bool:
+    """Something waits in a pipe on standard input, which no run will get."""
+    with suppress(OSError):
+        return stat.S_ISFIFO(os.fstat(0).st_mode) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,47 @@
+"""The last lines of `lwstune optimize` claim no more than was measured."""
+
+import json
+from types import SimpleNamespace
+
+from tests.table.samples import measured
+from tuner.cli.answer import print_answer, print_answer_as_json
+from tuner.optimizing.estimates import estimate
+from tuner.table.program_result import ProgramResult
+
+HALVED, DOUBLED = estimate([2, 2], [1, 1]), estimate([1, 1], [2, 2])
+
+
+def result(kernel=HALVED, wall=HALVED, outputs=None):
+    return ProgramResult(["app"], 2, kernel, wall, outputs or {"standard output": "same"}, 5000, 7)
+
+
+def words(capsys, measured_result, entries=(), run=None):
+    print_answer(measured_result, entries, run, "lwstune run")
+    return " ".join(capsys.readouterr().out.split())
+
+
+def test_kernels_that_were_never_timed_get_no_figures(capsys):
+    untimed = result(kernel=estimate([0, 0], [0, 0]), wall=estimate([1, 2], [2, 1]))
+    said = words(capsys, untimed)
+    assert "Kernel time not measured" in said and "host" not in said
+    print_answer_as_json(untimed, [], None, "")
+    fields = json.loads(capsys.readouterr().out)
+    assert (fields["kernel_speedup"], fields["host_share"], fields["wall_speedup"]) == (None, None, 1)
+
+
+def test_an_output_that_varies_is_not_called_the_same(capsys):
+    said = words(capsys, result(outputs={"out.bin": "varies"}))
+    assert "out.bin could not be compared in full" in said and "the same" not in said
+
+
+def test_a_table_that_slows_the_program_is_not_simply_recommended(capsys):
+    assert "To apply it all the same:" in words(capsys, result(wall=DOUBLED))
+
+
+def test_a_kernel_whose_shapes_fared_differently_is_named_with_the_shape(capsys):
+    left = [SimpleNamespace(config_id=name, kernel=name, global_size=(8, 8)) for name in ("k", "j")]
+    run = SimpleNamespace(
+        priorities=SimpleNamespace(costs_ns={}), pending=[], starved=[], failed=[], negligible=left
+    )
+    said = words(capsys, result(), [measured(kernel="k", global_size=(64, 64))], run)
+    assert "Not improved k 8x8, j: it takes too little" in said and "7 of 5,000 changed" in said
