@@ -41,7 +41,9 @@ def emulated_runner(processor):
     runner = build_runner(toolchain_for(BoardSystem(processor, "glibc")))
     root = UNPACKED / processor
     library = root / "usr/lib/oclgrind/liboclgrind-rt.so"
-    return Transport([f"qemu-{processor}", "-L", str(root), str(runner), "serve", "", str(library)])
+    headers = next(root.rglob("*.pch")).parent
+    qemu = [f"qemu-{processor}", "-L", str(root), "-E", f"OCLGRIND_PCH_DIR={headers}"]
+    return Transport([*qemu, str(runner), "serve", "", str(library)])
 
 
 class LoopbackBoard:

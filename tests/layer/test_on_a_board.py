@@ -37,7 +37,7 @@ def test_a_second_capture_adds_to_the_first(lwstune, board, program):
     for _ in range(2):
         lwstune("capture", "-o", "cap", "--remote", SSH, "--", program)
     [launch] = launches_in()
-    assert launch.occasions.count == 12
+    assert sum(count for count, _ in launch.occasions.sets) == 12
 
 
 def test_a_board_with_no_loader_gets_the_stand_in(lwstune, board, driver, libmali, compile_program):
@@ -69,7 +69,7 @@ def test_a_signal_ends_the_program_and_its_children(board, url, driver, number):
     host = subprocess.Popen([sys.executable, "-m", "tuner", *command], stderr=subprocess.DEVNULL)
     wait_until(lambda: "sleep 602" in board.processes())
     host.send_signal(number)
-    assert host.wait() == -number
+    assert host.wait(60) == -number
     wait_until(board.is_clean, 30)
 
 

@@ -39,7 +39,7 @@ _GARBLED = Failure("crash", "the worker sent something that is not a reply")
 _REPLIES = msgspec.msgpack.Decoder(Reply)
 
 
-class Carrier(Protocol):
+class Lifeline(Protocol):
     """The connection over which a command reaches another machine."""
 
     def adopt(self, process: subprocess.Popen[bytes]) -> None: ...
@@ -57,7 +57,7 @@ class Transport:
     """The runner is on this machine, whose idle cores further runners may then use."""
     greeting: bytes = b""
     """The replies begin after it."""
-    connection: Carrier | None = None
+    connection: Lifeline | None = None
 
     @classmethod
     def local(cls, **variables: str) -> "Transport":

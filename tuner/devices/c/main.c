@@ -48,16 +48,23 @@ static void in_background(void *(*task)(void *), void *argument)
         end_everything(0);
 }
 
+static void restore_signals(void)
+{
+    static const int numbers[] = {SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+        signal(numbers[i], SIG_DFL);
+}
+
 static int serve_device(char *folder, const char *library)
 {
     /* A kernel's printf and a driver's chatter go to descriptor 1, so the replies move off it. */
     int replies = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
     dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    sigset_t none;
-    sigemptyset(&none);
-    pthread_sigmask(SIG_SETMASK, &none, NULL);
-    signal(SIGALRM, SIG_DFL);
+    restore_signals();
     in_background(end_with_host, (void *)(intptr_t)replies);
     if (folder)
         in_background(end_with_keeper, folder);
@@ -86,6 +93,8 @@ static int watch_program(char *folder, char **command)
     if ((program = fork()) == 0) {
         setpgid(0, 0);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        /* A server that a script started in the background passes on that it ignores Ctrl-C. */
+        restore_signals();
         execvp(command[0], command);
     }
     if (program <= 0) {
