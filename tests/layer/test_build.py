@@ -12,6 +12,7 @@ from tests.layer.helpers import as_a_rewrite, last_line, output_of, write_table
 from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_stand_in
 from tuner.layer.forwarders import write_forwarders
 from tuner.support.errors import TunerError
+from tuner.support.toolchain import Toolchain
 
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g"
 
@@ -99,3 +100,9 @@ def test_the_library_has_no_data_race(lwstune, driver, loader, compile_program, 
     assert "of the hits ran a rewritten kernel" in applied.stderr
     for report in (captured.stderr, applied.stderr):
         assert not re.search(rf"#0 .*{LAYER_NAME}", report), report
+
+
+def test_clang_builds_the_stand_in_as_the_ndk_must(need, own_cache):
+    clang = Toolchain((need(shutil.which("clang"), "clang"),), ("-O0", "-Wall", "-Werror"))
+    symbols = subprocess.check_output(["nm", "-D", build_stand_in(clang) / STAND_IN_NAME], text=True)
+    assert " T clEnqueueNDRangeKernel" in symbols

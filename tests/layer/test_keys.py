@@ -1,5 +1,9 @@
 """A program is recognised in a later run, and no other program is taken for it."""
 
+import os
+
+import pytest
+
 from tests.layer.helpers import launches_in, write_table
 
 
@@ -32,3 +36,26 @@ def test_a_rebuilt_program_is_known_by_its_new_options(lwstune, script):
     first, second = launches_in()
     assert {first.options, second.options} == {"-DN=1", "-DN=2"}
     assert not set(first.program_keys) & set(second.program_keys)
+
+
+def test_each_device_of_a_program_is_known_by_its_own_options(lwstune, script, driver, hits):
+    if "Intel" not in driver.platform or os.cpu_count() < 2:
+        pytest.skip("needs two devices, and a driver that keeps a build for each")
+    body = """
+        halves = queue.device.create_sub_devices([cl.device_partition_property.EQUALLY, 1])[:2]
+        context = cl.Context(halves)
+        program = cl._cl._Program(context, "kernel void k(global int *x) { x[get_global_id(0)] = N; }")
+        for half, options in zip(halves, sys.argv[1:]):
+            program.build(options.encode(), [half])
+        kernel = cl.Kernel(program, "k")
+        for half, items in zip(halves, (32, 64)):
+            kernel(cl.CommandQueue(context, half), (items,), None, numbers()).wait()
+    """
+    lwstune("capture", "-o", "cap", "--", *script(body), "-DN=1", "-DN=2")
+    assert {launch.global_size: launch.options for launch in launches_in()} == {
+        (32,): "-DN=1",
+        (64,): "-DN=2",
+    }
+    write_table()
+    assert hits(*script(body), "-DN=1", "-DN=2") == "2 hits, 0 misses"
+    assert hits(*script(body), "-DN=3", "-DN=2") == "1 hits, 1 misses"

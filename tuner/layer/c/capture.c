@@ -104,7 +104,7 @@ static bool arrives_soon(const struct snapshot *snapshot)
 struct capture capture_launch(const struct launch *launch)
 {
     const struct device *device = launch->device;
-    program_key identity = program_keys(launch->kernel->program, true).all[0];
+    program_key identity = program_keys(launch->kernel->program, device->handle, true).all[0];
     uint64_t id = hash_number(hash_launch(launch), identity);
     id = hash_text(hash_number(id, device->compute_units), device->name);
     uint64_t kernel_id = hash_number(hash_number(launch->kernel->name_hash, identity), (uintptr_t)device);

@@ -34,6 +34,17 @@ static struct program *find(cl_program handle)
     return program;
 }
 
+static void free_builds(struct build *build)
+{
+    for (struct build *earlier; build; build = earlier) {
+        earlier = build->earlier;
+        free(build->devices);
+        free(build->options);
+        free(build->origin.json);
+        free(build);
+    }
+}
+
 /* Call with the lock held, and end with `unlock_after_freeing`. */
 static void free_if_unused(struct program *program)
 {
@@ -43,14 +54,14 @@ static void free_if_unused(struct program *program)
         map_set(&programs, (uintptr_t)program->handle, NULL);
     orphaned = program->rebuilt;
     free(program->source);
-    free(program->options);
-    free(program->origin.json);
+    free_builds(program->builds);
     free(program);
 }
 
 /* Call with the lock held. A record left under the handle is of a program whose release went unseen. */
 static struct program *insert(struct program fields)
 {
+    fields.builds = allocate_zeroed(sizeof *fields.builds);
     struct program *program = copy_bytes(&fields, sizeof fields);
     struct program *previous = map_set(&programs, (uintptr_t)fields.handle, program);
     if (previous) {
@@ -69,9 +80,9 @@ static struct program *created(struct program fields)
     return program;
 }
 
-static void add_key(struct program *program, program_key key)
+static void add_key(struct build *build, program_key key)
 {
-    struct keys *keys = &program->keys;
+    struct keys *keys = &build->keys;
     pthread_mutex_lock(&lock);
     bool wanted = key && keys->count < MAX_KEYS;
     for (size_t i = 0; i < keys->count; i++)
@@ -82,18 +93,35 @@ static void add_key(struct program *program, program_key key)
     pthread_mutex_unlock(&lock);
     if (!wanted)
         return;
-    if (is_binary_key(key) && program->origin.key)
-        remember_origin(key, &program->origin);
+    if (is_binary_key(key) && build->origin.key)
+        remember_origin(key, &build->origin);
     if (session.capture_folder)
         store_program_key(identity, key);
 }
 
-static void set_origin(struct program *program, struct origin origin)
+static void set_origin(struct build *build, struct origin origin)
 {
-    free(program->origin.json);
-    program->origin = origin;
-    program->allows_non_uniform = origin.allows_non_uniform;
-    add_key(program, origin.key);
+    build->origin = origin;
+    build->allows_non_uniform = origin.allows_non_uniform;
+    add_key(build, origin.key);
+}
+
+static struct build *find_build(const struct program *program, cl_device_id device)
+{
+    for (struct build *build = program->builds; build; build = build->earlier) {
+        bool covers = !build->device_count;
+        for (cl_uint i = 0; i < build->device_count; i++)
+            covers |= build->devices[i] == device;
+        if (covers)
+            return build;
+    }
+    return NULL;
+}
+
+/* A sub-device is in no list. */
+struct build *build_for(const struct program *program, cl_device_id device)
+{
+    return find_build(program, device) ?: program->builds;
 }
 
 struct program *attach_program(cl_program handle)
@@ -123,26 +151,33 @@ void detach_program(struct program *program)
 static void key_binaries(struct program *program, size_t count, const size_t *sizes,
                          const unsigned char *const *binaries)
 {
-    for (size_t i = 0; i < count && !(program->has_mixed_builds && program->origin.key); i++)
-        if (binaries[i] && sizes[i])
-            add_key(program, key_of_binary(binaries[i], sizes[i]));
+    SCOPED cl_device_id *devices = allocate_zeroed(count * sizeof *devices);
+    if (program->builds->device_count)
+        query_in_turn(program->handle, CL_PROGRAM_DEVICES, count * sizeof *devices, devices, NULL);
+    for (size_t i = 0; i < count; i++) {
+        struct build *build = find_build(program, devices[i]);
+        if (build && binaries[i] && sizes[i])
+            add_key(build, key_of_binary(binaries[i], sizes[i]));
+    }
     pthread_mutex_lock(&lock);
-    program->binaries_keyed = true;
+    for (struct build *build = program->builds; build; build = build->earlier)
+        build->binaries_keyed = true;
     pthread_mutex_unlock(&lock);
 }
 
-struct keys program_keys(struct program *program, bool with_binaries)
+struct keys program_keys(struct program *program, cl_device_id device, bool with_binaries)
 {
     pthread_mutex_lock(&lock);
-    struct keys keys = program->keys;
-    bool complete = program->binaries_keyed || !with_binaries;
+    const struct build *build = build_for(program, device);
+    struct keys keys = build->keys;
+    bool complete = build->binaries_keyed || !with_binaries;
     pthread_mutex_unlock(&lock);
     if (complete)
         return keys;
     struct binaries binaries = fetch_binaries(program->handle);
     key_binaries(program, binaries.count, binaries.sizes, (const unsigned char *const *)binaries.data);
     free_binaries(&binaries);
-    return program_keys(program, false);
+    return program_keys(program, device, false);
 }
 
 static bool leaves_devices_out(cl_program handle, cl_uint device_count)
@@ -151,32 +186,50 @@ static bool leaves_devices_out(cl_program handle, cl_uint device_count)
     return device_count && QUERY(clGetProgramInfo, handle, CL_PROGRAM_NUM_DEVICES, all) && device_count < all;
 }
 
+/* Call with the lock held. The devices that it leaves out keep the builds that they had. */
+static void start_build(struct program *program, cl_uint device_count, const cl_device_id *devices)
+{
+    struct build build = {.device_count = device_count};
+    if (device_count)
+        build.devices = copy_bytes(devices, device_count * sizeof *devices);
+    if (device_count && program->builds->options)
+        build.earlier = program->builds;
+    else
+        free_builds(program->builds);
+    program->builds = copy_bytes(&build, sizeof build);
+}
+
 /* Runs before the driver's build, whose callback may already create kernels. */
-static void note_build(cl_program handle, cl_uint device_count, const char *options, size_t embedded_count,
-                       const struct embedded_header *embedded)
+static void note_build(cl_program handle, cl_uint device_count, const cl_device_id *devices, const char *options,
+                       size_t embedded_count, const struct embedded_header *embedded)
 {
     struct program *program = find(handle);
+    bool is_partial = program && program->source && devices && leaves_devices_out(handle, device_count);
     pthread_mutex_lock(&lock);
     bool refused = !program || program->kernels;
-    if (!refused && !program->from_binary) {
-        program->keys = (struct keys){0};
-        program->binaries_keyed = false;
-    }
+    if (!refused && !program->from_binary)
+        start_build(program, is_partial ? device_count : 0, devices);
     pthread_mutex_unlock(&lock);
     if (refused)
         return;
+    struct build *build = program->builds;
     options = options ?: "";
-    program->has_mixed_builds |= program->source && program->options &&
-                                 strcmp(program->options, options) != 0 &&
-                                 leaves_devices_out(handle, device_count);
-    free(program->options);
-    program->options = format("%s", options);
+    free(build->options);
+    build->options = format("%s", options);
     if (program->source)
-        set_origin(program, origin_of_source(program->source, options, embedded_count, embedded));
-    else if (!program->from_binary)
-        set_origin(program, (struct origin){0});
+        set_origin(build, origin_of_source(program->source, options, embedded_count, embedded));
     /* A binary keeps what its source was built with, whatever options it is loaded with. */
-    program->allows_non_uniform = program->origin.allows_non_uniform || options_allow_non_uniform(options);
+    build->allows_non_uniform = build->origin.allows_non_uniform || options_allow_non_uniform(options);
+}
+
+/* A part that was compiled differently for the linked devices has no one origin. */
+static struct origin origin_of_part(const struct program *part, cl_uint count, const cl_device_id *devices)
+{
+    const struct build *build = count && devices ? build_for(part, devices[0]) : part->builds;
+    bool is_same = count || !build->earlier;
+    for (cl_uint i = 1; i < count && devices; i++)
+        is_same &= build_for(part, devices[i])->origin.key == build->origin.key;
+    return is_same ? build->origin : (struct origin){0};
 }
 
 static struct origin origin_of_binaries(cl_uint count, const size_t *sizes, const unsigned char **binaries)
@@ -222,7 +275,7 @@ cl_program hook_clCreateProgramWithBinary(cl_context context, cl_uint count, con
         driver.clCreateProgramWithBinary(context, count, devices, sizes, binaries, statuses, error);
     if (handle) {
         struct program *program = created((struct program){.handle = handle, .from_binary = true});
-        set_origin(program, origin_of_binaries(count, sizes, binaries));
+        set_origin(program->builds, origin_of_binaries(count, sizes, binaries));
         key_binaries(program, count, sizes, binaries);
     }
     return handle;
@@ -231,7 +284,7 @@ cl_program hook_clCreateProgramWithBinary(cl_context context, cl_uint count, con
 cl_int hook_clBuildProgram(cl_program handle, cl_uint count, const cl_device_id *devices, const char *options,
                            void (*notify)(cl_program, void *), void *data)
 {
-    note_build(handle, count, options, 0, NULL);
+    note_build(handle, count, devices, options, 0, NULL);
     cl_int error = driver.clBuildProgram(handle, count, devices, options, notify, data);
     struct program *program;
     cl_device_id only;
@@ -252,7 +305,7 @@ cl_int hook_clCompileProgram(cl_program handle, cl_uint count, const cl_device_i
         struct program *header = find(headers[i]);
         embedded[i] = (struct embedded_header){header_names[i] ?: "", header ? header->source : NULL};
     }
-    note_build(handle, count, options, embedded_count, embedded);
+    note_build(handle, count, devices, options, embedded_count, embedded);
     return driver.clCompileProgram(handle, count, devices, options, header_count, headers, header_names,
                                    notify, data);
 }
@@ -269,9 +322,10 @@ cl_program hook_clLinkProgram(cl_context context, cl_uint count, const cl_device
     for (cl_uint i = 0; i < part_count; i++) {
         struct program *part = find(parts[i]);
         if (part)
-            origins[i] = part->origin;
+            origins[i] = origin_of_part(part, count, devices);
     }
-    set_origin(created((struct program){.handle = handle}), origin_of_link(options ?: "", part_count, origins));
+    struct program *program = created((struct program){.handle = handle});
+    set_origin(program->builds, origin_of_link(options ?: "", part_count, origins));
     return handle;
 }
 

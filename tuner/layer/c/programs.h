@@ -12,19 +12,31 @@ struct keys {
     program_key all[MAX_KEYS];
 };
 
-/* While a program has kernels it cannot be rebuilt, so their launches may read the first group freely. */
+/* What some of a program's devices, or all of them, were built with. */
+struct build {
+    /* None stands for all. */
+    cl_uint device_count;
+    cl_device_id *devices;
+    char *options;
+    struct origin origin;
+    bool allows_non_uniform;
+    struct build *earlier;
+
+    struct keys keys;
+    bool binaries_keyed;
+};
+
+/* While a program has kernels it cannot be rebuilt, so their launches may read the first groups freely. */
 struct program {
     cl_program handle;
-    char *source, *options;
-    struct origin origin;
-    bool from_binary, allows_non_uniform;
-    /* Its devices were built with different options, so its binaries do not all come from `origin`. */
-    bool has_mixed_builds;
+    char *source;
+    bool from_binary;
+    /* The latest first. There is always one. */
+    struct build *builds;
     /* Set if it has just one, and its kernels are not made inside a callback, where no build may start. */
     const struct device *only_device;
 
-    struct keys keys;
-    bool binaries_keyed, release_postponed;
+    bool release_postponed;
     size_t owners, kernels;
     /* Its kernels' rewrites. substitutes.c guards the list. */
     struct rebuilt *rebuilt;
@@ -34,5 +46,7 @@ struct program {
 struct program *attach_program(cl_program handle);
 void detach_program(struct program *program);
 
+struct build *build_for(const struct program *program, cl_device_id device);
+
 /* `with_binaries` asks the driver for them once, if their keys are not known: that can be slow. */
-struct keys program_keys(struct program *program, bool with_binaries);
+struct keys program_keys(struct program *program, cl_device_id device, bool with_binaries);

@@ -23,13 +23,14 @@ struct snapshot {
 static void copy_code(struct snapshot *snapshot, const struct launch *launch)
 {
     const struct program *program = launch->kernel->program;
-    snapshot->options = json_text(program->options ? program->options : "");
-    snapshot->is_source = program->source && !program->origin.has_includes;
+    const struct build *build = build_for(program, launch->device->handle);
+    snapshot->options = json_text(build->options ?: "");
+    snapshot->is_source = program->source && !build->origin.has_includes;
     if (snapshot->is_source) {
         snapshot->code = (struct blob){checked(strdup(program->source)), strlen(program->source), ""};
         return;
     }
-    const char *origin = program->origin.json;
+    const char *origin = build->origin.json;
     if (origin)
         snapshot->origin = (struct blob){checked(strdup(origin)), strlen(origin), ""};
     struct binaries binaries = fetch_binaries(program->handle);

@@ -66,7 +66,9 @@ static void *resolve(const char *name)
     {                                                                   \
         static __typeof__(name) *_Atomic resolved;                      \
         __typeof__(name) *callee = resolved;                            \
-        if (!callee && !(resolved = callee = resolve(#name))) {         \
+        if (!callee)                                                    \
+            resolved = callee = resolve(#name);                         \
+        if (!callee) {                                                  \
             if_missing;                                                 \
         }                                                               \
         keyword callee arguments;                                       \

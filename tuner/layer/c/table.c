@@ -265,9 +265,10 @@ static lwstune_refusal why_not(const lwstune_entry *entry, const struct launch *
 {
     const struct kernel *kernel = launch->kernel;
     lwstune_argument arguments[kernel->argument_count + 1];
+    bool allows_non_uniform = build_for(kernel->program, launch->device->handle)->allows_non_uniform;
     lwstune_call call = {
-        launch->axes, launch->offset,         launch->global_size,                 launch->local_size,
-        arguments,    kernel->argument_count, kernel->program->allows_non_uniform, false,
+        launch->axes, launch->offset,         launch->global_size, launch->local_size,
+        arguments,    kernel->argument_count, allows_non_uniform,  false,
         launch->device->driver_in_table,
     };
     describe_arguments(kernel, entry, arguments);
@@ -317,7 +318,7 @@ static void look_up(const struct launch *launch, bool with_binaries, struct matc
 {
     const struct device *device = launch->device;
     uint64_t name_hash = launch->kernel->name_hash;
-    struct keys keys = program_keys(launch->kernel->program, with_binaries);
+    struct keys keys = program_keys(launch->kernel->program, device->handle, with_binaries);
     for (size_t i = 0; i < keys.count && !match->entry; i++) {
         uint64_t bucket = bucket_of(name_hash, launch->axes, launch->global_size, keys.all[i]);
         choose_among(map_get(&device->entries, bucket), launch, match);
@@ -337,7 +338,7 @@ struct rewrite *rewrites_of(const struct kernel *kernel, const struct device *de
 {
     if (!device->rewrites.count)
         return NULL;
-    struct keys keys = program_keys(kernel->program, false);
+    struct keys keys = program_keys(kernel->program, device->handle, false);
     struct rewrite *found = NULL;
     for (size_t i = 0; i < keys.count && !found; i++)
         found = map_get(&device->rewrites, hash_number(kernel->name_hash, keys.all[i]));
