@@ -57,6 +57,12 @@ HAND_WRITTEN = {
                 sum = sum * 31 + get_global_id(axis) + 7 * get_global_size(axis) + get_global_offset(axis);
             out[PLACE] = sum;""")
     ),
+    "a pragma that must come first, and a prototype": Case(
+        kernel(
+            "#pragma OPENCL FP_CONTRACT OFF\nfor (int i = n; i < 0; i++) out[PLACE] += in[PLACE] * m;",
+            f"kernel void k({SIGNATURE});",
+        )
+    ),
     "the idiom": Case(
         kernel("""size_t start = get_group_id(0) * get_local_size(0);
             out[PLACE] += start + get_local_id(0);""")

@@ -46,6 +46,11 @@ def test_only_what_the_kernel_needs_is_kept():
             "-cl-std=CL2.0",
             "its own copy of the variable seen",
         ),
+        (
+            kernel("out[0] = (*to)++;", "global int count; global int *const to = &count;"),
+            "-cl-std=CL2.0",
+            "its own copy of the variable to",
+        ),
         (kernel('printf("%d", n);'), "", "it prints"),
         (kernel("int lwstune_x = 1; out[0] = lwstune_x;"), "", "names that start with lwstune_"),
         (kernel("out[PLACE] = 1;", "#define get_global_id(a) (get_global_id(a) + 1)"), "", "a macro named"),
@@ -56,6 +61,11 @@ def test_only_what_the_kernel_needs_is_kept():
 def test_a_kernel_that_a_second_program_could_not_stand_in_for_is_refused(code, options, reason):
     found = parts_of(Case(code, options))
     assert isinstance(found, Unrewritable) and reason in found.reason
+
+
+def test_a_table_of_constant_numbers_may_be_copied():
+    case = Case(kernel("out[0] = primes[n & 1][0];", "const int primes[2][1] = {{2}, {3}};"), "-cl-std=CL2.0")
+    assert "primes[2][1]" in source_of(case, Recipe(folds=True))
 
 
 def test_a_call_that_gets_past_the_macros_forbids_a_new_layout():

@@ -16,7 +16,7 @@ from tuner.clsource.rewriting import Layout, Recipe
 SHAPES = [((13, 5), (4, 3), None), ((7, 1, 3), (2, 2, 2), (5, 0, 2)), ((1031,), (24,), None)]
 
 
-@pytest.mark.parametrize(("number", "name"), enumerate(HAND_WRITTEN))
+@pytest.mark.parametrize(("number", "name"), list(enumerate(HAND_WRITTEN)))
 def test_hand_written_kernels_give_the_same_bytes(queue, number, name):
     case, (extents, lws, offset) = HAND_WRITTEN[name], SHAPES[number % len(SHAPES)]
     parts = parts_of(case)

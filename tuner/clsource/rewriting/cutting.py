@@ -129,7 +129,16 @@ def _parts_of(reached: _Reached) -> Parts | None:
         built_ins=frozenset(reached.built_ins),
         restrictable=restrictable(parameters, reached.functions, reached.built_ins) & starred,
         requires_size="reqd_work_group_size" in kernel.heading,
+        prologue=_prologue(kernel, code, opening),
     )
+
+
+def _prologue(kernel: Function, code: bytes, opening: int) -> str:
+    """The pragma on contraction must be the first thing in its block."""
+    body = next(child for child in kernel.tree.children if child.kind == Syntax.COMPOUND)
+    first = body.children[0].cursor.extent.start.offset if body.children else opening
+    before, pragma, rest = code[opening:first].rpartition(b"FP_CONTRACT")
+    return (before + pragma + rest.partition(b"\n")[0]).decode() if pragma else "{"
 
 
 def _declaration(parameter: Node) -> str:

@@ -27,7 +27,7 @@ def why_unrewritable(reader: UnitReader, reached: Sequence[Function]) -> str | N
     file_scope = {node.identity for node in reader.parsed.others}
     for target in (node.target for node in _nodes(reached) if node.kind == Syntax.NAME):
         lasts = target.kind == Syntax.VARIABLE and (target.identity in file_scope or not target.is_automatic)
-        if lasts and "__global" in words_of(target.type.spelling):
+        if lasts and "__global" in words_of(target.type.spelling) and not _is_table(target.type):
             return f"a second program would have its own copy of the variable {target.name}"
     return None
 
@@ -45,6 +45,15 @@ def restrictable(
     if any(map(_drops_const, nodes)):
         return frozenset()
     return frozenset(place for place in places if parameters[place].is_const)
+
+
+def _is_table(type_: cindex.Type) -> bool:
+    """Constant numbers, of which any copy is as good. A record or a pointer could lead to a variable."""
+    element = type_.get_canonical()
+    is_const = bool(element.is_const_qualified())
+    while element._kind_id == cindex.TypeKind.CONSTANTARRAY.value:
+        element = element.element_type
+    return is_const and element._kind_id not in (cindex.TypeKind.POINTER.value, cindex.TypeKind.RECORD.value)
 
 
 def _nodes(reached: Sequence[Function]) -> Iterator[Node]:

@@ -41,6 +41,8 @@ class Parts:
     restrictable: frozenset[int]
     """The places of the buffers that `restrict` is safe on, if no other argument overlaps them."""
     requires_size: bool
+    prologue: str = "{"
+    """The start of the body, which nothing of ours may come before."""
 
     @property
     def has_loops(self) -> bool:

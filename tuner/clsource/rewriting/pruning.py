@@ -21,6 +21,8 @@ def pruned(reader: UnitReader, reached: Sequence[Function], *, expands: bool) ->
     parsed, lexed = reader.parsed, reader.branches.lexed
     text, kept = bytearray(lexed.data), {_range_of(function.cursor) for function in reached}
     unwanted = set(_unreached(reader, {function.name for function in reached})) | (kept if expands else set())
+    # A prototype of the kernel would not match the parameters that a rewrite gives it.
+    unwanted |= set(map(_range_of, parsed.declarations[reached[0].name])) - kept
     comments = (each for each in comments_in(lexed.data) if not _is_within(each[0], kept))
     for start, end in (*parsed.skipped, *unwanted, *comments):
         text[start:end] = _GONE * (end - start)

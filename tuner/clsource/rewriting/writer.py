@@ -91,8 +91,9 @@ class Writer:
             if argument != parameter.name
         )
         attribute = "" if parts.requires_size else _requiring(known)
-        yield f"{attribute}{parts.heading[0]}{_listed(declarations)}{parts.heading[1]}\n{{{locals_}"
-        yield text.body[1:].removeprefix("\n")
+        heading = f"{attribute}{parts.heading[0]}{_listed(declarations)}{parts.heading[1]}"
+        yield f"{heading}\n{parts.prologue}{locals_}"
+        yield text.body.removeprefix(parts.prologue).removeprefix("\n")
         yield text.after
 
     def _laid_out(
