@@ -100,6 +100,8 @@ def main() -> None:
     given = {"--budget": options.budget, "--runs": options.runs}
     flags = [word for flag, value in given.items() if value for word in (flag, value)]
     with tempfile.TemporaryDirectory() as folder:
+        # As on a first use: our library is not built yet, and no kernel has been read.
+        os.environ["XDG_CACHE_HOME"] = folder
         figures = race(options.program, Path(folder, "acl_tuner.csv"), options.rounds, flags)
     print(json.dumps(figures, indent=2))
     device = select_device(os.environ.get("LWSTUNE_DEVICE")).device
