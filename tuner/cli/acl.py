@@ -90,7 +90,7 @@ def acl(
     from tuner.acl.trials import FileTrials, changed_rows
     from tuner.cli.measuring import open_worker, progress_bar
     from tuner.inputs.capture.launches import captured_devices, vouched_names
-    from tuner.optimizing.proving import USUAL_RUNS, Proof
+    from tuner.optimizing.proving import USUAL_RUNS, Proof, is_clearly_slower
     from tuner.optimizing.runs import UsersProgram
 
     with ExitStack() as stack:
@@ -133,7 +133,7 @@ def acl(
             proof = Proof(trials, device, entries, deadline, bar.advance)
             result = proof.measure(runs or (None if changed_rows(entries, rows) else 1))
         changed = changed_rows(proof.entries.values(), rows)
-        if changed and result.kernel.speedup < 1:
+        if changed and is_clearly_slower(result.kernel):
             reasons |= dict.fromkeys(changed, "the program's kernels took longer with the new values")
             changed = {}
         if changed or rows.flaws:
@@ -175,18 +175,18 @@ def _tune(
 ) -> list[Entry]:
     """An entry for each id that was tuned. The others are added to `reasons`."""
     from tuner.acl.choosing import entry_for
+    from tuner.acl.order import RunByPromise
     from tuner.acl.replays import for_tuning
     from tuner.cli.answer import left_untuned
     from tuner.cli.measuring import tune_with_progress
     from tuner.search.budget import Budget
     from tuner.tuning.pipeline import driver_macros
-    from tuner.tuning.run import TuningRun
 
     everything = [for_tuning(launch) for own in launches.values() for launch in own]
     budget = Budget(left_s := (settings.deadline or 0) - time.monotonic())
     if len(everything) > len(launches):
         settings = replace(settings, deadline=time.monotonic() + _SHARE_FOR_SEARCHES * left_s)
-    run = TuningRun(table, worker.device, everything, settings, driver_macros(worker))
+    run = RunByPromise(table, worker.device, everything, settings, driver_macros(worker))
     tune_with_progress(run, worker)
     tuned = {entry.config_id: rows.expressible(entry) for entry in run.entries}
     entries = {acl_id: entry_for(acl_id, own, tuned, worker, budget) for acl_id, own in launches.items()}
@@ -221,29 +221,33 @@ def _reports(
         )
 
 
-def _answer(file: Path, reports: Sequence[_IdReport]) -> str:
-    if changed := sum(report.changed for report in reports):
-        return f"Wrote {counted(changed, 'new value')} into {file}. The program needs nothing else."
-    return f"No gain: {file} keeps its values."
+def _answer(file: Path, reports: Sequence[_IdReport], result: "ProgramResult") -> str:
+    if not (changed := sum(report.changed for report in reports)):
+        return f"No gain: {file} keeps its values."
+    wrote = f"Wrote {counted(changed, 'new value')} into {file}. The program needs nothing else."
+    if result.kernel.interval and result.kernel.interval[0] > 1:
+        return wrote
+    return f"{wrote} Each won by itself, but these runs show no gain for the whole program (see --runs)."
+
+
+def _print_gains(reports: Sequence[_IdReport]) -> None:
+    """The id comes last and whole: ACL's are too long for a column, and differ only in their middle."""
+    rows = [("before", "after", "speed-up", "id")]
+    for each in reports:
+        after = format_size(each.after) + f" wbsm {each.wbsm}" * bool(each.wbsm)
+        rows.append((format_size(each.before), after, f"{each.speedup:.2f}x", printable(each.id)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for *cells, acl_id in rows:
+        print(*map(str.rjust, cells, widths), acl_id, sep="  ")
+    print()
 
 
 def _print(file: Path, reports: Sequence[_IdReport], result: "ProgramResult") -> None:
     from tuner.cli.answer import print_measured
-    from tuner.cli.terminal import print_fitted, print_wrapped
+    from tuner.cli.terminal import print_wrapped
 
-    gains = [
-        (
-            printable(each.id),
-            format_size(each.before),
-            format_size(each.after) + f" wbsm {each.wbsm}" * bool(each.wbsm),
-            f"{each.speedup:.2f}x",
-        )
-        for each in reports
-        if each.changed
-    ]
-    if gains:
-        print_fitted(("id", "before", "after", "speed-up"), gains)
-        print()
+    if gains := [each for each in reports if each.changed]:
+        _print_gains(gains)
     kept = defaultdict(list)
     for each in sorted(reports, key=lambda each: not each.placed):
         if not each.changed:
@@ -252,7 +256,7 @@ def _print(file: Path, reports: Sequence[_IdReport], result: "ProgramResult") ->
         print_wrapped(heading)
         print("".join(f"  {printable(acl_id)}\n" for acl_id in ids))
     print_measured(result)
-    print(_answer(file, reports))
+    print_wrapped(_answer(file, reports, result))
 
 
 def _print_as_json(file: Path, reports: Sequence[_IdReport], result: "ProgramResult") -> None:
@@ -261,7 +265,7 @@ def _print_as_json(file: Path, reports: Sequence[_IdReport], result: "ProgramRes
     print_json(
         {
             **measured_fields(result),
-            "answer": _answer(file, reports),
+            "answer": _answer(file, reports, result),
             "placed": sum(each.placed for each in reports),
             "unplaced": [each.id for each in reports if not each.placed],
             "ids": reports,

@@ -18,7 +18,7 @@ from tuner.optimizing.runs import ProgramRun, Written, how_it_ended
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
 from tuner.table.entry import changes_launch
-from tuner.table.program_result import OutputState, ProgramResult
+from tuner.table.program_result import Estimate, OutputState, ProgramResult
 
 USUAL_RUNS = 5
 _SLOWER, _CLEARLY_SLOWER = 1.02, 1.25
@@ -66,6 +66,11 @@ def entries_in_reach(stored: Iterable[Entry], launches: Sequence[Launch]) -> lis
             for key in entry.program_keys
         )
     ]
+
+
+def is_clearly_slower(times: Estimate) -> bool:
+    """Beyond the noise, or by so much that few runs are enough to tell."""
+    return times.speedup * _CLEARLY_SLOWER < 1 or bool(times.interval and times.interval[1] < 1)
 
 
 class Proof:
