@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +75,7 @@ def race(program: Sequence[str], file: Path, rounds: int, flags: Sequence[str]) 
         "ids": len(answer["ids"]),
         "ids_placed": answer["placed"],
         "ids_changed": sum(each["changed"] for each in answer["ids"]),
+        "ids_kept": Counter(each["reason"] for each in answer["ids"] if not each["changed"]),
         "identical_output": len({each.output for own in runs.values() for each in own}) == 1,
         "tuning_s": {name: round(each, 1) for name, each in tuning_s.items()},
         "run_s": round(median(each.wall_s for each in runs["ours"]), 1),
@@ -81,6 +83,9 @@ def race(program: Sequence[str], file: Path, rounds: int, flags: Sequence[str]) 
         **{
             f"ours_against_{name}": msgspec.to_builtins(estimate(times_s[name], times_s["ours"]))
             for name in ("normal", "rapid")
+        },
+        "inference_ms_by_run": {
+            name: [round(1e3 * each, 1) for each in own] for name, own in times_s.items()
         },
         "rounds": rounds,
         "flags": flags,
