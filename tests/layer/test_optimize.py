@@ -144,6 +144,10 @@ def test_show_lists_kernels_by_their_share_with_start_up_apart_and_a_window_leav
     ]
     assert sum(row["share"] for row in rows) == pytest.approx(1)
     assert "only at start-up" in lwstune("show", "cap").stdout
+    assert (
+        "no launch fell"
+        in lwstune("capture", "-o", "none", "--window", "999:", "--", *command, code=1).stderr
+    )
     lwstune("capture", "-o", "part", "--window", "1:5", "--", *command)
     assert {(each.kernel, each.occurrences) for each in launches_in("part")} == {("add", 2), ("k", 2)}
 

@@ -11,7 +11,6 @@ from tuner.cli.summary import print_entries
 from tuner.cli.terminal import labels_of, print_wrapped
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size, format_size
-from tuner.optimizing.estimates import is_measured
 from tuner.optimizing.runs import EXIT_STATUS
 from tuner.support.phrases import first_few, printable
 from tuner.table import Entry
@@ -46,21 +45,20 @@ def print_answer(
     listed = [*((entry.kernel, entry.global_size) for entry in gained), *chain(*causes.values())]
     for reason, shapes in causes.items():
         print_wrapped(f"Not improved {first_few(_names(shapes, listed), 3, str)}: {reason}")
-    print_wrapped(_answer(result))
+    print_wrapped(describe_gain(result))
     if result.changed:
         print(f"To apply it{' all the same' * _is_slower(result)}:\n  {applying}")
 
 
 def print_measured(result: ProgramResult) -> None:
-    unmeasured = "not measured: the program made no call that waits for its kernels"
-    print(f"Kernel time  {describe_estimate(result.kernel) if is_measured(result.kernel) else unmeasured}")
+    print(f"Kernel time  {describe_estimate(result.kernel)}")
     print(f"Wall time    {describe_estimate(result.wall)}")
     print_wrapped(f"Output       {_describe_outputs(result)}")
 
 
 def measured_fields(result: ProgramResult) -> dict[str, object]:
     times = {
-        f"{name}_{field}": value if is_measured(estimate) else None
+        f"{name}_{field}": value if estimate.is_measured else None
         for name, estimate in (("kernel", result.kernel), ("wall", result.wall))
         for field, value in msgspec.structs.asdict(estimate).items()
     }
@@ -71,7 +69,7 @@ def measured_fields(result: ProgramResult) -> dict[str, object]:
         "changed": result.changed,
         "launches": result.launches,
         "runs": result.runs,
-        "host_share": round(result.host_share, 3) if is_measured(result.kernel) else None,
+        "host_share": round(result.host_share, 3) if result.kernel.is_measured else None,
     }
 
 
@@ -81,7 +79,7 @@ def print_answer_as_json(
     print_json(
         {
             **measured_fields(result),
-            "answer": _answer(result),
+            "answer": describe_gain(result),
             "not_improved": [
                 {"kernels": _names(shapes, ()), "reason": why}
                 for why, shapes in _not_improved(entries, run).items()
@@ -89,17 +87,6 @@ def print_answer_as_json(
             "command": applying,
         }
     )
-
-
-def _answer(result: ProgramResult) -> str:
-    """With no kernel times, nothing can be said of the host's share."""
-    if is_measured(result.kernel) or _is_faster(result):
-        return describe_gain(result)
-    return "No gain was shown." if result.changed else "No gain: no launch was changed."
-
-
-def _is_faster(result: ProgramResult) -> bool:
-    return bool(result.changed and result.wall.interval and result.wall.interval[0] > 1)
 
 
 def _is_slower(result: ProgramResult) -> bool:

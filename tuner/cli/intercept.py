@@ -85,6 +85,9 @@ def capture(
         say(f"error: no kernel launch was seen. {explain_no_launch(ending)}.")
         exit_like(ending.status or 1)
     launches = read_launches(output)
+    if part and not launches:
+        say(f"error: {part.missed(ending.launches_seen)}.")
+        exit_like(ending.status or 1)
     stored = with_programs(output, launches)
     for line in list_skipped(launches) + list_binaries(stored):
         warn(line)

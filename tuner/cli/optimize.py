@@ -18,7 +18,6 @@ from tuner.cli.intercept import WRAPS_A_PROGRAM, Command, NoRewriteFlag, StandIn
 from tuner.cli.shared import say, warn
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
-from tuner.support.phrases import counted
 
 if TYPE_CHECKING:
     from tuner.devices.remote.board import Board
@@ -151,10 +150,7 @@ def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> 
         )
     check_first_run(program, ending)
     if window and not read_launches(folder):
-        raise TunerError(
-            f"no launch fell inside --window; the program made {counted(ending.launches_seen, 'launch')} "
-            f"in {program.wall_s:.1f} s"
-        )
+        raise TunerError(f"{window.missed(ending.launches_seen)} in {program.wall_s:.1f} s")
 
 
 def check_first_run(program: "UsersProgram", ending: "Ending") -> None:

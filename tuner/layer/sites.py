@@ -4,7 +4,7 @@ import hashlib
 import subprocess
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Timer
 from typing import IO, NamedTuple, Protocol
@@ -70,11 +70,11 @@ class LocalSite:
             )
         except OSError as error:
             raise TunerError(f"cannot run {command[0]}: {error.strerror}") from error
-        with child, ended_after(deadline_s, child.kill):
+        with child, ended_after(deadline_s, lambda: _kill_family(child)):
             try:
                 return child.wait(), time.perf_counter() - began_s
             finally:
-                child.kill()
+                _kill_family(child)
 
     def stamp(self, path: Path) -> Hashable:
         if not path.is_file():
@@ -85,6 +85,19 @@ class LocalSite:
     def digest(self, path: Path) -> bytes:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()
+
+
+def _kill_family(child: "subprocess.Popen[bytes]") -> None:
+    """A script's own children do the work, and would keep the device busy."""
+    if child.returncode is None:
+        # Only a run that must be ended waits for this import.
+        import psutil
+
+        with suppress(psutil.Error):
+            for process in psutil.Process(child.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    process.kill()
+        child.kill()
 
 
 @contextmanager

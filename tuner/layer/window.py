@@ -6,6 +6,7 @@ from math import inf
 from typing import Self
 
 from tuner.support.errors import TunerError
+from tuner.support.phrases import counted
 
 _NEVER = 2**64 - 1
 
@@ -34,6 +35,10 @@ class Window:
                 f"--window takes launches, as in 100:200, or seconds, as in 2s:5s, and not {text!r}"
             )
         return window
+
+    @staticmethod
+    def missed(launches: int) -> str:
+        return f"no launch fell inside --window; the program made {counted(launches, 'launch')}"
 
     def for_library(self) -> str:
         """For a program that starts now."""

@@ -4,20 +4,14 @@ from collections.abc import Sequence
 from math import exp, log, sqrt
 from statistics import fmean, geometric_mean, stdev
 
-from tuner.table.program_result import Estimate
+from tuner.table.program_result import SHORTEST_S, Estimate
 
 _STUDENTS_T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 10: 2.23, 20: 2.09}
 """At 95%, by the degrees of freedom from which each value is safe."""
-_SHORTEST_S = 1e-9
-
-
-def is_measured(times: Estimate) -> bool:
-    """A program that never waits for its kernels gives the library no moment to read their times."""
-    return max(times.before_s, times.after_s) > 2 * _SHORTEST_S
 
 
 def estimate(before_s: Sequence[float], after_s: Sequence[float]) -> Estimate:
-    before_s, after_s = ([max(each, _SHORTEST_S) for each in side] for side in (before_s, after_s))
+    before_s, after_s = ([max(each, SHORTEST_S) for each in side] for side in (before_s, after_s))
     logs = [log(before / after) for before, after in zip(before_s, after_s, strict=True)]
     centre, interval = fmean(logs), None
     if len(logs) > 1:

@@ -11,6 +11,8 @@ from tuner.support.files import write_atomically
 
 OutputState = Literal["same", "varies", "changed"]
 """`varies`: the program differs from itself, and was the same wherever it does not."""
+SHORTEST_S = 1e-9
+"""Stands for a time of zero, which has no ratio."""
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -21,6 +23,11 @@ class Estimate(msgspec.Struct, frozen=True):
     speedup: float
     interval: tuple[float, float] | None
     """Of the speed-up, at 95%. None after one pair of runs."""
+
+    @property
+    def is_measured(self) -> bool:
+        """A program that never waits for its kernels gives the library no moment to read their times."""
+        return max(self.before_s, self.after_s) > 2 * SHORTEST_S
 
 
 class ProgramResult(msgspec.Struct, frozen=True):

@@ -54,6 +54,8 @@ def describe_speedup(entry: Entry) -> str:
 
 
 def describe_estimate(estimate: Estimate) -> str:
+    if not estimate.is_measured:
+        return "not measured: the program made no call that waits for its kernels"
     before, after = (format_duration(1e9 * each) for each in (estimate.before_s, estimate.after_s))
     interval = (
         "{:.2f} to {:.2f}".format(*estimate.interval) if estimate.interval else "one run each, so no interval"
@@ -67,10 +69,12 @@ def describe_gain(result: ProgramResult) -> str:
     (kernel_low, _), (wall_low, wall_high) = (
         each.interval or (0, inf) for each in (result.kernel, result.wall)
     )
+    if result.changed and wall_low > 1:
+        return f"The program is {result.wall.speedup:.2f}x faster."
+    if not result.kernel.is_measured:
+        return "No gain was shown." if result.changed else "No gain: no launch was changed."
     if not result.changed:
         return f"No gain: no launch was changed, and {host}."
-    if wall_low > 1:
-        return f"The program is {result.wall.speedup:.2f}x faster."
     if wall_high < 1:
         return f"No gain: the program is slower with the table, as rewrites take time to load, and {host}."
     if result.runs < 2:
