@@ -88,7 +88,7 @@ def test_long_ids_that_differ_only_in_their_middle_are_printed_whole(lwstune, ne
     command = network("".join(f"{each};{SLOW}\n" for each in ids), *layers)
     printed = lwstune("acl", FILE, "--runs", "1", *command).stdout
     assert [line.split()[-1] for line in printed.splitlines() if line.startswith(" 1x1x1")] == ids
-    assert "no gain for the whole program" in " ".join(printed.split())
+    assert "cannot tell the whole gain from noise" in " ".join(printed.split())
 
 
 def test_vouching_frees_a_size_unless_the_outputs_say_otherwise(lwstune, network):

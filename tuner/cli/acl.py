@@ -227,7 +227,7 @@ def _answer(file: Path, reports: Sequence[_IdReport], result: "ProgramResult") -
     wrote = f"Wrote {counted(changed, 'new value')} into {file}. The program needs nothing else."
     if result.kernel.interval and result.kernel.interval[0] > 1:
         return wrote
-    return f"{wrote} Each won by itself, but these runs show no gain for the whole program (see --runs)."
+    return f"{wrote} Each won by itself, but these runs cannot tell the whole gain from noise (see --runs)."
 
 
 def _print_gains(reports: Sequence[_IdReport]) -> None:

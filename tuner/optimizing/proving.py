@@ -1,7 +1,7 @@
 """Runs the program with and without its entries in turn, and drops those that harm it."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from statistics import median
@@ -71,6 +71,17 @@ def entries_in_reach(stored: Iterable[Entry], launches: Sequence[Launch]) -> lis
 def is_clearly_slower(times: Estimate) -> bool:
     """Beyond the noise, or by so much that few runs are enough to tell."""
     return times.speedup * _CLEARLY_SLOWER < 1 or bool(times.interval and times.interval[1] < 1)
+
+
+def _slowdown(key: int, changed: Container[int], plain: ProgramRun, tuned: ProgramRun) -> float:
+    """Less what the unchanged launches lost too, if they are long enough to tell of a busy device."""
+    own_ns = plain.device_ns.get(key) or inf
+    before_ns, after_ns = (
+        sum(time_ns for other, time_ns in run.device_ns.items() if other not in changed)
+        for run in (plain, tuned)
+    )
+    drift = max(1.0, after_ns / before_ns) if before_ns >= own_ns else 1.0
+    return tuned.device_ns.get(key, 0) / own_ns / drift
 
 
 class Proof:
@@ -156,11 +167,10 @@ class Proof:
     def _suspects(self, pairs: _Pairs) -> dict[str, float]:
         """The entries that took longer in every pair, or in most of many, and by what factor."""
         slower, margin = {}, _SLOWER if len(pairs.plain) > 2 else _CLEARLY_SLOWER
+        keys = set(map(id_in_profiles, self._changing()))
         for entry in self._changing():
-            key, both = id_in_profiles(entry), zip(pairs.plain, pairs.tuned, strict=True)
-            ratios = [
-                tuned.device_ns.get(key, 0) / (plain.device_ns.get(key) or inf) for plain, tuned in both
-            ]
+            both = zip(pairs.plain, pairs.tuned, strict=True)
+            ratios = [_slowdown(id_in_profiles(entry), keys, plain, tuned) for plain, tuned in both]
             if median(ratios) > margin and (min(ratios) > 1 or len(ratios) >= USUAL_RUNS):
                 slower[entry.config_id] = median(ratios)
         return slower
