@@ -195,7 +195,7 @@ def test_scalars_that_want_other_sizes_get_their_own_entries(lwstune, script, sp
     command = script("""
         k = build('''kernel void k(global int *x, int best) {
             volatile int waste = 0;
-            const int spins = get_local_size(0) == best ? 1 : get_local_size(0) == 1 ? 100000 : 1000000;
+            const int spins = get_local_size(0) == best ? 1 : get_local_size(0) == 1 ? 2000000 : 4000000;
             for (int n = 0; n < spins; n++) waste += n;
             x[get_global_id(0)] += 1;
         }''')

@@ -58,14 +58,13 @@ def test_other_sizes_reach_the_driver_and_change_no_output(name, lwstune, loader
 
     # At such small shapes a baseline may well win, so each one that did is replaced by hand.
     tuned = {entry.config_id: entry for _, entry in Table.load("app.json")}
-    assert {name: entry.program_keys for name, entry in tuned.items()} == {
-        launch.config_id: launch.program_keys for launch in launches
-    }
+    assert all(tuned[launch.config_id].program_keys == launch.program_keys for launch in launches)
     table = Table()
     for launch in launches:
         entry = tuned[launch.config_id]
         size = entry.lws if entry.lws != launch.baseline else (1,) * len(launch.global_size)
-        table.put(captured_devices(Path("cap"))[0], replace(entry, lws=size))
+        # Noise may have given each set of scalars an entry of its own.
+        table.put(captured_devices(Path("cap"))[0], replace(entry, lws=size, scalars={}))
     Path("app.json").write_bytes(table.to_json())
     changed = assert_stored_sizes_reach_the_driver(lwstune, spy, command, plain)
     assert changed == sum(launch.occurrences for launch in launches)

@@ -83,7 +83,7 @@ def test_the_stored_size_and_variant_are_the_ones_enqueued(found, queue, driver,
 def test_what_tune_stores_is_what_the_operator_enqueues(found, queue, driver, lwstune, tmp_path, monkeypatch):
     layer = '[[layer]]\nop = "depthwise_conv2d"\ninput = [3, 10, 18]\npadding = 1\nbias = false\n'
     (tmp_path / "one.toml").write_text(layer)
-    lwstune("tune", "one.toml", "--table", "t.json", "--budget", 4)
+    lwstune("tune", "one.toml", "--table", "t.json", "--mode", "rapid")
     ((_, entry),) = Table.load(tmp_path / "t.json")
     monkeypatch.setenv("LWSTUNE_TABLE", str(tmp_path / "t.json"))
     assert convolve(queue).source == "table"

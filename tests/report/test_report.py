@@ -100,7 +100,7 @@ def test_the_page_works_in_a_browser(lwstune, need, tmp_path):
 
 def test_a_real_tuning_is_drawn(found, lwstune, tmp_path):
     launch_file = Path(__file__).parents[2] / "examples" / "c" / "invert.toml"
-    lwstune("tune", launch_file, "--table", "t.json", "--mode", "rapid", "--budget", "3")
+    lwstune("tune", launch_file, "--table", "t.json", "--mode", "rapid")
     lwstune("report", "t.json")
     text = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert html.escape(found.device.id.name) in text

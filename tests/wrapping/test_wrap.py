@@ -212,7 +212,7 @@ def test_an_unguarded_script_tunes_once_on_copies_and_then_only_looks_up(found, 
 
 def test_the_python_example_uses_the_table(found, lwstune, tmp_path):
     examples = Path(__file__).parents[2] / "examples"
-    lwstune("tune", examples / "blur.toml", "--table", "t.json", "--mode", "rapid", "--budget", "10")
+    lwstune("tune", examples / "blur.toml", "--table", "t.json", "--mode", "rapid")
     env = os.environ | {"PYOPENCL_CTX": f"{found.device.platform}:{found.device.id.name}"}
     output = subprocess.check_output([sys.executable, examples / "blur.py", tmp_path / "t.json"], env=env)
     assert output.startswith(b"1 hits, 0 misses")

@@ -33,14 +33,16 @@ class Uploads:
         shelf: Shelf | None = None,
     ) -> None:
         """`shared_bytes` are free on the device's machine, if the device has no memory of its own."""
-        self._rig, self._shelf = rig, shelf
-        self.memory_bytes = rig.device.global_memory_bytes
-        """What measuring may use in all."""
-        if shared_bytes is not None:
-            self.memory_bytes = min(self.memory_bytes, int(_SHARE_OF_FREE_MEMORY * shared_bytes))
+        self._rig, self._shelf, self._shared_bytes = rig, shelf, shared_bytes
         self._kept_bytes = min(kept_bytes, self.memory_bytes // 4)
         self._uploads: dict[Hashable, _Upload] = {}
         """The least recently used first."""
+
+    @property
+    def memory_bytes(self) -> int:
+        """What measuring may use in all."""
+        own, shared = self._rig.device.global_memory_bytes, self._shared_bytes
+        return own if shared is None else min(own, int(_SHARE_OF_FREE_MEMORY * shared))
 
     def buffer_with(self, contents: bytes | Path, nbytes: int, name: str, scope: Scope) -> int:
         """A buffer that nobody may change. It lasts at least as long as `scope`."""

@@ -145,7 +145,7 @@ def run_example(found, need, tmp_path):
 
 
 def test_the_example_runs_with_what_tuning_found(lwstune, run_example, tmp_path):
-    lwstune("tune", EXAMPLE / "invert.toml", "--table", "t.json", "--mode", "rapid", "--budget", "3")
+    lwstune("tune", EXAMPLE / "invert.toml", "--table", "t.json", "--mode", "rapid")
     table = Table.load(tmp_path / "t.json")
     ((_, entry),) = table
     sizes = f"global {format_size(entry.enqueued_size)}, local {format_size(entry.lws)}"

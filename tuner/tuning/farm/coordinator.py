@@ -64,6 +64,11 @@ def connect(
             yield Farm(client, name, warn)
         except (CancelledError, CommClosedError) as error:
             raise TunerError(_SCHEDULER_LOST) from error
+        except OSError as error:
+            # Dask gives a failed attempt to connect again no class of its own.
+            if isinstance(error.__cause__, CommClosedError | ConnectionError | TimeoutError):
+                raise TunerError(_SCHEDULER_LOST) from error
+            raise
         finally:
             if client.status == "running":
                 with suppress(OSError, ValueError, KeyError):
