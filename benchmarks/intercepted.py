@@ -1,5 +1,6 @@
 """What the benchmarks of interception share."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -20,6 +21,12 @@ def compile_c(name: str, folder: Path, *flags: str) -> Path:
 
 def compile_layer(name: str, folder: Path) -> Path:
     return compile_c(name, folder, "-shared", "-fPIC", "-Wl,-Bsymbolic")
+
+
+def programs_under(folder: Path) -> list[Path]:
+    return sorted(
+        path.absolute() for path in folder.rglob("*") if path.is_file() and os.access(path, os.X_OK)
+    )
 
 
 def run(

@@ -14,4 +14,4 @@ def save_result(folder: Path, name: str, device: Device, figures: Mapping[str, o
     path = folder / f"{device.id.file_stem}-{name}.json"
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(path, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
-    print(f"Wrote {path}")
+    print(f"Wrote {path}", flush=True)

@@ -19,7 +19,7 @@ from typing import Any
 
 import typer
 
-from benchmarks.intercepted import LWSTUNE, compile_layer, device_of_capture, run
+from benchmarks.intercepted import LWSTUNE, compile_layer, device_of_capture, programs_under, run
 from benchmarks.results import save_result
 from tuner.cli.shared import print_rows
 
@@ -110,9 +110,7 @@ def main(
     keep: Path | None = None,
 ) -> None:
     """`--budget` is in seconds for each program. `--keep` names a folder for the captures and tables."""
-    found = sorted(
-        path.absolute() for path in programs.rglob("*") if path.is_file() and os.access(path, os.X_OK)
-    )
+    found = programs_under(programs)
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (keep or Path(temporary)).absolute()
         scratch.mkdir(exist_ok=True)

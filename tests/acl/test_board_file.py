@@ -13,6 +13,7 @@ from tuner.acl import board_file
 from tuner.acl.board_file import BoardFile
 from tuner.acl.rows import TRIAL_MARK
 from tuner.devices.remote.board import Board
+from tuner.devices.remote.files import BoardFiles
 from tuner.support.errors import TunerError
 
 SSH = URLS["ssh"]
@@ -99,3 +100,19 @@ def test_a_second_run_and_a_missing_file_are_refused(board, file, monkeypatch):
         with pytest.raises(TunerError, match="has no ordinary file"):
             BoardFile(second, file.parent, pytest.fail)
     assert is_as_it_was(file)
+
+
+def test_what_is_kept_survives_a_connection_that_is_lost_just_after_the_write(board, file, monkeypatch):
+    remove = BoardFiles.remove
+
+    def after_a_loss(files, paths):
+        monkeypatch.setattr(BoardFiles, "remove", remove)
+        board.pull_cable()
+        wait_until(lambda: is_as_it_was(file))
+        board.plug_in()
+        remove(files, paths)
+
+    with Board(f"{SSH}?patience=3", lambda _: None) as remote, BoardFile(remote, file, pytest.fail) as lent:
+        monkeypatch.setattr(BoardFiles, "remove", after_a_loss)
+        lent.keep(b"lws\na;8;1;1\n")
+    assert (file.read_bytes(), list(file.parent.iterdir())) == (b"lws\na;8;1;1\n", [file])

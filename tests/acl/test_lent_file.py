@@ -92,3 +92,12 @@ def test_a_second_run_on_the_same_file_is_refused(file, monkeypatch):
                 pass
         assert (file.read_bytes(), copy_of(file).read_bytes()) == (TRIAL, ORIGINAL)
     assert file.read_bytes() == ORIGINAL
+
+
+def test_a_trial_of_the_users_own_values_is_told_from_a_copy_that_was_cut_short(file):
+    warnings = []
+    copy_of(file).write_bytes(ORIGINAL)
+    file.write_bytes(ORIGINAL + f"{TRIAL_MARK};0;0;0\n".encode())
+    with LentFile(file, warnings.append) as lent:
+        assert lent.original == ORIGINAL
+    assert file.read_bytes() == ORIGINAL and warnings[0].startswith("restored")

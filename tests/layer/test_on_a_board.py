@@ -63,6 +63,17 @@ def test_words_stay_text_and_the_status_is_the_programs(lwstune, url, driver):
     assert ran.stdout == "".join(f"{word}|" for word in words)
 
 
+def test_neither_a_login_script_nor_a_child_in_the_background_adds_to_a_run(lwstune, board, driver):
+    (board.home / ".bashrc").write_text("printf Welcome")
+    try:
+        ran = lwstune(
+            "run", "--table", "no.json", "--remote", SSH, "--", "sh", "-c", "(sleep 20; echo late) & echo hi"
+        )
+    finally:
+        (board.home / ".bashrc").unlink()
+    assert ran.stdout == "hi\n"
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_ends_the_program_and_its_children(board, url, driver, number):
     command = ["run", "--table", "no.json", "--remote", url, "--", "sh", "-c", "sleep 601 | sleep 602"]

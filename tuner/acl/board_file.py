@@ -10,7 +10,7 @@ from tuner.acl.lent_file import TunerFile
 from tuner.devices.remote.board import Board
 from tuner.devices.remote.connection import Connection
 from tuner.devices.remote.files import BoardFiles
-from tuner.devices.remote.shells import Unreachable
+from tuner.devices.remote.shells import Unreachable, again_if_lost
 from tuner.support.errors import TunerError
 from tuner.table.codec import MAX_FILE_BYTES
 from tuner.table.formats.cells import Warn
@@ -25,6 +25,8 @@ class BoardFile(TunerFile):
             raise TunerError(f"{board.address.name} has no ordinary file {path}")
         if status.size > MAX_FILE_BYTES:
             raise TunerError(f"{path} on {board.address.name} is too large for a tuner file")
+        if not status.mode & 0o222:
+            raise TunerError(f"cannot write {path}: the file is read-only")
         super().__init__(path, Path(status.real_path), warn)
         self._board, self._mode = board, stat.S_IMODE(status.mode)
         self._trial: bytes | None = None
@@ -51,14 +53,15 @@ class BoardFile(TunerFile):
 
     def replace(self, data: bytes) -> None:
         self._trial = data
-        try:
-            self._write_trial()
-        except Unreachable:
-            self._write_trial()
+        again_if_lost(self._write_trial)
 
     def keep(self, data: bytes) -> None:
-        self.replace(data)
-        self._files.remove([str(self._copy)])
+        def write_and_let_go() -> None:
+            # On one connection, since the keeper of a lost one restores the file.
+            self._write_trial().remove([str(self._copy)])
+
+        self._trial = data
+        again_if_lost(write_and_let_go)
         self._trial = None
 
     def renew(self) -> None:
@@ -69,7 +72,11 @@ class BoardFile(TunerFile):
         # A keeper waits twice as long for the host as the host waits for it.
         self._lock(_PATIENCE_S + 2 * connection.address.options.patience * bool(self._lent_on))
         files, copy = connection.files, str(self._copy)
-        self._recover(files.read_whole(copy), self.read() if files.status(str(self._real)) else b"")
+        left, now = files.read_whole(copy), self.read() if files.status(str(self._real)) else b""
+        if left and now == self._trial:
+            self._restore(left)
+        else:
+            self._recover(left, now)
         try:
             self.original = self._read_original()
             files.write({copy: self.original}, self._mode, is_durable=True)
@@ -85,10 +92,11 @@ class BoardFile(TunerFile):
     def _files(self) -> BoardFiles:
         return self._board.connection.files
 
-    def _write_trial(self) -> None:
+    def _write_trial(self) -> BoardFiles:
         self.renew()
         assert self._lent_on and self._trial is not None
         self._lent_on.files.replace(str(self._real), self._trial, self._mode)
+        return self._lent_on.files
 
     def _restore(self, left: bytes) -> None:
         self._files.replace(str(self._real), left, self._mode)

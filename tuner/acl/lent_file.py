@@ -57,9 +57,11 @@ class TunerFile(ABC):
 
     def _recover(self, left: bytes, now: bytes) -> None:
         """`left` is the copy that a power cut left behind, if one did."""
-        if now.startswith(left):
+        is_trial = TRIAL_MARK.encode() in now
+        # A copy that was cut short is a start of the file, but so is the original of a trial.
+        if not left or (now.startswith(left) and not is_trial):
             return
-        if now and TRIAL_MARK.encode() not in now:
+        if now and not is_trial:
             raise TunerError(
                 f"an interrupted run left the original of {self.path} in {self._copy}, and the file has "
                 "changed since. Delete that copy, or move it back"

@@ -8,6 +8,7 @@ import typer
 from tuner.cli import shared
 from tuner.cli.boards import open_board
 from tuner.cli.shared import print_json, print_rows, say
+from tuner.model.batch_modifier import format_modifier
 from tuner.model.sizes import format_size
 from tuner.table import Table
 
@@ -58,7 +59,9 @@ def check(
             [
                 finding.config_id,
                 finding.status,
-                "-" if finding.status == "missing" else format_size(finding.lws),
+                format_size(entry.lws) + format_modifier(entry.batch_modifier)
+                if (entry := entries.get(finding.config_id))
+                else "-",
                 f"{finding.speedup:.2f}x" if finding.speedup else "-",
                 finding.reason,
             ]

@@ -156,9 +156,7 @@ def deploy(
     sizes = _load_for_programs(table, no_rewrite)
     with open_board(remote) as board:
         if board:
-            write_deployment(
-                output, sizes, stand_in or vendor_on(board.connection), board.connection.toolchain
-            )
+            write_deployment(output, sizes, vendor_on(board.connection, stand_in), board.connection.toolchain)
         else:
             write_deployment(output, sizes, stand_in.absolute() if stand_in else library_without_layers())
     say(f"Wrote {output}. Copy it to the machine and run: {output / LAUNCHER_NAME} PROGRAM")

@@ -35,10 +35,10 @@ def print_summary(runs: Sequence[TuningRun], *, as_json: bool, is_capture: bool)
             say(f"{kept} of {len(run.launches)} were already in the table; --retune tunes them again.")
         if left := len(run.pending) + len(run.starved):
             say(f"The budget ran out with {counted(left, 'configuration')} left; another run tunes them.")
-        if slowest_ns := max(map(run.priorities.launch_ns, run.starved), default=0):
-            say(
-                f"The slowest needs a --budget of about {2 * LAUNCHES_FOR_A_SEARCH * slowest_ns / 1e9:.2g} s."
-            )
+        slowest_ns = max(map(run.priorities.launch_ns, run.starved), default=0)
+        # For a quick kernel it was the builds that took the time.
+        if (needed_s := 2 * LAUNCHES_FOR_A_SEARCH * slowest_ns / 1e9) >= 1:
+            say(f"The slowest needs a --budget of about {needed_s:.0f} s.")
 
 
 def print_build_logs(runs: Sequence[TuningRun]) -> None:

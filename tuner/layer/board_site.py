@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from io import BufferedReader
 from pathlib import Path, PurePosixPath
 
 from tuner.devices.link import Link
@@ -15,6 +16,7 @@ from tuner.devices.remote.board import Board
 from tuner.devices.remote.connection import Connection
 from tuner.devices.remote.keeper import SignalGroup
 from tuner.devices.remote.shelf import identity_of
+from tuner.devices.remote.shells import GREET, GREETING
 from tuner.inputs.capture.arrival import bytes_used, receive_run
 from tuner.layer import aliases
 from tuner.layer.deploy import FOLDERS, LAUNCHER_NAME, deployment_files
@@ -26,11 +28,19 @@ from tuner.table import Table
 
 _TABLE, _CAPTURE, _WINDOW = "LWSTUNE_LAYER_TABLE", "LWSTUNE_CAPTURE", "LWSTUNE_CAPTURE_WINDOW"
 _WRITTEN_BY_THE_LIBRARY = ("LWSTUNE_COUNTERS", "LWSTUNE_PROFILE", "LWSTUNE_MISSES")
+_AMPLE_BYTES = 2**28
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
-def vendor_on(connection: Connection) -> Path | None:
-    """The board's OpenCL library, if it would ignore a layer."""
+def vendor_on(connection: Connection, given: Path | None) -> Path | None:
+    """The library that the user named, or else the board's own if it would ignore a layer."""
+    if given:
+        if not connection.files.status(str(given)):
+            raise TunerError(
+                "--stand-in takes the path of the real OpenCL library, "
+                f"but {connection.address.name} has no {given}"
+            )
+        return given
     with Link(connection.transport) as link:
         library = os.fsdecode(ask_for_devices(link).data)
     # Android's linker may tell only the name by which it found the library.
@@ -45,11 +55,6 @@ class BoardSite:
         self._board, self._vendor, self._table = board, vendor, table or Table()
         self._equipped: Connection | None = None
         self._runs = 0
-        if vendor and not board.connection.files.status(str(vendor)):
-            raise TunerError(
-                "--stand-in takes the path of the real OpenCL library, "
-                f"but {board.address.name} has no {vendor}"
-            )
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
         return self._run(command, environment, None, None)[0]
@@ -81,19 +86,27 @@ class BoardSite:
         self._runs += 1
         folder = f"{connection.folder}/run-{self._runs}"
         settings = _send_settings(connection, folder, given)
+        if _CAPTURE in given and self._runs == 1 and connection.shelf.room_bytes < _AMPLE_BYTES:
+            self._board.warn(
+                f"the capture gets only {connection.shelf.room_bytes >> 20} MiB, half of what is free in "
+                f"{PurePosixPath(connection.folder).parent} on the board; name another disk with ?folder="
+            )
         watching = [connection.runner, "watch", connection.folder, "sh", f"{library}/{LAUNCHER_NAME}", "--"]
         # The user's words are in a file for sh, so that no login shell ever reads them.
         script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items())
         script += f"exec {shlex.join([*watching, *command])}\n"
         connection.files.remove(f"{connection.folder}/{name}" for name in ("started", "ended"))
         connection.files.write({f"{folder}/start.sh": os.fsencode(script)})
-        status, wall_s = _watch(connection, f"sh {shlex.quote(folder)}/start.sh", streams, deadline_s)
+        status, wall_s = _watch(
+            connection, f"{GREET}; sh {shlex.quote(folder)}/start.sh", streams, deadline_s
+        )
         for name in _WRITTEN_BY_THE_LIBRARY:
             if name in given:
                 Path(given[name]).write_bytes(connection.files.read_whole(settings[name]))
         if _CAPTURE in given:
-            _fetch_capture(connection, settings[_CAPTURE], Path(given[_CAPTURE]))
+            # The counts come last, so that a run that is made again after a loss is not counted twice.
             _fetch_aliases(connection, f"{library}/aliases")
+            _fetch_capture(connection, settings[_CAPTURE], Path(given[_CAPTURE]))
         else:
             connection.files.remove([folder])
         return status, wall_s
@@ -101,7 +114,7 @@ class BoardSite:
     def _equip(self, connection: Connection) -> str:
         folder = f"{connection.folder}/library"
         if self._equipped is not connection:
-            files = deployment_files(self._table, self._vendor or vendor_on(connection), connection.toolchain)
+            files = deployment_files(self._table, vendor_on(connection, self._vendor), connection.toolchain)
             connection.files.make_folders([folder, *(f"{folder}/{name}" for name in (*FOLDERS, "sources"))])
             connection.files.write({f"{folder}/{name}": data for name, data in files.items()}, 0o700)
             self._equipped = connection
@@ -133,10 +146,16 @@ def _send_settings(connection: Connection, folder: str, given: Mapping[str, str]
 def _watch(
     connection: Connection, script: str, streams: Streams | None, deadline_s: float | None
 ) -> tuple[int, float]:
-    stdin, stdout, stderr = streams[:3] if streams else (None, None, None)
+    stdin, stdout, stderr = (
+        (streams.stdin, streams.stdout.fileno(), streams.stderr) if streams else (None, 1, None)
+    )
     # Ctrl-C is for the program, and must not end the command that carries its streams.
     carrier = subprocess.Popen(
-        connection.shell.command(script), stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+        connection.shell.command(script),
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        start_new_session=True,
     )
     connection.adopt(carrier)
     send = partial(_send_signal, connection)
@@ -144,11 +163,22 @@ def _watch(
         _passing_on(() if streams else _PASSED_ON, send),
         ended_after(deadline_s, lambda: send(signal.SIGKILL)),
     ):
+        assert isinstance(carrier.stdout, BufferedReader)
+        _relay(carrier.stdout, stdout)
         carrier.wait()
     match connection.files.glance([f"{connection.folder}/ended"])[0].split():
         case [status, wall_ns]:
             return int(status), int(wall_ns) / 1e9
     raise TunerError(f"the program's end on {connection.address.name} was not seen. Is its disk full?")
+
+
+def _relay(source: BufferedReader, target: int) -> None:
+    """What a login script prints before the greeting is not the program's output."""
+    with source, suppress(BrokenPipeError), os.fdopen(target, "wb", closefd=False) as out:
+        if any(line.endswith(GREETING) for line in source):
+            while data := source.read1():
+                out.write(data)
+                out.flush()
 
 
 def _send_signal(connection: Connection, number: int) -> None:

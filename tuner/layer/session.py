@@ -21,6 +21,8 @@ from tuner.support.errors import TunerError
 from tuner.table import Table
 
 _PROFILE, _MISSES = "LWSTUNE_PROFILE", "LWSTUNE_MISSES"
+_NOT_FOUND = 127
+"""As a shell reports it."""
 _COUNTERS = struct.Struct("=9Q")
 """`struct counters` in c/session.h."""
 
@@ -102,6 +104,8 @@ def run_with_table(
 
 
 def explain_no_launch(ending: Ending) -> str:
+    if ending.status == _NOT_FOUND:
+        return "The program, or one that it starts, was not found"
     if ending.processes:
         return (
             "The program started OpenCL but launched no kernel. Likely causes: it found no device that it "

@@ -155,6 +155,13 @@ class Worker:
         return self.rig
 
     def _start(self, wanted: str | None, preferred: Sequence[DeviceId], skipped: list[str]) -> Listed:
+        def attempt() -> Listed:
+            skipped.clear()
+            return self._start_runner(wanted, preferred, skipped)
+
+        return self.board.once_ready(attempt) if self.board else attempt()
+
+    def _start_runner(self, wanted: str | None, preferred: Sequence[DeviceId], skipped: list[str]) -> Listed:
         if self.board:
             self.connection = self.board.connection
             self.transport = self.connection.transport
@@ -193,6 +200,7 @@ class WorkerTimer:
     ) -> None:
         self._worker, self._request, self._on_loss = worker, request, on_loss
         self._known_inputs: set[tuple[int, int]] = set()
+        self._have_run: set[Candidate] = set()
         self._spent_by_the_dead = Spent()
         self._builds = Builds(request.launch, worker.transport, worker.listed, worker.standing_builders)
         self._began_s = time.monotonic()
@@ -234,7 +242,8 @@ class WorkerTimer:
                 if not isinstance(result, Failure):
                     if result is not None:
                         results[place] = result
-                elif may_retry and self._retries_baseline(candidates[place], result):
+                        self._have_run.add(candidates[place])
+                elif may_retry and self._retries(candidates[place], result):
                     may_retry = False
                 else:
                     self._recover(candidates[place], result)
@@ -244,7 +253,7 @@ class WorkerTimer:
 
     def check(self, candidate: Candidate) -> Failure | None:
         failure = self._bench.check(candidate)
-        if failure and self._retries_baseline(candidate, failure):
+        if failure and self._retries(candidate, failure):
             failure = self._bench.check(candidate)
         if failure:
             self._recover(candidate, failure)
@@ -295,9 +304,11 @@ class WorkerTimer:
                 is_crash = error.failure.kind == "crash"
                 raise TunerError(f"the baseline itself failed: {error}{advice * is_crash}") from error
 
-    def _retries_baseline(self, candidate: Candidate, failure: Failure) -> bool:
-        """The baseline has run before, so an earlier size may have damaged the runner."""
-        if candidate != self.setup.baseline or failure.kind == "wrong":
+    def _retries(self, candidate: Candidate, failure: Failure) -> bool:
+        """What has run before is hardly to blame for a lost connection, nor the baseline for any loss."""
+        connection = self._worker.connection
+        is_cut_off = candidate in self._have_run and connection is not None and connection.is_lost
+        if not (is_cut_off or candidate == self.setup.baseline) or failure.kind == "wrong":
             return False
         self._restart()
         return True

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuner.devices.remote.shells import Unreachable
+from tuner.devices.remote.shells import again_if_lost
 from tuner.layer.session import Ending, run_with_table
 from tuner.layer.sites import Site, Streams
 from tuner.layer.timings import total_by_id
@@ -80,10 +80,7 @@ class UsersProgram:
         return ProgramRun(self.wall_s, self.written, ending, total_by_id(ending.timings))
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
-        try:
-            return self._start_once(command, environment)
-        except Unreachable:
-            return self._start_once(command, environment)
+        return again_if_lost(lambda: self._start_once(command, environment))
 
     def _start_once(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
         self.prepare()

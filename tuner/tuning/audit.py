@@ -37,6 +37,15 @@ def audit(
 ) -> Finding:
     if entry is None:
         return Finding(launch.config_id, "missing", f"the table has no entry for {worker.device.id}")
+    connection = worker.connection
+    finding = _audit_once(worker, launch, entry, seed, timeout_s)
+    # A stored size has run before, so one lost connection is not held against it.
+    if finding.status == "failed" and connection and connection.is_lost:
+        return _audit_once(worker, launch, entry, seed, timeout_s)
+    return finding
+
+
+def _audit_once(worker: Worker, launch: Launch, entry: Entry, seed: int, timeout_s: float | None) -> Finding:
     clearance, variant = clear(worker, launch), launch.variant_with(entry.macros) or 0
     if reason := why_stale(entry, clearance, worker.device):
         return Finding(launch.config_id, "stale", reason, entry.lws)

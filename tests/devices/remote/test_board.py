@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -150,6 +151,37 @@ def test_a_reboot_costs_no_entry_and_what_it_left_is_cleared(board, url, when):
         tuned = tune_launch(worker, Job(launch, Effort("rapid")), lambda _: None, reboot_once)
     assert tuned.entry.lws != (1,) and len(reboots[0]) == 1
     assert sum(bool(trial.failure) for trial in tuned.log.trials_of(launch)) <= 1
+
+
+def test_a_candidate_that_has_run_is_not_blamed_for_a_reboot(board):
+    with (
+        Board(SSH, lambda _: None) as remote,
+        Worker(board=remote) as worker,
+        worker.timer(Request(launch_of(SCALE))) as timer,
+    ):
+        assert timer.sample(FOUR) > 0
+        board.cut_power()
+        board.boot()
+        assert timer.sample(FOUR) > 0
+
+
+@pytest.mark.parametrize("late", ["disk", "driver"])
+def test_a_board_that_answers_before_it_is_ready_is_waited_for(board, tmp_path, late):
+    folder = {"disk": tmp_path / "disk", "driver": board.folder / "vendors"}[late]
+    (tmp_path / "disk").mkdir()
+    with Board(f"{SSH}?folder={tmp_path}/disk&library=libOpenCL.so.1", lambda _: None) as remote:
+        first = remote.connection
+        board.cut_power()
+        away = folder.rename(folder.with_name("away"))
+        board.boot()
+        wait_until(lambda: first.is_lost)
+        arrival = threading.Timer(3, away.rename, [folder])
+        arrival.start()
+        try:
+            with Worker(board=remote) as worker:
+                assert worker.device.kind == "cpu" and folder.exists()
+        finally:
+            arrival.join()
 
 
 def test_a_board_that_stays_away_ends_the_run(board):

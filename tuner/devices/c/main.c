@@ -110,6 +110,8 @@ static int watch_program(char *folder, char **command)
         if (errno != EINTR)
             return 1;
     report(folder, "ended", WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), now_ns() - began_ns);
+    /* What it left in the background would hold the streams open, and its library is about to go. */
+    kill(-program, SIGKILL);
     return 0;
 }
 

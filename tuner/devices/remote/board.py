@@ -4,15 +4,16 @@ import time
 import warnings
 from collections.abc import Callable
 from math import inf
-from typing import Self
+from typing import Self, TypeVar
 
 from tuner.devices.remote.address import RemoteAddress
 from tuner.devices.remote.connection import Connection
-from tuner.devices.remote.shells import Unreachable
+from tuner.support.errors import TunerError
 
 LONGEST_PAUSE_S = 60.0
 _RETRY_S = 1.0
 _COOLING_S = 1.0
+_Done = TypeVar("_Done")
 
 
 class BoardGone(ConnectionError):
@@ -21,9 +22,11 @@ class BoardGone(ConnectionError):
 
 class Board:
     def __init__(self, address: str, warn: Callable[[str], None] = warnings.warn) -> None:
-        self.address, self._warn = RemoteAddress.parse(address), warn
+        self.address, self.warn = RemoteAddress.parse(address), warn
         self._connection: Connection | None = None
         self._was_reached = self._stays_hot = False
+        self._ready_by_s = -inf
+        """Until then, a board that is back may still be starting."""
 
     def __enter__(self) -> Self:
         return self
@@ -39,6 +42,25 @@ class Board:
             self._was_reached = True
         return self._connection
 
+    def once_ready(self, start: Callable[[], _Done]) -> _Done:
+        """After a reboot, sshd and adbd may answer before the GPU's driver does."""
+        was_lost = False
+        while True:
+            connection = self.connection
+            try:
+                started = start()
+            except TunerError:
+                if connection.loss():
+                    if was_lost:
+                        raise
+                    was_lost = True
+                elif time.monotonic() > self._ready_by_s:
+                    raise
+                time.sleep(_RETRY_S)
+            else:
+                self._ready_by_s = -inf
+                return started
+
     def close(self) -> None:
         if self._connection:
             self._connection.close()
@@ -51,24 +73,24 @@ class Board:
             self._stays_hot = connection.gpu.is_throttled
             return
         longest_s = min(LONGEST_PAUSE_S, ((deadline or inf) - began_s) / 4)
-        self._warn(f"the GPU of {self.address.name} is throttled ({connection.gpu}); waiting for it to cool")
+        self.warn(f"the GPU of {self.address.name} is throttled ({connection.gpu}); waiting for it to cool")
         while (
             connection.gpu.is_throttled and not connection.is_lost and time.monotonic() - began_s < longest_s
         ):
             time.sleep(_COOLING_S)
         if connection.gpu.is_throttled:
             self._stays_hot = True
-            self._warn("it is still throttled, so what is tuned now suits a hot board")
+            self.warn("it is still throttled, so what is tuned now suits a hot board")
 
     def _reconnect(self) -> Connection:
         wait_s = self.address.options.wait
         if self._connection:
-            self._warn(f"the connection to {self.address.name} was lost; waiting up to {wait_s:g} s for it")
-        gives_up_s = time.monotonic() + wait_s
+            self.warn(f"the connection to {self.address.name} was lost; waiting up to {wait_s:g} s for it")
+        self._ready_by_s = time.monotonic() + wait_s
         while True:
             try:
                 return Connection(self.address)
-            except Unreachable as error:
-                if time.monotonic() + _RETRY_S > gives_up_s:
-                    raise BoardGone(f"{error}. It did not come back; finished entries are saved") from error
+            except TunerError as error:
+                if time.monotonic() + _RETRY_S > self._ready_by_s:
+                    raise BoardGone(f"{error}. It did not come back; what was saved so far stays") from error
                 time.sleep(_RETRY_S)

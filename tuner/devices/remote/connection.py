@@ -97,12 +97,14 @@ class Connection:
         """It returns once the board is clean."""
         self._closing.set()
         with self._asking:
-            self._keeper.finish()
-            self._end_processes()
+            try:
+                self._keeper.finish()
+            finally:
+                self._end_processes()
 
     def _start_keeper(self) -> None:
         folder, runner = shlex.quote(self.folder), shlex.quote(self.runner)
-        complaint = f"the runner, built for {self.system}, does not start"
+        complaint = f"(so the runner, built for {self.system}, does not start)"
         self.shell.run(
             f"mkdir -m 700 {folder} || exit; cat >{runner} && chmod 700 {runner} && {runner} try "
             f"|| {{ rm -r {folder}; echo '{complaint}' >&2; exit 1; }}",

@@ -46,8 +46,12 @@ class BoardFiles:
     def replace(self, path: str, data: bytes, mode: int) -> None:
         """Whole or not at all, even across a loss of power."""
         scratch = f"{path}.lwstune.tmp"
-        self.write({scratch: data}, mode, is_durable=True)
-        self._require("replace", [keeper.MovePath(os.fsencode(scratch), os.fsencode(path))])
+        try:
+            self.write({scratch: data}, mode, is_durable=True)
+            self._require("replace", [keeper.MovePath(os.fsencode(scratch), os.fsencode(path))])
+        except FileRefused:
+            self._ask([keeper.RemoveTree(os.fsencode(scratch))])
+            raise
 
     def hold(self, path: str, target: str = "") -> bool:
         """Locks it, unless another keeper has. The keeper moves it over any `target` as it ends."""

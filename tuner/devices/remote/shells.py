@@ -7,7 +7,9 @@ import shlex
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from tuner.devices.remote.address import RemoteAddress
 from tuner.support.errors import TunerError
@@ -18,10 +20,19 @@ GREET = f"echo {GREETING.decode().strip()}"
 _SHARED_FOR_S = 30
 _PROMPT_S = 300
 _LOCAL_S = 10
+_Done = TypeVar("_Done")
 
 
 class Unreachable(TunerError):
     pass
+
+
+def again_if_lost(action: Callable[[], _Done]) -> _Done:
+    """For an action that asks its board for the connection, and so gets a new one."""
+    try:
+        return action()
+    except Unreachable:
+        return action()
 
 
 class BoardShell(ABC):
@@ -107,6 +118,8 @@ class SshShell(BoardShell):
             "ControlMaster=auto",
             f"ControlPersist={_SHARED_FOR_S}",
             f"ConnectTimeout={round(self.address.options.patience)}",
+            # Otherwise a master whose host was killed would wait for ever on a cable that is out.
+            f"ServerAliveInterval={round(self.address.options.patience)}",
             "ClearAllForwardings=yes",
             "RemoteCommand=none",
             *["BatchMode=yes"] * (not may_ask),

@@ -1,0 +1,58 @@
+"""What `lwstune optimize` answers, with no flags, for other people's programs.
+
+Every executable file under PROGRAMS is a program, run in its own folder with no arguments.
+"""
+
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import typer
+
+from benchmarks.intercepted import LWSTUNE, device_of_capture, programs_under, run
+from benchmarks.results import save_result
+
+_FIELDS = (
+    "kernel_before_s", "kernel_speedup", "kernel_interval", "wall_before_s", "wall_speedup", "wall_interval",
+    "same_output", "changed", "launches", "runs", "answer",
+)  # fmt: skip
+
+
+def summarise(answers: dict[str, dict[str, Any]]) -> dict[str, float]:
+    kernel, wall = (
+        [each[field] or 1 for each in answers.values()] for field in ("kernel_speedup", "wall_speedup")
+    )
+    return {
+        "programs": len(answers),
+        "kernel_geometric_mean": round(geometric_mean(kernel), 3),
+        "kernel_worst": min(kernel),
+        "wall_geometric_mean": round(geometric_mean(wall), 3),
+        "wall_worst": min(wall),
+        "longest_s": max(each["took_s"] for each in answers.values()),
+    }
+
+
+def main(programs: Path, folder: Path, name: str = "optimize") -> None:
+    environment = {key: value for key, value in os.environ.items() if key != "OCL_ICD_FILENAMES"}
+    answers = {}
+    for program in programs_under(programs):
+        with tempfile.TemporaryDirectory() as scratch:
+            capture, began_s = Path(scratch, "capture"), time.monotonic()
+            flags = ("--table", Path(scratch, "app.json"), "--capture", capture, "--json")
+            answer = json.loads(
+                run(environment, *LWSTUNE, "optimize", *flags, "--", program, cwd=program.parent).stdout
+            )
+            took_s, device = round(time.monotonic() - began_s, 1), device_of_capture(capture)
+        answers[program.stem] = {**{field: answer[field] for field in _FIELDS}, "took_s": took_s}
+        print(program.stem, answer["kernel_speedup"], answer["wall_speedup"], f"{took_s} s", answer["answer"])
+        # Saved after each program, so that a run that is cut short keeps what it has.
+        save_result(folder, name, device, {**summarise(answers), "answers": answers})
+    print(json.dumps(summarise(answers), indent=2))
+
+
+if __name__ == "__main__":
+    typer.run(main)
