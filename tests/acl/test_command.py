@@ -50,6 +50,7 @@ def test_sizes_reach_the_program_through_its_own_file_and_only_where_they_are_sa
     )
     assert (answer["placed"], answer["unplaced"], answer["changed"]) == (4, ["absent"], 3)
     assert "--any-size" in ids["group"]["reason"] and "--any-size" in ids["mixed"]["reason"]
+    assert "single work item" in ids["tiny"]["reason"]
     assert ids["tiny"]["launches"] == [{"kernel": "stir", "global_size": [1, 1, 1]}]
     assert answer["same_output"] and output_of(command) == before
     assert beside_the_file() == [FILE.name]

@@ -158,6 +158,9 @@ def _replayable(
 
     launches, reasons = {}, {}
     for acl_id, strands in placed.items():
+        if all(max(strand.first.launch.global_size) == 1 for strand in strands):
+            reasons[acl_id] = "a single work item leaves nothing to choose"
+            continue
         try:
             launches[acl_id] = launches_of(acl_id, strands, folder, device, vouched)
         except NotReplayable as error:
