@@ -18,7 +18,7 @@ def relay(source: int, target: int, delay_s: float) -> None:
         under_way.put((0, b""))
 
     Thread(target=receive, daemon=True).start()
-    with os.fdopen(target, "wb", closefd=False) as pipe:
+    with os.fdopen(target, "wb") as pipe:
         for due_s, data in iter(under_way.get, (0, b"")):
             time.sleep(max(0, due_s - time.monotonic()))
             pipe.write(data)
@@ -27,9 +27,10 @@ def relay(source: int, target: int, delay_s: float) -> None:
 
 def main(round_trip_ms: str, *command: str) -> int:
     delay_s = float(round_trip_ms) / 2000
-    runner = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    assert runner.stdin and runner.stdout
-    Thread(target=relay, args=(0, runner.stdin.fileno(), delay_s), daemon=True).start()
+    its_input, to_it = os.pipe()
+    runner = subprocess.Popen(command, stdin=its_input, stdout=subprocess.PIPE)
+    assert runner.stdout
+    Thread(target=relay, args=(0, to_it, delay_s), daemon=True).start()
     relay(runner.stdout.fileno(), 1, delay_s)
     code = runner.wait()
     return code if code >= 0 else 128 - code
