@@ -1,5 +1,9 @@
 """Launches that do not depend on each other share a round trip."""
 
+from dataclasses import replace
+
+import pytest
+
 from tests.search.fakes import DEFAULT, FakeTimer, bowl, flat, grid, problem
 from tuner.model.trial import Candidate, Failure
 from tuner.search import compare, search
@@ -49,3 +53,14 @@ def test_a_candidate_that_failed_is_not_launched_again_in_its_batch():
     timer = FakeTimer(flat, fault=lambda candidate: hung if candidate == BEST else None)
     assert one_by_one(timer.sample, [BEST, DEFAULT, DEFAULT, BEST]) == [hung, 10_000, 10_000, hung]
     assert timer.log == [BEST, DEFAULT, DEFAULT]
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.05])
+def test_a_slow_link_takes_far_fewer_round_trips_to_as_good_a_size(noise):
+    landscape, trips = bowl(BEST.lws), []
+    for count in (1, 8):
+        timer = FakeTimer(landscape, noise=noise)
+        winner = search(replace(problem(), samples_per_trip=count), timer, Effort()).winner
+        assert landscape(winner) <= (1 + noise) * landscape(BEST)
+        trips.append(len(timer.batches))
+    assert trips[1] < 0.6 * trips[0]

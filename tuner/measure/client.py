@@ -29,6 +29,9 @@ from tuner.support.errors import TunerError
 
 _Done = TypeVar("_Done")
 _FATAL = ("timeout", "crash")
+_MOST_SAMPLES_PER_TRIP = 10
+_SAMPLE_OVERHEAD_S = 0.0003
+"""About what the host spends on choosing and recording one."""
 _STANDING_BUILDERS = 4
 """With the runner that times, they build most rounds of rewrites in one or two goes."""
 
@@ -218,6 +221,12 @@ class WorkerTimer:
     @property
     def builds(self) -> int:
         return self._builds.count
+
+    @property
+    def samples_per_trip(self) -> int:
+        """As many as take about as long as the wait for the link."""
+        wait_s = self._worker.connection.round_trip_s if self._worker.connection else 0
+        return min(_MOST_SAMPLES_PER_TRIP, 1 + int(wait_s / (self.setup.launch_s + _SAMPLE_OVERHEAD_S)))
 
     def expect(self, candidates: Sequence[Candidate]) -> None:
         self._builds.expect(candidates)

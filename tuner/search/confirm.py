@@ -43,15 +43,19 @@ def confirm(
     pairs: tuple[int, int],
     budget: Budget,
     pair_cost_s: float,
+    step: int = 1,
 ) -> Comparison | tuple[Candidate, Failure] | None:
     """Sample between the least and most `pairs`, until the candidate wins or is unlikely to.
 
+    After the least, they are taken `step` at a time.
     Returns whichever of the two failed, with its failure, or None if the budget left no time for an interval.
     """
     least, most = pairs
     result, started_s = None, budget.spent_s
     first = least if budget.has_room_for_batch(least * pair_cost_s) else 1
-    for taken, result in enumerate(_comparisons(timer, candidate, baseline, first), first):
+    comparisons = _comparisons(timer, candidate, baseline, first, step)
+    for taken in count(first, step):
+        result = next(comparisons)
         if isinstance(result, tuple):
             break
         if result and taken >= least and (wins(result) or not _within_reach(result, most)):
@@ -90,12 +94,12 @@ def _within_reach(comparison: Comparison, most_pairs: int) -> bool:
 
 
 def _comparisons(
-    timer: Timer, candidate: Candidate, baseline: Candidate, first_pairs: int
+    timer: Timer, candidate: Candidate, baseline: Candidate, first_pairs: int, step: int = 1
 ) -> Iterator[Comparison | tuple[Candidate, Failure] | None]:
-    """The comparison after the first pairs and after each further one; None while there are too few."""
+    """The comparison after the first pairs and after each step; None while there are too few."""
     times_ns: tuple[list[float], list[float]] = ([], [])
     both = candidate, baseline
-    for pairs in count(first_pairs):
+    for pairs in count(first_pairs, step):
         # Who goes first follows the Thue-Morse sequence, so neither a trend nor a rhythm favours one side.
         sides = [place.bit_count() % 2 for place in range(2 * len(times_ns[0]), 2 * pairs)]
         for side, sample in zip(sides, timer.samples([both[side] for side in sides]), strict=True):

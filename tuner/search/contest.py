@@ -174,7 +174,8 @@ class Contest:
     ) -> Comparison | Failure | None:
         samples = self._samples
         pair_cost_s = samples.cost_s(challenger) + samples.cost_s(rival)
-        result = confirm(self._timer, challenger, rival, self._allowance.pairs, budget, pair_cost_s)
+        step = max(1, self._at_once() // 2)
+        result = confirm(self._timer, challenger, rival, self._allowance.pairs, budget, pair_cost_s, step)
         if not isinstance(result, tuple):
             return result
         samples.fail(*result)
@@ -192,13 +193,23 @@ class Contest:
             expected = self._explorer.study.expectations()
             finalists = pick_finalists(samples, eligible, expected, self._allowance.finalists)
             if times_ns := run_off(
-                samples, finalists, expected, self._allowance.run_off_samples, self._may_run_off
+                samples,
+                finalists,
+                expected,
+                self._allowance.run_off_samples,
+                self._may_run_off,
+                self._at_once,
             ):
                 return break_tie(times_ns, self._problem)
         return None
 
     def _may_run_off(self) -> bool:
         return self._budget.allows(confirmation_cost_s(self._samples), _RUN_OFF_SHARE)
+
+    def _at_once(self) -> int:
+        samples, count = self._samples, self._problem.samples_per_trip
+        cost_s = count * samples.repeat_cost_s + confirmation_cost_s(samples)
+        return count if self._budget.has_room_for_batch(cost_s, _RUN_OFF_SHARE) else 1
 
     def _keep_baseline(self) -> tuple[Candidate, Comparison]:
         baseline, samples = self._problem.baseline, self._samples

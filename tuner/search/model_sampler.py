@@ -51,6 +51,10 @@ _SUSPECT = 1.3
 """A sample this much slower than predicted may have been delayed."""
 _SUSPECT_SPREADS = 1.5
 """It must also miss by this many of the model's spreads, or a rough landscape would make all suspects."""
+_MOST_UNSEEN_PICKS = 4
+"""With more in one round trip, the search ends before the model has had its say."""
+_CROWDING = 4
+"""The power of its likeness to a pick that is not yet timed, by which a size's promise is cut."""
 _EXPECTED_SPEEDS = (0.05, 1.02)
 """Predictions for the run-off are held to these: a time must be positive, and not far below any seen."""
 
@@ -79,6 +83,7 @@ class ModelSampler(SpaceSampler):
         }
         super().__init__(Space.of(problem, sizes), seed, independent_sampler)
         self._min_gain = min_gain
+        self._at_once = min(problem.samples_per_trip, _MOST_UNSEEN_PICKS)
         self._model = SpeedModel([describe(sizes[v], grid) for v, grid in grids.items()], self.space.variants)
         rows = (self.space.nearest(hint, self.parameters.every_row) for hint in opening if len(self.space))
         self._opening = list(dict.fromkeys(rows))
@@ -101,7 +106,10 @@ class ModelSampler(SpaceSampler):
 
     def picks_ahead(self, study: Study) -> int:
         free = self._free_rows(study)
-        return 0 if self._history.failures else int(np.count_nonzero(free[self._opening]))
+        if self._history.failures:
+            return 0
+        unseen = min(self._at_once, int(np.count_nonzero(free))) if self._at_once > 1 else 0
+        return max(int(np.count_nonzero(free[self._opening])), unseen)
 
     def suspects(self, study: Study) -> list[Candidate]:
         history = self._read(study)
@@ -150,14 +158,18 @@ class ModelSampler(SpaceSampler):
         allowed = among & (safe > _SAFE)
         if (hint := next((row for row in self._opening if allowed[row]), None)) is not None:
             return hint, np.inf
+        # They were picked for the same round trip, so what lies beside them would tell little more.
+        unseen = np.flatnonzero(history.untried & ~among) if self._at_once > 1 else timed[:0]
+        room = np.prod([1 - self._model.likeness(row) ** _CROWDING for row in unseen], axis=0)
         if not (contenders := history.may_win[timed]).any():
-            return _best(safe * np.exp(self._model.prior), among), np.inf
+            return _best(room * safe * np.exp(self._model.prior), among), np.inf
         _, speeds = self._fit(history)
         mean, spread = self._model.predict(speeds)
-        if (due := self._descent(timed, speeds)) is not None and (probes := allowed & due).any():
+        due = self._descent(timed, speeds)
+        if due is not None and not due[unseen].any() and (probes := allowed & due).any():
             return _best(mean + spread, probes), np.inf
         gains = expected_gain(mean - mean[timed[contenders]].max(), spread)
-        row = _best(gains * safe * np.maximum(np.minimum(mean, 1), _MIN_SPEED), among)
+        row = _best(room * gains * safe * np.maximum(np.minimum(mean, 1), _MIN_SPEED), among)
         return row, float(gains[row] * min(1, safe[row] / _RISKY))
 
     def _descent(self, timed: Rows, speeds: Floats) -> Mask | None:

@@ -148,6 +148,8 @@ class Problem:
     """With one, Mali's batch modifier is a further dimension."""
     is_baseline_settled: bool = False
     """An earlier search chose the baseline's modifier, so its variant is tried with no other."""
+    samples_per_trip: int = 1
+    """Over a slow link, so many cost little more than one, and are asked for before any has been seen."""
 
     @property
     def has_variants(self) -> bool:

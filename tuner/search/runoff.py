@@ -7,7 +7,7 @@ learned from the samples.
 
 from collections.abc import Callable, Mapping, Sequence
 from heapq import nsmallest
-from itertools import chain, product
+from itertools import chain, cycle, islice, product
 
 import numpy as np
 
@@ -88,17 +88,20 @@ def run_off(
     expected: Mapping[Candidate, tuple[float, float]],
     most: int,
     may_go_on: Callable[[], bool],
+    at_once: Callable[[], int] = lambda: 1,
 ) -> dict[Candidate, float]:
     """Each surviving finalist's likely time, after up to `most` more samples of those that might be fastest.
 
     `expected` holds the time and relative spread that other sizes suggest for a finalist, where known.
     """
     beliefs = _Beliefs(samples, finalists, expected)
-    for taken in range(most):
-        min_gain = _MIN_GAIN * (1 + _RISE * (taken / most) ** 2)
-        if not may_go_on() or (candidate := beliefs.most_in_doubt(min_gain)) is None:
+    taken = 0
+    while taken < most and may_go_on():
+        if not (doubted := beliefs.in_doubt(_MIN_GAIN * (1 + _RISE * (taken / most) ** 2))):
             break
-        samples.time(candidate)
+        count = min(at_once(), most - taken)
+        samples.time(*islice(cycle(doubted), count))
+        taken += count
     samples.settle()
     return beliefs.times_ns()
 
@@ -129,11 +132,11 @@ class _Beliefs:
         times_ns = zip(self._finalists, (self._origin_ns * np.exp(means)).tolist(), strict=True)
         return {candidate: time_ns for candidate, time_ns in times_ns if candidate in self._samples.times_ns}
 
-    def most_in_doubt(self, min_gain: float) -> Candidate | None:
-        """The leader or its likeliest rival; None once no rival is likely to gain anything on it."""
+    def in_doubt(self, min_gain: float) -> list[Candidate]:
+        """The leader and the rivals that are likely to gain on it, the one most in need of a sample first."""
         alive = np.array([candidate in self._samples.times_ns for candidate in self._finalists])
         if not alive.any():
-            return None
+            return []
         posteriors = self._posteriors()
         counts = self._counts
         means = (posteriors * _OFFSETS).sum(axis=1)
@@ -145,14 +148,12 @@ class _Beliefs:
         lags = np.interp(_OFFSETS + (delays - delays[leader])[:, None] * _RIVALS_DELAYS, _OFFSETS, lag)
         gains = np.where(alive, (posteriors * lags).sum(axis=1) / np.sqrt(counts), -1)
         gains[leader] = -1
-        rival = int(np.argmax(gains))
-        if gains[rival] < min_gain:
-            return (
-                self._finalists[leader]
-                if counts[leader] < _LEADER_SAMPLES + _LEADER_SAMPLES_PER_DELAY * usual
-                else None
-            )
-        return self._finalists[leader if counts[leader] <= counts[rival] else rival]
+        places = [place for place in np.argsort(-gains, kind="stable").tolist() if gains[place] >= min_gain]
+        if places:
+            places.insert(int(counts[leader] > counts[places[0]]), leader)
+        elif counts[leader] < _LEADER_SAMPLES + _LEADER_SAMPLES_PER_DELAY * usual:
+            places = [leader]
+        return [self._finalists[place] for place in places]
 
     def _delays(self, means: Floats) -> tuple[Floats, float]:
         """What delays add to a launch of each finalist, and to the average one. Users pay for them."""

@@ -237,6 +237,7 @@ def _problem(job: Job, timer: WorkerTimer, clearance: Clearance, target: Target)
         builds_each_size=bool(launch.local_macros),
         has_referee=bool(launch.answer or launch.check),
         batch_unit=timer.setup.batch_unit,
+        samples_per_trip=timer.samples_per_trip,
     )
 
 

@@ -193,6 +193,7 @@ class _Rounds:
             tuple(proposals),
             batch_unit=self._timer.setup.batch_unit,
             is_baseline_settled=True,
+            samples_per_trip=self._timer.samples_per_trip,
         )
         # Later rounds start from a size that suits the kernel, and a sweep of padded sizes would never end.
         is_costly = self._comparison.time_ns > _COSTLY_NS and not is_first

@@ -31,6 +31,8 @@ class Connection:
     def __init__(self, address: RemoteAddress) -> None:
         self.address, self.shell = address, shell_for(address)
         self.is_lost = False
+        self.round_trip_s = inf
+        """The shortest seen."""
         self.throttled_at_s = -inf
         """When the GPU was last seen throttled, by `time.monotonic`."""
         self._asking, self._closing = threading.RLock(), threading.Event()
@@ -121,7 +123,10 @@ class Connection:
         return Transport(self.shell.command(script), greeting=GREETING, connection=self)
 
     def _pulse(self) -> tuple[int, ...]:
-        return self.ask([keeper.Pulse()])[0].numbers
+        began_s = time.monotonic()
+        [reply] = self.ask([keeper.Pulse()])
+        self.round_trip_s = min(self.round_trip_s, time.monotonic() - began_s)
+        return reply.numbers
 
     def _beat(self) -> None:
         """It shows the keeper that the host is still there, and the host that the board is."""
