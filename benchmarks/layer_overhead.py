@@ -80,7 +80,7 @@ def main(folder: Path) -> None:
         def measure(table: str, arguments: int, *flags: object) -> dict[str, float]:
             command = (program, 1 if table == "rewrite" else SIZES, LAUNCHES, arguments)
             counts = f"{LAUNCHES + 1} hits, 0 misses" if table != "miss" else f"0 hits, {LAUNCHES + 1} misses"
-            added_ns, first_ns = [], []
+            added_ns = []
             for _ in range(ROUNDS):
                 plain = run(environment, *command)
                 tuned = run(
@@ -88,13 +88,10 @@ def main(folder: Path) -> None:
                 )
                 assert tuned.stderr.splitlines()[-1] == counts, tuned.stderr
                 assert (f"{LAUNCHES + 1} of the hits" in tuned.stderr) == (table == "rewrite"), tuned.stderr
-                each, first = map(float, tuned.stdout.split())
-                added_ns.append(each - float(plain.stdout.split()[0]))
-                first_ns.append(first)
+                added_ns.append(float(tuned.stdout) - float(plain.stdout))
             return {
                 "added_ns": round(median(added_ns)),
                 "worst_round_ns": round(max(added_ns)),
-                "first_launch_ms": round(median(first_ns) / 1e6, 1),
             }
 
         figures = {

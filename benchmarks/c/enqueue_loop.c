@@ -55,7 +55,7 @@ int main(int argc, char **argv)
     for (int i = 0; i < KERNELS; i++)
         set_arguments(kernels[i], ARGUMENTS, 0);
 
-    /* The first launch is timed by itself. */
+    /* The first launch is left out. */
     double start = now_ns(), first_ns = 0;
     for (long i = 0; i <= launches; i++) {
         long pick = i * STRIDE % (KERNELS * sizes);
@@ -66,5 +66,5 @@ int main(int argc, char **argv)
         if (i == 0)
             first_ns = now_ns() - start;
     }
-    printf("%f %f\n", (now_ns() - start - first_ns) / launches, first_ns);
+    printf("%f\n", (now_ns() - start - first_ns) / launches);
 }

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "map.h"
 #include "modifiers.h"
 #include "rewrite_builds.h"
 #include "session.h"
@@ -9,8 +10,7 @@
 #include "table.h"
 
 struct rebuilt {
-    uint64_t digest;
-    const struct device *device;
+    uint64_t key;
     /* NULL until it is built. */
     cl_program program;
     struct substitute *idle;
@@ -18,18 +18,27 @@ struct rebuilt {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* A program may have hundreds, which is too many to walk at every launch. */
+static struct map by_key;
 
-/* Call with the lock held. A program may have hundreds, so the last one used goes to the front. */
-static struct rebuilt *find(struct rebuilt **list, const struct device *device, uint64_t digest)
+/* A program is named by its first record, whose address nothing else can take while the others last. */
+static uint64_t key_of(const struct rebuilt *first, const struct device *device, uint64_t digest)
 {
-    for (struct rebuilt **link = list, *each; (each = *link); link = &each->next) {
-        if (each->digest == digest && each->device == device) {
-            *link = each->next;
-            each->next = *list;
-            return *list = each;
-        }
+    return hash_number(hash_number(digest, (uintptr_t)device), (uintptr_t)first);
+}
+
+/* Call with the lock held. */
+static struct rebuilt *add_rebuilt(struct rebuilt **first, const struct device *device, uint64_t digest)
+{
+    struct rebuilt *rebuilt = allocate_zeroed(sizeof *rebuilt);
+    if (*first) {
+        rebuilt->next = (*first)->next;
+        (*first)->next = rebuilt;
+    } else {
+        *first = rebuilt;
     }
-    return NULL;
+    map_set(&by_key, rebuilt->key = key_of(*first, device, digest), rebuilt);
+    return rebuilt;
 }
 
 static struct substitute *new_substitute(struct rebuilt *rebuilt, cl_program program, const char *name, size_t count)
@@ -50,10 +59,10 @@ struct substitute *borrow_substitute(cl_kernel handle, const struct kernel *kern
     struct rebuilt **list = &kernel->program->rebuilt;
     uint64_t digest = hash_number(rewrite->digest, kernel->name_hash);
     pthread_mutex_lock(&lock);
-    struct rebuilt *rebuilt = find(list, device, digest);
+    struct rebuilt *rebuilt = map_get(&by_key, key_of(*list, device, digest));
     bool is_first = !rebuilt;
     if (is_first)
-        rebuilt = *list = copy_bytes(&(struct rebuilt){digest, device, .next = *list}, sizeof *rebuilt);
+        rebuilt = add_rebuilt(list, device, digest);
     cl_program program = rebuilt->program;
     struct substitute *substitute = rebuilt->idle;
     if (substitute)
@@ -109,6 +118,11 @@ void modify_substitute(struct substitute *substitute, cl_int batch_modifier)
 
 void release_rebuilt(struct rebuilt *list)
 {
+    for (const struct rebuilt *each = list; each; each = each->next) {
+        pthread_mutex_lock(&lock);
+        map_set(&by_key, each->key, NULL);
+        pthread_mutex_unlock(&lock);
+    }
     for (struct rebuilt *rebuilt; (rebuilt = list); free(rebuilt)) {
         list = rebuilt->next;
         for (struct substitute *substitute; (substitute = rebuilt->idle); free(substitute)) {
