@@ -208,11 +208,13 @@ def test_scalars_that_want_other_sizes_get_their_own_entries(lwstune, script, sp
     assert launches_in()[0].inputs.args[1].data[0] == 4
     for flags in ([], ["--retune"]):
         lwstune("tune", "cap", "--table", "app.json", "--any-size", "k", *flags)
-    found = {(entry.lws, entry.scalars[1], entry.occurrences) for _, entry in Table.load("app.json")}
-    assert found == {((4,), "04000000", 20), ((2,), "02000000", 1)}
+    found = {(entry.scalars[1], entry.occurrences): entry.lws for _, entry in Table.load("app.json")}
+    # The driver's own choice may be that same size.
+    four, two = found.pop(("04000000", 20)), found.pop(("02000000", 1))
+    assert four in ((4,), None) and two in ((2,), None) and four != two and not found
     spy.take()
     assert last_line(lwstune("run", "--table", "app.json", "--", *command, 2, 4, 3)) == "2 hits, 1 misses"
-    assert spy.take() == {("k", (2,)): 1, ("k", (4,)): 1, ("k", (1,)): 1}
+    assert spy.take() == {("k", two): 1, ("k", four): 1, ("k", (1,)): 1}
 
 
 def test_a_late_set_of_scalars_is_stored_once_it_is_frequent_and_a_counter_is_never_constant(lwstune, script):

@@ -69,7 +69,7 @@ def test_a_deployed_folder_builds_a_rewrite_once_and_survives_a_damaged_binary(p
 
 def test_a_rewrite_waits_for_its_events_and_keeps_no_context_alive(script, lwstune, driver):
     command = script(f"""
-        import gc
+        import gc, time
         before = context.reference_count
         kernel, a, b, gate = build({cases.ORIGINAL!r}), numbers(), numbers(), cl.UserEvent(context)
         args = a, b, np.int32(5), np.zeros(4, np.int32), np.float32(0), cl.LocalMemory(4)
@@ -81,6 +81,8 @@ def test_a_rewrite_waits_for_its_events_and_keeps_no_context_alive(script, lwstu
         show(b)
         del kernel, a, b, gate, args, event
         queue.finish(), gc.collect()
+        # PoCL's threads let go of a finished launch a little later.
+        time.sleep(1)
         print("held:", context.reference_count - before)
     """)
     plain = output_of(*command)

@@ -262,7 +262,7 @@ def test_added_values_steer_the_search_and_corrections_replace_them(name):
         study.add_trial(
             optuna.create_trial(state=TrialState.PRUNED, user_attrs={FINDINGS: findings.to_json()})
         )
-        return [ask_size(study.ask()) for _ in range(3)]
+        return [ask_size(study.ask()) for _ in range(10)]
 
     corrections = Findings(corrected={Candidate(lws): time_of(lws) for lws in known})
     truth = next_sizes(time_of, Findings())

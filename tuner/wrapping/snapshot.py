@@ -115,9 +115,11 @@ def _image(queue: cl.CommandQueue, image: cl.Image) -> Image:
         is_array="ARRAY_SIZE" in sides,
         is_buffer=image.type == cl.mem_object_type.IMAGE1D_BUFFER,
     )
-    data = _read(
-        queue,
-        size_in_bytes(described),
-        lambda copy: _enqueue_copy_image_to_buffer(queue, image, copy, (0, 0, 0), extent, 0),
-    )
-    return replace(described, contents=data)
+
+    def copy_into(copy: cl.Buffer) -> cl.Event:
+        # PoCL crashes if asked to copy such an image.
+        if described.is_buffer and (buffer := image.associated_memobject) is not None:
+            return cl.enqueue_copy(queue, copy, buffer, byte_count=copy.size)
+        return _enqueue_copy_image_to_buffer(queue, image, copy, (0, 0, 0), extent, 0)
+
+    return replace(described, contents=_read(queue, size_in_bytes(described), copy_into))
