@@ -85,7 +85,7 @@ def test_twins_get_their_own_rows_and_a_shared_id_a_size_that_suits_both_shapes(
 
 def test_long_ids_that_differ_only_in_their_middle_are_printed_whole(lwstune, network):
     ids = [f"gemm_reshape_lhs_matrix_3d_f32_{rows}_1_5_4_2_false_false_midgard_MP2" for rows in (96, 64)]
-    layers = [f"{ids[0]}:stir:256:96:0", f"{ids[1]}:stir:256:64:0"]
+    layers = [f"{ids[0]}:stir:1024:384:0", f"{ids[1]}:stir:1024:256:0"]
     command = network("".join(f"{each};{SLOW}\n" for each in ids), *layers)
     printed = lwstune("acl", FILE, "--runs", "1", *command).stdout
     assert [line.split()[-1] for line in printed.splitlines() if line.startswith(" 1x1x1")] == ids
