@@ -71,7 +71,9 @@ def test_a_rewrite_waits_for_its_events_and_keeps_no_context_alive(script, lwstu
     command = script(f"""
         import gc, time
         before = context.reference_count
-        kernel, a, b, gate = build({cases.ORIGINAL!r}), numbers(), numbers(), cl.UserEvent(context)
+        # By name, because PyOpenCL 2026.1.3 never releases what all_kernels() returns.
+        kernel = cl.Kernel(cl.Program(context, {cases.ORIGINAL!r}).build(cache_dir="pyopencl-cache"), "k")
+        a, b, gate = numbers(), numbers(), cl.UserEvent(context)
         args = a, b, np.int32(5), np.zeros(4, np.int32), np.float32(0), cl.LocalMemory(4)
         event = kernel(queue, (8,), None, *args, wait_for=[gate])
         waits = event.command_execution_status > cl.command_execution_status.RUNNING
@@ -81,11 +83,14 @@ def test_a_rewrite_waits_for_its_events_and_keeps_no_context_alive(script, lwstu
         show(b)
         del kernel, a, b, gate, args, event
         queue.finish(), gc.collect()
-        # PoCL's threads let go of a finished launch a little later.
-        time.sleep(1)
+        # A driver's threads may let go of a finished launch a little later.
+        deadline = time.monotonic() + 10
+        while context.reference_count > before and time.monotonic() < deadline:
+            time.sleep(0.01)
         print("held:", context.reference_count - before)
     """)
     plain = output_of(*command)
+    assert plain.endswith("held: 0\n")
     lwstune("capture", "-o", "cap", "--", *command)
     write_table(rewrite=cases.MARKED, driver_version=driver.driver_version)
     assert (
