@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -55,7 +56,7 @@ def test_a_resumed_run_does_not_retry_the_crasher(cpu, worker, tmp_path, monkeyp
     launch = launch_of(failing(CRASH, "get_local_size(0) == 4"), size=(8,), baseline=(1,))
     table, settings = tmp_path / "t.json", Settings(Effort("exhaustive"))
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(TuningRun, "save", lambda *_: signal.raise_signal(signal.SIGINT))
+        patched.setattr(TuningRun, "save", Mock(side_effect=KeyboardInterrupt))
         tune_here(TuningRun(table, worker.device, [launch], settings), worker)
     with worker.timer(Request(launch)):
         link = worker.rig.link
