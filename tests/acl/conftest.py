@@ -8,6 +8,8 @@ from tests.layer.conftest import cache_home, compiler, driver, own_cache
 __all__ = ["cache_home", "compiler", "driver", "own_cache"]
 
 FILE = Path("tuner.csv")
+LARGE = "1024:1024"
+"""The shape of a layer that must win: what it saves in one run has to outweigh a stall of a shared CPU."""
 
 
 @pytest.fixture

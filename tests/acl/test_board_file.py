@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.acl.conftest import FILE
+from tests.acl.conftest import FILE, LARGE
 from tests.boards import URLS, wait_until
 from tuner.acl import board_file
 from tuner.acl.board_file import BoardFile
@@ -37,7 +37,7 @@ def is_as_it_was(file):
 
 
 def test_the_boards_file_gets_our_sizes(lwstune, board, network):
-    _, program, _, *layers = network("lws\na;1;1;1\nb;1;1;1\n", "a:stir:256:96:0", "b:stir:256:96:1")
+    _, program, _, *layers = network("lws\na;1;1;1\nb;1;1;1\n", f"a:stir:{LARGE}:0", f"b:stir:{LARGE}:1")
     flags = ["--json", "--runs", "1", "--remote", URLS["adb"]]
     answer = json.loads(
         lwstune("acl", FILE.absolute(), *flags, "--", program, FILE.absolute(), *layers).stdout

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.acl.conftest import FILE
+from tests.acl.conftest import FILE, LARGE
 from tests.boards import wait_until
 from tuner.acl.lent_file import LentFile
 from tuner.acl.placing import Placing
@@ -39,12 +39,13 @@ def beside_the_file():
 
 def test_sizes_reach_the_program_through_its_own_file_and_only_where_they_are_safe(lwstune, network):
     rows = f"\ufefflws\r\nfast;{SLOW}\r\n\r\ngroup;2;1;1\r\nmixed;{SLOW}\r\nabsent;4;2;1\r\ntiny;0;0;0\r\n"
-    layers = ["fast:stir:256:96:0", "group:by_group:256:64:0", "tiny:stir:1:1:0", "-:stir:16:16:0"]
+    layers = [f"fast:stir:{LARGE}:0", "group:by_group:256:64:0", "tiny:stir:1:1:0", "-:stir:16:16:0"]
     layers += ["mixed:stir:128:96:0", "mixed:by_group:64:64:0"]
     before = output_of(network(f"lws\ngroup;2;1;1\nmixed;{SLOW}\n", *layers))
     answer, ids = tune(lwstune, command := network(rows, *layers))
     x, y, z = ids["fast"]["after"] or (0, 0, 0)
-    assert (x, y) != (1, 1) and x <= 256 and y <= 96 and ids["fast"]["speedup"] > 1
+    assert (x, y) != (1, 1), ids["fast"]["reason"]
+    assert max(x, y) <= 1024 and ids["fast"]["speedup"] > 1
     assert FILE.read_text() == (
         f"lws\nfast;{x};{y};{z}\ngroup;2;1;1\nmixed;{SLOW}\nabsent;4;2;1\ntiny;0;0;0\n"
     )
@@ -75,7 +76,7 @@ def test_layers_that_differ_only_in_a_scalar_are_each_replayed_with_their_own(ne
 
 
 def test_twins_get_their_own_rows_and_a_shared_id_a_size_that_suits_both_shapes(lwstune, network):
-    layers = ["a:stir:256:96:0", "b:stir:256:96:1", "both:stir:512:64:0", "both:stir:256:32:0"]
+    layers = [f"a:stir:{LARGE}:0", f"b:stir:{LARGE}:1", "both:stir:1024:512:0", "both:stir:512:256:0"]
     command = network(f"lws\na;{SLOW}\nb;{SLOW}\nboth;{SLOW}\n", *layers)
     before = output_of(command)
     result = lwstune("acl", FILE, "--runs", "2", *command)
@@ -85,7 +86,7 @@ def test_twins_get_their_own_rows_and_a_shared_id_a_size_that_suits_both_shapes(
 
 def test_long_ids_that_differ_only_in_their_middle_are_printed_whole(lwstune, network):
     ids = [f"gemm_reshape_lhs_matrix_3d_f32_{rows}_1_5_4_2_false_false_midgard_MP2" for rows in (96, 64)]
-    layers = [f"{ids[0]}:stir:1024:384:0", f"{ids[1]}:stir:1024:256:0"]
+    layers = [f"{ids[0]}:stir:{LARGE}:0", f"{ids[1]}:stir:1024:512:0"]
     command = network("".join(f"{each};{SLOW}\n" for each in ids), *layers)
     printed = lwstune("acl", FILE, "--runs", "1", *command).stdout
     assert [line.split()[-1] for line in printed.splitlines() if line.startswith(" 1x1x1")] == ids
@@ -93,7 +94,7 @@ def test_long_ids_that_differ_only_in_their_middle_are_printed_whole(lwstune, ne
 
 
 def test_vouching_frees_a_size_unless_the_outputs_say_otherwise(lwstune, network):
-    command = network(f"lws\nw;{SLOW}\ng;{SLOW}\n", "w:waits:256:96:0", "g:by_group:256:96:0")
+    command = network(f"lws\nw;{SLOW}\ng;{SLOW}\n", f"w:waits:{LARGE}:0", "g:by_group:256:96:0")
     before = output_of(command)
     _, ids = tune(lwstune, command, "--any-size", "waits", "--any-size", "g")
     assert ids["w"]["changed"] and output_of(command) == before
