@@ -39,17 +39,19 @@ def beside_the_file():
 
 def test_sizes_reach_the_program_through_its_own_file_and_only_where_they_are_safe(lwstune, network):
     rows = f"\ufefflws\r\nfast;{SLOW}\r\n\r\ngroup;2;1;1\r\nmixed;{SLOW}\r\nabsent;4;2;1\r\ntiny;0;0;0\r\n"
-    layers = [f"fast:stir:{LARGE}:0", "group:by_group:256:64:0", "tiny:stir:1:1:0", "-:stir:16:16:0"]
+    # Repeated, so that what it saves outweighs a stall. A `LARGE` shape would bound its size less.
+    repeats = 40
+    layers = ["fast:stir:256:96:0"] * repeats
+    layers += ["group:by_group:256:64:0", "tiny:stir:1:1:0", "-:stir:16:16:0"]
     layers += ["mixed:stir:128:96:0", "mixed:by_group:64:64:0"]
     before = output_of(network(f"lws\ngroup;2;1;1\nmixed;{SLOW}\n", *layers))
     answer, ids = tune(lwstune, command := network(rows, *layers))
     x, y, z = ids["fast"]["after"] or (0, 0, 0)
-    assert (x, y) != (1, 1), ids["fast"]["reason"]
-    assert max(x, y) <= 1024 and ids["fast"]["speedup"] > 1
+    assert (x, y) != (1, 1) and x <= 256 and y <= 96 and ids["fast"]["speedup"] > 1, ids["fast"]["reason"]
     assert FILE.read_text() == (
         f"lws\nfast;{x};{y};{z}\ngroup;2;1;1\nmixed;{SLOW}\nabsent;4;2;1\ntiny;0;0;0\n"
     )
-    assert (answer["placed"], answer["unplaced"], answer["changed"]) == (4, ["absent"], 3)
+    assert (answer["placed"], answer["unplaced"], answer["changed"]) == (4, ["absent"], 3 * repeats)
     assert "--any-size" in ids["group"]["reason"] and "--any-size" in ids["mixed"]["reason"]
     assert "single work item" in ids["tiny"]["reason"]
     assert ids["tiny"]["launches"] == [{"kernel": "stir", "global_size": [1, 1, 1]}]
