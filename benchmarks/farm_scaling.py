@@ -22,8 +22,10 @@ from tuner.tuning.run import Settings, TuningRun
 
 def configurations_per_s(recording: Path, workers: int, per_worker: int, launch_s: float) -> float:
     shapes = list(enumerate(read_landscapes(recording)))
+    # With no source to read, they pass as bundled and vouched for, or else no size would be searched.
+    launch = partial(Launch, inputs=Inputs.of(), traits={}, any_size=True)
     launches = [
-        Launch(f"{shape.name}_{n}", str(place), "", shape.kernel, (Variant(shape.global_size),), Inputs.of())
+        launch(f"{shape.name}_{n}", str(place), "", shape.kernel, (Variant(shape.global_size),))
         for n in range(workers * per_worker)
         for place, shape in [shapes[n % per_worker % len(shapes)]]
     ]
@@ -43,6 +45,7 @@ def configurations_per_s(recording: Path, workers: int, per_worker: int, launch_
             farm.tune([run], lambda _: None)
             wall_s = time.perf_counter() - began_s
             assert len(run.entries) == len(some), run.errors
+            assert all(entry.kept != "unproved" for entry in run.entries)
     return len(launches) / wall_s
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 from benchmarks.replay_timer import ReplayTimer, nearest_listed, problem_of
 from tuner.measure.landscape import Landscape, read_landscapes
@@ -19,6 +20,8 @@ DEVICE = Device(
 
 
 class SimulatedTimer(ReplayTimer):
+    samples_per_trip = 1
+
     def __init__(self, landscape: Landscape, launch_s: float) -> None:
         super().__init__(landscape, seed=0)
         problem = problem_of(landscape)
@@ -43,6 +46,8 @@ class SimulatedTimer(ReplayTimer):
 class SimulatedBoard:
     """Takes the place of `tuner.measure.client.Worker`. A launch's code is its place in the recording."""
 
+    board = None
+
     def __init__(self, recording: Path, launch_s: float, _wanted: str | None) -> None:
         self.device, self.index = DEVICE, os.getpid()
         self._landscapes, self._launch_s = read_landscapes(recording), launch_s
@@ -50,6 +55,12 @@ class SimulatedBoard:
     @contextmanager
     def timer(self, request: Request, _on_loss: object = None) -> Iterator[SimulatedTimer]:
         yield SimulatedTimer(self._landscapes[int(request.launch.code)], self._launch_s)
+
+    def evaluate(self, *_: object) -> NoReturn:
+        raise NotImplementedError("a recording has no compiler to ask")
+
+    def cool_down(self) -> None:
+        """It does not heat up."""
 
     def close(self) -> None:
         """There is no process to end."""

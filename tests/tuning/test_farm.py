@@ -13,6 +13,7 @@ import pytest
 
 from tests.boards import URLS
 from tests.own_kernels import CRASH, SCALE, failing, write_launch
+from tests.search.test_replay import RECORDING
 from tuner import Table
 from tuner.devices.probe import find_devices, why_unusable
 from tuner.table.trials import trials_path
@@ -143,3 +144,9 @@ def test_a_worker_can_own_a_board(lwstune, board, cluster, cpu, tmp_path):
     assert set(Table.load(tmp_path / "t.json").usable_on(cpu.device.id)) == {"k0", "k1"}
     assert board.bytes_carried() > before
     worker.kill()
+
+
+def test_the_scaling_benchmark_searches_on_its_simulated_board():
+    from benchmarks.farm_scaling import configurations_per_s
+
+    assert configurations_per_s(RECORDING, workers=1, per_worker=1, launch_s=0) > 0
