@@ -11,7 +11,7 @@ from pathlib import Path
 from tuner.inputs.capture import captured_devices, load_capture
 from tuner.layer.aliases import ALIASES, NAMES, SOURCES
 from tuner.model.arguments import MemoryArg, SamplerArg
-from tuner.model.spans import are_distinct, spans_of
+from tuner.model.spans import are_distinct
 from tuner.support.cache import cache_folder
 from tuner.table import Entry, Table
 from tuner.table.rewrite import Rewrite
@@ -86,7 +86,7 @@ def as_a_rewrite(launch):
     """The launch's own source, which assumes whatever memory is distinct."""
     if not isinstance(launch.code, str):
         return None
-    kinds, spans = {MemoryArg: "memory", type(None): "memory", SamplerArg: "sampler"}, spans_of(launch.inputs)
+    kinds, spans = {MemoryArg: "memory", type(None): "memory", SamplerArg: "sampler"}, launch.inputs.spans()
     return Rewrite(
         steps=(),
         global_size=launch.global_size,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tuner.model.sizes import Size
+from tuner.model.spans import Span
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,13 @@ class Inputs:
             else:
                 args.append(item)
         return cls(tuple(args), tuple(memories), global_offset)
+
+    def spans(self) -> dict[int, Span]:
+        return {
+            place: Span(arg.index, arg.region[0], sum(arg.region)) if arg.region else Span(arg.index)
+            for place, arg in enumerate(self.args)
+            if isinstance(arg, MemoryArg)
+        }
 
     def with_files_read(self) -> "Inputs":
         """The same inputs, fit to send to a machine that cannot see our files."""

@@ -4,8 +4,6 @@ from collections.abc import Collection, Hashable, Mapping
 from math import inf
 from typing import NamedTuple
 
-from tuner.model.arguments import Inputs, MemoryArg
-
 ALIGNMENT = 16
 """In bytes, of a buffer that a rewrite declares `restrict`. Only memory of the host's can have less."""
 
@@ -28,11 +26,3 @@ def are_distinct(places: Collection[int], spans: Mapping[int, Span]) -> bool:
             if storage == own.storage and other != place and start < own.end and own.start < end:
                 return False
     return True
-
-
-def spans_of(inputs: Inputs) -> dict[int, Span]:
-    return {
-        place: Span(arg.index, arg.region[0], sum(arg.region)) if arg.region else Span(arg.index)
-        for place, arg in enumerate(inputs.args)
-        if isinstance(arg, MemoryArg)
-    }

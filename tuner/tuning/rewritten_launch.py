@@ -8,7 +8,7 @@ from tuner.clsource.rewriting import Givens, Parts, Recipe, Writer
 from tuner.model.arguments import ScalarArg
 from tuner.model.launch import Launch, Variant
 from tuner.model.sizes import Size, divides, round_up
-from tuner.model.spans import are_distinct, spans_of
+from tuner.model.spans import are_distinct
 from tuner.model.tolerance import Tolerance
 from tuner.model.trial import Candidate
 from tuner.table import rewrite as stored
@@ -105,7 +105,7 @@ def _givens(launch: Launch, parts: Parts) -> Givens:
         if isinstance(arg, ScalarArg) and parameter.is_integer and parameter.element
         if len(arg.data) == parameter.size and launch.is_constant(place)
     }
-    all_spans = [spans_of(inputs) for inputs in all_inputs]
+    all_spans = [inputs.spans() for inputs in all_inputs]
     distinct = (place for place in all_spans[0] if all(are_distinct([place], spans) for spans in all_spans))
     extents = launch.global_size
     is_padded = launch.pad and launch.baseline and not divides(launch.baseline, extents)
