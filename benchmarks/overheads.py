@@ -1,5 +1,6 @@
 """What the tuner costs a program that only uses it: a wrapped call, the import, and `--help`."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -74,6 +75,8 @@ def help_s() -> float:
 
 
 def main(folder: Path) -> None:
+    # An install has bytecode. A checkout may have none, and each process would then time Python's compiler.
+    compileall.compile_dir(Path(tuner.__file__).parent, quiet=1)
     found = select_device(os.environ.get("LWSTUNE_DEVICE"))
     table = full_table(found)
     with tempfile.NamedTemporaryFile() as file:
