@@ -3,11 +3,17 @@
 import os
 import signal
 import subprocess
+import time
+
+import psutil
 
 from tuner.layer.sites import LocalSite, Streams
 
 
-def test_a_run_past_its_deadline_is_killed_with_all_that_it_started(own_cache):
+def test_a_run_past_its_deadline_is_killed_with_all_that_it_started(own_cache, monkeypatch):
+    kill = psutil.Process.kill
+    # As on a busy machine, the script has time to notice each death.
+    monkeypatch.setattr(psutil.Process, "kill", lambda process: (kill(process), time.sleep(0.2)))
     read_end, write_end = os.pipe()
     with os.fdopen(read_end, "rb") as reader:
         with os.fdopen(write_end, "wb") as writer:

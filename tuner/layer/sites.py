@@ -1,6 +1,7 @@
 """Where a user's program runs, and where its files are."""
 
 import hashlib
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -93,6 +94,8 @@ def _kill_family(child: "subprocess.Popen[bytes]") -> None:
         # Only a run that must be ended waits for this import.
         import psutil
 
+        # A script that saw its child die would go on to its next line, or end with status 0.
+        child.send_signal(signal.SIGSTOP)
         with suppress(psutil.Error):
             for process in psutil.Process(child.pid).children(recursive=True):
                 with suppress(psutil.Error):
