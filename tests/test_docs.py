@@ -12,7 +12,7 @@ import pytest
 from tuner.devices.cpu_runtime import CPU_RUNTIME
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 FILE_NAME = re.compile(r"(?:#|//) ([\w./-]+\.\w+)\n")
 RUNNABLE = [page for page in PAGES if {"python", "sh"} & dict(BLOCK.findall(page.read_text())).keys()]

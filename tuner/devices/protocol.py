@@ -1,4 +1,4 @@
-"""The messages between the host and a runner, as docs/device-interface.md describes them."""
+"""The messages between the host and a runner, as docs/reference/device-interface.md describes them."""
 
 import struct
 from enum import IntEnum

@@ -1,4 +1,4 @@
-/* The one program that goes onto a board. Its three jobs are described in docs/device-interface.md. */
+/* The one program that goes onto a board. Its three jobs are described in docs/reference/device-interface.md. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

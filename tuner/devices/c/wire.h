@@ -1,4 +1,4 @@
-/* Frames, and the part of MessagePack that docs/device-interface.md uses. */
+/* Frames, and the part of MessagePack that docs/reference/device-interface.md uses. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-"""The messages of a board's keeper (c/keeper.c), as docs/device-interface.md describes them."""
+"""The messages of a board's keeper (c/keeper.c), as docs/reference/device-interface.md describes them."""
 
 from msgspec import Struct
 

@@ -1,5 +1,5 @@
 /* Writes the capture folder, which many threads and processes may share. Every step leaves it readable,
-   since the program may be killed at any time. docs/capture-format.md gives the format. */
+   since the program may be killed at any time. docs/reference/capture-format.md gives the format. */
 #pragma once
 
 #include "keys.h"
