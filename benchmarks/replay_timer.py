@@ -70,7 +70,7 @@ def nearest_listed(landscape: Landscape, lws: Size | None) -> Size | None:
 
 def proposals(landscape: Landscape) -> list[Size | None]:
     """The product's heuristics, held to the recorded sizes."""
-    shape = Subject(landscape.kernel, landscape.global_size)
+    shape = Subject(landscape.kernel, landscape.global_size, pattern=landscape.pattern)
     proposed = [
         proposal.lws for proposal in propose(classify(landscape.device_name), shape, landscape.limits)
     ]

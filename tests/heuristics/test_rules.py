@@ -86,7 +86,7 @@ def test_reasoned_mali_sizes_follow_the_warp_and_arms_advice(target, warp):
     assert [one.lws for one in found] == [(8, 8), (64, 1), (warp, 1), None]
 
 
-@pytest.mark.parametrize(("extent", "items"), [(4 * 64, 64), (4 * 64 - 1, 32), (20, 10)])
+@pytest.mark.parametrize(("extent", "items"), [(4 * 64, 64), (4 * 64 - 1, 32), (20, 16)])
 def test_a_small_launch_is_spread_over_the_compute_units(extent, items):
     target = parse_target("g610")
     assert propose(target, Subject("mine", (extent,)), typical_limits(target))[0].lws == (items,)

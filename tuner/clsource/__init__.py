@@ -4,7 +4,7 @@ from tuner.clsource.includes import Expanded, expand, read_source
 from tuner.clsource.kernel import Kernel, ProgramKernels, Verdict
 from tuner.clsource.parameters import Field, Parameter, check_arguments
 from tuner.clsource.predefined import Ask, DriverMacros
-from tuner.clsource.reading import read_kernels, read_launch
+from tuner.clsource.reading import read_kernels, read_launch, read_pattern
 
 __all__ = [
     "Ask",
@@ -19,5 +19,6 @@ __all__ = [
     "expand",
     "read_kernels",
     "read_launch",
+    "read_pattern",
     "read_source",
 ]

@@ -13,7 +13,7 @@ MAIN_FILE = "/lwstune/source"
 """In a folder that does not exist, so that no header is found by accident."""
 
 RECORD_DIRECTIVES, KEEP_GOING, IGNORE_INCLUDES = 0x1, 0x200, 0x400
-_TERSE_OUTPUT, _EVALUATED_INTEGER, _CONTINUE = 17, 1, 1
+_TERSE_OUTPUT, _EVALUATED_INTEGER, _EVALUATED_FLOAT, _CONTINUE = 17, 1, 2, 1
 _ARGUMENTS = (
     "-x", "cl", "-target", "spir64", "-cl-no-stdinc", "-nostdinc", "-fasm",
     "-Wno-everything", "-ferror-limit=0", "-fno-spell-checking", "-fbracket-depth=1024",
@@ -43,6 +43,7 @@ def library() -> ctypes.CDLL:
         "Cursor_getVarDeclInitializer": (cursor, cursor),
         "EvalResult_getKind": (integer, pointer),
         "EvalResult_getAsLongLong": (ctypes.c_longlong, pointer),
+        "EvalResult_getAsDouble": (ctypes.c_double, pointer),
         "EvalResult_dispose": (None, pointer),
         "getCursorPrintingPolicy": (pointer, cursor),
         "PrintingPolicy_setProperty": (None, pointer, integer, integer),
@@ -134,13 +135,17 @@ def printed(cursor: cindex.Cursor, *, with_body: bool) -> str:
     return text
 
 
-def integer_value(cursor: cindex.Cursor) -> int | None:
-    """The value of an expression that is an integer constant."""
+def number_value(cursor: cindex.Cursor) -> int | float | None:
+    """The value of an expression that is a constant."""
     result = library().clang_Cursor_Evaluate(cursor)
     if not result:
         return None
-    is_integer = library().clang_EvalResult_getKind(result) == _EVALUATED_INTEGER
-    value: int | None = library().clang_EvalResult_getAsLongLong(result) if is_integer else None
+    readers = {
+        _EVALUATED_INTEGER: library().clang_EvalResult_getAsLongLong,
+        _EVALUATED_FLOAT: library().clang_EvalResult_getAsDouble,
+    }
+    read = readers.get(library().clang_EvalResult_getKind(result))
+    value: int | float | None = read(result) if read else None
     library().clang_EvalResult_dispose(result)
     return value
 

@@ -27,6 +27,7 @@ class Kernel:
     """One more than the highest axis that it asks about by number."""
     holds_for_any_driver: bool = False
     """It is independent, and stays so whichever macros another driver, or a later one, defines."""
+    required_size: tuple[int, ...] | None = None
 
     def as_unknown(self, reason: str) -> "Kernel":
         return replace(

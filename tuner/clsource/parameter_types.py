@@ -82,6 +82,10 @@ def describe_parameter(node: Node) -> Parameter:
     return Parameter(node.name, "sampler" if name == "sampler_t" else "other", name)
 
 
+def describe_data(type_: cindex.Type) -> Field:
+    return _field("", 0, type_)
+
+
 def _field(name: str, offset: int, type_: cindex.Type) -> Field:
     count = 1
     while type_._kind_id == _ARRAY:

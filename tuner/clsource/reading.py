@@ -9,8 +9,10 @@ from tuner.clsource.predefined import DriverMacros
 from tuner.clsource.program import read_program
 from tuner.clsource.reader_process import ReaderDied, read_apart
 from tuner.clsource.verdict_cache import remembered
+from tuner.clsource.walking.launch import Walk
 from tuner.model.launch import Launch, Unit
 from tuner.model.options import with_macros
+from tuner.model.pattern import Pattern
 from tuner.support.errors import TunerError
 
 _MAX_IDIOM_ITEMS = 2**31
@@ -33,12 +35,9 @@ def read_kernels(units: Sequence[Unit], ask: DriverMacros | None, only: str | No
 
 def read_launch(launch: Launch, variant: int, ask: DriverMacros | None) -> Kernel:
     """The launch's kernel, with the macros of that variant and of the baseline's size."""
-    units = launch.units or ([Unit(launch.code, launch.options)] if isinstance(launch.code, str) else [])
-    if not units:
+    if not (units := _units(launch, variant)):
         return Kernel(launch.kernel, None, "unknown", "there is only a binary, and no source to read")
-    macros = launch.macros_for(variant, launch.baseline)
-    built = [Unit(unit.code, with_macros(unit.options, macros)) for unit in units]
-    reading = read_kernels(built, ask, launch.kernel)
+    reading = read_kernels(units, ask, launch.kernel)
     if launch.kernel not in reading:
         return Kernel(
             launch.kernel, None, "unknown", reading.error or "the source shows no kernel of that name"
@@ -50,10 +49,38 @@ def read_launch(launch: Launch, variant: int, ask: DriverMacros | None) -> Kerne
     return kernel
 
 
+def read_pattern(launch: Launch, variant: int, ask: DriverMacros | None) -> Pattern | None:
+    """How the launch walks memory, if that can be told."""
+    if not (units := _units(launch, variant)):
+        return None
+    walk = Walk.of(launch.variants[variant].global_size, launch.baseline, launch.inputs)
+    try:
+        return remembered(
+            (_key(units, ask, launch.kernel), walk),
+            Pattern | None,
+            lambda: read_apart(walk, units, ask.look_up if ask else None, launch.kernel),
+        )
+    except TunerError:
+        return None
+
+
+def _units(launch: Launch, variant: int) -> list[Unit]:
+    units = launch.units or ([Unit(launch.code, launch.options)] if isinstance(launch.code, str) else [])
+    macros = launch.macros_for(variant, launch.baseline)
+    return [Unit(unit.code, with_macros(unit.options, macros)) for unit in units]
+
+
+def _key(units: Sequence[Unit], driver: DriverMacros | None, only: str | None) -> object:
+    return [(unit.code, unit.options) for unit in units], driver.key if driver else None, only
+
+
 @lru_cache(maxsize=256)
 def _read(units: tuple[Unit, ...], driver: DriverMacros | None, only: str | None) -> ProgramKernels:
-    key = ([(unit.code, unit.options) for unit in units], driver.key if driver else None, only)
-    return remembered(key, lambda: read_apart(read_program, units, driver.look_up if driver else None, only))
+    return remembered(
+        _key(units, driver, only),
+        ProgramKernels,
+        lambda: read_apart(read_program, units, driver.look_up if driver else None, only),
+    )
 
 
 def _apparent_kernels(units: Sequence[Unit]) -> list[str]:

@@ -11,8 +11,8 @@ from tuner.clsource import frontend
 from tuner.clsource.includes import SOURCE_NAME
 
 _PRELUDE_FILE = "/lwstune/prelude.h"
-_DECLARATIONS, _STATEMENTS = range(1, 40), range(200, 350)
-_STEPS = (1, 2, 3, 4)
+_DECLARATIONS, _EXPRESSIONS, _STATEMENTS = range(1, 40), range(100, 200), range(200, 350)
+_REQUIRES_SIZE = "reqd_work_group_size"
 _SEMANTIC_ISSUE = "Semantic Issue"
 """Clang's category for errors after which its parser is still in step with the text."""
 _NOT_IN_WORDS = {code: " " for code in range(128) if not (chr(code).isalnum() or chr(code) in "_$")}
@@ -31,25 +31,33 @@ class Syntax(IntEnum):
     MEMBER = 102
     CALL = 103
     BLOCK = 105
+    INTEGER = 106
+    FLOAT = 107
+    CHARACTER = 110
     BRACKETS = 111
     UNARY = 112
     SUBSCRIPT = 113
     BINARY = 114
     UPDATE = 115
+    CONDITIONAL = 116
     CAST = 117
     LITERAL = 118
     LIST = 119
     STATEMENT_EXPRESSION = 121
+    SIZE_OF = 136
     HINTED = 200
     """A statement with an attribute, such as a loop under `#pragma unroll`."""
     LABEL = 201
     COMPOUND = 202
     CASE = 203
     DEFAULT = 204
+    IF = 205
     SWITCH = 206
     WHILE = 207
     DO = 208
     FOR = 209
+    CONTINUE = 212
+    BREAK = 213
     RETURN = 214
     ASSEMBLY = 215
     MICROSOFT_ASSEMBLY = 229
@@ -58,13 +66,15 @@ class Syntax(IntEnum):
 
 
 class Operator(IntEnum):
-    MULTIPLY = 3
-    ADD = 6
-    SUBTRACT = 7
-    ASSIGN = 22
-    MULTIPLY_ASSIGN = 23
-    ADD_ASSIGN = 26
-    SUBTRACT_ASSIGN = 27
+    MULTIPLY, DIVIDE, REMAINDER, ADD, SUBTRACT, SHIFT_LEFT, SHIFT_RIGHT = range(3, 10)
+    LESS, GREATER, AT_MOST, AT_LEAST, EQUAL, UNEQUAL, AND, XOR, OR, BOTH, EITHER, ASSIGN = range(11, 23)
+    MULTIPLY_ASSIGN, DIVIDE_ASSIGN, REMAINDER_ASSIGN, ADD_ASSIGN, SUBTRACT_ASSIGN = range(23, 28)
+    SHIFT_LEFT_ASSIGN, SHIFT_RIGHT_ASSIGN, AND_ASSIGN, XOR_ASSIGN, OR_ASSIGN, COMMA = range(28, 34)
+
+
+class Unary(IntEnum):
+    INCREMENT_AFTER, DECREMENT_AFTER, INCREMENT, DECREMENT = range(1, 5)
+    ADDRESS, DEREFERENCE, PLUS, NEGATE, INVERT, NOT = range(5, 11)
 
 
 @dataclass(frozen=True)
@@ -103,17 +113,26 @@ class Node:
         return int(frontend.library().clang_getCursorBinaryOperatorKind(self.cursor))
 
     @property
+    def unary_operator(self) -> int:
+        return int(frontend.library().clang_getCursorUnaryOperatorKind(self.cursor))
+
+    @property
+    def is_expression(self) -> bool:
+        return self.kind in _EXPRESSIONS
+
+    @property
     def is_statement(self) -> bool:
         return self.kind in _STATEMENTS
 
     @property
     def is_step(self) -> bool:
         """It is a `++` or a `--`."""
-        return frontend.library().clang_getCursorUnaryOperatorKind(self.cursor) in _STEPS
+        return Unary.INCREMENT_AFTER <= self.unary_operator <= Unary.DECREMENT
 
     @property
     def constant(self) -> int | None:
-        return frontend.integer_value(self.cursor)
+        value = frontend.number_value(self.cursor)
+        return value if isinstance(value, int) else None
 
     @property
     def target(self) -> "Node":
@@ -187,10 +206,17 @@ class Function:
         return [Node(cursor) for cursor in self.cursor.get_arguments()]
 
     @cached_property
-    def heading(self) -> set[str]:
+    def heading(self) -> list[str]:
         """The words of all its declarations, attributes included."""
         same = [each for each in self.unit.declarations[self.name] if each.canonical == self.cursor.canonical]
-        return {word for each in same for word in words_of(frontend.printed(each, with_body=False))}
+        return [word for each in same for word in words_of(frontend.printed(each, with_body=False))]
+
+    @property
+    def required_size(self) -> tuple[int, ...] | None:
+        if _REQUIRES_SIZE not in self.heading:
+            return None
+        sides = self.heading[self.heading.index(_REQUIRES_SIZE) + 1 :][:3]
+        return tuple(map(int, sides)) if len(sides) == 3 and all(map(str.isdecimal, sides)) else None
 
     @cached_property
     def text(self) -> str:
@@ -199,7 +225,7 @@ class Function:
 
     @property
     def is_kernel(self) -> bool:
-        return not self.heading.isdisjoint(("kernel", "__kernel"))
+        return "kernel" in self.heading or "__kernel" in self.heading
 
     @property
     def is_static(self) -> bool:

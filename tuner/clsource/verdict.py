@@ -102,6 +102,7 @@ class Judge:
             reads_global_size=reads_size or bool(doubts or self._program_doubts),
             needs_whole_groups=tracer.is_used or (verdict != "independent" and self._has_parts(kernel)),
             axes=max(survey.axes for survey in surveys),
+            required_size=kernel.required_size,
         )
 
     @cached_property
@@ -201,7 +202,7 @@ class Judge:
 
     def _hidden_from_the_tree(self, function: Function, seen: set[str]) -> list[Evidence]:
         """libclang hides the children of some nodes, but prints them. Both must name the same calls."""
-        printed = set(words_of(function.text)) - seen - function.heading
+        printed = set(words_of(function.text)) - seen - set(function.heading)
         hidden = {
             word
             for word in printed

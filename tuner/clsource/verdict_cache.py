@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 from clang import cindex
 from platformdirs import user_cache_path
 
-from tuner.clsource.kernel import Kernel, ProgramKernels
 from tuner.model import options
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
@@ -19,34 +19,31 @@ _SLOTS = 2048
 """A key has one file that it may use, and displaces what is there. So the folder needs no sweeping."""
 _MAX_BYTES = 2**16
 
-
-class _Record(msgspec.Struct):
-    digest: str
-    kernels: dict[str, Kernel]
-    error: str | None
+_Found = TypeVar("_Found")
 
 
-def remembered(key: object, read: Callable[[], ProgramKernels]) -> ProgramKernels:
-    """`key` holds all that `read` depends on, besides our own code and libclang."""
+def remembered(key: object, kind: Any, read: Callable[[], _Found]) -> _Found:
+    """`key` holds all that `read` depends on, besides our own code and libclang. `kind` is its type."""
     digest = hashlib.sha256(_reader_version() + ascii(key).encode()).hexdigest()
     path = user_cache_path("lws-tuner") / "verdicts" / f"{int(digest, 16) % _SLOTS}.msgpack"
     with suppress(OSError, ValueError, msgspec.DecodeError):
-        record = msgspec.msgpack.decode(path.read_bytes(), type=_Record)
-        if record.digest == digest:
-            return ProgramKernels(record.kernels, record.error)
+        known, data = msgspec.msgpack.decode(path.read_bytes(), type=tuple[str, msgspec.Raw])
+        if known == digest:
+            recalled: _Found = msgspec.msgpack.decode(data, type=kind)
+            return recalled
     found = read()
     # A cache that cannot be written costs only time.
     with suppress(OSError, UnicodeError, TunerError):
-        data = msgspec.msgpack.encode(_Record(digest, dict(found), found.error))
-        if len(data) <= _MAX_BYTES:
+        record = msgspec.msgpack.encode((digest, found))
+        if len(record) <= _MAX_BYTES:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, data)
+            write_atomically(path, record)
     return found
 
 
 @cache
 def _reader_version() -> bytes:
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(options.__file__)]
+    sources = [*sorted(Path(__file__).parent.rglob("*.py")), Path(options.__file__)]
     library = Path(cindex.conf.get_filename()).stat()
     stamp = f"{library.st_size} {library.st_mtime_ns}".encode()
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources) + stamp).digest()

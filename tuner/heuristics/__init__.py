@@ -9,7 +9,16 @@ from tuner.heuristics.rules import LANES_IN_16_BYTES, Proposal, Subject, Tile, T
 from tuner.model.sizes import Limits, Size, make_legal
 from tuner.model.target import Target
 
-__all__ = ["Proposal", "Subject", "Tile", "choose_tiles", "known_tiles", "propose", "typical_limits"]
+__all__ = [
+    "Proposal",
+    "Subject",
+    "Tile",
+    "choose_tiles",
+    "known_tiles",
+    "propose",
+    "typical_limits",
+    "uses_patterns",
+]
 
 
 class _RuleSet(Protocol):
@@ -37,7 +46,7 @@ def _family(target: Target) -> _RuleSet:
 def propose(target: Target, subject: Subject, limits: Limits) -> list[Proposal]:
     """Different legal proposals, best first; never empty."""
     if limits.required is not None:
-        return [Proposal(limits.required, "required-by-kernel", "reasoned")]
+        return [Proposal(limits.required, "required-by-kernel", "reasoned", "it has a reqd_work_group_size")]
     proposals: dict[Size | None, Proposal] = {}
     for proposal in _family(target).sizes(target, subject, limits):
         lws = proposal.lws and make_legal(proposal.lws, subject.global_size, limits)
@@ -46,8 +55,13 @@ def propose(target: Target, subject: Subject, limits: Limits) -> list[Proposal]:
     return list(proposals.values())
 
 
+def uses_patterns(target: Target) -> bool:
+    """Whether its rules are worth reading a kernel for."""
+    return _family(target) is not generic_cpu
+
+
 def typical_limits(target: Target) -> Limits:
-    """What a bundled kernel may be assumed to allow, when there is no device to ask."""
+    """What a kernel may be assumed to allow, when there is no device to ask."""
     return _family(target).typical_limits(target)
 
 

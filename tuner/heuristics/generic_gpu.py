@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from tuner.heuristics import by_pattern
+from tuner.heuristics.cost import Hardware
 from tuner.heuristics.rules import (
     DEPTHWISE_NCHW,
     DEPTHWISE_NHWC,
@@ -9,9 +11,9 @@ from tuner.heuristics.rules import (
     Subject,
     Tile,
     Traits,
+    busy_lanes,
     fill,
     spread,
-    whole_warps,
 )
 from tuner.model.sizes import Limits, Size
 from tuner.model.target import Target
@@ -34,6 +36,15 @@ _FITTED: dict[str, tuple[int, Size]] = {
     "fill_border": (256, (32,)),
     "winograd_filter_transform": (128, (16,)),
 }
+USUAL_ITEMS = 256
+"""No larger group was recorded."""
+_GROUPS_PER_UNIT = 2
+
+
+def hardware(limits: Limits) -> Hardware:
+    # Some drivers give 1 as the multiple, though their hardware runs many work items in step.
+    warp = max(limits.preferred_multiple, 16)
+    return Hardware(warp, line_bytes=128, sector_bytes=32, resident_groups=32, resident_items=2048)
 
 
 def typical_limits(target: Target) -> Limits:
@@ -55,20 +66,30 @@ def tiles(kernel: str, traits: Traits) -> list[Tile]:
 
 
 def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal]:
-    # Some drivers give 1 as the multiple, though their hardware runs many work items in step.
-    warp = max(limits.preferred_multiple, 16)
+    warp = hardware(limits).warp
     is_flat = all(extent == 1 for extent in subject.global_size[1:])
 
     def group(items: int, caps: Size = ()) -> Size:
         items = spread(max(items, warp), subject, limits, least=warp)
-        return whole_warps(subject, limits, items, warp, () if is_flat else caps)
+        return busy_lanes(subject, limits, items, warp, () if is_flat else caps)
 
     kernel = subject.bundled_kernel or ""
     if kernel == "col2im" and subject.global_size[1] != subject.trait("positions"):
         kernel = "col2im 4x4"
     if fitted := _FITTED.get(kernel) or _FITTED.get(f"{kernel} {subject.trait('layout')}"):
         yield Proposal(group(*fitted), "gpu-by-kernel", "measured")
+    if subject.pattern:
+        lws, reason = by_pattern.pick(subject, limits, hardware(limits), USUAL_ITEMS)
+        yield Proposal(lws, "gpu-by-pattern", "measured", reason)
+    if subject.traits is None:
+        # So few work items are slow only if each loops for long, and then a unit's cache serves few best.
+        few = spread(warp * _GROUPS_PER_UNIT, subject, limits, least=_GROUPS_PER_UNIT) // _GROUPS_PER_UNIT
+        if few < warp:
+            yield Proposal(fill(subject, limits, few), "gpu-few-items", "measured")
+        # Images and matrices nearly always lie row after row. Tensors are often permuted.
+        if len(subject.global_size) == 2:
+            yield Proposal(group(USUAL_ITEMS, (warp,)), "gpu-image", "measured")
     # Eight floats fill a 32-byte sector, so this shape is never very bad, whichever way the kernel reads.
-    yield Proposal(group(256, (8,)), "gpu-occupancy", "measured")
+    yield Proposal(group(USUAL_ITEMS, (8,)), "gpu-occupancy", "measured")
     yield Proposal(group(128), "gpu-rows", "measured")
     yield Proposal(fill(subject, limits, warp), "gpu-one-warp", "measured")

@@ -1,7 +1,10 @@
 """Rules that hold for more than one Mali family. None has been measured on Mali hardware."""
 
 from collections.abc import Iterator
+from math import log2
 
+from tuner.heuristics import by_pattern
+from tuner.heuristics.cost import Hardware
 from tuner.heuristics.rules import (
     DEPTHWISE_NCHW,
     DEPTHWISE_NHWC,
@@ -9,13 +12,20 @@ from tuner.heuristics.rules import (
     Subject,
     Tile,
     Traits,
+    busy_lanes,
     fill,
+    fills_warps,
+    lane_use,
+    plausible_sizes,
     spread,
-    whole_warps,
 )
-from tuner.model.sizes import Limits
+from tuner.model.sizes import Limits, Size
 
 _ADVISED_ITEMS = 64
+_LINE_BYTES = 64
+_LEAST_RESIDENT_ITEMS = 256
+_IDLE_WEIGHT = 10
+"""Leaving 7% of the lanes idle counts for as much as halving a side."""
 
 
 def by_kernel_type(subject: Subject) -> Iterator[Proposal]:
@@ -27,15 +37,39 @@ def by_kernel_type(subject: Subject) -> Iterator[Proposal]:
         yield Proposal((4, 2, 1), "acl-winograd-default", "published")
 
 
+def hardware(warp: int, limits: Limits) -> Hardware:
+    """A core holds at least one of the largest groups, or as many work items in smaller ones."""
+    items = max(limits.max_items, _LEAST_RESIDENT_ITEMS)
+    return Hardware(warp, _LINE_BYTES, _LINE_BYTES, resident_groups=items // warp, resident_items=items)
+
+
 def advised(subject: Subject, limits: Limits, warp: int) -> Iterator[Proposal]:
     """Arm advises up to 64 work items in a multiple of 4, square on images, and trying small groups."""
+    if subject.pattern:
+        lws, reason = by_pattern.pick(
+            subject, limits, hardware(warp, limits), _ADVISED_ITEMS, needs_whole_warps=True
+        )
+        yield Proposal(lws, "mali-by-pattern", "reasoned", reason)
+    whole = [
+        lws for lws in plausible_sizes(subject.global_size, limits, _ADVISED_ITEMS) if fills_warps(lws, warp)
+    ]
+
+    def near(wanted: Size, rule: str) -> Proposal:
+        def remoteness(lws: Size) -> float:
+            offsets = [log2(side / other) for side, other in zip(lws, wanted, strict=True)]
+            idle = -log2(lane_use(lws, subject.global_size, warp))
+            return sum(map(abs, offsets)) + 2 * abs(sum(offsets)) + _IDLE_WEIGHT * idle
+
+        is_whole = fills_warps(wanted, warp) or not whole
+        return Proposal(wanted if is_whole else min(reversed(whole), key=remoteness), rule, "reasoned")
+
     items = spread(_ADVISED_ITEMS, subject, limits, least=warp)
-    rows = Proposal(whole_warps(subject, limits, items, warp), "mali-rows", "reasoned")
-    square = Proposal(whole_warps(subject, limits, items, warp, caps=(8, 8)), "mali-square", "reasoned")
+    rows = near(busy_lanes(subject, limits, items, warp), "mali-rows")
+    square = near(busy_lanes(subject, limits, items, warp, caps=(8, 8)), "mali-square")
     reads_neighbours = subject.bundled_kernel in (DEPTHWISE_NCHW, DEPTHWISE_NHWC, "col2im")
     is_image = subject.traits is None and subject.global_size[1:2] > (1,)
     yield from (square, rows) if reads_neighbours or is_image else (rows, square)
-    yield Proposal(fill(subject, limits, warp), "mali-one-warp", "reasoned")
+    yield near(fill(subject, limits, warp), "mali-one-warp")
 
 
 def tiles(kernel: str, traits: Traits) -> list[Tile]:

@@ -2,23 +2,37 @@
 
 from collections.abc import Iterator
 
-from tuner.heuristics import mali
+from tuner.heuristics import by_pattern, mali
 from tuner.heuristics.rules import Proposal, Subject
-from tuner.model.sizes import Limits, is_legal
+from tuner.model.sizes import Limits, Size, is_legal
 from tuner.model.target import Target
+
+_WARP = 4
+_CLEAR_LOSS = 1.25
+"""What the cost model must hold against Arm's size before that gives way."""
 
 tiles = mali.tiles
 
 
 def typical_limits(target: Target) -> Limits:
-    return Limits(256, (256, 256, 256), preferred_multiple=4, compute_units=4, edges="pad")
+    return Limits(256, (256, 256, 256), preferred_multiple=_WARP, compute_units=4, edges="pad")
 
 
 def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal]:
     yield from mali.by_kernel_type(subject)
     default = (128, 1, 1)[: len(subject.global_size)]
+    proposals = list(mali.advised(subject, limits, _WARP))
     # Arm's library drops this size where it does not fit, and never shrinks it.
     if subject.global_size[0] >= 128 and is_legal(default, subject.global_size, limits):
-        yield Proposal(default, "acl-midgard-default", "published")
-    yield from mali.advised(subject, limits, warp=4)
+        is_unfit = _runs_across_memory(default, proposals[0].lws, subject, limits)
+        proposals.insert(1 if is_unfit else 0, Proposal(default, "acl-midgard-default", "published"))
+    yield from proposals
     yield Proposal(None, "acl-driver-default", "published")
+
+
+def _runs_across_memory(default: Size, ours: Size | None, subject: Subject, limits: Limits) -> bool:
+    """A long row does not suit a kernel whose first axis jumps through memory."""
+    if not (subject.pattern and ours):
+        return False
+    time_ns = by_pattern.estimate(subject, limits, mali.hardware(_WARP, limits)).time_ns
+    return time_ns(default) > _CLEAR_LOSS * time_ns(ours)

@@ -6,6 +6,7 @@ from itertools import product
 from math import prod
 from typing import Literal
 
+from tuner.model.pattern import Pattern
 from tuner.model.sizes import Limits, Size, divisors, round_up
 
 Traits = Mapping[str, int | str]
@@ -15,6 +16,7 @@ Tile = tuple[int, int, int]
 DEPTHWISE_NCHW = "depthwise_conv2d_3x3_nchw"
 DEPTHWISE_NHWC = "depthwise_conv2d_3x3_nhwc"
 LANES_IN_16_BYTES = {"f32": 4, "f16": 8, "qasymm8": 16}
+_FEW_GROUPS = 4
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Subject:
     global_size: Size
     traits: Traits | None = None
     """None for any kernel but a bundled one, whatever its name."""
+    pattern: Pattern | None = None
+    """None for a kernel that was not read."""
 
     @property
     def bundled_kernel(self) -> str | None:
@@ -37,6 +41,7 @@ class Proposal:
     lws: Size | None
     rule: str
     origin: Literal["published", "measured", "reasoned"]
+    reason: str = ""
 
 
 def fill(subject: Subject, limits: Limits, items: int, caps: Size = ()) -> Size:
@@ -58,16 +63,35 @@ def _side(extent: int, most: int, limits: Limits) -> int:
         return divisors(extent, most)[-1]
     parts = -(-extent // most)
     # Among many groups the last one's idle items hardly count, and a round side keeps warps whole.
-    return most if parts > 4 else -(-extent // parts)
+    return most if parts > _FEW_GROUPS else -(-extent // parts)
 
 
-def _lane_use(lws: Size, global_size: Size, warp: int) -> float:
+def plausible_sizes(global_size: Size, limits: Limits, usual_items: int) -> list[Size]:
+    """Legal sizes whose sides have a reason. Only where they must divide do they exceed `usual_items`."""
+    room = limits.max_items if limits.edges == "divide" else min(limits.max_items, usual_items)
+    sizes: list[Size] = [()]
+    for extent, axis_limit in zip(global_size, limits.max_axes, strict=False):
+        most = min(room, axis_limit, extent)
+        if limits.edges == "divide":
+            sides = divisors(extent, most)
+        else:
+            tight = (-(-extent // parts) for parts in range(1, _FEW_GROUPS + 1))
+            sides = sorted({*(2**power for power in range(most.bit_length())), *tight})
+        sizes = [(*lws, side) for lws in sizes for side in sides if side <= min(most, room // prod(lws))]
+    return sizes
+
+
+def fills_warps(lws: Size, warp: int) -> bool:
+    return prod(lws) % warp == 0
+
+
+def lane_use(lws: Size, global_size: Size, warp: int) -> float:
     """The share of the launched lanes that have work, after padding the launch and each group's last warp."""
     items = prod(lws)
     return prod(global_size) / prod(round_up(global_size, lws)) * items / (-(-items // warp) * warp)
 
 
-def whole_warps(subject: Subject, limits: Limits, items: int, warp: int, caps: Size = ()) -> Size:
+def busy_lanes(subject: Subject, limits: Limits, items: int, warp: int, caps: Size = ()) -> Size:
     """Like `fill`, but gives up some width or height where that leaves clearly fewer lanes idle."""
     widest = fill(subject, limits, items, caps)
 
@@ -79,7 +103,7 @@ def whole_warps(subject: Subject, limits: Limits, items: int, warp: int, caps: S
     options = (
         fill(subject, limits, items, sides + caps[2:]) for sides in product(bounds(0, 4), bounds(1, 1))
     )
-    use = {lws: _lane_use(lws, subject.global_size, warp) for lws in options if 2 * prod(lws) > prod(widest)}
+    use = {lws: lane_use(lws, subject.global_size, warp) for lws in options if 2 * prod(lws) > prod(widest)}
     return next(lws for lws in use if use[lws] >= 0.9 * max(use.values()))
 
 

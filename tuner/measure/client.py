@@ -22,7 +22,9 @@ from tuner.measure.setup import Request, Spent
 from tuner.measure.spare_cores import room_for_builders, times_beside_builds
 from tuner.measure.stray_reads import StrayReads, Unseen
 from tuner.measure.uploads import KEPT_BYTES, Uploads
+from tuner.measure.variants import VariantKernels
 from tuner.model.device import DeviceId
+from tuner.model.launch import Launch
 from tuner.model.trial import Candidate, Failure
 from tuner.search.problem import Grid
 from tuner.support.errors import TunerError
@@ -126,6 +128,13 @@ class Worker:
                 yield timer
         finally:
             self._local_runners.forget_builds()
+
+    def built_grid(self, launch: Launch) -> Grid:
+        """The first variant's, with its kernel's own limits. Nothing is launched."""
+        rig = self.revived()
+        with Scope(rig.link) as scope, closing(Builds(launch, self.transport, self.listed, None)) as builds:
+            kernels = VariantKernels(rig, scope, launch, builds)
+            return kernels.grid_for(kernels.baseline)
 
     def evaluate(self, source: str, options: str, nbytes: int) -> bytes:
         """What one work item of `kernel void ask(global uchar *out)` leaves in a zeroed buffer."""

@@ -13,6 +13,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
+from tuner.model.pattern import Pattern
 from tuner.model.sizes import Limits, Size, divides
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
@@ -32,6 +33,7 @@ class Landscape:
     global_size: Size
     points: Mapping[Size | None, tuple[float, ...]]
     """Samples in nanoseconds for each legal size; the key None is the driver's default."""
+    pattern: Pattern | None = None
 
     @property
     def sizes(self) -> tuple[Size, ...]:
@@ -78,10 +80,14 @@ class _Line(msgspec.Struct, kw_only=True):
     preferred_multiple: _Count | None = None
     global_size: Annotated[tuple[_Count, ...], msgspec.Meta(min_length=1, max_length=3)]
     points: Annotated[list[tuple[_Size | None, _Samples]], msgspec.Meta(min_length=1)]
+    pattern: Pattern | None = None
 
     def __post_init__(self) -> None:
         if any(lws and len(lws) != len(self.global_size) for lws, _ in self.points):
             raise ValueError("a local size and global_size differ in their number of axes")
+        streams = self.pattern.streams if self.pattern else ()
+        if any({len(each.steps), len(each.shared)} != {len(self.global_size)} for each in streams):
+            raise ValueError("the pattern and global_size differ in their number of axes")
 
 
 def read_landscapes(path: Path) -> list[Landscape]:
@@ -124,6 +130,7 @@ def _from_line(line: _Line) -> Landscape:
         preferred_multiple=line.preferred_multiple,
         global_size=line.global_size,
         points=dict(line.points),
+        pattern=line.pattern,
     )
 
 
@@ -136,4 +143,5 @@ def _to_line(landscape: Landscape) -> _Line:
         preferred_multiple=landscape.preferred_multiple,
         global_size=landscape.global_size,
         points=list(landscape.points.items()),
+        pattern=landscape.pattern,
     )

@@ -5,6 +5,7 @@ from math import isqrt, prod
 from typing import Literal
 
 Size = tuple[int, ...]
+AXIS_NAMES = "xyz"
 Edges = Literal["divide", "pad", "non-uniform"]
 
 
@@ -40,6 +41,10 @@ def is_legal(lws: Size | None, global_size: Size, limits: Limits) -> bool:
     if not all(1 <= side <= most for side, most in zip(lws, limits.max_axes, strict=False)):
         return False
     return limits.edges != "divide" or divides(lws, global_size)
+
+
+def three_axes(size: Size) -> Size:
+    return (*size, 1, 1)[:3]
 
 
 def divides(lws: Size, global_size: Size) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tuner.measure.client import WorkerTimer
+from tuner.model.launch import Launch
 from tuner.model.options import with_macros
 from tuner.model.sizes import divides, is_legal
 from tuner.model.trial import Candidate, Failure
@@ -111,19 +112,21 @@ class Grids:
         return None if isinstance(grid, Failure) else grid
 
     def _narrowed(self, own: Grid, variant: int) -> Grid:
-        return self.restricted(self._clearance.restrict(own, variant), variant)
+        cleared = self._clearance.restrict(own, variant)
+        return within_restrictions(self._launch, cleared, variant, every_size=self._every_size)
 
-    def restricted(self, grid: Grid, variant: int) -> Grid:
-        """Only the sizes that the owner allows."""
-        choices = self._launch.choices
-        if not choices or not choices.restricts_size:
-            return grid
-        if grid.sizes is None:
-            grid = replace(grid, sizes=choices.local_sizes)
-        sizes = sizes_within(
-            grid, lambda sides: choices.admit(np.array([variant]), sides)[0], every_size=self._every_size
-        )
-        listed = tuple(map(tuple, sizes[:, : choices.axes].tolist()))
-        if variant == 0 and self._launch.baseline and self._launch.baseline not in listed:
-            listed = (*listed, self._launch.baseline)
-        return replace(grid, sizes=listed, default_allowed=False)
+
+def within_restrictions(launch: Launch, grid: Grid, variant: int, *, every_size: bool = False) -> Grid:
+    """Only the sizes that the owner allows."""
+    choices = launch.choices
+    if not choices or not choices.restricts_size:
+        return grid
+    if grid.sizes is None:
+        grid = replace(grid, sizes=choices.local_sizes)
+    sizes = sizes_within(
+        grid, lambda sides: choices.admit(np.array([variant]), sides)[0], every_size=every_size
+    )
+    listed = tuple(map(tuple, sizes[:, : choices.axes].tolist()))
+    if variant == 0 and launch.baseline and launch.baseline not in listed:
+        listed = (*listed, launch.baseline)
+    return replace(grid, sizes=listed, default_allowed=False)

@@ -8,7 +8,6 @@ from statistics import median
 from msgspec.structs import replace as changed
 
 from tuner.clsource import DriverMacros
-from tuner.heuristics import Subject, propose
 from tuner.measure.client import Worker, WorkerTimer
 from tuner.measure.setup import Request
 from tuner.model.arguments import ScalarArg
@@ -20,7 +19,6 @@ from tuner.model.trial import Candidate, Failure, Kept, Trial
 from tuner.search import search
 from tuner.search.budget import Budget
 from tuner.search.problem import Comparison, Effort, Grid, Neighbour, Outcome, Problem
-from tuner.search.space import nearest_size, sizes_within
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.entry import BATCH_UNIT
@@ -31,6 +29,7 @@ from tuner.tuning.grids import Grids
 from tuner.tuning.reads import ReadsCheck
 from tuner.tuning.retiming import Retimer, differing_scalars
 from tuner.tuning.rewriting import RewriteJob, find_rewrite
+from tuner.tuning.suggesting import proposals_within, subject_of
 
 _BASELINE_SAMPLES = 5
 _STEADY_S = 0.02
@@ -229,7 +228,9 @@ def _problem(job: Job, timer: WorkerTimer, clearance: Clearance, target: Target)
         name=launch.config_id,
         grids=grids,
         baseline=baseline,
-        proposals=() if offered.are_many else tuple(filter(launch.allows, _proposals(launch, grids, target))),
+        proposals=()
+        if offered.are_many
+        else tuple(filter(launch.allows, _proposals(clearance, grids, target))),
         neighbours=tuple(_neighbours(job)),
         excluded=frozenset(trial.candidate for trial in job.lost) - {baseline},
         choices=launch.choices,
@@ -259,15 +260,11 @@ def _explained(outcome: Outcome, clearance: Clearance, problem: Problem) -> Outc
     return replace(outcome, notes=(*outcome.notes, limit)) if limit else outcome
 
 
-def _proposals(launch: Launch, grids: Mapping[int, Grid], target: Target) -> Iterator[Candidate]:
+def _proposals(clearance: Clearance, grids: Mapping[int, Grid], target: Target) -> Iterator[Candidate]:
     """All that the heuristics say of the first variant, then their first choice for each other one."""
     for variant, grid in grids.items():
-        proposals = propose(target, Subject(launch.kernel, grid.global_size, launch.traits), grid.limits)
-        for proposal in proposals[: 1 if variant else None]:
-            lws = proposal.lws
-            if lws and grid.sizes and grid.has_choice:
-                lws = nearest_size(lws, sizes_within(grid))
-            yield Candidate(lws, variant)
+        proposals = proposals_within(grid, subject_of(clearance, variant, grid, target), target)
+        yield from (Candidate(proposal.lws, variant) for proposal in proposals[: 1 if variant else None])
 
 
 def _neighbours(job: Job) -> Iterator[Neighbour]:

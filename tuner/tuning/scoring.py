@@ -1,8 +1,7 @@
 """Scores the heuristics against an exhaustive search on the device at hand."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tuner.heuristics import Subject, propose
 from tuner.measure.client import Worker
 from tuner.measure.landscape import Landscape
 from tuner.measure.record import record_landscape
@@ -10,8 +9,9 @@ from tuner.model.launch import Launch
 from tuner.model.sizes import Size
 from tuner.model.target import Target
 from tuner.model.trial import Candidate
-from tuner.tuning.grids import Grids
+from tuner.tuning.grids import within_restrictions
 from tuner.tuning.pipeline import clear, request_for
+from tuner.tuning.suggesting import proposals_within, subject_of
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,9 @@ def score_heuristics(
 ) -> tuple[Score, Landscape]:
     clearance = clear(worker, launch)
     with worker.timer(request_for(clearance, timeout_s=timeout_s)) as timer:
-        grid = Grids(clearance, timer, every_size=False).restricted(timer.setup.grid, 0)
-        proposal = propose(target, Subject(launch.kernel, grid.global_size, launch.traits), grid.limits)[0]
+        grid = within_restrictions(launch, timer.setup.grid, 0)
+        subject = subject_of(clearance, 0, grid, target)
+        proposal = proposals_within(grid, subject, target)[0]
         wanted = (proposal.lws, None if grid.default_allowed else timer.setup.baseline.lws)
         also = tuple(lws for lws in wanted if launch.allows(Candidate(lws)))
         landscape = record_landscape(timer, launch, worker.device, grid, also)
@@ -47,4 +48,4 @@ def score_heuristics(
         scores.get(None),
         best,
         len(scores),
-    ), landscape
+    ), replace(landscape, pattern=subject.pattern)

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from math import prod
 
-from tuner.model.sizes import Size, round_up
+from tuner.model.sizes import AXIS_NAMES, Size, round_up
 
-AXIS_NAMES = "xyz"
 _WARP = 32
 _LONG_STRIDE = 8 * _WARP
 """From here on a stride is rounded up to whole warps, which keeps each of its loads aligned."""

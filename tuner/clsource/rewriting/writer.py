@@ -10,8 +10,8 @@ import numpy as np
 from tuner.clsource.built_ins import GROUP_ID, LOCAL_ID, LOCAL_SIZES
 from tuner.clsource.parameters import Parameter
 from tuner.clsource.rewriting.parts import ITEM, LOOP_MARK, PREFIX, Parts, SplitSource
-from tuner.clsource.rewriting.recipe import AXIS_NAMES, Layout, Recipe
-from tuner.model.sizes import Size, divides, round_up
+from tuner.clsource.rewriting.recipe import Layout, Recipe
+from tuner.model.sizes import AXIS_NAMES, Size, divides, round_up
 from tuner.model.spans import ALIGNMENT
 from tuner.support.phrases import first_few
 

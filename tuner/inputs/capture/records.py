@@ -1,4 +1,4 @@
-"""The JSON files of a capture, as docs/reference/capture-format.md describes them. Unknown fields are ignored."""
+"""A capture's JSON files, as docs/reference/capture-format.md has them. Unknown fields are ignored."""
 
 from math import prod
 from typing import Annotated, Literal, get_args
