@@ -25,6 +25,7 @@ class Syntax(IntEnum):
     FUNCTION = 8
     VARIABLE = 9
     PARAMETER = 10
+    DESIGNATOR = 47
     IMPLICIT = 100
     """A conversion that the compiler added, or an expression that libclang has no name for."""
     NAME = 101

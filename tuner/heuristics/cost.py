@@ -28,7 +28,7 @@ class Demands(NamedTuple):
     pages: float
     """The same in longer stretches, since memory is quickest when read in order."""
     writes: float
-    """Sectors, which stores do not leave in the cache."""
+    """Sectors that each store of a warp sends on to memory."""
     waits: float
     """Loads and stores that follow one another, when too few warps are there to hide them."""
     stalls: float
@@ -55,7 +55,8 @@ PRICES_NS = Demands(
 class Hardware:
     warp: int
     line_bytes: int
-    sector_bytes: int
+    sector_bytes: int | None
+    """None where stores stay in the cache."""
     resident_groups: int
     """The most that a compute unit holds at once."""
     resident_items: int
@@ -88,7 +89,7 @@ class Estimate:
         sectors = sum(
             each.count * _cells(each.width, each.steps, warp, hardware.sector_bytes)
             for each in streams
-            if each.is_store
+            if each.is_store and hardware.sector_bytes
         )
         return Demands(
             groups=busiest,

@@ -40,7 +40,7 @@ def by_kernel_type(subject: Subject) -> Iterator[Proposal]:
 def hardware(warp: int, limits: Limits) -> Hardware:
     """A core holds at least one of the largest groups, or as many work items in smaller ones."""
     items = max(limits.max_items, _LEAST_RESIDENT_ITEMS)
-    return Hardware(warp, _LINE_BYTES, _LINE_BYTES, resident_groups=items // warp, resident_items=items)
+    return Hardware(warp, _LINE_BYTES, sector_bytes=None, resident_groups=items // warp, resident_items=items)
 
 
 def advised(subject: Subject, limits: Limits, warp: int) -> Iterator[Proposal]:

@@ -1,9 +1,10 @@
 """Midgard: Mali-T600 to T880. It has no warps, and its drivers prefer multiples of 4."""
 
 from collections.abc import Iterator
+from math import prod
 
 from tuner.heuristics import by_pattern, mali
-from tuner.heuristics.rules import Proposal, Subject
+from tuner.heuristics.rules import Proposal, Subject, plausible_sizes
 from tuner.model.sizes import Limits, Size, is_legal
 from tuner.model.target import Target
 
@@ -24,15 +25,16 @@ def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal
     proposals = list(mali.advised(subject, limits, _WARP))
     # Arm's library drops this size where it does not fit, and never shrinks it.
     if subject.global_size[0] >= 128 and is_legal(default, subject.global_size, limits):
-        is_unfit = _runs_across_memory(default, proposals[0].lws, subject, limits)
+        is_unfit = _runs_across_memory(default, subject, limits)
         proposals.insert(1 if is_unfit else 0, Proposal(default, "acl-midgard-default", "published"))
     yield from proposals
     yield Proposal(None, "acl-driver-default", "published")
 
 
-def _runs_across_memory(default: Size, ours: Size | None, subject: Subject, limits: Limits) -> bool:
+def _runs_across_memory(row: Size, subject: Subject, limits: Limits) -> bool:
     """A long row does not suit a kernel whose first axis jumps through memory."""
-    if not (subject.pattern and ours):
+    if subject.pattern is None:
         return False
     time_ns = by_pattern.estimate(subject, limits, mali.hardware(_WARP, limits)).time_ns
-    return time_ns(default) > _CLEAR_LOSS * time_ns(ours)
+    rivals = [lws for lws in plausible_sizes(subject.global_size, limits, row[0]) if prod(lws) <= row[0]]
+    return time_ns(row) > _CLEAR_LOSS * min(map(time_ns, rivals))

@@ -38,4 +38,4 @@ class Pattern:
     operations: _Amount
     """Of arithmetic."""
     rounds: _Amount = 0
-    """Of its longest loop."""
+    """Of its longest loop, unless all are short."""

@@ -85,8 +85,8 @@ class Evaluator:
                 return self._unary(node)
             case Syntax.BINARY | Syntax.UPDATE:
                 return self._binary(node)
-            case Syntax.CONDITIONAL:
-                return by_part(values.choose, *map(self.value, inner))
+            case Syntax.CONDITIONAL if len(inner) == 3:
+                return self._conditional(*inner)
             case Syntax.CALL if inner:
                 arguments = inner[1:]
                 given, forms = list(map(self.value, arguments)), list(map(self.form, arguments))
@@ -106,12 +106,26 @@ class Evaluator:
         value = self.value(node)
         return value if self.form(node).is_integer else converted(value, form)
 
+    def _conditional(self, condition: Node, chosen: Node, other: Node) -> Value:
+        truth = self.value(condition)
+        if isinstance(truth, Number) and truth.is_known and truth.is_uniform:
+            return self.value(chosen if truth.first or truth.memory else other)
+        return by_part(values.choose, truth, self.value(chosen), self.value(other))
+
     def _list(self, node: Node) -> Value:
-        form, parts = self.form(node), list[Value]()
+        form, parts, named = self.form(node), list[Value](), dict[int | str, Value]()
         for child in node.children:
+            if (
+                child.kind == Syntax.IMPLICIT
+                and child.children
+                and child.children[0].kind == Syntax.DESIGNATOR
+            ):
+                named[child.children[0].name] = self.value(child.children[-1])
+                continue
             value, lanes = self.value(child), self.form(child).lanes
             parts += [values.part(value, lane) for lane in range(lanes)] if form.lanes > 1 else [value]
-        return dict(zip(form.members or range(len(parts)), parts, strict=False))
+        keys: Sequence[int | str] = form.members or range(len(parts))
+        return dict(zip(keys, parts, strict=False)) | named
 
     def _unary(self, node: Node) -> Value:
         operator, (operand,) = self.operator(node), node.children

@@ -29,7 +29,6 @@ class _Touch:
     offset: float
     width: int
     count: float
-    is_new: bool
 
 
 class Mark(NamedTuple):
@@ -41,7 +40,8 @@ class Ledger:
     def __init__(self, global_size: Size) -> None:
         self._global_size = global_size
         self._touches: list[_Touch] = []
-        self._seen: dict[_Key, set[float]] = {}
+        self._keys: dict[_Key, _Key] = {}
+        """Each leads to the first one that is like it."""
         self.operations = 0.0
         self.rounds = 0.0
 
@@ -50,11 +50,9 @@ class Ledger:
             return
         steps = tuple(_step(address, axis, extent) for axis, extent in enumerate(self._global_size))
         key = _Key(address.memory, is_store, steps)
-        if key not in self._seen:
-            key = next((known for known in self._seen if _are_alike(known, key)), key)
-        offsets = self._seen.setdefault(key, set())
-        self._touches.append(_Touch(key, address.first, width, 1.0, address.first not in offsets))
-        offsets.add(address.first)
+        if key not in self._keys:
+            self._keys[key] = next((known for known in self._keys.values() if _are_alike(known, key)), key)
+        self._touches.append(_Touch(self._keys[key], address.first, width, 1.0))
 
     def mark(self) -> Mark:
         return Mark(len(self._touches), self.operations)
@@ -68,7 +66,8 @@ class Ledger:
     def pattern(self, memory_bytes: Mapping[str, int]) -> Pattern:
         by_key = defaultdict(list)
         for touch in self._touches:
-            by_key[touch.key].append(touch)
+            if touch.count:
+                by_key[touch.key].append(touch)
         streams = [_stream(key, touches, memory_bytes[key.memory]) for key, touches in by_key.items()]
         streams.sort(key=lambda stream: -stream.count)
         return Pattern(tuple(streams[:_MOST_STREAMS]), _tidy(self.operations), _tidy(self.rounds))
@@ -99,7 +98,10 @@ def _stream(key: _Key, touches: Sequence[_Touch], memory_bytes: int) -> Stream:
     count = sum(touch.count for touch in touches)
     starts: list[float] = []
     ends: list[float] = []
-    new = sorted((touch for touch in touches if touch.is_new), key=lambda touch: touch.offset)
+    # A loop's last followed round stands for the rest, and those are new only if that one was.
+    new = sorted(
+        {touch.offset: touch for touch in reversed(touches)}.values(), key=lambda touch: touch.offset
+    )
     for touch in new:
         if not ends or touch.offset > ends[-1]:
             starts.append(touch.offset)

@@ -1,7 +1,9 @@
 """Runs a kernel's statements for the followed work items. Of a long loop it runs only the first rounds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
 from math import ceil
 
 from tuner.clsource.syntax import Function, Node, Operator, Syntax
@@ -126,27 +128,28 @@ class Walker:
         return self._loop(heads[at], body, heads[at + 1 :])
 
     def _loop(self, condition: Node | None, body: Node, steps: Sequence[Node]) -> _Jump:
-        evaluator, rounds = self._evaluator, 0
-        while self._truth(condition) is not False:
-            rounds += 1
-            is_last = rounds == _FOLLOWED_ROUNDS or evaluator.nodes > _AMPLE_NODES
+        evaluator = self._evaluator
+        for done in range(_FOLLOWED_ROUNDS):
+            is_last = done + 1 == _FOLLOWED_ROUNDS or evaluator.nodes > _AMPLE_NODES
             gap = self._gap(condition) if is_last else None
             mark, before = self.ledger.mark(), dict(evaluator.variables) if is_last else {}
+            if self._truth(condition) is False:
+                break
             if (jump := self._run(body)) in (Syntax.BREAK, Syntax.RETURN):
                 return None if jump == Syntax.BREAK else jump
             self._block(steps)
             if is_last:
-                left = self._rounds_left(condition, gap, rounds)
+                left = self._rounds_left(condition, gap, done + 1)
                 self.ledger.scale(mark, 1 + left)
+                self.ledger.rounds = max(self.ledger.rounds, done + 1 + left)
                 _run_ahead(evaluator.variables, before, left)
-                rounds += left
                 break
-        self.ledger.rounds = max(self.ledger.rounds, rounds)
         return None
 
     def _rounds_left(self, condition: Node | None, gap_before: float | None, done: int) -> int:
-        if self._truth(condition) is False:
-            return 0
+        with self._undone():
+            if self._truth(condition) is False:
+                return 0
         gap = self._gap(condition)
         if gap is None or gap_before is None or gap >= gap_before:
             return _FOLLOWED_ROUNDS - done
@@ -156,19 +159,23 @@ class Walker:
         """How far the condition is from failing."""
         if condition is None:
             return None
-        evaluator, test = self._evaluator, condition.bare()
-        operator = evaluator.operator(test) if test.kind == Syntax.BINARY else None
+        test = condition.bare()
+        operator = test.operator if test.kind == Syntax.BINARY else None
         if operator == Operator.BOTH:
             return next((gap for gap in map(self._gap, test.children) if gap is not None), None)
-        if any(map(_has_effect, test.walk())):
-            changed = next((node for node in test.walk() if node.kind == Syntax.NAME), None)
-            return self._gap(changed)
-        sides = [
-            number(evaluator.value(side)) for side in (test.children if operator in _COMPARISONS else [test])
-        ]
-        distance = values.subtract(*sides) if len(sides) == 2 else sides[0]
+        with self._undone():
+            operands = test.children if operator in _COMPARISONS else [test]
+            distance = reduce(values.subtract, map(number, map(self._evaluator.value, operands)))
         is_inclusive = operator in (Operator.AT_MOST, Operator.AT_LEAST)
         return abs(distance.first) + is_inclusive if distance.is_known else None
+
+    @contextmanager
+    def _undone(self) -> Iterator[None]:
+        """For a look at a condition, which may count or load."""
+        mark, before = self.ledger.mark(), dict(self._evaluator.variables)
+        yield
+        self.ledger.scale(mark, 0)
+        self._evaluator.variables.update(before)
 
 
 def _parameters(function: Function) -> list[Node]:
