@@ -1,10 +1,12 @@
-"""Runs the examples in the docs: every `python` and `sh` block, in the order of its page."""
+"""Holds the docs to the code: their `python` and `sh` blocks run, and their links and lists are right."""
 
+import ast
 import os
 import re
 import shutil
 import subprocess
 import sys
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -16,9 +18,15 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 FILE_NAME = re.compile(r"(?:#|//) ([\w./-]+\.\w+)\n")
 RUNNABLE = [page for page in PAGES if {"python", "sh"} & dict(BLOCK.findall(page.read_text())).keys()]
+VARIABLE = r"[A-Z][A-Z0-9_]+"
+NOT_VARIABLES = {"CL", "FIRST_COMPLETED", "LWSTUNE_KERNEL", "NULL"}
 
 
-@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=name_of)
 def test_the_examples_of_a_page_run(page, found, tmp_path, need):
     blocks = BLOCK.findall(page.read_text())
     if any(kind == "sh" and re.search(r"lwstune (capture|run|deploy)|\bcc ", text) for kind, text in blocks):
@@ -39,18 +47,63 @@ def test_the_examples_of_a_page_run(page, found, tmp_path, need):
         assert result.returncode == 0, f"{command[-1]}\n{result.stdout}{result.stderr}"
 
     script = ""
-    for kind, text in blocks:
-        if name := FILE_NAME.match(text):
-            (tmp_path / name[1]).write_text(text)
+    for kind, adjacent in groupby(blocks, lambda block: "file" if FILE_NAME.match(block[1]) else block[0]):
+        texts = [text for _, text in adjacent]
+        if kind == "file":
+            for text in texts:
+                (tmp_path / FILE_NAME.match(text)[1]).write_text(text)
         elif kind == "sh":
-            run("bash", "-euo", "pipefail", "-c", text)
+            for text in texts:
+                run("bash", "-euo", "pipefail", "-c", text)
         elif kind == "python":
-            # A page's Python blocks share their names, so each runs after all that came before it.
-            script += text
+            # A page's Python blocks share their names, so they run after all that came before them.
+            script += "".join(texts)
             run(sys.executable, "-c", script)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose_of(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors_of(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.+)", prose_of(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_links_of_a_page_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def leads_somewhere(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors_of(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)]+)", prose_of(page))
+    assert [link for link in links if not leads_somewhere(link)] == []
+
+
+def variables_in_python(text):
+    """Names reach the environment through constants and helpers too, so any string like one counts here."""
+    if not re.search(r"environ|envvar|getenv|LWSTUNE_|import .*words_of", text):
+        return set()
+    nodes = list(ast.walk(ast.parse(text)))
+    for_help = {node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "metavar"}
+    strings = (node.value for node in nodes if isinstance(node, ast.Constant) and node not in for_help)
+    return {each for each in strings if isinstance(each, str) and re.fullmatch(VARIABLE, each)}
+
+
+def test_every_environment_variable_is_listed():
+    finders = {
+        "*.py": variables_in_python,
+        "*.[ch]": re.compile(rf'(?:env|setting)\("({VARIABLE})"').findall,
+        "*.sh": re.compile(rf"(?:(?<!\\)\$\{{?|export )({VARIABLE})").findall,
+    }
+    used = {
+        name
+        for pattern, find in finders.items()
+        for file in (ROOT / "tuner").rglob(pattern)
+        for name in find(file.read_text())
+    }
+    assert {"LWSTUNE_DEVICE", "CC", "ANDROID_HOME", "LWSTUNE_REPORT", "LD_PRELOAD"} <= used
+    listed = set(re.findall(rf"`({VARIABLE})`", (ROOT / "docs/reference/environment.md").read_text()))
+    assert sorted(used - listed - NOT_VARIABLES) == []
