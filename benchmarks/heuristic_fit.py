@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from benchmarks.replay_timer import proposals
 from tuner.heuristics import cost, generic_gpu
-from tuner.heuristics.rules import plausible_sizes
+from tuner.heuristics.rules import Subject, plausible_sizes
 from tuner.measure.landscape import Landscape, read_landscapes
 from tuner.model.sizes import divides
 from tuner.support.errors import TunerError
@@ -48,7 +48,7 @@ class Example:
         model = cost.Estimate(
             landscape.pattern, global_size, generic_gpu.hardware(limits), limits.compute_units
         )
-        offered = plausible_sizes(global_size, limits, generic_gpu.USUAL_ITEMS)
+        offered = plausible_sizes(Subject(landscape.kernel, global_size), limits, generic_gpu.USUAL_ITEMS)
         sizes = [lws for lws in offered if lws in landscape.points]
         return cls(
             landscape, np.array(list(map(model.demands, sizes))), np.array(list(map(landscape.score, sizes)))

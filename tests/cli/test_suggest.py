@@ -75,6 +75,18 @@ def test_the_owners_restrictions_hold(launch_file, suggested):
     assert x == 16 and y >= 4
 
 
+@pytest.mark.parametrize("target", ["g610", "t860"])
+def test_within_restrictions_a_group_still_fills_whole_warps(launch_file, suggested, target):
+    name = launch_file("rows", n=1000, more='local = [4, 4]\nrestrictions = ["local_x <= 4"]')
+    (row,) = suggested(name, "--target", target)
+    assert row["lws"][0] == 4 and prod(row["lws"]) % {"g610": 16, "t860": 4}[target] == 0
+    assert row["origin"] != "published"
+
+
+def test_a_size_that_must_stay_is_flagged_where_the_target_would_refuse_it(launch_file, suggested):
+    assert "may be refused" in suggested(launch_file("fixed", n=1021), "--target", "g76")[0]["reason"]
+
+
 def test_with_a_device_the_kernel_is_built_and_never_run(launch_file, suggested, cpu):
     (row,) = suggested(launch_file("endless"))
     assert row["rule"] == "cpu-rows" and 1024 % row["lws"][0] == 0
@@ -92,7 +104,7 @@ def test_a_capture_is_read_with_the_scalars_that_its_program_gave(suggested):
 
 
 def test_score_rates_the_same_proposal_and_records_the_pattern(launch_file, lwstune, found, tmp_path):
-    name = launch_file("columns", n=64, more="local = [8, 8]\nlocal_sizes = [[8, 8], [1, 32], [32, 1]]")
+    name = launch_file("columns", n=64, more="local = [8, 8]\nlocal_sizes = [[8, 8], [1, 64], [64, 1]]")
     (score,) = json.loads(lwstune("score", name, "--target", "g610", "-o", "r.jsonl", "--json").stdout)
-    assert (score["rule"], score["lws"]) == ("mali-by-pattern", [1, 32])
+    assert (score["rule"], score["lws"]) == ("mali-by-pattern", [1, 64])
     assert read_landscapes(tmp_path / "r.jsonl")[0].pattern.streams[0].steps == (256, 4)

@@ -68,6 +68,9 @@ def loads(body, before="", **more):
         ("v = a[x * get_global_size(1) + y]", (1024, 4)),
         ("v = a[(int)out[y * n + x]]", (None, None)),
         ("v = a[(int)out[y] * n + x]", (4, None)),
+        ("int i = x * n + y; if (out[y] < 0) i = 0; v = a[i]", (2048, 4)),
+        ("int8 at = (int8)(x); at.s7 = y; v = a[at.s6 * n + at.s7]", (2048, 4)),
+        ("v = a[y / 16 * n + x / 4]", (1, 0)),
         ("v = a[(int)out[0] + y * n + x]", (4, 2048)),
     ],
 )
@@ -99,6 +102,9 @@ def test_any_linear_address_gives_its_factors_and_any_counted_loop_its_rounds(fa
         ("for (int i = 0;; i++) { if (i == 3) break; v += a[i]; }", 3),
         ("for (int i = 0; i < 6; i++) { if (i % 2) continue; v += a[i]; }", 3),
         ("for (int i = 0; i < out[x]; i++) v += a[i]", 8),
+        ("for (int i = 1; i < n * n; i <<= 1) v += a[i]", 18),
+        ("for (int i = n * n; i > 0; i /= 2) v += a[i]", 19),
+        ("int i = 0; while (1) { if (i > n) break; v += a[i++]; }", 512),
         ("for (;;) v += a[0]", 8),
     ],
 )
@@ -139,9 +145,14 @@ def test_an_image_lies_row_after_row(at):
     assert [streams(launch, name)[0].steps for name in ("a", "out")] == [(2048, 4), (4, 2048)]
 
 
-@pytest.mark.parametrize("guard", ["x >= y", "x > 0 || y > 0", "x >= n / 4"])
+@pytest.mark.parametrize("guard", ["x >= y", "x > 0 || y > 0", "x >= n / 4", "(x + y) % 2 != 1"])
 def test_a_work_item_that_passes_the_guard_is_followed(guard):
     assert loads(f"if ({guard}) return; v = a[x]").steps == (4, 0)
+
+
+def test_scalars_that_idle_the_grid_are_noticed():
+    body = "if (x < n) out[x] = 1;"
+    assert [read_pattern(plain(body, n=n), 0, None).is_mostly_idle for n in (1, 512)] == [True, False]
 
 
 def test_local_and_private_memory_are_not_counted():

@@ -67,6 +67,25 @@ def test_a_group_outgrows_those_measured_only_for_want_of_a_divisor(extent, side
     assert first("generic", copying((4,), (4,)), (extent,), **wide).lws == (side,)
 
 
+@pytest.mark.parametrize("global_size", [(2, 1000), (100, 17), (17, 17)])
+@pytest.mark.parametrize("target", ["g71", "g610"])
+def test_an_awkward_shape_keeps_to_arms_advice(target, global_size):
+    assert prod(first(target, copying((4, 400), (4, 400)), global_size, edges="divide").lws) <= 64
+
+
+def test_the_reason_names_what_padding_would_allow():
+    rows = copying((4, 8192), (4, 8192))
+    assert first("generic", rows, (1021, 1024), edges="divide").reason.endswith("padding would allow 256x1")
+    assert "padding" not in first("generic", rows, (1024, 1024), edges="divide").reason
+
+
+@pytest.mark.parametrize("target", ["generic", "g76", "g610"])
+def test_a_filter_over_an_image_gets_a_block(target):
+    taps = replace(stream("a", (1, 2048), 11), width=1, run=1, shared=(0, 0.9), is_image=True)
+    out = replace(stream("b", (1, 2048), is_store=True), width=1, run=1, is_image=True)
+    assert min(first(target, Pattern((taps, out), 50)).lws) >= 4
+
+
 @st.composite
 def problems(draw):
     global_size = tuple(draw(st.lists(st.integers(1, 40) | st.integers(1, 10**6), min_size=1, max_size=3)))

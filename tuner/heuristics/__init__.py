@@ -1,7 +1,6 @@
 """Pure rules that pick local sizes and kernel variants without timing anything. A file per family."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Protocol
 
 from tuner.heuristics import bifrost, generic_cpu, generic_gpu, midgard, valhall
@@ -50,8 +49,7 @@ def propose(target: Target, subject: Subject, limits: Limits) -> list[Proposal]:
     proposals: dict[Size | None, Proposal] = {}
     for proposal in _family(target).sizes(target, subject, limits):
         lws = proposal.lws and make_legal(proposal.lws, subject.global_size, limits)
-        rule = proposal.rule if lws == proposal.lws else f"{proposal.rule}, cut to fit"
-        proposals.setdefault(lws, replace(proposal, lws=lws, rule=rule))
+        proposals.setdefault(lws, proposal.fitted_to(lws))
     return list(proposals.values())
 
 

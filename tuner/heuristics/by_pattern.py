@@ -1,32 +1,41 @@
 """Picks the size that the cost model rates best for a kernel that was read, and says why."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from math import prod
 
 from tuner.heuristics.cost import Estimate, Hardware
-from tuner.heuristics.rules import Subject, fills_warps, plausible_sizes
+from tuner.heuristics.rules import Subject
 from tuner.model.pattern import Pattern, Stream
-from tuner.model.sizes import AXIS_NAMES, Limits, Size
+from tuner.model.sizes import AXIS_NAMES, Limits, Size, format_size
 from tuner.support.phrases import counted, first_few
 
+Offer = Callable[[Limits], Mapping[Size, float]]
+"""A family's sizes, each with a factor on its time for how far it is doubted."""
+
+CLEAR_GAIN = 1.25
+"""The model is too rough to be believed on less."""
 _LONG_LOOP = 32
 _WORTH_SHARING = 0.3
 
 
-def pick(
-    subject: Subject, limits: Limits, hardware: Hardware, usual_items: int, *, needs_whole_warps: bool = False
-) -> tuple[Size, str]:
-    """A legal size, and the reason. A group has over `usual_items` only where none near that many divides."""
+def pick(subject: Subject, limits: Limits, hardware: Hardware, offer: Offer) -> tuple[Size, str]:
+    """A legal size, and the reason."""
     time_ns = estimate(subject, limits, hardware).time_ns
-    sizes = plausible_sizes(subject.global_size, limits, usual_items)
-    if needs_whole_warps:
-        sizes = [lws for lws in sizes if fills_warps(lws, hardware.warp)] or sizes
-    usual = [lws for lws in sizes if prod(lws) <= usual_items]
-    if any(2 * prod(lws) >= usual_items for lws in usual):
-        sizes = usual
-    # Among equals the wider group wins, as in most drivers' own choice.
-    best = min(sorted(sizes, reverse=True), key=time_ns)
-    return best, "; ".join(_facts(subject, limits, hardware, best))
+
+    def best(limits: Limits) -> Size:
+        doubts = offer(limits)
+        # Among equals the wider group wins, as in most drivers' own choice.
+        return min(sorted(doubts, reverse=True), key=lambda lws: time_ns(lws) * doubts[lws])
+
+    lws, facts = best(limits), list(_facts(subject, limits, hardware))
+    if limits.edges == "divide" and not subject.allowed:
+        padded = best(replace(limits, edges="pad"))
+        if time_ns(lws) > CLEAR_GAIN * time_ns(padded):
+            facts.append(
+                f"the size must divide the global size, and padding would allow {format_size(padded)}"
+            )
+    return lws, "; ".join(facts)
 
 
 def estimate(subject: Subject, limits: Limits, hardware: Hardware) -> Estimate:
@@ -34,7 +43,7 @@ def estimate(subject: Subject, limits: Limits, hardware: Hardware) -> Estimate:
     return Estimate(subject.pattern, subject.global_size, hardware, limits.compute_units)
 
 
-def _facts(subject: Subject, limits: Limits, hardware: Hardware, lws: Size) -> Iterator[str]:
+def _facts(subject: Subject, limits: Limits, hardware: Hardware) -> Iterator[str]:
     assert subject.pattern is not None
     pattern, items = subject.pattern, prod(subject.global_size)
     axes = [axis for axis, extent in enumerate(subject.global_size) if extent > 1]
@@ -57,8 +66,8 @@ def _facts(subject: Subject, limits: Limits, hardware: Hardware, lws: Size) -> I
     if items < limits.compute_units * hardware.resident_items / 4:
         units = counted(limits.compute_units, "compute unit")
         yield f"{counted(items, 'work item')} {'is' if items == 1 else 'are'} few for {units}"
-    elif limits.edges == "divide" and not fills_warps(lws, hardware.warp):
-        yield "the size must divide the global size"
+    if pattern.is_mostly_idle:
+        yield "only the first work items store anything, so check that the scalars are the real ones"
 
 
 def _is_in_order(stream: Stream, axis: int) -> bool:

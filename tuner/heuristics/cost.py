@@ -12,6 +12,8 @@ from tuner.model.sizes import Size
 _TABLE_BYTES = 2**16
 """Memory this small stays in the cache, in whatever order it is read."""
 _PAGE_BYTES = 1024
+_IMAGE_ROWS = 4
+"""GPUs keep an image in small blocks. One line of the cache is taken to hold a part of so many rows."""
 _TURNED_SHARE = 0.15
 """Of the addresses that data decides, those taken to run across the first axis and not along it."""
 
@@ -43,7 +45,7 @@ PRICES_NS = Demands(
     lines=0.6,
     fetches=0.9,
     pages=1,
-    writes=0.67,
+    writes=0.74,
     waits=33,
     stalls=1.9,
     traffic=0.024,
@@ -68,6 +70,7 @@ class Estimate:
     def __init__(self, pattern: Pattern, global_size: Size, hardware: Hardware, compute_units: int) -> None:
         self._global_size, self._hardware, self._units = global_size, hardware, compute_units
         self._streams = [settled for stream in pattern.streams for settled in _settled(stream)]
+        self._single = list(map(_one_access, self._streams))
         self._accesses = sum(stream.count for stream in self._streams)
         self._instructions = pattern.operations + self._accesses
         self._traffic = sum(_footprint(stream, global_size, 1) for stream in self._streams) / compute_units
@@ -83,12 +86,10 @@ class Estimate:
         resident = max(1, min(hardware.resident_groups, hardware.resident_items // (warps * hardware.warp)))
         waves = max(1, busiest / resident)
         warp = _leading(lws, prod(lws) / warps)
-        lines = sum(
-            each.count * _cells(each.width, each.steps, warp, hardware.line_bytes) for each in streams
-        )
+        lines = sum(each.count * _footprint(each, warp, hardware.line_bytes) for each in self._single)
         sectors = sum(
-            each.count * _cells(each.width, each.steps, warp, hardware.sector_bytes)
-            for each in streams
+            each.count * _footprint(each, warp, hardware.sector_bytes)
+            for each in self._single
             if each.is_store and hardware.sector_bytes
         )
         return Demands(
@@ -129,22 +130,19 @@ def _leading(lws: Size, items: float) -> list[float]:
 
 def _footprint(stream: Stream, block: Sequence[float], cell_bytes: int) -> float:
     """The cells of memory that a block of work items touches, over all their loads or stores."""
-    return stream.runs * _cells(stream.run, stream.steps, block, cell_bytes, stream.shared)
-
-
-def _cells(
-    run: float,
-    steps: Sequence[float | None],
-    block: Sequence[float],
-    cell_bytes: int,
-    shared: Sequence[float] = (0, 0, 0),
-) -> float:
-    """The cells that a block touches, if each of its work items touches `run` bytes."""
-    runs = 1.0
-    for step, side, share in sorted(zip((step or 0 for step in steps), block, shared, strict=False)):
+    run, runs = stream.run, 1.0
+    rows = _IMAGE_ROWS if stream.is_image and cell_bytes > 1 else 1
+    cell_bytes //= rows
+    steps = (step or 0 for step in stream.steps)
+    for step, side, share in sorted(zip(steps, block, stream.shared, strict=True)):
         if step <= max(run, cell_bytes):
             run += step * (side - 1)
         else:
             runs *= 1 + (side - 1) * (1 - share)
     is_aligned = max(run, cell_bytes) % min(run, cell_bytes) == 0
-    return runs * (ceil(run / cell_bytes) if is_aligned else max(1, run / cell_bytes + 0.5))
+    cells = ceil(run / cell_bytes) if is_aligned else max(1, run / cell_bytes + 0.5)
+    return cells * max(min(1, stream.runs), stream.runs * runs / rows)
+
+
+def _one_access(stream: Stream) -> Stream:
+    return replace(stream, run=stream.width, runs=1, shared=(0,) * len(stream.steps))

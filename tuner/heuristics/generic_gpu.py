@@ -1,6 +1,8 @@
 """Any GPU but a Mali. The numbers were fitted on NVIDIA's H100 and H200."""
 
 from collections.abc import Iterator
+from functools import partial
+from math import prod
 
 from tuner.heuristics import by_pattern
 from tuner.heuristics.cost import Hardware
@@ -13,6 +15,7 @@ from tuner.heuristics.rules import (
     Traits,
     busy_lanes,
     fill,
+    plausible_sizes,
     spread,
 )
 from tuner.model.sizes import Limits, Size
@@ -38,6 +41,8 @@ _FITTED: dict[str, tuple[int, Size]] = {
 }
 USUAL_ITEMS = 256
 """No larger group was recorded."""
+_UNRECORDED = 1.5
+"""How much quicker the model must rate a larger group."""
 _GROUPS_PER_UNIT = 2
 
 
@@ -79,7 +84,7 @@ def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal
     if fitted := _FITTED.get(kernel) or _FITTED.get(f"{kernel} {subject.trait('layout')}"):
         yield Proposal(group(*fitted), "gpu-by-kernel", "measured")
     if subject.pattern:
-        lws, reason = by_pattern.pick(subject, limits, hardware(limits), USUAL_ITEMS)
+        lws, reason = by_pattern.pick(subject, limits, hardware(limits), partial(_offer, subject))
         yield Proposal(lws, "gpu-by-pattern", "measured", reason)
     if subject.traits is None:
         # So few work items are slow only if each loops for long, and then a unit's cache serves few best.
@@ -93,3 +98,8 @@ def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal
     yield Proposal(group(USUAL_ITEMS, (8,)), "gpu-occupancy", "measured")
     yield Proposal(group(128), "gpu-rows", "measured")
     yield Proposal(fill(subject, limits, warp), "gpu-one-warp", "measured")
+
+
+def _offer(subject: Subject, limits: Limits) -> dict[Size, float]:
+    sizes = plausible_sizes(subject, limits, USUAL_ITEMS)
+    return {lws: _UNRECORDED if prod(lws) > USUAL_ITEMS else 1 for lws in sizes}

@@ -1,7 +1,8 @@
 """Rules that hold for more than one Mali family. None has been measured on Mali hardware."""
 
 from collections.abc import Iterator
-from math import log2
+from functools import partial
+from math import log2, prod
 
 from tuner.heuristics import by_pattern
 from tuner.heuristics.cost import Hardware
@@ -43,16 +44,20 @@ def hardware(warp: int, limits: Limits) -> Hardware:
     return Hardware(warp, _LINE_BYTES, sector_bytes=None, resident_groups=items // warp, resident_items=items)
 
 
+def _offer(subject: Subject, warp: int, limits: Limits) -> dict[Size, float]:
+    """Whole warps come first, then Arm's advice, unless that leaves not even one warp's worth."""
+    sizes = plausible_sizes(subject, limits, _ADVISED_ITEMS)
+    sizes = [lws for lws in sizes if fills_warps(lws, warp)] or sizes
+    small = [lws for lws in sizes if prod(lws) <= _ADVISED_ITEMS]
+    return dict.fromkeys(small if any(prod(lws) >= warp for lws in small) else sizes, 1)
+
+
 def advised(subject: Subject, limits: Limits, warp: int) -> Iterator[Proposal]:
     """Arm advises up to 64 work items in a multiple of 4, square on images, and trying small groups."""
     if subject.pattern:
-        lws, reason = by_pattern.pick(
-            subject, limits, hardware(warp, limits), _ADVISED_ITEMS, needs_whole_warps=True
-        )
+        lws, reason = by_pattern.pick(subject, limits, hardware(warp, limits), partial(_offer, subject, warp))
         yield Proposal(lws, "mali-by-pattern", "reasoned", reason)
-    whole = [
-        lws for lws in plausible_sizes(subject.global_size, limits, _ADVISED_ITEMS) if fills_warps(lws, warp)
-    ]
+    whole = [lws for lws in _offer(subject, warp, limits) if fills_warps(lws, warp)]
 
     def near(wanted: Size, rule: str) -> Proposal:
         def remoteness(lws: Size) -> float:

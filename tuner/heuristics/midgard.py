@@ -1,7 +1,7 @@
 """Midgard: Mali-T600 to T880. It has no warps, and its drivers prefer multiples of 4."""
 
 from collections.abc import Iterator
-from math import prod
+from math import inf, prod
 
 from tuner.heuristics import by_pattern, mali
 from tuner.heuristics.rules import Proposal, Subject, plausible_sizes
@@ -9,8 +9,6 @@ from tuner.model.sizes import Limits, Size, is_legal
 from tuner.model.target import Target
 
 _WARP = 4
-_CLEAR_LOSS = 1.25
-"""What the cost model must hold against Arm's size before that gives way."""
 
 tiles = mali.tiles
 
@@ -24,7 +22,8 @@ def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal
     default = (128, 1, 1)[: len(subject.global_size)]
     proposals = list(mali.advised(subject, limits, _WARP))
     # Arm's library drops this size where it does not fit, and never shrinks it.
-    if subject.global_size[0] >= 128 and is_legal(default, subject.global_size, limits):
+    fits = subject.global_size[0] >= 128 and is_legal(default, subject.global_size, limits)
+    if fits and default in (subject.allowed or (default,)):
         is_unfit = _runs_across_memory(default, subject, limits)
         proposals.insert(1 if is_unfit else 0, Proposal(default, "acl-midgard-default", "published"))
     yield from proposals
@@ -36,5 +35,5 @@ def _runs_across_memory(row: Size, subject: Subject, limits: Limits) -> bool:
     if subject.pattern is None:
         return False
     time_ns = by_pattern.estimate(subject, limits, mali.hardware(_WARP, limits)).time_ns
-    rivals = [lws for lws in plausible_sizes(subject.global_size, limits, row[0]) if prod(lws) <= row[0]]
-    return time_ns(row) > _CLEAR_LOSS * min(map(time_ns, rivals))
+    rivals = [lws for lws in plausible_sizes(subject, limits, row[0]) if prod(lws) <= row[0]]
+    return time_ns(row) > by_pattern.CLEAR_GAIN * min(map(time_ns, rivals), default=inf)

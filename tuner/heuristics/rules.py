@@ -1,7 +1,7 @@
 """What a rule is asked, what it answers, and the arithmetic that the families share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from typing import Literal
@@ -17,6 +17,7 @@ DEPTHWISE_NCHW = "depthwise_conv2d_3x3_nchw"
 DEPTHWISE_NHWC = "depthwise_conv2d_3x3_nhwc"
 LANES_IN_16_BYTES = {"f32": 4, "f16": 8, "qasymm8": 16}
 _FEW_GROUPS = 4
+_CUT = ", cut to fit"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Subject:
     """None for any kernel but a bundled one, whatever its name."""
     pattern: Pattern | None = None
     """None for a kernel that was not read."""
+    allowed: frozenset[Size] | None = None
+    """The only sizes that its owner allows, all of them legal."""
 
     @property
     def bundled_kernel(self) -> str | None:
@@ -42,6 +45,11 @@ class Proposal:
     rule: str
     origin: Literal["published", "measured", "reasoned"]
     reason: str = ""
+
+    def fitted_to(self, lws: Size | None) -> "Proposal":
+        if lws == self.lws:
+            return self
+        return replace(self, lws=lws, rule=self.rule.removesuffix(_CUT) + _CUT)
 
 
 def fill(subject: Subject, limits: Limits, items: int, caps: Size = ()) -> Size:
@@ -66,11 +74,11 @@ def _side(extent: int, most: int, limits: Limits) -> int:
     return most if parts > _FEW_GROUPS else -(-extent // parts)
 
 
-def plausible_sizes(global_size: Size, limits: Limits, usual_items: int) -> list[Size]:
+def plausible_sizes(subject: Subject, limits: Limits, usual_items: int) -> list[Size]:
     """Legal sizes whose sides have a reason. Only where they must divide do they exceed `usual_items`."""
     room = limits.max_items if limits.edges == "divide" else min(limits.max_items, usual_items)
     sizes: list[Size] = [()]
-    for extent, axis_limit in zip(global_size, limits.max_axes, strict=False):
+    for extent, axis_limit in zip(subject.global_size, limits.max_axes, strict=False):
         most = min(room, axis_limit, extent)
         if limits.edges == "divide":
             sides = divisors(extent, most)
@@ -78,6 +86,8 @@ def plausible_sizes(global_size: Size, limits: Limits, usual_items: int) -> list
             tight = (-(-extent // parts) for parts in range(1, _FEW_GROUPS + 1))
             sides = sorted({*(2**power for power in range(most.bit_length())), *tight})
         sizes = [(*lws, side) for lws in sizes for side in sides if side <= min(most, room // prod(lws))]
+    if subject.allowed:
+        return sorted(subject.allowed.intersection(sizes) or subject.allowed)
     return sizes
 
 

@@ -28,6 +28,7 @@ class Stream:
     """How many such runs it touches."""
     shared: tuple[Annotated[float, Meta(ge=0, le=1)], ...]
     """The share of those bytes that its neighbour touches too, along each axis."""
+    is_image: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,5 @@ class Pattern:
     """Of arithmetic."""
     rounds: _Amount = 0
     """Of its longest loop, unless all are short."""
+    is_mostly_idle: bool = False
+    """Of the work items that were tried, only the very first stores anything."""

@@ -1,16 +1,18 @@
 """What the heuristics say of a Launch: the search's start, and the answer where nothing is timed."""
 
 from dataclasses import dataclass, replace
+from math import prod
 
 from tuner.clsource import read_pattern
 from tuner.heuristics import Proposal, Subject, propose, typical_limits, uses_patterns
 from tuner.measure.client import Worker
 from tuner.model.options import Macros
-from tuner.model.sizes import Size, round_up
+from tuner.model.sizes import Size, format_size, is_legal, round_up
 from tuner.model.target import Target
 from tuner.model.trial import Candidate
 from tuner.search.problem import Grid
 from tuner.search.space import nearest_size, sizes_within
+from tuner.support.errors import TunerError
 from tuner.tuning.clearance import Clearance
 from tuner.tuning.grids import within_restrictions
 
@@ -33,26 +35,40 @@ def subject_of(clearance: Clearance, variant: int, grid: Grid, target: Target) -
     launch = clearance.launch
     is_read = uses_patterns(target) and grid.has_choice and not launch.is_bundled
     pattern = read_pattern(launch, variant, clearance.driver) if is_read else None
-    return Subject(launch.kernel, grid.global_size, launch.traits, pattern)
+    rows = sizes_within(grid)[:, : len(grid.global_size)].tolist() if grid.sizes and grid.has_choice else []
+    return Subject(
+        launch.kernel, grid.global_size, launch.traits, pattern, frozenset(map(tuple, rows)) or None
+    )
 
 
 def proposals_within(grid: Grid, subject: Subject, target: Target) -> list[Proposal]:
     """Where the owner allows only some sizes, each proposal moves to the nearest of those."""
     proposals = propose(target, subject, grid.limits)
-    if not (grid.sizes and grid.has_choice):
+    if not subject.allowed:
         return proposals
-    allowed = sizes_within(grid)
-    return [replace(each, lws=each.lws and nearest_size(each.lws, allowed)) for each in proposals]
+    allowed, warp = sizes_within(grid), grid.limits.preferred_multiple
+    whole = allowed[allowed.prod(axis=1) % warp == 0]
+
+    def nearest(lws: Size) -> Size:
+        return nearest_size(lws, whole if len(whole) and prod(lws) % warp == 0 else allowed)
+
+    return [each.fitted_to(each.lws and nearest(each.lws)) for each in proposals]
 
 
 def suggest(clearance: Clearance, target: Target, worker: Worker | None) -> Suggestion:
     """For the first variant. With no worker to build it, the target's usual limits are assumed."""
     launch = clearance.launch
     clearance.check_arguments()
+    required = _required_size(clearance)
+    if required and prod(required[len(launch.global_size) :]) > 1:
+        raise TunerError(f"the kernel requires {format_size(required)}, and the launch has fewer axes")
     own = worker.built_grid(launch) if worker else _assumed_grid(clearance, target)
     grid = within_restrictions(launch, clearance.restrict(own, 0), 0)
-    best, notes = _first_choice(clearance, grid, target), (clearance.why_unpadded(),)
+    best, notes = _first_choice(clearance, grid, target), [clearance.why_unpadded()]
     global_size = launch.global_size_for(Candidate(best.lws))
+    if not worker and not is_legal(best.lws, global_size, replace(own.limits, required=None)):
+        # The limits are only assumed, and the size is the owner's.
+        notes.append(f"it may be refused, since on this target {replace(own.limits, required=None)}")
     return Suggestion(
         launch.config_id,
         launch.kernel,
@@ -73,13 +89,18 @@ def _first_choice(clearance: Clearance, grid: Grid, target: Target) -> Proposal:
         for proposal in proposals_within(grid, subject, target):
             if (proposal.lws or grid.default_allowed) and launch.allows(Candidate(proposal.lws)):
                 return proposal
-    reason = clearance.why_pinned() or "the restrictions allow no other size"
+    reason = clearance.why_pinned() or "no other size meets both the restrictions and the limits"
     return Proposal(launch.baseline, "kept", "reasoned", reason)
 
 
+def _required_size(clearance: Clearance) -> Size | None:
+    """Where the size is built in by macros, the requirement follows them."""
+    kernel = clearance.kernel(0)
+    return kernel.required_size if kernel and not clearance.launch.local_macros else None
+
+
 def _assumed_grid(clearance: Clearance, target: Target) -> Grid:
-    launch, kernel = clearance.launch, clearance.kernel(0)
-    required = kernel.required_size if kernel and not launch.local_macros else None
+    launch, required = clearance.launch, _required_size(clearance)
     limits = replace(
         typical_limits(target),
         edges="pad" if launch.pad else "divide",

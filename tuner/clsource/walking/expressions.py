@@ -6,6 +6,7 @@ from functools import cache, partial
 import numpy as np
 
 from tuner.clsource import frontend
+from tuner.clsource.parameters import VECTOR_WIDTHS
 from tuner.clsource.syntax import Node, Operator, Syntax, Unary
 from tuner.clsource.walking import values
 from tuner.clsource.walking.forms import Form, form_of
@@ -245,5 +246,5 @@ def _within(whole: Slot | Number, key: int | str, offset: int) -> Slot | Number:
     parts = whole.holder.get(whole.key, UNKNOWN)
     if not isinstance(parts, dict):
         # A vector may have been filled from one number.
-        parts = whole.holder[whole.key] = dict.fromkeys({*range(4), key}, parts)
+        parts = whole.holder[whole.key] = dict.fromkeys({*range(max(VECTOR_WIDTHS)), key}, parts)
     return Slot(parts, key)

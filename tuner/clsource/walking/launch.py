@@ -1,6 +1,6 @@
 """Finds a launch's `Pattern`, from its source, its scalars and its global size."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -12,16 +12,16 @@ from tuner.clsource.predefined import LookUp
 from tuner.clsource.program import UnitReader
 from tuner.clsource.syntax import Function
 from tuner.clsource.walking import values
-from tuner.clsource.walking.library import Memory, Position
+from tuner.clsource.walking.library import Position
 from tuner.clsource.walking.statements import TooLong, Walker
-from tuner.clsource.walking.values import NEIGHBOURS, UNKNOWN, Value
+from tuner.clsource.walking.values import NEIGHBOURS, UNKNOWN, Memory, Value
 from tuner.model.arguments import Argument, Image, Inputs, MemoryArg, ScalarArg
 from tuner.model.image_formats import size_in_bytes
 from tuner.model.launch import Unit
 from tuner.model.pattern import Pattern
 from tuner.model.sizes import Size, three_axes
 
-_SPOTS = ((0.5, 0.5, 0.5), (0.2, 0.7, 0.2), (0.7, 0.2, 0.7), (0.0, 0.0, 0.0))
+_SPOTS = ((0.5, 0.5, 0.5), (0.2, 0.7, 0.2), (0.7, 0.2, 0.7), (0, 0, 0))
 """Tried in turn until a work item there stores something: a guard may idle half the grid, or nearly all."""
 _MOST_ELEMENTS = 64
 """Of an array inside a structure that is passed by value."""
@@ -58,21 +58,26 @@ class Walk:
         named = list(zip(map(describe_parameter, function.parameters), self.arguments, strict=True))
         memories = {parameter.name: given for parameter, given in named if isinstance(given, Memory)}
         with suppress(TooLong, RecursionError), np.errstate(all="ignore"):
-            for spot in _SPOTS:
-                walker = Walker(find, self._position(spot), memories)
+            for spot in self._spots():
+                walker = Walker(find, spot, memories)
                 walker.enter(function, [_argument(parameter, given) for parameter, given in named])
-                pattern = walker.ledger.pattern({name: each.size for name, each in memories.items()})
+                pattern = walker.ledger.pattern(memories)
                 if any(stream.is_store for stream in pattern.streams):
-                    return pattern
+                    return replace(
+                        pattern, is_mostly_idle=not any(spot.item) and max(self.global_size) > 2 * NEIGHBOURS
+                    )
         return None
 
-    def _position(self, spot: Sequence[float]) -> Position:
-        extents = three_axes(self.global_size)
-        item = tuple(
-            int(share * max(extent - NEIGHBOURS, 0)) for share, extent in zip(spot, extents, strict=True)
-        )
-        offset = (*(self.offset or ()), 0, 0, 0)
-        return Position(item, extents, three_axes(self.local_size or (1,)), offset, len(self.global_size))
+    def _spots(self) -> Iterator[Position]:
+        extents, offset = three_axes(self.global_size), (*(self.offset or ()), 0, 0, 0)
+        local_size = three_axes(self.local_size or (1,))
+        for spot in _SPOTS:
+            x, y, z = (
+                int(share * max(extent - NEIGHBOURS, 0)) for share, extent in zip(spot, extents, strict=True)
+            )
+            # A guard may also pass every other work item.
+            for item in ((x, y, z), (x - 1, y, z))[: 2 if x else 1]:
+                yield Position(item, extents, local_size, offset, len(self.global_size))
 
 
 def _given(arg: Argument, inputs: Inputs) -> _Given:

@@ -4,11 +4,12 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from tuner.clsource.walking.values import NEIGHBOURS, Number
+from tuner.clsource.walking.values import NEIGHBOURS, Memory, Number
 from tuner.model.pattern import Pattern, Stream
 from tuner.model.sizes import Size
 
@@ -63,12 +64,12 @@ class Ledger:
             touch.count *= factor
         self.operations = since.operations + factor * (self.operations - since.operations)
 
-    def pattern(self, memory_bytes: Mapping[str, int]) -> Pattern:
+    def pattern(self, memories: Mapping[str, Memory]) -> Pattern:
         by_key = defaultdict(list)
         for touch in self._touches:
             if touch.count:
                 by_key[touch.key].append(touch)
-        streams = [_stream(key, touches, memory_bytes[key.memory]) for key, touches in by_key.items()]
+        streams = [_stream(key, touches, memories[key.memory]) for key, touches in by_key.items()]
         streams.sort(key=lambda stream: -stream.count)
         return Pattern(tuple(streams[:_MOST_STREAMS]), _tidy(self.operations), _tidy(self.rounds))
 
@@ -83,8 +84,8 @@ def _step(address: Number, axis: int, extent: int) -> float | None:
         return None
     # The extremes are edges: a clamped neighbour, or the jump to the next row.
     steady = sorted(steps)[2:-2] or sorted(steps)[len(steps) // 2 :][:1]
-    mean = sum(steady) / len(steady)
-    return mean or min(sum(steps) / len(steps), 1.0)
+    is_stepwise = not any(steady) and sum(map(bool, steps)) > 1
+    return fmean(steps if is_stepwise else steady)
 
 
 def _are_alike(one: _Key, other: _Key) -> bool:
@@ -94,7 +95,7 @@ def _are_alike(one: _Key, other: _Key) -> bool:
     )
 
 
-def _stream(key: _Key, touches: Sequence[_Touch], memory_bytes: int) -> Stream:
+def _stream(key: _Key, touches: Sequence[_Touch], memory: Memory) -> Stream:
     count = sum(touch.count for touch in touches)
     starts: list[float] = []
     ends: list[float] = []
@@ -117,7 +118,7 @@ def _stream(key: _Key, touches: Sequence[_Touch], memory_bytes: int) -> Stream:
     followed_bytes = sum(ends) - sum(starts) or new[0].width
     return Stream(
         key.memory,
-        memory_bytes,
+        memory.size,
         key.is_store,
         steps=tuple(step and _tidy(step) for step in key.steps),
         count=_tidy(count),
@@ -125,6 +126,7 @@ def _stream(key: _Key, touches: Sequence[_Touch], memory_bytes: int) -> Stream:
         run=_tidy(followed_bytes / len(starts)),
         runs=_tidy(len(starts) * sum(touch.count for touch in new) / len(new)),
         shared=tuple(map(shared, key.steps)),
+        is_image=len(memory.extent) > 1,
     )
 
 

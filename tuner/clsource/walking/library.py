@@ -11,7 +11,17 @@ import numpy as np
 from tuner.clsource.walking import values
 from tuner.clsource.walking.forms import Form
 from tuner.clsource.walking.ledger import Ledger
-from tuner.clsource.walking.values import LANES, NEIGHBOURS, Lanes, Number, Value, constant, derived, number
+from tuner.clsource.walking.values import (
+    LANES,
+    NEIGHBOURS,
+    Lanes,
+    Memory,
+    Number,
+    Value,
+    constant,
+    derived,
+    number,
+)
 from tuner.model.sizes import Size
 
 _VECTOR_MOVE = re.compile(r"v(load|store)a?(?:_half)?(\d*)")
@@ -33,18 +43,6 @@ _ARITHMETIC: dict[str, Callable[..., Number]] = {
     **{name: partial(values.bounded, getattr(np, name)) for name in ("floor", "ceil", "trunc")},
     **{name: partial(values.compute, getattr(np, name)) for name in ("sin", "cos", "sqrt", "fmod")},
 }
-
-
-@dataclass(frozen=True)
-class Memory:
-    size: int
-    """In bytes. 0 for a null buffer."""
-    extent: Size = ()
-    """Of an image, which is taken to lie row after row, though a driver may tile it."""
-
-    @property
-    def pixel_bytes(self) -> int:
-        return self.size // prod(self.extent)
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
-from math import ceil
+from math import ceil, isclose
 
 from tuner.clsource.syntax import Function, Node, Operator, Syntax
 from tuner.clsource.walking import values
 from tuner.clsource.walking.expressions import Evaluator
 from tuner.clsource.walking.forms import Form, find_swizzles
 from tuner.clsource.walking.ledger import Ledger
-from tuner.clsource.walking.library import Library, Memory, Position
-from tuner.clsource.walking.values import UNKNOWN, Number, Parts, Value, number
+from tuner.clsource.walking.library import Library, Position
+from tuner.clsource.walking.values import UNKNOWN, Memory, Number, Parts, Value, number
 
 _FOLLOWED_ROUNDS = 8
 """Enough for a filter's window, and for a walk along a row to fill a sector of the cache.
 
 A loop whose end data decides is taken to have this many.
 """
+_UNEVEN_ROUNDS = 64
+"""A counter that doubles or halves is followed to its end."""
 _AMPLE_NODES = 10_000
 """Once so many are evaluated, a loop is followed for one round."""
 _MOST_NODES = 200_000
@@ -100,11 +102,20 @@ class Walker:
     def _branch(self, condition: Node, arms: Sequence[Node]) -> _Jump:
         if (truth := self._truth(condition)) is not None:
             return self._block(arms[:1] if truth else arms[1:])
-        mark = self.ledger.mark()
-        # The first arm is usually the common case, so its values are the ones that stay.
-        jumps = {self._run(arm) for arm in reversed(arms)}
+        variables = self._evaluator.variables
+        mark, before = self.ledger.mark(), dict(variables)
+        other_jump, others = self._block(arms[1:]), dict(variables)
+        variables.update(before)
+        jump = self._run(arms[0])
         self.ledger.scale(mark, 0.5)
-        return jumps.pop() if len(arms) == 2 and len(jumps) == 1 else None
+        for key, other in others.items():
+            if (
+                (mine := variables[key]) is not other
+                and isinstance(mine, Number)
+                and isinstance(other, Number)
+            ):
+                variables[key] = values.choose(UNKNOWN, mine, other)
+        return jump if jump == other_jump else None
 
     def _switch(self, subject: Node, statements: Sequence[Node]) -> _Jump:
         value = number(self._evaluator.value(subject))
@@ -129,31 +140,32 @@ class Walker:
 
     def _loop(self, condition: Node | None, body: Node, steps: Sequence[Node]) -> _Jump:
         evaluator = self._evaluator
-        for done in range(_FOLLOWED_ROUNDS):
-            is_last = done + 1 == _FOLLOWED_ROUNDS or evaluator.nodes > _AMPLE_NODES
-            gap = self._gap(condition) if is_last else None
-            mark, before = self.ledger.mark(), dict(evaluator.variables) if is_last else {}
+        bound = _way_out(body) if condition is None or condition.constant else condition
+        gaps = [self._gap(bound)]
+        for done in range(1, _UNEVEN_ROUNDS + 1):
+            mark, before = self.ledger.mark(), dict(evaluator.variables)
             if self._truth(condition) is False:
                 break
             if (jump := self._run(body)) in (Syntax.BREAK, Syntax.RETURN):
                 return None if jump == Syntax.BREAK else jump
             self._block(steps)
-            if is_last:
-                left = self._rounds_left(condition, gap, done + 1)
+            gaps.append(self._gap(bound))
+            if evaluator.nodes > _AMPLE_NODES or (done >= _FOLLOWED_ROUNDS and not _is_uneven(gaps[-3:])):
+                left = self._rounds_left(condition, gaps, done)
                 self.ledger.scale(mark, 1 + left)
-                self.ledger.rounds = max(self.ledger.rounds, done + 1 + left)
+                self.ledger.rounds = max(self.ledger.rounds, done + left)
                 _run_ahead(evaluator.variables, before, left)
                 break
         return None
 
-    def _rounds_left(self, condition: Node | None, gap_before: float | None, done: int) -> int:
+    def _rounds_left(self, condition: Node | None, gaps: Sequence[float | None], done: int) -> int:
         with self._undone():
             if self._truth(condition) is False:
                 return 0
-        gap = self._gap(condition)
-        if gap is None or gap_before is None or gap >= gap_before:
-            return _FOLLOWED_ROUNDS - done
-        return max(1, ceil(gap / (gap_before - gap)))
+        earlier, gap = gaps[-2:]
+        if gap is None or earlier is None or gap >= earlier:
+            return max(0, _FOLLOWED_ROUNDS - done)
+        return max(1, ceil(gap / (earlier - gap)))
 
     def _gap(self, condition: Node | None) -> float | None:
         """How far the condition is from failing."""
@@ -176,6 +188,22 @@ class Walker:
         yield
         self.ledger.scale(mark, 0)
         self._evaluator.variables.update(before)
+
+
+def _way_out(body: Node) -> Node | None:
+    """The condition of the first `if` that leaves an endless loop."""
+    for statement in body.children:
+        arm = statement.children[1] if statement.kind == Syntax.IF else None
+        if arm and any(each.kind in (Syntax.BREAK, Syntax.RETURN) for each in (arm, *arm.children)):
+            return statement.children[0]
+    return None
+
+
+def _is_uneven(gaps: Sequence[float | None]) -> bool:
+    first, second, third = gaps
+    if first is None or second is None or third is None:
+        return False
+    return not isclose(first - second, second - third, rel_tol=0.1)
 
 
 def _parameters(function: Function) -> list[Node]:

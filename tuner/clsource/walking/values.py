@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
-from math import isfinite
+from math import isfinite, prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tuner.model.sizes import Size
 
 NEIGHBOURS = 8
 """Along each axis. Several tell a steady step from a jump at the end of a row."""
@@ -34,6 +36,18 @@ class Number:
     @property
     def is_uniform(self) -> bool:
         return bool((self.lanes == self.lanes[0]).all())
+
+
+@dataclass(frozen=True)
+class Memory:
+    size: int
+    """In bytes. 0 for a null buffer."""
+    extent: Size = ()
+    """Of an image. Its addresses are counted as if it lay row after row."""
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.size // prod(self.extent)
 
 
 class Slot(NamedTuple):
