@@ -1,6 +1,7 @@
 // Put before every other file here. The build options give:
 //   KERNEL_<name>           the one kernel to compile
-//   F32, F16 or QASYMM8     the data type
+//   F32, F16, QASYMM8 or QASYMM8_SIGNED
+//                           the data type
 //   TILE_X, TILE_Y, TILE_Z  outputs per work item along each axis of the launch
 // Tensor dimensions are always arguments, so that one program serves every shape.
 // Every kernel guards its edges, so that the global size may be rounded up.
@@ -29,8 +30,16 @@ INLINE element narrow(number value) {
     vstore_half_rte(value, 0, (private half *)&bits);
     return bits;
 }
-#elif defined(QASYMM8)
+#else
+#ifdef QASYMM8_SIGNED
+#define element char
+#define LOWEST CHAR_MIN
+#else
 #define element uchar
+#define LOWEST 0
+#endif
+#define HIGHEST (LOWEST + 255)
+#define QUANTIZED
 #define ELEMENT_BYTES 1
 #define number int
 INLINE number widen(element value) { return value; }

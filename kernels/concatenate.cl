@@ -1,9 +1,11 @@
 // Concatenation along any axis. The axes before it fold into rows and the rest into a row's length, so every
-// case joins rows. A launch takes up to four inputs; an unused one is null, with a length of 0.
+// case joins rows. A launch takes up to eight inputs; an unused one is null, with a length of 0.
 
 #ifdef REQUANTIZE
 #define CONVERSION_PARAMETERS(n) , float ratio##n, int input_zero##n, int output_zero##n
 #define CONVERSION(n) , ratio##n, input_zero##n, output_zero##n
+#define SATURATING_CONVERSION(type) convert_##type##_sat
+#define SATURATED(type) SATURATING_CONVERSION(type)
 #else
 #define CONVERSION_PARAMETERS(n)
 #define CONVERSION(n) , 1, 0, 0
@@ -19,14 +21,14 @@ typedef struct {
 
 INLINE element convert(element value, piece from) {
 #ifdef REQUANTIZE
-    return convert_uchar_sat(rint((value - from.input_zero) * from.ratio) + from.output_zero);
+    return SATURATED(element)(rint((value - from.input_zero) * from.ratio) + from.output_zero);
 #else
     return value;
 #endif
 }
 
 INLINE void find_piece(piece *found, uint column, const piece *pieces, int inputs) {
-    UNROLLED(n, 4) if (n == 0 || (n < inputs && column >= pieces[n].start)) *found = pieces[n];
+    UNROLLED(n, 8) if (n == 0 || (n < inputs && column >= pieces[n].start)) *found = pieces[n];
 }
 
 // A launch writes `spans` stretches of the output, `span_step` apart: one per row or, if it has all the inputs,
@@ -82,5 +84,22 @@ kernel void concatenate_x4(OUTPUT_PARAMETERS, INPUT_PARAMETERS(0), INPUT_PARAMET
                             {input2, length0 + length1, length2 CONVERSION(2)},
                             {input3, length0 + length1 + length2, length3 CONVERSION(3)}};
     gather(OUTPUT, pieces, 4);
+}
+#endif
+
+#ifdef KERNEL_concatenate_x8
+kernel void concatenate_x8(OUTPUT_PARAMETERS, INPUT_PARAMETERS(0), INPUT_PARAMETERS(1), INPUT_PARAMETERS(2),
+                           INPUT_PARAMETERS(3), INPUT_PARAMETERS(4), INPUT_PARAMETERS(5), INPUT_PARAMETERS(6),
+                           INPUT_PARAMETERS(7)) {
+    const uint half_way = length0 + length1 + length2 + length3;
+    const piece pieces[] = {{input0, 0, length0 CONVERSION(0)},
+                            {input1, length0, length1 CONVERSION(1)},
+                            {input2, length0 + length1, length2 CONVERSION(2)},
+                            {input3, length0 + length1 + length2, length3 CONVERSION(3)},
+                            {input4, half_way, length4 CONVERSION(4)},
+                            {input5, half_way + length4, length5 CONVERSION(5)},
+                            {input6, half_way + length4 + length5, length6 CONVERSION(6)},
+                            {input7, half_way + length4 + length5 + length6, length7 CONVERSION(7)}};
+    gather(OUTPUT, pieces, 8);
 }
 #endif

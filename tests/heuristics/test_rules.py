@@ -49,7 +49,7 @@ def test_arms_sizes_are_not_claimed_for_another_split_of_the_work():
 
 
 def test_bifrost_generic_path():
-    layer = Depthwise(input=(32, 28, 28), filter=5)
+    layer = Depthwise(input=(32, 28, 28), filter=5, method="im2col")
     assert best("g72", layer, stage=0) == ((1, 2, 1), "published")
     assert best("g72", layer, stage=2) == ((1, 1, 1), "published")
 

@@ -22,12 +22,14 @@ def load(tmp_path):
     return from_text
 
 
-def test_the_bundled_workloads_launch_every_kernel():
+def test_the_bundled_workloads_launch_every_usual_kernel():
     assert bundled_names() == ["inception-v3", "mnasnet", "mobilenet-v1", "mobilenet-v2", "vgg16"]
     loaded = (
         load_workload(name, GPU, layout=layout) for name in bundled_names() for layout in ("nchw", "nhwc")
     )
-    assert {launch.kernel for launches in loaded for launch in launches} == kernel_names()
+    im2col = {f"depthwise_{name}" for name in ("im2col", "weights_reshape", "gemv", "vector_to_tensor")}
+    on_request = {*im2col, "concatenate_x8"}
+    assert {launch.kernel for launches in loaded for launch in launches} == kernel_names() - on_request
 
 
 @pytest.mark.parametrize(("name", "layers", "programs"), [("mobilenet-v1", 13, 2), ("mobilenet-v2", 17, 2)])
@@ -61,12 +63,29 @@ def test_ids_are_stable():
     ids = [load_workload(name, GPU, batch=2)[place].config_id for name in places for place in places[name]]
     assert ids == [
         "depthwise_conv2d_3x3_nchw_f32_n2_c64_h112_w112_m1_s2x2_p0x1x0x1_bias",
-        "depthwise_conv2d_5x5_im2col_nchw_f32_n2_c72_h56_w56_m1_s2x2_p1x2x1x2_bias",
+        "depthwise_conv2d_5x5_nchw_f32_n2_c72_h56_w56_m1_s2x2_p1x2x1x2_bias",
         "concatenate_depth_x4_f32_rows2_len78400_len78400_len117600_len39200",
         "col2im_f32_n2_c448_h8_w8_g1",
         "winograd_filter_transform_nchw_f32_k3x3_t4x4_in3_out64",
         "fill_border_constant_nchw_f32_n2_c512_h16_w16_b1x1x1x1",
     ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "dtype", "config_id"),
+    [
+        ('filter = 5\nmethod = "IM2COL"', "f32", "5x5_im2col_nchw_f32_{}_s1x1_p0x0x0x0_bias"),
+        ('padding = "Same"\nstride = 2', "f32", "3x3_nchw_f32_{}_s2x2_p0x1x0x1_bias"),
+        ('padding = "same"\ndilation = [2, 3]', "f16", "3x3_nchw_f16_{}_s1x1_p2x2x3x3_d2x3_bias"),
+        ('padding = "1"', "f32", "3x3_nchw_f32_{}_s1x1_p1x1x1x1_bias"),
+        ("filter = [1, 3]\ndilation = [2, 1]", "f32", "1x3_nchw_f32_{}_s1x1_p0x0x0x0_bias"),
+        ("per_channel = true", "f32", "3x3_nchw_f32_{}_s1x1_p0x0x0x0_bias"),
+        ("per_channel = true", "int8", "3x3_nchw_qasymm8_signed_{}_s1x1_p0x0x0x0_bias_perchannel"),
+    ],
+)
+def test_the_keys_of_a_depthwise_layer_reach_its_id(load, keys, dtype, config_id):
+    wanted = "depthwise_conv2d_" + config_id.format("n1_c8_h14_w14_m1")
+    assert load(LAYER + keys, dtype=dtype)[0].config_id == wanted
 
 
 def test_options_override_the_file(load):
@@ -92,6 +111,9 @@ def test_a_file_as_people_save_and_type_it_reads_the_same(load):
         (LAYER + "stride = 2\nStride = 1\n", "letter case"),
         (LAYER + LAYER + 'name = "late"\nfilter = 15\n', r"layer 2 \(late\): the 15x15 filter"),
         (LAYER + "padding = [1, 1]\n", "top, bottom, left, right"),
+        (LAYER + 'padding = "full"\n', "same, valid"),
+        (LAYER + 'method = "fft"\n', "direct or im2col"),
+        (LAYER + "dilation = 7\n", "dilated to 15x15"),
         (LAYER.replace("8, 14", "0, 14"), "input"),
         (LAYER.replace("8, 14", "99999999999, 14"), "too large"),
         (LAYER.replace("depthwise_conv2d", "conv"), "op must be one of depthwise_conv2d, concatenate"),

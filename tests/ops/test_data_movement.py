@@ -30,16 +30,20 @@ def test_concatenate_matches_numpy(queue, dtype, case):
     np.testing.assert_array_equal(actual, np.concatenate(arrays, axis), strict=True)
 
 
+@pytest.mark.parametrize(("dtype", "lowest"), [(np.uint8, 0), (np.int8, -128)])
 @given(concatenations(), st.randoms())
-def test_concatenate_requantizes_inputs_that_differ(queue, case, random):
+def test_concatenate_requantizes_inputs_that_differ(queue, dtype, lowest, case, random):
     shapes, axis = case
-    arrays = [sample(shape, np.uint8, seed) for seed, shape in enumerate(shapes)]
+    arrays = [sample(shape, dtype, seed) for seed, shape in enumerate(shapes)]
     quants = [random.choice([(0.5, 101), (0.25, 0), (0.5, 7), (0.731, 255)]) for _ in arrays]
+    quants, out_zero = [(scale, zero + lowest) for scale, zero in quants], 101 + lowest
     expected = [
-        np.clip(np.rint((array.astype("f4") - zero) * np.float32(scale / 0.5)) + 101, 0, 255)
+        np.clip(
+            np.rint((array.astype("f4") - zero) * np.float32(scale / 0.5)) + out_zero, lowest, lowest + 255
+        )
         for array, (scale, zero) in zip(arrays, quants, strict=True)
     ]
-    actual = ops.concatenate(upload(queue, *arrays), axis, quants=quants, out_quant=(0.5, 101)).get()
+    actual = ops.concatenate(upload(queue, *arrays), axis, quants=quants, out_quant=(0.5, out_zero)).get()
     np.testing.assert_array_equal(actual, np.concatenate(expected, axis))
 
 
@@ -48,7 +52,7 @@ def test_the_output_takes_the_first_inputs_quantization_by_default(queue):
     assert ops.concatenate(arrays, quants=[(1, 0), (2, 5)]).get().tolist() == [3, 200, 10, 255]
 
 
-@pytest.mark.parametrize(("count", "kernels"), [(2, ["x2"]), (4, ["x4"]), (6, ["x4", "x2"])])
+@pytest.mark.parametrize(("count", "kernels"), [(2, ["x2"]), (4, ["x4"]), (6, ["x8"]), (10, ["x8", "x2"])])
 @pytest.mark.parametrize("batch", [1, 7])
 def test_inputs_are_fused_whatever_the_batch(queue, count, kernels, batch):
     with ops.trace() as made:
@@ -105,6 +109,7 @@ def test_fill_border_of_a_view_changes_only_that_view(queue):
         (lambda x, _: ops.fill_border(x, 2, mode="replicate"), "no pixel"),
         (lambda x, _: ops.fill_border(x, 1, mode="wrap"), "constant or replicate"),
         (lambda _, q: ops.fill_border(q, 1, value=256), "0 to 255"),
+        (lambda _, q: ops.fill_border(q.view(np.int8), 1, value=128), "-128 to 127"),
     ],
 )
 def test_bad_arguments_are_named(queue, action, complaint):

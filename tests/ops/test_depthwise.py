@@ -9,40 +9,55 @@ from tuner import TunerError, ops
 
 QUANTS = {"x_quant": (0.5, 120), "weights_quant": (0.01, 131), "out_quant": (2.0, 100)}
 SIDES = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 12, 13, 16, 17])
-PADS = st.one_of(st.sampled_from([(1, 1, 1, 1), (0, 1, 0, 1)]), st.tuples(*[st.integers(0, 3)] * 4))
+PADS = st.one_of(
+    st.sampled_from([(1, 1, 1, 1), (0, 1, 0, 1), (2, 2, 2, 2)]), st.tuples(*[st.integers(0, 3)] * 4)
+)
 
 
-def check(queue, shape, dtype, layout, *, size=(3, 3), stride=(1, 1), pads=(1, 1, 1, 1), **more):
-    multiplier, quants = more.pop("multiplier", 1), more.pop("quants", QUANTS)
-    x, weights = sample(shape, dtype), sample((shape[1] * multiplier, *size), dtype, 1)
-    bias = (
-        sample(len(weights), np.int32 if dtype == np.uint8 else dtype, 2) if more.pop("bias", True) else None
-    )
-    if dtype == np.uint8:
-        expected, more = (
-            reference.quantized_depthwise(x, weights, bias, stride, pads, **quants),
-            more | quants,
-        )
-    else:
-        expected = reference.depthwise(x, weights, bias, stride, pads)
+def quants_for(dtype, size, filters, per_channel):
+    """They spread the outputs over the type's range, whatever the filter."""
+    lowest, scale = int(np.iinfo(dtype).min), 0.03 / np.sqrt(np.prod(size))
+    scales = scale * np.geomspace(2, 0.2, filters) if per_channel else scale
+    return {
+        name: (scales if name == "weights_quant" else own, zero + lowest)
+        for name, (own, zero) in QUANTS.items()
+    }
+
+
+def check(
+    queue, shape, dtype, layout, *, size=(3, 3), stride=(1, 1), pads=(1, 1, 1, 1), dilation=(1, 1), **more
+):
+    x, weights = sample(shape, dtype), sample((shape[1] * more.pop("multiplier", 1), *size), dtype, 1)
+    is_quantized, per_channel = np.dtype(dtype).kind != "f", more.pop("per_channel", False)
+    bias = sample(len(weights), np.int32 if is_quantized else dtype, 2) if more.pop("bias", True) else None
+    quants = quants_for(dtype, size, len(weights), per_channel) if is_quantized else {}
+    convolve = reference.quantized_depthwise if is_quantized else reference.depthwise
+    expected = convolve(x, weights, bias, stride, pads, dilation, **quants)
     arrays = upload(queue, to_layout(x, layout), weights, bias)
-    actual = ops.depthwise_conv2d(*arrays, stride=stride, padding=pads, layout=layout, **more)
+    more = {"padding": pads, **quants, **more}
+    actual = ops.depthwise_conv2d(*arrays, stride=stride, dilation=dilation, layout=layout, **more)
     assert_close(actual.get(), to_layout(expected, layout), dtype)
     return expected
 
 
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 @pytest.mark.parametrize(
-    ("dtype", "size", "stride"),
+    ("dtype", "size", "stride", "more"),
     [
-        ("f32", (3, 3), (1, 1)),
-        ("f32", (3, 3), (2, 2)),
-        ("f16", (3, 3), (2, 1)),
-        ("qasymm8", (3, 3), (1, 2)),
-        ("f32", (5, 5), (2, 1)),
-        ("f16", (1, 4), (1, 3)),
-        ("qasymm8", (5, 7), (1, 1)),
+        ("f32", (3, 3), (1, 1), {}),
+        ("f32", (3, 3), (2, 2), {}),
+        ("f16", (3, 3), (2, 1), {}),
+        ("qasymm8", (3, 3), (1, 2), {}),
+        ("f32", (5, 5), (1, 1), {}),
+        ("f16", (1, 4), (1, 3), {}),
+        ("f32", (3, 2), (1, 2), {"dilation": (2, 9)}),
+        ("qasymm8_signed", (5, 5), (2, 2), {"per_channel": True}),
+        ("f32", (5, 5), (2, 1), {"method": "im2col"}),
+        ("f16", (3, 3), (1, 3), {"method": "im2col"}),
+        ("qasymm8", (5, 7), (1, 1), {"method": "im2col"}),
+        ("qasymm8_signed", (2, 3), (1, 1), {"method": "im2col", "dilation": (3, 2), "per_channel": True}),
     ],
+    ids=str,
 )
 @settings(max_examples=20)
 @given(
@@ -51,10 +66,48 @@ def check(queue, shape, dtype, layout, *, size=(3, 3), stride=(1, 1), pads=(1, 1
     multiplier=st.sampled_from([1, 1, 2, 3]),
     bias=st.booleans(),
 )
-def test_matches_numpy(queue, fixed_size, layout, dtype, size, stride, shape, pads, multiplier, bias):
-    height, width = max(shape[2], size[0] - sum(pads[:2])), max(shape[3], size[1] - sum(pads[2:]))
+def test_matches_numpy(queue, fixed_size, layout, dtype, size, stride, more, shape, pads, multiplier, bias):
+    spans = np.subtract(size, 1) * more.get("dilation", 1) + 1
+    height, width = max(shape[2], spans[0] - sum(pads[:2])), max(shape[3], spans[1] - sum(pads[2:]))
     settings = {"size": size, "stride": stride, "pads": pads, "multiplier": multiplier, "bias": bias}
-    check(queue, (*shape[:2], height, width), DTYPES[dtype], layout, **settings)
+    check(queue, (*shape[:2], height, width), DTYPES[dtype], layout, **settings, **more)
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize(
+    ("dtype", "size"), [("f32", (5, 5)), ("f32", (31, 31)), ("qasymm8", (2, 11))], ids=str
+)
+def test_an_image_wide_enough_for_interior_tiles_matches_numpy(queue, fixed_size, layout, dtype, size):
+    pads = (0, 1, size[1] // 2, size[1] // 2)
+    check(queue, (1, 4, size[0] + 4, 132), DTYPES[dtype], layout, size=size, pads=pads)
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+def test_an_infinity_reaches_only_the_outputs_whose_filter_covers_it(queue, fixed_size, layout):
+    x, weights = np.zeros((1, 4, 31, 40), "f4"), np.ones((4, 31, 31), "f4")
+    x[..., 35] = np.inf
+    actual = ops.depthwise_conv2d(*upload(queue, to_layout(x, layout), weights), layout=layout).get()
+    np.testing.assert_array_equal(actual, to_layout(np.tile([0] * 5 + [np.inf] * 5, (1, 4, 1, 1)), layout))
+
+
+@pytest.mark.parametrize(
+    ("sides", "size", "stride", "dilation", "pads"),
+    [
+        ((8, 7), (3, 3), (1, 1), (1, 1), (1, 1, 1, 1)),
+        ((8, 7), (3, 3), (2, 2), (1, 1), (0, 1, 1, 1)),
+        ((2, 1), (5, 5), (1, 1), (1, 1), (2, 2, 2, 2)),
+        ((6, 8), (3, 2), (1, 2), (2, 9), (2, 2, 4, 4)),
+        ((6, 7), (3, 2), (1, 2), (2, 9), (2, 2, 4, 5)),
+        ((9, 9), (1, 2), (4, 5), (1, 1), (0, 0, 0, 0)),
+    ],
+)
+def test_same_padding_follows_tensorflows_rule(queue, fixed_size, sides, size, stride, dilation, pads):
+    geometry = {"size": size, "stride": stride, "dilation": dilation, "pads": pads}
+    with ops.trace() as made:
+        output = check(queue, (1, 2, *sides), np.float32, "nchw", **geometry, padding="same")
+        check(queue, (1, 2, *sides), np.float32, "nchw", **geometry)
+    assert output.shape[2:] == tuple(np.ceil(np.divide(sides, stride)))
+    assert made[0].config_id == made[1].config_id
 
 
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
@@ -62,7 +115,7 @@ def test_a_stride_longer_than_the_image_gives_one_output(queue, layout):
     assert check(queue, (2, 4, 9, 11), np.float32, layout, stride=(4, 10**9)).shape == (2, 4, 3, 1)
 
 
-@pytest.mark.parametrize("size", [(3, 3), (1, 1)])
+@pytest.mark.parametrize("method", ["direct", "im2col"])
 @pytest.mark.parametrize(
     ("multiplier", "sums", "results"),
     [
@@ -75,13 +128,40 @@ def test_a_stride_longer_than_the_image_gives_one_output(queue, layout):
         (1e-30, [2**31 - 1], [0]),
     ],
 )
-def test_requantization_rounds_twice_as_gemmlowp_does(queue, fixed_size, size, multiplier, sums, results):
-    x, weights = np.full((1, len(sums), *size), 7, np.uint8), np.ones((len(sums), *size), np.uint8)
+def test_requantization_rounds_twice_as_gemmlowp_does(queue, fixed_size, method, multiplier, sums, results):
+    x, weights = np.full((1, len(sums), 3, 3), 7, np.uint8), np.ones((len(sums), 3, 3), np.uint8)
     quants = {"x_quant": (multiplier, 7), "weights_quant": (1, 0), "out_quant": ops.Quantization(1, 100)}
     output = ops.depthwise_conv2d(
-        *upload(queue, x, weights, np.array(sums, np.int32)), stride=(1, 2), **quants
+        *upload(queue, x, weights, np.array(sums, np.int32)), stride=(1, 2), method=method, **quants
     )
     assert (output.get().ravel().astype(int) - 100).tolist() == results
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+def test_every_shift_is_exact_at_ties_and_at_the_largest_sums(queue, fixed_size, layout):
+    """Each channel has one sum, its bias. Runs of four channels share a multiplier and a size of sum."""
+    cases = [
+        (fraction * 2.0**-shift, int(np.clip(sign * centre + step, -(2**31), 2**31 - 1)))
+        for shift in range(-2, 26)
+        for fraction in (0.5, 0.8125, 1 - 2**-24)
+        for centre in (0, *(round(tie * 2**shift / fraction) for tie in (0.5, 37.5)), 2**28 - 3, 2**29, 2**31)
+        for sign in (1, -1)
+        for step in (-2, -1, 0, 1)
+    ]
+    scales, sums = zip(*cases, strict=True)
+    x, weights = np.full((1, len(sums), 5, 5), -7, "i1"), np.ones((len(sums), 5, 5), "i1")
+    quants = {"x_quant": (1, -7), "weights_quant": (scales, 0), "out_quant": (1, 27)}
+    arrays = upload(queue, to_layout(x, layout), weights, np.array(sums, "i4"))
+    output = ops.depthwise_conv2d(*arrays, stride=2, layout=layout, **quants)
+    expected = [min(max(reference.requantize(total, scale) + 27, -128), 127) for scale, total in cases]
+    assert output.get().ravel().tolist() == expected
+
+
+def test_calls_that_differ_only_in_their_scales_do_not_share_them(queue, fixed_size):
+    arrays = upload(queue, np.ones((1, 2, 5, 5), "i1"), np.ones((2, 5, 5), "i1"))
+    for scales, expected in [([1, 2], [25, 50]), ([3, 0.2], [75, 5])]:
+        quants = {"x_quant": (1, 0), "weights_quant": (scales, 0), "out_quant": (1, 0)}
+        assert ops.depthwise_conv2d(*arrays, stride=2, **quants).get().ravel().tolist() == expected
 
 
 def test_quantized_outputs_of_the_tests_are_not_all_saturated(queue, fixed_size):
@@ -89,12 +169,12 @@ def test_quantized_outputs_of_the_tests_are_not_all_saturated(queue, fixed_size)
     assert len(np.unique(expected)) > 50
 
 
-@pytest.mark.parametrize(("size", "launches"), [((3, 3), 1), ((5, 5), 4)])
+@pytest.mark.parametrize(("more", "launches"), [({}, 1), ({"size": (5, 5)}, 1), ({"method": "im2col"}, 4)])
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
-def test_enqueues_do_not_grow_with_the_batch(queue, fixed_size, size, launches, layout):
+def test_enqueues_do_not_grow_with_the_batch(queue, fixed_size, more, launches, layout):
     for batch in (1, 9):
         with ops.trace() as made:
-            check(queue, (batch, 4, 8, 8), np.float32, layout, size=size)
+            check(queue, (batch, 4, 8, 8), np.float32, layout, **more)
         assert len(made) == launches
 
 
@@ -109,6 +189,7 @@ def ones(*shape, dtype="f4"):
 
 
 BYTES = ones(1, 2, 5, 5, dtype="u1"), ones(2, 3, 3, dtype="u1")
+SIGNED = ones(1, 2, 5, 5, dtype="i1"), ones(2, 3, 3, dtype="i1")
 FLOATS = ones(1, 2, 5, 5), ones(2, 3, 3)
 
 
@@ -127,7 +208,11 @@ FLOATS = ones(1, 2, 5, 5), ones(2, 3, 3)
         (FLOATS, {"stride": 0}, "stride must be at least 1"),
         (FLOATS, {"stride": 1.5}, "stride must be an integer"),
         (FLOATS, {"padding": (1, 1)}, "top, bottom, left, right"),
-        (FLOATS, {"padding": "same"}, "top, bottom, left, right"),
+        (FLOATS, {"padding": "full"}, "same, valid, an integer"),
+        (FLOATS, {"dilation": 0}, "dilation must be at least 1"),
+        (FLOATS, {"dilation": (1, 3), "padding": "valid"}, "dilated to 3x7, is larger"),
+        (FLOATS, {"dilation": 2**30, "padding": "same"}, "32-bit indices"),
+        (FLOATS, {"method": "fft"}, "direct or im2col"),
         (FLOATS, {"padding": -1}, "at least 0"),
         (FLOATS, {"padding": 40_000}, "32-bit indices"),
         (FLOATS, {"layout": "chwn"}, "nchw or nhwc"),
@@ -135,6 +220,13 @@ FLOATS = ones(1, 2, 5, 5), ones(2, 3, 3)
         (BYTES, {}, "needs x_quant"),
         (BYTES, QUANTS | {"out_quant": (0.0, 3)}, "positive"),
         (BYTES, QUANTS | {"x_quant": (1.0, 256)}, "0 to 255"),
+        (SIGNED, {}, "int8 data needs x_quant"),
+        (SIGNED, QUANTS, "-128 to 127"),
+        ((SIGNED[0], BYTES[1]), QUANTS, "like x"),
+        (BYTES, QUANTS | {"weights_quant": ([1.0] * 3, 0)}, "each of the 2 filters"),
+        (BYTES, QUANTS | {"weights_quant": ([1.0, np.nan], 0)}, "positive"),
+        (BYTES, QUANTS | {"weights_quant": ([1.0, "a"], 0)}, "list of numbers"),
+        (BYTES, QUANTS | {"x_quant": ([1.0, 1.0], 0)}, "needs x_quant"),
     ],
 )
 def test_the_query_gives_the_reason_that_the_operator_raises(queue, arrays, keywords, complaint):

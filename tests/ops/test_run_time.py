@@ -16,6 +16,8 @@ from tests.ops.reference import assert_close, sample, upload
 from tuner import DeviceId, Entry, Table, TunerError, ops
 from tuner.inputs.workloads.operations import Depthwise
 from tuner.ops.dispatch import dispatcher_for
+from tuner.table.rule import why_not
+from tuner.tuning.staleness import call_of
 
 IMAGE = (3, 10, 18)
 WEIGHTS = sample((3, 3, 3), np.float32, 1)
@@ -103,9 +105,10 @@ def test_the_target_picks_both_variant_and_size(queue):
     assert "bifrost-depthwise-by-width" in launch.detail
 
 
-def test_the_target_reaches_every_kernel_of_the_generic_path(queue):
+def test_the_target_reaches_every_kernel_of_the_im2col_method(queue):
+    arrays = upload(queue, sample((1, *IMAGE), "f4"), sample((3, 5, 5), "f4"))
     with ops.trace() as made:
-        ops.depthwise_conv2d(*upload(queue, sample((1, *IMAGE), "f4"), sample((3, 5, 5), "f4")), target="g76")
+        ops.depthwise_conv2d(*arrays, method="im2col", target="g76")
     assert [launch.detail.split("-")[0] for launch in made] == ["bifrost", "mali", "bifrost", "mali"]
     assert (made[0].lws, made[2].lws) == ((1, 2, 1), (1, 1, 1))
 
@@ -123,6 +126,38 @@ def test_an_unusable_entry_is_passed_over_with_the_reason(found, queue, changes,
     launch = convolve(queue, table=table_of(found.device.id, entry_for(found, **changes)))
     assert launch.source == "heuristic"
     assert reason in launch.reason
+
+
+def test_an_entry_of_the_first_release_still_serves_and_lends(found, queue):
+    entry = entry_for(found, source_hash="370feda2222dc553")
+    table = table_of(found.device.id, entry)
+    assert convolve(queue, table=table).source == "table"
+    assert convolve(queue, (3, 10, 16), table=table).source == "borrowed"
+    launch = (
+        Depthwise(input=IMAGE, padding=1, bias=False)
+        .plan(1, "f32", "nchw")
+        .steps[0]
+        .to_launch(found.device.target)
+    )
+    assert why_not(entry, call_of(launch, entry, 0, found.device.widest_limits, found.device)) is None
+
+
+def test_a_concatenation_tuned_in_launches_of_four_keeps_them(found, queue):
+    ids = [
+        "concatenate_width_x4_f32_rows1_len2_len2_len2_len2_at0_of10",
+        "concatenate_width_x2_f32_rows1_len2_at8_of10",
+    ]
+    table = table_of(found.device.id, *(Entry(one, (4, 3, 2), origin="imported") for one in ids))
+    hosts = np.arange(10, dtype="f4").reshape(5, 2)
+    with ops.trace() as made:
+        assert ops.concatenate(upload(queue, *hosts), table=table).get().tolist() == list(range(10))
+    assert [(launch.config_id, launch.source) for launch in made] == [(one, "table") for one in ids]
+    table.put(
+        found.device.id, Entry("concatenate_width_x8_f32_rows1" + "_len2" * 5, (4, 3, 2), origin="imported")
+    )
+    with ops.trace() as made:
+        ops.concatenate(upload(queue, *hosts), table=table)
+    assert [(launch.kernel, launch.source) for launch in made] == [("concatenate_x8", "table")]
 
 
 def test_another_devices_entry_is_not_used(found, queue):
@@ -249,7 +284,7 @@ def test_scratch_is_not_pooled_on_an_out_of_order_queue(queue):
     pool = MemoryPool(ImmediateAllocator(unordered))
     host, filters = sample((2, 4, 9, 9), "f4"), sample((4, 5, 5), "f4")
     x = cl.array.to_device(unordered, host, allocator=pool)
-    output = ops.depthwise_conv2d(x[1:], *upload(unordered, filters))
+    output = ops.depthwise_conv2d(x[1:], *upload(unordered, filters), method="im2col")
     assert (pool.active_blocks, pool.held_blocks) == (2, 0)
     assert_close(output.get(), reference.depthwise(host[1:], filters), np.float32)
 
@@ -274,8 +309,9 @@ def test_a_tensor_too_large_for_the_device_is_a_clear_error(queue, monkeypatch):
     monkeypatch.setattr(dispatcher, "device", replace(dispatcher.device, max_allocation_bytes=4096))
     arrays = upload(queue, sample((1, *IMAGE), "f4"), sample((3, 5, 5), "f4"))
     with pytest.raises(TunerError, match=r"the patch matrix.*split the batch") as raised:
-        ops.depthwise_conv2d(*arrays)
-    assert ops.depthwise_conv2d_support(*arrays).reason == str(raised.value)
+        ops.depthwise_conv2d(*arrays, method="im2col")
+    assert ops.depthwise_conv2d_support(*arrays, method="im2col").reason == str(raised.value)
+    assert ops.depthwise_conv2d_support(*arrays)
 
 
 def test_the_operators_import_neither_optuna_nor_pandas():

@@ -6,37 +6,30 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.ops import variant_cases
 from tests.ops.reference import DTYPES
+from tests.ops.variant_cases import assert_same
 from tuner.model.sizes import is_legal, make_legal
-from tuner.model.target import Target
 from tuner.ops.dispatch import dispatcher_for
 
 
-def assert_same(actual, expected, call):
-    tolerance = call.to_launch(Target("generic")).tolerance
-    if expected.dtype.kind == "f":
-        np.testing.assert_allclose(
-            actual, expected, tolerance.relative, tolerance.absolute, err_msg=call.config_id
-        )
-    else:
-        np.testing.assert_array_equal(actual, expected, err_msg=call.config_id)
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_every_variant_agrees_with_the_devices_own(found, queue, dtype):
-    calls = [call for call in variant_cases.steps(dtype) if len(variant_cases.variants(call)) > 1]
-    assert calls
-    for call in calls:
-        others = variant_cases.variants(call)
-        expected = variant_cases.run(queue, call, call.variants(found.device.target)[0], (4, 3, 2))
+@pytest.mark.parametrize("dtype", ["f32", "f16", "qasymm8"])
+def test_every_variant_that_the_device_tunes_agrees_with_its_first(found, queue, dtype):
+    """Builds are slow here, so the variants of other targets run in F32 alone. Oclgrind compares the rest."""
+    compared = 0
+    for call in variant_cases.steps(dtype):
+        first, *others = call.variants(found.device.target)
+        if dtype == "f32":
+            others = [variant for variant in variant_cases.variants(call) if variant != first]
+        expected = variant_cases.run(queue, call, first, (4, 3, 2)) if others else None
         for variant in others:
             assert_same(variant_cases.run(queue, call, variant, (4, 3, 2)), expected, call)
+            compared += 1
+    assert compared
 
 
 @pytest.mark.parametrize("kernel", sorted(variant_cases.kernel_names()))
@@ -72,7 +65,7 @@ def under_oclgrind(need, tmp_path, *args):
 def test_oclgrind_finds_nothing_in_any_kernel_with_a_padded_global_size(need, tmp_path, dtype):
     kernels, reports = under_oclgrind(need, tmp_path, dtype)
     assert reports == ""
-    float_only = {"winograd_filter_transform"} if dtype == "qasymm8" else set()
+    float_only = {"winograd_filter_transform"} if dtype.startswith("qasymm8") else set()
     assert kernels == variant_cases.kernel_names() - float_only
 
 

@@ -1,4 +1,4 @@
-"""Runs every variant of every kernel at a chosen local size. As a script, it is what Oclgrind watches."""
+"""Runs every variant of every kernel at a chosen local size. As a script, Oclgrind watches it."""
 
 import re
 import sys
@@ -10,11 +10,18 @@ import pyopencl as cl
 from tests.ops.reference import sample, upload
 from tuner.heuristics import known_tiles
 from tuner.inputs.workloads.operations import Col2im, Concatenate, Depthwise, FillBorder, Winograd
+from tuner.model.target import Target
 from tuner.ops.dispatch import dispatcher_for
 from tuner.ops.kernel_cache import BoundKernel
+from tuner.ops.plan import QUANTIZED_VALUES
 
 # Sides that are multiples of every run, then odd ones.
 IMAGES = (8, 5, 16), (3, 9, 7)
+# Their last parts overhang the filter, and their images have interior tiles.
+LONG_FILTERS = {
+    "nchw": Depthwise(input=(1, 9, 128), filter=(2, 10), stride=(1, 2), padding="same"),
+    "nhwc": Depthwise(input=(4, 9, 19), filter=(5, 10), padding=(0, 1, 1, 0)),
+}
 
 
 def kernel_names():
@@ -28,9 +35,10 @@ def layers(image):
         Depthwise(input=image, padding=1),
         Depthwise(input=image, stride=2, padding=(0, 1, 0, 1), bias=False),
         Depthwise(input=image, stride=2, padding=1, multiplier=2),
-        Depthwise(input=image, filter=(2, 5), padding=(1, 0, 2, 2), multiplier=2),
+        Depthwise(input=image, filter=(2, 5), padding=(1, 0, 2, 2), multiplier=2, method="im2col"),
+        Depthwise(input=image, filter=(3, 5), padding="same", dilation=(2, 1), per_channel=True),
         Concatenate(inputs=(image, image)),
-        Concatenate(inputs=(narrow, image, narrow, narrow, image), axis="width", requantize=True),
+        Concatenate(inputs=(narrow, image, narrow, narrow, image) * 2, axis="width", requantize=True),
         Concatenate(inputs=(image, narrow, image), axis="width"),
         Col2im(output=image),
         FillBorder(input=image, border=(1, 2, 0, 1)),
@@ -46,8 +54,10 @@ def steps(dtype):
         for image in IMAGES
         for layer in layers(image)
         for layout in ("nchw", "nhwc")
-        if not (isinstance(layer, Winograd) and dtype == "qasymm8")
+        if not (isinstance(layer, Winograd) and dtype in QUANTIZED_VALUES)
     ]
+    if dtype == "f32":
+        plans += [layer.plan(1, dtype, layout) for layout, layer in LONG_FILTERS.items()]
     return list({step.config_id: step for plan in plans for step in plan.steps}.values())
 
 
@@ -58,7 +68,9 @@ def variants(step):
 def run(queue, step, variant, lws, shorten_output_by=0):
     """What the call writes, from seeded inputs in buffers of exactly their size."""
     hosts = [
-        sample(tensor.size - shorten_output_by * (tensor is step.writes), np.dtype(tensor.dtype), seed)
+        np.frombuffer(tensor.contents, tensor.dtype)
+        if tensor.contents
+        else sample(tensor.size - shorten_output_by * (tensor is step.writes), np.dtype(tensor.dtype), seed)
         for seed, tensor in enumerate(step.tensors)
     ]
     arrays = upload(queue, *hosts)
@@ -69,13 +81,26 @@ def run(queue, step, variant, lws, shorten_output_by=0):
     return arrays[step.tensors.index(step.writes)].get()
 
 
+def assert_same(actual, expected, step):
+    tolerance = step.to_launch(Target("generic")).tolerance
+    if expected.dtype.kind == "f":
+        np.testing.assert_allclose(
+            actual, expected, tolerance.relative, tolerance.absolute, err_msg=step.config_id
+        )
+    else:
+        np.testing.assert_array_equal(actual, expected, err_msg=step.config_id)
+
+
 def main(dtype, shorten_output_by="0"):
     context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
     queue = cl.CommandQueue(context)
     print(queue.device.name)
     for step in steps(dtype)[: 1 if int(shorten_output_by) else None]:
-        for variant in variants(step):
-            run(queue, step, variant, (2, 2, 1), int(shorten_output_by))
+        # The two 8-bit types differ in no address, so one variant will do for the second.
+        chosen = variants(step)[: 1 if dtype == "qasymm8_signed" else None]
+        first, *others = (run(queue, step, variant, (2, 2, 1), int(shorten_output_by)) for variant in chosen)
+        for other in others:
+            assert_same(other, first, step)
         print(step.kernel)
 
 

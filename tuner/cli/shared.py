@@ -30,7 +30,9 @@ TargetOption = Annotated[
     typer.Option("--target", help="Use the heuristics of this family, or of a model such as g76."),
 ]
 BatchOption = Annotated[int | None, typer.Option("--batch", min=1, help="Batch size of a workload.")]
-DtypeOption = Annotated[str | None, typer.Option("--dtype", help="f32, f16 or qasymm8, for a workload.")]
+DtypeOption = Annotated[
+    str | None, typer.Option("--dtype", help="f32, f16, qasymm8 or qasymm8_signed, for a workload.")
+]
 LayoutOption = Annotated[str | None, typer.Option("--layout", help="nchw or nhwc, for a workload.")]
 OnlyOption = Annotated[
     str | None, typer.Option("--only", metavar="PATTERN", help="Only ids that contain or match (*, ?) this.")

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from tuner.heuristics.rules import (
+    ANY_FILTER_NCHW,
+    ANY_FILTER_NHWC,
     DEPTHWISE_NCHW,
     DEPTHWISE_NHWC,
     Proposal,
@@ -26,6 +28,10 @@ def tiles(kernel: str, traits: Traits) -> list[Tile]:
         return [(4, 1, 1), (1, 4, 1)]
     if kernel == DEPTHWISE_NHWC:
         return [(4, 1, 2), (4, 2, 2)]
+    if kernel == ANY_FILTER_NCHW:
+        return [(4, 1, 1), (4, 2, 1)]
+    if kernel == ANY_FILTER_NHWC:
+        return [(4, 2, 1), (2, 4, 1)]
     if kernel == "col2im":
         return [(4, 4, 1), (1, 1, 1)]
     return []

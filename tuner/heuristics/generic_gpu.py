@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from tuner.heuristics.rules import (
+    ANY_FILTER_NCHW,
+    ANY_FILTER_NHWC,
     DEPTHWISE_NCHW,
     DEPTHWISE_NHWC,
     Proposal,
@@ -34,6 +36,12 @@ _FITTED: dict[str, tuple[int, Size]] = {
     "fill_border": (256, (32,)),
     "winograd_filter_transform": (128, (16,)),
 }
+# Kernels that have not been timed, and the fitted one that reads and writes most like each.
+_ALIKE = {
+    ANY_FILTER_NCHW: DEPTHWISE_NCHW,
+    ANY_FILTER_NHWC: DEPTHWISE_NHWC,
+    "concatenate_x8": "concatenate_x4",
+}
 
 
 def typical_limits(target: Target) -> Limits:
@@ -43,14 +51,34 @@ def typical_limits(target: Target) -> Limits:
 def tiles(kernel: str, traits: Traits) -> list[Tile]:
     """The first does fairly well at any shape. Wide runs win on aligned rows, and columns on short ones."""
     dtype, is_dense = traits["dtype"], traits.get("stride_x") == traits.get("stride_y") == 1
+    is_8_bit, width = str(dtype).startswith("qasymm8"), int(traits.get("width", 0))
     if kernel == DEPTHWISE_NCHW and is_dense:
-        return [(4, 4, 1), (8, 4, 1), (2, 7, 1)] if dtype == "qasymm8" else [(2, 4, 1), (4, 4, 1), (1, 8, 1)]
+        if is_8_bit:
+            return [(4, 4, 1), (8, 4, 1), (2, 7, 1), (8, 7, 1)]
+        if 0 < width <= 7:
+            return [(1, 8, 1), (2, 4, 1), (4, 4, 1), (1, 7, 1)]
+        return [
+            (2, 4, 1),
+            (4, 4, 1),
+            (1, 8, 1),
+            (8, 4, 1) if dtype == "f16" and width % 8 == 0 else (2, 7, 1),
+        ]
     if kernel == DEPTHWISE_NCHW:
         return [(2, 2, 1), (4, 1, 1), (1, 8, 1)] if dtype == "f32" else [(4, 1, 1), (4, 2, 1), (1, 8, 1)]
+    if kernel == DEPTHWISE_NHWC and is_dense and dtype != "f32":
+        return [(4, 2, 4), (1, 4, 7), (4, 4, 4)]
     if kernel == DEPTHWISE_NHWC:
         return [(4, 2, 4), (1, 4, 7)] if is_dense else [(4, 2, 2), (4, 1, 2), (2, 2, 4)]
+    if kernel == ANY_FILTER_NCHW:
+        # Only runs that divide the row are read in one access.
+        by_width: list[Tile] = (
+            [(4, 4, 1), (2, 7, 1), (1, 7, 1)] if is_dense else [(4, 2, 1), (2, 4, 1), (1, 7, 1)]
+        )
+        return sorted(by_width, key=lambda tile: width % tile[0] > 0)
+    if kernel == ANY_FILTER_NHWC:
+        return [(2, 4, 4), (2, 2, 4), (4, 2, 1)] if is_dense else [(2, 2, 2), (2, 4, 1), (4, 2, 1)]
     if kernel == "col2im":
-        return [(4, 4, 1), (8, 1, 1)] if dtype == "qasymm8" else [(8, 1, 1), (4, 4, 1)]
+        return [(4, 4, 1), (8, 1, 1)] if is_8_bit else [(8, 1, 1), (4, 4, 1)]
     return []
 
 
@@ -68,6 +96,8 @@ def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal
         kernel = "col2im 4x4"
     if fitted := _FITTED.get(kernel) or _FITTED.get(f"{kernel} {subject.trait('layout')}"):
         yield Proposal(group(*fitted), "gpu-by-kernel", "measured")
+    elif kernel in _ALIKE:
+        yield Proposal(group(*_FITTED[_ALIKE[kernel]]), "gpu-by-kernel", "reasoned")
     # Eight floats fill a 32-byte sector, so this shape is never very bad, whichever way the kernel reads.
     yield Proposal(group(256, (8,)), "gpu-occupancy", "measured")
     yield Proposal(group(128), "gpu-rows", "measured")

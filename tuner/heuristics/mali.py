@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from tuner.heuristics.rules import (
+    ANY_FILTER_NCHW,
+    ANY_FILTER_NHWC,
     DEPTHWISE_NCHW,
     DEPTHWISE_NHWC,
     Proposal,
@@ -39,16 +41,21 @@ def advised(subject: Subject, limits: Limits, warp: int) -> Iterator[Proposal]:
 
 
 def tiles(kernel: str, traits: Traits) -> list[Tile]:
-    """The first of each list splits the work as Arm's general kernels did."""
+    """For 3x3 and col2im, the first of each list splits the work as Arm's general kernels did."""
     dtype, dense = traits["dtype"], traits.get("stride_x") == traits.get("stride_y") == 1
     if kernel == DEPTHWISE_NCHW:
-        if dtype == "qasymm8":
+        if str(dtype).startswith("qasymm8"):
             return [(8, 2 if traits["stride_y"] == 1 else 1, 1), (4, 2, 1)]
         return [(2, 1, 1), (2, 2, 1), (4, 2, 1)] if dtype == "f32" else [(4, 1, 1), (4, 2, 1)]
     if kernel == DEPTHWISE_NHWC:
         lanes = 2 if dtype == "f32" else 4
         single, square = (lanes, 1, 1), (lanes, 2, 2)
         return [square, single, (4, 1, 4)] if dense else [single, square, (4, 1, 4)]
+    # A tile of one row takes the filter a row at a time, which keeps to few registers.
+    if kernel == ANY_FILTER_NCHW:
+        return [(4, 1, 1), (4, 2, 1)]
+    if kernel == ANY_FILTER_NHWC:
+        return [(2, 4, 1), (4, 2, 1)] if dtype == "f32" else [(4, 2, 1), (2, 4, 1)]
     if kernel == "col2im":
         return [(1, 1, 1), (4, 4, 1)]
     return []

@@ -14,7 +14,9 @@ Tile = tuple[int, int, int]
 
 DEPTHWISE_NCHW = "depthwise_conv2d_3x3_nchw"
 DEPTHWISE_NHWC = "depthwise_conv2d_3x3_nhwc"
-LANES_IN_16_BYTES = {"f32": 4, "f16": 8, "qasymm8": 16}
+ANY_FILTER_NCHW = "depthwise_conv2d_nchw"
+ANY_FILTER_NHWC = "depthwise_conv2d_nhwc"
+LANES_IN_16_BYTES = {"f32": 4, "f16": 8, "qasymm8": 16, "qasymm8_signed": 16}
 
 
 @dataclass(frozen=True)

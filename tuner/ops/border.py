@@ -10,7 +10,7 @@ from tuner.model.sizes import format_size
 from tuner.ops import parameters
 from tuner.ops.execute import TargetLike, check_arrays, execute
 from tuner.ops.parameters import IntOrInts, Shape
-from tuner.ops.plan import NUMPY_TYPES, Plan, Step, Tensor
+from tuner.ops.plan import NUMPY_TYPES, QUANTIZED_VALUES, Plan, Step, Tensor
 from tuner.support.errors import TunerError
 from tuner.table import TableLike
 
@@ -39,8 +39,9 @@ def fill_border(
 
 
 def packed(value: float, dtype: str) -> bytes:
-    if not isinstance(value, Real) or (dtype == "qasymm8" and value not in range(256)):
-        wanted = "an integer from 0 to 255" if dtype == "qasymm8" else "a number"
+    values = QUANTIZED_VALUES.get(dtype)
+    if not isinstance(value, Real) or (values and value not in values):
+        wanted = f"an integer from {values[0]} to {values[-1]}" if values else "a number"
         raise TunerError(f"value must be {wanted}, not {value!r}")
     return np.array(value, NUMPY_TYPES[dtype]).tobytes()
 

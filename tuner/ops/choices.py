@@ -70,9 +70,10 @@ def _options(
     yield Option(None, variant, "driver")
 
 
-def _call(step: Step, variant: Variant, limits: Limits) -> Call:
+def _call(step: Step, variant: Variant, limits: Limits, entry: Entry) -> Call:
     """Every bundled kernel guards its edges and is right at any size."""
-    return Call(step.kernel, step.source_hash, variant.global_size, limits, any_size=True)
+    source_hash = entry.source_hash if entry.source_hash == step.earlier_hash else step.source_hash
+    return Call(step.kernel, source_hash, variant.global_size, limits, any_size=True)
 
 
 def _stored(step: Step, kernels: KernelCache, entry: Entry, target: Target) -> Option | str:
@@ -81,7 +82,7 @@ def _stored(step: Step, kernels: KernelCache, entry: Entry, target: Target) -> O
     if variant is None:
         return f"the entry's macros, {entry.macros}, are no variant of this kernel"
     try:
-        call = _call(step, variant, kernels.get(step, variant).limits)
+        call = _call(step, variant, kernels.get(step, variant).limits, entry)
     except TunerError as error:
         return f"the entry's variant does not build: {error}"
     if refusal := why_not(entry, call):
@@ -102,15 +103,20 @@ def find_loan(step: Step, entries: Mapping[str, Entry], kernels: KernelCache) ->
     # The device's limits will do for ranking, so that only the chosen variant is built.
     limits = kernels.device.widest_limits
     # Global sizes compare only within a variant, since each variant divides the outputs differently.
-    calls = [(variant.macros, _call(step, variant, limits)) for variant in _known_variants(step)]
-    offers = ((entry, call) for macros, call in calls for entry in others if entry.macros == macros)
+    offers = (
+        (entry, _call(step, variant, limits, entry))
+        for variant in _known_variants(step)
+        for entry in others
+        if entry.macros == variant.macros
+    )
     return next((loan for loan, _ in find_loans(offers)), None)
 
 
 def borrow(step: Step, kernels: KernelCache, loan: Loan) -> Option:
     variant = _variant_of(loan.lender, step)
     assert variant is not None
-    ((_, lws),) = find_loans([(loan.lender, _call(step, variant, kernels.get(step, variant).limits))])
+    call = _call(step, variant, kernels.get(step, variant).limits, loan.lender)
+    ((_, lws),) = find_loans([(loan.lender, call)])
     return Option(lws, variant, "borrowed", f"from {loan.lender.config_id}")
 
 

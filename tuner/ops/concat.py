@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from math import prod
 from numbers import Integral
@@ -12,7 +13,7 @@ from tuner.heuristics.rules import LANES_IN_16_BYTES
 from tuner.ops import parameters
 from tuner.ops.execute import TargetLike, check_arrays, execute
 from tuner.ops.parameters import Shape
-from tuner.ops.plan import NUMPY_TYPES, Plan, Step, Tensor
+from tuner.ops.plan import NUMPY_TYPES, QUANTIZED_VALUES, Plan, Step, Tensor
 from tuner.ops.quantization import Quantization, checked, scale_ratio
 from tuner.support.errors import TunerError
 from tuner.table import TableLike
@@ -31,7 +32,7 @@ def concatenate(
 ) -> Array:
     """Join arrays along `axis`, as `numpy.concatenate` does.
 
-    For uint8 data, `quants` gives each input's (scale, zero_point); inputs that differ from `out_quant`,
+    For 8-bit data, `quants` gives each input's (scale, zero_point); inputs that differ from `out_quant`,
     by default the first input's, are requantized.
     """
     if isinstance(arrays, Array) or not isinstance(arrays, Iterable):
@@ -48,12 +49,14 @@ def concatenate(
     dtype = parameters.type_name(dtypes.pop())
     scales: tuple[Quantization, ...] = ()
     if quants is not None or out_quant is not None:
-        if dtype != "qasymm8":
-            raise TunerError(f"quantization applies to uint8 data, but the arrays are {NUMPY_TYPES[dtype]}")
+        if dtype not in QUANTIZED_VALUES:
+            raise TunerError(
+                f"quantization applies to uint8 and int8 data, but the arrays are {NUMPY_TYPES[dtype]}"
+            )
         if quants is None or len(quants) != len(named):
             raise TunerError(f"quants must hold a (scale, zero_point) for each of the {len(named)} arrays")
-        scales = tuple(checked(f"quants[{number}]", quant) for number, quant in enumerate(quants))
-        scales += (scales[0] if out_quant is None else checked("out_quant", out_quant),)
+        scales = tuple(checked(f"quants[{number}]", quant, dtype) for number, quant in enumerate(quants))
+        scales += (scales[0] if out_quant is None else checked("out_quant", out_quant, dtype),)
     plan = plan_concatenate(tuple(array.shape for array in named.values()), int(axis), dtype, scales)
     return execute(plan, named, table, target)
 
@@ -67,6 +70,13 @@ def plan_concatenate(
     shapes: tuple[Shape, ...], axis: int, dtype: str, quants: tuple[Quantization, ...] = ()
 ) -> Plan:
     """`quants` is empty, or has an item for each input and a last one for the output."""
+    plan = _in_launches_of(8, shapes, axis, dtype, quants)
+    return replace(plan, earlier=_in_launches_of(4, shapes, axis, dtype, quants)) if len(shapes) > 4 else plan
+
+
+def _in_launches_of(
+    most_inputs: int, shapes: tuple[Shape, ...], axis: int, dtype: str, quants: tuple[Quantization, ...]
+) -> Plan:
     rank = len(shapes[0])
     if not -rank <= axis < rank:
         raise TunerError(f"axis {axis} is out of range for arrays with {rank} axes")
@@ -86,10 +96,10 @@ def plan_concatenate(
     axis_name = _AXES_FROM_LAST[min(rank - 1 - axis, 3)]
 
     steps, start = [], 0
-    for first in range(0, len(lengths), 4):
-        inputs = list(lengths)[first : first + 4]
+    for first in range(0, len(lengths), most_inputs):
+        inputs = list(lengths)[first : first + most_inputs]
         length = sum(lengths[number] for number in inputs)
-        suffix = "_x2" if len(inputs) <= 2 else "_x4"
+        slots = next(count for count in (2, 4, 8) if count >= len(inputs))
         requantizes = bool(quants) and any(quants[number] != quants[-1] for number in inputs)
         if length == out_length:
             spans, span_length, slack, place = 1, output.size, 0, ""
@@ -101,13 +111,13 @@ def plan_concatenate(
         for number in inputs:
             args += [Tensor(_input_name(number), element, shapes[number]), lengths[number]]
             args += _conversion(quants[number], quants[-1]) if requantizes else []
-        if len(inputs) % 2:
+        for _ in range(slots - len(inputs)):
             args += [None, 0, *(_conversion(quants[-1], quants[-1]) if requantizes else [])]
         sizes = "_".join(f"len{lengths[number]}" for number in inputs)
         step = Step(
-            config_id=f"concatenate_{axis_name}{suffix}_{dtype}_rows{rows}_{sizes}{place}"
+            config_id=f"concatenate_{axis_name}_x{slots}_{dtype}_rows{rows}_{sizes}{place}"
             + ("_requantize" if requantizes else ""),
-            kernel=f"concatenate{suffix}",
+            kernel=f"concatenate_x{slots}",
             sources=("concatenate",),
             dtype=dtype,
             extent=(span_length + slack, spans, 1),

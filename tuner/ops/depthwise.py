@@ -1,23 +1,23 @@
 """Depthwise convolution."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
 from pyopencl.array import Array
 
 from tuner.model.arguments import Random
-from tuner.ops import parameters
+from tuner.ops import depthwise_steps, parameters
 from tuner.ops.execute import TargetLike, check_arrays, check_fits, execute
 from tuner.ops.parameters import IntOrInts, Shape
-from tuner.ops.plan import NUMPY_TYPES, Plan, Step, Tensor, check_indexable
-from tuner.ops.quantization import checked, fixed_point, scale_ratio
+from tuner.ops.plan import NUMPY_TYPES, QUANTIZED_VALUES, Plan, Tensor, check_indexable
+from tuner.ops.quantization import Quant, Requantization, WeightsQuant, requantization
 from tuner.support.errors import TunerError
 from tuner.table import TableLike
 
-Quant = tuple[float, int] | None
+_METHODS = {"direct": depthwise_steps.direct, "im2col": depthwise_steps.through_patches}
 
 
 def depthwise_conv2d(
@@ -26,10 +26,12 @@ def depthwise_conv2d(
     bias: Array | None = None,
     *,
     stride: IntOrInts = 1,
-    padding: IntOrInts = 0,
+    padding: IntOrInts | str = 0,
+    dilation: IntOrInts = 1,
     layout: str = "nchw",
+    method: str = "direct",
     x_quant: Quant = None,
-    weights_quant: Quant = None,
+    weights_quant: WeightsQuant = None,
     out_quant: Quant = None,
     table: TableLike = None,
     target: TargetLike = None,
@@ -37,12 +39,16 @@ def depthwise_conv2d(
     """Filter each channel of `x` on its own.
 
     `weights` is (channels * multiplier, height, width) in either layout, and output channel
-    `c * multiplier + m` reads input channel `c`. `stride` is an int or (y, x); `padding` is an int or
-    (top, bottom, left, right). uint8 data needs the three `*_quant` pairs, and its bias is int32.
+    `c * multiplier + m` reads input channel `c`. `stride` and `dilation` are an int or (y, x); `padding` is
+    `same`, `valid`, an int or (top, bottom, left, right). `method` is `direct` or `im2col`.
+
+    uint8 and int8 data need the three `*_quant` pairs, and their bias is int32. `weights_quant` may hold a
+    scale for each filter.
     """
     arrays = {"x": x, "weights": weights} | ({} if bias is None else {"bias": bias})
     check_arrays(arrays)
-    plan = _plan_for(x, weights, bias, stride, padding, layout, (x_quant, weights_quant, out_quant))
+    quants = x_quant, weights_quant, out_quant
+    plan = _plan_for(x, weights, bias, stride, padding, dilation, layout, method, quants)
     return execute(plan, arrays, table, target)
 
 
@@ -62,10 +68,12 @@ def depthwise_conv2d_support(
     bias: Any = None,
     *,
     stride: IntOrInts = 1,
-    padding: IntOrInts = 0,
+    padding: IntOrInts | str = 0,
+    dilation: IntOrInts = 1,
     layout: str = "nchw",
+    method: str = "direct",
     x_quant: Quant = None,
-    weights_quant: Quant = None,
+    weights_quant: WeightsQuant = None,
     out_quant: Quant = None,
 ) -> Support:
     """Whether `depthwise_conv2d` takes these arguments. Anything with a shape and a dtype may stand in."""
@@ -74,7 +82,8 @@ def depthwise_conv2d_support(
         on_device = all(isinstance(array, Array) for array in given.values())
         if on_device or not all(hasattr(one, "shape") and hasattr(one, "dtype") for one in given.values()):
             check_arrays(given)
-        plan = _plan_for(x, weights, bias, stride, padding, layout, (x_quant, weights_quant, out_quant))
+        quants = x_quant, weights_quant, out_quant
+        plan = _plan_for(x, weights, bias, stride, padding, dilation, layout, method, quants)
         if on_device:
             check_fits(plan, x.queue)
     except TunerError as error:
@@ -87,9 +96,11 @@ def _plan_for(
     weights: Any,
     bias: Any,
     stride: IntOrInts,
-    padding: IntOrInts,
+    padding: IntOrInts | str,
+    dilation: IntOrInts,
     layout: str,
-    quants: Sequence[Quant],
+    method: str,
+    quants: tuple[Quant, WeightsQuant, Quant],
 ) -> Plan:
     dtype = parameters.type_name(x.dtype)
     if weights.dtype != x.dtype:
@@ -100,60 +111,49 @@ def _plan_for(
             raise TunerError(
                 f"bias must be {wanted} of shape {weights.shape[:1]}, not {bias.dtype} of shape {bias.shape}"
             )
-    if dtype != "qasymm8" and any(quant is not None for quant in quants):
-        raise TunerError(f"quantization applies to uint8 data, but x is {x.dtype}")
+    if dtype not in QUANTIZED_VALUES and any(quant is not None for quant in quants):
+        raise TunerError(f"quantization applies to uint8 and int8 data, but x is {x.dtype}")
     return plan_depthwise(
         tuple(x.shape),
         tuple(weights.shape),
         dtype,
         parameters.layout_name(layout),
         parameters.spell_out("stride", stride, ("y", "x"), least=1),
-        parameters.four_sides("padding", padding),
+        padding_for(padding),
+        parameters.spell_out("dilation", dilation, ("y", "x"), least=1),
+        method_name(method),
         bias is not None,
-        quantization_args(*quants) if dtype == "qasymm8" else (),
+        requantization(*quants, dtype, prod(weights.shape[:1])) if dtype in QUANTIZED_VALUES else None,
     )
 
 
-def quantization_args(x_quant: Quant, weights_quant: Quant, out_quant: Quant) -> Shape:
-    """The kernels' QUANTIZATION_PARAMETERS."""
-    x, weights = checked("x_quant", x_quant), checked("weights_quant", weights_quant)
-    out = checked("out_quant", out_quant)
-    return x.zero_point, weights.zero_point, out.zero_point, *fixed_point(scale_ratio(out, x, weights.scale))
+def padding_for(padding: IntOrInts | str) -> Shape | str:
+    """The four pads, or `same`, whose pads depend on the shapes."""
+    if not isinstance(padding, str):
+        return parameters.four_sides("padding", padding)
+    name = padding.strip().lower()
+    if name not in ("same", "valid"):
+        raise TunerError(
+            f"padding must be same, valid, an integer or (top, bottom, left, right), not {padding!r}"
+        )
+    return name if name == "same" else (0, 0, 0, 0)
+
+
+def method_name(method: str) -> str:
+    name = str(method).strip().lower()
+    if name not in _METHODS:
+        raise TunerError(f"method must be {' or '.join(_METHODS)}, not {method!r}")
+    return name
+
+
+def _same_pads(side: int, span: int, stride: int) -> Shape:
+    """TensorFlow's rule: enough for `side / stride` outputs, rounded up, with the odd one at the end."""
+    total = max((side - 1) // stride * stride + span - side, 0)
+    return total // 2, total - total // 2
 
 
 def _bias_type(dtype: str) -> str:
-    return "int32" if dtype == "qasymm8" else NUMPY_TYPES[dtype]
-
-
-@dataclass(frozen=True)
-class _Convolution:
-    """A configuration that has passed every check."""
-
-    dtype: str
-    layout: str
-    x: Tensor
-    weights: Tensor
-    bias: Tensor | None
-    output: Tensor
-    stride: Shape
-    padding: Shape
-    quantization: Shape
-
-    @property
-    def sides(self) -> Shape:
-        """Batch, channels, height and width of the input, then the last three of the output."""
-        output = parameters.as_nchw("output", self.output.shape, self.layout)
-        return *parameters.as_nchw("x", self.x.shape, self.layout), *output[1:]
-
-    def config_id(self, stage: str) -> str:
-        _, channels, _, _, out_channels, _, _ = self.sides
-        return (
-            "depthwise_conv2d_{}x{}_".format(*self.weights.shape[1:])
-            + f"{stage}{self.layout}_{self.dtype}_{parameters.label(self.sides[:4])}"
-            + f"_m{out_channels // channels}"
-            + "_s{}x{}_p{}x{}x{}x{}".format(*self.stride, *self.padding)
-            + ("_bias" if self.bias else "")
-        )
+    return "int32" if dtype in QUANTIZED_VALUES else NUMPY_TYPES[dtype]
 
 
 @lru_cache(maxsize=4096)
@@ -163,9 +163,11 @@ def plan_depthwise(
     dtype: str,
     layout: str,
     stride: Shape,
-    padding: Shape,
+    padding: Shape | str,
+    dilation: Shape,
+    method: str,
     has_bias: bool,
-    quantization: Shape,
+    quantization: Requantization | None,
 ) -> Plan:
     batch, channels, height, width = parameters.as_nchw("x", x_shape, layout)
     if len(weights_shape) != 3 or 0 in weights_shape:
@@ -180,20 +182,26 @@ def plan_depthwise(
             f"weights has {out_channels} filters, which is no multiple of the {channels} channels "
             f"of x (shape {x_shape}, layout {layout})"
         )
+    # Along an axis with one tap, dilation changes nothing, so it must not change the id.
+    dilation = tuple(step if taps > 1 else 1 for step, taps in zip(dilation, weights_shape[1:], strict=True))
+    span_y, span_x = (filter_height - 1) * dilation[0] + 1, (filter_width - 1) * dilation[1] + 1
+    if isinstance(padding, str):
+        padding = _same_pads(height, span_y, stride[0]) + _same_pads(width, span_x, stride[1])
     padded_height, padded_width = height + sum(padding[:2]), width + sum(padding[2:])
-    if filter_height > padded_height or filter_width > padded_width:
+    if span_y > padded_height or span_x > padded_width:
+        dilated = f", dilated to {span_y}x{span_x}," if max(dilation) > 1 else ""
         raise TunerError(
-            f"the {filter_height}x{filter_width} filter is larger than "
+            f"the {filter_height}x{filter_width} filter{dilated} is larger than "
             f"the padded input, {padded_height}x{padded_width}"
         )
     check_indexable("a padded plane of x", (padded_height, padded_width))
-    out_height = (padded_height - filter_height) // stride[0] + 1
-    out_width = (padded_width - filter_width) // stride[1] + 1
+    out_height = (padded_height - span_y) // stride[0] + 1
+    out_width = (padded_width - span_x) // stride[1] + 1
 
     element = NUMPY_TYPES[dtype]
     bias_sample = Random(-5000, 5000) if quantization else None
     out_shape = parameters.in_layout((batch, out_channels, out_height, out_width), layout)
-    convolution = _Convolution(
+    convolution = depthwise_steps.Convolution(
         dtype=dtype,
         layout=layout,
         x=Tensor("x", element, x_shape),
@@ -202,77 +210,7 @@ def plan_depthwise(
         output=Tensor("the output", element, out_shape),
         stride=stride,
         padding=padding,
-        quantization=quantization,
+        dilation=dilation,
+        requantization=quantization,
     )
-    steps = [_direct(convolution)] if weights_shape[1:] == (3, 3) else _through_patches(convolution)
-    return Plan.of(convolution.output, *steps)
-
-
-def _direct(conv: _Convolution) -> Step:
-    batch, channels, height, width, out_channels, out_height, out_width = conv.sides
-    planar = conv.layout == "nchw"
-    sides = (batch, out_channels, out_channels // channels, height, width, out_height, out_width)
-    return Step(
-        config_id=conv.config_id(""),
-        kernel=f"depthwise_conv2d_3x3_{conv.layout}",
-        sources=("depthwise_arithmetic", "depthwise_3x3"),
-        dtype=conv.dtype,
-        extent=(out_width, out_height, out_channels) if planar else (out_channels, out_width, out_height),
-        stacks=batch,
-        args=(conv.x, conv.weights, conv.bias, conv.output, *sides, *conv.padding[::2], *conv.quantization),
-        writes=conv.output,
-        macros={"STRIDE_Y": conv.stride[0], "STRIDE_X": conv.stride[1]},
-        traits={
-            "width": width,
-            "out_width": out_width,
-            "out_height": out_height,
-            "stride_y": conv.stride[0],
-            "stride_x": conv.stride[1],
-        },
-    )
-
-
-def _through_patches(conv: _Convolution) -> list[Step]:
-    batch, channels, height, width, out_channels, out_height, out_width = conv.sides
-    filter_size = conv.weights.shape[1:]
-    taps, positions = filter_size[0] * filter_size[1], out_height * out_width
-    patches = Tensor("the patch matrix", conv.x.dtype, (batch, channels, taps, positions))
-    number, sample = ("int32", Random(-128, 128)) if conv.quantization else ("float32", None)
-    vectors = Tensor("the reshaped weights", number, (out_channels, taps + 1), sample)
-    products = Tensor("the products", conv.x.dtype, (batch, out_channels, positions))
-
-    def stage(name: str, extent: Shape, writes: Tensor, *args: Tensor | int | None) -> Step:
-        return Step(
-            config_id=conv.config_id(f"{name}_"),
-            kernel=f"depthwise_{name}",
-            sources=("depthwise_arithmetic", "depthwise_generic"),
-            dtype=conv.dtype,
-            extent=extent,
-            args=args,
-            writes=writes,
-            macros={},
-            traits={"layout": conv.layout, "positions": positions},
-        )
-
-    return [
-        stage(
-            "im2col", (1, positions, channels * batch), patches,
-            conv.x, patches, batch, channels, height, width,
-            *parameters.distances(channels, height * width, conv.layout), out_height, out_width,
-            *filter_size, *conv.stride, *conv.padding[::2], *conv.quantization,
-        ),
-        stage(
-            "weights_reshape", (out_channels, 1, 1), vectors,
-            conv.weights, conv.bias, vectors, out_channels, taps, *conv.quantization,
-        ),
-        stage(
-            "gemv", (1, positions, out_channels * batch), products,
-            patches, vectors, products, batch, out_channels, out_channels // channels, positions, taps,
-            *conv.quantization,
-        ),
-        stage(
-            "vector_to_tensor", (positions, out_channels, batch), conv.output,
-            products, conv.output, batch, out_channels, positions,
-            *parameters.distances(out_channels, positions, conv.layout),
-        ),
-    ]  # fmt: skip
+    return Plan.of(convolution.output, *_METHODS[method](convolution))

@@ -8,12 +8,13 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import pyopencl as cl
+from pyopencl.array import Array
 
 from tuner.model.sizes import format_size
 from tuner.model.target import Target
 from tuner.ops.choices import Option, Origin, choose
 from tuner.ops.kernel_cache import BoundKernel, KernelCache
-from tuner.ops.plan import Step
+from tuner.ops.plan import Step, Tensor
 from tuner.ops.tracing import Enqueued, open_traces
 from tuner.support.errors import TunerError
 from tuner.table import Entry
@@ -38,6 +39,16 @@ class Dispatcher:
         self.device = self.kernels.device
         self.target = self.device.target
         self._decisions: WeakKeyDictionary[Step, dict[Target, _Binding]] = WeakKeyDictionary()
+        self._context = context
+        self._constants: WeakKeyDictionary[Tensor, Array] = WeakKeyDictionary()
+
+    def constant(self, tensor: Tensor) -> Array:
+        """The tensor's own contents, copied to the device once."""
+        if (array := self._constants.get(tensor)) is None:
+            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+            data = cl.Buffer(self._context, flags, hostbuf=tensor.contents)
+            array = self._constants[tensor] = Array(self._context, tensor.shape, tensor.dtype, data=data)
+        return array
 
     def enqueue(
         self,

@@ -16,15 +16,14 @@ _TYPE_NAMES = {np.dtype(numpy_name): name for name, numpy_name in NUMPY_TYPES.it
 
 
 def type_name(dtype: Any) -> str:
-    """`f32`, `f16` or `qasymm8`, for that name in any case or for a NumPy type."""
+    """A key of `NUMPY_TYPES`, for that name in any case or for a NumPy type."""
     if isinstance(dtype, str) and dtype.strip().lower() in NUMPY_TYPES:
         return dtype.strip().lower()
     try:
         return _TYPE_NAMES[np.dtype(dtype)]
     except (KeyError, TypeError):
-        raise TunerError(
-            f"data type {dtype} is not supported: use f32 (float32), f16 (float16) or qasymm8 (uint8)"
-        ) from None
+        offered = ", ".join(f"{name} ({numpy_name})" for name, numpy_name in NUMPY_TYPES.items())
+        raise TunerError(f"data type {dtype} is not supported: use one of {offered}") from None
 
 
 def layout_name(layout: str) -> str:

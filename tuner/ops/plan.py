@@ -1,7 +1,8 @@
 """An operator as plain data: the steps that it takes. Running it and tuning it both start here."""
 
+import json
 import struct
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.resources import files
@@ -18,7 +19,8 @@ from tuner.model.target import Target
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 
-NUMPY_TYPES = {"f32": "float32", "f16": "float16", "qasymm8": "uint8"}
+NUMPY_TYPES = {"f32": "float32", "f16": "float16", "qasymm8": "uint8", "qasymm8_signed": "int8"}
+QUANTIZED_VALUES = {"qasymm8": range(256), "qasymm8_signed": range(-128, 128)}
 MAX_ELEMENTS = 2**31 - 2**20
 """The kernels index with `int`, and need room for the work items that pad a launch."""
 
@@ -31,6 +33,8 @@ class Tensor:
     shape: tuple[int, ...]
     sample: Random | None = None
     """What it holds while tuning, if the usual range for its type does not suit."""
+    contents: bytes | None = None
+    """What it always holds, if the operator supplies it and not the caller."""
 
     def __post_init__(self) -> None:
         check_indexable(self.name, self.shape)
@@ -76,6 +80,11 @@ class Step:
     def source_hash(self) -> str:
         return source_hash(self.code, self.options)
 
+    @property
+    def earlier_hash(self) -> str:
+        """The `source_hash` that an earlier release stored for this program, if it had it."""
+        return _earlier_hashes().get(self.options, "")
+
     @cached_property
     def all_traits(self) -> dict[str, int | str]:
         return {"dtype": self.dtype, **self.traits}
@@ -111,6 +120,7 @@ class Step:
             traits=self.all_traits,
             occurrences=occurrences,
             place=place,
+            version_1_hash=self.earlier_hash,
         )
 
     def _sample_argument(self, arg: Tensor | bytes | None) -> Buffer | ScalarArg | None:
@@ -118,19 +128,34 @@ class Step:
             return None if arg is None else ScalarArg(arg)
         if arg is self.writes and not self.in_place:
             return Buffer(arg.dtype, arg.size, Constant(0), write_only=True)
-        usual = Random(0, 256) if arg.dtype == "uint8" else Random(-1, 1)
-        return Buffer(arg.dtype, arg.size, arg.sample or usual)
+        values = QUANTIZED_VALUES.get(self.dtype)
+        usual = Random(values.start, values.stop) if values else Random(-1, 1)
+        return Buffer(arg.dtype, arg.size, arg.contents or arg.sample or usual)
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     output: Tensor
     steps: tuple[Step, ...]
+    earlier: "Plan | None" = None
+    """The steps that an earlier release took, and that its tables hold sizes for."""
 
     @classmethod
     def of(cls, output: Tensor, *steps: Step) -> "Plan":
         """A plan without the steps that have nothing to do."""
         return cls(output, tuple(step for step in steps if output.size and all(step.extent)))
+
+    def for_table(self, config_ids: Container[str]) -> "Plan":
+        """The earlier plan if only that is tuned, else this one."""
+
+        def is_tuned(plan: Plan) -> bool:
+            return all(step.config_id in config_ids for step in plan.steps)
+
+        return self.earlier if self.earlier and is_tuned(self.earlier) and not is_tuned(self) else self
+
+    @cached_property
+    def constants(self) -> list[Tensor]:
+        return list(dict.fromkeys(one for step in self.steps for one in step.tensors if one.contents))
 
     @cached_property
     def written(self) -> list[Tensor]:
@@ -144,6 +169,12 @@ def check_indexable(name: str, shape: tuple[int, ...]) -> None:
             f"{name}, of shape {shape}, is too large for the kernels' 32-bit indices "
             f"(at most {MAX_ELEMENTS:,} elements); split the batch"
         )
+
+
+@cache
+def _earlier_hashes() -> dict[str, str]:
+    """By build options. Those programs split the work as today's do, so their sizes and tiles still apply."""
+    return dict(json.loads((files("tuner.ops") / "earlier_hashes.json").read_text("utf-8")))
 
 
 @cache

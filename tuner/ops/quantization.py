@@ -1,15 +1,23 @@
-"""The parameters of QASYMM8 tensors, and the integers that the kernels get for them."""
+"""The parameters of 8-bit tensors, and the integers that the kernels get for them."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from math import floor, frexp
 from operator import index
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tuner.ops.plan import NUMPY_TYPES, QUANTIZED_VALUES
 from tuner.support.errors import TunerError
 
 _FLOAT32 = np.finfo(np.float32)
 _SMALLEST, _LARGEST = float(_FLOAT32.tiny), float(_FLOAT32.max)
+
+Quant = tuple[float, int] | None
+WeightsQuant = tuple[float | Sequence[float] | np.ndarray[Any, Any], int] | None
+"""One scale, or one for each output channel."""
 
 
 class Quantization(NamedTuple):
@@ -19,15 +27,66 @@ class Quantization(NamedTuple):
     zero_point: int
 
 
-def checked(name: str, given: tuple[float, int] | None) -> Quantization:
+@dataclass(frozen=True)
+class Requantization:
+    """What takes a convolution's sums to its output's scale."""
+
+    zero_points: tuple[int, int, int]
+    """Of the input, the weights and the output."""
+    multipliers: tuple[int, int] | bytes
+    """A `fixed_point` pair or, packed as int32, one for each output channel."""
+
+
+def checked(name: str, given: Quant, dtype: str) -> Quantization:
     try:
         scale, zero_point = given  # type: ignore[misc]
         result = Quantization(float(scale), index(zero_point))
     except (TypeError, ValueError):
-        raise TunerError(f"uint8 data needs {name}=(scale, zero_point), not {given!r}") from None
-    if not (_SMALLEST <= result.scale <= _LARGEST and 0 <= result.zero_point <= 255):
-        raise TunerError(f"{name} needs a positive float32 scale and a zero point from 0 to 255, not {given}")
+        raise TunerError(
+            f"{NUMPY_TYPES[dtype]} data needs {name}=(scale, zero_point), not {given!r}"
+        ) from None
+    values = QUANTIZED_VALUES[dtype]
+    if not (_SMALLEST <= result.scale <= _LARGEST and result.zero_point in values):
+        raise TunerError(
+            f"{name} needs a positive float32 scale and a zero point from {values[0]} to {values[-1]}, "
+            f"not {given}"
+        )
     return result
+
+
+def requantization(
+    x_quant: Quant, weights_quant: WeightsQuant, out_quant: Quant, dtype: str, out_channels: int
+) -> Requantization:
+    x, out = checked("x_quant", x_quant, dtype), checked("out_quant", out_quant, dtype)
+    given: Any = weights_quant
+    if not (isinstance(given, Sequence) and len(given) == 2 and _is_list(given[0])):
+        weights = checked("weights_quant", given, dtype)
+        multiplier = fixed_point(scale_ratio(out, x, weights.scale))
+        return Requantization((x.zero_point, weights.zero_point, out.zero_point), multiplier)
+
+    try:
+        scales = np.asarray(given[0], np.float64)
+    except (TypeError, ValueError):
+        raise TunerError("the scales of weights_quant must be a list of numbers") from None
+    if scales.shape != (out_channels,) or not out_channels:
+        raise TunerError(
+            f"weights_quant needs one scale, or one for each of the {out_channels} filters, "
+            f"but its scales have the shape {scales.shape}"
+        )
+    for extreme in (scales.min(), scales.max()):
+        weights = checked("weights_quant", (float(extreme), given[1]), dtype)
+    multipliers = _per_channel(x, scales.tobytes(), out)
+    return Requantization((x.zero_point, weights.zero_point, out.zero_point), multipliers)
+
+
+def _is_list(value: object) -> bool:
+    return np.iterable(value) and not isinstance(value, str)
+
+
+@lru_cache(maxsize=1024)
+def _per_channel(x: Quantization, scales: bytes, out: Quantization) -> bytes:
+    pairs = [fixed_point(scale_ratio(out, x, scale)) for scale in np.frombuffer(scales).tolist()]
+    return np.array(pairs, np.int32).tobytes()
 
 
 def scale_ratio(output: Quantization, first: Quantization, second_scale: float = 1.0) -> float:

@@ -7,7 +7,7 @@ from pyopencl.array import Array
 from tuner.ops import parameters
 from tuner.ops.execute import TargetLike, check_arrays, execute
 from tuner.ops.parameters import IntOrInts, Shape
-from tuner.ops.plan import NUMPY_TYPES, Plan, Step, Tensor
+from tuner.ops.plan import NUMPY_TYPES, QUANTIZED_VALUES, Plan, Step, Tensor
 from tuner.support.errors import TunerError
 from tuner.table import TableLike
 
@@ -46,8 +46,10 @@ def tile_sides(tile: IntOrInts | None) -> Shape | int | None:
 @lru_cache(maxsize=4096)
 def plan_winograd(shape: Shape, tile: Shape | int | None, dtype: str, layout: str) -> Plan:
     out_channels, in_channels, height, width = parameters.as_nchw("weights", shape, layout)
-    if dtype == "qasymm8":
-        raise TunerError("the Winograd filter transform takes f32 or f16, not qasymm8 (uint8)")
+    if dtype in QUANTIZED_VALUES:
+        raise TunerError(
+            f"the Winograd filter transform takes f32 or f16, not {dtype} ({NUMPY_TYPES[dtype]})"
+        )
     taps = max(height, width)
     if taps not in _TILE_SIDES or min(height, width) not in (1, taps):
         raise TunerError(

@@ -3,16 +3,21 @@
 from math import sqrt
 from typing import Annotated, Literal
 
+import numpy as np
 from msgspec import Meta, Struct
 
 from tuner.ops import border, columns, concat, depthwise, parameters, winograd
-from tuner.ops.plan import Plan
-from tuner.ops.quantization import Quantization
+from tuner.ops.plan import QUANTIZED_VALUES, Plan, check_indexable
+from tuner.ops.quantization import Quantization, requantization
 from tuner.support.errors import TunerError
 
 Count = Annotated[int, Meta(ge=1)]
 Planes = tuple[Count, Count, Count]
 Sides = int | tuple[int, ...]
+
+
+def _middle(dtype: str) -> int:
+    return QUANTIZED_VALUES[dtype][128]
 
 
 class _Repeated(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="op"):
@@ -24,23 +29,38 @@ class Depthwise(_Repeated, frozen=True, tag="depthwise_conv2d"):
     input: Planes
     filter: Sides = 3
     stride: Sides = 1
-    padding: Sides = 0
+    padding: Sides | str = 0
+    dilation: Sides = 1
     multiplier: Count = 1
     bias: bool = True
+    method: str = "direct"
+    per_channel: bool = False
 
     def plan(self, batch: int, dtype: str, layout: str) -> Plan:
         height, width = parameters.spell_out("filter", self.filter, ("height", "width"), least=1)
-        # With random bytes as inputs, this output scale spreads the results over 0..255.
-        quants = (1.0, 128), (1.0, 128), (150 * sqrt(height * width), 128)
+        filters = self.input[0] * self.multiplier
+        check_indexable("weights", (filters, height, width))
+        # Other keys take a quoted number too.
+        padding = (
+            int(self.padding) if isinstance(self.padding, str) and self.padding.isdecimal() else self.padding
+        )
+        quantization = None
+        if dtype in QUANTIZED_VALUES:
+            zero, scales = _middle(dtype), np.ones(filters) if self.per_channel else 1.0
+            # With random bytes as inputs, this output scale spreads the results over all 256 values.
+            out_quant = 150 * sqrt(height * width), zero
+            quantization = requantization((1.0, zero), (scales, zero), out_quant, dtype, filters)
         return depthwise.plan_depthwise(
             parameters.in_layout((batch, *self.input), layout),
-            (self.input[0] * self.multiplier, height, width),
+            (filters, height, width),
             dtype,
             layout,
             parameters.spell_out("stride", self.stride, ("y", "x"), least=1),
-            parameters.four_sides("padding", self.padding),
+            depthwise.padding_for(padding),
+            parameters.spell_out("dilation", self.dilation, ("y", "x"), least=1),
+            depthwise.method_name(self.method),
             self.bias,
-            depthwise.quantization_args(*quants) if dtype == "qasymm8" else (),
+            quantization,
         )
 
 
@@ -52,10 +72,11 @@ class Concatenate(_Repeated, frozen=True, tag="concatenate"):
     def plan(self, batch: int, dtype: str, layout: str) -> Plan:
         shapes = tuple(parameters.in_layout((batch, *image), layout) for image in self.inputs)
         axis = layout.index("n" if self.axis == "batch" else self.axis[0])
-        quants = (*[Quantization(0.75, 120)] * len(shapes), Quantization(1.0, 128))
-        return concat.plan_concatenate(
-            shapes, axis, dtype, quants if self.requantize and dtype == "qasymm8" else ()
-        )
+        quants: tuple[Quantization, ...] = ()
+        if self.requantize and dtype in QUANTIZED_VALUES:
+            zero = _middle(dtype)
+            quants = (*[Quantization(0.75, zero - 8)] * len(shapes), Quantization(1.0, zero))
+        return concat.plan_concatenate(shapes, axis, dtype, quants)
 
 
 class Col2im(_Repeated, frozen=True, tag="col2im"):

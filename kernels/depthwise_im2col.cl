@@ -1,4 +1,4 @@
-// Depthwise convolution with any filter size, as a matrix-vector product per channel.
+// Depthwise convolution as a matrix-vector product per channel.
 // A plane's patch matrix is stored as (taps, positions), so that neighbouring work items touch neighbouring
 // memory. The layout of the input and the output reaches these kernels as steps between elements.
 
@@ -15,8 +15,9 @@ kernel void depthwise_im2col(global const element *restrict input, global elemen
     const int left = position % out_width * stride_x - pad_left;
     input += plane / channels * channels * height * width + plane % channels * channel_step;
     patches += plane * filter_height * filter_width * positions + position;
-    for (int y = top; y < top + filter_height; ++y)
-        for (int x = left; x < left + filter_width; ++x) {
+    for (int row = 0; row < filter_height; ++row)
+        for (int column = 0; column < filter_width; ++column) {
+            const int y = top + row * DILATION_Y, x = left + column * DILATION_X;
             *patches = within(y, height) && within(x, width) ? input[(y * width + x) * pixel_step] : PADDING;
             patches += positions;
         }
@@ -39,7 +40,7 @@ kernel void depthwise_weights_reshape(global const element *restrict weights,
         weight_sum += weight;
         vectors[tap] = weight;
     }
-    vectors[taps] = START(channel, weight_sum);
+    vectors[taps] = START(BIAS(channel), weight_sum);
 }
 #endif
 
@@ -59,7 +60,8 @@ kernel void depthwise_gemv(global const element *restrict patches, global const 
     if (get_global_id(0) > 0 || position >= positions || plane >= out_channels * batch) return;
 
     patches += plane / multiplier * taps * positions + position;
-    vectors += plane % out_channels * (taps + 1);
+    const int channel = plane % out_channels;
+    vectors += channel * (taps + 1);
     number sums[TILE_Y];
     UNROLLED(i, TILE_Y) sums[i] = vectors[taps];
     if (positions % TILE_Y == 0 && (size_t)patches % sizeof(ROWS) == 0)
@@ -72,7 +74,7 @@ kernel void depthwise_gemv(global const element *restrict patches, global const 
             UNROLLED(i, TILE_Y) sums[i] += widen(patches[min(i, positions - 1 - position)]) * vectors[tap];
 
     products += plane * positions + position;
-    UNROLLED(i, TILE_Y) if (position + i < positions) products[i] = FINISH(sums[i]);
+    UNROLLED(i, TILE_Y) if (position + i < positions) products[i] = FINISH(sums[i], channel);
 }
 #endif
 
