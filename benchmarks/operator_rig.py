@@ -30,11 +30,15 @@ _PATTERN_ELEMENTS = 2**20
 _FINALISTS = 8
 
 
-def parse_arguments(description: str | None) -> argparse.Namespace:
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, help="where to write the results")
     parser.add_argument("--quick", action="store_true", help="a few small cases, to try the script on a CPU")
-    return parser.parse_args()
+    return parser
+
+
+def parse_arguments(description: str | None) -> argparse.Namespace:
+    return argument_parser(description).parse_args()
 
 
 class OperatorRig:
@@ -52,7 +56,9 @@ class OperatorRig:
         """A block of random values, repeated on the device: making gigabytes on the host takes too long."""
         array = Array(self.queue, shape, dtype)
         values = np.random.default_rng(0).random(min(array.size, _PATTERN_ELEMENTS), np.float32)
-        block = (values * 256 if np.dtype(dtype).kind in "iu" else values - 0.5).astype(dtype)
+        block = ((values * 256).astype(np.uint8) if np.dtype(dtype).kind in "iu" else values - 0.5).astype(
+            dtype
+        )
         cl.enqueue_copy(self.queue, array.data, block)
         done = block.nbytes
         while done < array.nbytes:
@@ -61,13 +67,17 @@ class OperatorRig:
             done += count
         return array
 
+    def sample(self, tensor: Tensor) -> Array:
+        if tensor.contents:
+            return dispatcher_for(self.queue).constant(tensor)
+        return self.random(tensor.shape, tensor.dtype)
+
     def times_ns(self, call: Step, picks: Sequence[Pick], rounds: int) -> list[float]:
         """The median of each pick, over interleaved rounds."""
         if call is not self._loaded:
             self._loaded, self._kernels = call, {}
             self._args = [
-                self.random(arg.shape, arg.dtype).data if isinstance(arg, Tensor) else arg
-                for arg in call.packed_args
+                self.sample(arg).data if isinstance(arg, Tensor) else arg for arg in call.packed_args
             ]
         launches = [(self._kernel(call, one), round_up(one.global_size, lws), lws) for one, lws in picks]
         events = [cl.enqueue_nd_range_kernel(self.queue, *launch) for launch in launches * rounds]

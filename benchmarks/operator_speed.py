@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from msgspec.structs import replace
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from benchmarks.operator_rig import OperatorRig, duration_ns, parse_arguments
+from benchmarks.operator_rig import OperatorRig, argument_parser, duration_ns
 from benchmarks.results import save_result
 from tuner import ops
 from tuner.inputs.workloads.operations import Concatenate, Depthwise
 from tuner.ops.parameters import in_layout
-from tuner.ops.plan import NUMPY_TYPES
+from tuner.ops.plan import NUMPY_TYPES, QUANTIZED_VALUES
 from tuner.table import Table
 
 _ROUNDS = 15
-_QUANTS: dict[str, Any] = {"x_quant": (1.0, 128), "weights_quant": (1.0, 128), "out_quant": (450.0, 128)}
 _MOBILENET = ((32, 112), (128, 56), (256, 28), (512, 14), (1024, 7))
 
 
@@ -51,7 +51,12 @@ def cases() -> Iterator[Case]:
         yield Case("3x3 width 56 stride 2", strided, layout=layout)
         for dtype in ("f16", "qasymm8"):
             yield Case("3x3 width 56", dense, dtype, layout)
-        yield Case("5x5 width 28", Depthwise(input=(120, 28, 28), filter=5, padding=2), layout=layout)
+        yield Case("3x3 width 56 per channel", replace(dense, per_channel=True), "qasymm8_signed", layout)
+        yield Case("3x3 width 56 dilation 2", replace(dense, dilation=2, padding=2), layout=layout)
+        five = Depthwise(input=(120, 28, 28), filter=5, padding=2)
+        yield Case("5x5 width 28", five, layout=layout)
+        yield Case("5x5 width 28 im2col", replace(five, method="im2col"), layout=layout)
+        yield Case("7x7 width 28", replace(five, filter=7, padding=3), layout=layout)
     for count, width in ((2, 112), (4, 28), (2, 35), (3, 56), (6, 56)):
         inputs = ((64, width, width),) * count
         yield Case(f"concatenate {count} along width {width}", Concatenate(inputs=inputs, axis="width"))
@@ -73,10 +78,13 @@ def our_operator(rig: OperatorRig, case: Case, shapes: list[tuple[int, ...]]) ->
         return partial(ops.concatenate, arrays, axis_of(layer))
     assert isinstance(layer.filter, int)
     weights = rig.random((layer.input[0], layer.filter, layer.filter), element)
-    bias = rig.random(layer.input[:1], "int32" if case.dtype == "qasymm8" else element)
-    quants = _QUANTS if case.dtype == "qasymm8" else {}
-    settings: dict[str, Any] = {"stride": layer.stride, "padding": layer.padding, "layout": case.layout}
-    return partial(ops.depthwise_conv2d, arrays[0], weights, bias, **settings, **quants)
+    bias = rig.random(layer.input[:1], "int32" if case.dtype in QUANTIZED_VALUES else element)
+    settings = {name: getattr(layer, name) for name in ("stride", "padding", "dilation", "method")}
+    if case.dtype in QUANTIZED_VALUES:
+        settings |= zip(
+            ("x_quant", "weights_quant", "out_quant"), layer.sample_quants(case.dtype), strict=True
+        )
+    return partial(ops.depthwise_conv2d, arrays[0], weights, bias, layout=case.layout, **settings)
 
 
 def our_ns(rig: OperatorRig, operator: Callable[..., Any], table: Table) -> float:
@@ -91,7 +99,7 @@ def our_ns(rig: OperatorRig, operator: Callable[..., Any], table: Table) -> floa
 
 def pytorch_ns(case: Case, shapes: list[tuple[int, ...]]) -> float | None:
     """Without the bias, which PyTorch may add in a second launch. None where it has no such GPU operator."""
-    if case.dtype == "qasymm8" or not find_spec("torch"):
+    if case.dtype in QUANTIZED_VALUES or not find_spec("torch"):
         return None
     import torch
 
@@ -108,7 +116,8 @@ def pytorch_ns(case: Case, shapes: list[tuple[int, ...]]) -> float | None:
     else:
         x = tensors[0] if case.layout == "nchw" else tensors[0].permute(0, 3, 1, 2)
         weights = rand((layer.input[0], 1, layer.filter, layer.filter))
-        operator = partial(torch.conv2d, x, weights, None, layer.stride, layer.padding, 1, layer.input[0])
+        geometry = layer.stride, layer.padding, layer.dilation
+        operator = partial(torch.conv2d, x, weights, None, *geometry, layer.input[0])
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(_ROUNDS + 1)]
     for mark in marks:
         operator()
@@ -142,12 +151,20 @@ def measure(rig: OperatorRig, case: Case, input_bytes: int, copy_rate: float) ->
 
 
 def main() -> None:
-    arguments, rig = parse_arguments(__doc__), OperatorRig()
-    input_bytes = 2**20 if arguments.quick else 2**28
+    parser = argument_parser(__doc__)
+    parser.add_argument("--only", default="", help="keep the cases whose name holds this text, such as 5x5")
+    parser.add_argument(
+        "--mebibytes", type=int, help="of input for each case; by default 256, or 1 with --quick"
+    )
+    arguments, rig = parser.parse_args(), OperatorRig()
+    chosen = [case for case in cases() if arguments.only in case.name]
+    if not chosen:
+        parser.error(f"no case has {arguments.only!r} in its name")
+    input_bytes = 2**20 * (arguments.mebibytes or (1 if arguments.quick else 256))
     copy_rate = copy_bytes_per_ns(rig, input_bytes)
     print(f"{rig.device.id}: copy {copy_rate:.0f} GB/s")
     rows = []
-    for case in list(cases())[:: 20 if arguments.quick else 1]:
+    for case in chosen[:: 20 if arguments.quick else 1]:
         rows.append(measure(rig, case, input_bytes, copy_rate))
         print(*rows[-1].values(), flush=True)
     save_result(

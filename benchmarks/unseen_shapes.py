@@ -11,7 +11,7 @@ _CHANNELS = (16, 24, 40, 56, 88, 104, 136, 200, 272, 336, 672)
 
 
 def unseen_calls(rounds: int, seed: int, elements: tuple[int, ...] = (2**21, 2**23, 2**24)) -> Iterator[Step]:
-    """A round has four 3x3 depthwise layers, one for the generic path, and one of each other operator."""
+    """A round has four 3x3 depthwise layers, one through im2col, and one of each other operator."""
     draw = random.Random(seed)
     for number in range(rounds):
         images = [(draw.choice(_CHANNELS), draw.choice(_WIDTHS), draw.choice(_WIDTHS)) for _ in range(8)]
@@ -21,7 +21,7 @@ def unseen_calls(rounds: int, seed: int, elements: tuple[int, ...] = (2**21, 2**
             (Depthwise(input=images[1], padding=1), "nhwc", 1),
             (Depthwise(input=images[2], stride=2, padding=1), "nchw", 1),
             (Depthwise(input=images[3], stride=2, padding=1), "nhwc", 1),
-            (Depthwise(input=images[4], filter=draw.choice((5, 7)), padding=2), either, 16),
+            (Depthwise(input=images[4], filter=draw.choice((5, 7)), padding=2, method="im2col"), either, 16),
             (Concatenate(inputs=(images[5],) * (2, 4, 6)[number % 3]), either, 3),
             (Col2im(output=images[6]), either, 1),
             (FillBorder(input=images[7], border=draw.choice((1, 2))), either, 1),

@@ -11,13 +11,15 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.ops import variant_cases
-from tests.ops.reference import DTYPES
 from tests.ops.variant_cases import assert_same
 from tuner.model.sizes import is_legal, make_legal
 from tuner.ops.dispatch import dispatcher_for
 
+# Signed bytes lie at the same addresses as unsigned ones.
+each_width = pytest.mark.parametrize("dtype", ["f32", "f16", "qasymm8"])
 
-@pytest.mark.parametrize("dtype", ["f32", "f16", "qasymm8"])
+
+@each_width
 def test_every_variant_that_the_device_tunes_agrees_with_its_first(found, queue, dtype):
     """Builds are slow here, so the variants of other targets run in F32 alone. Oclgrind compares the rest."""
     compared = 0
@@ -61,11 +63,11 @@ def under_oclgrind(need, tmp_path, *args):
     return set(kernels), log.read_text()
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@each_width
 def test_oclgrind_finds_nothing_in_any_kernel_with_a_padded_global_size(need, tmp_path, dtype):
     kernels, reports = under_oclgrind(need, tmp_path, dtype)
     assert reports == ""
-    float_only = {"winograd_filter_transform"} if dtype.startswith("qasymm8") else set()
+    float_only = {"winograd_filter_transform"} if dtype == "qasymm8" else set()
     assert kernels == variant_cases.kernel_names() - float_only
 
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,16 @@ def variants(step):
     return [step.variant(tile) for tile in known_tiles(step.kernel, step.all_traits)]
 
 
+def distinct_variants(step):
+    """All of F32's. A narrower type changes only how a run moves, so it repeats one tile per run length."""
+    tiles = known_tiles(step.kernel, step.all_traits)
+    if step.dtype != "f32":
+        in_f32 = known_tiles(step.kernel, step.all_traits | {"dtype": "f32"})
+        by_length = {tile[0]: tile for tile in sorted(tiles, key=prod, reverse=True)}
+        tiles = [tile for tile in tiles if tile not in in_f32 or tile in by_length.values()]
+    return [step.variant(tile) for tile in tiles]
+
+
 def run(queue, step, variant, lws, shorten_output_by=0):
     """What the call writes, from seeded inputs in buffers of exactly their size."""
     hosts = [
@@ -96,8 +107,7 @@ def main(dtype, shorten_output_by="0"):
     queue = cl.CommandQueue(context)
     print(queue.device.name)
     for step in steps(dtype)[: 1 if int(shorten_output_by) else None]:
-        # The two 8-bit types differ in no address, so one variant will do for the second.
-        chosen = variants(step)[: 1 if dtype == "qasymm8_signed" else None]
+        chosen = distinct_variants(step)
         first, *others = (run(queue, step, variant, (2, 2, 1), int(shorten_output_by)) for variant in chosen)
         for other in others:
             assert_same(other, first, step)

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from tuner.ops import border, columns, concat, depthwise, parameters, winograd
 from tuner.ops.plan import QUANTIZED_VALUES, Plan, check_indexable
-from tuner.ops.quantization import Quantization, requantization
+from tuner.ops.quantization import Quant, Quantization, WeightsQuant, requantization
 from tuner.support.errors import TunerError
 
 Count = Annotated[int, Meta(ge=1)]
@@ -36,23 +36,29 @@ class Depthwise(_Repeated, frozen=True, tag="depthwise_conv2d"):
     method: str = "direct"
     per_channel: bool = False
 
+    @property
+    def weights_shape(self) -> tuple[int, ...]:
+        sides = parameters.spell_out("filter", self.filter, ("height", "width"), least=1)
+        return self.input[0] * self.multiplier, *sides
+
+    def sample_quants(self, dtype: str) -> tuple[Quant, WeightsQuant, Quant]:
+        """With random bytes as inputs, these spread the results over all 256 values."""
+        (filters, height, width), zero = self.weights_shape, _middle(dtype)
+        scales = np.ones(filters) if self.per_channel else 1.0
+        return (1.0, zero), (scales, zero), (150 * sqrt(height * width), zero)
+
     def plan(self, batch: int, dtype: str, layout: str) -> Plan:
-        height, width = parameters.spell_out("filter", self.filter, ("height", "width"), least=1)
-        filters = self.input[0] * self.multiplier
-        check_indexable("weights", (filters, height, width))
-        # Other keys take a quoted number too.
+        check_indexable("weights", self.weights_shape)
+        # A quoted number counts as a number, as it does for every other key.
         padding = (
             int(self.padding) if isinstance(self.padding, str) and self.padding.isdecimal() else self.padding
         )
         quantization = None
         if dtype in QUANTIZED_VALUES:
-            zero, scales = _middle(dtype), np.ones(filters) if self.per_channel else 1.0
-            # With random bytes as inputs, this output scale spreads the results over all 256 values.
-            out_quant = 150 * sqrt(height * width), zero
-            quantization = requantization((1.0, zero), (scales, zero), out_quant, dtype, filters)
+            quantization = requantization(*self.sample_quants(dtype), dtype, self.weights_shape[0])
         return depthwise.plan_depthwise(
             parameters.in_layout((batch, *self.input), layout),
-            (filters, height, width),
+            self.weights_shape,
             dtype,
             layout,
             parameters.spell_out("stride", self.stride, ("y", "x"), least=1),
