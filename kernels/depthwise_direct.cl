@@ -86,8 +86,10 @@ INLINE bool is_in_filter(uint part, int tap) {
            (filter_column(PARTS - 1, tap) < FILTER_WIDTH || filter_column(part, tap) < FILTER_WIDTH);
 }
 
-#define PART_WEIGHT(filter, part, tap) \
-    (is_in_filter(part, tap) ? WEIGHT((filter)[filter_row(part, tap) * FILTER_WIDTH + filter_column(part, tap)]) : 0)
+INLINE int filter_index(uint part, int tap) {
+    return filter_row(part, tap) * FILTER_WIDTH + filter_column(part, tap);
+}
+#define PART_WEIGHT(filter, part, tap) (is_in_filter(part, tap) ? WEIGHT((filter)[filter_index(part, tap)]) : 0)
 
 // Whether every part's window is inside the image, given where the first one starts.
 INLINE bool is_tile_interior(int top, int left, int height, int width) {

@@ -11,7 +11,7 @@ enum {
 // Whether column x of the window is read as part of an aligned run. A run must serve at least two columns.
 INLINE bool is_in_run(int x, int lead) {
     const int start = x - (x + TILE_X - lead) % TILE_X;
-    return lead != NO_RUNS && TILE_X > 1 && start + TILE_X > 1 && start < WINDOW_WIDTH - 1;
+    return lead != NO_RUNS && start + TILE_X > 1 && start < WINDOW_WIDTH - 1;
 }
 
 // `lead` and `is_interior` are constants.
@@ -26,7 +26,8 @@ INLINE void load_window(element window[WINDOW_HEIGHT][WINDOW_WIDTH], global cons
             const int x = lead + (r - 1) * TILE_X;
             if (x + TILE_X <= 0 || x >= WINDOW_WIDTH || !is_in_run(x < 0 ? 0 : x, lead)) continue;
             run values = {repeated(padding)};
-            if (is_interior || (has_row && within(left + x, width))) values.whole = *(global const vector *)(row + x);
+            if (is_interior || (has_row && within(left + x, width)))
+                values.whole = *(global const vector *)(row + x);
             UNROLLED(i, TILE_X) if (within(x + i, WINDOW_WIDTH)) window[y][x + i] = values.lane[i];
         }
         row += width;
@@ -44,17 +45,19 @@ INLINE void convolve(DEPTHWISE_PARAMETERS()) {
     input += (multiplier == 1 ? plane : plane / multiplier) * height * width;
     weights += channel * TAPS;
     output += (plane * out_height + out_y) * out_width + out_x;
+    const int tile_top = out_y * STRIDE_Y - pad_top, tile_left = out_x * STRIDE_X - pad_left;
     // On a short row nearly every warp holds an edge, and would run both paths.
-    const bool is_interior = !IS_TINY && width >= 32 * TILE_X &&
-                             is_tile_interior(out_y * STRIDE_Y - pad_top, out_x * STRIDE_X - pad_left, height, width);
+    const bool is_interior =
+        !IS_TINY && width >= 32 * TILE_X && is_tile_interior(tile_top, tile_left, height, width);
 
     number sums[TILE_Y][TILE_X];
     EACH_PART(part) {
         const int lead = pad_left - filter_column(part, 0) * DILATION_X;
-        const int top = out_y * STRIDE_Y - pad_top + filter_row(part, 0) * DILATION_Y;
+        const int top = tile_top + filter_row(part, 0) * DILATION_Y;
         const int left = out_x * STRIDE_X - lead;
         element window[WINDOW_HEIGHT][WINDOW_WIDTH];
-#define LOAD_WINDOW(lead, is_interior) load_window(window, input, top, left, height, width, PADDING, lead, is_interior)
+#define LOAD_WINDOW(lead, is_interior) \
+    load_window(window, input, top, left, height, width, PADDING, lead, is_interior)
         if (has_runs && (uint)lead % TILE_X == CENTRED_LEAD && is_interior)
             LOAD_WINDOW(CENTRED_LEAD, true);
         else if (has_runs && (uint)lead % TILE_X == CENTRED_LEAD)

@@ -3,12 +3,13 @@
 // aligned runs, and the second that the tile reads no padding, so that nothing needs a bounds check.
 
 // Every load is issued before any value is used, so that they wait for memory together.
-INLINE void load_window(vector window[WINDOW_HEIGHT][WINDOW_WIDTH], global const element *image, int top, int left,
-                        int height, int width, int channels, const int *source, element padding, bool packed,
-                        bool is_interior) {
+INLINE void load_window(vector window[WINDOW_HEIGHT][WINDOW_WIDTH], global const element *image, int top,
+                        int left, int height, int width, int channels, const int *source, element padding,
+                        bool packed, bool is_interior) {
     // Steps in bytes save NVIDIA's compiler from scaling every address.
     const ptrdiff_t pixel_bytes = (ptrdiff_t)channels * ELEMENT_BYTES;
-    global const uchar *row = (global const uchar *)(image + source[0]) + ((ptrdiff_t)top * width + left) * pixel_bytes;
+    global const uchar *row = (global const uchar *)(image + source[0]);
+    row += ((ptrdiff_t)top * width + left) * pixel_bytes;
     UNROLLED(y, WINDOW_HEIGHT) {
         UNROLLED(x, WINDOW_WIDTH) {
             global const element *pixel = (global const element *)(row + x * pixel_bytes);
@@ -54,7 +55,8 @@ INLINE void convolve_tile(bool packed, bool is_interior, int channel, int out_x,
         UNROLLED(i, TILE_X) {
             weight_sum[i] = 0;
             UNROLLED(tap, PART_TAPS) {
-                if (!has_filter_runs) filter[i * PART_TAPS + tap] = PART_WEIGHT(weights + own[i] * TAPS, part, tap);
+                if (!has_filter_runs)
+                    filter[i * PART_TAPS + tap] = PART_WEIGHT(weights + own[i] * TAPS, part, tap);
                 weight_sum[i] += filter[i * PART_TAPS + tap];
             }
         }
@@ -97,8 +99,9 @@ INLINE void convolve(DEPTHWISE_PARAMETERS()) {
     const bool packed = TILE_X > 1 && multiplier == 1 && out_channels % TILE_X == 0 && is_aligned(input) &&
                         is_aligned(weights) && is_aligned(output);
     // A tiny F32 filter waits for memory, not for its bounds checks.
-    const bool is_interior = !(IS_TINY && ELEMENT_BYTES == 4) &&
-                             is_tile_interior(out_y * STRIDE_Y - pad_top, out_x * STRIDE_X - pad_left, height, width);
+    const bool checks_are_cheap = IS_TINY ? ELEMENT_BYTES == 4 : false;
+    const int top = out_y * STRIDE_Y - pad_top, left = out_x * STRIDE_X - pad_left;
+    const bool is_interior = !checks_are_cheap && is_tile_interior(top, left, height, width);
     if (packed && is_interior)
         convolve_tile(true, true, channel, out_x, out_y, image, DEPTHWISE_ARGUMENTS);
     else if (packed)

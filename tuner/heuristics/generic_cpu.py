@@ -31,7 +31,7 @@ def tiles(kernel: str, traits: Traits) -> list[Tile]:
     if kernel == ANY_FILTER_NCHW:
         return [(4, 1, 1), (4, 2, 1)]
     if kernel == ANY_FILTER_NHWC:
-        return [(4, 2, 1), (2, 4, 1)]
+        return [(2, 4, 1), (4, 2, 1)]
     if kernel == "col2im":
         return [(4, 4, 1), (1, 1, 1)]
     return []
