@@ -164,7 +164,7 @@ def main() -> None:
     copy_rate = copy_bytes_per_ns(rig, input_bytes)
     print(f"{rig.device.id}: copy {copy_rate:.0f} GB/s")
     rows = []
-    for case in chosen[:: 20 if arguments.quick else 1]:
+    for case in chosen[:1] + chosen[1:][-1:] if arguments.quick else chosen:
         rows.append(measure(rig, case, input_bytes, copy_rate))
         print(*rows[-1].values(), flush=True)
     save_result(

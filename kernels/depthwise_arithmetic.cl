@@ -49,7 +49,7 @@ INLINE bool has_spare_bits(int bias, int taps, int shift) {
     return within(shift - 1, 20) && abs(bias) < 1u << 28 && taps <= (1 << 28) / (255 * 255);
 }
 
-// The same result in under half the instructions: the spare bits let both roundings share one shift.
+// The same result in far fewer instructions: the spare bits let both roundings share one shift.
 INLINE element requantize_ordinary(int sum, int output_zero, int scale, int shift) {
     const int halves = mad_hi(4 * sum, scale, 1 + (2 * output_zero + 1) * (1 << shift));
     // The second rounding takes ties away from zero.
