@@ -7,6 +7,8 @@ from math import log2, prod
 from tuner.heuristics import by_pattern
 from tuner.heuristics.cost import Hardware
 from tuner.heuristics.rules import (
+    ANY_FILTER_NCHW,
+    ANY_FILTER_NHWC,
     DEPTHWISE_NCHW,
     DEPTHWISE_NHWC,
     Proposal,
@@ -23,6 +25,7 @@ from tuner.heuristics.rules import (
 from tuner.model.sizes import Limits, Size
 
 _ADVISED_ITEMS = 64
+_READ_NEIGHBOURS = (DEPTHWISE_NCHW, DEPTHWISE_NHWC, ANY_FILTER_NCHW, ANY_FILTER_NHWC, "col2im")
 _LINE_BYTES = 64
 _LEAST_RESIDENT_ITEMS = 256
 _IDLE_WEIGHT = 10
@@ -71,23 +74,28 @@ def advised(subject: Subject, limits: Limits, warp: int) -> Iterator[Proposal]:
     items = spread(_ADVISED_ITEMS, subject, limits, least=warp)
     rows = near(busy_lanes(subject, limits, items, warp), "mali-rows")
     square = near(busy_lanes(subject, limits, items, warp, caps=(8, 8)), "mali-square")
-    reads_neighbours = subject.bundled_kernel in (DEPTHWISE_NCHW, DEPTHWISE_NHWC, "col2im")
+    reads_neighbours = subject.bundled_kernel in _READ_NEIGHBOURS
     is_image = subject.traits is None and subject.global_size[1:2] > (1,)
     yield from (square, rows) if reads_neighbours or is_image else (rows, square)
     yield near(fill(subject, limits, warp), "mali-one-warp")
 
 
 def tiles(kernel: str, traits: Traits) -> list[Tile]:
-    """The first of each list splits the work as Arm's general kernels did."""
+    """For 3x3 and col2im, the first of each list splits the work as Arm's general kernels did."""
     dtype, dense = traits["dtype"], traits.get("stride_x") == traits.get("stride_y") == 1
     if kernel == DEPTHWISE_NCHW:
-        if dtype == "qasymm8":
+        if str(dtype).startswith("qasymm8"):
             return [(8, 2 if traits["stride_y"] == 1 else 1, 1), (4, 2, 1)]
         return [(2, 1, 1), (2, 2, 1), (4, 2, 1)] if dtype == "f32" else [(4, 1, 1), (4, 2, 1)]
     if kernel == DEPTHWISE_NHWC:
         lanes = 2 if dtype == "f32" else 4
         single, square = (lanes, 1, 1), (lanes, 2, 2)
         return [square, single, (4, 1, 4)] if dense else [single, square, (4, 1, 4)]
+    # A tile of one row takes the filter a row at a time, which keeps to few registers.
+    if kernel == ANY_FILTER_NCHW:
+        return [(4, 1, 1), (4, 2, 1)]
+    if kernel == ANY_FILTER_NHWC:
+        return [(2, 4, 1), (4, 2, 1)] if dtype == "f32" else [(4, 2, 1), (2, 4, 1)]
     if kernel == "col2im":
         return [(1, 1, 1), (4, 4, 1)]
     return []
