@@ -128,8 +128,9 @@ def test_an_unusable_entry_is_passed_over_with_the_reason(found, queue, changes,
     assert reason in launch.reason
 
 
-def test_an_entry_of_the_first_release_still_serves_and_lends(found, queue):
-    entry = entry_for(found, source_hash="370feda2222dc553")
+@pytest.mark.parametrize("source_hash", ["25ca87489345259a", "370feda2222dc553"])
+def test_an_entry_of_an_earlier_release_still_serves_and_lends(found, queue, source_hash):
+    entry = entry_for(found, source_hash=source_hash)
     table = table_of(found.device.id, entry)
     assert convolve(queue, table=table).source == "table"
     assert convolve(queue, (3, 10, 16), table=table).source == "borrowed"

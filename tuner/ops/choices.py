@@ -72,7 +72,7 @@ def _options(
 
 def _call(step: Step, variant: Variant, limits: Limits, entry: Entry) -> Call:
     """Every bundled kernel guards its edges and is right at any size."""
-    source_hash = entry.source_hash if entry.source_hash == step.earlier_hash else step.source_hash
+    source_hash = entry.source_hash if entry.source_hash in step.earlier_hashes else step.source_hash
     return Call(step.kernel, source_hash, variant.global_size, limits, any_size=True)
 
 

@@ -81,9 +81,9 @@ class Step:
         return source_hash(self.code, self.options)
 
     @property
-    def earlier_hash(self) -> str:
-        """The `source_hash` that an earlier release stored for this program, if it had it."""
-        return _earlier_hashes().get(self.options, "")
+    def earlier_hashes(self) -> tuple[str, ...]:
+        """What earlier releases stored as this program's `source_hash`."""
+        return tuple(_earlier_hashes().get(self.options, ()))
 
     @cached_property
     def all_traits(self) -> dict[str, int | str]:
@@ -120,7 +120,7 @@ class Step:
             traits=self.all_traits,
             occurrences=occurrences,
             place=place,
-            version_1_hash=self.earlier_hash,
+            earlier_hashes=self.earlier_hashes,
         )
 
     def _sample_argument(self, arg: Tensor | bytes | None) -> Buffer | ScalarArg | None:
@@ -172,7 +172,7 @@ def check_indexable(name: str, shape: tuple[int, ...]) -> None:
 
 
 @cache
-def _earlier_hashes() -> dict[str, str]:
+def _earlier_hashes() -> dict[str, list[str]]:
     """By build options. Those programs split the work as today's do, so their sizes and tiles still apply."""
     return dict(json.loads((files("tuner.ops") / "earlier_hashes.json").read_text("utf-8")))
 

@@ -17,7 +17,7 @@ def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits, device: 
     """The launch as its owner makes it, with the entry's macros and local memory."""
     is_same_source = (entry.source_hash, entry.headers) in (
         (launch.source_hash, launch.headers),
-        (launch.version_1_hash, {}),
+        *((earlier, {}) for earlier in launch.earlier_hashes),
     )
     args = launch.inputs.args
     return Call(

@@ -19,7 +19,7 @@ class CapturedProgram:
     unexpanded: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     units: tuple[Unit, ...] = ()
-    version_1_hash: str = ""
+    earlier_hashes: tuple[str, ...] = ()
     only_key: str | None = None
     """Set if a header is in doubt. The source key might then outlive an edit, so only this key counts."""
 
@@ -47,7 +47,7 @@ def read_program(folder: Path, code: records.Code, options: str) -> CapturedProg
         return replace(binary, only_key=code.key)
     if isinstance(origin, records.LinkedOrigin):
         return replace(binary, units=tuple(Unit(str(part.code), part.options) for part in whole))
-    return replace(whole[0], version_1_hash=source_hash(data, options))
+    return replace(whole[0], earlier_hashes=(source_hash(data, options),))
 
 
 def _with_headers_inlined(source: records.SourceOrigin) -> CapturedProgram | None:

@@ -56,7 +56,7 @@ class Draft:
             any_size=keys.any_size or bool(choices.local_macros),
             unexpanded=text if expanded.headers else None,
             headers=expanded.headers,
-            version_1_hash=version_1.source_hash(text, options, folders) if expanded.headers else "",
+            earlier_hashes=(version_1.source_hash(text, options, folders),) if expanded.headers else (),
         )
 
     def complete(
