@@ -208,7 +208,7 @@ def test_a_launch_keeps_its_text_and_tells_its_headers(tmp_path):
     text = f"#include <gain.h>\n{SCALE}"
     (launch,) = read(write_launch(tmp_path, text, r"options = '-I my\ parts -DX'"))
     assert (launch.unexpanded, list(launch.headers), launch.options) == (text, ["gain.h"], "-DX")
-    assert launch.version_1_hash == version_1.source_hash(text, "-DX", [tmp_path / "my parts"])
+    assert launch.earlier_hashes == (version_1.source_hash(text, "-DX", [tmp_path / "my parts"]),)
     assert "#define GAIN 2" in launch.code
 
 
