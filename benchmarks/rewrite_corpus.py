@@ -21,7 +21,7 @@ import msgspec
 from benchmarks.results import save_result
 from tuner.clsource.rewriting import Layout, Recipe, Unrewritable, cut_launch
 from tuner.inputs.selection import Selection, Work
-from tuner.measure import bench
+from tuner.measure import check_rounds
 from tuner.measure.client import Worker, WorkerTimer
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size, divides
@@ -154,7 +154,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path)
     arguments = parser.parse_args()
     # A wrong rewrite shows at once. The usual number of rounds is for rare races.
-    bench.CHECK_ROUNDS = bench.MIN_CHECK_ROUNDS
+    check_rounds.FULL_ROUNDS = check_rounds.MIN_ROUNDS
     with Worker(arguments.device) as worker:
         figures = measure(arguments.folder, worker, arguments.only)
     print(msgspec.json.format(msgspec.json.encode(figures)).decode())

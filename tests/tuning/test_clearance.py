@@ -13,10 +13,11 @@ from tuner.model.arguments import Buffer, Constant, ScalarArg
 from tuner.model.launch import Variant
 from tuner.model.sizes import Limits
 from tuner.model.target import Target
+from tuner.model.trial import Candidate
 from tuner.search.problem import Effort, Grid
 from tuner.tuning.audit import audit
 from tuner.tuning.clearance import Clearance
-from tuner.tuning.pipeline import Job, clear, driver_macros, tune_launch
+from tuner.tuning.pipeline import Job, clear, driver_macros, request_for, tune_launch
 from tuner.tuning.staleness import needs_tuning
 
 # No data in [0, 1) takes the branch, so every output check passes at every size.
@@ -54,6 +55,18 @@ def test_a_proved_kernel_is_searched_whether_or_not_it_gave_a_size(worker, basel
     tuned = tune(worker, unvouched(SCALE, size=(16,), baseline=baseline))
     assert (tuned.entry.safety, tuned.entry.verdict) == ("proved", "independent")
     assert len(tried(tuned)) > 3
+
+
+@pytest.mark.parametrize(
+    ("code", "rounds"), [(SCALE, [5, 26]), (RARE_BRANCH, [40, 40])], ids=["proved", "not"]
+)
+def test_a_proof_shortens_the_checks_and_the_owners_word_does_not(worker, monkeypatch, code, rounds):
+    monkeypatch.setattr("tuner.measure.bench.CHECK_SECONDS", 600)
+    with worker.timer(request_for(clear(worker, launch_of(code)))) as timer:
+        for candidate, expected in zip((Candidate(None), Candidate((8,))), rounds, strict=True):
+            before = timer.spent.check_launches
+            assert timer.check(candidate) is None
+            assert timer.spent.check_launches - before == expected
 
 
 @pytest.mark.parametrize("baseline", [None, (4,)])

@@ -11,6 +11,7 @@ from tuner.devices.link import Receipt
 from tuner.devices.protocol import BatchCommand, StatusCode
 from tuner.measure import answers, held_answers
 from tuner.measure.builds import Builds
+from tuner.measure.check_rounds import MIN_ROUNDS, check_rounds
 from tuner.measure.clock import Reading
 from tuner.measure.rig import DeviceError, Rig, Scope, readings_in
 from tuner.measure.room import Room
@@ -23,9 +24,6 @@ from tuner.model.trial import Candidate, Failure
 from tuner.search.problem import Grid
 from tuner.support.errors import TunerError
 
-CHECK_ROUNDS = 40
-"""A size that corrupts one run in nine, as has been seen on Adreno, passes this many under 1% of the time."""
-MIN_CHECK_ROUNDS = 5
 CHECK_SECONDS = 2.0
 """A slow kernel's check ends after this long, once it has had the minimum of rounds."""
 _SLOW_NS = 200e6
@@ -202,7 +200,7 @@ class Bench:
 
     def _judge_by_reading_back(self, candidate: Candidate, kernel: BuiltKernel) -> Failure | None:
         ends_s, accepted = time.monotonic() + READ_BACK_SECONDS, None
-        for done in range(CHECK_ROUNDS):
+        for done in range(check_rounds(self._request, self.setup, candidate)):
             if done >= MIN_READ_BACK_ROUNDS and time.monotonic() >= ends_s:
                 break
             if failure := self._judge(candidate, kernel, is_first=True):
@@ -262,16 +260,17 @@ class Bench:
         if self._baseline_ns > _SLOW_NS:
             return [wire.RunBatch((*bind, *launch, *workspace.compare_all()))]
         # Beside the first and the last round, the timed batch has at least one.
-        certain = MIN_CHECK_ROUNDS - 3
+        certain = MIN_ROUNDS - 3
+        timed_rounds = check_rounds(self._request, self.setup, candidate) - certain - 2
         return [
             wire.RunBatch((*bind, *each * certain)),
-            wire.RunBatch(each, CHECK_ROUNDS - certain - 2, self._check_ms_left(), chained=True),
+            wire.RunBatch(each, timed_rounds, self._check_ms_left(), chained=True),
             wire.RunBatch((*launch, *workspace.compare_all()), chained=True),
         ]
 
     def _check_ms_left(self) -> int:
         """For the rounds that depend on the clock, after those that every check has."""
-        return max(0, round(1000 * CHECK_SECONDS - (MIN_CHECK_ROUNDS - 1) * self._baseline_ns / 1e6))
+        return max(0, round(1000 * CHECK_SECONDS - (MIN_ROUNDS - 1) * self._baseline_ns / 1e6))
 
     def _await_check_launches(self, receipts: Sequence[Receipt]) -> list[Reading]:
         readings = []

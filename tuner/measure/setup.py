@@ -19,6 +19,8 @@ class Request:
     """The deadline for one launch; None derives it from the baseline's time."""
     read_only: frozenset[int] = frozenset()
     """The places, from 0, of arguments that the kernel is known not to write. Their data is never changed."""
+    is_proved: bool = False
+    """The work items of the first variant are proved to do the same at any size."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,12 @@ class Clearance:
         self.launch, self.driver = launch, driver
         self.kernel = cache(self._read)
 
+    @property
+    def is_proved(self) -> bool:
+        """Whether the first variant's work items do just what they did, whatever size they are given."""
+        choices = self.launch.choices
+        return self.safety(0) == "proved" and not (choices and choices.global_follows_size)
+
     def is_driver_bound(self, variant: int) -> bool:
         """Whether all that frees the size is a proof that another driver's macros could undo."""
         kernel = self.kernel(variant)

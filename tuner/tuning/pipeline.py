@@ -192,7 +192,7 @@ def clear(worker: Worker, launch: Launch) -> Clearance:
 def request_for(clearance: Clearance, seed: int = 0, timeout_s: float | None = None) -> Request:
     """Raises `TunerError` for arguments that do not suit the kernel, which not every driver would notice."""
     clearance.check_arguments()
-    return Request(clearance.launch, seed, timeout_s, clearance.unwritten_arguments())
+    return Request(clearance.launch, seed, timeout_s, clearance.unwritten_arguments(), clearance.is_proved)
 
 
 def total_cost_ns(worker: Worker, job: Job) -> float:

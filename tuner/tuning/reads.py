@@ -16,7 +16,7 @@ class ReadsCheck:
     def __call__(self, candidate: Candidate) -> Failure | None:
         if self._clearance.launch.is_bundled or candidate == self._timer.setup.baseline:
             return None
-        if candidate.variant == 0 and self._clearance.safety(0) == "proved" and not self._moves_global_size:
+        if candidate.variant == 0 and self._clearance.is_proved:
             return None
         if isinstance(verdict := self._timer.check_reads(candidate), Failure):
             return verdict
@@ -36,7 +36,3 @@ class ReadsCheck:
     def note(self, winner: Candidate) -> str | None:
         unseen = self._passed.get(winner)
         return f"it was not checked for reads past its buffers: {unseen.reason}" if unseen else None
-
-    @property
-    def _moves_global_size(self) -> bool:
-        return bool((choices := self._clearance.launch.choices) and choices.global_follows_size)

@@ -1,0 +1,27 @@
+"""How many runs a candidate's output check has, by the risk that it carries."""
+
+from tuner.measure.setup import Request, Setup
+from tuner.model.sizes import divides
+from tuner.model.trial import Candidate
+
+FULL_ROUNDS = 40
+"""A size that corrupts one run in nine, as has been seen on Adreno, passes this many under 1% of the time."""
+PROVED_ROUNDS = 26
+"""It passes this many under 5% of the time. A proof leaves no other risk than such rare faults."""
+MIN_ROUNDS = 5
+"""Enough to show a kernel that seldom gives the same results twice."""
+
+
+def check_rounds(request: Request, setup: Setup, candidate: Candidate) -> int:
+    """Fewer than in full only where nothing but the size of a proved kernel changes, in whole groups."""
+    launch, grid, lws = request.launch, setup.grid, candidate.lws
+    is_rewritten = launch.rewrite or launch.rewritten_code
+    if not request.is_proved or is_rewritten or candidate.variant or candidate.batch_modifier:
+        return FULL_ROUNDS
+    only_divisors = grid.limits.edges == "divide"
+    if candidate == setup.baseline:
+        # That it agrees with itself is part of the case for any riskier challenger.
+        only_sizes = len(launch.variants) == 1 and not setup.batch_unit
+        return MIN_ROUNDS if only_divisors and only_sizes else FULL_ROUNDS
+    is_whole = divides(lws, grid.global_size) if lws else only_divisors
+    return PROVED_ROUNDS if is_whole else FULL_ROUNDS
