@@ -7,6 +7,8 @@ import pytest
 from tests.search.fakes import DEFAULT, FakeTimer, bowl, flat, grid, problem
 from tuner.model.trial import Candidate, Failure
 from tuner.search import compare, search
+from tuner.search.budget import Budget
+from tuner.search.confirm import confirm
 from tuner.search.problem import Effort
 
 BEST = Candidate((16, 8))
@@ -69,6 +71,16 @@ def test_the_interval_covers_the_true_speed_up(noise):
     intervals = [outcome.comparison.interval for outcome in outcomes if outcome.winner != DEFAULT]
     assert len(intervals) >= 54
     assert fmean(low <= 1.4 <= high for low, high in intervals) >= 0.95
+
+
+@pytest.mark.parametrize(
+    ("time_ns", "noise", "pairs"),
+    [(5_000, 0.002, 3), (5_000, 0, 5), (5_000, 0.1, 5), (9_890, 0.002, 5)],
+    ids=["clear", "equal readings", "noisy", "slight"],
+)
+def test_only_a_gap_that_dwarfs_a_known_scatter_is_confirmed_in_three_pairs(time_ns, noise, pairs):
+    timer = FakeTimer(lambda candidate: time_ns if candidate.lws else 10_000, noise=noise)
+    assert confirm(timer, BEST, DEFAULT, (3, 32), Budget(None), 0).samples == pairs
 
 
 def test_outliers_do_not_hide_the_best_size():

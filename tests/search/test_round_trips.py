@@ -17,29 +17,29 @@ HINTED = problem(
 
 
 def test_the_opening_and_the_first_confirming_pairs_are_batches():
-    timer = FakeTimer(bowl(BEST.lws))
+    timer = FakeTimer(bowl(BEST.lws), noise=0.002)
     search(HINTED, timer, Effort())
     assert timer.batches[:3] == [2, 1, 4]
-    assert timer.batches[-1] == 10
+    assert timer.batches[-1] == 6
     assert sum(timer.batches) == timer.launches
 
 
 def test_after_a_failure_new_sizes_go_one_at_a_time():
     timer = FakeTimer(bowl(BEST.lws), fault=lambda c: Failure("timeout", "hung") if c.lws == (4, 2) else None)
     search(HINTED, timer, Effort())
-    assert set(timer.batches[1:-1]) == {1}
+    assert set(timer.batches[1:-3]) == {1}
 
 
 def test_a_block_is_timed_again_in_one_batch():
     timer = FakeTimer(bowl(BEST.lws), slowness=lambda launch: 2 if launch > 7 else 1)
     search(problem(), timer, Effort())
-    assert 10 in timer.batches[:-1]
+    assert 14 in timer.batches[:-1]
 
 
 def test_a_sweep_times_a_block_in_each_round_trip():
     timer = FakeTimer(bowl(BEST.lws))
     outcome = search(problem(grid((32, 32), edges="pad")), timer, Effort("exhaustive"))
-    assert 10 * timer.batches.count(10) > 0.9 * len(outcome.trials)
+    assert 14 * timer.batches.count(14) > 0.9 * len(outcome.trials)
 
 
 def test_compare_takes_its_least_pairs_at_once_and_later_ones_singly():

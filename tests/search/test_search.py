@@ -19,7 +19,7 @@ def test_the_best_of_thousands_of_sizes_is_found_in_a_few_dozen_launches(best):
     timer = FakeTimer(bowl((*best, 1)), noise=0.005)
     outcome = search(problem(grid((256, 256, 32), edges="pad")), timer, Effort())
     assert timer.time_ns(outcome.winner) < 10_050
-    assert timer.launches <= 80
+    assert timer.launches <= 50
     assert outcome.notes == ()
 
 
@@ -153,7 +153,7 @@ def test_a_cpu_with_hundreds_of_thousands_of_sizes_is_searched_as_briefly():
     assert len(legal_sizes(wide)) > 300_000
     timer = FakeTimer(bowl((1024, 4, 1)))
     assert timer.time_ns(search(problem(wide), timer, Effort()).winner) < 11_000
-    assert timer.launches <= 80
+    assert timer.launches <= 50
 
 
 @settings(max_examples=60)

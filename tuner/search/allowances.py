@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from sys import maxsize
 
-from tuner.search.confirm import MIN_PAIRS
+from tuner.search.confirm import QUICK_PAIRS
 from tuner.search.model_sampler import ModelSampler
 from tuner.search.plain_samplers import LegalTpeSampler, ShuffledSampler
 from tuner.search.problem import Effort, Mode, Problem
@@ -15,6 +15,8 @@ from tuner.search.space import Space, legal_sizes, tidy_sizes
 class Allowance:
     sizes: int
     """The most sizes to time for one variant."""
+    plain_sizes: int
+    """The same for a sampler without the model of sizes, which needs more."""
     sizes_per_variant: int
     """More for each further variant."""
     builds: int
@@ -35,32 +37,35 @@ class Allowance:
 
 ALLOWANCES: dict[Mode, Allowance] = {
     "rapid": Allowance(
-        14,
-        2,
-        32,
-        0.003,
-        finalists=3,
-        run_off_samples=4,
-        pairs=(MIN_PAIRS, 12),
+        sizes=14,
+        plain_sizes=14,
+        sizes_per_variant=2,
+        builds=32,
+        min_gain=0.003,
+        finalists=4,
+        run_off_samples=8,
+        pairs=(QUICK_PAIRS, 12),
         lost_launches=3,
         modified_sizes=1,
     ),
     "normal": Allowance(
-        40,
-        6,
-        100,
-        0.0003,
-        finalists=20,
-        run_off_samples=64,
-        pairs=(MIN_PAIRS, 50),
+        sizes=24,
+        plain_sizes=40,
+        sizes_per_variant=6,
+        builds=100,
+        min_gain=0.002,
+        finalists=8,
+        run_off_samples=24,
+        pairs=(QUICK_PAIRS, 32),
         lost_launches=6,
         modified_sizes=3,
     ),
     "exhaustive": Allowance(
-        maxsize,
-        0,
-        maxsize,
-        0,
+        sizes=maxsize,
+        plain_sizes=maxsize,
+        sizes_per_variant=0,
+        builds=maxsize,
+        min_gain=0,
         finalists=100,
         run_off_samples=400,
         pairs=(15, 60),
@@ -68,12 +73,22 @@ ALLOWANCES: dict[Mode, Allowance] = {
         modified_sizes=maxsize,
     ),
 }
-"""Set on the recordings: `normal` comes within about 1% of the best, `rapid` within 3% at half the cost."""
+"""Set on the recordings: past `normal`, ten more launches bring the size only about 0.1% nearer the best."""
+
+
+def is_modelled(effort: Effort) -> bool:
+    return effort.mode != "exhaustive" and effort.sampler == "lws"
+
+
+def most_sizes(effort: Effort) -> int:
+    """For one variant."""
+    allowance = ALLOWANCES[effort.mode]
+    return allowance.sizes if is_modelled(effort) else allowance.plain_sizes
 
 
 def make_sampler(problem: Problem, effort: Effort) -> SpaceSampler:
     """For variants whose grids are known."""
-    if effort.mode != "exhaustive" and effort.sampler == "lws":
+    if is_modelled(effort):
         return ModelSampler(problem, ALLOWANCES[effort.mode].min_gain)
     sizes = tidy_sizes if _is_tpe(effort) else legal_sizes
     return plain_sampler(Space.of(problem, {v: sizes(grid) for v, grid in problem.grids.items()}), effort)

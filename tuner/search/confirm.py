@@ -14,10 +14,16 @@ from tuner.search.problem import MIN_TIME_NS, Comparison, Timer
 MIN_GAIN = 1.01
 """A smaller speed-up is a tie, which the baseline wins."""
 MIN_PAIRS = 5
-"""With fewer, even a clean sweep happens too often by chance."""
+"""With fewer, even a clean sweep of the ranks happens too often by chance."""
+QUICK_PAIRS = 3
+"""Enough for a gap that dwarfs the scatter, which ranks cannot see."""
 
-_QUANTILE = NormalDist().inv_cdf(0.9975)
-"""The interval is looked at after every pair. At 99.5% a look, it holds at 95% wherever sampling stops."""
+_QUANTILE = NormalDist().inv_cdf(0.995)
+"""The interval is looked at after every pair. At 99% a look, it holds at 95% wherever sampling stops."""
+_QUICK_QUANTILES = {3: 4.604, 4: 3.707}
+"""Student's t at that level, for each count of pairs that is too small for ranks."""
+_QUICK_WIDTH = 1.08
+"""A wider interval from so few pairs is not worth reporting, and hints at noise that is no bell."""
 _HOPE = 0.6
 """How far towards the top of its interval a speed-up is hoped to move, when deciding whether to give up."""
 _LEVEL_PAIRS = 9
@@ -107,7 +113,24 @@ def _comparisons(
                 yield both[side], sample
                 return
             times_ns[side].append(max(sample, MIN_TIME_NS))
-        yield _summarise(*times_ns) if pairs >= MIN_PAIRS else None
+        if pairs >= MIN_PAIRS:
+            yield _summarise(*times_ns)
+        else:
+            # Student's interval makes no allowance for drift, so its pairs must begin as one batch.
+            yield _clear_win(*times_ns) if first_pairs == QUICK_PAIRS else None
+
+
+def _clear_win(times_ns: Sequence[float], baseline_times_ns: Sequence[float]) -> Comparison | None:
+    """The ratio of the means with Student's interval, if that is narrow and all of it is a gain."""
+    logs, pairs = np.log([times_ns, baseline_times_ns]), len(times_ns)
+    # Equal readings come from a coarse clock, and say nothing of the noise.
+    if not np.ptp(logs, axis=1).any():
+        return None
+    time_ns, baseline_ns = np.exp(logs.mean(axis=1)).tolist()
+    margin = exp(_QUICK_QUANTILES[pairs] * sqrt(logs.var(axis=1, ddof=1).sum() / pairs))
+    low, high = baseline_ns / time_ns / margin, baseline_ns / time_ns * margin
+    is_clear = low >= MIN_GAIN and high <= low * _QUICK_WIDTH
+    return Comparison(time_ns, baseline_ns, pairs, (low, high)) if is_clear else None
 
 
 def _summarise(times_ns: Sequence[float], baseline_times_ns: Sequence[float]) -> Comparison:

@@ -13,8 +13,8 @@ from tuner.search.problem import MIN_TIME_NS, Timer
 ASSUMED_NOISE = 0.01
 """That of an idle GPU, until repeated samples show the true one."""
 
-_BLOCK = 10
-"""Samples between two timings of the reference, which so adds a tenth to the launches."""
+_BLOCK = 14
+"""Samples between two timings of the reference, which so comes twice in most searches."""
 _MIN_SHIFT = 0.02
 """A smaller shift cannot be told from noise by a few timings."""
 _NOISE_SPREADS = 2
@@ -27,10 +27,10 @@ _JUMP_WITNESSES = 5
 """Mistaking outliers for a jump would do more harm than for a small shift, so it takes more proof."""
 _YARDSTICK_SAMPLES = 3
 """Only a size's first samples are its yardstick, or the yardstick would follow a slow drift."""
-_EARLY_SIZES = 3 * _BLOCK
+_EARLY_SIZES = 2 * _BLOCK
 """A reference is picked from these. The fastest of thousands would owe too much to luck."""
-_HAND_OVER = 1.5
-"""The reference gives way to a leader that is this much faster, to save device time."""
+_HAND_OVER = 1.05
+"""The reference gives way to a leader that is this much faster, whose timings also serve the run-off."""
 _MAX_NOISE = 0.12
 """Repeats on either side of a jump look like noise, and must not hide that jump."""
 _NOISE_MEMORY = 64

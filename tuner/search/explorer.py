@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from tuner.model.trial import Candidate
-from tuner.search.allowances import ALLOWANCES, make_sampler
+from tuner.search.allowances import ALLOWANCES, make_sampler, most_sizes
 from tuner.search.budget import Budget
 from tuner.search.confirm import MIN_PAIRS
 from tuner.search.corrected_samples import CorrectedSamples
@@ -48,6 +48,7 @@ class Explorer:
         """Hangs and crashes."""
         self._problem, self._mode, self._samples, self._budget = problem, effort.mode, samples, budget
         self._timer, self._space = timer, sampler.space
+        self._sizes = most_sizes(effort)
         self._second_looks = _SECOND_LOOKS
         self._modifiers_are_due = bool(problem.batch_unit)
 
@@ -75,11 +76,11 @@ class Explorer:
     def explore(self, screen: Callable[[], list[Candidate]]) -> None:
         """`screen` checks the leaders until one is right, and ranks the candidates that may still win."""
         allowance = ALLOWANCES[self._mode]
-        self._explore(allowance.sizes + allowance.sizes_per_variant * (len(self._problem.grids) - 1))
+        self._explore(self._sizes + allowance.sizes_per_variant * (len(self._problem.grids) - 1))
 
     def explore_again(self, ruled_out: int) -> None:
         """The search has so far favoured something that is now ruled out, beside that many variants."""
-        self._explore(ALLOWANCES[self._mode].sizes // (_SECOND_ROUND_DIVISOR + ruled_out))
+        self._explore(self._sizes // (_SECOND_ROUND_DIVISOR + ruled_out))
 
     def explore_modifiers(self, ranked: Sequence[Candidate]) -> None:
         """Around those, which have none and come fastest first. What has been timed is not timed again."""

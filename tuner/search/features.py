@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tuner.search.problem import Grid
-from tuner.search.space import Floats, Ints, three_axes
+from tuner.search.space import Floats, Ints, Mask, three_axes
 
 _USUAL_WARP = 32
 """NVIDIA's, and between those of the other makers."""
@@ -13,6 +13,12 @@ _WIDEST_WARP = 64
 """AMD's. A larger preferred multiple, as CPU drivers give, is no count of lanes."""
 _HIDING_WARPS = 4
 """A group of this many warps commonly hides its start-up cost."""
+_SECTOR_ITEMS = 8
+"""So many floats fill the 32 bytes that a GPU fetches at once."""
+_SCHEDULERS = 4
+"""A compute unit commonly deals a group's warps out to this many."""
+_AMPLE_GROUPS = 8
+"""With this many groups for each compute unit, more of them hide no more waiting."""
 
 
 @dataclass(frozen=True)
@@ -24,19 +30,36 @@ class Features:
     z: Floats
     items: Floats
     warp_x: Floats
-    """With `warp_y` and `warp_z`, the block of the grid that one warp covers, which decides coalescing."""
+    """With `warp_y`, the block of the grid that one warp covers, which decides coalescing."""
     warp_y: Floats
-    warp_z: Floats
     alignment: Floats
     """The power of two in the first side, up to a warp."""
+    sector_fill: Floats
+    """The same as a share of a sector of memory, or 1 where a group spans whole rows."""
+    splits_rows: Floats
+    """1 where warps begin in the middle of the group's rows, and those are not whole rows of the grid."""
+    whole_planes: Floats
+    """1 where the group's planes hold whole warps, or its warps whole planes."""
+    power_of_two: Floats
+    """1 where the count of items is one."""
+    span_x: Floats
+    """The share of the first axis that one group covers."""
     warp_fill: Floats
     """The share of lanes that hold a work item."""
+    scheduler_fill: Floats
+    """The share of a compute unit's schedulers that a group gives a warp to."""
+    start_up: Floats
+    """The share of a group's start-up cost that each of its warps bears."""
+    occupancy: Floats
+    """The warps in a group, as a share of those that hide that cost."""
     useful: Floats
-    """The share of work items that are not padding."""
+    """The share of work items that are not padding. The next two count the padding of one axis."""
+    useful_x: Floats
+    useful_z: Floats
     wave_fill: Floats
     """The share of compute units that have a group, averaged over the waves of groups."""
-    occupancy: Floats
-    """The warps in a group, as a share of those that hide its start-up cost."""
+    groups_per_unit: Floats
+    """Up to the count that is ample."""
 
 
 def warp_width(grid: Grid) -> int:
@@ -50,9 +73,16 @@ def describe(sides: Ints, grid: Grid) -> Features:
     extents = np.array(three_axes(grid.global_size), dtype=np.float64)[:, None]
     lengths = np.ascontiguousarray(sides.T, dtype=np.float64)
     items = lengths.prod(axis=0)
-    groups, warps = np.ceil(extents / lengths).prod(axis=0), np.ceil(items / warp)
+    groups_along = np.ceil(extents / lengths)
+    groups, warps = groups_along.prod(axis=0), np.ceil(items / warp)
+    useful = extents / (groups_along * lengths)
     x, y, z = np.log2(lengths)
-    warp_x, warp_xy, warp_xyz = np.minimum([x, x + y, x + y + z], np.log2(warp))
+    warp_x, warp_xy = np.minimum([x, x + y], np.log2(warp))
+    aligned, spans_rows = sides[:, 0] & -sides[:, 0], lengths[0] == extents[0]
+
+    def tiles_warps(count: Floats) -> Mask:
+        return np.asarray((count % warp == 0) | (warp % count == 0))
+
     return Features(
         x=x,
         y=y,
@@ -60,10 +90,19 @@ def describe(sides: Ints, grid: Grid) -> Features:
         items=x + y + z,
         warp_x=warp_x,
         warp_y=warp_xy - warp_x,
-        warp_z=warp_xyz - warp_xy,
-        alignment=np.log2(np.minimum(sides[:, 0] & -sides[:, 0], warp)),
+        alignment=np.log2(np.minimum(aligned, warp)),
+        sector_fill=np.where(spans_rows, 1, np.minimum(aligned / _SECTOR_ITEMS, 1)),
+        splits_rows=np.where(spans_rows | tiles_warps(lengths[0]), 0.0, 1.0),
+        whole_planes=np.where(tiles_warps(lengths[0] * lengths[1]), 1.0, 0.0),
+        power_of_two=np.where((sides & (sides - 1)).any(axis=1), 0.0, 1.0),
+        span_x=np.minimum(lengths[0] / extents[0], 1),
         warp_fill=items / (warps * warp),
-        useful=extents.prod() / (groups * items),
-        wave_fill=groups / (np.ceil(groups / units) * units),
+        scheduler_fill=warps / (np.ceil(warps / _SCHEDULERS) * _SCHEDULERS),
+        start_up=1 / warps,
         occupancy=np.minimum(items / min(_HIDING_WARPS * warp, items.max(initial=1)), 1),
+        useful=useful.prod(axis=0),
+        useful_x=useful[0],
+        useful_z=useful[2],
+        wave_fill=groups / (np.ceil(groups / units) * units),
+        groups_per_unit=np.log2(np.minimum(groups / units, _AMPLE_GROUPS)),
     )

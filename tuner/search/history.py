@@ -37,8 +37,8 @@ class History:
         """Neither failed nor ruled out."""
         self.costs: dict[int, float] = {}
         """By row, in the order first timed. Lower is better, whatever the study's direction."""
-        self.observations: list[tuple[int, float]] = []
-        """The same rows, each with the noise at the time."""
+        self.noise = ASSUMED_NOISE
+        """The relative spread of one sample, as last reported."""
         self.seen: dict[int, None] = {}
         """The rows that were timed or failed, in that order."""
         self.failures: dict[int, FailureKind] = {}
@@ -47,7 +47,6 @@ class History:
         self.unfinished: list[FrozenTrial] = []
         self._ruled_out: Mask = ~self.untried
         self._repeats: dict[int, list[float]] = {}
-        self._noise = ASSUMED_NOISE
         self._study_name = study_name
         self._read = 0
         """How many trials lead up to and include `_last`."""
@@ -114,7 +113,7 @@ class History:
     def _add(self, trial: FrozenTrial, sign: int) -> None:
         self.revision += 1
         findings = Findings.from_json(trial.user_attrs[FINDINGS]) if FINDINGS in trial.user_attrs else NO_NEWS
-        self._noise = findings.noise or self._noise
+        self.noise = findings.noise or self.noise
         self.in_bounds = self.bounds_with(trial, trial.state)
         value = trial.value if trial.state == TrialState.COMPLETE else None
         if (row := self._parameters.row_of(trial.params)) is not None:
@@ -153,8 +152,6 @@ class History:
             self._rule_out(self._space.overhanging)
 
     def _time(self, row: int, costs: list[float]) -> None:
-        if row not in self.costs:
-            self.observations.append((row, self._noise))
         self._repeats[row], self.costs[row] = costs, median_low(costs)
         self.untried[row], self.seen[row] = False, None
 

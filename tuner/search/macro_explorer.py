@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tuner.model.trial import Candidate
-from tuner.search.allowances import ALLOWANCES, make_sampler, plain_sampler
+from tuner.search.allowances import ALLOWANCES, is_modelled, make_sampler, plain_sampler
 from tuner.search.budget import Budget
 from tuner.search.corrected_samples import CorrectedSamples
 from tuner.search.explorer import BUDGET_SHARE, TRIES_PER_SIZE, Explorer
@@ -58,7 +58,7 @@ class MacroExplorer(Explorer):
         most = min(_POINTS_PER_BUILD * allowance.builds, self._points_for_all_variants())
         due = _FIRST_SCREENING
         while self._builds_left > 0 and len(self._picked) < most and self._may_go_on():
-            is_stale = self._is_modelled and len(self._picked) >= self._drawn_at + _REDRAW_EVERY
+            is_stale = is_modelled(self._effort) and len(self._picked) >= self._drawn_at + _REDRAW_EVERY
             if not self._pool.is_whole and (is_stale or not self.study.has_next()):
                 self._redraw()
             if not self.study.has_next():
@@ -70,7 +70,12 @@ class MacroExplorer(Explorer):
                 screen()
             due *= 1 + is_due
         sizes_are_cheap = not self._problem.builds_each_size and not self._choices.global_follows_size
-        if self._is_modelled and sizes_are_cheap and (ranked := screen()) and not self._keeps_own_size:
+        if (
+            is_modelled(self._effort)
+            and sizes_are_cheap
+            and (ranked := screen())
+            and not self._keeps_own_size
+        ):
             self._refine(ranked[0])
 
     def explore_again(self, ruled_out: int) -> None:
@@ -91,15 +96,11 @@ class MacroExplorer(Explorer):
             return self._builds_left > 0 or self._samples.has_tried(candidate)
         return self._unbuilt.fit(candidate) == candidate
 
-    @property
-    def _is_modelled(self) -> bool:
-        return self._effort.mode != "exhaustive" and self._effort.sampler == "lws"
-
     def _points_for_all_variants(self) -> int:
         allowance = ALLOWANCES[self._effort.mode]
         if self._problem.builds_each_size:
             return TRIES_PER_SIZE * allowance.builds
-        return allowance.sizes + allowance.sizes_per_variant * len(self._choices)
+        return allowance.plain_sizes + allowance.sizes_per_variant * len(self._choices)
 
     def _new_pool(self) -> Pool:
         most = SWEPT_POINTS if self._effort.mode == "exhaustive" else MODELLED_POINTS
@@ -112,7 +113,7 @@ class MacroExplorer(Explorer):
     def _sampler_around(self, leaders: Sequence[int]) -> SpaceSampler:
         space = self._pool.draw([*self._picked, *self._problem.excluded], leaders)
         self._drawn_at = len(self._picked)
-        if not self._is_modelled:
+        if not is_modelled(self._effort):
             return plain_sampler(space, self._effort)
         each_size = self._problem.builds_each_size
         return MacroSampler(space, self._grid, self._effort.numpy_seed, builds_each_size=each_size)
@@ -156,4 +157,4 @@ class MacroExplorer(Explorer):
         problem = replace(self._problem, grids={variant: grid}, proposals=(leader,), unbuilt=None)
         self.study.hand_over(make_sampler(problem, self._effort))
         self.time_outright([Candidate(None, variant)] * problem.offers_default(variant))
-        self._explore(ALLOWANCES[self._effort.mode].sizes)
+        self._explore(self._sizes)

@@ -2,30 +2,15 @@
 
 import numpy as np
 
+from tuner.search.effects import EFFECTS, LOCAL_SPREAD
 from tuner.search.features import Features
 from tuner.search.space import Floats, Ints
 
-_TRENDS = {
-    "warp_fill": (0.2, 0.2),
-    "useful": (0.4, 0.3),
-    "wave_fill": (0.2, 0.2),
-    "occupancy": (0.3, 0.3),
-    "alignment": (0.01, 0.015),
-    "warp_x": (0.0, 0.03),
-}
-"""For each feature, the change in speed that a unit of it is expected to bring, and the doubt about that."""
-_LENGTHS = {
-    "x": 5.0, "y": 8.0, "z": 8.0, "items": 4.0, "warp_x": 4.0, "warp_y": 8.0, "warp_z": 8.0,
-    "alignment": 10.0, "warp_fill": 2.0, "useful": 1.0,
-}  # fmt: skip
-"""How far each feature must move before two sizes have little to say about each other."""
-_LOCAL_SPREAD = 0.15
-"""How far speeds stray from the trends, smoothly over those lengths."""
-_ROUGHNESS = 0.015
+_ROUGHNESS = 0.005
 """What no feature explains."""
-_PRIOR_WEIGHT = 8
+PRIOR_WEIGHT = 6
 """How many observations these spreads count for, against what the landscape shows."""
-_VARIANT_SPREAD = 0.25
+VARIANT_SPREAD = 0.25
 """How far a whole variant may lie above or below the others. A tile matters more than a size does."""
 _VARIANT_LIKENESS = 0.7
 """Variants of one kernel read memory alike, so they share most of their liking for a size."""
@@ -40,25 +25,20 @@ class SpeedModel:
 
     def __init__(self, features: list[Features], variants: Ints) -> None:
         """The rows come in the order of their variants."""
-
-        def column(name: str) -> Floats:
-            return np.concatenate([getattr(part, name) for part in features])
-
-        trends = np.array([column(name) for name in _TRENDS])
-        trends -= trends.max(axis=1, keepdims=True, initial=0)
-        slopes, doubts = np.array(list(_TRENDS.values())).T
+        trends = shortfalls(features)
+        slopes, doubts, lengths = np.array(list(EFFECTS.values())).T
         self.prior: Floats = 1 + np.einsum("f,fn->n", slopes, trends)
         self._trends = trends * doubts[:, None]
-        self._places = np.array([column(name) / length for name, length in _LENGTHS.items()])
+        self._places = trends / lengths[:, None]
         # Matern 3/2 takes distances times the root of 3.
         self._places *= np.sqrt(3)
         self._norms = (self._places**2).sum(axis=0)
         self._variants = variants
+        self._noise = 0.0
         self._forget()
 
     def _forget(self) -> None:
-        self._observations: list[tuple[int, float]] = []
-        self._variance = (self._trends**2).sum(axis=0) + _LOCAL_SPREAD**2 + _VARIANT_SPREAD**2
+        self._variance = (self._trends**2).sum(axis=0) + LOCAL_SPREAD**2 + VARIANT_SPREAD**2
         self.rows: list[int] = []
         self._observed_priors: Floats = np.empty(0)
         self._whitened = np.empty((_FIRST_CAPACITY, len(self._variants)))
@@ -75,29 +55,31 @@ class SpeedModel:
         likeness: Floats = (1 + distances) * np.exp(-distances)
         return likeness
 
-    def fit(self, observations: list[tuple[int, float]]) -> None:
-        """Note the timed rows and their noise. Speeds come with each `predict`, since estimates change."""
-        if observations[: len(self.rows)] != self._observations:
+    def fit(self, rows: list[int], noise: float) -> None:
+        """Note the timed rows and the noise. Speeds come with each `predict`, since estimates change."""
+        # Any change of the noise means observing all rows again, so it is rounded to a power of two.
+        noise = 2.0 ** round(np.log2(max(noise, _ROUGHNESS)))
+        if rows[: len(self.rows)] != self.rows or noise != self._noise:
+            self._noise = noise
             self._forget()
-        for row, noise in observations[len(self.rows) :]:
-            self._observe(row, noise)
-            self._observations.append((row, noise))
+        for row in rows[len(self.rows) :]:
+            self._observe(row)
             self._observed_priors = self.prior[self.rows]
 
-    def _observe(self, row: int, noise: float) -> None:
+    def _observe(self, row: int) -> None:
         known = len(self.rows)
         if known == len(self._whitened):
             self._whitened = np.concatenate([self._whitened, np.empty_like(self._whitened)])
             self._inverse = np.pad(self._inverse, (0, known))
         covariance = self.likeness(row)
-        covariance *= _LOCAL_SPREAD**2 * _VARIANT_LIKENESS
+        covariance *= LOCAL_SPREAD**2 * _VARIANT_LIKENESS
         same = slice(*self._variants.searchsorted([self._variants[row], self._variants[row] + 1]))
         covariance[same] /= _VARIANT_LIKENESS
-        covariance[same] += _VARIANT_SPREAD**2
+        covariance[same] += VARIANT_SPREAD**2
         covariance += np.einsum("f,fn->n", self._trends[:, row], self._trends)
         explained = self._whitened[:known, row]
         covariance -= np.einsum("k,kn->n", explained, self._whitened[:known])
-        spread = np.sqrt(max(covariance[row], 0) + _ROUGHNESS**2 + noise**2)
+        spread = np.sqrt(max(covariance[row], 0) + _ROUGHNESS**2 + self._noise**2)
         self._whitened[known] = covariance / spread
         self._inverse[known, :known] = (
             -np.einsum("k,kj->j", explained, self._inverse[:known, :known]) / spread
@@ -126,9 +108,15 @@ class SpeedModel:
         return surprises
 
 
+def shortfalls(features: list[Features]) -> Floats:
+    """A row for each of `EFFECTS`: how far each size lies below the most that any has of it."""
+    values = np.array([np.concatenate([getattr(part, name) for part in features]) for name in EFFECTS])
+    return np.asarray(values - values.max(axis=1, keepdims=True, initial=-np.inf))
+
+
 def _scale(surprises: Floats) -> float:
     """A factor for all variances: a landscape that has held few surprises is likely to hold few more."""
-    return float(_PRIOR_WEIGHT + (surprises**2).sum()) / (_PRIOR_WEIGHT + len(surprises))
+    return float(PRIOR_WEIGHT + (surprises**2).sum()) / (PRIOR_WEIGHT + len(surprises))
 
 
 def expected_gain(lead: Floats, spread: Floats) -> Floats:

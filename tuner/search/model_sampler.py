@@ -12,19 +12,21 @@ from tuner.search.model import SpeedModel, expected_gain
 from tuner.search.opening import hints
 from tuner.search.problem import Problem
 from tuner.search.sampler import SpaceSampler
-from tuner.search.shortlist import shortlist
+from tuner.search.shortlist import SHORTLIST, shortlist
 from tuner.search.space import Floats, Mask, Rows, Space
 
-_SHORTLIST = 2000
-"""Sizes over all variants. Each pick passes over them, and must stay under a millisecond."""
 _SHORTLIST_PER_VARIANT = 120
 """However many variants there are, each keeps about a dozen sizes in every octave of group size."""
-_MIN_SIZES = 20
+_MIN_SIZES = 16
 """With fewer timed, the model is too sure of itself to be allowed to end the search."""
 _PLATEAU_SPEED = 0.97
 """A size this close to the best is as good, given the noise of single samples."""
 _PLATEAU_SHARE = 0.85
 """Where this share of the sizes is that close to the best, the size does not matter."""
+_GAIN_PER_NOISE = 0.1
+"""A promise under this share of the noise is not followed: a short run-off could not tell if it was kept."""
+_BOLDNESS = 1.2
+"""The model's spreads are widened by this, since its figures come from one card."""
 _PATIENCE = 20
 """After this many sizes without a new leader, twice as much must be promised to go on."""
 _IMPATIENCE = 4
@@ -74,7 +76,7 @@ class ModelSampler(SpaceSampler):
     ) -> None:
         opening = hints(problem)
         grids = problem.grids
-        each = max(_SHORTLIST // len(grids), _SHORTLIST_PER_VARIANT)
+        each = max(SHORTLIST // len(grids), _SHORTLIST_PER_VARIANT)
         sizes = {
             variant: shortlist(
                 grid, each, [c.lws for c in (problem.baseline, *opening) if c.lws and c.variant == variant]
@@ -96,13 +98,16 @@ class ModelSampler(SpaceSampler):
         free, history = self._free_rows(study), self._history
         if not free.any():
             return False
-        if len(history.costs) < _MIN_SIZES or (gain := self._choice(history, free)[1]) == np.inf:
+        # What has been ruled out would pass for a plateau, or for a leader of long standing.
+        contenders = history.may_win[list(history.costs)]
+        if contenders.sum() < _MIN_SIZES or (gain := self._choice(history, free)[1]) == np.inf:
             return True
-        _, speeds = self._fit(history)
+        speeds = self._fit(history)[1][contenders]
         if np.count_nonzero(speeds > _PLATEAU_SPEED) / len(speeds) > _PLATEAU_SHARE:
             return False
         stalled = len(speeds) - int(np.argmax(speeds * _PROGRESS >= 1))
-        return gain >= self._min_gain * (1 + (stalled / _PATIENCE) ** _IMPATIENCE)
+        worth = max(self._min_gain, _GAIN_PER_NOISE * history.noise)
+        return gain >= worth * (1 + (stalled / _PATIENCE) ** _IMPATIENCE)
 
     def picks_ahead(self, study: Study) -> int:
         free = self._free_rows(study)
@@ -139,7 +144,7 @@ class ModelSampler(SpaceSampler):
     def _fit(self, history: History) -> tuple[float, Floats]:
         """Brings the model up to date. Returns the best time that may win, and the timed rows' speeds."""
         if self._fitted is None or self._fitted[0] != history.revision:
-            self._model.fit(history.observations)
+            self._model.fit(list(history.costs), history.noise)
             times, may_win = history.times(), history.may_win[self._model.rows]
             best = float((times[may_win] if may_win.any() else times).min())
             self._fitted = history.revision, best, best / times
@@ -168,7 +173,7 @@ class ModelSampler(SpaceSampler):
         due = self._descent(timed, speeds)
         if due is not None and not due[unseen].any() and (probes := allowed & due).any():
             return _best(mean + spread, probes), np.inf
-        gains = expected_gain(mean - mean[timed[contenders]].max(), spread)
+        gains = expected_gain(mean - mean[timed[contenders]].max(), _BOLDNESS * spread)
         row = _best(room * gains * safe * np.maximum(np.minimum(mean, 1), _MIN_SPEED), among)
         return row, float(gains[row] * min(1, safe[row] / _RISKY))
 

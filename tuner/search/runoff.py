@@ -57,8 +57,8 @@ _RISE = 4
 """Among many equals some rival always looks a little better, so by the end that bar is this much higher."""
 _RIVALS_DELAYS = 0.5
 """The share of a rival's delays that is held against it, since they may have been bad luck."""
-_LEADER_SAMPLES = 3
-"""The fewest whose median ignores an outlier."""
+_LEADER_SAMPLES = 2
+"""A second one shows whether the first was an outlier, and if so earns more."""
 _LEADER_SAMPLES_PER_DELAY = 60
 """More of them for each unit of the mean delay, since a leader may owe its place to luck."""
 _COUNTED_DELAYS = (0.04, 0.3)

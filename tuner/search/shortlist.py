@@ -9,6 +9,8 @@ from tuner.search.features import describe
 from tuner.search.problem import Grid
 from tuner.search.space import Ints, three_axes, tidy_sizes
 
+SHORTLIST = 2000
+"""Sizes over all variants. Each pick passes over them, and must stay under a millisecond."""
 _LANE_WEIGHT = 4
 """The power of the warp fill in a size's merit. Padding is more often harmless than idle lanes are."""
 _ALIGNMENT_WEIGHT = 0.03
