@@ -46,6 +46,24 @@ def compare_strategies(landscapes: Sequence[Landscape], seeds: range) -> pd.Data
     return pd.DataFrame(scores).join(groups.mean().drop(columns="score"))
 
 
+def compare_noises(landscapes: Sequence[Landscape], seeds: range, noises: Iterable[float]) -> pd.DataFrame:
+    """A row for the default search under each added noise. Scores still come from the recorded medians."""
+    choices = pd.DataFrame(
+        {"Added noise": noise} | _figures(landscape, choice)
+        for noise in noises
+        for seed in seeds
+        for landscape, choice in zip(
+            landscapes, replay(landscapes, Effort(seed=seed), noise=noise), strict=True
+        )
+    )
+    figures = {
+        "Geometric mean": ("score", geometric_mean),
+        "Launches": ("Launches", "mean"),
+        "Most launches": ("Launches", "max"),
+    }
+    return choices.groupby("Added noise").agg(**figures)
+
+
 def _figures(landscape: Landscape, choice: Choice) -> dict[str, float]:
     """Device time is in units of one launch of the best size."""
     return {
@@ -122,15 +140,24 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, help="how many seeds the comparison averages (default 5)")
     parser.add_argument("--json", action="store_true", help="print the default search's choices for one seed")
     parser.add_argument("--plot", type=Path, metavar="IMAGE", help="also draw score against launches")
+    parser.add_argument(
+        "--noise",
+        type=float,
+        nargs="+",
+        metavar="SPREAD",
+        help="replay only the default search, once under each added noise",
+    )
     args = parser.parse_args()
+    if args.noise and (args.json or args.plot or not all(0 <= noise <= 1 for noise in args.noise)):
+        parser.error("--noise takes spreads from 0 to 1, and goes with neither --json nor --plot")
     if args.json and (args.plot or args.seeds is not None):
         parser.error("--plot and --seeds belong to the comparison, which --json replaces")
     if args.seeds is not None and args.seeds < 1:
         parser.error("--seeds must be at least 1")
     seeds = range(args.seed, args.seed + (args.seeds or 5))
     if spaces := macros.read_spaces(args.file):
-        if args.plot:
-            parser.error("--plot draws recordings of sizes, not of macros")
+        if args.plot or args.noise:
+            parser.error("--plot and --noise take recordings of sizes, not of macros")
         if args.json:
             print(json.dumps([vars(macros.replay(space, Effort(seed=args.seed))) for space in spaces]))
         else:
@@ -143,8 +170,12 @@ def main() -> None:
         choices = replay(landscapes, Effort(seed=args.seed))
         print(json.dumps([{field: getattr(choice, field) for field in fields} for choice in choices]))
         return
-    rows = compare_strategies(landscapes, seeds)
     print(f"{args.file.name}: {len(landscapes)} recordings, seeds {seeds[0]} to {seeds[-1]}\n")
+    if args.noise:
+        rows = compare_noises(landscapes, seeds, args.noise)
+        print(rows.to_markdown(tablefmt="github", floatfmt=("g", ".3f", ".0f", ".0f")))
+        return
+    rows = compare_strategies(landscapes, seeds)
     print(format_rows(rows))
     if args.plot:
         plot(rows, args.file.name, args.plot)

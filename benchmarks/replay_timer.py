@@ -15,6 +15,10 @@ from tuner.search import search
 from tuner.search.problem import Effort, Grid, Neighbour, Problem, one_by_one
 from tuner.table.borrowing import remoteness
 
+_DELAYED_SHARE = 0.2
+_DELAY_IN_SPREADS = 5
+"""With that share, about what the H200's noisiest recordings show: a fifth of the samples run long."""
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -28,14 +32,17 @@ class Choice:
 
 
 class ReplayTimer:
-    """A `Timer` whose every launch is one recorded sample, drawn at random."""
+    """A `Timer` whose every launch is one recorded sample, drawn at random.
 
-    def __init__(self, landscape: Landscape, seed: int) -> None:
+    `noise` adds a bell of that relative spread to each, and a delay to some.
+    """
+
+    def __init__(self, landscape: Landscape, seed: int, noise: float = 0.0) -> None:
         self.launches = 0
         self.device_ns = 0.0
         self.checks = 0
         self.builds = 1
-        self._landscape = landscape
+        self._landscape, self._noise = landscape, noise
         self._random = random.Random(f"{seed} {landscape.name}")
 
     def expect(self, candidates: Sequence[Candidate]) -> None:
@@ -43,6 +50,10 @@ class ReplayTimer:
 
     def sample(self, candidate: Candidate) -> float:
         time_ns = self._random.choice(self._landscape.points[candidate.lws])
+        if self._noise:
+            time_ns *= self._random.lognormvariate(0, self._noise)
+            if self._random.random() < _DELAYED_SHARE:
+                time_ns *= 1 + self._noise * self._random.expovariate(1 / _DELAY_IN_SPREADS)
         self.launches += 1
         self.device_ns += time_ns
         return time_ns
@@ -93,7 +104,9 @@ def problem_of(landscape: Landscape, neighbours: Iterable[Neighbour] = ()) -> Pr
     )
 
 
-def replay(landscapes: Iterable[Landscape], effort: Effort, *, borrow: bool = True) -> Iterator[Choice]:
+def replay(
+    landscapes: Iterable[Landscape], effort: Effort, *, borrow: bool = True, noise: float = 0.0
+) -> Iterator[Choice]:
     """Tune the recordings in order. As in a real run, each may `borrow` its kernel's earlier winners."""
     winners: dict[tuple[str, str, int], list[Neighbour]] = {}
     for landscape in landscapes:
@@ -101,7 +114,7 @@ def replay(landscapes: Iterable[Landscape], effort: Effort, *, borrow: bool = Tr
             (landscape.device_name, landscape.kernel, len(landscape.global_size)), []
         )
         earlier.sort(key=lambda neighbour: remoteness(neighbour.global_size, landscape.global_size))
-        timer = ReplayTimer(landscape, effort.seed)
+        timer = ReplayTimer(landscape, effort.seed, noise)
         winner = search(problem_of(landscape, earlier if borrow else ()), timer, effort).winner
         earlier.append(Neighbour(landscape.global_size, winner))
         yield timer.choose(winner.lws)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import replay_baselines as baselines
-from benchmarks.replay import compare_strategies
+from benchmarks.replay import compare_noises, compare_strategies
 from benchmarks.replay_timer import ReplayTimer, problem_of, replay
 from tuner.measure.landscape import read_landscapes, write_landscapes
 from tuner.search import search
@@ -78,7 +78,12 @@ def test_a_bad_recording_is_an_error_that_names_the_cause(tmp_path, name, conten
 def test_the_search_comes_close_to_the_best_recorded_size(landscapes, seed):
     for landscape, choice in zip(landscapes, replay(landscapes, Effort(seed=seed)), strict=True):
         assert landscape.score(choice.lws) > 0.96, landscape.name
-        assert choice.launches < 120
+        assert choice.launches < 80
+
+
+def test_added_noise_costs_few_more_launches(landscapes):
+    quiet, noisy = compare_noises(landscapes, range(3), [0, 0.1])["Launches"]
+    assert quiet < noisy < 80
 
 
 def test_the_replay_counts_every_sample_drawn(landscapes):
