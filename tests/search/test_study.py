@@ -74,9 +74,14 @@ def test_a_new_sampler_for_every_question_makes_the_same_search(sampler, monkeyp
     case = problem(*[grid((30, 14), edges="pad")] * 2, excluded=frozenset({Candidate((32, 4))}))
     effort = Effort("rapid", sampler)
 
+    def time_ns(c):
+        """Padding is quick, so that a padded size leads and is checked."""
+        is_padded = c.lws and not divides(c.lws, (30, 14))
+        return bowl((16, 4))(c) * (1, 0.7)[c.variant] * (0.8 if is_padded else 1)
+
     def run():
         timer = FakeTimer(
-            lambda c: bowl((16, 4))(c) * (1, 0.7)[c.variant],
+            time_ns,
             noise=0.01,
             outliers=0.15,
             slowness=lambda launch: 1 + 0.01 * launch,

@@ -6,8 +6,10 @@ from tuner.search.effects import EFFECTS, LOCAL_SPREAD
 from tuner.search.features import Features
 from tuner.search.space import Floats, Ints
 
-_ROUGHNESS = 0.005
-"""What no feature explains."""
+_ROUGHNESS = 0.015
+"""What no feature explains. It is less on the card that the effects were fitted to, but not on others."""
+_LEAST_NOISE = 0.005
+"""Less is lost in that roughness."""
 PRIOR_WEIGHT = 6
 """How many observations these spreads count for, against what the landscape shows."""
 VARIANT_SPREAD = 0.25
@@ -58,7 +60,7 @@ class SpeedModel:
     def fit(self, rows: list[int], noise: float) -> None:
         """Note the timed rows and the noise. Speeds come with each `predict`, since estimates change."""
         # Any change of the noise means observing all rows again, so it is rounded to a power of two.
-        noise = 2.0 ** round(np.log2(max(noise, _ROUGHNESS)))
+        noise = 2.0 ** round(np.log2(max(noise, _LEAST_NOISE)))
         if rows[: len(self.rows)] != self.rows or noise != self._noise:
             self._noise = noise
             self._forget()

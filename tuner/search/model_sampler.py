@@ -17,7 +17,7 @@ from tuner.search.space import Floats, Mask, Rows, Space
 
 _SHORTLIST_PER_VARIANT = 120
 """However many variants there are, each keeps about a dozen sizes in every octave of group size."""
-_MIN_SIZES = 16
+_MIN_SIZES = 18
 """With fewer timed, the model is too sure of itself to be allowed to end the search."""
 _PLATEAU_SPEED = 0.97
 """A size this close to the best is as good, given the noise of single samples."""
