@@ -84,10 +84,12 @@ def test_fill_border_matches_numpy_pad(queue, dtype, mode, shape, border, layout
     np.testing.assert_array_equal(x.get(), to_layout(expected, layout))
 
 
-def test_fill_border_of_a_view_changes_only_that_view(queue):
-    host = sample((3, 1, 5, 5), "f4")
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+def test_fill_border_of_a_view_changes_only_that_view(queue, dtype):
+    host = sample((3, 1, 5, 5), dtype)
     (x,) = upload(queue, host)
-    ops.fill_border(x[1:2], 1, value=-np.inf)
+    # The step gives the view a stride that its copy does not have.
+    ops.fill_border(x[1::2], 1, value=-np.inf)
     host[1, 0] = np.pad(host[1, 0, 1:-1, 1:-1], 1, constant_values=-np.inf)
     np.testing.assert_array_equal(x.get(), host)
 
@@ -104,6 +106,7 @@ def test_fill_border_of_a_view_changes_only_that_view(queue):
         (lambda x, q: ops.concatenate([x, q]), "one data type"),
         (lambda x, _: ops.concatenate([x, x], quants=[(1, 0)] * 2), "applies to uint8"),
         (lambda _, q: ops.concatenate([q, q], quants=[(1, 0)]), "each of the 2"),
+        (lambda _, q: ops.concatenate([q, q], quants=0.5), "each of the 2"),
         (lambda x, _: ops.col2im(x, (3, 3)), "columns must be"),
         (lambda x, _: ops.fill_border(x, 3), "does not fit"),
         (lambda x, _: ops.fill_border(x, 2, mode="replicate"), "no pixel"),

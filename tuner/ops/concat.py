@@ -1,7 +1,7 @@
 """Concatenation."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
@@ -53,7 +53,7 @@ def concatenate(
             raise TunerError(
                 f"quantization applies to uint8 and int8 data, but the arrays are {NUMPY_TYPES[dtype]}"
             )
-        if quants is None or len(quants) != len(named):
+        if not isinstance(quants, Sized) or len(quants) != len(named):
             raise TunerError(f"quants must hold a (scale, zero_point) for each of the {len(named)} arrays")
         scales = tuple(checked(f"quants[{number}]", quant, dtype) for number, quant in enumerate(quants))
         scales += (scales[0] if out_quant is None else checked("out_quant", out_quant, dtype),)

@@ -87,7 +87,7 @@ def execute(plan: Plan, given: Mapping[str, Array], table: TableLike, target: Ta
     result = arrays[plan.output.name]
     original = given.get(plan.output.name, result)
     if original is not result:
-        original[...] = result
+        _as_integers(original, queue)[...] = _as_integers(result, queue)
     return original
 
 
@@ -96,5 +96,11 @@ def _from_its_start(array: Array, queue: cl.CommandQueue, allocator: object) -> 
     if not (array.offset and array.size):
         return array
     copy = Array(queue, array.shape, array.dtype, allocator=allocator)
-    copy[...] = array
+    _as_integers(copy, queue)[...] = _as_integers(array, queue)
     return copy
+
+
+def _as_integers(array: Array, queue: cl.CommandQueue) -> Array:
+    """A flat view. PyOpenCL cannot copy F16, nor between arrays whose axes of length 1 differ in stride."""
+    dtype = f"u{array.dtype.itemsize}"
+    return Array(queue, array.size, dtype, data=array.base_data, offset=array.offset, events=array.events)
