@@ -164,6 +164,18 @@ def test_calls_that_differ_only_in_their_scales_do_not_share_them(queue, fixed_s
         assert ops.depthwise_conv2d(*arrays, stride=2, **quants).get().ravel().tolist() == expected
 
 
+@pytest.mark.parametrize(("scales", "expected"), [([1, 2], [21, 46]), ([2], [46, 46])])
+def test_quantization_may_come_in_arrays_as_tensorflow_lite_gives_it(queue, fixed_size, scales, expected):
+    def pair(scales, zero_point):
+        return np.array(scales, "f4"), np.full(len(scales), zero_point, "i4")
+
+    arrays = upload(queue, np.full((1, 2, 5, 5), 3, "i1"), np.zeros((2, 5, 5), "i1"))
+    quants = {"x_quant": pair([1], 2), "weights_quant": pair(scales, -1), "out_quant": pair([1], -4)}
+    with ops.trace() as made:
+        assert ops.depthwise_conv2d(*arrays, stride=2, **quants).get().ravel().tolist() == expected
+    assert made[0].config_id.endswith("_perchannel") == (len(scales) > 1)
+
+
 def test_quantized_outputs_of_the_tests_are_not_all_saturated(queue, fixed_size):
     expected = check(queue, (1, 4, 8, 8), np.uint8, "nchw", stride=(1, 2))
     assert len(np.unique(expected)) > 50
@@ -198,6 +210,7 @@ FLOATS = ones(1, 2, 5, 5), ones(2, 3, 3)
     [
         ((ones(2, 5, 5), ones(2, 3, 3)), {}, "4 axes"),
         ((ones(1, 2, 5, 5), ones(2, 1, 3, 3)), {}, "weights must be"),
+        ((ones(1, 2, 5, 5), ones(1, 3, 3, 2), ones(2)), {}, "weights must be"),
         ((ones(1, 2, 5, 5), ones(3, 3, 3)), {}, "no multiple"),
         ((ones(1, 0, 5, 5), ones(2, 3, 3)), {}, "only the batch"),
         ((ones(1, 2, 2, 5), ones(2, 3, 3)), {}, "larger than the padded input"),
@@ -209,9 +222,11 @@ FLOATS = ones(1, 2, 5, 5), ones(2, 3, 3)
         (FLOATS, {"stride": 1.5}, "stride must be an integer"),
         (FLOATS, {"padding": (1, 1)}, "top, bottom, left, right"),
         (FLOATS, {"padding": "full"}, "same, valid, an integer"),
+        (FLOATS, {"padding": b"SAME"}, "padding must be"),
+        (FLOATS, {"stride": {2, 1}}, "stride must be"),
         (FLOATS, {"dilation": 0}, "dilation must be at least 1"),
         (FLOATS, {"dilation": (1, 3), "padding": "valid"}, "dilated to 3x7, is larger"),
-        (FLOATS, {"dilation": 2**30, "padding": "same"}, "32-bit indices"),
+        (FLOATS, {"dilation": 2**30, "padding": "same"}, "32-bit indices.*dilate less"),
         (FLOATS, {"method": "fft"}, "direct or im2col"),
         (FLOATS, {"padding": -1}, "at least 0"),
         (FLOATS, {"padding": 40_000}, "32-bit indices"),
@@ -226,6 +241,8 @@ FLOATS = ones(1, 2, 5, 5), ones(2, 3, 3)
         (BYTES, QUANTS | {"weights_quant": ([1.0] * 3, 0)}, "each of the 2 filters"),
         (BYTES, QUANTS | {"weights_quant": ([1.0, np.nan], 0)}, "positive"),
         (BYTES, QUANTS | {"weights_quant": ([1.0, "a"], 0)}, "list of numbers"),
+        (BYTES, QUANTS | {"weights_quant": ([1.0, 1.0], [0, 1])}, "share one zero point"),
+        (BYTES, QUANTS | {"x_quant": (10**400, 0)}, "needs x_quant"),
         (BYTES, QUANTS | {"x_quant": ([1.0, 1.0], 0)}, "needs x_quant"),
     ],
 )

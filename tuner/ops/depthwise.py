@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -105,6 +104,10 @@ def _plan_for(
     dtype = parameters.type_name(x.dtype)
     if weights.dtype != x.dtype:
         raise TunerError(f"weights must be {x.dtype} like x, not {weights.dtype}")
+    if len(weights.shape) != 3 or 0 in weights.shape:
+        raise TunerError(
+            f"weights must be (channels * multiplier, height, width), none of them 0, not {weights.shape}"
+        )
     if bias is not None:
         wanted = np.dtype(_bias_type(dtype))
         if bias.dtype != wanted or tuple(bias.shape) != tuple(weights.shape[:1]):
@@ -123,7 +126,7 @@ def _plan_for(
         parameters.spell_out("dilation", dilation, ("y", "x"), least=1),
         method_name(method),
         bias is not None,
-        requantization(*quants, dtype, prod(weights.shape[:1])) if dtype in QUANTIZED_VALUES else None,
+        requantization(*quants, dtype, weights.shape[0]) if dtype in QUANTIZED_VALUES else None,
     )
 
 
@@ -170,10 +173,6 @@ def plan_depthwise(
     quantization: Requantization | None,
 ) -> Plan:
     batch, channels, height, width = parameters.as_nchw("x", x_shape, layout)
-    if len(weights_shape) != 3 or 0 in weights_shape:
-        raise TunerError(
-            f"weights must be (channels * multiplier, height, width), none of them 0, not {weights_shape}"
-        )
     out_channels, filter_height, filter_width = weights_shape
     if 0 in (channels, height, width):
         raise TunerError(f"only the batch of x may be empty, but its shape is {x_shape}")
@@ -194,7 +193,7 @@ def plan_depthwise(
             f"the {filter_height}x{filter_width} filter{dilated} is larger than "
             f"the padded input, {padded_height}x{padded_width}"
         )
-    check_indexable("a padded plane of x", (padded_height, padded_width))
+    check_indexable("a padded plane of x", (padded_height, padded_width), "pad or dilate less")
     out_height = (padded_height - span_y) // stride[0] + 1
     out_width = (padded_width - span_x) // stride[1] + 1
 

@@ -1,6 +1,6 @@
 """Checks and spells out the parameters that several operators take."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from operator import index
 from typing import Any
 
@@ -16,12 +16,14 @@ _TYPE_NAMES = {np.dtype(numpy_name): name for name, numpy_name in NUMPY_TYPES.it
 
 
 def type_name(dtype: Any) -> str:
-    """A key of `NUMPY_TYPES`, for that name in any case or for a NumPy type."""
-    if isinstance(dtype, str) and dtype.strip().lower() in NUMPY_TYPES:
-        return dtype.strip().lower()
+    """A key of `NUMPY_TYPES`, for a NumPy type or for either name in any case."""
+    if isinstance(dtype, str):
+        for name, numpy_name in NUMPY_TYPES.items():
+            if dtype.strip().lower() in (name, numpy_name):
+                return name
     try:
         return _TYPE_NAMES[np.dtype(dtype)]
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, ValueError, SyntaxError):  # NumPy parses a name with a comma as Python.
         offered = ", ".join(f"{name} ({numpy_name})" for name, numpy_name in NUMPY_TYPES.items())
         raise TunerError(f"data type {dtype} is not supported: use one of {offered}") from None
 
@@ -35,8 +37,10 @@ def layout_name(layout: str) -> str:
 
 def spell_out(name: str, value: IntOrInts, parts: tuple[str, ...], least: int) -> Shape:
     """A whole number for each of `parts`, from that many or from one for all."""
+    # A set has no order, and b"SAME", as a TensorFlow graph holds it, would pass for four numbers.
+    is_list = np.iterable(value) and not isinstance(value, bytes | Set)
     try:
-        numbers = tuple(map(index, value)) if np.iterable(value) else (index(value),) * len(parts)
+        numbers = tuple(map(index, value if is_list else [value] * len(parts)))  # type: ignore[arg-type]
     except TypeError:
         numbers = ()
     if len(numbers) != len(parts):

@@ -163,11 +163,11 @@ class Plan:
         return list(dict.fromkeys([self.output, *(step.writes for step in self.steps)]))
 
 
-def check_indexable(name: str, shape: tuple[int, ...]) -> None:
+def check_indexable(name: str, shape: tuple[int, ...], remedy: str = "split the batch") -> None:
     if prod(max(side, 1) for side in shape) > MAX_ELEMENTS:
         raise TunerError(
             f"{name}, of shape {shape}, is too large for the kernels' 32-bit indices "
-            f"(at most {MAX_ELEMENTS:,} elements); split the batch"
+            f"(at most {MAX_ELEMENTS:,} elements); {remedy}"
         )
 
 

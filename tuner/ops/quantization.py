@@ -14,9 +14,11 @@ from tuner.support.errors import TunerError
 
 _FLOAT32 = np.finfo(np.float32)
 _SMALLEST, _LARGEST = float(_FLOAT32.tiny), float(_FLOAT32.max)
+_NOT_A_NUMBER = TypeError, ValueError, OverflowError
 
-Quant = tuple[float, int] | None
-WeightsQuant = tuple[float | Sequence[float] | np.ndarray[Any, Any], int] | None
+_Array = np.ndarray[Any, Any]
+Quant = tuple[float | _Array, int | _Array] | None
+WeightsQuant = tuple[float | Sequence[float] | _Array, int | Sequence[int] | _Array] | None
 """One scale, or one for each output channel."""
 
 
@@ -39,9 +41,10 @@ class Requantization:
 
 def checked(name: str, given: Quant, dtype: str) -> Quantization:
     try:
-        scale, zero_point = given  # type: ignore[misc]
+        # TensorFlow Lite gives each as an array of one.
+        scale, zero_point = (np.asarray(part).item() for part in given)  # type: ignore[union-attr]
         result = Quantization(float(scale), index(zero_point))
-    except (TypeError, ValueError):
+    except _NOT_A_NUMBER:
         raise TunerError(
             f"{NUMPY_TYPES[dtype]} data needs {name}=(scale, zero_point), not {given!r}"
         ) from None
@@ -59,28 +62,44 @@ def requantization(
 ) -> Requantization:
     x, out = checked("x_quant", x_quant, dtype), checked("out_quant", out_quant, dtype)
     given: Any = weights_quant
-    if not (isinstance(given, Sequence) and len(given) == 2 and _is_list(given[0])):
-        weights = checked("weights_quant", given, dtype)
-        multiplier = fixed_point(scale_ratio(out, x, weights.scale))
-        return Requantization((x.zero_point, weights.zero_point, out.zero_point), multiplier)
-
-    try:
-        scales = np.asarray(given[0], np.float64)
-    except (TypeError, ValueError):
-        raise TunerError("the scales of weights_quant must be a list of numbers") from None
-    if scales.shape != (out_channels,) or not out_channels:
-        raise TunerError(
-            f"weights_quant needs one scale, or one for each of the {out_channels} filters, "
-            f"but its scales have the shape {scales.shape}"
-        )
-    for extreme in (scales.min(), scales.max()):
-        weights = checked("weights_quant", (float(extreme), given[1]), dtype)
-    multipliers = _per_channel(x, scales.tobytes(), out)
+    multipliers: tuple[int, int] | bytes
+    if isinstance(given, Sequence) and len(given) == 2 and _is_list(given[0]):
+        scales, zero_point = _filter_scales(given[0], out_channels), _shared_zero_point(given[1])
+        for extreme in (scales.min(), scales.max()):
+            weights = checked("weights_quant", (float(extreme), zero_point), dtype)
+    else:
+        scales, weights = None, checked("weights_quant", given, dtype)
+    if scales is None or scales.size == 1:
+        multipliers = fixed_point(scale_ratio(out, x, weights.scale))
+    else:
+        multipliers = _per_channel(x, scales.tobytes(), out)
     return Requantization((x.zero_point, weights.zero_point, out.zero_point), multipliers)
 
 
 def _is_list(value: object) -> bool:
     return np.iterable(value) and not isinstance(value, str)
+
+
+def _filter_scales(given: Any, out_channels: int) -> _Array:
+    try:
+        scales = np.asarray(given, np.float64)
+    except _NOT_A_NUMBER:
+        raise TunerError("the scales of weights_quant must be a list of numbers") from None
+    if scales.shape not in ((1,), (out_channels,)):
+        raise TunerError(
+            f"weights_quant needs one scale, or one for each of the {out_channels} filters, "
+            f"but its scales have the shape {scales.shape}"
+        )
+    return scales
+
+
+def _shared_zero_point(given: Any) -> Any:
+    """TensorFlow Lite repeats it for each filter."""
+    try:
+        (zero_point,) = set(np.ravel(given).tolist())
+    except _NOT_A_NUMBER:
+        raise TunerError(f"the filters of weights_quant must share one zero point, not {given!r}") from None
+    return zero_point
 
 
 @lru_cache(maxsize=1024)

@@ -48,7 +48,7 @@ class Depthwise(_Repeated, frozen=True, tag="depthwise_conv2d"):
         return (1.0, zero), (scales, zero), (150 * sqrt(height * width), zero)
 
     def plan(self, batch: int, dtype: str, layout: str) -> Plan:
-        check_indexable("weights", self.weights_shape)
+        check_indexable("weights", self.weights_shape, "use fewer or smaller filters")
         # A quoted number counts as a number, as it does for every other key.
         padding = (
             int(self.padding) if isinstance(self.padding, str) and self.padding.isdecimal() else self.padding
