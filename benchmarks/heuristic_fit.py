@@ -45,7 +45,7 @@ class Example:
     def of(cls, landscape: Landscape) -> "Example":
         assert landscape.pattern is not None
         limits, global_size = landscape.limits, landscape.global_size
-        model = cost.Estimate(
+        model = cost.CostModel(
             landscape.pattern, global_size, generic_gpu.hardware(limits), limits.compute_units
         )
         offered = plausible_sizes(Subject(landscape.kernel, global_size), limits, generic_gpu.USUAL_ITEMS)

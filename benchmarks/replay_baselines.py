@@ -14,9 +14,8 @@ import optuna
 
 from benchmarks.replay_timer import Choice, ReplayTimer, nearest_listed, proposals
 from tuner.measure.landscape import Landscape
-from tuner.model.sizes import Size, divisors
+from tuner.model.sizes import Size, divisors, three_axes
 from tuner.model.trial import Candidate
-from tuner.search.space import three_axes
 
 Strategy = Callable[[Landscape, int], Choice | None]
 """Chooses for a recording and a seed; None where the recording lacks what the strategy needs."""

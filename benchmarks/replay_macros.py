@@ -13,11 +13,11 @@ import pandas as pd
 
 from tuner.measure.landscape import read_recordings
 from tuner.model.options import Macros
-from tuner.model.sizes import Limits, Size
+from tuner.model.sizes import Limits, Size, three_axes
 from tuner.model.trial import Candidate, Failure
 from tuner.search import search
 from tuner.search.problem import Effort, Grid, Problem, one_by_one
-from tuner.search.space import Ints, Mask, three_axes
+from tuner.search.space import Ints, Mask
 
 Value = int | float | str
 

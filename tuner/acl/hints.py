@@ -2,8 +2,7 @@
 
 from math import prod
 
-from tuner.model.sizes import Size
-from tuner.search.space import three_axes
+from tuner.model.sizes import Size, three_axes
 
 Hint = Size | None
 """Three sides, or None for `0;0;0`, which leaves the size to the driver."""

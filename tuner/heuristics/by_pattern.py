@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from math import prod
 
-from tuner.heuristics.cost import Estimate, Hardware
+from tuner.heuristics.cost import CostModel, Hardware
 from tuner.heuristics.rules import Subject
 from tuner.model.pattern import Pattern, Stream
 from tuner.model.sizes import AXIS_NAMES, Limits, Size, format_size
@@ -21,7 +21,7 @@ _WORTH_SHARING = 0.3
 
 def pick(subject: Subject, limits: Limits, hardware: Hardware, offer: Offer) -> tuple[Size, str]:
     """A legal size, and the reason."""
-    time_ns = estimate(subject, limits, hardware).time_ns
+    time_ns = cost_model(subject, limits, hardware).time_ns
 
     def best(limits: Limits) -> Size:
         doubts = offer(limits)
@@ -38,9 +38,9 @@ def pick(subject: Subject, limits: Limits, hardware: Hardware, offer: Offer) -> 
     return lws, "; ".join(facts)
 
 
-def estimate(subject: Subject, limits: Limits, hardware: Hardware) -> Estimate:
+def cost_model(subject: Subject, limits: Limits, hardware: Hardware) -> CostModel:
     assert subject.pattern is not None
-    return Estimate(subject.pattern, subject.global_size, hardware, limits.compute_units)
+    return CostModel(subject.pattern, subject.global_size, hardware, limits.compute_units)
 
 
 def _facts(subject: Subject, limits: Limits, hardware: Hardware) -> Iterator[str]:

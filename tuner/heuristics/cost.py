@@ -64,7 +64,7 @@ class Hardware:
     resident_items: int
 
 
-class Estimate:
+class CostModel:
     """One launch on one device."""
 
     def __init__(self, pattern: Pattern, global_size: Size, hardware: Hardware, compute_units: int) -> None:

@@ -34,6 +34,6 @@ def _runs_across_memory(row: Size, subject: Subject, limits: Limits) -> bool:
     """A long row does not suit a kernel whose first axis jumps through memory."""
     if subject.pattern is None:
         return False
-    time_ns = by_pattern.estimate(subject, limits, mali.hardware(_WARP, limits)).time_ns
+    time_ns = by_pattern.cost_model(subject, limits, mali.hardware(_WARP, limits)).time_ns
     rivals = [lws for lws in plausible_sizes(subject, limits, row[0]) if prod(lws) <= row[0]]
     return time_ns(row) > by_pattern.CLEAR_GAIN * min(map(time_ns, rivals), default=inf)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tuner.model.launch import Variant
 from tuner.model.options import Macros, with_macros
 from tuner.model.restrictions import Column, Expression, Undefined
-from tuner.model.sizes import Size, format_size
+from tuner.model.sizes import Size, format_size, three_axes
 from tuner.support.errors import TunerError
 
 MAX_COMBINATIONS = 10_000_000
@@ -416,7 +416,7 @@ def _undefined(rule: Expression, column: Column, columns: Mapping[str, Column], 
 
 
 def _rows(sizes: Iterable[Size]) -> _Ints:
-    return np.array([(*size, 1, 1)[:3] for size in sizes], dtype=np.int64)
+    return np.array(list(map(three_axes, sizes)), dtype=np.int64)
 
 
 def _keys(sides: _Ints) -> _Ints:

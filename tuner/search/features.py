@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tuner.model.sizes import three_axes
 from tuner.search.problem import Grid
-from tuner.search.space import Floats, Ints, Mask, three_axes
+from tuner.search.space import Floats, Ints, Mask
 
 _USUAL_WARP = 32
 """NVIDIA's, and between those of the other makers."""

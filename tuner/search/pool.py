@@ -7,7 +7,7 @@ from math import ceil
 
 import numpy as np
 
-from tuner.model.sizes import Limits
+from tuner.model.sizes import Limits, three_axes
 from tuner.model.trial import Candidate
 from tuner.search.features import warp_width
 from tuner.search.problem import Dimensions, Grid
@@ -19,7 +19,6 @@ from tuner.search.space import (
     divisors_of_any,
     legal_sizes,
     sizes_within,
-    three_axes,
     tidy_sizes,
 )
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tuner.model.sizes import Size, is_legal
+from tuner.model.sizes import Size, is_legal, three_axes
 from tuner.search.features import describe
 from tuner.search.problem import Grid
-from tuner.search.space import Ints, three_axes, tidy_sizes
+from tuner.search.space import Ints, tidy_sizes
 
 SHORTLIST = 2000
 """Sizes over all variants. Each pick passes over them, and must stay under a millisecond."""

@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.model.sizes import Limits, Size, divides, divisors, is_legal
+from tuner.model.sizes import Limits, Size, divides, divisors, is_legal, three_axes
 from tuner.model.trial import Candidate
 from tuner.search.problem import Dimensions, Grid, Problem
 from tuner.search.problem import Ints as Ints
@@ -30,10 +30,6 @@ _OTHER_VARIANT = 1e4
 SIDE_BITS = 16
 """For each side in a row's sort key. Even CPU drivers stop at about 8,192 items."""
 _SIDES = range(1, 1 << SIDE_BITS)
-
-
-def three_axes(size: Size) -> Size:
-    return (*size, 1, 1)[:3]
 
 
 def legal_sizes(grid: Grid) -> Ints:

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from tuner.model.sizes import three_axes
 from tuner.model.trial import Candidate
 from tuner.search.problem import Problem
-from tuner.search.space import overhangs, three_axes
+from tuner.search.space import overhangs
 
 _TIE = 1.002
 """The run-off cannot resolve less, so a fixed rule gives the same answer from run to run."""

@@ -11,7 +11,7 @@ from tuner.clsource.built_ins import GROUP_ID, LOCAL_ID, LOCAL_SIZES
 from tuner.clsource.parameters import Parameter
 from tuner.clsource.rewriting.parts import ITEM, LOOP_MARK, PREFIX, Parts, SplitSource
 from tuner.clsource.rewriting.recipe import Layout, Recipe
-from tuner.model.sizes import AXIS_NAMES, Size, divides, round_up
+from tuner.model.sizes import AXIS_NAMES, Size, divides, round_up, three_axes
 from tuner.model.spans import ALIGNMENT
 from tuner.support.phrases import first_few
 
@@ -202,7 +202,7 @@ def _listed(declarations: Iterable[str]) -> str:
 
 
 def _requiring(lws: Size | None) -> str:
-    return f"__attribute__((reqd_work_group_size{(*lws, 1, 1)[:3]}))\n" if lws else ""
+    return f"__attribute__((reqd_work_group_size{three_axes(lws)}))\n" if lws else ""
 
 
 def _literal(parameter: Parameter, data: bytes) -> str:

@@ -47,7 +47,7 @@ _LEAVES = (Syntax.INTEGER, Syntax.FLOAT, Syntax.CHARACTER, Syntax.SIZE_OF)
 Call = Callable[[str, Sequence[Value], Sequence[Form], Form], Value]
 
 
-class Evaluator:
+class Expressions:
     def __init__(self, ledger: Ledger, call: Call, run: Callable[[Node], object]) -> None:
         """`run` is for the statements inside an expression."""
         self._ledger, self._call, self._run = ledger, call, run

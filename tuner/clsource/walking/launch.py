@@ -14,7 +14,7 @@ from tuner.clsource.syntax import Function
 from tuner.clsource.walking import values
 from tuner.clsource.walking.library import Position
 from tuner.clsource.walking.statements import TooLong, Walker
-from tuner.clsource.walking.values import NEIGHBOURS, UNKNOWN, Memory, Value
+from tuner.clsource.walking.values import NEIGHBOURS, UNKNOWN, MemoryShape, Value
 from tuner.model.arguments import Argument, Image, Inputs, MemoryArg, ScalarArg
 from tuner.model.image_formats import size_in_bytes
 from tuner.model.launch import Unit
@@ -26,7 +26,7 @@ _SPOTS = ((0.5, 0.5, 0.5), (0.2, 0.7, 0.2), (0.7, 0.2, 0.7), (0, 0, 0))
 _MOST_ELEMENTS = 64
 """Of an array inside a structure that is passed by value."""
 
-_Given = bytes | Memory | None
+_Given = bytes | MemoryShape | None
 """Bytes are a scalar's, and None is a sampler or local memory."""
 
 
@@ -56,7 +56,7 @@ class Walk:
         if function is None or function.errors or len(function.parameters) != len(self.arguments):
             return None
         named = list(zip(map(describe_parameter, function.parameters), self.arguments, strict=True))
-        memories = {parameter.name: given for parameter, given in named if isinstance(given, Memory)}
+        memories = {parameter.name: given for parameter, given in named if isinstance(given, MemoryShape)}
         with suppress(TooLong, RecursionError), np.errstate(all="ignore"):
             for spot in self._spots():
                 walker = Walker(find, spot, memories)
@@ -84,8 +84,8 @@ def _given(arg: Argument, inputs: Inputs) -> _Given:
     if isinstance(arg, MemoryArg):
         memory = inputs.memories[arg.index]
         size = arg.region[1] if arg.region else size_in_bytes(memory)
-        return Memory(size, memory.extent if isinstance(memory, Image) else ())
-    return arg.data if isinstance(arg, ScalarArg) else Memory(0) if arg is None else None
+        return MemoryShape(size, memory.extent if isinstance(memory, Image) else ())
+    return arg.data if isinstance(arg, ScalarArg) else MemoryShape(0) if arg is None else None
 
 
 def _argument(parameter: Parameter, given: _Given) -> Value:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tuner.clsource.walking.values import NEIGHBOURS, Memory, Number
+from tuner.clsource.walking.values import NEIGHBOURS, MemoryShape, Number
 from tuner.model.pattern import Pattern, Stream
 from tuner.model.sizes import Size
 
@@ -32,7 +32,7 @@ class _Touch:
     count: float
 
 
-class Mark(NamedTuple):
+class Bookmark(NamedTuple):
     touches: int
     operations: float
 
@@ -55,16 +55,16 @@ class Ledger:
             self._keys[key] = next((known for known in self._keys.values() if _are_alike(known, key)), key)
         self._touches.append(_Touch(self._keys[key], address.first, width, 1.0))
 
-    def mark(self) -> Mark:
-        return Mark(len(self._touches), self.operations)
+    def mark(self) -> Bookmark:
+        return Bookmark(len(self._touches), self.operations)
 
-    def scale(self, since: Mark, factor: float) -> None:
+    def scale(self, since: Bookmark, factor: float) -> None:
         """What was done since then stands for `factor` times as much."""
         for touch in self._touches[since.touches :]:
             touch.count *= factor
         self.operations = since.operations + factor * (self.operations - since.operations)
 
-    def pattern(self, memories: Mapping[str, Memory]) -> Pattern:
+    def pattern(self, memories: Mapping[str, MemoryShape]) -> Pattern:
         by_key = defaultdict(list)
         for touch in self._touches:
             if touch.count:
@@ -95,7 +95,7 @@ def _are_alike(one: _Key, other: _Key) -> bool:
     )
 
 
-def _stream(key: _Key, touches: Sequence[_Touch], memory: Memory) -> Stream:
+def _stream(key: _Key, touches: Sequence[_Touch], memory: MemoryShape) -> Stream:
     count = sum(touch.count for touch in touches)
     starts: list[float] = []
     ends: list[float] = []

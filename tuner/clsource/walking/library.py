@@ -15,14 +15,14 @@ from tuner.clsource.walking.values import (
     LANES,
     NEIGHBOURS,
     Lanes,
-    Memory,
+    MemoryShape,
     Number,
     Value,
     constant,
     derived,
     number,
 )
-from tuner.model.sizes import Size
+from tuner.model.sizes import Size, three_axes
 
 _VECTOR_MOVE = re.compile(r"v(load|store)a?(?:_half)?(\d*)")
 _COSTLY_OPERATIONS = 8
@@ -80,7 +80,7 @@ class Position:
 
 
 class Library:
-    def __init__(self, position: Position, memories: Mapping[str, Memory], ledger: Ledger) -> None:
+    def __init__(self, position: Position, memories: Mapping[str, MemoryShape], ledger: Ledger) -> None:
         self._position, self._memories, self._ledger = position, memories, ledger
 
     def call(self, name: str, arguments: Sequence[Value], forms: Sequence[Form], result: Form) -> Value:
@@ -105,7 +105,7 @@ class Library:
 
     def _query(self, name: str, about: Number) -> Value:
         if memory := self._memories.get(about.memory or ""):
-            sides: values.Parts = dict(enumerate(map(constant, (*memory.extent, 1, 1)[:3])))
+            sides: values.Parts = dict(enumerate(map(constant, three_axes(memory.extent))))
             by_name = dict(zip(("width", "height", "depth"), sides.values(), strict=True), dim=sides)
             return by_name.get(name.removeprefix("get_image_"), values.UNKNOWN)
         is_axis = about.is_known and about.first in (0, 1, 2)

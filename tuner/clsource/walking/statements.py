@@ -8,11 +8,11 @@ from math import ceil, isclose
 
 from tuner.clsource.syntax import Function, Node, Operator, Syntax
 from tuner.clsource.walking import values
-from tuner.clsource.walking.expressions import Evaluator
+from tuner.clsource.walking.expressions import Expressions
 from tuner.clsource.walking.forms import Form, find_swizzles
 from tuner.clsource.walking.ledger import Ledger
 from tuner.clsource.walking.library import Library, Position
-from tuner.clsource.walking.values import UNKNOWN, Memory, Number, Parts, Value, number
+from tuner.clsource.walking.values import UNKNOWN, MemoryShape, Number, Parts, Value, number
 
 _FOLLOWED_ROUNDS = 8
 """Enough for a filter's window, and for a walk along a row to fill a sector of the cache.
@@ -37,20 +37,23 @@ class TooLong(Exception):
 
 class Walker:
     def __init__(
-        self, find: Callable[[str], Sequence[Function]], position: Position, memories: Mapping[str, Memory]
+        self,
+        find: Callable[[str], Sequence[Function]],
+        position: Position,
+        memories: Mapping[str, MemoryShape],
     ) -> None:
         self.ledger = Ledger(position.global_size[: position.axes])
         self._find, self._library = find, Library(position, memories, self.ledger)
-        self._evaluator = Evaluator(self.ledger, self._call, self._run)
+        self._expressions = Expressions(self.ledger, self._call, self._run)
         self._entered: set[Function] = set()
         self._result: Value = UNKNOWN
 
     def enter(self, function: Function, arguments: Sequence[Value]) -> Value:
         if function not in self._entered:
             self._entered.add(function)
-            self._evaluator.swizzles |= find_swizzles(function)
+            self._expressions.swizzles |= find_swizzles(function)
         for parameter, argument in zip(function.parameters, arguments, strict=False):
-            self._evaluator.variables[parameter.identity] = values.copied(argument)
+            self._expressions.variables[parameter.identity] = values.copied(argument)
         self._result = UNKNOWN
         self._block([child for child in function.tree.children if child.kind == Syntax.COMPOUND])
         return self._result
@@ -58,15 +61,17 @@ class Walker:
     def _call(self, name: str, arguments: Sequence[Value], forms: Sequence[Form], result: Form) -> Value:
         if not (overloads := self._find(name)):
             return self._library.call(name, arguments, forms, result)
-        fitting = (each for each in overloads if list(map(self._evaluator.form, _parameters(each))) == forms)
+        fitting = (
+            each for each in overloads if list(map(self._expressions.form, _parameters(each))) == forms
+        )
         return self.enter(next(fitting, overloads[0]), arguments)
 
     def _block(self, statements: Sequence[Node]) -> _Jump:
         return next(filter(None, map(self._run, statements)), None)
 
     def _run(self, node: Node) -> _Jump:
-        evaluator, inner = self._evaluator, node.children
-        if evaluator.nodes > _MOST_NODES:
+        expressions, inner = self._expressions, node.children
+        if expressions.nodes > _MOST_NODES:
             raise TooLong
         match node.kind:
             case Syntax.COMPOUND | Syntax.DECLARATIONS:
@@ -74,8 +79,8 @@ class Walker:
             case Syntax.HINTED | Syntax.LABEL | Syntax.CASE | Syntax.DEFAULT:
                 return self._block(inner[-1:])
             case Syntax.VARIABLE:
-                value = evaluator.value(inner[-1]) if node.has_initializer else UNKNOWN
-                evaluator.variables[node.identity] = values.copied(value)
+                value = expressions.value(inner[-1]) if node.has_initializer else UNKNOWN
+                expressions.variables[node.identity] = values.copied(value)
             case Syntax.IF:
                 return self._branch(inner[0], inner[1:])
             case Syntax.SWITCH:
@@ -90,19 +95,19 @@ class Walker:
             case Syntax.FOR:
                 return self._for(inner[:-1], inner[-1])
             case Syntax.RETURN if inner:
-                self._result = evaluator.value(inner[0])
+                self._result = expressions.value(inner[0])
             case _ if node.is_expression:
-                evaluator.value(node)
+                expressions.value(node)
         return node.kind if node.kind in _JUMPS else None
 
     def _truth(self, condition: Node | None) -> bool | None:
-        value = number(self._evaluator.value(condition)) if condition else values.constant(1)
+        value = number(self._expressions.value(condition)) if condition else values.constant(1)
         return bool(value.first or value.memory) if value.is_known else None
 
     def _branch(self, condition: Node, arms: Sequence[Node]) -> _Jump:
         if (truth := self._truth(condition)) is not None:
             return self._block(arms[:1] if truth else arms[1:])
-        variables = self._evaluator.variables
+        variables = self._expressions.variables
         mark, before = self.ledger.mark(), dict(variables)
         other_jump, others = self._block(arms[1:]), dict(variables)
         variables.update(before)
@@ -118,7 +123,7 @@ class Walker:
         return jump if jump == other_jump else None
 
     def _switch(self, subject: Node, statements: Sequence[Node]) -> _Jump:
-        value = number(self._evaluator.value(subject))
+        value = number(self._expressions.value(subject))
         starts: dict[float | None, int] = {}
         for place, label in enumerate(statements):
             while label.kind in (Syntax.CASE, Syntax.DEFAULT):
@@ -139,22 +144,22 @@ class Walker:
         return self._loop(heads[at], body, heads[at + 1 :])
 
     def _loop(self, condition: Node | None, body: Node, steps: Sequence[Node]) -> _Jump:
-        evaluator = self._evaluator
+        expressions = self._expressions
         bound = _way_out(body) if condition is None or condition.constant else condition
         gaps = [self._gap(bound)]
         for done in range(1, _UNEVEN_ROUNDS + 1):
-            mark, before = self.ledger.mark(), dict(evaluator.variables)
+            mark, before = self.ledger.mark(), dict(expressions.variables)
             if self._truth(condition) is False:
                 break
             if (jump := self._run(body)) in (Syntax.BREAK, Syntax.RETURN):
                 return None if jump == Syntax.BREAK else jump
             self._block(steps)
             gaps.append(self._gap(bound))
-            if evaluator.nodes > _AMPLE_NODES or (done >= _FOLLOWED_ROUNDS and not _is_uneven(gaps[-3:])):
+            if expressions.nodes > _AMPLE_NODES or (done >= _FOLLOWED_ROUNDS and not _is_uneven(gaps[-3:])):
                 left = self._rounds_left(condition, gaps, done)
                 self.ledger.scale(mark, 1 + left)
                 self.ledger.rounds = max(self.ledger.rounds, done + left)
-                _run_ahead(evaluator.variables, before, left)
+                _run_ahead(expressions.variables, before, left)
                 break
         return None
 
@@ -177,17 +182,17 @@ class Walker:
             return next((gap for gap in map(self._gap, test.children) if gap is not None), None)
         with self._undone():
             operands = test.children if operator in _COMPARISONS else [test]
-            distance = reduce(values.subtract, map(number, map(self._evaluator.value, operands)))
+            distance = reduce(values.subtract, map(number, map(self._expressions.value, operands)))
         is_inclusive = operator in (Operator.AT_MOST, Operator.AT_LEAST)
         return abs(distance.first) + is_inclusive if distance.is_known else None
 
     @contextmanager
     def _undone(self) -> Iterator[None]:
         """For a look at a condition, which may count or load."""
-        mark, before = self.ledger.mark(), dict(self._evaluator.variables)
+        mark, before = self.ledger.mark(), dict(self._expressions.variables)
         yield
         self.ledger.scale(mark, 0)
-        self._evaluator.variables.update(before)
+        self._expressions.variables.update(before)
 
 
 def _way_out(body: Node) -> Node | None:

@@ -39,7 +39,7 @@ class Number:
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryShape:
     size: int
     """In bytes. 0 for a null buffer."""
     extent: Size = ()

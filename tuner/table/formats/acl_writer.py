@@ -2,6 +2,7 @@
 
 import re
 
+from tuner.model.sizes import three_axes
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, first_few
 from tuner.table import Entry, Table
@@ -28,7 +29,7 @@ def write_acl(table: Table, warn: Warn) -> str:
         lines = []
         entries.insert(0, entries.pop(safe))
     for entry in entries:
-        x, y, z = (*entry.lws, 1, 1)[:3] if entry.lws else (0, 0, 0)
+        x, y, z = three_axes(entry.lws) if entry.lws else (0, 0, 0)
         lines.append(f"{entry.config_id};{x};{y};{z}" + (f";{entry.batch_modifier}" if has_wbsm else ""))
     return "\n".join(lines) + "\n"
 
