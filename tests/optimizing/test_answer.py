@@ -4,7 +4,7 @@ import json
 from types import SimpleNamespace
 
 from tests.table.samples import measured
-from tuner.cli.answer import print_answer, print_answer_as_json
+from tuner.cli.answer import Applying, print_answer, print_answer_as_json
 from tuner.optimizing.estimates import estimate
 from tuner.table.program_result import ProgramResult
 
@@ -15,8 +15,8 @@ def result(kernel=HALVED, wall=HALVED, outputs=None):
     return ProgramResult(["app"], 2, kernel, wall, outputs or {"standard output": "same"}, 5000, 7)
 
 
-def words(capsys, measured_result, entries=(), run=None):
-    print_answer(measured_result, entries, run, "lwstune run")
+def words(capsys, measured_result, entries=(), run=None, start_s=None):
+    print_answer(measured_result, entries, run, Applying(["--table", "t.json"], ["app", "a b"], start_s))
     return " ".join(capsys.readouterr().out.split())
 
 
@@ -24,7 +24,7 @@ def test_kernels_that_were_never_timed_get_no_figures(capsys):
     untimed = result(kernel=estimate([0, 0], [0, 0]), wall=estimate([1, 2], [2, 1]))
     said = words(capsys, untimed)
     assert "Kernel time not measured" in said and "host" not in said
-    print_answer_as_json(untimed, [], None, "")
+    print_answer_as_json(untimed, [], None, Applying([], ["app"]))
     fields = json.loads(capsys.readouterr().out)
     assert (fields["kernel_speedup"], fields["host_share"], fields["wall_speedup"]) == (None, None, 1)
 
@@ -36,6 +36,14 @@ def test_an_output_that_varies_is_not_called_the_same(capsys):
 
 def test_a_table_that_slows_the_program_is_not_simply_recommended(capsys):
     assert "To apply it all the same:" in words(capsys, result(wall=DOUBLED))
+    assert "To apply it all the same:" in words(capsys, result(wall=estimate([1, 2], [2, 1])))
+
+
+def test_a_saving_that_the_start_of_run_would_eat_is_kept_by_deploying(capsys):
+    said = words(capsys, result(), start_s=0.5)
+    assert "takes 0.50 s to start, and the table saves 1.00 s" in said
+    assert said.endswith("lwstune deploy --table t.json -o deployed deployed/run.sh app 'a b'")
+    assert words(capsys, result(), start_s=0.05).endswith("lwstune run --table t.json -- app 'a b'")
 
 
 def test_a_kernel_whose_shapes_fared_differently_is_named_with_the_shape(capsys):

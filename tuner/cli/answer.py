@@ -1,7 +1,9 @@
 """The few lines that `lwstune optimize` ends with."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 import msgspec
@@ -9,6 +11,7 @@ import msgspec
 from tuner.cli.shared import print_json
 from tuner.cli.summary import print_entries
 from tuner.cli.terminal import labels_of, print_wrapped
+from tuner.layer.deploy import LAUNCHER_NAME
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size, format_size
 from tuner.optimizing.runs import EXIT_STATUS
@@ -31,10 +34,25 @@ _WHY_KEPT = {
     "failed": "every other candidate failed",
     "budget": "the budget ran out (see --budget)",
 }
+_NOTABLE_START = 0.1
+"""Of the wall time that the table saves."""
+
+
+@dataclass(frozen=True)
+class Applying:
+    flags: Sequence[str]
+    """Those that `run` and `deploy` share."""
+    program: Sequence[str]
+    run_start_s: float | None = None
+    """What `lwstune run` adds to the program's own time, if that was measured."""
+
+    @property
+    def run_command(self) -> str:
+        return shlex.join(["lwstune", "run", *self.flags, "--", *self.program])
 
 
 def print_answer(
-    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, applying: str
+    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, applying: Applying
 ) -> None:
     if gained := [entry for entry in entries if changes_launch(entry)]:
         print_entries(gained, labels_of(entries), run.priorities.costs_ns if run else {}, has_total=False)
@@ -47,7 +65,18 @@ def print_answer(
         print_wrapped(f"Not improved {first_few(_names(shapes, listed), 3, str)}: {reason}")
     print_wrapped(describe_gain(result))
     if result.changed:
-        print(f"To apply it{' all the same' * _is_slower(result)}:\n  {applying}")
+        _print_how_to_apply(result, applying)
+
+
+def _print_how_to_apply(result: ProgramResult, applying: Applying) -> None:
+    print(f"To apply it{' all the same' * (not result.is_faster)}:\n  {applying.run_command}")
+    saved_s, start_s = result.wall.before_s - result.wall.after_s, applying.run_start_s or 0
+    if result.is_faster and start_s > _NOTABLE_START * saved_s:
+        print_wrapped(
+            f"That takes {start_s:.2f} s to start, and the table saves {saved_s:.2f} s. To keep it all:"
+        )
+        print(f"  {shlex.join(['lwstune', 'deploy', *applying.flags, '-o', 'deployed'])}")
+        print(f"  {shlex.join([f'deployed/{LAUNCHER_NAME}', *applying.program])}")
 
 
 def print_measured(result: ProgramResult) -> None:
@@ -74,7 +103,7 @@ def measured_fields(result: ProgramResult) -> dict[str, object]:
 
 
 def print_answer_as_json(
-    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, applying: str
+    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, applying: Applying
 ) -> None:
     print_json(
         {
@@ -84,13 +113,10 @@ def print_answer_as_json(
                 {"kernels": _names(shapes, ()), "reason": why}
                 for why, shapes in _not_improved(entries, run).items()
             ],
-            "command": applying,
+            "command": applying.run_command,
+            "command_start_s": applying.run_start_s and round(applying.run_start_s, 3),
         }
     )
-
-
-def _is_slower(result: ProgramResult) -> bool:
-    return bool(result.wall.interval and result.wall.interval[1] < 1)
 
 
 def _describe_outputs(result: ProgramResult) -> str:

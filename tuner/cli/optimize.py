@@ -1,7 +1,7 @@
 """`lwstune optimize`."""
 
-import shlex
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -34,7 +34,7 @@ _LISTED_KERNELS = 8
 _MOST_FOR_PROVING = 0.5
 """Of the time that the capture leaves."""
 _ENDING_S = 1.0
-"""Kept for saving and printing."""
+"""Kept for saving, printing and timing the start of `lwstune run`."""
 _NEGLIGIBLE_SHARE = 0.002
 """Of the device's time. A launch with less is not worth a search."""
 
@@ -72,7 +72,7 @@ def optimize(
 ) -> None:
     """Profile and tune a program, and measure what it gained. The program is run several times."""
     deadline = deadline_after(budget)
-    from tuner.cli.answer import print_answer, print_answer_as_json
+    from tuner.cli.answer import Applying, print_answer, print_answer_as_json
     from tuner.layer.window import Window
     from tuner.optimizing.proving import USUAL_RUNS
     from tuner.optimizing.runs import UsersProgram
@@ -98,9 +98,16 @@ def optimize(
     save_program_result(table, result)
     flags = {"--table": table, "--stand-in": stand_in, "--remote": remote}
     given = [word for flag, value in flags.items() if value for word in (flag, str(value))]
-    (print_answer_as_json if as_json else print_answer)(
-        result, entries, run, shlex.join(["lwstune", "run", *given, "--", *command])
-    )
+    applying = Applying(given, command, _time_run_itself(given) if result.changed and not remote else None)
+    (print_answer_as_json if as_json else print_answer)(result, entries, run, applying)
+
+
+def _time_run_itself(flags: list[str]) -> float:
+    """The timed runs started the program directly, but whoever uses `lwstune run` waits for Python too."""
+    began_s = time.monotonic()
+    command = [sys.executable, "-P", "-m", "tuner", "run", *flags, "--", "true"]
+    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    return time.monotonic() - began_s
 
 
 @contextmanager

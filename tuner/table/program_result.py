@@ -49,6 +49,10 @@ class ProgramResult(msgspec.Struct, frozen=True):
         return False if "changed" in states else None if "varies" in states else True
 
     @property
+    def is_faster(self) -> bool:
+        return bool(self.changed and self.wall.interval and self.wall.interval[0] > 1)
+
+    @property
     def host_share(self) -> float:
         return max(0.0, 1 - self.kernel.before_s / self.wall.before_s)
 

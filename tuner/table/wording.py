@@ -66,10 +66,8 @@ def describe_estimate(estimate: Estimate) -> str:
 def describe_gain(result: ProgramResult) -> str:
     """The answer, in a sentence."""
     host = f"the host takes {result.host_share:.0%} of the time"
-    (kernel_low, _), (wall_low, wall_high) = (
-        each.interval or (0, inf) for each in (result.kernel, result.wall)
-    )
-    if result.changed and wall_low > 1:
+    (kernel_low, _), (_, wall_high) = (each.interval or (0, inf) for each in (result.kernel, result.wall))
+    if result.is_faster:
         return f"The program is {result.wall.speedup:.2f}x faster."
     if not result.kernel.is_measured:
         return "No gain was shown." if result.changed else "No gain: no launch was changed."
