@@ -62,6 +62,7 @@ def test_a_kernel_that_looks_at_its_group_keeps_its_size_unless_vouched_for(laun
     assert (kept["lws"], kept["rule"]) == ([2, 2], "kept") and "get_local_id" in kept["reason"]
     (freed,) = suggested(launch_file("grouped", more="local = [2, 2]\nany_size = true"), "--target", "g76")
     assert prod(freed["lws"]) == 64
+    assert suggested("k.toml", "--target", "cpu")[0]["lws"] == [2, 2]
 
 
 @pytest.mark.parametrize("target", [[], ["--target", "g76"]])

@@ -84,6 +84,11 @@ def suggest(clearance: Clearance, target: Target, worker: Worker | None) -> Sugg
 
 def _first_choice(clearance: Clearance, grid: Grid, target: Target) -> Proposal:
     launch = clearance.launch
+    if target.is_cpu and grid.has_choice and _uses_own_group(clearance) and launch.baseline:
+        # The rules there ask for long rows, and each barrier then costs a pass over the whole row.
+        return Proposal(
+            launch.baseline, "kept", "reasoned", "no rule for CPUs covers a kernel that uses its group"
+        )
     if grid.has_choice or grid.limits.required:
         subject = subject_of(clearance, 0, grid, target)
         for proposal in proposals_within(grid, subject, target):
@@ -91,6 +96,11 @@ def _first_choice(clearance: Clearance, grid: Grid, target: Target) -> Proposal:
                 return proposal
     reason = clearance.why_pinned() or "no other size meets both the restrictions and the limits"
     return Proposal(launch.baseline, "kept", "reasoned", reason)
+
+
+def _uses_own_group(clearance: Clearance) -> bool:
+    kernel = clearance.kernel(0)
+    return kernel is not None and kernel.verdict == "dependent"
 
 
 def _required_size(clearance: Clearance) -> Size | None:
