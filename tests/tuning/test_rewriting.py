@@ -107,6 +107,10 @@ def test_a_gain_under_the_threshold_is_not_kept(worker, monkeypatch):
         (folding(FOLDS_AWAY.replace("* 3", "* get_local_size(0)")), "the driver might give"),
         (folding(FOLDS_AWAY.replace("* 3", '* 3 + (n && printf("a"))')), "it prints"),
         (folding(FOLDS_AWAY.replace("y[get", "if (n) y[get")), "cannot be checked"),
+        (
+            folding(pad=True, baseline=(1,), buffers=(Buffer("float32", 4096),) * 2),
+            "does not guard its edges",
+        ),
     ],
 )
 def test_a_kernel_that_is_left_alone_says_why(worker, launch, reason):
@@ -137,6 +141,7 @@ def test_python_tunes_a_variant_and_wrap_stays_right_as_its_assumptions_break(fo
     for call in [(61, 0, False), (61, 7, False), (61, 0, True), (128, 0, False)]:
         assert output(wrapped, *call) == output(wrapped.kernel, *call)
     assert wrapped.rewritten == 1
+    assert "unless its buffers overlap" in (shown := repr(wrapped.decisions[0])) and len(shown) < 300
 
 
 def test_the_commands_tune_show_export_and_report_a_rewrite(found, queue, lwstune, tmp_path):
@@ -155,6 +160,11 @@ def test_the_commands_tune_show_export_and_report_a_rewrite(found, queue, lwstun
     source = lwstune("export", "t.json", "--format", "source").stdout
     assert "// Assumes: argument 2 (from 0) is 0\n" in source
     assert cl.Program(queue.context, source).build().k.num_args == 3
+    exporting = "export", "t.json", "--format", "source", "-o"
+    assert "another name" in lwstune(*exporting, "k.cl", code=1).stderr
+    assert (tmp_path / "k.cl").read_text() == FOLDS_AWAY
+    for _ in range(2):
+        lwstune(*exporting, "new.cl")
     assert "only the plain size" in lwstune("export", "t.json", "--format", "c-header").stderr
     lwstune("report", "t.json", "--pictures", "0")
     assert "by size alone" in (page := (tmp_path / "report.html").read_text()) and "constant n" in page

@@ -100,6 +100,8 @@ def export(
     """Write a table as an ACL tuner file, CSV, JSON, a C header, or its rewritten kernels' source."""
     table = narrowed(Table.load(path), device, only)
     _protect_tables(output, path)
+    if file_format == Format.SOURCE:
+        _protect_own_source(output)
     if not len(table) and file_format != Format.ACL:
         warn(f"{path} has no entries")
     _deliver(_exported(table, file_format), output)
@@ -242,6 +244,14 @@ def _protect_tables(output: Path | None, source: Path) -> None:
         is_table = f'"{codec.FORMAT}"'.encode() in file.read(100)
     if is_table or output.samefile(source) or output.resolve().name.endswith(TRIALS_SUFFIX):
         raise TunerError(f"{output} holds a tuning table or its trials; give -o another name")
+
+
+def _protect_own_source(output: Path | None) -> None:
+    """The export holds only the rewritten kernels, so it cannot take the place of their file."""
+    from tuner.table.formats.source import is_exported_source
+
+    if output and output.is_file() and (content := output.read_bytes()) and not is_exported_source(content):
+        raise TunerError(f"{output} exists and is not an earlier export; give -o another name")
 
 
 def _deliver(text: str, output: Path | None) -> None:

@@ -14,6 +14,7 @@ from tuner.clsource.rewriting import Layout, Recipe, Unrewritable, cut_launch
 from tuner.heuristics import Subject, propose
 from tuner.measure.client import Worker, WorkerTimer
 from tuner.measure.setup import Request, Spent
+from tuner.model.launch import Launch
 from tuner.model.sizes import divides, make_legal
 from tuner.model.target import Target
 from tuner.model.trial import Candidate, Failure, Trial
@@ -117,10 +118,19 @@ def _why_not_tried(clearance: Clearance, plain: Outcome) -> str | None:
     if plain.kept == "unverifiable":
         return "its outputs cannot be checked"
     if plain.saw_wrong and kernel.verdict == "independent":
+        if _is_wrong_only_padded(clearance.launch, plain):
+            return "it does not guard its edges, as pad says; without pad, a rewrite adds the guard"
         return "its result changed with the size, so it has a race"
     if plain.winner.lws is None and clearance.safety(plain.winner.variant) == "neither":
         return "it looks at its group, and the driver might give a rewritten kernel another size"
     return None
+
+
+def _is_wrong_only_padded(launch: Launch, plain: Outcome) -> bool:
+    wrong = [trial.candidate for trial in plain.trials if trial.failure and trial.failure.kind == "wrong"]
+    return launch.pad and all(
+        each.lws and not divides(each.lws, launch.global_size_for(each)) for each in wrong
+    )
 
 
 class _Rounds:

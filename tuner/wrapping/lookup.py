@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -35,8 +35,8 @@ class Decision:
     origin: Literal["table", "stale", "borrowed", "caller"]
     """`stale` is an entry from another driver version; `borrowed` was measured at another shape only."""
     reason: str = ""
-    entry: Entry | None = None
-    rewrite: Rewrite | None = None
+    entry: Entry | None = field(default=None, repr=False)
+    rewrite: Rewrite | None = field(default=None, repr=False)
     """Runs in place of the above, unless the call's buffers overlap or the driver refuses it."""
     batch_modifier: int = 0
     """Mali's, for the original kernel. With 0 the caller's own stays."""
@@ -106,7 +106,8 @@ class Lookup:
             if entry.rewrite is None or why_not(entry, as_its):
                 continue
             if not (remark := why_original(entry, as_its, {}) or ""):
-                return entry.rewrite, f"rewritten: {'; '.join(entry.rewrite.steps)}"
+                proviso = " unless its buffers overlap" * bool(entry.rewrite.distinct)
+                return entry.rewrite, f"rewritten{proviso}: {'; '.join(entry.rewrite.steps)}"
         return None, remark
 
     @cached_property

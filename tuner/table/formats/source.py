@@ -1,6 +1,7 @@
 """Writes a table's rewritten kernels as OpenCL C, for owners who would rather adopt them."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from tuner.model.device import DeviceId
@@ -11,6 +12,10 @@ from tuner.table import Entry, Table
 from tuner.table.rewrite import Rewrite
 
 _SELECTOR = "LWSTUNE_KERNEL"
+
+
+def is_exported_source(content: bytes) -> bool:
+    return bool(re.match(rb"// (Entry: |\d+ rewritten kernels\.)", content))
 
 
 def write_source(table: Table) -> str:
