@@ -94,6 +94,7 @@ def test_a_file_saved_on_windows_gives_the_same_launch(tmp_path):
     ("line", "message"),
     [
         ("Local = [4]", "unknown key 'Local'; did you mean 'local'?"),
+        ("global_size = [4]", "did you mean 'global'?"),
         ("local = [4, 4]", "local must have 1 values"),
         ("local = [0]", "Expected `int` >= 1 at `local[0]`"),
         ('pad = "yes"', "Expected `bool`"),

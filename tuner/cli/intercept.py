@@ -168,8 +168,8 @@ def _load_for_programs(path: Path, no_rewrite: bool) -> Table:
     table = Table.load(path)
     if not any(applies_to_programs(entry) for _, entry in table):
         raise TunerError(
-            f"no entry in table {path} was tuned from a capture (an imported entry counts as unchecked); "
-            "use `lwstune capture`, then `lwstune tune`"
+            f"no entry in table {path} was tuned from a capture of a program, and only those apply here; "
+            "use `lwstune optimize`"
         )
     for device, entry in list(table) if no_rewrite else ():
         table.put(device, msgspec.structs.replace(entry, rewrite=None))

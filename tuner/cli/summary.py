@@ -8,7 +8,7 @@ from tuner.cli.shared import print_json, say
 from tuner.cli.terminal import labels_of, print_fitted, print_wrapped
 from tuner.model.sizes import format_size
 from tuner.search.problem import DRIFTED
-from tuner.support.phrases import counted, format_duration, printable
+from tuner.support.phrases import counted, first_few, format_duration, printable
 from tuner.table import Entry
 from tuner.table.entry import total_times_ns
 from tuner.table.table import to_record
@@ -112,7 +112,8 @@ def _details(entry: Entry) -> str:
         " ".join(f"{name}={value}" for name, value in entry.macros.items()),
         entry.batch_modifier and f"with the batch modifier {entry.batch_modifier}",
         describe_rewrite(entry),
-        entry.shapes and "the size also serves shapes from {} to {}".format(*map(format_size, entry.shapes)),
+        entry.shapes
+        and "the size also serves shapes that it fits, from {} to {}".format(*map(format_size, entry.shapes)),
         entry.program_keys and entry.scalars and "only for one set of scalars",
     ]
     return "; ".join(map(str, filter(None, details)))
@@ -129,5 +130,5 @@ def _print_notes(entries: Sequence[Entry], labels: Mapping[str, str]) -> None:
         if note.startswith(DRIFTED):
             print(f"The device's speed drifted in {counted(len(names), 'search')}; an idle one does better.")
         else:
-            others = f" (and likewise {len(names) - 1} more)" * (len(names) > 1)
+            others = f" (and likewise {first_few(names[1:], 1, str)})" * (len(names) > 1)
             print_wrapped(printable(f"{names[0]}: {note}{others}"))

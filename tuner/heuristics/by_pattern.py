@@ -67,7 +67,7 @@ def _facts(subject: Subject, limits: Limits, hardware: Hardware) -> Iterator[str
         units = counted(limits.compute_units, "compute unit")
         yield f"{counted(items, 'work item')} {'is' if items == 1 else 'are'} few for {units}"
     if pattern.is_mostly_idle:
-        yield "only the first work items store anything, so check that the scalars are the real ones"
+        yield "only the first work items store anything; if that is not meant, check the scalars"
 
 
 def _is_in_order(stream: Stream, axis: int) -> bool:

@@ -113,6 +113,7 @@ def _plan_for(
         if bias.dtype != wanted or tuple(bias.shape) != tuple(weights.shape[:1]):
             raise TunerError(
                 f"bias must be {wanted} of shape {weights.shape[:1]}, not {bias.dtype} of shape {bias.shape}"
+                ": one value for each filter, and weights are (filters, height, width) in every layout"
             )
     if dtype not in QUANTIZED_VALUES and any(quant is not None for quant in quants):
         raise TunerError(f"quantization applies to uint8 and int8 data, but x is {x.dtype}")

@@ -170,6 +170,8 @@ def table_path(source: TableLike) -> Path | None:
     """The file that `source` means: itself, else `LWSTUNE_TABLE`."""
     if isinstance(source, Table):
         return None
+    if source and not isinstance(source, str | os.PathLike):
+        raise TypeError(f"table takes a path or a tuner.Table, not {type(source).__name__}")
     name = source or os.environ.get("LWSTUNE_TABLE")
     return Path(name).absolute() if name else None
 

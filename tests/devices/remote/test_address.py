@@ -34,6 +34,7 @@ def test_options_are_typed_and_keep_their_text():
         ("rock5", "starts with neither"),
         ("ssh://", "names no host"),
         ("ssh://b:x", "Port"),
+        ("ssh://b?processor=arm64", "the processors are aarch64"),
         ("ssh://b/home", "has a path"),
         ("ssh://pi:secret@b", "password"),
         ("ssh://-oProxyCommand=id", "characters"),

@@ -1,7 +1,7 @@
 """What `--remote` takes."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
@@ -39,7 +39,7 @@ class RemoteAddress(Struct, frozen=True):
     def parse(cls, text: str) -> Self:
         try:
             return cls._parse(text.strip())
-        except (ValueError, msgspec.ValidationError) as error:
+        except ValueError as error:
             raise TunerError(
                 f"--remote takes ssh://[user@]host[:port] or adb://[serial], and not {text!r}: {error}"
             ) from error
@@ -55,7 +55,13 @@ class RemoteAddress(Struct, frozen=True):
             raise ValueError("it holds a password, which ssh must ask for itself")
         # A plus sign is part of a path, not a space.
         given = dict(parse_qsl(parts.query.replace("+", "%2B"), keep_blank_values=True))
-        options = msgspec.convert(given, BoardOptions, strict=False)
+        try:
+            options = msgspec.convert(given, BoardOptions, strict=False)
+        except msgspec.ValidationError as error:
+            raise ValueError(
+                f"{error}. The options are {', '.join(BoardOptions.__struct_fields__)}. Times are in "
+                f"seconds, and the processors are {', '.join(get_args(Processor))}"
+            ) from error
         name = f"{parts.scheme}://{parts.netloc}"
         is_adb = parts.scheme == "adb"
         host = unquote(parts.netloc if is_adb else parts.hostname or "")

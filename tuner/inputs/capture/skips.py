@@ -7,7 +7,7 @@ UNKNOWN_KIND = "unknown-kind"
 
 WORDS = {
     "more-scalars": "it ran with more than three sets of scalars, and a run stores only the first three "
-    "and frequent ones",
+    "and frequent ones. Tuning goes by those",
     "over-limit": "the capture would pass its size limit; raise it with --max-mib",
     "disk-full": "the disk is full",
     "file-size-limit": "its data is over the limit on a file's size; raise it with `ulimit -f`",

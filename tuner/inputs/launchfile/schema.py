@@ -108,7 +108,7 @@ def read_keys(table: object, kind: type[Keys]) -> Keys:
     known = kind.__struct_encode_fields__
     for key in table if isinstance(table, dict) else ():
         if key not in known:
-            near = difflib.get_close_matches(key.lower(), known, 1)
+            near = difflib.get_close_matches(re.sub("(_work)?_size$", "", key.lower()), known, 1)
             hint = f"did you mean {near[0]!r}?" if near else f"the keys here are {', '.join(known)}"
             raise TunerError(f"unknown key {key!r}; {hint}")
     try:
