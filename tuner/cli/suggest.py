@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from textwrap import fill
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tuner.cli import shared
 from tuner.cli.shared import print_json, print_rows, say
+from tuner.cli.terminal import print_wrapped
 from tuner.model.sizes import format_size
 from tuner.support.errors import TunerError
 from tuner.support.phrases import printable
@@ -93,4 +93,4 @@ def _print_reasons(suggestions: "Sequence[Suggestion]") -> None:
         grid = f", global size padded to {format_size(each.padded_global_size)}" * is_padded
         print(f"{printable(each.config_id)}: {format_size(each.lws)}{grid}")
         why = f"{each.rule} ({each.origin})" + f": {each.reason}" * bool(each.reason)
-        print(fill(printable(why), 80, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
+        print_wrapped(printable(why), first="  ")

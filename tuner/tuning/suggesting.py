@@ -5,6 +5,7 @@ from math import prod
 
 from tuner.clsource import read_pattern
 from tuner.heuristics import Proposal, Subject, propose, typical_limits, uses_patterns
+from tuner.heuristics.rules import fills_warps
 from tuner.measure.client import Worker
 from tuner.model.options import Macros
 from tuner.model.sizes import Size, format_size, is_legal, round_up
@@ -50,7 +51,7 @@ def proposals_within(grid: Grid, subject: Subject, target: Target) -> list[Propo
     whole = allowed[allowed.prod(axis=1) % warp == 0]
 
     def nearest(lws: Size) -> Size:
-        return nearest_size(lws, whole if len(whole) and prod(lws) % warp == 0 else allowed)
+        return nearest_size(lws, whole if len(whole) and fills_warps(lws, warp) else allowed)
 
     return [each.fitted_to(each.lws and nearest(each.lws)) for each in proposals]
 
@@ -66,9 +67,10 @@ def suggest(clearance: Clearance, target: Target, worker: Worker | None) -> Sugg
     grid = within_restrictions(launch, clearance.restrict(own, 0), 0)
     best, notes = _first_choice(clearance, grid, target), [clearance.why_unpadded()]
     global_size = launch.global_size_for(Candidate(best.lws))
-    if not worker and not is_legal(best.lws, global_size, replace(own.limits, required=None)):
+    limits = replace(own.limits, required=None)
+    if not worker and not is_legal(best.lws, global_size, limits):
         # The limits are only assumed, and the size is the owner's.
-        notes.append(f"it may be refused, since on this target {replace(own.limits, required=None)}")
+        notes.append(f"it may be refused, since on this target {limits}")
     return Suggestion(
         launch.config_id,
         launch.kernel,
