@@ -52,8 +52,8 @@ INLINE bool has_spare_bits(int bias, int taps, int shift) {
 // The same result in far fewer instructions: the spare bits let both roundings share one shift.
 INLINE element requantize_ordinary(int sum, int output_zero, int scale, int shift) {
     const int halves = mad_hi(4 * sum, scale, 1 + (2 * output_zero + 1) * (1 << shift));
-    // The second rounding takes ties away from zero.
-    return clamp((halves + 2 * (sum >> 31)) >> (shift + 1), LOWEST, HIGHEST);
+    // The second rounding takes ties away from zero. In this order, NVIDIA clamps with one instruction.
+    return max(min((halves + 2 * (sum >> 31)) >> (shift + 1), HIGHEST), LOWEST);
 }
 #else
 #define bias_element element

@@ -70,6 +70,8 @@ enum {
     input, weights, bias, output, batch, out_channels, multiplier, height, width, out_height, out_width, \
     pad_top, pad_left QUANTIZATION
 
+// A kernel gets the registers of its hungriest path, so the rare paths take a tile in slices.
+#define IN_TURN(i, first, end, step) _Pragma("unroll 1") for (int i = (first); i < (end); i += (step))
 #define EACH_PART(part) _Pragma("unroll 1") for (uint part = 0; part < PARTS; ++part)
 // The input that a tap of the part gives to the output in row y and column x of the tile.
 #define UNDER(window, y, x, tap)                                \
@@ -90,9 +92,3 @@ INLINE int filter_index(uint part, int tap) {
     return filter_row(part, tap) * FILTER_WIDTH + filter_column(part, tap);
 }
 #define PART_WEIGHT(filter, part, tap) (is_in_filter(part, tap) ? WEIGHT((filter)[filter_index(part, tap)]) : 0)
-
-// Whether every part's window is inside the image, given where the first one starts.
-INLINE bool is_tile_interior(int top, int left, int height, int width) {
-    return top >= 0 && top + filter_row(PARTS - 1, 0) * DILATION_Y <= height - WINDOW_HEIGHT &&
-           left >= 0 && left + filter_column(PARTS - 1, 0) * DILATION_X <= width - WINDOW_WIDTH;
-}

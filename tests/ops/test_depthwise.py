@@ -77,9 +77,43 @@ def test_matches_numpy(queue, fixed_size, layout, dtype, size, stride, more, sha
 @pytest.mark.parametrize(
     ("dtype", "size"), [("f32", (5, 5)), ("f32", (31, 31)), ("qasymm8", (2, 11))], ids=str
 )
-def test_an_image_wide_enough_for_interior_tiles_matches_numpy(queue, fixed_size, layout, dtype, size):
+def test_a_wide_image_matches_numpy(queue, fixed_size, layout, dtype, size):
     pads = (0, 1, size[1] // 2, size[1] // 2)
     check(queue, (1, 4, size[0] + 4, 132), DTYPES[dtype], layout, size=size, pads=pads)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+@settings(max_examples=40)
+@given(shape=st.tuples(st.integers(1, 3), st.integers(1, 5), SIDES, st.sampled_from([5, 6, 7, 13, 14, 35])))
+def test_runs_that_cross_rows_and_planes_match_numpy(queue, fixed_size, dtype, shape):
+    with ops.trace() as made:
+        check(queue, shape, DTYPES[dtype], "nchw", target="generic", bias=shape[0] > 1)
+    assert made[0].global_size == (-(-np.prod(shape) // 4), 1, 1)
+
+
+def test_a_nan_stays_in_its_own_rows_and_plane(queue, fixed_size):
+    x = np.zeros((2, 4, 7, 7), "f4")
+    x[0, 2, 6, 6] = x[1, 1, 0, 0] = x[1, 2, 3, 6] = np.nan
+    weights = np.ones((4, 3, 3), "f4")
+    actual = ops.depthwise_conv2d(*upload(queue, x, weights), padding=1, target="generic").get()
+    assert np.isnan(actual).sum(axis=(2, 3)).tolist() == [[0, 0, 4, 0], [0, 4, 6, 0]]
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@settings(max_examples=30)
+@given(
+    shape=st.tuples(st.just(2), st.sampled_from([3, 4, 8]), SIDES, st.sampled_from([4, 7, 8, 16])),
+    pads=st.sampled_from([(1, 1, 1, 1), (1, 1, 2, 0), (2, 1, 0, 1)]),
+    out_scale=st.sampled_from([2.0, 0.005]),
+)
+def test_a_gpus_large_tile_matches_numpy_on_both_its_paths(queue, fixed_size, layout, shape, pads, out_scale):
+    """The small scale gives a multiplier of 1, which the regular path does not take."""
+    x, weights = sample(shape, np.uint8), sample((shape[1], 3, 3), np.uint8, 1) % 3 + 130
+    quants = QUANTS | {"out_quant": (out_scale, 100)}
+    arrays = upload(queue, to_layout(x, layout), weights)
+    actual = ops.depthwise_conv2d(*arrays, padding=pads, layout=layout, target="generic", **quants)
+    expected = reference.quantized_depthwise(x, weights, None, (1, 1), pads, (1, 1), **quants)
+    np.testing.assert_array_equal(actual.get(), to_layout(expected, layout))
 
 
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])

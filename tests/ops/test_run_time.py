@@ -128,7 +128,7 @@ def test_an_unusable_entry_is_passed_over_with_the_reason(found, queue, changes,
     assert reason in launch.reason
 
 
-@pytest.mark.parametrize("source_hash", ["25ca87489345259a", "370feda2222dc553"])
+@pytest.mark.parametrize("source_hash", ["25ca87489345259a", "370feda2222dc553", "90bc44217ac125d1"])
 def test_an_entry_of_an_earlier_release_still_serves_and_lends(found, queue, source_hash):
     entry = entry_for(found, source_hash=source_hash)
     table = table_of(found.device.id, entry)

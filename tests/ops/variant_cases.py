@@ -18,9 +18,9 @@ from tuner.ops.plan import QUANTIZED_VALUES
 
 # Sides that are multiples of every run, then odd ones.
 IMAGES = (8, 5, 16), (3, 9, 7)
-# Their last parts overhang the filter, and their images have interior tiles.
+# Their last parts overhang the filter.
 LONG_FILTERS = {
-    "nchw": Depthwise(input=(1, 9, 128), filter=(2, 10), stride=(1, 2), padding="same"),
+    "nchw": Depthwise(input=(1, 9, 32), filter=(2, 10), stride=(1, 2), padding="same"),
     "nhwc": Depthwise(input=(4, 9, 19), filter=(5, 10), padding=(0, 1, 1, 0)),
 }
 

@@ -71,6 +71,8 @@ def tiles(kernel: str, traits: Traits) -> list[Tile]:
     if kernel == DEPTHWISE_NCHW and is_dense:
         if is_8_bit:
             return [(4, 4, 1), (8, 4, 1), (2, 7, 1), (8, 7, 1)]
+        if traits.get("keeps_shape") and width % 4 and width > 4:
+            return [(4, 0, 0), (4, 7, 1), (8, 7, 1), (2, 14, 1)]
         if 0 < width <= 7:
             return [(1, 8, 1), (2, 4, 1), (4, 4, 1), (1, 7, 1)]
         return [

@@ -11,7 +11,7 @@ from tuner.model.sizes import Limits, Size, divisors, round_up
 
 Traits = Mapping[str, int | str]
 Tile = tuple[int, int, int]
-"""Outputs per work item, along each axis of the launch."""
+"""Outputs per work item, along each axis of the launch. With zeros, the whole tensor is one axis."""
 
 DEPTHWISE_NCHW = "depthwise_conv2d_3x3_nchw"
 DEPTHWISE_NHWC = "depthwise_conv2d_3x3_nhwc"

@@ -8,6 +8,8 @@ from tuner.ops.parameters import Shape
 from tuner.ops.plan import Step, Tensor
 from tuner.ops.quantization import Requantization
 
+_DIRECT_SOURCES = {"nchw": ("depthwise_flat", "depthwise_nchw"), "nhwc": ("depthwise_nhwc",)}
+
 
 @dataclass(frozen=True)
 class Convolution:
@@ -81,7 +83,7 @@ def direct(conv: Convolution) -> list[Step]:
     step = Step(
         config_id=conv.config_id(""),
         kernel=f"depthwise_conv2d_{'3x3_' if is_plain_3x3 else ''}{conv.layout}",
-        sources=("depthwise_arithmetic", "depthwise_direct", f"depthwise_{conv.layout}"),
+        sources=("depthwise_arithmetic", "depthwise_direct", *_DIRECT_SOURCES[conv.layout]),
         dtype=conv.dtype,
         extent=(out_width, out_height, out_channels) if planar else (out_channels, out_width, out_height),
         stacks=batch,
@@ -105,6 +107,7 @@ def direct(conv: Convolution) -> list[Step]:
             "out_height": out_height,
             "stride_y": conv.stride[0],
             "stride_x": conv.stride[1],
+            "keeps_shape": conv.x.shape == conv.output.shape and (*conv.stride, *conv.padding) == (1,) * 6,
         },
     )
     return [step]

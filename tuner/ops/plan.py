@@ -98,8 +98,11 @@ class Step:
         return [arg for arg in self.args if isinstance(arg, Tensor)]
 
     def variant(self, tile: Tile) -> Variant:
+        macros = dict(zip(("TILE_X", "TILE_Y", "TILE_Z"), tile, strict=True))
+        if not tile[1]:
+            return Variant((-(-self.writes.size // tile[0]), 1, 1), macros)
         x, y, z = (-(-outputs // side) for outputs, side in zip(self.extent, tile, strict=True))
-        return Variant((x, y, z * self.stacks), dict(zip(("TILE_X", "TILE_Y", "TILE_Z"), tile, strict=True)))
+        return Variant((x, y, z * self.stacks), macros)
 
     def variants(self, target: Target) -> tuple[Variant, ...]:
         """The target's pick, then the others that are worth timing."""
