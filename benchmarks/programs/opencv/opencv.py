@@ -1,17 +1,18 @@
-"""Ordinary OpenCV calls on UMat. Usage: opencv_pipeline.py WIDTH HEIGHT REPEATS [WITH_MORE_CALLS]"""
+#!/usr/bin/env python3
+"""Ordinary OpenCV calls on 4K images, as a program for `benchmarks.rewrites` and `optimize_programs`."""
 
 import hashlib
 import os
-import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
 import cv2
 import numpy as np
 
+_REPEATS = 40
 
-def operations(width: int, height: int, with_more: bool) -> dict[str, Callable[[Any], Any]]:
+
+def operations(width: int, height: int) -> dict[str, Callable[[Any], Any]]:
     """Each takes the image to write to, or None for a new one."""
     size = (width, height)
     colour = cv2.UMat(np.random.default_rng(0).integers(0, 256, (height, width, 3), dtype=np.uint8))
@@ -19,7 +20,8 @@ def operations(width: int, height: int, with_more: bool) -> dict[str, Callable[[
     with_alpha = cv2.cvtColor(colour, cv2.COLOR_BGR2BGRA)
     turn = cv2.getRotationMatrix2D((width / 2, height / 2), 80, 1)
     tilt = np.array([[0.9, 0.2, 10], [-0.1, 1, 20], [2e-5, 1e-5, 1]])
-    calls: dict[str, Callable[[Any], Any]] = {
+    floats = cv2.UMat(np.random.default_rng(1).random((height, width), np.float32))
+    return {
         "warpAffine 80 degrees, BGR": lambda out: cv2.warpAffine(colour, turn, size, out),
         "warpAffine 80 degrees, BGRA": lambda out: cv2.warpAffine(with_alpha, turn, size, out),
         "warpAffine 80 degrees, grey": lambda out: cv2.warpAffine(grey, turn, size, out),
@@ -30,11 +32,6 @@ def operations(width: int, height: int, with_more: bool) -> dict[str, Callable[[
         "add": lambda out: cv2.add(colour, colour, out),
         "threshold": lambda out: cv2.threshold(grey, 128, 255, cv2.THRESH_BINARY, out)[1],
         "GaussianBlur": lambda out: cv2.GaussianBlur(grey, (7, 7), 0, out),
-    }
-    if not with_more:
-        return calls
-    floats = cv2.UMat(np.random.default_rng(1).random((height, width), np.float32))
-    return calls | {
         "cvtColor to grey": lambda out: cv2.cvtColor(colour, cv2.COLOR_BGR2GRAY, out),
         "cvtColor to YUV": lambda out: cv2.cvtColor(colour, cv2.COLOR_BGR2YUV, out),
         "resize, cubic": lambda out: cv2.resize(grey, (width // 3, height // 3), out, 0, 0, cv2.INTER_CUBIC),
@@ -47,22 +44,18 @@ def operations(width: int, height: int, with_more: bool) -> dict[str, Callable[[
     }
 
 
-def main(width: int, height: int, repeats: int, with_more: int = 0) -> None:
+def main() -> None:
+    """STOPWATCH names the call for the layer that times kernels, and hides the launches that set it up."""
     os.environ.pop("STOPWATCH", None)
-    for name, operation in operations(width, height, bool(with_more)).items():
+    for name, operation in operations(3840, 2160).items():
         result = operation(None)
         cv2.ocl.finish()
-        for _ in range(repeats):
-            start_ns = time.perf_counter_ns()
-            operation(result)
-            cv2.ocl.finish()
-            print(f"call\t{name}\t{time.perf_counter_ns() - start_ns}", flush=True)
         os.environ["STOPWATCH"] = name
-        for _ in range(repeats):
+        for _ in range(_REPEATS):
             operation(result)
         del os.environ["STOPWATCH"]
         print(f"digest\t{name}\t{hashlib.sha256(result.get()).hexdigest()}", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()
