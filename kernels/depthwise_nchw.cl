@@ -1,6 +1,6 @@
 // The direct depthwise convolution of planes.
 
-#if TILE_Y > 0
+#ifndef PLANE_WIDTH
 enum {
     // How far the window starts left of an aligned run, under the two paddings that "same" gives. The second is
     // for a stride of 2 on an even width.

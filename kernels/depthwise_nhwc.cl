@@ -78,7 +78,9 @@ INLINE void convolve(DEPTHWISE_PARAMETERS()) {
     bool packed = multiplier == 1 && out_channels % TILE_X == 0 && is_aligned(input) && is_aligned(weights) &&
                   is_aligned(output);
     if (packed) UNROLLED(i, TILE_X) packed &= IS_ORDINARY(first + i, TAPS);
-    if (packed)
+    if (TILE_X == 1)
+        convolve_tile(false, first, out_x, out_y, image, DEPTHWISE_ARGUMENTS);
+    else if (packed)
         convolve_tile(true, first, out_x, out_y, image, DEPTHWISE_ARGUMENTS);
     else
         IN_TURN(channel, first, min(first + TILE_X, out_channels), 1)

@@ -83,9 +83,11 @@ def test_a_wide_image_matches_numpy(queue, fixed_size, layout, dtype, size):
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16"])
-@settings(max_examples=40)
-@given(shape=st.tuples(st.integers(1, 3), st.integers(1, 5), SIDES, st.sampled_from([5, 6, 7, 13, 14, 35])))
-def test_runs_that_cross_rows_and_planes_match_numpy(queue, fixed_size, dtype, shape):
+@pytest.mark.parametrize("plane", [(3, 3), (7, 7), (14, 14), (4, 15)], ids=str)
+@settings(max_examples=10)
+@given(planes=st.tuples(st.integers(1, 4), st.integers(1, 5)))
+def test_runs_that_cross_rows_and_planes_match_numpy(queue, fixed_size, dtype, plane, planes):
+    shape = planes + plane
     with ops.trace() as made:
         check(queue, shape, DTYPES[dtype], "nchw", target="generic", bias=shape[0] > 1)
     assert made[0].global_size == (-(-np.prod(shape) // 4), 1, 1)

@@ -15,6 +15,7 @@ from tests.ops import reference
 from tests.ops.reference import assert_close, sample, upload
 from tuner import DeviceId, Entry, Table, TunerError, ops
 from tuner.inputs.workloads.operations import Depthwise
+from tuner.model.target import parse_target
 from tuner.ops.dispatch import dispatcher_for
 from tuner.table.rule import why_not
 from tuner.tuning.staleness import call_of
@@ -141,6 +142,15 @@ def test_an_entry_of_an_earlier_release_still_serves_and_lends(found, queue, sou
         .to_launch(found.device.target)
     )
     assert why_not(entry, call_of(launch, entry, 0, found.device.widest_limits, found.device)) is None
+
+
+def test_an_entry_serves_with_a_tile_that_only_an_earlier_release_offered(found, queue):
+    step = Depthwise(input=IMAGE, padding=1, bias=False).plan(1, "f32", "nchw").steps[0]
+    retired = step.variant((1, 7, 1))
+    assert retired not in step.variants(parse_target("generic"))
+    entry = entry_for(found, macros=retired.macros, global_size=retired.global_size)
+    launch = convolve(queue, table=table_of(found.device.id, entry))
+    assert (launch.source, launch.macros) == ("table", retired.macros)
 
 
 def test_a_concatenation_tuned_in_launches_of_four_keeps_them(found, queue):

@@ -69,9 +69,10 @@ def choose_tiles(target: Target, kernel: str, traits: Traits) -> list[Tile]:
 
 
 def known_tiles(kernel: str, traits: Traits) -> list[Tile]:
-    """Every variant that some target offers."""
+    """Every variant that some target offers, or once did."""
     families: list[_RuleSet] = [generic_gpu, generic_cpu, *_MALI.values()]
-    return list(dict.fromkeys(tile for family in families for tile in _tiles(family, kernel, traits)))
+    offered = [tile for family in families for tile in _tiles(family, kernel, traits)]
+    return list(dict.fromkeys(offered + generic_gpu.earlier_tiles(kernel, traits)))
 
 
 def _tiles(family: _RuleSet, kernel: str, traits: Traits) -> list[Tile]:

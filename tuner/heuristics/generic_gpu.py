@@ -41,12 +41,18 @@ _FITTED: dict[str, tuple[int, Size]] = {
     "fill_border": (256, (32,)),
     "winograd_filter_transform": (128, (16,)),
 }
-# Kernels that have not been timed, and the fitted one that reads and writes most like each.
+# Kernels whose sizes were not fitted, and the fitted one that reads and writes most like each.
 _ALIKE = {
     ANY_FILTER_NCHW: DEPTHWISE_NCHW,
     ANY_FILTER_NHWC: DEPTHWISE_NHWC,
     "concatenate_x8": "concatenate_x4",
 }
+_EARLIER_TILES: dict[str, list[Tile]] = {
+    DEPTHWISE_NCHW: [(1, 7, 1), (1, 8, 1), (2, 7, 1), (4, 4, 1), (8, 4, 1), (8, 7, 1)],
+    DEPTHWISE_NHWC: [(1, 4, 7)],
+}
+_SMALL_SIDES = range(3, 16)
+"""Of planes that are worth a program of their own. Longer rows do well enough in tiles."""
 USUAL_ITEMS = 256
 """No larger group was recorded."""
 _UNRECORDED = 1.5
@@ -66,38 +72,56 @@ def typical_limits(target: Target) -> Limits:
 
 def tiles(kernel: str, traits: Traits) -> list[Tile]:
     """The first does fairly well at any shape. Wide runs win on aligned rows, and columns on short ones."""
-    dtype, is_dense = traits["dtype"], traits.get("stride_x") == traits.get("stride_y") == 1
+    dtype, is_dense = traits["dtype"], _is_dense(traits)
     is_8_bit, width = str(dtype).startswith("qasymm8"), int(traits.get("width", 0))
     if kernel == DEPTHWISE_NCHW and is_dense:
-        if is_8_bit:
-            return [(4, 4, 1), (8, 4, 1), (2, 7, 1), (8, 7, 1)]
-        if traits.get("keeps_shape") and width % 4 and width > 4:
-            return [(4, 0, 0), (4, 7, 1), (8, 7, 1), (2, 14, 1)]
-        if 0 < width <= 7:
-            return [(1, 8, 1), (2, 4, 1), (4, 4, 1), (1, 7, 1)]
-        return [
-            (2, 4, 1),
-            (4, 4, 1),
-            (1, 8, 1),
-            (8, 4, 1) if dtype == "f16" and width % 8 == 0 else (2, 7, 1),
-        ]
+        return _8_bit_plane_tiles(width) if is_8_bit else _float_plane_tiles(width, traits)
     if kernel == DEPTHWISE_NCHW:
         return [(2, 2, 1), (4, 1, 1), (1, 8, 1)] if dtype == "f32" else [(4, 1, 1), (4, 2, 1), (1, 8, 1)]
     if kernel == DEPTHWISE_NHWC and is_dense and dtype != "f32":
-        return [(4, 2, 4), (1, 4, 7), (4, 4, 4)]
+        return [(4, 2, 7), (4, 2, 4), (4, 2, 8), (4, 4, 4)]
     if kernel == DEPTHWISE_NHWC:
         return [(4, 2, 4), (1, 4, 7)] if is_dense else [(4, 2, 2), (4, 1, 2), (2, 2, 4)]
     if kernel == ANY_FILTER_NCHW:
         # Only runs that divide the row are read in one access.
         by_width: list[Tile] = (
-            [(4, 4, 1), (2, 7, 1), (1, 7, 1)] if is_dense else [(4, 2, 1), (2, 4, 1), (1, 7, 1)]
+            [(4, 7, 1), (4, 4, 1), (2, 7, 1), (1, 7, 1)] if is_dense else [(4, 2, 1), (2, 4, 1), (1, 7, 1)]
         )
         return sorted(by_width, key=lambda tile: width % tile[0] > 0)
+    if kernel == ANY_FILTER_NHWC and is_dense and not is_8_bit:
+        return [(1, 7, 4), (1, 4, 4), (2, 4, 4), (2, 2, 4)]
     if kernel == ANY_FILTER_NHWC:
         return [(2, 4, 4), (2, 2, 4), (4, 2, 1)] if is_dense else [(2, 2, 2), (2, 4, 1), (4, 2, 1)]
     if kernel == "col2im":
         return [(4, 4, 1), (8, 1, 1)] if is_8_bit else [(8, 1, 1), (4, 4, 1)]
     return []
+
+
+def earlier_tiles(kernel: str, traits: Traits) -> list[Tile]:
+    """What tables of earlier releases may hold, besides today's tiles."""
+    return _EARLIER_TILES.get(kernel, []) if _is_dense(traits) else []
+
+
+def _is_dense(traits: Traits) -> bool:
+    return traits.get("stride_x") == traits.get("stride_y") == 1
+
+
+def _8_bit_plane_tiles(width: int) -> list[Tile]:
+    """Arithmetic is the limit, so large tiles win where there is enough work."""
+    if width % 8 == 0:
+        return [(8, 4, 1), (4, 4, 1), (8, 7, 1), (8, 14, 1)]
+    return [(4, 4, 1), (4, 8, 1), (4, 14, 1)] if width % 4 == 0 else [(1, 7, 1), (2, 7, 1), (4, 4, 1)]
+
+
+def _float_plane_tiles(width: int, traits: Traits) -> list[Tile]:
+    if width % 4 == 0 and traits["dtype"] == "f16":
+        return [(4, 4, 1), (2, 4, 1), (4, 7, 1), (8, 2, 1)]
+    if width % 4 == 0:
+        return [(2, 4, 1), (4, 4, 1), (4, 7, 1)]
+    by_rows: list[Tile] = [(1, 8, 1), (2, 4, 1)] if width <= 7 else [(2, 4, 1), (1, 8, 1)]
+    if traits.get("keeps_shape") and width in _SMALL_SIDES and traits["out_height"] in _SMALL_SIDES:
+        return [(4, 0, 0), (8, 0, 0), *by_rows]
+    return [*by_rows, (2, 7, 1)]
 
 
 def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal]:

@@ -100,7 +100,8 @@ class Step:
     def variant(self, tile: Tile) -> Variant:
         macros = dict(zip(("TILE_X", "TILE_Y", "TILE_Z"), tile, strict=True))
         if not tile[1]:
-            return Variant((-(-self.writes.size // tile[0]), 1, 1), macros)
+            plane = {"PLANE_WIDTH": self.extent[0], "PLANE_HEIGHT": self.extent[1]}
+            return Variant((-(-self.writes.size // tile[0]), 1, 1), macros | plane)
         x, y, z = (-(-outputs // side) for outputs, side in zip(self.extent, tile, strict=True))
         return Variant((x, y, z * self.stacks), macros)
 
