@@ -8,17 +8,15 @@
 
 #ifdef QUANTIZED
 #define bias_element int
-// A multiplier is scale / 2^(31 + shift).
+// A multiplier is a scale and a shift, and means scale / 2^(31 + shift).
 #ifdef PER_CHANNEL
 #define MULTIPLIER_PARAMETERS global const int2 *multipliers
 #define MULTIPLIERS multipliers
-#define SCALE(channel) multipliers[channel].x
-#define SHIFT(channel) multipliers[channel].y
+#define RESCALING(channel) multipliers[channel]
 #else
 #define MULTIPLIER_PARAMETERS int scale, int shift
 #define MULTIPLIERS scale, shift
-#define SCALE(channel) scale
-#define SHIFT(channel) shift
+#define RESCALING(channel) (int2)(scale, shift)
 #endif
 #define QUANTIZATION_PARAMETERS , int input_zero, int weights_zero, int output_zero, MULTIPLIER_PARAMETERS
 #define QUANTIZATION , input_zero, weights_zero, output_zero, MULTIPLIERS
@@ -27,9 +25,10 @@
 #define BIAS(channel) (bias ? bias[channel] : 0)
 // The sum of (x - input_zero) * w is the sum of x * w, less a term that can join the bias.
 #define START(sum, weight_sum) as_int((uint)(sum) - (uint)input_zero * (weight_sum))
-#define FINISH(sum, channel) requantize(sum, output_zero, SCALE(channel), SHIFT(channel))
-#define IS_ORDINARY(channel, taps) has_spare_bits(BIAS(channel), taps, SHIFT(channel))
-#define FINISH_ORDINARY(sum, channel) requantize_ordinary(sum, output_zero, SCALE(channel), SHIFT(channel))
+// Read `RESCALING` ahead of the loops that store: under their tests, Intel's CPU compiler loads it from address 0.
+#define FINISH(sum, rescaling) requantize(sum, output_zero, (rescaling).x, (rescaling).y)
+#define IS_ORDINARY(channel, taps) has_spare_bits(BIAS(channel), taps, (RESCALING(channel)).y)
+#define FINISH_ORDINARY(sum, rescaling) requantize_ordinary(sum, output_zero, (rescaling).x, (rescaling).y)
 
 // Applies the multiplier, rounding twice as gemmlowp does.
 INLINE element requantize(int sum, int output_zero, int scale, int shift) {
@@ -63,7 +62,8 @@ INLINE element requantize_ordinary(int sum, int output_zero, int scale, int shif
 #define WEIGHT(value) widen(value)
 #define BIAS(channel) (bias ? widen(bias[channel]) : 0)
 #define START(sum, weight_sum) (sum)
-#define FINISH(sum, channel) narrow(sum)
+#define RESCALING(channel) (int2)(0)
+#define FINISH(sum, rescaling) ((void)(rescaling), narrow(sum))
 #define IS_ORDINARY(channel, taps) true
 #define FINISH_ORDINARY FINISH
 #endif

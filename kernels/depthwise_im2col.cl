@@ -74,7 +74,8 @@ kernel void depthwise_gemv(global const element *restrict patches, global const 
             UNROLLED(i, TILE_Y) sums[i] += widen(patches[min(i, positions - 1 - position)]) * vectors[tap];
 
     products += plane * positions + position;
-    UNROLLED(i, TILE_Y) if (position + i < positions) products[i] = FINISH(sums[i], channel);
+    const int2 rescaling = RESCALING(channel);
+    UNROLLED(i, TILE_Y) if (position + i < positions) products[i] = FINISH(sums[i], rescaling);
 }
 #endif
 

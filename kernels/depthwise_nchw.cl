@@ -65,6 +65,7 @@ INLINE void convolve_rows(bool is_regular, int out_x, int out_y, int end_y, uint
             weight_sum += filter[tap];
         }
         const number offset = BIAS(channel);
+        const int2 rescaling = RESCALING(channel);
         const bool is_ordinary = is_regular || IS_ORDINARY(channel, TAPS);
 
         UNROLLED(y, TILE_Y) if (is_regular || y < STRIP) {
@@ -77,9 +78,9 @@ INLINE void convolve_rows(bool is_regular, int out_x, int out_y, int end_y, uint
             if (part < PARTS - 1 || out_y + y >= end_y) continue;
             run results;
             if (is_ordinary)
-                UNROLLED(x, TILE_X) results.lane[x] = FINISH_ORDINARY(sums[y][x], channel);
+                UNROLLED(x, TILE_X) results.lane[x] = FINISH_ORDINARY(sums[y][x], rescaling);
             else
-                UNROLLED(x, TILE_X) results.lane[x] = FINISH(sums[y][x], channel);
+                UNROLLED(x, TILE_X) results.lane[x] = FINISH(sums[y][x], rescaling);
             if (is_regular)
                 *(global vector *)(output + y * out_width) = results.whole;
             else

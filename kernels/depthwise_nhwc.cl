@@ -28,7 +28,8 @@ INLINE void convolve_tile(bool packed, int channel, int out_x, int out_y, int im
     output += ((image * out_height + out_y) * out_width + out_x) * out_channels + channel;
 
     number offset[TILE_X], sums[ROWS][COLUMNS][TILE_X];
-    EACH_LANE(i) offset[i] = BIAS(channel + i);
+    int2 rescaling[TILE_X];
+    EACH_LANE(i) offset[i] = BIAS(channel + i), rescaling[i] = RESCALING(channel + i);
     EACH_PART(part) {
         number filter[TILE_X * PART_TAPS], weight_sum[TILE_X];
         const bool has_filter_runs = packed && PARTS == 1;
@@ -60,10 +61,10 @@ INLINE void convolve_tile(bool packed, int channel, int out_x, int out_y, int im
             global element *pixel = output + (y * out_width + x) * out_channels;
             if (packed) {
                 run results;
-                UNROLLED(i, TILE_X) results.lane[i] = FINISH_ORDINARY(sums[y][x][i], channel + i);
+                UNROLLED(i, TILE_X) results.lane[i] = FINISH_ORDINARY(sums[y][x][i], rescaling[i]);
                 *(global vector *)pixel = results.whole;
             } else
-                *pixel = FINISH(sums[y][x][0], channel);
+                *pixel = FINISH(sums[y][x][0], rescaling[0]);
         }
     }
 }

@@ -93,6 +93,12 @@ def test_runs_that_cross_rows_and_planes_match_numpy(queue, fixed_size, dtype, p
     assert made[0].global_size == (-(-np.prod(shape) // 4), 1, 1)
 
 
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+def test_channels_with_scales_of_their_own_need_not_fill_a_run(queue, layout):
+    """At the heuristics' own size, since Intel's compiler fails only where it vectorises."""
+    check(queue, (1, 3, 64, 63), np.int8, layout, size=(5, 5), pads=(2, 2, 2, 2), per_channel=True)
+
+
 def test_a_nan_stays_in_its_own_rows_and_plane(queue, fixed_size):
     x = np.zeros((2, 4, 7, 7), "f4")
     x[0, 2, 6, 6] = x[1, 1, 0, 0] = x[1, 2, 3, 6] = np.nan

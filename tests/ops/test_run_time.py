@@ -183,6 +183,13 @@ def test_an_entry_from_another_driver_is_used_and_marked_stale(found, queue):
     assert "driver 0.1" in launch.detail
 
 
+def test_an_imported_size_keeps_its_three_axes_where_the_pick_is_flat(found, queue):
+    image = (3, 7, 7)
+    table = table_of(found.device.id, Entry(entry_for(found, image).config_id, (7, 1, 3), origin="imported"))
+    assert convolve(queue, image, target="generic").global_size == (37, 1, 1)
+    assert convolve(queue, image, target="generic", table=table).global_size == (7, 1, 3)
+
+
 @pytest.mark.parametrize("lws", [None, (3, 2, 2)])
 def test_an_imported_entry_of_only_a_size_is_used(found, queue, lws):
     entry = Entry(entry_for(found).config_id, lws, origin="imported")

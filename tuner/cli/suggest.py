@@ -73,10 +73,14 @@ def suggest(
 
 
 def _print_table(suggestions: "Sequence[Suggestion]") -> None:
+    from tuner.ops.plan import is_tiled
+
     rows = [
         (
             each.config_id,
-            "x".join(map(str, each.macros.values())),
+            "x".join(map(str, each.macros.values()))
+            if is_tiled(each.macros)
+            else f"{each.macros['TILE_X']} flat",
             format_size(each.global_size),
             format_size(each.lws),
             each.rule,

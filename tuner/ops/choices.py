@@ -9,7 +9,7 @@ from tuner.model.launch import Variant
 from tuner.model.sizes import Limits, Size
 from tuner.model.target import Target
 from tuner.ops.kernel_cache import KernelCache
-from tuner.ops.plan import Step
+from tuner.ops.plan import Step, is_tiled
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.borrowing import Loan, find_loans
@@ -77,8 +77,9 @@ def _call(step: Step, variant: Variant, limits: Limits, entry: Entry) -> Call:
 
 
 def _stored(step: Step, kernels: KernelCache, entry: Entry, target: Target) -> Option | str:
-    # An entry imported from a file of bare sizes has no macros.
-    variant = _variant_of(entry, step) if entry.macros else step.variants(target)[0]
+    # An entry imported from a file of bare sizes has no macros, and was made for a launch of three axes.
+    tiled = next(each for each in step.variants(target) if is_tiled(each.macros))
+    variant = _variant_of(entry, step) if entry.macros else tiled
     if variant is None:
         return f"the entry's macros, {entry.macros}, are no variant of this kernel"
     try:

@@ -99,7 +99,7 @@ class Step:
 
     def variant(self, tile: Tile) -> Variant:
         macros = dict(zip(("TILE_X", "TILE_Y", "TILE_Z"), tile, strict=True))
-        if not tile[1]:
+        if not is_tiled(macros):
             plane = {"PLANE_WIDTH": self.extent[0], "PLANE_HEIGHT": self.extent[1]}
             return Variant((-(-self.writes.size // tile[0]), 1, 1), macros | plane)
         x, y, z = (-(-outputs // side) for outputs, side in zip(self.extent, tile, strict=True))
@@ -165,6 +165,11 @@ class Plan:
     def written(self) -> list[Tensor]:
         """The output, and the tensors that pass between the steps."""
         return list(dict.fromkeys([self.output, *(step.writes for step in self.steps)]))
+
+
+def is_tiled(macros: Macros) -> bool:
+    """False for a variant that takes the whole tensor as one axis."""
+    return macros.get("TILE_Y") != 0
 
 
 def check_indexable(name: str, shape: tuple[int, ...], remedy: str = "split the batch") -> None:
