@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from tests.own_kernels import SCALE, SLOW_ALONE, launch_of, write_launch
 from tuner import Table
+from tuner.cli.summary import print_entries
 from tuner.devices.probe import find_devices
 from tuner.search.problem import Effort
+from tuner.table.rewrite import Rewrite
 from tuner.table.trials import read_trials
 from tuner.tuning.audit import audit
 from tuner.tuning.pipeline import Job, clear, tune_launch
@@ -76,6 +78,27 @@ def test_a_spent_budget_leaves_the_rest_to_the_next_run(worker, tmp_path):
     tune_here(run, worker)
     assert [entry.config_id for entry in run.entries] == ["a"]
     assert len(TuningRun(tmp_path / "t.json", worker.device, launches, Settings(Effort())).pending) == 2
+
+
+@pytest.mark.parametrize("costliest_first", [False, True])
+def test_a_search_that_a_budget_left_empty_handed_is_repeated_last(worker, entry, tmp_path, costliest_first):
+    table, path = Table(), tmp_path / "t.json"
+    table.put(worker.device.id, replace(entry, lws=entry.baseline_lws, kept="budget"))
+    path.write_bytes(table.to_json())
+    launches = [SLOW, launch_of(SCALE, config_id="new")]
+    run = TuningRun(path, worker.device, launches, Settings(Effort("rapid"), costliest_first=costliest_first))
+    tune_here(run, worker)
+    assert list(run.seconds) == ["new", SLOW.config_id]
+    assert not TuningRun(path, worker.device, launches, Settings(Effort())).pending
+
+
+@pytest.mark.parametrize(("other_size", "is_said"), [((8,), True), ((4096,), False)])
+def test_the_summary_says_that_a_rewrite_does_not_reach_other_shapes(entry, capsys, other_size, is_said):
+    rewrite = Rewrite(("guarded",), (4096,), None, entry.time_ns, ("memory",), ("source",))
+    first = replace(entry, program_keys=("0" * 16,), rewrite=rewrite)
+    entries = [first, replace(first, config_id="other", global_size=other_size, rewrite=None)]
+    print_entries(entries, {each.config_id: "k" for each in entries}, {}, has_total=False)
+    assert ("only at its own global size" in capsys.readouterr().out) == is_said
 
 
 def test_the_costliest_launch_is_tuned_first(worker, tmp_path):

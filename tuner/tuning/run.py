@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from tuner.search.problem import Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.borrowing import find_loans
+from tuner.table.entry import changes_launch
 from tuner.table.rule import Call
 from tuner.table.store import editing, load_for_writing
 from tuner.table.table import remove_entry
@@ -61,10 +62,16 @@ class TuningRun:
     ) -> None:
         self.path, self.device, self.launches, self.settings = path, device, launches, settings
         self._entries = dict(load_for_writing(path).usable_on(device.id))
-        self.pending = deque(
+        self._cut_short = {
+            config_id
+            for config_id, entry in self._entries.items()
+            if entry.kept == "budget" and not changes_launch(entry) and not settings.retune
+        }
+        self.pending = self._in_turn(
             launch
             for launch in launches
             if settings.retune
+            or launch.config_id in self._cut_short
             or needs_tuning(self._entries.get(launch.config_id), Clearance(launch, driver), device)
         )
         self._unfinished = {launch.config_id for launch in self.pending}
@@ -114,7 +121,11 @@ class TuningRun:
             priorities.ordered(self.pending),
         )
         self.negligible = [launch for launch in ordered if worth_ns[launch.config_id] < least_ns]
-        self.pending = deque(launch for launch in ordered if worth_ns[launch.config_id] >= least_ns)
+        self.pending = self._in_turn(launch for launch in ordered if worth_ns[launch.config_id] >= least_ns)
+
+    def _in_turn(self, launches: Iterable[Launch]) -> deque[Launch]:
+        """What an earlier budget cut short comes last, so that runs with small budgets still get further."""
+        return deque(sorted(launches, key=lambda launch: launch.config_id in self._cut_short))
 
     def next_job(self, workers: int = 1) -> Job | None:
         """None when all are handed out or the budget is spent."""
