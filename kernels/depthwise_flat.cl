@@ -16,8 +16,8 @@ INLINE void convolve_one(uint place, DEPTHWISE_PARAMETERS()) {
     const uint channel = place / AREA % out_channels, y = place % AREA / PLANE_WIDTH, x = place % PLANE_WIDTH;
     number sum = BIAS(channel);
     weights += channel * TAPS;
-    UNROLLED(tap, TAPS)
-        sum += (is_inside(y, x, tap) ? widen(input[place + distance_of(tap)]) : 0) * WEIGHT(weights[tap]);
+    IN_TURN(tap, 0, TAPS, 1) if (is_inside(y, x, tap))
+        sum += widen(input[place + distance_of(tap)]) * WEIGHT(weights[tap]);
     output[place] = narrow(sum);
 }
 
@@ -35,16 +35,16 @@ INLINE void convolve_run(uint first, uint total, DEPTHWISE_PARAMETERS()) {
     number filter[TAPS], next_filter[TAPS], offset = BIAS(channel);
     const number next_offset = BIAS(next);
     UNROLLED(tap, TAPS) {
-        filter[tap] = WEIGHT(weights[channel * TAPS + tap]);
-        next_filter[tap] = WEIGHT(weights[next * TAPS + tap]);
+        filter[tap] = WEIGHT((weights + channel * TAPS)[tap]);
+        next_filter[tap] = WEIGHT((weights + next * TAPS)[tap]);
     }
 
     uint y = first % AREA / PLANE_WIDTH, x = first % AREA % PLANE_WIDTH;
     run results;
     UNROLLED(i, TILE_X) {
         number sum = offset;
-        UNROLLED(tap, TAPS)
-            sum += (is_inside(y, x, tap) ? widen(window[REACH * TILE_X + i + distance_of(tap)]) : 0) * filter[tap];
+        UNROLLED(tap, TAPS) if (is_inside(y, x, tap))
+            sum += widen(window[REACH * TILE_X + i + distance_of(tap)]) * filter[tap];
         results.lane[i] = narrow(sum);
         if (++x == PLANE_WIDTH) x = 0, ++y;
         if (AREA % TILE_X && y == PLANE_HEIGHT) {
