@@ -77,9 +77,11 @@ def _call(step: Step, variant: Variant, limits: Limits, entry: Entry) -> Call:
 
 
 def _stored(step: Step, kernels: KernelCache, entry: Entry, target: Target) -> Option | str:
-    # An entry imported from a file of bare sizes has no macros, and was made for a launch of three axes.
-    tiled = next(each for each in step.variants(target) if is_tiled(each.macros))
-    variant = _variant_of(entry, step) if entry.macros else tiled
+    if entry.macros:
+        variant = _variant_of(entry, step)
+    else:
+        # It was imported from a file of bare sizes, and made for a launch of three axes.
+        variant = next(each for each in step.variants(target) if is_tiled(each.macros))
     if variant is None:
         return f"the entry's macros, {entry.macros}, are no variant of this kernel"
     try:
