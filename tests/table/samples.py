@@ -109,4 +109,5 @@ REWRITTEN = replace(
         options="-DROWS=4", scalars={2: "80070000"}, distinct=(0,), zero_offset=True,
     ),
 )  # fmt: skip
+NO_DEFAULTS = replace(REWRITTEN, tolerance=(1e-5, 0.0), speedup_with_tolerance=2.5)
 """No field is at its default. The tests fail until a new field is added here."""

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.table.samples import MALI, NEWER_MALI, REWRITTEN, imported, log_for, measured, saved, table_of
+from tests.table.samples import MALI, NEWER_MALI, NO_DEFAULTS, imported, log_for, measured, saved, table_of
 from tuner import Entry, Table, TunerError
 from tuner.table.diff import diff
 from tuner.table.entry import EVIDENCE_FIELDS
@@ -166,8 +166,8 @@ def test_wrongness_of_other_source_and_a_want_of_vouching_are_no_evidence(paths)
 
 @pytest.mark.parametrize("name", [name for name in Entry.__struct_fields__ if name != "config_id"])
 def test_diff_calls_only_a_change_of_evidence_retimed(name):
-    plain = Entry(REWRITTEN.config_id, (1, 1), global_size=(1, 1))
-    (difference,) = diff(table_of(plain), table_of(replace(plain, **{name: getattr(REWRITTEN, name)})))
+    plain = Entry(NO_DEFAULTS.config_id, (1, 1), global_size=(1, 1))
+    (difference,) = diff(table_of(plain), table_of(replace(plain, **{name: getattr(NO_DEFAULTS, name)})))
     assert (difference.change, difference.fields) == (
         ("retimed", ()) if name in EVIDENCE_FIELDS else ("changed", (name,))
     )

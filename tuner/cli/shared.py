@@ -50,6 +50,15 @@ AnySizeOption = Annotated[
         "(*, ?) it, give the same result at any local size. May be repeated.",
     ),
 ]
+RtolOption = Annotated[
+    float | None,
+    typer.Option(
+        "--rtol", min=0, help="Of a program: floats may differ by this share. Default: the same bytes."
+    ),
+]
+AtolOption = Annotated[
+    float | None, typer.Option("--atol", min=0, help="Of a program: floats may differ by this much more.")
+]
 ExplicitFlag = Annotated[
     bool, typer.Option("--include-explicit", help="Has no effect: a program's own sizes are tuned too.")
 ]

@@ -42,6 +42,8 @@ class Selection:
     any_size: tuple[str, ...] = ()
     target: str | None = None
     rewrite: bool = False
+    rtol: float | None = None
+    atol: float | None = None
 
 
 class Work:

@@ -6,9 +6,12 @@ from typing import Literal
 from tuner.model.sizes import Size
 
 FailureKind = Literal["refused", "build", "timeout", "crash", "wrong"]
-Kept = Literal["wrong", "unproved", "unverifiable", "required", "tie", "failed", "budget", "in-program"]
+Kept = Literal[
+    "wrong", "unproved", "rounding", "unverifiable", "required", "tie", "failed", "budget", "in-program"
+]
 """Why a baseline stayed. `wrong`: another size changed the outputs. `unproved`: no other size was allowed.
 
+`rounding`: on this driver, another size might round floats otherwise.
 `in-program`: the winner was slower inside its program, or changed that program's output.
 """
 

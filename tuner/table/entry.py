@@ -78,6 +78,10 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     rewrites_tried: bool = False
     shapes: tuple[StoredSize, StoredSize] | None = None
     """The least and the greatest of the other global sizes that `lws` is lent to, in a captured program."""
+    tolerance: tuple[float, float] | None = None
+    """The `rtol` and `atol` that it was checked within. None if it gives the baseline's very bytes."""
+    speedup_with_tolerance: float | None = None
+    """Over the baseline, of the best choice that only its rounding ruled out, if that beats this entry."""
 
     def __post_init__(self) -> None:
         if self.lws and self.global_size and len(self.lws) != len(self.global_size):
@@ -139,6 +143,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
 EVIDENCE_FIELDS = (
     "time_ns", "baseline_time_ns", "interval", "samples", "launches", "check_launches", "occurrences",
     "setup_hash", "notes", "verdict", "kept", "saw_wrong", "reads_checked", "rewrites_tried",
+    "tolerance", "speedup_with_tolerance",
 )  # fmt: skip
 DECIDING_FIELDS = tuple(name for name in Entry.__struct_fields__ if name not in EVIDENCE_FIELDS)
 """These say how a kernel is launched, or whether the entry applies. So does any new field, by default."""

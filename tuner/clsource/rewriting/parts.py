@@ -45,5 +45,10 @@ class Parts:
     """The start of the body, which nothing of ours may come before."""
 
     @property
+    def can_keep_order(self) -> bool:
+        """Whether `Recipe.keeps_order` reaches every loop that the kernel can run."""
+        return self.has_loops
+
+    @property
     def has_loops(self) -> bool:
         return any(LOOP_MARK in text for text in vars(self.as_written).values())

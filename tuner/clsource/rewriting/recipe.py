@@ -61,3 +61,5 @@ class Recipe:
     unroll: int = 0
     knows_size: bool = False
     """It is built for one local size."""
+    keeps_order: bool = False
+    """No loop may be vectorised, since some compilers then add floats in another order."""

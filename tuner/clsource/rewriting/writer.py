@@ -23,6 +23,7 @@ REPLACED = POSITION_READERS | {"get_global_size", LOCAL_ID, *LOCAL_SIZES}
 _AXIS, _COUNT = f"{PREFIX}axis", f"{PREFIX}n"
 # Without `static`, which OpenCL C 1.1 lacks, only this makes sure that the function has a definition.
 _INLINE = "inline __attribute__((always_inline))"
+_IN_ORDER = '_Pragma("clang loop vectorize(disable) interleave(disable)") '
 _SUFFIXES = {"uint32": "u", "int64": "L", "uint64": "UL"}
 
 
@@ -51,6 +52,7 @@ class Writer:
             assert self.parts.for_any_item is not None
             pieces = self._laid_out(self.parts.for_any_item, recipe, recipe.layout, known)
         hint = f'_Pragma("unroll {recipe.unroll}") ' if recipe.unroll else ""
+        hint += _IN_ORDER * recipe.keeps_order
         return tuple(f"{piece.replace(LOOP_MARK, hint)}\n" for piece in pieces if piece)
 
     def steps(self, recipe: Recipe) -> tuple[str, ...]:
@@ -64,6 +66,8 @@ class Writer:
             steps.append(f"restrict on {names(restricted)}")
         if recipe.unroll:
             steps.append(f"loops unrolled by {recipe.unroll}")
+        if recipe.keeps_order:
+            steps.append("sums kept in order")
         return (*steps, *["built for its size"] * recipe.knows_size)
 
     def folded(self, recipe: Recipe) -> Mapping[int, bytes]:
