@@ -69,7 +69,16 @@ def library() -> ctypes.CDLL:
 
 
 def encode(text: str) -> bytes:
-    return text.encode(errors="replace")
+    """Source is held as text in which each byte that is not UTF-8 stands as a lone surrogate."""
+    return text.encode(errors="surrogateescape")
+
+
+def decode(code: bytes) -> str:
+    return code.decode(errors="surrogateescape")
+
+
+def is_utf8(code: bytes) -> bool:
+    return code.decode(errors="ignore").encode() == code
 
 
 def run_clang(

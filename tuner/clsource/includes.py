@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
+from tuner.clsource import frontend
 from tuner.clsource.build_options import read_options
 from tuner.clsource.directives import CONTINUING, OPENING, Directive, Lexed, lex
 from tuner.clsource.named_by_macro import MacroNames
@@ -27,9 +28,9 @@ class Expanded:
 
 
 def read_source(path: Path) -> str:
-    """Bytes that are not UTF-8 can only stand in comments and strings, so they are no reason to refuse."""
+    """Bytes that are not UTF-8 may stand in comments and literals, and reach the compiler as they are."""
     try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
     except OSError as error:
         raise TunerError(f"cannot read {path}: {error.strerror}") from error
     if "\0" in text:
@@ -90,6 +91,9 @@ class _Finder:
         self._in_memory = {os.path.normpath(name): text for name, text in in_memory.items()}
 
     def find(self, name: str, beside: _Header | None) -> _Header | None:
+        if not frontend.is_utf8(frontend.encode(name)):
+            # A table could not hold the name.
+            return None
         name = name.replace("\\", "/")
         if beside is not None:
             nearby = os.path.normpath(Path(beside.name).parent / name)
@@ -138,14 +142,14 @@ class _Expansion:
 
     def code(self) -> str:
         parts = [piece if isinstance(piece, bytes) else self._mark(*piece) for piece in self._pieces]
-        return b"".join(parts).decode()
+        return frontend.decode(b"".join(parts))
 
     def _mark(self, definition: Directive, line: bytes) -> bytes:
         mark = self._names.mark_for(definition)
         return b"\n" + mark.encode() + line if mark else b""
 
     def _write(self, text: bytes | str) -> None:
-        self._pieces.append(text if isinstance(text, bytes) else text.encode(errors="replace"))
+        self._pieces.append(text if isinstance(text, bytes) else frontend.encode(text))
         self._bytes += len(text)
         if self._bytes > _MAX_BYTES:
             raise TunerError(f"with its headers the source is over {_MAX_BYTES // 2**20} MiB")
@@ -187,7 +191,7 @@ class _Expansion:
                 self._undefined.add(directive.tokens[0])
             else:
                 self._names.note(directive)
-                self._pieces.append((directive, resume.encode(errors="replace")))
+                self._pieces.append((directive, frontend.encode(resume)))
 
     def _include(self, directive: Directive, file: _Header) -> None:
         operand = directive.operand

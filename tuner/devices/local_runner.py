@@ -32,6 +32,13 @@ class _StatusError(Exception):
         self.code = code
 
 
+class _Options(str):
+    """Any bytes, a character for each. PyOpenCL takes only text, and would encode it as UTF-8."""
+
+    def encode(self, encoding: str = "", errors: str = "strict") -> bytes:
+        return super().encode("latin-1")
+
+
 class _Objects(dict[int, Any]):
     """The objects of one kind, by handle."""
 
@@ -122,11 +129,19 @@ class Runner:
         # Touching the program first bypasses PyOpenCL's disk cache, whose lock a killed runner would leave.
         _ = program.int_ptr
         try:
-            self._programs[message.handle] = program.build([message.options.decode(errors="replace")])
+            self._programs[message.handle] = program.build([_Options(message.options, "latin-1")])
         except cl.Error as error:
-            log = program.get_build_info(self._device, cl.program_build_info.LOG)
-            return Reply(_status_of(error), data=log.encode())
+            return Reply(_status_of(error), data=self._build_log(program))
+        except UnicodeDecodeError:
+            # PyOpenCL met the options or the log as it worded its error.
+            return Reply(StatusCode.BUILD_PROGRAM_FAILURE, data=self._build_log(program))
         return _DONE
+
+    def _build_log(self, program: cl.Program) -> bytes:
+        try:
+            return str(program.get_build_info(self._device, cl.program_build_info.LOG)).encode()
+        except UnicodeDecodeError as error:
+            return error.object
 
     def _read_binary(self, message: wire.ReadBinary) -> Reply:
         (binary,) = self._programs[message.program].get_info(cl.program_info.BINARIES)

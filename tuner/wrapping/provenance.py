@@ -32,10 +32,10 @@ class Provenance:
         options = program.get_build_info(handle, cl.program_build_info.OPTIONS)
         self.options = without_includes(options)
         self.folders = [Path(name).absolute() for name in (*include_folders(options), ".")]
-        source = _remembered_source(kernel) or program.source
+        source = _remembered_source(kernel) or _drivers_source(program)
         self.code: str | bytes
         if source:
-            text = source.decode(errors="replace") if isinstance(source, bytes) else source
+            text = source.decode(errors="surrogateescape") if isinstance(source, bytes) else source
             self.code = _CACHE_DEFEATER.sub("", text)
         else:
             self.code = bytes(program.binaries[program.devices.index(handle)])
@@ -89,7 +89,7 @@ class Provenance:
         """None if it is missing, or if drivers could take different files: some look in `.` first."""
         found = [folder / name for folder in self.folders if (folder / name).is_file()]
         rivals = [*found[:1], *(header for header in found if header == self.folders[-1] / name)]
-        hashes = {text_hash(header.read_text("utf-8-sig", errors="replace")) for header in rivals}
+        hashes = {text_hash(header.read_text("utf-8-sig", errors="surrogateescape")) for header in rivals}
         return hashes.pop() if len(hashes) == 1 else None
 
     def _query_limits(self, axes: int) -> Limits:
@@ -100,6 +100,14 @@ class Provenance:
             options=self.options,
             pad=False,
         )
+
+
+def _drivers_source(program: cl.Program) -> str | bytes:
+    try:
+        return str(program.source)
+    except UnicodeDecodeError as error:
+        # PyOpenCL has no other way to give bytes that are not UTF-8.
+        return error.object
 
 
 def _remembered_source(kernel: cl.Kernel) -> str | bytes | None:

@@ -64,7 +64,8 @@ class Substitute:
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 program = cl.Program(self._original.context, self._rewrite.code)
-                self._program = program.build(self._rewrite.options, [self._device])
+                # PyOpenCL would take the quotes out of a plain string.
+                self._program = program.build([self._rewrite.options], [self._device])
             kernel = cl.Kernel(self._program, self._original.function_name)
             if kernel.num_args != len(self._dtypes):
                 raise ValueError("it has other parameters than the table says")
