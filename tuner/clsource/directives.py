@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -114,6 +115,13 @@ def tokens_in(data: bytes) -> list[Token]:
     return list(map(Token, _spellings(data, starts, ends), starts.tolist(), ends.tolist()))
 
 
+@lru_cache(maxsize=8)
+def code_tokens(lexed: Lexed) -> tuple[Token, ...]:
+    """Those outside its directives."""
+    edges = [offset for each in lexed.directives for offset in (each.start, each.end)]
+    return tuple(token for token in tokens_in(lexed.data) if not bisect_right(edges, token.start) % 2)
+
+
 def comments_in(data: bytes) -> list[tuple[int, int]]:
     kinds, starts, ends = _tokens(data)
     return list(zip(starts[kinds == _COMMENT].tolist(), ends[kinds == _COMMENT].tolist(), strict=True))
@@ -177,7 +185,7 @@ def _spellings(data: bytes, starts: np.ndarray, ends: np.ndarray) -> tuple[str, 
     places = np.repeat(ends + 1 - stops, lengths) + np.arange(lengths.sum())
     characters = np.frombuffer(data + b"\r", np.uint8)[places]
     characters[stops - 1] = ord("\r")
-    text = "\r" + _SPLICE.sub("", characters.tobytes().decode(errors="replace").replace("??/", "\\"))
+    text = "\r" + _SPLICE.sub("", frontend.decode(characters.tobytes()).replace("??/", "\\"))
     for other, usual in _OTHER_SPELLINGS.items():
         text = text.replace(f"\r{other}\r", f"\r{usual}\r")
     return tuple(text.split("\r")[1:-1])

@@ -143,35 +143,21 @@ def _outer_brackets(tokens: Sequence[str]) -> list[tuple[int, int]]:
     return found
 
 
-class Reach:
-    """The words that a kernel may come to, through the macros and functions of all units."""
+class Words:
+    """The words that some tokens may come to, through the macros and functions of all units."""
 
-    def __init__(self, outlines: Sequence[Outline], kernel: str, parsed_functions: Collection[str]) -> None:
+    def __init__(self, outlines: Sequence[Outline], texts: list[list[str]]) -> None:
         self._outlines = outlines
         self.words: set[str] = set()
         self._by_initial: dict[str, tuple[str, ...]] = {}
         self._called: set[str] = set()
-        self._macros = {name for each in outlines for name in each.macros}
-        self._named = self._macros.union(*(each.parts[1] for each in outlines))
-        self._known = self._named.union(parsed_functions, *(each.tested for each in outlines))
+        self._named = {name for each in outlines for name in (*each.macros, *each.parts[1])}
         self._is_in_step = True
         """No macro moves the end of a function."""
-        self._follow([[kernel], *(each.parts[0] for each in outlines)])
-        if not self._is_in_step:
-            self._follow([each.tokens for each in outlines])
+        self._follow(texts)
 
-    @property
-    def may_observe_group(self) -> bool:
-        return (
-            any(map(_is_suspect, self.words))
-            or not all(map(self._is_harmless_call, self._called))
-            or any(map(self._can_paste, _SUSPECT_WORDS | built_ins.GROUP_FUNCTIONS))
-            or any(self._can_paste(family, is_whole=False) for family in built_ins.GROUP_FAMILIES)
-        )
-
-    @property
-    def may_read_global_size(self) -> bool:
-        return any(name in self.words or self._can_paste(name) for name in built_ins.GLOBAL_SIZE_READERS)
+    def may_spell(self, name: str) -> bool:
+        return name in self.words or self._can_paste(name)
 
     def _follow(self, texts: list[list[str]]) -> None:
         while texts:
@@ -192,17 +178,6 @@ class Reach:
                 self._is_in_step &= _is_balanced(body)
                 yield body
 
-    def _is_harmless_call(self, name: str) -> bool:
-        waiting = [name]
-        for word in waiting:
-            is_ours = word in _NOT_CALLS or word in prelude_names() or built_ins.is_blind(word)
-            if is_word(word) and not is_ours and word not in self._known:
-                return False
-            # A macro with no parameters may stand for a function.
-            aliases = [each.tokens for outline in self._outlines for each in outline.macros.get(word, ())]
-            waiting += {tokens[1] for tokens in aliases if len(tokens) == 2}.difference(waiting)
-        return True
-
     def _can_paste(self, name: str, *, is_whole: bool = True) -> bool:
         """It can be spelt from the words at hand. Unless `is_whole`, the last of them may go on."""
         if "##" not in self.words:
@@ -215,6 +190,40 @@ class Reach:
             return len(name) in cuts
         endings = tuple(name[cut:] for cut in cuts[1:])
         return any(word.startswith(endings) for word in self.words)
+
+
+class Reach(Words):
+    """Those that a kernel may come to."""
+
+    def __init__(self, outlines: Sequence[Outline], kernel: str, parsed_functions: Collection[str]) -> None:
+        super().__init__(outlines, [[kernel], *(each.parts[0] for each in outlines)])
+        self._known = self._named.union(parsed_functions, *(each.tested for each in outlines))
+        if not self._is_in_step:
+            self._follow([each.tokens for each in outlines])
+
+    @property
+    def may_observe_group(self) -> bool:
+        return (
+            any(map(_is_suspect, self.words))
+            or not all(map(self._is_harmless_call, self._called))
+            or any(map(self._can_paste, _SUSPECT_WORDS | built_ins.GROUP_FUNCTIONS))
+            or any(self._can_paste(family, is_whole=False) for family in built_ins.GROUP_FAMILIES)
+        )
+
+    @property
+    def may_read_global_size(self) -> bool:
+        return any(map(self.may_spell, built_ins.GLOBAL_SIZE_READERS))
+
+    def _is_harmless_call(self, name: str) -> bool:
+        waiting = [name]
+        for word in waiting:
+            is_ours = word in _NOT_CALLS or word in prelude_names() or built_ins.is_blind(word)
+            if is_word(word) and not is_ours and word not in self._known:
+                return False
+            # A macro with no parameters may stand for a function.
+            aliases = [each.tokens for outline in self._outlines for each in outline.macros.get(word, ())]
+            waiting += {tokens[1] for tokens in aliases if len(tokens) == 2}.difference(waiting)
+        return True
 
 
 def _callees(tokens: Sequence[str]) -> Iterable[str]:

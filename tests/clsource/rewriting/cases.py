@@ -144,7 +144,8 @@ def outputs(queue, case, source, extents, grid, lws, offset):
     args = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays] + list(SCALARS.values())
     if case.image:
         args.append(cl.image_from_array(queue.context, rng.integers(0, 255, (5, 6, 4), np.uint8), 4))
-    program = cl.Program(queue.context, source).build(case.options, cache_dir=False)
+    program = cl.Program(queue.context, source.encode(errors="surrogateescape"))
+    program.build(case.options, cache_dir=False)
     cl.Kernel(program, "k")(queue, grid, lws, *args, global_offset=offset)
     for array, buffer in zip(arrays, args, strict=False):
         cl.enqueue_copy(queue, array, buffer)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.clsource.rewriting.cases import HAND_WRITTEN, Case, kernel, parts_of
-from tuner.clsource import read_kernels
+from tests.clsource.rewriting.cases import HAND_WRITTEN, SIGNATURE, Case, kernel, parts_of
+from tuner.clsource import expand, read_kernels
 from tuner.clsource.rewriting import Givens, Layout, Recipe, Unrewritable, Writer
 from tuner.model.launch import Unit
 
@@ -16,7 +16,7 @@ def source_of(case, recipe, **givens):
 
 
 def test_only_what_the_kernel_needs_is_kept():
-    before = """/* a licence */
+    before = """/* a remark */
     #define UNUSED 1
     #define GLUE(a, b) a##b
     #define TWICE_2(x) (2 * (x))
@@ -30,7 +30,37 @@ def test_only_what_the_kernel_needs_is_kept():
     }"""
     source = source_of(Case(kernel("out[0] = GLUE(TWICE_, 2)(INNER); // why", before)), Recipe(folds=True))
     assert all(word in source for word in ("TWICE_2", "define INNER", "// why"))
-    assert not any(word in source for word in ("licence", "UNUSED", "never", "other", "pragma", "reqd"))
+    assert not any(word in source for word in ("remark", "UNUSED", "never", "other", "pragma", "reqd"))
+
+
+def test_data_and_types_that_the_kernel_does_not_need_are_left_out():
+    before = """constant int secret[] = {4711, 4712};
+    typedef struct { int hidden; } Other;
+    constant int n = 4713;
+    enum { TIMES = 2 };
+    constant int inner[] = {5, 6};
+    constant struct Holder { constant int *to; } outer = {inner};
+    #define TABLES constant int used[] = {7}; constant int unused[] = {4714};
+    TABLES"""
+    body = "#pragma unroll TIMES\nfor (int i = 0; i < n; i++) out[i] = outer.to[i] + used[0];"
+    source = source_of(Case(kernel(body, before)), Recipe(folds=True))
+    assert "{5, 6}" in source
+    assert "471" not in source and "hidden" not in source
+
+
+def test_the_licence_stays_at_the_top():
+    notice = "// Copyright 2020 A. Author\n// and friends\n\n/* Redistribution is allowed. */\n"
+    source = source_of(Case(f"{notice}\n// A remark.\n{kernel('out[PLACE] = 1;')}"), Recipe(Layout()))
+    assert source.startswith(notice) and "remark" not in source
+
+
+def test_no_path_of_the_users_is_kept(tmp_path):
+    (header := tmp_path / "three.h").write_text("#define THREE 3")
+    options = f"-I {tmp_path} -DHOME={tmp_path} -DHALF=1/2 -cl-mad-enable"
+    code = expand(kernel("out[0] = THREE * HALF;", f'#include "{header}"'), options).code
+    assert str(tmp_path) in code
+    assert str(tmp_path) not in source_of(Case(code, options), Recipe(folds=True))
+    assert parts_of(Case(code, options)).options == "-DHALF=1/2 -cl-mad-enable"
 
 
 @pytest.mark.parametrize(
@@ -49,13 +79,29 @@ def test_only_what_the_kernel_needs_is_kept():
         (
             kernel("out[0] = (*to)++;", "global int count; global int *const to = &count;"),
             "-cl-std=CL2.0",
-            "its own copy of the variable to",
+            "its own copy of the variable count",
         ),
         (kernel('printf("%d", n);'), "", "it prints"),
         (kernel("int lwstune_x = 1; out[0] = lwstune_x;"), "", "names that start with lwstune_"),
         (kernel("out[PLACE] = 1;", "#define get_global_id(a) (get_global_id(a) + 1)"), "", "a macro named"),
         (kernel("#if __has_builtin(f)\nout[0] = 1;\n#endif"), "", "only the device's compiler"),
-        (kernel("out[0] = __LINE__ + CLK_LOCAL_MEM_FENCE;", "// gone\n// too"), "", "too entangled"),
+        (kernel("out[0] = (get_global_id)(0);"), "", "does not parse"),
+        (kernel("out[0] = LETTER;"), "-DLETTER='n'", "how they read the quotes"),
+        (kernel("out[0] = n;"), "-Ds0=s1", "too entangled"),
+        (
+            kernel(
+                "out[0] = 1;", f"kernel __attribute__((reqd_work_group_size(2, 1, 1))) void k({SIGNATURE});"
+            ),
+            "",
+            "its prototype has an attribute",
+        ),
+        (
+            kernel(
+                "out[0] = (*s.to)++;", "global int count; constant struct { global int *to; } s = {&count};"
+            ),
+            "-cl-std=CL2.0",
+            "its own copy of the variable count",
+        ),
     ],
 )
 def test_a_kernel_that_a_second_program_could_not_stand_in_for_is_refused(code, options, reason):
@@ -69,7 +115,7 @@ def test_a_table_of_constant_numbers_may_be_copied():
 
 
 def test_a_call_that_gets_past_the_macros_forbids_a_new_layout():
-    assert parts_of(Case(kernel("out[(get_global_id)(0)] = 1;"))).for_any_item is None
+    assert parts_of(Case(kernel("out[get_global_id(0)] = 1;", "#undef get_global_id"))).for_any_item is None
 
 
 @pytest.mark.parametrize(

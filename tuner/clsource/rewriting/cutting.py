@@ -5,26 +5,34 @@ from dataclasses import replace
 from functools import lru_cache
 
 from tuner.clsource import frontend
-from tuner.clsource.directives import Token, tokens_in
-from tuner.clsource.parameter_types import ACCESS, describe_parameter
+from tuner.clsource.branches import may_be_predefined
+from tuner.clsource.build_options import read_options
+from tuner.clsource.directives import code_tokens, lex, tokens_in
 from tuner.clsource.predefined import DriverMacros, LookUp
 from tuner.clsource.program import UnitReader
 from tuner.clsource.reader_process import read_apart
-from tuner.clsource.rewriting.obstacles import restrictable, why_unrewritable
-from tuner.clsource.rewriting.parts import ITEM, LOOP_MARK, PREFIX, Parts, SplitSource, Unrewritable
-from tuner.clsource.rewriting.pruning import pruned
+from tuner.clsource.rewriting.encoding import as_utf8
+from tuner.clsource.rewriting.licence import licence_in
+from tuner.clsource.rewriting.obstacles import why_unrewritable
+from tuner.clsource.rewriting.parts import PREFIX, Parts, Unrewritable
+from tuner.clsource.rewriting.preprocessing import (
+    POSITIONAL,
+    PRAGMA_OPERATOR,
+    branches_taken,
+    with_macros_expanded,
+    words_in,
+)
+from tuner.clsource.rewriting.pruning import function_ranges, pruned
+from tuner.clsource.rewriting.reached import Reached
 from tuner.clsource.rewriting.recipe import Layout, Recipe
-from tuner.clsource.rewriting.writer import POSITION_READERS, REPLACED, Givens, Writer
-from tuner.clsource.syntax import Function, Node, ParsedUnit, Syntax
-from tuner.clsource.verdict import Judge
+from tuner.clsource.rewriting.splitting import split
+from tuner.clsource.rewriting.writer import REPLACED, Givens, Writer
+from tuner.clsource.syntax import ParsedUnit
 from tuner.model.launch import Launch, Unit
+from tuner.model.options import split_options, without_includes
 from tuner.support.errors import TunerError
 
-_LOOPS = (Syntax.FOR, Syntax.WHILE, Syntax.DO)
-_DRIVERS_OWN_VALUES = ("CLK_", "FP_")
-"""Printing would put our values for these constants in place of the driver's."""
-_Edit = tuple[int, int, str]
-"""The text that replaces what lies between two offsets."""
+_ENTANGLED = Unrewritable("its macros are too entangled with its code")
 
 
 def cut_launch(launch: Launch, driver: DriverMacros) -> Parts | Unrewritable:
@@ -44,154 +52,110 @@ def _cut_apart(unit: Unit, driver: DriverMacros, name: str) -> Parts | Unrewrita
 
 def cut(units: Sequence[Unit], look_up: LookUp | None, name: str | None) -> Parts | Unrewritable:
     reader = UnitReader(units[0], look_up)
-    original = _Reached(reader.parsed, name or "")
+    original = Reached(reader.parsed, name or "")
     if not original.functions:
         return Unrewritable("the source shows no kernel of that name")
-    if reason := why_unrewritable(reader, original.functions):
+    if reason := why_unrewritable(reader, original):
         return Unrewritable(reason)
-    is_independent = original.judge.kernels(name)[name or ""].verdict == "independent"
-    parts = _checked_parts(reader, original, is_independent, expands=False)
-    is_wanting = parts is None or (is_independent and parts.for_any_item is None)
-    if is_wanting and not any(word.startswith(_DRIVERS_OWN_VALUES) for word in reader.branches.words):
-        parts = _checked_parts(reader, original, is_independent, expands=True) or parts
-    return parts or Unrewritable("its macros or its line numbers are too entangled with its code")
+    return _Cutter(units[0], reader, original).best()
 
 
-class _Reached:
-    """A kernel, first among the functions that it can call. There are none if the parse lacks it."""
+class _Cutter:
+    def __init__(self, unit: Unit, reader: UnitReader, original: Reached) -> None:
+        self._unit, self._reader, self._original = unit, reader, original
+        self._name = original.functions[0].name
+        self._is_independent = original.judge.kernels(self._name)[self._name].verdict == "independent"
+        self._options = read_options(unit.options)
+        self._code = as_utf8(branches_taken(reader))
+        self._words = words_in(self._code, self._options)
 
-    def __init__(self, parsed: ParsedUnit, name: str) -> None:
-        self.parsed, self.judge = parsed, Judge([parsed])
-        kernel = next((each for each in parsed.functions.get(name, ()) if each.is_kernel), None)
-        self.functions = self.judge.reachable(kernel) if kernel else []
-        self.built_ins = self.judge.built_ins_of(self.functions)
+    def best(self) -> Parts | Unrewritable:
+        """The text stays as it was written, unless its macros hide something."""
+        if quoted := self._options.quoted & self._words.words:
+            return Unrewritable(f"drivers differ in how they read the quotes in -D{min(quoted)}")
+        best: Parts | Unrewritable = _ENTANGLED
+        least_faults = None
+        for parsed in map(self._reader.parse, self._texts()):
+            names = {function.name for function in self._original.functions}
+            small = Reached(self._reader.parse(pruned(parsed, self._options, names, self._name)), self._name)
+            parts = self._obstacle_in(small.parsed.code) or self._checked_parts(small, parsed)
+            if isinstance(parts, Unrewritable):
+                best = best if least_faults or parts is _ENTANGLED else parts
+                continue
+            faults = (
+                self._is_independent and not parts.for_any_item,
+                not parts.can_keep_order,
+                small.surplus,
+            )
+            if not any(faults):
+                return parts
+            if least_faults is None or faults < least_faults:
+                best, least_faults = parts, faults
+        return best
 
-    @property
-    def is_sound(self) -> bool:
-        return bool(self.functions) and not self.parsed.error_count
+    def _texts(self) -> Iterator[bytes]:
+        # Only a directive shows what a pragma says, and so whether it may go with a function.
+        if not self._words.may_spell(PRAGMA_OPERATOR):
+            yield self._code
+        if expanded := with_macros_expanded(self._code, self._options):
+            yield expanded
 
-    @property
-    def meaning(self) -> list[str]:
-        return sorted(function.text for function in self.functions)
-
-
-def _checked_parts(
-    reader: UnitReader, original: _Reached, is_independent: bool, *, expands: bool
-) -> Parts | None:
-    name = original.functions[0].name
-
-    def parsed_again(parts: Parts, recipe: Recipe) -> _Reached:
-        source = "".join(Writer(parts, Givens((1,))).source(recipe, None))
-        return _Reached(reader.parse(source.encode()), name)
-
-    small = _Reached(reader.parse(pruned(reader, original.functions, expands=expands)), name)
-    if not small.is_sound or (parts := _parts_of(small)) is None:
+    def _obstacle_in(self, code: bytes) -> Unrewritable | None:
+        if not frontend.is_utf8(code):
+            return Unrewritable("it has bytes that are not UTF-8 outside its literals and comments")
+        reach = words_in(code, self._options)
+        words = " ".join(word for word in reach.words if not word.endswith('"'))
+        if found := [name for name in POSITIONAL if name in words or reach.may_spell(name)]:
+            return Unrewritable(f"it uses {min(found)}, whose value a rewrite would change")
+        # The driver would have quoted its own macros' values where we have quoted their names.
+        strings = {each.text for each in code_tokens(lex(code.decode())) if each.text.endswith('"')}
+        if strings and strings.difference(
+            (token.text for token in tokens_in(self._code)),
+            *(each.tokens for each in self._reader.branches.given),
+        ):
+            return _ENTANGLED
         return None
-    if not (again := parsed_again(parts, Recipe())).is_sound or again.meaning != original.meaning:
-        return None
-    if is_independent and (again := parsed_again(parts, Recipe(Layout()))).is_sound:
-        # A call such as `(get_global_id)(0)` gets past our macros.
+
+    def _checked_parts(self, small: Reached, whole: ParsedUnit) -> Parts | Unrewritable:
+        parts = split(small, self._options) if small.is_sound else None
+        if parts is None:
+            return _ENTANGLED
+        if (
+            not (again := self._parsed_again(parts, Recipe())).is_sound
+            or again.meaning != self._original.meaning
+        ):
+            return _ENTANGLED
+        options = self._options_for(small.parsed.code)
+        if not frontend.is_utf8(frontend.encode(options)):
+            return Unrewritable("its build options are not UTF-8")
+        # A loop's own hint may contradict ours.
+        in_order = Recipe(unroll=2, keeps_order=True)
+        return replace(
+            parts,
+            for_any_item=parts.for_any_item if self._is_independent and self._can_lay_out(parts) else None,
+            can_keep_order=parts.can_keep_order and self._parsed_again(parts, in_order).is_sound,
+            licence=licence_in(whole.code, function_ranges(whole)),
+            options=options,
+        )
+
+    def _can_lay_out(self, parts: Parts) -> bool:
+        """A call can get past our macros, as after an `#undef`."""
+        again = self._parsed_again(parts, Recipe(Layout()))
         theirs = [each for each in again.functions if not each.name.startswith(f"{PREFIX}launched")]
-        if REPLACED.isdisjoint(again.judge.built_ins_of(theirs)):
-            return parts
-    return replace(parts, for_any_item=None)
+        return again.is_sound and REPLACED.isdisjoint(again.judge.built_ins_of(theirs))
 
+    def _parsed_again(self, parts: Parts, recipe: Recipe) -> Reached:
+        source = "".join(Writer(parts, Givens((1,))).source(recipe, None))
+        return Reached(self._reader.parse(source.encode()), self._name)
 
-def _parts_of(reached: _Reached) -> Parts | None:
-    """None unless the kernel's brackets and braces stand in the text, outside any macro."""
-    kernel, code = reached.functions[0], reached.parsed.code
-    tokens = tokens_in(code)
-    body = next(child.cursor.extent for child in kernel.tree.children if child.kind == Syntax.COMPOUND)
-    start, opening, end = kernel.cursor.extent.start.offset, body.start.offset, body.end.offset
-    heading = [token for token in tokens if start <= token.start < opening]
-    brackets = (
-        _brackets_around(kernel.parameters[0].cursor.location.offset, heading) if kernel.parameters else None
-    )
-    if brackets is None or code[opening : opening + 1] != b"{" or code[end - 1 : end] != b"}":
-        return None
+    def _options_for(self, code: bytes) -> str:
+        """Less the paths that the code has no use for."""
+        words = words_in(code, self._options).words
 
-    def text_with(edits: list[_Edit]) -> SplitSource:
-        cuts = ((0, start), (opening, end), (end, len(code)))
-        return SplitSource(*(_edited(code, first, last, edits).strip("\n") for first, last in cuts))
+        def is_idle_path(option: str) -> bool:
+            name, _, value = option.removeprefix("-D").partition("=")
+            is_path = option.startswith("-D") and name.isidentifier() and not set(value).isdisjoint("/\\")
+            return is_path and name not in words and not may_be_predefined(name)
 
-    marks = list(_loop_marks(reached.functions, tokens))
-    parameters = tuple(map(describe_parameter, kernel.parameters))
-    declarations = tuple(map(_declaration, kernel.parameters))
-    # An alias or an array has no star to put a qualifier after.
-    starred = {place for place, each in enumerate(declarations) if "*" in each and set(each).isdisjoint("[(")}
-    return Parts(
-        name=kernel.name,
-        parameters=parameters,
-        declarations=declarations,
-        heading=(code[start : brackets[0]].decode(), code[brackets[1] : opening].decode().rstrip()),
-        as_written=text_with(marks),
-        for_any_item=text_with([*marks, *_passing_the_item(reached, tokens)]),
-        built_ins=frozenset(reached.built_ins),
-        restrictable=restrictable(parameters, reached.functions, reached.built_ins) & starred,
-        requires_size="reqd_work_group_size" in kernel.heading,
-        prologue=_prologue(kernel, code, opening),
-    )
-
-
-def _prologue(kernel: Function, code: bytes, opening: int) -> str:
-    """The pragma on contraction must be the first thing in its block."""
-    body = next(child for child in kernel.tree.children if child.kind == Syntax.COMPOUND)
-    first = body.children[0].cursor.extent.start.offset if body.children else opening
-    before, pragma, rest = code[opening:first].rpartition(b"FP_CONTRACT")
-    return (before + pragma + rest.partition(b"\n")[0]).decode() if pragma else "{"
-
-
-def _declaration(parameter: Node) -> str:
-    """Clang prints an image's access twice: in its type, and as it was written after its name."""
-    words = frontend.printed(parameter.cursor, with_body=False).replace("__private ", "").split(" ")
-    written = [word for word in words[-1:] if word.removeprefix("__") in ACCESS]
-    return " ".join([*written, *(word for word in words if word.removeprefix("__") not in ACCESS)])
-
-
-def _brackets_around(offset: int, tokens: Sequence[Token]) -> tuple[int, int] | None:
-    """The outermost pair."""
-    opened = []
-    for token in tokens:
-        if token.text == "(":
-            opened.append(token.start)
-        elif token.text == ")" and opened and (start := opened.pop()) < offset < token.end and not opened:
-            return start, token.end
-    return None
-
-
-def _loop_marks(functions: Sequence[Function], tokens: Sequence[Token]) -> Iterator[_Edit]:
-    keywords = {token.start for token in tokens if token.text in ("for", "while")}
-    for parent in (node for function in functions for node in function.tree.walk()):
-        for loop in parent.children if parent.kind != Syntax.HINTED else ():
-            if loop.kind in _LOOPS and sum(node.kind in _LOOPS for node in loop.walk()) == 1:
-                start = loop.cursor.extent.start.offset
-                if start in keywords:
-                    yield start, start, LOOP_MARK
-
-
-def _passing_the_item(reached: _Reached, tokens: Sequence[Token]) -> Iterator[_Edit]:
-    """OpenCL C has no private variables at file scope, so each function on the way takes a parameter."""
-    judge = reached.judge
-    names = {
-        function.name
-        for function in reached.functions[1:]
-        if POSITION_READERS & judge.built_ins_of(judge.reachable(function))
-    }
-    declared = {each.location.offset for name in names for each in reached.parsed.declarations[name]}
-    for name, bracket, first, second in zip(
-        tokens, tokens[1:], tokens[2:], [*tokens[3:], tokens[-1]], strict=False
-    ):
-        if name.text in names and bracket.text == "(":
-            item = f"uint4 {ITEM}" if name.start in declared else ITEM
-            if (first.text, second.text) == ("void", ")"):
-                yield first.start, first.end, item
-            else:
-                yield bracket.end, bracket.end, item if first.text == ")" else f"{item}, "
-
-
-def _edited(code: bytes, start: int, end: int, edits: Sequence[_Edit]) -> str:
-    text = bytearray(code[start:end])
-    for first, last, replacement in sorted(set(edits), reverse=True):
-        if start <= first < end:
-            text[first - start : last - start] = replacement.encode()
-    return text.decode()
+        options = split_options(without_includes(self._unit.options))
+        return " ".join(option for option in options if not is_idle_path(option))

@@ -4,32 +4,53 @@ from collections.abc import Collection, Iterator, Sequence
 
 from clang import cindex
 
-from tuner.clsource import built_ins
+from tuner.clsource import built_ins, frontend
 from tuner.clsource.parameters import Parameter
 from tuner.clsource.program import UnitReader
+from tuner.clsource.rewriting.needs import nodes_of
 from tuner.clsource.rewriting.parts import PREFIX
+from tuner.clsource.rewriting.reached import Reached
 from tuner.clsource.syntax import Function, Node, Syntax, words_of
 
 _ONLY_ASK = built_ins.IDIOM_PARTS | {"get_num_groups", "get_local_linear_id"}
 
 
-def why_unrewritable(reader: UnitReader, reached: Sequence[Function]) -> str | None:
+def why_unrewritable(reader: UnitReader, original: Reached) -> str | None:
+    reached = original.functions
+    if reader.obstacle:
+        return reader.obstacle
     if reader.open_choices:
         return "only the device's compiler can settle one of its #if lines"
     if any(word.startswith(PREFIX) for word in reader.branches.words):
         return f"it has names that start with {PREFIX}, as a rewritten kernel does"
     if own := sorted(filter(built_ins.is_reserved, reader.outline.macros)):
         return f"it has a macro named {own[0]}"
+    if errors := [*reader.parsed.errors, *(error for function in reached for error in function.errors)]:
+        return f"it does not parse ({errors[0].message})"
     if any("printf" in words_of(function.text) for function in reached):
         return "it prints"
     if not all(node.name for node in reached[0].parameters):
         return "one of its parameters has no name"
-    file_scope = {node.identity for node in reader.parsed.others}
-    for target in (node.target for node in _nodes(reached) if node.kind == Syntax.NAME):
-        lasts = target.kind == Syntax.VARIABLE and (target.identity in file_scope or not target.is_automatic)
-        if lasts and "__global" in words_of(target.type.spelling) and not _is_table(target.type):
-            return f"a second program would have its own copy of the variable {target.name}"
+    declared = reader.parsed.declarations[reached[0].name]
+    prototypes = (frontend.printed(each, with_body=False) for each in declared if not each.is_definition())
+    if any("__attribute__" in text for text in prototypes):
+        return "its prototype has an attribute"
+    for node in _lasting(original):
+        if "__global" in words_of(node.type.spelling) and not _is_table(node.type):
+            what = f"the variable {node.name}" if node.kind == Syntax.VARIABLE else "a compound literal"
+            return f"a second program would have its own copy of {what}"
     return None
+
+
+def _lasting(original: Reached) -> Iterator[Node]:
+    """The data that outlasts a launch, and that the kernel can come to by a name or through a pointer."""
+    for declaration in original.needed:
+        if declaration.kind == Syntax.VARIABLE:
+            yield declaration
+            yield from (node for node in nodes_of(declaration) if node.kind == Syntax.LITERAL)
+    yield from (
+        node for node in _nodes(original.functions) if node.kind == Syntax.VARIABLE and not node.is_automatic
+    )
 
 
 def restrictable(

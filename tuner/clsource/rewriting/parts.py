@@ -8,7 +8,9 @@ PREFIX = "lwstune_"
 """Of every name that a rewrite adds, since the program's macros reach our text too."""
 ITEM = f"{PREFIX}item"
 """The parameter that tells a function which of the original work items it is running."""
-LOOP_MARK = "\0"
+ORDER_MARK = "\1"
+"""Stands before each loop."""
+UNROLL_MARK = "\0"
 """Stands before each innermost loop that has no hint of its own."""
 
 
@@ -30,7 +32,7 @@ class Parts:
     name: str
     parameters: tuple[Parameter, ...]
     declarations: tuple[str, ...]
-    """Of the parameters, with macros expanded."""
+    """Of the parameters, with the program's own macros expanded."""
     heading: tuple[str, str]
     """What stands before the parameters' brackets, and after them."""
     as_written: SplitSource
@@ -41,14 +43,16 @@ class Parts:
     restrictable: frozenset[int]
     """The places of the buffers that `restrict` is safe on, if no other argument overlaps them."""
     requires_size: bool
-    prologue: str = "{"
+    can_keep_order: bool
+    """`Recipe.keeps_order` reaches every loop that the kernel can run, if it has any."""
+    prologue: str
     """The start of the body, which nothing of ours may come before."""
-
-    @property
-    def can_keep_order(self) -> bool:
-        """Whether `Recipe.keeps_order` reaches every loop that the kernel can run."""
-        return self.has_loops
+    licence: str = ""
+    """The program's notices, as comments."""
+    options: str = ""
+    """To store with a rewrite: the program's own, less the paths that it no longer needs."""
 
     @property
     def has_loops(self) -> bool:
-        return any(LOOP_MARK in text for text in vars(self.as_written).values())
+        """Any that `Recipe.unroll` would reach."""
+        return any(UNROLL_MARK in text for text in vars(self.as_written).values())

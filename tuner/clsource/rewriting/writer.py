@@ -8,17 +8,24 @@ from math import prod
 import numpy as np
 
 from tuner.clsource.built_ins import GROUP_ID, LOCAL_ID, LOCAL_SIZES
-from tuner.clsource.parameters import Parameter
-from tuner.clsource.rewriting.parts import ITEM, LOOP_MARK, PREFIX, Parts, SplitSource
+from tuner.clsource.parameters import DTYPES, VECTOR_WIDTHS, Parameter
+from tuner.clsource.rewriting.parts import ITEM, ORDER_MARK, PREFIX, UNROLL_MARK, Parts, SplitSource
 from tuner.clsource.rewriting.recipe import Layout, Recipe
 from tuner.model.sizes import AXIS_NAMES, Size, divides, round_up, three_axes
 from tuner.model.spans import ALIGNMENT
 from tuner.support.phrases import first_few
 
+_INTEGERS, _WIDTHS = ("char", "short", "int", "long"), ("", *VECTOR_WIDTHS)
+
 POSITION_READERS = frozenset({"get_global_id", "get_global_linear_id", GROUP_ID})
 """A function that calls one of these needs `ITEM`."""
 REPLACED = POSITION_READERS | {"get_global_size", LOCAL_ID, *LOCAL_SIZES}
 """The built-ins that would answer otherwise under a new layout."""
+OWN_WORDS = frozenset(
+    {"size_t", "s0", "s1", "s2", "if", "for", "return"}
+    | {f"{scalar}{width}" for scalar in DTYPES if scalar.removeprefix("u") in _INTEGERS for width in _WIDTHS}
+)
+"""A macro with one of these names could change what our own text computes."""
 
 _AXIS, _COUNT = f"{PREFIX}axis", f"{PREFIX}n"
 # Without `static`, which OpenCL C 1.1 lacks, only this makes sure that the function has a definition.
@@ -51,9 +58,9 @@ class Writer:
         else:
             assert self.parts.for_any_item is not None
             pieces = self._laid_out(self.parts.for_any_item, recipe, recipe.layout, known)
-        hint = f'_Pragma("unroll {recipe.unroll}") ' if recipe.unroll else ""
-        hint += _IN_ORDER * recipe.keeps_order
-        return tuple(f"{piece.replace(LOOP_MARK, hint)}\n" for piece in pieces if piece)
+        unroll = f'_Pragma("unroll {recipe.unroll}") ' if recipe.unroll else ""
+        hints = str.maketrans({ORDER_MARK: _IN_ORDER * recipe.keeps_order, UNROLL_MARK: unroll})
+        return tuple(f"{piece.translate(hints)}\n" for piece in (self.parts.licence, *pieces) if piece)
 
     def steps(self, recipe: Recipe) -> tuple[str, ...]:
         def names(places: Iterable[int]) -> str:
@@ -120,7 +127,9 @@ class Writer:
         yield _function("launched_id", f"uint {_AXIS}", launched) + self._replacing(answers)
         yield text.before
         # The kernel keeps any `restrict` of the original's. Oclgrind cannot run one that was inlined.
-        parameters = re.sub(r"\brestrict ", "", _listed([f"uint4 {ITEM}", *parts.declarations]))
+        parameters = re.sub(
+            r"\b(restrict|__restrict|__restrict__)\b ?", "", _listed([f"uint4 {ITEM}", *parts.declarations])
+        )
         yield f"\n{_INLINE} void {PREFIX}{parts.name}{parameters}\n{text.body}"
         yield text.after
         declarations, arguments = self._passing(recipe)
@@ -177,7 +186,7 @@ def _dealing_out(
         axis, count = layout.axis, thinned[layout.axis]
         names[axis] += f" * {layout.items} + {_COUNT}" if layout.is_adjacent else f" + {_COUNT} * {count}"
         yield '_Pragma("unroll")'
-        yield f"for (uint {_COUNT} = 0; {_COUNT} < {layout.items}; {_COUNT}++)"
+        yield f"{ORDER_MARK}for (uint {_COUNT} = 0; {_COUNT} < {layout.items}; {_COUNT}++)"
         indent = "    "
         if count * layout.items != extents[axis]:
             yield f"    if ({names[axis]} < {extents[axis]})"
