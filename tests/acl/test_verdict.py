@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.optimizing.fakes import program_run
 from tuner.layer.table_file import id_in_profiles
 from tuner.model.device import DeviceId
+from tuner.optimizing.comparison import ProgramComparison, is_clearly_slower
 from tuner.optimizing.estimates import estimate
-from tuner.optimizing.proving import Proof, is_clearly_slower
-from tuner.optimizing.runs import ProgramRun
 from tuner.table import Entry
 
 
@@ -36,13 +36,12 @@ def test_only_a_clear_loss_costs_the_new_values(after_s, is_overruled):
 )
 def test_a_value_is_not_blamed_for_what_the_unchanged_layers_lost_too(others_ns, is_dropped):
     entry = Entry("depthwise", (8, 1, 1), "dwc", (64, 1, 1), time_ns=80.0, baseline_time_ns=100.0)
-    ending = SimpleNamespace(status=0, hits=1, misses=1, changed=1, rewritten=0)
 
-    def run(table, *, is_dry):
+    def run(table, *, is_dry, digests):
         own_ns, rest_ns = (100, others_ns[0]) if is_dry else (160, others_ns[1])
-        return ProgramRun(1.0, {}, ending, {id_in_profiles(entry): own_ns, 0: rest_ns})
+        return program_run(device_ns={id_in_profiles(entry): own_ns, 0: rest_ns})
 
-    program = SimpleNamespace(command=["network"], wall_s=1.0, written={}, run=run)
-    proof = Proof(program, DeviceId("device"), [entry], inf, lambda: None)
-    proof.measure(3)
-    assert bool(proof.dropped) == is_dropped
+    program = SimpleNamespace(wall_s=1.0, run=run)
+    comparison = ProgramComparison(program, program_run(), DeviceId("device"), [entry], inf)
+    comparison.measure(3)
+    assert (comparison.entries["depthwise"].kept == "in-program") == is_dropped

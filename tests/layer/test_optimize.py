@@ -42,22 +42,17 @@ def test_one_command_ends_in_a_measured_answer_that_run_and_the_report_share(lws
     assert result.stderr.startswith("This runs the program several times")
     *lines, applying = result.stdout.splitlines()
     assert max(map(len, lines)) <= 80 and "independent" in lines[1]
-    assert "the same in standard output and out.bin" in result.stdout
+    assert "the same in standard output and out.bin and the data read back" in " ".join(result.stdout.split())
     assert "6 launches changed" in lwstune(*applying.split()[1:]).stderr
     lwstune("report", "app.json", "--pictures", "0")
     page = Path("report.html").read_text()
     assert 0 < page.index("The whole program") < page.index("got faster")
 
 
-def test_a_program_that_prints_the_time_differs_from_itself_and_is_still_tuned(lwstune, script):
+def test_a_program_that_prints_the_time_is_compared_by_what_it_reads_back(lwstune, script):
     answer = json.loads(optimize(lwstune, script(FOLDING + "    print(time.time())"), "--json").stdout)
-    assert (answer["same_output"], answer["outputs"]["standard output"], answer["changed"]) == (
-        None,
-        "varies",
-        6,
-    )
-    assert answer["kernel_speedup"] > 2
-    assert answer["wall_interval"][0] <= answer["wall_speedup"] <= answer["wall_interval"][1]
+    assert answer["outputs"] == {"standard output": "varies", "exit status": "same", "data read back": "same"}
+    assert (answer["same_output"], answer["compared"], answer["changed"]) == (None, True, 6)
 
 
 def test_a_vouched_size_that_changes_the_output_only_later_is_dropped(lwstune, script):

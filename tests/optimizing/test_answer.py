@@ -4,7 +4,7 @@ import json
 from types import SimpleNamespace
 
 from tests.table.samples import measured
-from tuner.cli.answer import Applying, print_answer, print_answer_as_json
+from tuner.cli.answer import Answer, Applying, print_answer, print_answer_as_json
 from tuner.optimizing.estimates import estimate
 from tuner.table.program_result import ProgramResult
 
@@ -12,11 +12,13 @@ HALVED, DOUBLED = estimate([2, 2], [1, 1]), estimate([1, 1], [2, 2])
 
 
 def result(kernel=HALVED, wall=HALVED, outputs=None):
-    return ProgramResult(["app"], 2, kernel, wall, outputs or {"standard output": "same"}, 5000, 7)
+    return ProgramResult(2, kernel, wall, outputs or {"standard output": "same"}, 5000, 7)
 
 
 def words(capsys, measured_result, entries=(), run=None, start_s=None):
-    print_answer(measured_result, entries, run, Applying(["--table", "t.json"], ["app", "a b"], start_s))
+    print_answer(
+        Answer(measured_result, entries, run), Applying(["--table", "t.json"], ["app", "a b"], start_s)
+    )
     return " ".join(capsys.readouterr().out.split())
 
 
@@ -24,7 +26,7 @@ def test_kernels_that_were_never_timed_get_no_figures(capsys):
     untimed = result(kernel=estimate([0, 0], [0, 0]), wall=estimate([1, 2], [2, 1]))
     said = words(capsys, untimed)
     assert "Kernel time not measured" in said and "host" not in said
-    print_answer_as_json(untimed, [], None, Applying([], ["app"]))
+    print_answer_as_json(Answer(untimed, [], None), Applying([], ["app"]))
     fields = json.loads(capsys.readouterr().out)
     assert (fields["kernel_speedup"], fields["host_share"], fields["wall_speedup"]) == (None, None, 1)
 
@@ -44,6 +46,23 @@ def test_a_saving_that_the_start_of_run_would_eat_is_kept_by_deploying(capsys):
     assert "takes 0.50 s to start, and the table saves 1.00 s" in said
     assert said.endswith("lwstune deploy --table t.json -o deployed deployed/run.sh app 'a b'")
     assert words(capsys, result(), start_s=0.05).endswith("lwstune run --table t.json -- app 'a b'")
+
+
+def test_what_only_rounding_ruled_out_is_named_with_its_gain_and_the_flag(capsys):
+    entry = measured("k", None, kernel="sum", kept="rounding", speedup_with_tolerance=2.5)
+    run = SimpleNamespace(
+        priorities=SimpleNamespace(costs_ns={}), pending=[], starved=[], failed=[], negligible=[]
+    )
+    said = words(capsys, result(), [entry], run)
+    assert "sum: a faster choice could round" in said and "With --rtol sum" in said and "gain 2.50x" in said
+    print_answer_as_json(Answer(result(), [entry], run), Applying([], ["app"]))
+    [gain] = json.loads(capsys.readouterr().out)["with_rtol"]
+    assert (gain["kernel"], gain["speedup_with_tolerance"]) == ("sum", 2.5)
+
+
+def test_an_output_that_a_tolerance_changed_is_said_to_differ(capsys):
+    said = words(capsys, result(outputs={"data read back": "changed"}))
+    assert "differs in the data read back" in said and "--rtol" in said
 
 
 def test_a_kernel_whose_shapes_fared_differently_is_named_with_the_shape(capsys):

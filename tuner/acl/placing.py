@@ -95,7 +95,12 @@ class Placing:
         with open_for_adding(folder) as scratch:
             where = folder, scratch, self._limit_bytes
             ending = run_capturing(
-                program.command, program.site.environment, *where, program.start, every_shape=True
+                program.command,
+                program.site.environment,
+                *where,
+                program.start,
+                every_shape=True,
+                digests=not probe,
             )
         self.runs += 1
         if not ending.status:

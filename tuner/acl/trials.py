@@ -13,7 +13,7 @@ from tuner.layer.table_file import id_in_profiles
 from tuner.model.arguments import ScalarArg
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
-from tuner.optimizing.runs import ProgramRun, UsersProgram, Written
+from tuner.optimizing.runs import ProgramRun, UsersProgram
 from tuner.table import Entry, Table
 from tuner.table.entry import changes_launch
 
@@ -30,32 +30,32 @@ def changed_rows(entries: Iterable[Entry], rows: Rows) -> dict[str, Entry]:
 
 
 class FileTrials:
-    """For a `Proof`: the entries of its table, which have ACL's ids, reach the program through the file."""
+    """For a `ProgramComparison`: its entries, which have ACL's ids, reach the program through the file."""
 
     def __init__(
         self,
         program: UsersProgram,
-        first_written: Written,
         file: TunerFile,
         rows: Rows,
         device: DeviceId,
         launches: Mapping[str, Sequence[Launch]],
     ) -> None:
-        self.command, self.wall_s, self.written = program.command, program.wall_s, first_written
+        self.wall_s = program.wall_s
         self._program, self._file, self._rows, self._device = program, file, rows, device
         self._launches = launches
         self._kinds = Counter(_kind(launch) for own in launches.values() for launch in own)
 
-    def run(self, table: Table, *, is_dry: bool) -> ProgramRun:
+    def run(self, table: Table, *, is_dry: bool, digests: bool) -> ProgramRun:
         changed = {} if is_dry else changed_rows((entry for _, entry in table), self._rows)
         self._file.replace(self._rows.for_trial(changed))
         labels, owners = Table(), {}
         for acl_id, label in self._labels(changed):
             labels.put(self._device, label)
             owners[id_in_profiles(label)] = acl_id
-        run = self._program.run(labels, is_dry=True)
-        self.wall_s, self.written = run.wall_s, run.written
-        device_ns = Counter[int]()
+        run = self._program.run(labels, is_dry=True, digests=digests)
+        self.wall_s = run.wall_s
+        # Layers that are alike in all but their data share a label, so one may get no time of its own.
+        device_ns = Counter({id_in_profiles(self._rows.by_id[acl_id]): 0 for acl_id in self._launches})
         for key, time_ns in run.device_ns.items():
             device_ns[id_in_profiles(self._rows.by_id[owners[key]]) if key in owners else 0] += time_ns
         keys = np.array([key for key, acl_id in owners.items() if acl_id in changed], np.uint64)

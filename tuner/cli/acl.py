@@ -1,7 +1,6 @@
 """`lwstune acl`."""
 
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -21,7 +20,7 @@ from tuner.cli.optimize import (
     RunsOption,
     check_first_run,
     deadline_after,
-    settings_before_proof,
+    settings_before_comparing,
     unwinding_on_signals,
 )
 from tuner.cli.shared import print_json, say, warn
@@ -90,8 +89,9 @@ def acl(
     from tuner.acl.trials import FileTrials, changed_rows
     from tuner.cli.measuring import open_worker, progress_bar
     from tuner.inputs.capture.launches import captured_devices, vouched_names
-    from tuner.optimizing.proving import USUAL_RUNS, Proof, is_clearly_slower
+    from tuner.optimizing.comparison import USUAL_RUNS, ProgramComparison, is_clearly_slower
     from tuner.optimizing.runs import UsersProgram
+    from tuner.optimizing.scratch import scratch_folder
 
     with ExitStack() as stack:
         stack.enter_context(unwinding_on_signals())
@@ -110,10 +110,10 @@ def acl(
         say(f"This runs the program several times, with trial values in {file}.")
         say("All that it writes or sends, it will write or send each time.")
         stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lwstune-")))
+        scratch = stack.enter_context(scratch_folder())
         placing = Placing(program, lent, rows, scratch / "capture", DEFAULT_CAPTURE_MIB * 2**20)
-        check_first_run(program, placing.begin())
-        first_written, run_s = program.written, program.wall_s
+        first = program.latest_run(placing.begin())
+        check_first_run(program, first.ending)
         vouched = vouched_names(
             any_size or (), (strand.first.launch.kernel for strand in placing.strands), rows.by_id
         )
@@ -126,19 +126,22 @@ def acl(
             )
             device = worker.device.id
             launches, reasons = _replayable(placed, placing.folder, device, vouched)
-            settings = settings_before_proof(deadline, min(run_s, program.wall_s), runs)
+            settings = settings_before_comparing(deadline, min(first.wall_s, program.wall_s), runs)
             entries = _tune(launches, rows, worker, settings, scratch / "table.json", reasons)
-        trials = FileTrials(program, first_written, lent, rows, device, launches)
+        trials = FileTrials(program, lent, rows, device, launches)
         with progress_bar("Timing the program", 2 * (runs or USUAL_RUNS)) as bar:
-            proof = Proof(trials, device, entries, deadline, bar.advance)
-            result = proof.measure(runs or (None if changed_rows(entries, rows) else 1))
-        changed = changed_rows(proof.entries.values(), rows)
+            comparison = ProgramComparison(trials, first, device, entries, deadline, bar.advance)
+            result = comparison.measure(runs or (None if changed_rows(entries, rows) else 1))
+        changed = changed_rows(comparison.entries.values(), rows)
+        reasons |= {
+            key: f"its winner is not confirmed: {why}" for key, (_, why) in comparison.withheld.items()
+        }
         if changed and is_clearly_slower(result.kernel):
             reasons |= dict.fromkeys(changed, "the program's kernels took longer with the new values")
             changed = {}
         if changed or rows.flaws:
             lent.keep(rows.with_values(changed))
-    reports = list(_reports(rows, placing, proof.entries, changed, reasons))
+    reports = list(_reports(rows, placing, comparison.entries, changed, reasons))
     (_print_as_json if as_json else _print)(file, reports, result)
 
 

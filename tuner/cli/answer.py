@@ -14,12 +14,11 @@ from tuner.cli.terminal import labels_of, print_wrapped
 from tuner.layer.deploy import LAUNCHER_NAME
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size, format_size
-from tuner.optimizing.runs import EXIT_STATUS
 from tuner.support.phrases import first_few, printable
 from tuner.table import Entry
 from tuner.table.entry import changes_launch
 from tuner.table.program_result import ProgramResult
-from tuner.table.wording import describe_estimate, describe_gain
+from tuner.table.wording import describe_estimate, describe_gain, describe_outputs
 from tuner.tuning.run import TuningRun
 
 _Shape = tuple[str, Size | None]
@@ -32,6 +31,7 @@ _WHY_KEPT = {
     "unverifiable": "its outputs cannot be checked",
     "required": "it allows no other size",
     "failed": "every other candidate failed",
+    "rounding": "a faster choice could round its floats otherwise",
     "budget": "the budget ran out (see --budget)",
 }
 _NOTABLE_START = 0.1
@@ -51,19 +51,32 @@ class Applying:
         return shlex.join(["lwstune", "run", *self.flags, "--", *self.program])
 
 
-def print_answer(
-    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, applying: Applying
-) -> None:
+@dataclass(frozen=True)
+class Answer:
+    result: ProgramResult
+    entries: Sequence[Entry]
+    """Those of the table that the program can meet."""
+    run: TuningRun | None
+    withheld: Sequence[tuple[Entry, str]] = ()
+    """Those that stay pending, each with the reason."""
+
+
+def print_answer(answer: Answer, applying: Applying) -> None:
+    result, entries, run = answer.result, answer.entries, answer.run
     if gained := [entry for entry in entries if changes_launch(entry)]:
         print_entries(gained, labels_of(entries), run.priorities.costs_ns if run else {}, has_total=False)
         print()
     print_measured(result)
     print(f"Launches     {result.changed:,} of {result.launches:,} changed")
-    causes = _not_improved(entries, run)
+    causes = _not_improved(answer)
     listed = [*((entry.kernel, entry.global_size) for entry in gained), *chain(*causes.values())]
     for reason, shapes in causes.items():
         print_wrapped(f"Not improved {first_few(_names(shapes, listed), 3, str)}: {reason}")
+    if rounding := _held_back_by_rounding(answer):
+        print_wrapped(f"With --rtol  {first_few(list(map(_describe_rounding, rounding)), 3, str)}")
     print_wrapped(describe_gain(result))
+    if result.pending and result.not_compared:
+        print_wrapped("`lwstune capture` and `lwstune tune` make a table that is checked in replays alone.")
     if result.changed:
         _print_how_to_apply(result, applying)
 
@@ -82,7 +95,7 @@ def _print_how_to_apply(result: ProgramResult, applying: Applying) -> None:
 def print_measured(result: ProgramResult) -> None:
     print(f"Kernel time  {describe_estimate(result.kernel)}")
     print(f"Wall time    {describe_estimate(result.wall)}")
-    print_wrapped(f"Output       {_describe_outputs(result)}")
+    print_wrapped(f"Output       {describe_outputs(result)}")
 
 
 def measured_fields(result: ProgramResult) -> dict[str, object]:
@@ -95,6 +108,8 @@ def measured_fields(result: ProgramResult) -> dict[str, object]:
         **times,
         "same_output": result.same_output,
         "outputs": result.outputs,
+        "compared": not result.not_compared,
+        "pending": result.pending,
         "changed": result.changed,
         "launches": result.launches,
         "runs": result.runs,
@@ -102,16 +117,24 @@ def measured_fields(result: ProgramResult) -> dict[str, object]:
     }
 
 
-def print_answer_as_json(
-    result: ProgramResult, entries: Sequence[Entry], run: TuningRun | None, applying: Applying
-) -> None:
+def print_answer_as_json(answer: Answer, applying: Applying) -> None:
+    result = answer.result
     print_json(
         {
             **measured_fields(result),
             "answer": describe_gain(result),
             "not_improved": [
                 {"kernels": _names(shapes, ()), "reason": why}
-                for why, shapes in _not_improved(entries, run).items()
+                for why, shapes in _not_improved(answer).items()
+            ],
+            "with_rtol": [
+                {
+                    "kernel": each.kernel,
+                    "global_size": each.global_size,
+                    "speedup": round(each.speedup or 1, 3),
+                    "speedup_with_tolerance": each.speedup_with_tolerance,
+                }
+                for each in _held_back_by_rounding(answer)
             ],
             "command": applying.run_command,
             "command_start_s": applying.run_start_s and round(applying.run_start_s, 3),
@@ -119,30 +142,31 @@ def print_answer_as_json(
     )
 
 
-def _describe_outputs(result: ProgramResult) -> str:
-    same, varying = (
-        [
-            printable(name)
-            for name, its in result.outputs.items()
-            if its == state and (name != EXIT_STATUS or state != "same")
-        ]
-        for state in ("same", "varies")
-    )
-    parts = [f"the same in {' and '.join(same)}"] if same else []
-    if varying:
-        parts.append(
-            f"{' and '.join(varying)} could not be compared in full, as the program differs from itself there"
-        )
-    return "; ".join(parts)
+def _held_back_by_rounding(answer: Answer) -> list[Entry]:
+    return [entry for entry in _costliest_first(answer) if entry.speedup_with_tolerance]
 
 
-def _not_improved(entries: Sequence[Entry], run: TuningRun | None) -> dict[str, list[_Shape]]:
+def _describe_rounding(entry: Entry) -> str:
+    gains = f"{entry.speedup_with_tolerance:.2f}x, not {entry.speedup or 1:.2f}x"
+    return f"{printable(entry.kernel)} {format_size(entry.global_size)} would gain {gains}"
+
+
+def _costliest_first(answer: Answer) -> list[Entry]:
+    costs_ns = answer.run.priorities.costs_ns if answer.run else {}
+    return sorted(answer.entries, key=lambda entry: -costs_ns.get(entry.config_id, 0))
+
+
+def _not_improved(answer: Answer) -> dict[str, list[_Shape]]:
     """By the cause, the costliest first."""
+    entries, run = answer.entries, answer.run
     if run is None:
         return {"no launch can be replayed, as the warnings say": [("every kernel", None)]}
     causes: dict[str, dict[_Shape, None]] = defaultdict(dict)
-    for entry in sorted(entries, key=lambda entry: -run.priorities.costs_ns.get(entry.config_id, 0)):
-        if not changes_launch(entry):
+    for entry, reason in answer.withheld:
+        causes[f"its winner is not confirmed, since {reason}"][entry.kernel, entry.global_size] = None
+    withheld = {entry.config_id for entry, _ in answer.withheld}
+    for entry in _costliest_first(answer):
+        if not changes_launch(entry) and entry.config_id not in withheld:
             causes[why_kept(entry)][entry.kernel, entry.global_size] = None
     served, stored = {entry.kernel for entry in entries if entry.shapes}, {each.config_id for each in entries}
     for reason, launches in left_untuned(run).items():

@@ -3,10 +3,10 @@
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,18 +20,19 @@ from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
 
 if TYPE_CHECKING:
+    from tuner.cli.answer import Answer
     from tuner.devices.remote.board import Board
+    from tuner.inputs.selection import Selection
     from tuner.layer.session import Ending
     from tuner.layer.window import Window
-    from tuner.optimizing.runs import UsersProgram
-    from tuner.table import Entry
-    from tuner.table.program_result import ProgramResult
+    from tuner.optimizing.pending import PendingTable
+    from tuner.optimizing.runs import ProgramRun, UsersProgram
     from tuner.tuning.run import Settings, TuningRun
 
 app = typer.Typer()
 
 _LISTED_KERNELS = 8
-_MOST_FOR_PROVING = 0.5
+_MOST_FOR_COMPARING = 0.5
 """Of the time that the capture leaves."""
 _ENDING_S = 1.0
 """Kept for saving, printing and timing the start of `lwstune run`."""
@@ -62,6 +63,8 @@ def optimize(
     budget: BudgetOption = 120,
     window: WindowOption = None,
     any_size: shared.AnySizeOption = None,
+    rtol: shared.RtolOption = None,
+    atol: shared.AtolOption = None,
     no_rewrite: NoRewriteFlag = False,
     capture: Annotated[
         Path | None, typer.Option("--capture", metavar="FOLDER", help="Keep the capture here.")
@@ -73,9 +76,12 @@ def optimize(
     """Profile and tune a program, and measure what it gained. The program is run several times."""
     deadline = deadline_after(budget)
     from tuner.cli.answer import Applying, print_answer, print_answer_as_json
+    from tuner.inputs.selection import Selection
     from tuner.layer.window import Window
-    from tuner.optimizing.proving import USUAL_RUNS
+    from tuner.optimizing.comparison import USUAL_RUNS
+    from tuner.optimizing.pending import pending_beside
     from tuner.optimizing.runs import UsersProgram
+    from tuner.optimizing.scratch import scratch_folder
     from tuner.table.program_result import save_program_result
     from tuner.table.store import load_for_writing
 
@@ -88,18 +94,20 @@ def optimize(
         board = stack.enter_context(open_board(remote))
         program = UsersProgram(command, site_of(board, stand_in), output or [])
         stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
-        folder = capture or Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="lwstune-")), "capture"
+        scratch = stack.enter_context(scratch_folder())
+        first = _capture(program, folder := capture or scratch / "capture", part)
+        settings = settings_before_comparing(deadline, program.wall_s, runs)
+        selection = Selection(
+            str(folder), any_size=tuple(any_size or ()), rewrite=not no_rewrite, rtol=rtol, atol=atol
         )
-        _capture(program, folder, part)
-        settings = settings_before_proof(deadline, program.wall_s, runs)
-        run = _tune(folder, table, settings, tuple(any_size or ()), board, rewrite=not no_rewrite)
-        result, entries = _prove(program, run, table, deadline, runs)
-    save_program_result(table, result)
+        pending = stack.enter_context(pending_beside(table))
+        run = _tune(selection, pending, settings, board)
+        answer = _confirm(program, first, run, pending, deadline, runs)
+    save_program_result(table, result := answer.result)
     flags = {"--table": table, "--stand-in": stand_in, "--remote": remote}
     given = [word for flag, value in flags.items() if value for word in (flag, str(value))]
     applying = Applying(given, command, _time_run_itself(given) if result.changed and not remote else None)
-    (print_answer_as_json if as_json else print_answer)(result, entries, run, applying)
+    (print_answer_as_json if as_json else print_answer)(answer, applying)
 
 
 def _time_run_itself(flags: list[str]) -> float:
@@ -127,19 +135,19 @@ def deadline_after(budget_s: float) -> float:
     return time.monotonic() + budget_s - _ENDING_S
 
 
-def settings_before_proof(deadline: float, run_s: float, runs: int | None) -> "Settings":
-    from tuner.optimizing.proving import time_to_prove_s
+def settings_before_comparing(deadline: float, run_s: float, runs: int | None) -> "Settings":
+    from tuner.optimizing.comparison import time_to_compare_s
     from tuner.search.problem import Effort
     from tuner.tuning.run import Settings
 
     left_s = max(0.0, deadline - time.monotonic())
-    for_proving_s = min(time_to_prove_s(run_s, runs), left_s * (1 if runs else _MOST_FOR_PROVING))
+    for_comparing_s = min(time_to_compare_s(run_s, runs), left_s * (1 if runs else _MOST_FOR_COMPARING))
     return Settings(
-        Effort(), deadline=deadline - for_proving_s, costliest_first=True, least_share=_NEGLIGIBLE_SHARE
+        Effort(), deadline=deadline - for_comparing_s, costliest_first=True, least_share=_NEGLIGIBLE_SHARE
     )
 
 
-def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> None:
+def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> "ProgramRun":
     from tuner.cli.intercept import DEFAULT_CAPTURE_MIB
     from tuner.inputs.capture.folder import open_for_adding, read_launches
     from tuner.layer.session import run_capturing
@@ -154,10 +162,12 @@ def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> 
             limit_bytes,
             program.start,
             window=window,
+            digests=True,
         )
     check_first_run(program, ending)
     if window and not read_launches(folder):
         raise TunerError(f"{window.missed(ending.launches_seen)} in {program.wall_s:.1f} s")
+    return program.latest_run(ending)
 
 
 def check_first_run(program: "UsersProgram", ending: "Ending") -> None:
@@ -185,29 +195,24 @@ def _last_words(program: "UsersProgram") -> str:
 
 
 def _tune(
-    folder: Path,
-    table: Path,
-    settings: "Settings",
-    any_size: tuple[str, ...],
-    board: "Board | None",
-    *,
-    rewrite: bool,
+    selection: "Selection", pending: "PendingTable", settings: "Settings", board: "Board | None"
 ) -> "TuningRun | None":
     """None if no launch can be replayed."""
     from tuner.cli.measuring import open_work, open_worker, tune_with_progress
     from tuner.cli.profile import print_profile, profile_of
     from tuner.inputs.capture.launches import NothingToTune
-    from tuner.inputs.selection import Selection
     from tuner.tuning.pipeline import driver_macros
     from tuner.tuning.run import TuningRun
 
-    work = open_work(Selection(str(folder), any_size=any_size, rewrite=rewrite))
+    work = open_work(selection)
     with open_worker(None, work.devices, board) as worker:
         driver = driver_macros(worker)
-        print_profile(profile_of(folder, driver, _LISTED_KERNELS), _LISTED_KERNELS)
+        print_profile(profile_of(Path(selection.name), driver, _LISTED_KERNELS), _LISTED_KERNELS)
         print(flush=True)
         try:
-            run = TuningRun(table, worker.device, work.launches(worker.device), settings, driver)
+            run = TuningRun(
+                pending.path, worker.device, work.launches(worker.device), settings, driver, pending.table
+            )
         except NothingToTune as error:
             warn(str(error))
             return None
@@ -215,29 +220,39 @@ def _tune(
     return run
 
 
-def _prove(
-    program: "UsersProgram", run: "TuningRun | None", table: Path, deadline: float, runs: int | None
-) -> tuple["ProgramResult", list["Entry"]]:
-    """What was found to do harm leaves the table, however this ends."""
+def _confirm(
+    program: "UsersProgram",
+    first: "ProgramRun",
+    run: "TuningRun | None",
+    pending: "PendingTable",
+    deadline: float,
+    runs: int | None,
+) -> "Answer":
+    """An entry that does harm leaves the user's table at once, and the others enter it only at the end."""
+    from tuner.cli.answer import Answer
     from tuner.cli.measuring import progress_bar
-    from tuner.optimizing.proving import USUAL_RUNS, NotRepeatable, Proof, entries_in_reach
-    from tuner.table.entry import changes_launch
-    from tuner.table.store import editing, load_for_writing
+    from tuner.optimizing.comparison import USUAL_RUNS, NotRepeatable, ProgramComparison, entries_in_reach
 
-    device = run.device.id if run else DeviceId("")
-    entries = (
-        entries_in_reach(load_for_writing(table).usable_on(device).values(), run.launches) if run else []
-    )
+    device, launches = (run.device.id, run.launches) if run else (DeviceId(""), ())
+    held = entries_in_reach(pending.held(device).values(), launches)
+    entries = entries_in_reach(pending.proposed(device).values(), launches)
     with progress_bar("Timing the program", 2 * (runs or USUAL_RUNS)) as bar:
-        proof, result = Proof(program, device, entries, deadline, bar.advance), None
+        comparison = ProgramComparison(
+            program,
+            first,
+            device,
+            entries,
+            deadline,
+            bar.advance,
+            held=held,
+            on_rejection=partial(pending.reject, device),
+        )
         try:
-            result = proof.measure(runs)
+            result = comparison.measure(runs)
         except NotRepeatable as error:
             raise TunerError(f"{error}.{_last_words(program)}") from error
-        finally:
-            with editing(table) as stored:
-                for entry in proof.dropped:
-                    stored.put(device, entry)
-            if result is None and any(map(changes_launch, proof.entries.values())):
-                warn(f"{table} holds entries that were checked in a replay, but not yet inside the program")
-    return result, list(proof.entries.values())
+    pending.confirm(
+        device, [entry for key, entry in comparison.entries.items() if key not in comparison.withheld]
+    )
+    withheld = list(comparison.withheld.values())
+    return Answer(result, list(comparison.entries.values()), run, withheld)

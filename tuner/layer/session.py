@@ -14,16 +14,17 @@ from tuner.layer.aliases import forget_oldest
 from tuner.layer.misses import explain_misses
 from tuner.layer.process import path_to_descriptor, supervise
 from tuner.layer.program_caches import building_from_source, recognise_cached_binaries
+from tuner.layer.read_backs import ReadBacks, parse_read_backs
 from tuner.layer.table_file import encode_for_library
 from tuner.layer.timings import Timings, condense, read_timings
 from tuner.layer.window import Window
 from tuner.support.errors import TunerError
 from tuner.table import Table
 
-_PROFILE, _MISSES = "LWSTUNE_PROFILE", "LWSTUNE_MISSES"
+_PROFILE, _MISSES, _DIGESTS = "LWSTUNE_PROFILE", "LWSTUNE_MISSES", "LWSTUNE_DIGESTS"
 _NOT_FOUND = 127
 """As a shell reports it."""
-_COUNTERS = struct.Struct("=9Q")
+_COUNTERS = struct.Struct("=13Q")
 """`struct counters` in c/session.h."""
 
 
@@ -50,6 +51,7 @@ class Ending:
     timings: Timings
     reasons: list[str]
     """Why launches missed. This and the last are empty unless they were asked for."""
+    read_backs: ReadBacks | None = None
 
 
 Starter = Callable[[Sequence[str], Mapping[str, str]], int]
@@ -66,6 +68,7 @@ def run_capturing(
     *,
     window: Window | None = None,
     every_shape: bool = False,
+    digests: bool = False,
 ) -> Ending:
     """`scratch` is what `open_for_adding` yields."""
     run = f"{time.time_ns():016x}"
@@ -77,7 +80,9 @@ def run_capturing(
     }
     with building_from_source(environment, scratch) as bypass:
         settings |= {"LWSTUNE_CAPTURE_WINDOW": window.for_library()} if window else {}
-        ending = _run(command, {**environment, **bypass, **settings}, start, [_PROFILE])
+        ending = _run(
+            command, {**environment, **bypass, **settings}, start, [_PROFILE] + [_DIGESTS] * digests
+        )
     add_program_keys(folder, recognise_cached_binaries(environment))
     add_profile(folder, run, condense(ending.timings))
     forget_oldest()
@@ -93,11 +98,12 @@ def run_with_table(
     is_timed: bool = False,
     is_dry: bool = False,
     explains: bool = False,
+    digests: bool = False,
 ) -> Ending:
     recognise_cached_binaries(environment)
     with _shared_file("table", encode_for_library(table)) as path:
         settings = {"LWSTUNE_LAYER_TABLE": str(path), **({"LWSTUNE_DRY": "1"} if is_dry else {})}
-        logs = [_PROFILE] * is_timed + [_MISSES] * explains
+        logs = [_PROFILE] * is_timed + [_MISSES] * explains + [_DIGESTS] * digests
         ending = _run(command, {**environment, **settings}, start, logs)
     forget_oldest()
     return ending
@@ -128,12 +134,15 @@ def _run(
         paths = {name: stack.enter_context(_shared_file("log", b"")) for name in logs}
         settings = {name: str(path) for name, path in {"LWSTUNE_COUNTERS": counters, **paths}.items()}
         status = start(command, {**environment, **settings})
-        hits, misses, processes, _notices, seen, error, rewritten, changed, _ = _COUNTERS.unpack(
+        hits, misses, processes, _notices, seen, error, rewritten, changed, _, *reads = _COUNTERS.unpack(
             counters.read_bytes()
         )
         written = {name: path.read_bytes() for name, path in paths.items()}
     timings, reasons = read_timings(written.get(_PROFILE, b"")), explain_misses(written.get(_MISSES, b""))
-    return Ending(status, hits, misses, processes, seen, error, rewritten, changed, timings, reasons)
+    read_backs = parse_read_backs(written[_DIGESTS], *reads) if _DIGESTS in written else None
+    return Ending(
+        status, hits, misses, processes, seen, error, rewritten, changed, timings, reasons, read_backs
+    )
 
 
 @contextmanager

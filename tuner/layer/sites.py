@@ -1,17 +1,19 @@
 """Where a user's program runs, and where its files are."""
 
 import hashlib
-import signal
+import os
 import subprocess
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from threading import Timer
 from typing import IO, NamedTuple, Protocol
 
 from tuner.layer.environment import program_environment
 from tuner.layer.process import supervise
+from tuner.layer.watchdog import Watchdog
 from tuner.support.errors import TunerError
 
 
@@ -49,6 +51,10 @@ class LocalSite:
     def __init__(self, vendor: Path | None = None) -> None:
         self.environment: Mapping[str, str] = program_environment(vendor)
 
+    @cached_property
+    def _watchdog(self) -> Watchdog:
+        return Watchdog()
+
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
         return supervise(command, environment)
 
@@ -59,11 +65,12 @@ class LocalSite:
         streams: Streams,
         deadline_s: float | None,
     ) -> tuple[int, float]:
+        watchdog = self._watchdog
         began_s = time.perf_counter()
         try:
             child = subprocess.Popen(
                 command,
-                env=environment,
+                env={**environment, **watchdog.environment},
                 stdin=streams.stdin,
                 stdout=streams.stdout,
                 stderr=streams.stderr,
@@ -71,11 +78,18 @@ class LocalSite:
             )
         except OSError as error:
             raise TunerError(f"cannot run {command[0]}: {error.strerror}") from error
-        with child, ended_after(deadline_s, lambda: _kill_family(child)):
+
+        def end() -> None:
+            if child.returncode is None:
+                watchdog.end_program(child.pid)
+
+        with child, ended_after(deadline_s, end):
             try:
+                watchdog.watch(child.pid)
                 return child.wait(), time.perf_counter() - began_s
             finally:
-                _kill_family(child)
+                end()
+                watchdog.watch(0)
 
     def stamp(self, path: Path) -> Hashable:
         if not path.is_file():
@@ -84,23 +98,11 @@ class LocalSite:
         return status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
     def digest(self, path: Path) -> bytes:
+        disk = os.statvfs(path)
+        if disk.f_blocks and not (disk.f_bavail if os.geteuid() else disk.f_bfree):
+            raise TunerError(f"the disk is full, so {path} may have been cut short, and cannot be compared")
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()
-
-
-def _kill_family(child: "subprocess.Popen[bytes]") -> None:
-    """A script's own children do the work, and would keep the device busy."""
-    if child.returncode is None:
-        # Only a run that must be ended waits for this import.
-        import psutil
-
-        # A script that saw its child die would go on to its next line, or end with status 0.
-        child.send_signal(signal.SIGSTOP)
-        with suppress(psutil.Error):
-            for process in psutil.Process(child.pid).children(recursive=True):
-                with suppress(psutil.Error):
-                    process.kill()
-        child.kill()
 
 
 @contextmanager

@@ -1,12 +1,10 @@
 """Runs the user's program, and keeps its times and a digest of what it wrote."""
 
 import fcntl
-import hashlib
 import os
 import signal
 import stat
 import subprocess
-import tempfile
 import termios
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,14 +12,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.devices.remote.shells import again_if_lost
+from tuner.layer.read_backs import ReadBacks
 from tuner.layer.session import Ending, run_with_table
 from tuner.layer.sites import Site, Streams
 from tuner.layer.timings import total_by_id
+from tuner.optimizing.streams import Lines, Tail, piped_to
 from tuner.table import Table
+from tuner.table.program_result import EXIT_STATUS, STANDARD_OUTPUT
 
-STANDARD_OUTPUT, EXIT_STATUS = "standard output", "exit status"
-_MOST_LINES = 100_000
-"""Later ones are compared as one."""
 _PATIENCE = 10
 _LEAST_PATIENCE_S = 30
 """A run that takes this many times as long as the first, and this long, has hung."""
@@ -52,6 +50,10 @@ class ProgramRun:
     """By `id_in_profiles`, with 0 for the misses."""
 
     @property
+    def read_backs(self) -> ReadBacks | None:
+        return self.ending.read_backs
+
+    @property
     def kernel_s(self) -> float:
         return sum(self.device_ns.values()) / 1e9
 
@@ -72,11 +74,20 @@ class UsersProgram:
     _deadline_s: float | None = None
     _input_start: int | None = None
 
-    def run(self, table: Table, *, is_dry: bool) -> ProgramRun:
+    def run(self, table: Table, *, is_dry: bool, digests: bool) -> ProgramRun:
         """A dry run looks its launches up, to name their times, and changes none."""
         ending = run_with_table(
-            self.command, self.site.environment, table, self.start, is_timed=True, is_dry=is_dry
+            self.command,
+            self.site.environment,
+            table,
+            self.start,
+            is_timed=True,
+            is_dry=is_dry,
+            digests=digests,
         )
+        return self.latest_run(ending)
+
+    def latest_run(self, ending: Ending) -> ProgramRun:
         return ProgramRun(self.wall_s, self.written, ending, total_by_id(ending.timings))
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
@@ -85,16 +96,13 @@ class UsersProgram:
     def _start_once(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
         self.prepare()
         stamps = list(map(self.site.stamp, self.output_files))
-        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+        lines, tail = Lines(), Tail()
+        with piped_to(lines.add) as out, piped_to(tail.add) as errors:
             streams = Streams(self._input(), out, errors, self.inherited)
             status, self.wall_s = self.site.start_timed(command, environment, streams, self._deadline_s)
-            out.seek(0)
-            lines = [hashlib.sha256(line).digest() for _, line in zip(range(_MOST_LINES), out, strict=False)]
-            lines.append(hashlib.file_digest(out, "sha256").digest())
-            errors.seek(max(0, errors.seek(0, os.SEEK_END) - 2000))
-            self.last_words = errors.read().decode(errors="replace").strip()
+        self.last_words = tail.text()
         self._deadline_s = self._deadline_s or max(_LEAST_PATIENCE_S, _PATIENCE * self.wall_s)
-        self.written = {STANDARD_OUTPUT: tuple(lines), EXIT_STATUS: (str(status).encode(),)}
+        self.written = {STANDARD_OUTPUT: lines.digests(), EXIT_STATUS: (str(status).encode(),)}
         for path, stamp in zip(self.output_files, stamps, strict=True):
             is_written = self.site.stamp(path) not in (stamp, None)
             self.written[str(path)] = (self.site.digest(path),) if is_written else ()

@@ -21,7 +21,7 @@ from tuner.table.entry import needs_padding
 from tuner.table.program_result import ProgramResult
 from tuner.table.selection import device_labels
 from tuner.table.trials import TrialLog, best_of_each
-from tuner.table.wording import describe_estimate, describe_gain, describe_rewrite
+from tuner.table.wording import describe_estimate, describe_gain, describe_outputs, describe_rewrite
 
 MAX_ROWS = 2000
 """A browser takes seconds to lay out and sort more."""
@@ -88,6 +88,7 @@ def render_report(
         describe_rewrite=describe_rewrite,
         describe_estimate=describe_estimate,
         describe_gain=describe_gain,
+        describe_outputs=describe_outputs,
         best_of_each=best_of_each,
         size=format_size,
         bar_percent=lambda gain: round(100 * log(max(gain, 1)) / log(widest), 1),

@@ -8,9 +8,11 @@ from typing import Literal
 import msgspec
 
 from tuner.support.files import write_atomically
+from tuner.table.access import guard_like
 
 OutputState = Literal["same", "varies", "changed"]
 """`varies`: the program differs from itself, and was the same wherever it does not."""
+STANDARD_OUTPUT, EXIT_STATUS, READ_BACKS = "standard output", "exit status", "data read back"
 SHORTEST_S = 1e-9
 """Stands for a time of zero, which has no ratio."""
 
@@ -31,7 +33,8 @@ class Estimate(msgspec.Struct, frozen=True):
 
 
 class ProgramResult(msgspec.Struct, frozen=True):
-    command: list[str]
+    """It holds no command line, which may have a password in it."""
+
     runs: int
     """With the table, and as many without."""
     kernel: Estimate
@@ -41,10 +44,14 @@ class ProgramResult(msgspec.Struct, frozen=True):
     changed: int
     """Of the launches of one run."""
     table_hash: str = ""
+    not_compared: str | None = None
+    """Why the runs say nothing of the program's results."""
+    pending: int = 0
+    """How many entries could not be confirmed, and so have no part in the table or in these figures."""
 
     @property
     def same_output(self) -> bool | None:
-        """None where the program differs from itself."""
+        """None where the program differs from itself. Only entries with a tolerance leave it False."""
         states = set(self.outputs.values())
         return False if "changed" in states else None if "varies" in states else True
 
@@ -59,6 +66,7 @@ class ProgramResult(msgspec.Struct, frozen=True):
 
 def save_program_result(table: Path, result: ProgramResult) -> None:
     stamped = msgspec.structs.replace(result, table_hash=_hash_of(table))
+    guard_like(table, _path_beside(table))
     write_atomically(_path_beside(table), msgspec.json.format(msgspec.json.encode(stamped)) + b"\n")
 
 

@@ -1,6 +1,6 @@
 """The record of what was tried, kept beside the table so that applications do not load it."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
@@ -12,7 +12,8 @@ from tuner.model.device import DeviceId
 from tuner.model.launch import Launch, Variant
 from tuner.model.sizes import Size
 from tuner.model.trial import Candidate, Failure, Trial
-from tuner.support.files import copy_access
+from tuner.support.files import write_atomically
+from tuner.table.access import guard_like
 from tuner.table.store import locked
 
 TRIALS_SUFFIX = ".trials.jsonl"
@@ -95,11 +96,23 @@ def trials_path(table: Path) -> Path:
 
 
 def append_trials(table: Path, logs: Iterable[TrialLog]) -> None:
-    with locked(table), trials_path(table).open("ab") as file:
-        if file.tell() == 0 and table.exists():
-            copy_access(table, trials_path(table))
-        # The leading newline ends any line that a killed writer left torn.
-        file.writelines(b"\n" + msgspec.json.encode(log) for log in logs)
+    with locked(table):
+        guard_like(table, trials_path(table))
+        with trials_path(table).open("ab") as file:
+            file.writelines(map(_line, logs))
+
+
+def move_trials(source: Path, target: Path, keys: Container[tuple[DeviceId, str]]) -> None:
+    """From one table's record to another's. The caller holds the lock of `source`."""
+    logs = read_trials(source)
+    if moved := [log for key, log in logs.items() if key in keys]:
+        append_trials(target, moved)
+        write_atomically(trials_path(source), b"".join(_line(logs[key]) for key in logs if key not in keys))
+
+
+def _line(log: TrialLog) -> bytes:
+    """The leading newline ends any line that a killed writer left torn."""
+    return b"\n" + msgspec.json.encode(log)
 
 
 def read_trials(table: Path) -> dict[tuple[DeviceId, str], TrialLog]:

@@ -4,9 +4,9 @@ from math import inf
 
 from tuner.model.batch_modifier import format_modifier
 from tuner.model.sizes import format_size
-from tuner.support.phrases import format_duration, printable
+from tuner.support.phrases import counted, format_duration, printable
 from tuner.table.entry import Entry, needs_padding
-from tuner.table.program_result import Estimate, ProgramResult
+from tuner.table.program_result import EXIT_STATUS, READ_BACKS, Estimate, ProgramResult
 from tuner.table.rewrite import Rewrite
 
 ENTRY_HEADINGS = ("config_id", "size", "before", "after", "speed-up", "interval")
@@ -63,10 +63,31 @@ def describe_estimate(estimate: Estimate) -> str:
     return f"{before} before, {after} after: {estimate.speedup:.2f}x ({interval})"
 
 
+def describe_outputs(result: ProgramResult) -> str:
+    same, varying, changed = (
+        " and ".join(
+            "the data read back" if name == READ_BACKS else printable(name)
+            for name, its in result.outputs.items()
+            if its == state and name != EXIT_STATUS
+        )
+        for state in ("same", "varies", "changed")
+    )
+    if result.not_compared:
+        return f"not compared: {result.not_compared}"
+    parts = (
+        changed and f"differs in {changed}, through the entries that have a tolerance (--rtol, --atol)",
+        same and f"the same in {same}",
+        varying and f"{varying} could not be compared in full, as the program differs from itself there",
+    )
+    return "; ".join(filter(None, parts))
+
+
 def describe_gain(result: ProgramResult) -> str:
     """The answer, in a sentence."""
     host = f"the host takes {result.host_share:.0%} of the time"
     (kernel_low, _), (_, wall_high) = (each.interval or (0, inf) for each in (result.kernel, result.wall))
+    if result.pending and not result.changed:
+        return f"No gain: {counted(result.pending, 'winner')} could not be confirmed in the program."
     if result.is_faster:
         return f"The program is {result.wall.speedup:.2f}x faster."
     if not result.kernel.is_measured:

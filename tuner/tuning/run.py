@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -51,6 +51,18 @@ class Settings:
     """Of a captured program's device time. A launch with less is left alone."""
 
 
+def further_ids(entries: Mapping[str, Entry], config_id: str) -> list[str]:
+    """Those of a captured launch's entries for its other sets of scalars."""
+    first = entries.get(config_id)
+    numbers = range(2, MOST_INPUT_SETS + 1) if first and first.program_keys and first.scalars else ()
+    return [each for number in numbers if (each := f"{config_id}_{number}") in entries]
+
+
+def overlaid(older: Mapping[str, Entry], newer: Mapping[str, Entry]) -> dict[str, Entry]:
+    outdated = {each for config_id in newer for each in further_ids(older, config_id)}
+    return {config_id: entry for config_id, entry in older.items() if config_id not in outdated} | dict(newer)
+
+
 class TuningRun:
     def __init__(
         self,
@@ -59,9 +71,13 @@ class TuningRun:
         launches: Sequence[Launch],
         settings: Settings,
         driver: DriverMacros | None = None,
+        base: Path | None = None,
     ) -> None:
+        """The table `base` is never written. What it holds counts as tuned, unless `path` has newer."""
         self.path, self.device, self.launches, self.settings = path, device, launches, settings
-        self._entries = dict(load_for_writing(path).usable_on(device.id))
+        self._base = base
+        held = load_for_writing(base).usable_on(device.id) if base else {}
+        self._entries = overlaid(held, load_for_writing(path).usable_on(device.id))
         self._cut_short = {
             config_id
             for config_id, entry in self._entries.items()
@@ -93,7 +109,9 @@ class TuningRun:
         """The up-to-date entries of this run's launches, in their order."""
         ids = (launch.config_id for launch in self.launches if launch.config_id not in self._unfinished)
         return [
-            self._entries[each] for config_id in ids for each in (config_id, *self._further_ids(config_id))
+            self._entries[each]
+            for config_id in ids
+            for each in (config_id, *further_ids(self._entries, config_id))
         ]
 
     def order_by(self, costs: Callable[[list[Job]], Sequence[float]], at_once: int = 1) -> None:
@@ -152,7 +170,9 @@ class TuningRun:
             return
         parts = [part for tuned in results for part in (tuned, *tuned.others)]
         with editing(self.path) as table:
-            for outdated in [each for tuned in results for each in self._further_ids(tuned.entry.config_id)]:
+            for outdated in [
+                each for tuned in results for each in further_ids(self._entries, tuned.entry.config_id)
+            ]:
                 remove_entry(table, self.device.id, outdated)
                 del self._entries[outdated]
             for part in parts:
@@ -168,12 +188,6 @@ class TuningRun:
         self.failed.append(launch)
         self.errors.append(f"{launch.place or launch.config_id}: {reason}")
         return self.errors[-1]
-
-    def _further_ids(self, config_id: str) -> list[str]:
-        """Those of a captured launch's entries for its other sets of scalars."""
-        first = self._entries.get(config_id)
-        numbers = range(2, MOST_INPUT_SETS + 1) if first and first.program_keys and first.scalars else ()
-        return [each for number in numbers if (each := f"{config_id}_{number}") in self._entries]
 
     def _job(self, launch: Launch, budget_s: float | None) -> Job:
         loans = islice(find_loans(self._offers(launch)), _SIMILAR_SHAPES)
@@ -201,9 +215,11 @@ class TuningRun:
 
     def _read_losses(self) -> dict[str, TrialLog]:
         """The records of searches that were cut off, which hold only what hung or crashed."""
+        paths = filter(None, (self._base, self.path) if self.pending else ())
+        logs = {key: log for path in paths for key, log in read_trials(path).items()}
         return {
             config_id: log
-            for (device, config_id), log in (read_trials(self.path) if self.pending else {}).items()
+            for (device, config_id), log in logs.items()
             if (device, log.driver_version, log.winner) == (self.device.id, self.device.driver_version, None)
         }
 
@@ -222,8 +238,10 @@ class TuningRun:
         if changed:
             self._entries.update(changed)
             with editing(self.path) as table:
-                for entry in changed.values():
-                    table.put(self.device.id, entry)
+                # Without its further entries, a first one would outdate those of the base.
+                for config_id in changed:
+                    for each in (config_id, *further_ids(self._entries, config_id)):
+                        table.put(self.device.id, self._entries[each])
 
 
 Progress = Callable[[str | None], None]

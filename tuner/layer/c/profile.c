@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <time.h>
 
+#include "reads.h"
 #include "session.h"
 #include "support.h"
 
@@ -111,35 +112,22 @@ cl_command_queue hook_clCreateCommandQueueWithProperties(cl_context context, cl_
     return driver.clCreateCommandQueueWithProperties(context, device, properties, error);
 }
 
-#define MAY_WAIT(type, name, waits, parameters, arguments) \
-    type hook_##name parameters                            \
-    {                                                      \
-        type result = driver.name arguments;               \
-        if (waits)                                         \
-            collect_timings();                             \
-        return result;                                     \
-    }
-#define EVENTS cl_uint count, const cl_event *wait_list, cl_event *event
+void after_waiting(void)
+{
+    collect_timings();
+    collect_reads();
+}
 
-MAY_WAIT(cl_int, clFinish, true, (cl_command_queue queue), (queue))
-MAY_WAIT(cl_int, clWaitForEvents, true, (cl_uint count, const cl_event *events), (count, events))
-MAY_WAIT(cl_int, clEnqueueReadBuffer, blocks,
-         (cl_command_queue queue, cl_mem memory, cl_bool blocks, size_t origin, size_t size, void *data, EVENTS),
-         (queue, memory, blocks, origin, size, data, count, wait_list, event))
-MAY_WAIT(cl_int, clEnqueueReadBufferRect, blocks,
-         (cl_command_queue queue, cl_mem memory, cl_bool blocks, const size_t *origin, const size_t *host_origin,
-          const size_t *region, size_t row, size_t slice, size_t host_row, size_t host_slice, void *data, EVENTS),
-         (queue, memory, blocks, origin, host_origin, region, row, slice, host_row, host_slice, data, count,
-          wait_list, event))
-MAY_WAIT(cl_int, clEnqueueReadImage, blocks,
-         (cl_command_queue queue, cl_mem memory, cl_bool blocks, const size_t *origin, const size_t *region,
-          size_t row, size_t slice, void *data, EVENTS),
-         (queue, memory, blocks, origin, region, row, slice, data, count, wait_list, event))
-MAY_WAIT(void *, clEnqueueMapBuffer, blocks,
-         (cl_command_queue queue, cl_mem memory, cl_bool blocks, cl_map_flags flags, size_t origin, size_t size,
-          EVENTS, cl_int *error),
-         (queue, memory, blocks, flags, origin, size, count, wait_list, event, error))
-MAY_WAIT(void *, clEnqueueMapImage, blocks,
-         (cl_command_queue queue, cl_mem memory, cl_bool blocks, cl_map_flags flags, const size_t *origin,
-          const size_t *region, size_t *row, size_t *slice, EVENTS, cl_int *error),
-         (queue, memory, blocks, flags, origin, region, row, slice, count, wait_list, event, error))
+cl_int hook_clFinish(cl_command_queue queue)
+{
+    cl_int error = driver.clFinish(queue);
+    after_waiting();
+    return error;
+}
+
+cl_int hook_clWaitForEvents(cl_uint count, const cl_event *events)
+{
+    cl_int error = driver.clWaitForEvents(count, events);
+    after_waiting();
+    return error;
+}

@@ -63,6 +63,7 @@ void start_session(void)
         .stores_every_shape = getenv("LWSTUNE_CAPTURE_EVERY_SHAPE"),
         .profile_path = setting("LWSTUNE_PROFILE"),
         .miss_path = setting("LWSTUNE_MISSES"),
+        .digest_path = setting("LWSTUNE_DIGESTS"),
         .is_dry = getenv("LWSTUNE_DRY"),
         .counters = shared ? shared : &own_counters,
     };

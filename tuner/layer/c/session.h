@@ -17,6 +17,8 @@ struct counters {
     _Atomic uint64_t rewritten;
     /* The other hits that were changed, and the launches that a profile was offered. */
     _Atomic uint64_t changed, timed;
+    /* Of what the program read back. `later_digests` sums those that came when the log was full. */
+    _Atomic uint64_t digests_logged, later_digests, reads_lost, digest_ns;
 };
 
 extern struct session {
@@ -26,7 +28,7 @@ extern struct session {
     /* A capture passes over launches outside these numbers, or these times of `now_ns`. */
     uint64_t window_start, window_end;
     bool window_counts_launches, stores_every_shape;
-    const char *profile_path, *miss_path;
+    const char *profile_path, *miss_path, *digest_path;
     /* Launches are looked up, so that a profile can name them, and left as they are. */
     bool is_dry;
     struct counters *counters;

@@ -1,0 +1,60 @@
+"""Entries wait beside the user's table until they are confirmed."""
+
+import stat
+
+from tests.table.samples import MALI, measured
+from tuner import Table
+from tuner.model.trial import Candidate
+from tuner.optimizing.pending import pending_beside
+from tuner.table.store import editing
+from tuner.table.trials import TrialLog, append_trials, read_trials, trials_path
+
+
+def store(path, *entries):
+    with editing(path) as table:
+        for entry in entries:
+            table.put(MALI, entry)
+    append_trials(path, [TrialLog(MALI, each.config_id, "", "", (), Candidate(None), ()) for each in entries])
+
+
+def ids_in(path):
+    return [entry.config_id for _, entry in Table.load(path)], [key for _, key in read_trials(path)]
+
+
+def test_only_what_is_confirmed_moves_with_its_trials_and_the_rest_waits_in_private(tmp_path):
+    table, good, unsure = tmp_path / "t.json", measured("good"), measured("unsure")
+    with pending_beside(table) as pending:
+        store(pending.path, good, unsure)
+        pending.confirm(MALI, [good])
+    assert (ids_in(table), ids_in(pending.path)) == ((["good"],) * 2, (["unsure"],) * 2)
+    private = (pending.path.parent, pending.path, trials_path(pending.path))
+    assert [stat.S_IMODE(each.stat().st_mode) for each in private] == [0o700, 0o600, 0o600]
+    with pending_beside(table) as pending:
+        assert list(pending.proposed(MALI)) == ["good", "unsure"]
+        pending.confirm(MALI, [unsure])
+    assert not pending.path.parent.exists()
+
+
+def test_a_new_entry_outdates_those_for_other_scalars_only_once_it_is_confirmed(tmp_path):
+    old = [measured(name, program_keys=("aa",), scalars={1: "01"}) for name in ("k", "k_2")]
+    store(table := tmp_path / "t.json", *old)
+    with pending_beside(table) as pending:
+        store(pending.path, new := measured("k"))
+        assert (list(pending.held(MALI).values()), list(pending.proposed(MALI).values())) == (old, [new])
+        pending.confirm(MALI, [new])
+        assert list(pending.held(MALI).values()) == [new]
+
+
+def test_an_entry_under_suspicion_leaves_the_table_and_waits(tmp_path):
+    store(table := tmp_path / "t.json", suspect := measured("k"))
+    with pending_beside(table) as pending:
+        pending.reject(MALI, baseline := measured("k", None), suspect)
+        assert (pending.held(MALI), pending.proposed(MALI)) == ({"k": baseline}, {"k": suspect})
+
+
+def test_trials_are_no_more_open_than_a_table_that_was_closed_later(tmp_path):
+    store(table := tmp_path / "t.json", measured("a"))
+    trials_path(table).chmod(0o644)
+    table.chmod(0o600)
+    store(table, measured("b"))
+    assert stat.S_IMODE(trials_path(table).stat().st_mode) == 0o600

@@ -1,0 +1,237 @@
+#include "reads.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "digest.h"
+#include "profile.h"
+#include "session.h"
+#include "support.h"
+
+enum { MOST_WAITING_BYTES = 256 << 20, MOST_UNCOLLECTED = 256, PATIENCE_US = 2000000, POLL_US = 500 };
+enum source { BUFFER, RECTANGLE, IMAGE };
+
+/* One read or map, as the program asked for it. */
+struct read {
+    enum source source;
+    cl_command_queue queue;
+    cl_mem memory;
+    const size_t *origin, *region;
+    /* Of a rectangle in its buffer. */
+    size_t row_pitch, slice_pitch;
+    bool blocks, is_followed;
+    cl_uint wait_count;
+    const cl_event *wait_list;
+    /* Ends when our own copy is made. */
+    cl_event copied;
+};
+
+/* The program may reuse or free its memory before we learn that a read has ended, so we read a copy. */
+struct copy {
+    cl_event event;
+    uint64_t place;
+    struct rows rows;
+    struct copy *next;
+    unsigned char data[];
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct copy *_Atomic waiting;
+static _Atomic size_t waiting_bytes, copies_made;
+
+static void add(struct copy *copy)
+{
+    pthread_mutex_lock(&lock);
+    copy->next = waiting;
+    waiting = copy;
+    pthread_mutex_unlock(&lock);
+}
+
+void collect_reads(void)
+{
+    if (!waiting)
+        return;
+    pthread_mutex_lock(&lock);
+    struct copy *list = waiting;
+    waiting = NULL;
+    pthread_mutex_unlock(&lock);
+    for (struct copy *each; (each = list);) {
+        list = each->next;
+        cl_int status;
+        if (!QUERY(clGetEventInfo, each->event, CL_EVENT_COMMAND_EXECUTION_STATUS, status)) {
+            /* The driver may still write to it. */
+            session.counters->reads_lost++;
+        } else if (status > CL_COMPLETE) {
+            add(each);
+        } else {
+            if (status == CL_COMPLETE)
+                log_digests(each->place, &each->rows);
+            waiting_bytes -= each->rows.slice_pitch * each->rows.depth;
+            driver.clReleaseEvent(each->event);
+            free(each);
+        }
+    }
+}
+
+/* The queue may be waiting for the program itself, so the patience runs out, once and for all. */
+static void make_room(cl_command_queue queue)
+{
+    static _Atomic bool is_stuck;
+    if (++copies_made % MOST_UNCOLLECTED == 0)
+        collect_reads();
+    for (int waited_us = 0; waiting_bytes > MOST_WAITING_BYTES && !is_stuck; waited_us += POLL_US) {
+        driver.clFlush(queue);
+        usleep(POLL_US);
+        collect_reads();
+        if (waited_us > PATIENCE_US)
+            is_stuck = true;
+    }
+}
+
+/* Handles and the order of the reads differ from run to run, so neither has a part in it. */
+static uint64_t place_of(const struct read *read)
+{
+    uint64_t place = hash_bytes(read->source, read->origin, 3 * sizeof(size_t));
+    return hash_bytes(place, read->region, 3 * sizeof(size_t));
+}
+
+/* A pitch of zero stands for no gap. The width is zero if the driver does not tell it. */
+static struct rows rows_of(const struct read *read, const void *data, size_t row_pitch, size_t slice_pitch)
+{
+    size_t pixel_bytes = 1, height = read->region[1], depth = read->region[2];
+    cl_mem_object_type type;
+    if (read->source == IMAGE) {
+        if (!driver.clGetImageInfo || !QUERY(clGetImageInfo, read->memory, CL_IMAGE_ELEMENT_SIZE, pixel_bytes))
+            pixel_bytes = 0;
+        if (QUERY(clGetMemObjectInfo, read->memory, CL_MEM_TYPE, type) && type == CL_MEM_OBJECT_IMAGE1D_ARRAY)
+            depth = height, height = 1;
+    }
+    size_t width = read->region[0] * pixel_bytes;
+    row_pitch = row_pitch ?: width;
+    return (struct rows){data, width, height, depth, row_pitch, slice_pitch ?: row_pitch * height};
+}
+
+static cl_int enqueue_copy(const struct read *read, struct copy *copy)
+{
+    switch (read->source) {
+    case BUFFER:
+        return driver.clEnqueueReadBuffer(read->queue, read->memory, CL_FALSE, read->origin[0], read->region[0],
+                                          copy->data, read->wait_count, read->wait_list, &copy->event);
+    case RECTANGLE:
+        return driver.clEnqueueReadBufferRect(read->queue, read->memory, CL_FALSE, read->origin, (size_t[3]){0},
+                                              read->region, read->row_pitch, read->slice_pitch, 0, 0, copy->data,
+                                              read->wait_count, read->wait_list, &copy->event);
+    default:
+        return driver.clEnqueueReadImage(read->queue, read->memory, CL_FALSE, read->origin, read->region, 0, 0,
+                                         copy->data, read->wait_count, read->wait_list, &copy->event);
+    }
+}
+
+/* A read that does not block then waits for our copy, so that both see the same data in any kind of queue. */
+static void before(struct read *read)
+{
+    read->is_followed &= session.digest_path && read->origin && read->region;
+    if (!read->is_followed || read->blocks)
+        return;
+    make_room(read->queue);
+    struct rows rows = rows_of(read, NULL, 0, 0);
+    size_t size = rows.slice_pitch * rows.depth;
+    struct copy *copy = size && size < PTRDIFF_MAX ? malloc(sizeof *copy + size) : NULL;
+    if (!copy || enqueue_copy(read, copy) != CL_SUCCESS) {
+        free(copy);
+        return;
+    }
+    rows.data = copy->data;
+    copy->rows = rows;
+    copy->place = place_of(read);
+    driver.clRetainEvent(read->copied = copy->event);
+    read->wait_count = 1;
+    read->wait_list = &read->copied;
+    waiting_bytes += size;
+    add(copy);
+}
+
+/* `data` is where the program gets the bytes, or NULL if the driver refused the call. */
+static void after(const struct read *read, const void *data, size_t row_pitch, size_t slice_pitch)
+{
+    if (read->copied) {
+        driver.clReleaseEvent(read->copied);
+    } else if (read->is_followed && data && read->region[0]) {
+        struct rows rows = rows_of(read, data, row_pitch, slice_pitch);
+        if (read->blocks && rows.width)
+            log_digests(place_of(read), &rows);
+        else
+            session.counters->reads_lost++;
+    }
+    if (read->blocks)
+        after_waiting();
+}
+
+#define EVENTS cl_uint count, const cl_event *wait_list, cl_event *event
+#define READ(kind, ...) \
+    {kind, queue, .blocks = blocks, .wait_count = count, .wait_list = wait_list, __VA_ARGS__}
+#define RANGE(offset, size) .origin = (size_t[]){offset, 0, 0}, .region = (size_t[]){size, 1, 1}
+
+cl_int hook_clEnqueueReadBuffer(cl_command_queue queue, cl_mem memory, cl_bool blocks, size_t offset, size_t size,
+                                void *data, EVENTS)
+{
+    struct read read = READ(BUFFER, .memory = memory, RANGE(offset, size), .is_followed = true);
+    before(&read);
+    cl_int error =
+        driver.clEnqueueReadBuffer(queue, memory, blocks, offset, size, data, read.wait_count, read.wait_list, event);
+    after(&read, error ? NULL : data, 0, 0);
+    return error;
+}
+
+cl_int hook_clEnqueueReadBufferRect(cl_command_queue queue, cl_mem memory, cl_bool blocks, const size_t *origin,
+                                    const size_t *host_origin, const size_t *region, size_t row, size_t slice,
+                                    size_t host_row, size_t host_slice, void *data, EVENTS)
+{
+    struct read read = READ(RECTANGLE, .memory = memory, .origin = origin, .region = region, .row_pitch = row,
+                            .slice_pitch = slice, .is_followed = host_origin);
+    before(&read);
+    cl_int error = driver.clEnqueueReadBufferRect(queue, memory, blocks, origin, host_origin, region, row, slice,
+                                                  host_row, host_slice, data, read.wait_count, read.wait_list, event);
+    const char *first = NULL;
+    if (!error && read.is_followed) {
+        struct rows rows = rows_of(&read, data, host_row, host_slice);
+        first = (char *)data + host_origin[0] + host_origin[1] * rows.row_pitch + host_origin[2] * rows.slice_pitch;
+    }
+    after(&read, first, host_row, host_slice);
+    return error;
+}
+
+cl_int hook_clEnqueueReadImage(cl_command_queue queue, cl_mem memory, cl_bool blocks, const size_t *origin,
+                               const size_t *region, size_t row, size_t slice, void *data, EVENTS)
+{
+    struct read read = READ(IMAGE, .memory = memory, .origin = origin, .region = region, .is_followed = true);
+    before(&read);
+    cl_int error = driver.clEnqueueReadImage(queue, memory, blocks, origin, region, row, slice, data,
+                                             read.wait_count, read.wait_list, event);
+    after(&read, error ? NULL : data, row, slice);
+    return error;
+}
+
+void *hook_clEnqueueMapBuffer(cl_command_queue queue, cl_mem memory, cl_bool blocks, cl_map_flags flags,
+                              size_t offset, size_t size, EVENTS, cl_int *error)
+{
+    struct read read = READ(BUFFER, .memory = memory, RANGE(offset, size), .is_followed = flags & CL_MAP_READ);
+    before(&read);
+    void *data = driver.clEnqueueMapBuffer(queue, memory, blocks, flags, offset, size, read.wait_count,
+                                           read.wait_list, event, error);
+    after(&read, data, 0, 0);
+    return data;
+}
+
+void *hook_clEnqueueMapImage(cl_command_queue queue, cl_mem memory, cl_bool blocks, cl_map_flags flags,
+                             const size_t *origin, const size_t *region, size_t *row, size_t *slice, EVENTS,
+                             cl_int *error)
+{
+    struct read read =
+        READ(IMAGE, .memory = memory, .origin = origin, .region = region, .is_followed = flags & CL_MAP_READ);
+    before(&read);
+    void *data = driver.clEnqueueMapImage(queue, memory, blocks, flags, origin, region, row, slice, read.wait_count,
+                                          read.wait_list, event, error);
+    after(&read, data, data && row ? *row : 0, data && slice ? *slice : 0);
+    return data;
+}
