@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pyopencl as cl
 import pytest
@@ -17,21 +16,11 @@ from tuner.measure.client import Worker
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
-DECIDED_BY_REAL_TIMES = (
-    "acl/test_board_file", "acl/test_command", "cli/", "devices/remote/test_board", "inputs/test_launch_file",
-    "layer/test_batch_modifier", "layer/test_on_a_board", "layer/test_optimize", "layer/test_real_programs",
-    "scripting/", "tuning/test_farm", "tuning/test_rewriting", "tuning/test_spaces",
-    "wrapping/test_tuning_on_a_miss",
-)  # fmt: skip
-"""They expect a winner, which one stall of a shared CPU can hide. So they get a second try."""
-
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if "found" in item.fixturenames:
             item.add_marker(pytest.mark.device)
-            if item.path.relative_to(Path(__file__).parent).as_posix().startswith(DECIDED_BY_REAL_TIMES):
-                item.add_marker(pytest.mark.flaky(reruns=1))
 
 
 @pytest.fixture(scope="session")

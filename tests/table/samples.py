@@ -48,6 +48,7 @@ def measured(config_id="blur", lws=(16, 4), speedup=2.0, **fields):
         "launches": 40,
         "driver_version": "1.0",
         "source_hash": "abc",
+        "safety": "proved",
     }
     return Entry(config_id, lws, **defaults | fields)
 
@@ -109,5 +110,7 @@ REWRITTEN = replace(
         options="-DROWS=4", scalars={2: "80070000"}, distinct=(0,), zero_offset=True,
     ),
 )  # fmt: skip
-NO_DEFAULTS = replace(REWRITTEN, tolerance=(1e-5, 0.0), speedup_with_tolerance=2.5)
+NO_DEFAULTS = replace(
+    REWRITTEN, needs_given_size=True, outdated=True, tolerance=(1e-5, 0.0), speedup_with_tolerance=2.5
+)
 """No field is at its default. The tests fail until a new field is added here."""

@@ -27,6 +27,8 @@ def check(
     layout: shared.LayoutOption = None,
     only: shared.OnlyOption = None,
     any_size: shared.AnySizeOption = None,
+    rtol: shared.RtolOption = None,
+    atol: shared.AtolOption = None,
     _include_explicit: shared.ExplicitFlag = False,
     timeout: shared.TimeoutOption = None,
     seed: shared.SeedOption = 0,
@@ -40,7 +42,8 @@ def check(
     from tuner.inputs.selection import Selection
     from tuner.tuning.audit import audit
 
-    work = open_work(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target))
+    vouched = tuple(any_size or ())
+    work = open_work(Selection(workload, batch, dtype, layout, only, vouched, target, rtol=rtol, atol=atol))
     findings = []
     with open_board(remote) as board, open_worker(device, work.devices, board) as worker:
         entries = Table.load(table or file_named_after(worker.device, ".lws.json")).usable_on(

@@ -12,11 +12,12 @@ import typer
 from tuner.cli.shared import JsonFlag, OnlyOption, print_json, print_rows, say, warn
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
-from tuner.support.phrases import counted, printable
-from tuner.table import Table, codec
+from tuner.support.phrases import counted, first_few, printable
+from tuner.table import Entry, Table, codec
 from tuner.table.diff import Difference, device_pairs, diff
+from tuner.table.rule import is_distrusted, why_unchecked
 from tuner.table.selection import UNKNOWN_DEVICE, device_labels, id_matches, narrowed
-from tuner.table.table import fields_of
+from tuner.table.table import fields_of, remove_entry
 from tuner.table.wording import ENTRY_HEADINGS, describe_choice, describe_speedup, entry_row
 
 app = typer.Typer()
@@ -56,7 +57,14 @@ def show(
         if entries := table.entries(owner):
             print(f"Device {index}: {label}, {counted(len(entries), 'entry')}\n")
             print_rows(ENTRY_HEADINGS, (entry_row(entries[config_id]) for config_id in sorted(entries)))
+            if stale := list(filter(is_distrusted, entries.values())):
+                print(f"\nNot applied: {_describe_stale(stale)}")
             print()
+
+
+def _describe_stale(entries: list[Entry]) -> str:
+    ids = first_few([entry.config_id for entry in entries], 3)
+    return f"{counted(len(entries), 'stale entry')} ({ids}): {why_unchecked(entries[0])}"
 
 
 def _show_capture(folder: Path, device: str | None, only: str | None, as_json: bool) -> None:
@@ -113,6 +121,12 @@ def _exported(table: Table, file_format: Format) -> str:
     from tuner.table.formats.source import write_source
     from tuner.table.formats.spreadsheet import write_csv
 
+    if file_format in (Format.ACL, Format.C_HEADER, Format.SOURCE):
+        # Whatever reads these uses a size without asking how it was checked.
+        if stale := [(device, entry) for device, entry in table if is_distrusted(entry)]:
+            warn(f"left out {_describe_stale([entry for _, entry in stale])}")
+        for device, entry in stale:
+            remove_entry(table, device, entry.config_id)
     rewritten = sum(entry.rewrite is not None for _, entry in table)
     if rewritten and file_format in (Format.ACL, Format.CSV, Format.C_HEADER):
         warn(f"this format has only the plain size of {counted(rewritten, 'rewritten kernel')}")

@@ -50,6 +50,8 @@ def tune(
     layout: shared.LayoutOption = None,
     only: shared.OnlyOption = None,
     any_size: shared.AnySizeOption = None,
+    rtol: shared.RtolOption = None,
+    atol: shared.AtolOption = None,
     _include_explicit: shared.ExplicitFlag = False,
     rewrite: Annotated[
         bool, typer.Option("--rewrite", help="Also try rewrites of each kernel. The table then holds code.")
@@ -88,7 +90,8 @@ def tune(
         raise TunerError(
             "--remote does not go with --cluster: set LWSTUNE_REMOTE for each Dask worker instead"
         )
-    work = open_work(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target, rewrite))
+    vouched = tuple(any_size or ())
+    work = open_work(Selection(workload, batch, dtype, layout, only, vouched, target, rewrite, rtol, atol))
     if table is not None:
         load_for_writing(table)
     if storage is not None:

@@ -1,13 +1,15 @@
 """Reads OpenCL C with clang's front end: headers, signatures, and whether the local size can matter."""
 
+from tuner.clsource.dataflow.summary import DataFlow
 from tuner.clsource.includes import Expanded, expand, read_source
 from tuner.clsource.kernel import Kernel, ProgramKernels, Verdict
 from tuner.clsource.parameters import Field, Parameter, check_arguments
 from tuner.clsource.predefined import Ask, DriverMacros
-from tuner.clsource.reading import read_kernels, read_launch, read_pattern
+from tuner.clsource.reading import read_data_flow, read_kernels, read_launch, read_pattern
 
 __all__ = [
     "Ask",
+    "DataFlow",
     "DriverMacros",
     "Expanded",
     "Field",
@@ -17,6 +19,7 @@ __all__ = [
     "Verdict",
     "check_arguments",
     "expand",
+    "read_data_flow",
     "read_kernels",
     "read_launch",
     "read_pattern",

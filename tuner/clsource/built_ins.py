@@ -42,6 +42,31 @@ _BLIND_FAMILIES = (
     "atom_", "dot_acc_sat", "dot_4x8packed_", "arm_dot", "amd_",
 )  # fmt: skip
 
+APPROXIMATE_FAMILIES = ("native_", "half_", "fast_")
+_ROUNDING_BY_ARITY = {
+    1: """acos acosh acospi asin asinh asinpi atan atanh atanpi cbrt cos cosh cospi erf erfc exp exp2 exp10
+    expm1 lgamma lgamma_r log log2 log10 log1p rsqrt sin sincos sinh sinpi sqrt tan tanh tanpi tgamma degrees
+    radians length normalize""",
+    2: "atan2 atan2pi hypot pow pown powr rootn cross dot distance",
+    3: "mad mix smoothstep",
+}
+ROUNDING_FUNCTIONS = {name: arity for arity, names in _ROUNDING_BY_ARITY.items() for name in names.split()}
+"""Those that the specification allows an error, with their number of operands."""
+NEED_POSITIVE = ("sqrt", "log", "log2", "log10", "log1p", "pow", "powr", "rootn", "acosh")
+"""As endings, so that they cover the `native_` forms."""
+LOADS, STORES = ("vload", "read_image", "prefetch", "printf"), ("vstore", "write_image")
+
+
+def offsets_among(name: str, arguments: int) -> set[int]:
+    """For a function that takes a pointer or an image, the arguments that say where in it."""
+    if name.startswith(STORES):
+        return {1}
+    return set(range(arguments)) if name.startswith(("vload", "read_image", "async_")) else set()
+
+
+def is_atomic(name: str) -> bool:
+    return name.startswith(("atomic_", "atom_"))
+
 
 def observes_group(name: str) -> bool:
     return name in GROUP_FUNCTIONS or name.startswith(GROUP_FAMILIES)

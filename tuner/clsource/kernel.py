@@ -28,6 +28,8 @@ class Kernel:
     holds_for_any_driver: bool = False
     """It is independent, and stays so whichever macros another driver, or a later one, defines."""
     required_size: tuple[int, ...] | None = None
+    depends_on_order: bool = False
+    """Through an atomic, its result shows the order in which the work items ran."""
 
     def as_unknown(self, reason: str) -> "Kernel":
         return replace(

@@ -41,6 +41,10 @@ class Field:
     """The elements of an array, over all its axes."""
     fields: tuple["Field", ...] = ()
 
+    def leaves(self) -> list["Field"]:
+        """Itself, or the members at any depth that are no structures."""
+        return [leaf for member in self.fields for leaf in member.leaves()] or [self]
+
 
 @dataclass(frozen=True)
 class Parameter:

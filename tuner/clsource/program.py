@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import product
 from math import prod
 
+from tuner.clsource import built_ins
 from tuner.clsource.branches import Choice, find_branches, may_be_predefined
 from tuner.clsource.build_options import read_options, standard_option
 from tuner.clsource.kernel import Kernel, ProgramKernels
@@ -17,7 +18,7 @@ from tuner.clsource.verdict import Judge
 from tuner.model.launch import Unit
 from tuner.support.phrases import first_few
 
-_MAX_WAYS = 48
+MAX_WAYS = 48
 """Through the branches that no answer settles. Each costs a parse."""
 _MAX_OTHER_WAYS = 8
 """Through those that this driver settles. They only tell whether a proof outlasts the driver."""
@@ -135,7 +136,7 @@ def _with_other_branches(
     doubtful = {
         name: kernel for name, kernel in kernels.items() if name not in plain and _may_differ(kernel, readers)
     }
-    rest = _in_every_way(doubtful, readers, only, _MAX_WAYS)
+    rest = _in_every_way(doubtful, readers, only, MAX_WAYS)
     anywhere = {name: kernel for name, kernel in rest.items() if kernel.verdict == "independent"}
     if answered is None:
         kernels = kernels | rest | plain
@@ -169,7 +170,7 @@ def _plainly_independent(kernel: Kernel, readers: Sequence[UnitReader]) -> Kerne
     if not any(outline.varies for outline in outlines):
         return kernel
     reach = Reach(outlines, kernel.name, [name for reader in readers for name in reader.parsed.functions])
-    if reach.may_observe_group:
+    if reach.may_observe_group or any(map(built_ins.is_atomic, reach.words)):
         return None
     return replace(kernel, reads_global_size=kernel.reads_global_size or reach.may_read_global_size)
 
@@ -212,4 +213,5 @@ def _in_both(kernel: Kernel, other: Kernel | None, undecided: str) -> Kernel:
         kernel,
         reads_global_size=kernel.reads_global_size or other.reads_global_size,
         needs_whole_groups=kernel.needs_whole_groups or other.needs_whole_groups,
+        depends_on_order=kernel.depends_on_order or other.depends_on_order,
     )

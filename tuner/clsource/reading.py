@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+from tuner.clsource.dataflow.summary import UNTRACED, DataFlow, trace_kernel
 from tuner.clsource.directives import is_word, lex
 from tuner.clsource.kernel import Kernel, ProgramKernels
 from tuner.clsource.predefined import DriverMacros
@@ -62,6 +63,20 @@ def read_pattern(launch: Launch, variant: int, ask: DriverMacros | None) -> Patt
         )
     except TunerError:
         return None
+
+
+def read_data_flow(launch: Launch, variant: int, ask: DriverMacros | None) -> DataFlow:
+    """Of a kernel that cannot be followed, the worst is assumed."""
+    if not (units := _units(launch, variant)):
+        return UNTRACED
+    try:
+        return remembered(
+            (_key(units, ask, launch.kernel), "data flow"),
+            DataFlow,
+            lambda: read_apart(trace_kernel, units, ask.look_up if ask else None, launch.kernel),
+        )
+    except TunerError:
+        return UNTRACED
 
 
 def _units(launch: Launch, variant: int) -> list[Unit]:

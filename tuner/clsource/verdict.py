@@ -1,10 +1,11 @@
-"""Judges whether anything that a kernel can reach observes its work group."""
+"""Judges whether anything that a kernel can reach observes its work group, or the order of work items."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 from tuner.clsource import built_ins, frontend
+from tuner.clsource.atomics import ordered_atomics
 from tuner.clsource.idiom import Escape, IdiomTracer, TooDeep
 from tuner.clsource.kernel import Kernel, Verdict
 from tuner.clsource.parameter_types import describe_parameter, is_local
@@ -37,6 +38,7 @@ class _Survey:
 
     group_uses: list[Evidence] = field(default_factory=list)
     """Other than of the idiom's parts."""
+    order_uses: list[Evidence] = field(default_factory=list)
     doubts: list[Evidence] = field(default_factory=list)
     callees: list[Function] = field(default_factory=list)
     built_ins: set[str] = field(default_factory=set)
@@ -80,6 +82,8 @@ class Judge:
                 doubts.append(Evidence("it is recursive, or nested too deeply to follow", kernel.tree.place))
         if "reqd_work_group_size" in kernel.heading:
             uses.append(Evidence("it has a reqd_work_group_size", kernel.tree.place))
+        order_uses = [use for survey in surveys for use in survey.order_uses]
+        uses += order_uses
         verdict: Verdict
         if self._program_doubts or (doubts and not uses):
             verdict, finding = "unknown", [*self._program_doubts, *doubts][0]
@@ -103,6 +107,7 @@ class Judge:
             needs_whole_groups=tracer.is_used or (verdict != "independent" and self._has_parts(kernel)),
             axes=max(survey.axes for survey in surveys),
             required_size=kernel.required_size,
+            depends_on_order=bool(order_uses),
         )
 
     @cached_property
@@ -158,6 +163,8 @@ class Judge:
         for error in function.errors:
             if built_ins.observes_group(error.word) and error.word not in built_ins.IDIOM_PARTS:
                 survey.group_uses.append(Evidence(f"it calls {error.word}", error.place))
+        if any(map(built_ins.is_atomic, survey.built_ins)):
+            survey.order_uses += [Evidence(text, node.place) for text, node in ordered_atomics(function)]
         survey.doubts += self._hidden_from_the_tree(function, names)
         return survey
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import isfinite
 from pathlib import Path
 
 from tuner.inputs import capture
@@ -11,7 +12,9 @@ from tuner.inputs.launchfile.reader import read_launches
 from tuner.inputs.workloads import bundled_names, load_workload
 from tuner.model.device import Device, DeviceId
 from tuner.model.launch import Launch
+from tuner.model.options import source_hash
 from tuner.model.target import Target, parse_target
+from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.support.files import read_toml
 from tuner.table.selection import id_matches
@@ -67,6 +70,13 @@ class Work:
             raise TunerError(
                 f"--any-size applies to captures, and {path} is not one; a launch file says any_size = true"
             )
+        bounds = [bound for bound in (selection.rtol, selection.atol) if bound is not None]
+        if bounds and not self.is_capture:
+            raise TunerError(
+                f"--rtol and --atol apply to captures, and {path} is not one; a launch file says rtol = 1e-5"
+            )
+        if not all(map(isfinite, bounds)):
+            raise TunerError("--rtol and --atol take finite numbers, such as 1e-5")
         if not self.is_capture:
             self.launches(None)
 
@@ -78,6 +88,7 @@ class Work:
             launches = capture.load_capture(
                 Path(chosen.name), warn=self._warn, device=used, any_size=chosen.any_size
             )
+            launches = [_within(launch, Tolerance(chosen.rtol or 0, chosen.atol or 0)) for launch in launches]
         elif launches is None:
             target = self.target or (device.target if device else Target("generic"))
             launches = load_workload(
@@ -117,3 +128,11 @@ class Work:
         if any(key.lower() == "layer" for key in document):
             return None
         return read_launches(path, document, self.refusals.append)
+
+
+def _within(launch: Launch, tolerance: Tolerance) -> Launch:
+    """Another tolerance calls for another tuning."""
+    if tolerance.is_exact:
+        return launch
+    setup_hash = source_hash(f"{launch.setup_hash} {tolerance.bounds}", "")
+    return replace(launch, tolerance=tolerance, setup_hash=setup_hash)

@@ -38,7 +38,7 @@ def how_it_differs(
     workspace: Workspace, slot: int, answer: Mapping[int, bytes], tolerance: Tolerance
 ) -> str | None:
     """Where and by how much the memory is off its answer now, if it has one and is."""
-    lane = workspace.memories[slot].lane
+    lane, padding = workspace.memories[slot].lane, workspace.memories[slot].padding
     places = [place for place in answer if workspace.slots_by_place[place] == slot]
     for place, data in read_back(workspace, places).items():
         got, wanted = (
@@ -50,7 +50,8 @@ def how_it_differs(
                 is_off = ~np.isclose(*wide, tolerance.relative, tolerance.absolute, equal_nan=True)
             else:
                 is_off = got.view(f"u{lane.itemsize}") != wanted.view(f"u{lane.itemsize}")
-            off = np.flatnonzero(is_off)
+            is_padding = np.resize(np.frombuffer(padding or bytes(1), bool), got.nbytes)[:: lane.itemsize]
+            off = np.flatnonzero(is_off & ~is_padding)
             if not off.size:
                 continue
             # NaN is the greatest to `argmax`, and the worst to the owner.

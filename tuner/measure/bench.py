@@ -13,6 +13,7 @@ from tuner.measure import answers, held_answers
 from tuner.measure.builds import Builds
 from tuner.measure.check_rounds import MIN_ROUNDS, check_rounds
 from tuner.measure.clock import Reading
+from tuner.measure.generated import Varied, generated_inputs, tolerance_for_generated, with_floats_named
 from tuner.measure.rig import DeviceError, Rig, Scope, readings_in
 from tuner.measure.room import Room
 from tuner.measure.setup import NOTHING_CHANGED, Doubt, Request, Setup, Spent
@@ -43,6 +44,10 @@ class ProbeFailed(Exception):
     """Changing what turned out to be an input harmed the runner. A new one will leave that memory alone."""
 
 
+class GeneratedDataFailed(Exception):
+    """The kernel needs more of its own data than could be seen. A new runner will vary less."""
+
+
 class Bench:
     def __init__(
         self,
@@ -52,18 +57,25 @@ class Bench:
         request: Request,
         builds: Builds,
         known_inputs: set[tuple[int, int]],
+        varied: Varied,
     ) -> None:
         """`known_inputs` gains the memories, by set of inputs and place, that hold no answer."""
-        launch = request.launch
+        launch, tolerance = request.launch, request.launch.tolerance_in_force
         self._rig, self._request, self._earlier_build_s = rig, request, rig.build_s
-        all_inputs = (launch.inputs, *launch.more_inputs)
-        self._room = Room(rig.device, uploads, all_inputs)
+        given = [with_floats_named(each, request.uses) for each in (launch.inputs, *launch.more_inputs)]
+        sets = [(inputs, tolerance) for inputs in given]
+        # The owner's answer and function know only the owner's data.
+        is_judged = launch.answer or launch.check
+        if generated := not is_judged and generated_inputs(given[0], request.uses, tolerance, varied):
+            sets.append((generated, tolerance_for_generated(tolerance)))
+        self._room = Room(rig.device, uploads, [inputs for inputs, _ in sets])
         self._kernels = VariantKernels(rig, scope, launch, builds)
         self._builds = builds
         self._baseline = self._kernels.baseline
-        self._workspaces = [
-            Workspace(rig, uploads, scope, inputs, request.seed, launch.tolerance) for inputs in all_inputs
-        ]
+        self._workspaces = [Workspace(rig, uploads, scope, inputs, request.seed, its) for inputs, its in sets]
+        self._generated = self._workspaces[-1] if generated else None
+        for workspace in self._workspaces:
+            workspace.ignore_padding(request.uses)
         self.has_overrun = False
         """A launch wrote to a guard, and so perhaps beyond it."""
         self._launches = self._check_launches = 0
@@ -79,7 +91,7 @@ class Bench:
         if answered and not launch.check:
             first.uncompared = writable - answered
         if doubt is None:
-            for number in range(len(self._workspaces)):
+            for number in range(len(given)):
                 self._find_held_answers(number, known_inputs)
             if not any(workspace.outputs for workspace in self._workspaces):
                 doubt = Doubt("unchanged", NOTHING_CHANGED)
@@ -183,6 +195,8 @@ class Bench:
     def _judge(self, candidate: Candidate, kernel: BuiltKernel, *, is_first: bool) -> Failure | None:
         sent: list[tuple[Workspace, list[Receipt], Receipt]] = []
         for workspace in self._workspaces:
+            if workspace is self._generated and not is_first and self._baseline_ns > _SLOW_NS:
+                continue
             batches = self._check_batches(candidate, kernel, workspace, is_first=is_first)
             # Only the first batch of all may follow a failure, which was another call's.
             batches[0] = wire.RunBatch(batches[0].commands, chained=bool(sent))
@@ -218,8 +232,9 @@ class Bench:
     def _difference(self, workspace: Workspace, slot: int) -> str:
         launch = self._request.launch
         answer = launch.answer if workspace is self._workspaces[0] else {}
-        detail = answers.how_it_differs(workspace, slot, answer, launch.tolerance)
-        return detail or f"the output in {workspace.memories[slot].name} differs"
+        detail = answers.how_it_differs(workspace, slot, answer, launch.tolerance_in_force)
+        where = " on generated data" * (workspace is self._generated)
+        return detail or f"the output in {workspace.memories[slot].name} differs{where}"
 
     def _adopt_owners_word(self, answered: set[int], writable: set[int]) -> None:
         """The owner's answer and function replace the baseline's outputs, which must pass them too."""
@@ -283,10 +298,16 @@ class Bench:
 
     def _run_baseline(self) -> Doubt | None:
         """Record the right results, and how long they take."""
-        try:
-            runs = [self._run_once(each, each.reset(), each.compare_all()) for each in self._workspaces]
-        except DeviceError as error:
-            raise self._baseline_error(error.failure) from error
+        runs: list[tuple[Reading, RaisedFlags]] = []
+        for each in self._workspaces:
+            try:
+                runs.append(self._run_once(each, each.reset(), each.compare_all()))
+            except DeviceError as error:
+                if each is self._generated:
+                    raise GeneratedDataFailed from error
+                raise self._baseline_error(error.failure) from error
+        if self._generated and runs[-1][1].overrun and not any(found.overrun for _, found in runs[:-1]):
+            raise GeneratedDataFailed
         for number, (workspace, (_, changed)) in enumerate(zip(self._workspaces, runs, strict=True)):
             self._room.add_outputs(number, changed.bits_differing)
             workspace.adopt_as_expected(changed)

@@ -14,9 +14,10 @@ from tuner.devices.link import Link, Transport
 from tuner.devices.listing import ask_for_devices, require_runner
 from tuner.devices.remote.board import Board
 from tuner.devices.remote.connection import Connection
-from tuner.measure.bench import BASELINE_DEADLINE_S, Bench, ProbeFailed
+from tuner.measure.bench import BASELINE_DEADLINE_S, Bench, GeneratedDataFailed, ProbeFailed
 from tuner.measure.builders import Builders
 from tuner.measure.builds import Builds
+from tuner.measure.generated import Varied
 from tuner.measure.rig import DeviceError, Rig, Scope
 from tuner.measure.setup import Request, Spent
 from tuner.measure.spare_cores import room_for_builders, times_beside_builds
@@ -212,6 +213,7 @@ class WorkerTimer:
     ) -> None:
         self._worker, self._request, self._on_loss = worker, request, on_loss
         self._known_inputs: set[tuple[int, int]] = set()
+        self._varied = Varied.UNLESS_IT_STEERS
         self._have_run: set[Candidate] = set()
         self._spent_by_the_dead = Spent()
         self._builds = Builds(request.launch, worker.transport, worker.listed, worker.standing_builders)
@@ -309,11 +311,20 @@ class WorkerTimer:
                     unless_prepared.push(self._scope)
                     uploads = self._worker.uploads
                     self._bench = Bench(
-                        self._rig, uploads, self._scope, self._request, self._builds, self._known_inputs
+                        self._rig,
+                        uploads,
+                        self._scope,
+                        self._request,
+                        self._builds,
+                        self._known_inputs,
+                        self._varied,
                     )
                     unless_prepared.pop_all()
                     return
             except ProbeFailed:
+                self._rig.link.end()
+            except GeneratedDataFailed:
+                self._varied = Varied(self._varied - 1)
                 self._rig.link.end()
             except DeviceError as error:
                 if error.failure.kind not in _FATAL:

@@ -144,9 +144,10 @@ bool floats_agree(global const uchar *got, global const uchar *wanted, uint byte
 }
 
 // `rule` is the place of the memory's flags, the bytes of a float (0 if only equal bits will do), and the
-// relative and absolute tolerances.
-kernel void compare(global const uint4 *got, global const uint4 *wanted, global uint *flags, uint4 layout,
-                    uint4 rule)
+// relative and absolute tolerances. `is_padding` has an entry for each byte of an element, if `element_bytes` is
+// not 0.
+kernel void compare(global const uint4 *got, global const uint4 *wanted, global uint *flags,
+                    global const uchar *is_padding, uint4 layout, uint4 rule, uint element_bytes)
 {
     const size_t chunk = get_global_id(0);
     if (chunk >= layout.z)
@@ -165,7 +166,8 @@ kernel void compare(global const uint4 *got, global const uint4 *wanted, global 
     global const uchar *a = (global const uchar *)(got + chunk), *b = (global const uchar *)(wanted + chunk);
     const uint bytes = chunk < layout.x ? 16 : layout.y;
     for (uint byte = 0; byte < bytes && !flags[rule.x + DIFFERS]; byte++)
-        if (a[byte] != b[byte] && !(rule.y && floats_agree(a, b, byte, rule.y, as_float2(rule.zw))))
+        if (a[byte] != b[byte] && !(element_bytes && is_padding[(16 * chunk + byte) % element_bytes]) &&
+            !(rule.y && floats_agree(a, b, byte, rule.y, as_float2(rule.zw))))
             flags[rule.x + DIFFERS] = 1;
 }
 

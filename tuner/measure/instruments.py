@@ -100,19 +100,21 @@ class Instruments:
 
     def compare(
         self,
-        buffers: tuple[int, int, int],
+        buffers: tuple[int, int, int, int],
         layout: MemoryLayout,
         slot: int,
         float_bytes: int,
         tolerance: Tolerance,
+        padded_element_bytes: int,
         *,
         guard_too: bool,
     ) -> list[BatchCommand]:
-        """`buffers` are what the launch left, what it should have, and the flags."""
+        """`buffers` are what the launch left, what it should have, the flags, and a mask of padding."""
         covered = layout.total_bytes if guard_too else layout.padded_bytes
         bounds = (min(bound, _LARGEST_FLOAT) for bound in (tolerance.relative, tolerance.absolute))
         rule = _RULE.pack(slot * len(Flag), float_bytes, *bounds)
-        return self._over(covered, "compare", *buffers, layout.packed(covered), rule)
+        element = struct.pack("<I", padded_element_bytes)
+        return self._over(covered, "compare", *buffers, layout.packed(covered), rule, element)
 
     def disturb(
         self, buffers: tuple[int, int, int, int], layout: MemoryLayout, slot: int, stage: Stage

@@ -39,6 +39,7 @@ class Memory:
             recipe = recipe_for(flat.contents, flat.dtype, key_for(seed))
             self._unconfirmed.append(rig.run(rig.instruments.fill(self.start, nbytes, recipe)))
         self.expected = self.start
+        self.padding, self.padding_mask = b"", wire.NULL
         self.flat = self._new_buffer(self.layout.total_bytes)
         self._image = self._new_image(described) if isinstance(described, Image) else wire.NULL
         self._region = _region_to_copy(described)
@@ -76,6 +77,11 @@ class Memory:
         self._unconfirmed += self._rig.write(self.expected, origin, answer)
         self.has_tolerance = self.lane.kind == "f"
         self.confirm()
+
+    def ignore(self, padding: bytes) -> None:
+        """The bytes of each element that `padding` marks are not compared."""
+        self.padding, self.padding_mask = padding, self._new_buffer(len(padding))
+        self._unconfirmed += self._rig.write(self.padding_mask, 0, padding)
 
     def read(self, origin: int, nbytes: int) -> bytes:
         return self._rig.read(self.flat, origin, nbytes)

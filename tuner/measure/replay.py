@@ -60,7 +60,7 @@ def replay(
                 local_args=launch.local_args,
             )
             Room(rig.device, uploads, [inputs])
-            workspace = Workspace(rig, uploads, scope, inputs, request.seed, launch.tolerance)
+            workspace = Workspace(rig, uploads, scope, inputs, request.seed, launch.tolerance_in_force)
             commands = workspace.set_args(kernel, prod(candidate.lws or (limits.max_items,)))
             make = (
                 partial(_fenced_buffer, rig, scope, fences) if fences else partial(_plain_buffer, rig, scope)

@@ -1,8 +1,10 @@
 """What measuring is asked for, and what it learns before the first sample."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
+from tuner.model.arguments import ArgumentUse
 from tuner.model.batch_modifier import BatchUnit
 from tuner.model.launch import Launch
 from tuner.model.trial import Candidate
@@ -21,6 +23,8 @@ class Request:
     """The places, from 0, of arguments that the kernel is known not to write. Their data is never changed."""
     is_proved: bool = False
     """The work items of the first variant are proved to do the same at any size."""
+    uses: Mapping[int, ArgumentUse] = field(default_factory=dict)
+    """By place. Data is generated only for these arguments."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
 from tuner.devices.protocol import BatchCommand
+from tuner.measure.generated import Uses, uses_by_slot
 from tuner.measure.instruments import FillRecipe, Flag, Stage
 from tuner.measure.memory import Memory
 from tuner.measure.rig import Rig, Scope
@@ -121,6 +122,11 @@ class Workspace:
             memory.confirm()
         self._rig.require(copied, "the device cannot hold a copy of the outputs")
 
+    def ignore_padding(self, uses: Uses) -> None:
+        for slot, use in uses_by_slot(self.inputs, uses).items():
+            if use.padding:
+                self.memories[slot].ignore(use.padding)
+
     def add_output(self, slot: int) -> None:
         if slot not in self.outputs:
             self.outputs.append(slot)
@@ -134,9 +140,16 @@ class Workspace:
         for slot in slots:
             memory = self.memories[slot]
             float_bytes = memory.lane.itemsize if memory.has_tolerance and not self._tolerance.is_exact else 0
-            buffers = (memory.flat, memory.flat if slot in self.uncompared else memory.expected, self._flags)
+            expected = memory.flat if slot in self.uncompared else memory.expected
+            buffers = (memory.flat, expected, self._flags, memory.padding_mask or memory.start)
             commands += memory.to_flat() + self._rig.instruments.compare(
-                buffers, memory.layout, slot, float_bytes, self._tolerance, guard_too=guard_too
+                buffers,
+                memory.layout,
+                slot,
+                float_bytes,
+                self._tolerance,
+                len(memory.padding),
+                guard_too=guard_too,
             )
         return commands
 

@@ -86,6 +86,23 @@ Argument = MemoryArg | ScalarArg | LocalArg | SamplerArg | None
 
 
 @dataclass(frozen=True)
+class ArgumentUse:
+    """What a kernel does with the data of one argument."""
+
+    dtypes: frozenset[str]
+    """The numbers that it takes the data for, whatever the parameter's own type."""
+    is_read: bool
+    steers: bool
+    """The data may decide an address or the length of a loop, so no other is safe."""
+    decides: bool
+    """It may decide a branch."""
+    may_be_negative: bool
+    """The kernel calls no function that makes NaN of a negative number."""
+    padding: bytes = b""
+    """For each byte of an element, whether a store may leave anything there. Empty if there is none."""
+
+
+@dataclass(frozen=True)
 class Inputs:
     args: tuple[Argument, ...]
     memories: tuple[Buffer | Image, ...]

@@ -70,6 +70,7 @@ class Launch:
     local_macros: tuple[str, ...] = ()
     """Macros that receive the local size, one per axis."""
     tolerance: Tolerance = field(default_factory=Tolerance)
+    """As its owner gave it. Read `tolerance_in_force`."""
     more_inputs: tuple[Inputs, ...] = ()
     """Further inputs on which a winner must also be right."""
     traits: Mapping[str, int | str] | None = None
@@ -128,6 +129,12 @@ class Launch:
         """To write restrictions, or how the launch follows its size, is to vouch. To list sizes is not."""
         choices = self.choices
         return self.any_size or bool(choices and (choices.restrictions or choices.global_follows_size))
+
+    @property
+    def tolerance_in_force(self) -> Tolerance:
+        """The default holds only for an owner who asked for other arithmetic."""
+        has_asked = self.answer or self.check or len(self.variants) > 1 or self.is_vouched
+        return self.tolerance if has_asked else self.tolerance.without_defaults()
 
     @cached_property
     def source_hash(self) -> str:

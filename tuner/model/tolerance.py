@@ -18,6 +18,18 @@ class Tolerance:
     def is_stated(self) -> bool:
         return not (isinstance(self.relative, Unstated) and isinstance(self.absolute, Unstated))
 
+    def without_defaults(self) -> "Tolerance":
+        bounds = self.relative, self.absolute
+        return Tolerance(*(0.0 if isinstance(bound, Unstated) else bound for bound in bounds))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """As plain floats, for storing."""
+        return float(self.relative), float(self.absolute)
+
     @property
     def is_exact(self) -> bool:
         return self.relative == self.absolute == 0
+
+
+EXACT = Tolerance(0, 0)

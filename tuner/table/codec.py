@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
-from tuner.table import version_1
 from tuner.table.entry import Entry
+from tuner.table.migrations import migrated
 
 FORMAT = "lws-tuner table"
-VERSION = 2
+VERSION = 3
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ENTRIES = 1_000_000
 
@@ -68,8 +68,8 @@ def decode(data: bytes) -> dict[DeviceId, dict[str, Entry]]:
     for section in sections:
         device = DeviceId(section.name, section.vendor, section.compute_units, section.hardware)
         entries = devices.setdefault(device, {})
-        for entry in map(version_1.migrated, section.entries) if document.version == 1 else section.entries:
-            entry = _with_source(entry, piece_named)
+        for entry in section.entries:
+            entry = _with_source(migrated(entry, document.version), piece_named)
             if entries.setdefault(entry.config_id, entry) is not entry:
                 raise TunerError(f"damaged: {entry.config_id!r} appears twice for {device}")
     return devices

@@ -78,6 +78,10 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     rewrites_tried: bool = False
     shapes: tuple[StoredSize, StoredSize] | None = None
     """The least and the greatest of the other global sizes that `lws` is lent to, in a captured program."""
+    needs_given_size: bool = False
+    """The driver's own size may round otherwise than `lws`, so a call that gives none keeps that."""
+    outdated: bool = False
+    """It was cleared by weaker rules than today's, so it applies only where the caller vouches."""
     tolerance: tuple[float, float] | None = None
     """The `rtol` and `atol` that it was checked within. None if it gives the baseline's very bytes."""
     speedup_with_tolerance: float | None = None

@@ -43,17 +43,29 @@ class Refusal(IntEnum):
     ILLEGAL = 8
 
 
+def why_unchecked(entry: Entry) -> str | None:
+    """Such an entry applies only where the caller vouches for any size, and its rewrite never does."""
+    if entry.origin != "measured":
+        return "the entry was imported, and has not been measured here"
+    # A required size is the kernel's own word, and may follow the macros.
+    is_required = entry.kept == "required" or bool(entry.macros and entry.verdict)
+    if entry.safety == "neither" and entry.lws != entry.baseline_lws and not is_required:
+        return "the entry changes the size of a kernel that was neither proved nor vouched for; tune it again"
+    return "the entry was made under weaker checks than today's; tune it again" if entry.outdated else None
+
+
 def is_checked(entry: Entry) -> bool:
-    """Nothing has compared the outputs at an imported size."""
-    return entry.origin == "measured"
+    return why_unchecked(entry) is None
+
+
+def is_distrusted(entry: Entry) -> bool:
+    """It was measured, but by rules that would not do today."""
+    return entry.origin == "measured" and not is_checked(entry)
 
 
 def needs_the_given_size(entry: Entry) -> bool:
-    """In a capture, a launch that gave no size is another launch than one that did.
-
-    Entries whose kernel was never read keep serving both in `wrap`, as they did when they were stored.
-    """
-    return bool(entry.program_keys) and entry.verdict is not None
+    """In a capture, a launch that gave no size is another launch than one that did."""
+    return entry.needs_given_size or bool(entry.program_keys)
 
 
 def takes_any_given_size(entry: Entry) -> bool:
@@ -95,6 +107,8 @@ def why_original(entry: Entry, call: Call, spans: Mapping[int, Span] | None) -> 
     """
     if (rewrite := entry.rewrite) is None:
         return "the entry has no rewrite"
+    if unchecked := why_unchecked(entry):
+        return unchecked
     # Another compiler may round the rewritten arithmetic otherwise than the original's.
     if entry.driver_version != call.driver_version:
         return f"the rewrite was checked only with driver {entry.driver_version}"
@@ -110,7 +124,7 @@ def why_original(entry: Entry, call: Call, spans: Mapping[int, Span] | None) -> 
 def explain(refusal: Refusal, entry: Entry, call: Call) -> str:
     match refusal:
         case Refusal.UNCHECKED:
-            return "the entry was imported, and has not been measured here"
+            return str(why_unchecked(entry))
         case Refusal.PROGRAM if entry.driver_bound and entry.driver_version != call.driver_version:
             return f"the kernel was proved right at any size only for driver {entry.driver_version}"
         case Refusal.PROGRAM:
@@ -162,6 +176,8 @@ def choose(offers: Iterable[tuple[Entry, Call]]) -> tuple[Entry, Call, Refusal |
 
 def fallback_size(entry: Entry, call: Call, refusal: Refusal) -> Size | None:
     """The size for a refused call: its own, but never the driver's for a kernel that was made for one."""
+    if refusal == Refusal.UNCHECKED:
+        refusal = why_not(entry, replace(call, any_size=True)) or Refusal.ILLEGAL
     is_made_for_it = entry.tied and refusal > Refusal.LOCAL_MEMORY
     return entry.lws if call.lws is None and is_made_for_it else call.lws
 

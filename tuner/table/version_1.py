@@ -4,29 +4,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from tuner.model import options as build_options
-from tuner.table.entry import Entry
 
-_WRONGNESS_NOTES = (
-    "the baseline stays: the result depends on the local size",
-    "sizes that do not divide the global size are ruled out",
-)
-_REQUIRED_NOTE = "the baseline stays: the kernel requires the size"
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.S)
 _INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 _PRAGMA_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
-
-
-def migrated(entry: Entry) -> Entry:
-    """Version 1 recorded these two facts only in fixed notes."""
-    for note in entry.notes:
-        if note.startswith(_WRONGNESS_NOTES):
-            entry = replace(entry, saw_wrong=True)
-        elif note.startswith(_REQUIRED_NOTE):
-            entry = replace(entry, kept="required")
-    return entry
 
 
 def source_hash(text: str, options: str, folders: Sequence[Path]) -> str:

@@ -1,23 +1,30 @@
 """Which sizes a launch may be given: others than its own only if that is proved safe, or vouched for."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
-from tuner.clsource import DriverMacros, Kernel, check_arguments, read_launch
-from tuner.model.arguments import ScalarArg
+from tuner.clsource import DataFlow, DriverMacros, Kernel, check_arguments, read_data_flow, read_launch
+from tuner.model.arguments import ArgumentUse, ScalarArg
+from tuner.model.device import Device
+from tuner.model.hazards import Hazard
 from tuner.model.launch import Launch
 from tuner.model.sizes import divides
 from tuner.search.problem import Grid
 from tuner.table.entry import Safety
+from tuner.tuning.rounding import Change, RoundingProbe
 
 
 class Clearance:
     """Reads each variant only once something depends on it."""
 
-    def __init__(self, launch: Launch, driver: DriverMacros | None) -> None:
-        self.launch, self.driver = launch, driver
-        self.kernel = cache(self._read)
+    def __init__(
+        self, launch: Launch, driver: DriverMacros | None, probe: RoundingProbe | None = None
+    ) -> None:
+        """Without a `probe` nothing is known of rounding, which will do only where nothing is tuned."""
+        self.launch, self.driver, self._probe = launch, driver, probe
+        self.kernel, self.data_flow = cache(self._read), cache(self._trace)
 
     @property
     def is_proved(self) -> bool:
@@ -25,11 +32,43 @@ class Clearance:
         choices = self.launch.choices
         return self.safety(0) == "proved" and not (choices and choices.global_follows_size)
 
-    def is_driver_bound(self, variant: int) -> bool:
-        """Whether all that frees the size is a proof that another driver's macros could undo."""
+    def is_driver_bound(self, variant: int, device: Device) -> bool:
+        """Whether all that frees the size is a proof that another driver's macros or rounding could undo."""
         kernel = self.kernel(variant)
-        is_proof_alone = not self.launch.is_vouched and self.safety(variant) == "proved"
-        return is_proof_alone and kernel is not None and not kernel.holds_for_any_driver
+        if kernel is None or self.launch.is_vouched or self.safety(variant) != "proved":
+            return False
+        # A GPU runs the same instructions for every work item, whichever compiler wrote them.
+        is_probed = device.kind != "gpu" and self.launch.tolerance_in_force.is_exact
+        return not kernel.holds_for_any_driver or (is_probed and self.may_round(variant))
+
+    def may_round(self, variant: int) -> bool:
+        """Whether it has any arithmetic that some driver might round in two ways."""
+        return bool(self.data_flow(variant).hazards)
+
+    def moved_by(self, change: Change, variant: int) -> Hazard | None:
+        """What the kernel does whose bits that change may move on this driver."""
+        launch = self.launch
+        options = " ".join(unit.options for unit in launch.units) or launch.options
+        return (
+            self._probe.first_moved(self.data_flow(variant).hazards, change, options) if self._probe else None
+        )
+
+    def rounding_obstacle(self, variant: int) -> Hazard | None:
+        """What holds a kernel to its size although it ignores its group."""
+        launch, kernel = self.launch, self.kernel(variant)
+        is_exact = launch.tolerance_in_force.is_exact and not launch.is_vouched
+        is_independent = kernel is not None and kernel.verdict == "independent"
+        return self.moved_by(Change.SIZE, variant) if is_exact and is_independent else None
+
+    def argument_uses(self) -> Mapping[int, ArgumentUse]:
+        kernel = self.kernel(0)
+        if kernel is None:
+            return {}
+        uses = self.data_flow(0).uses
+        if kernel.depends_on_order:
+            # Its owner may know that the order does not show in their data. In ours it would.
+            return {place: replace(use, steers=True) for place, use in uses.items()}
+        return uses
 
     def check_arguments(self) -> None:
         if self.launch.check_signature and (kernel := self.kernel(0)):
@@ -61,10 +100,17 @@ class Clearance:
         launch = self.launch
         if launch.is_vouched or (obstacle := self._obstacle(0)) is None:
             return None
+        if self.rounding_obstacle(0):
+            return f"{obstacle}. To allow that, give {self.how_to_tolerate()}"
         how = "any_size = true in a launch file, or any_size=True in Python"
         if launch.program_keys:
             how = f"--any-size {launch.kernel}"
         return f"the result may depend on the local size, since {obstacle}. If it does not, say so with {how}"
+
+    def how_to_tolerate(self, rtol: float | None = None) -> str:
+        if self.launch.program_keys:
+            return f"--rtol {rtol:g}" if rtol else "--rtol or --atol"
+        return f"rtol = {rtol:g}" if rtol else "rtol or atol"
 
     def why_unpadded(self) -> str | None:
         if not self.launch.pad or self.may_pad(0) or self.why_pinned():
@@ -98,6 +144,9 @@ class Clearance:
         # The tests prove the bundled kernels, which saves reading them at every tuning.
         return None if self.launch.is_bundled else read_launch(self.launch, variant, self.driver)
 
+    def _trace(self, variant: int) -> DataFlow:
+        return read_data_flow(self.launch, variant, self.driver)
+
     def _needs_whole_groups(self, variant: int) -> bool:
         return bool((kernel := self.kernel(variant)) and kernel.needs_whole_groups)
 
@@ -113,4 +162,6 @@ class Clearance:
         is_ragged = launch.baseline and not divides(launch.baseline, launch.variants[variant].global_size)
         if kernel.needs_whole_groups and is_ragged and not launch.pad:
             return "it works its position out from its group's, and today's size leaves the last group ragged"
+        if hazard := self.rounding_obstacle(variant):
+            return f"{hazard}, which this driver may round otherwise at another size"
         return None

@@ -15,6 +15,7 @@ from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.sizes import divides
 from tuner.model.target import Target
+from tuner.model.tolerance import Tolerance
 from tuner.model.trial import Candidate, Failure, Kept, Trial
 from tuner.search import search
 from tuner.search.budget import Budget
@@ -29,6 +30,7 @@ from tuner.tuning.grids import Grids
 from tuner.tuning.reads import ReadsCheck
 from tuner.tuning.retiming import Retimer, differing_scalars
 from tuner.tuning.rewriting import RewriteJob, find_rewrite
+from tuner.tuning.rounding import RoundingProbe
 from tuner.tuning.suggesting import proposals_within, subject_of
 
 _BASELINE_SAMPLES = 5
@@ -39,6 +41,9 @@ LAUNCHES_FOR_A_SEARCH = 20
 _SHARE_BEFORE_RETIMING = 0.85
 _PLAIN_SHARE = 0.5
 """Of the budget, where rewrites are to follow. What the sizes leave unused goes to them too."""
+_OFFERED_RTOL = 1e-3
+"""Wide enough for a long sum in another order, and for a `native_` function."""
+_NOTABLE_GAIN = 1.05
 
 
 @dataclass(frozen=True)
@@ -172,13 +177,31 @@ def _tune_inputs(
             winner=outcome.winner,
         )
         build_s = timer.spent.build_s
+    is_held_back = entry.kept == "rounding"
     if launch.rewrite:
         found = find_rewrite(
             worker, RewriteJob(clearance, outcome, request, effort_left(1.0), target, on_trial)
         )
         entry, log = found.added_to(entry), replace(log, rewrites=found.trials)
         build_s += found.spent.build_s
+        is_held_back |= found.is_held_back
+    if is_held_back:
+        entry = _with_forgone_gain(entry, worker, replace(job, effort=effort_left(1.0)), clearance)
     return Tuned(entry, log.with_variants_from(launch), time.monotonic() - began_s, build_s)
+
+
+def _with_forgone_gain(entry: Entry, worker: Worker, job: Job, clearance: Clearance) -> Entry:
+    """Tunes quickly as if a tolerance were given, only to say what one would gain."""
+    launch = replace(job.launch, tolerance=Tolerance(_OFFERED_RTOL, 0))
+    quick = replace(job, launch=launch, effort=replace(job.effort, mode="rapid", storage=None))
+    try:
+        speedup = _tune_inputs(worker, quick, lambda _: None, lambda _: None).entry.speedup or 1
+    except TunerError:
+        return entry
+    if speedup < _NOTABLE_GAIN * (entry.speedup or 1):
+        return entry
+    note = f"with {clearance.how_to_tolerate(_OFFERED_RTOL)} it would be {speedup:.2f}x faster"
+    return changed(entry, speedup_with_tolerance=round(speedup, 2), notes=(*entry.notes, note))
 
 
 def driver_macros(worker: Worker) -> DriverMacros:
@@ -186,13 +209,15 @@ def driver_macros(worker: Worker) -> DriverMacros:
 
 
 def clear(worker: Worker, launch: Launch) -> Clearance:
-    return Clearance(launch, driver_macros(worker))
+    driver = driver_macros(worker)
+    return Clearance(launch, driver, RoundingProbe(worker, driver))
 
 
 def request_for(clearance: Clearance, seed: int = 0, timeout_s: float | None = None) -> Request:
     """Raises `TunerError` for arguments that do not suit the kernel, which not every driver would notice."""
     clearance.check_arguments()
-    return Request(clearance.launch, seed, timeout_s, clearance.unwritten_arguments(), clearance.is_proved)
+    read_only, uses = clearance.unwritten_arguments(), clearance.argument_uses()
+    return Request(clearance.launch, seed, timeout_s, read_only, clearance.is_proved, uses)
 
 
 def total_cost_ns(worker: Worker, job: Job) -> float:
@@ -212,7 +237,7 @@ def _unsearched(timer: WorkerTimer, clearance: Clearance, budget_s: float | None
     has_more = len(clearance.launch.variants) > 1 or timer.setup.batch_unit
     is_alone = not has_more and not timer.setup.grid.limits.required
     if is_alone and _has_other_sizes(clearance.launch) and (pin := clearance.why_pinned()):
-        return _baseline_alone(timer, "unproved", pin)
+        return _baseline_alone(timer, "rounding" if clearance.rounding_obstacle(0) else "unproved", pin)
     if budget_s is not None and budget_s < (needed_s := LAUNCHES_FOR_A_SEARCH * timer.setup.launch_s):
         return _baseline_alone(timer, "budget", f"a search of its sizes needs at least {needed_s:.2g} s")
     if disagreement := _self_disagreement(timer, clearance.launch):
@@ -251,6 +276,8 @@ def _explained(outcome: Outcome, clearance: Clearance, problem: Problem) -> Outc
     pin = clearance.why_pinned() if _has_other_sizes(clearance.launch) else None
     if outcome.kept == "unproved" and not pin:
         return replace(outcome, kept="required")
+    if outcome.kept == "unproved" and clearance.rounding_obstacle(0):
+        outcome = replace(outcome, kept="rounding")
     if pin and (
         outcome.kept == "required" or any(t.candidate.lws != outcome.winner.lws for t in outcome.trials)
     ):
@@ -282,7 +309,7 @@ def _self_disagreement(timer: WorkerTimer, launch: Launch) -> str | None:
         raise TunerError(f"the baseline itself failed: {failure.reason}")
     if launch.answer or launch.check:
         raise TunerError(f"the baseline is wrong on some runs: {failure.reason}")
-    return f"it disagrees with itself from run to run, beyond the tolerance ({failure.reason})"
+    return f"it disagrees with itself from run to run ({failure.reason})"
 
 
 def _baseline_samples(timer: WorkerTimer) -> int:
@@ -320,7 +347,7 @@ def _entry(
         reads.note(winner),
         timer.clock_note(),
     )
-    kernel = clearance.kernel(winner.variant)
+    kernel, tolerance = clearance.kernel(winner.variant), launch.tolerance_in_force
     is_padded = launch.pad and winner.lws is not None and not divides(winner.lws, grid.global_size)
     follows_size = bool(launch.local_macros) or any(arg.bytes_per_item for arg in launch.local_args)
     follows_size |= bool(choices and choices.limits_size)
@@ -356,6 +383,10 @@ def _entry(
         scalars=clearance.assumed_scalars(winner.variant) if is_padded else {},
         tied=follows_size and winner.lws is not None,
         local_macros=launch.local_macros,
-        driver_bound=clearance.is_driver_bound(winner.variant),
+        driver_bound=clearance.is_driver_bound(winner.variant, device),
+        needs_given_size=bool(clearance.rounding_obstacle(winner.variant)),
+        tolerance=tolerance.bounds
+        if not tolerance.is_exact and (not kernel or clearance.may_round(winner.variant))
+        else None,
         reads_checked=reads.was_checked(winner),
     )

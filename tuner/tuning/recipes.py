@@ -1,7 +1,7 @@
 """Which rewrites are worth a build: a few to open with, and then the neighbours of whichever leads."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 
 from tuner.clsource.rewriting import Layout, Recipe, Writer
@@ -15,17 +15,30 @@ _LEAST_ITEMS_PER_UNIT = 64
 """Several items for each work item cannot pay if that leaves the device's units short of work."""
 
 
+@dataclass(frozen=True)
+class Allowed:
+    """What the kernel's rounding leaves to a rewrite."""
+
+    keeps_order: bool = False
+    """Every recipe must, and none may unroll: Intel's compiler reorders a sum that is unrolled in part."""
+    constants: bool = True
+    """Integers may become constants: arguments, sizes, and the counters of unrolled loops."""
+
+
 class Recipes:
-    def __init__(self, writer: Writer, compute_units: int, *, may_lay_out: bool, may_know_size: bool) -> None:
+    def __init__(
+        self, writer: Writer, compute_units: int, allowed: Allowed, *, may_lay_out: bool, may_know_size: bool
+    ) -> None:
         self._writer, self._extents = writer, writer.givens.extents
         self._least_items = _LEAST_ITEMS_PER_UNIT * compute_units
         self._long_axes = [axis for axis, extent in enumerate(self._extents) if extent > 1]
-        self._may_know_size = may_know_size
+        self._may_know_size, self._allowed = may_know_size, allowed
         layout = Layout() if may_lay_out else None
         specialised = Recipe(layout, folds=True, restricts=True, knows_size=may_know_size and not layout)
         self._fullest = replace(
             specialised,
-            folds=bool(writer.folded(specialised)),
+            folds=allowed.constants and bool(writer.folded(specialised)),
+            keeps_order=allowed.keeps_order,
             restricts=bool(writer.restricted(specialised)),
         )
 
@@ -90,7 +103,8 @@ class Recipes:
 
     def _is_useful(self, recipe: Recipe) -> bool:
         layout = recipe.layout
-        if recipe == Recipe() or (recipe.unroll and not self._writer.parts.has_loops):
+        may_unroll = self._allowed == Allowed() and self._writer.parts.has_loops
+        if recipe == Recipe(keeps_order=recipe.keeps_order) or (recipe.unroll and not may_unroll):
             return False
         if layout is None or layout.items == 1:
             return True

@@ -10,10 +10,12 @@ from math import prod
 
 import msgspec
 
-from tuner.clsource.rewriting import Layout, Recipe, Unrewritable, cut_launch
+from tuner.clsource.built_ins import GLOBAL_SIZE_READERS
+from tuner.clsource.rewriting import Layout, Parts, Recipe, Unrewritable, cut_launch
 from tuner.heuristics import Subject, propose
 from tuner.measure.client import Worker, WorkerTimer
 from tuner.measure.setup import Request, Spent
+from tuner.model.hazards import Hazard
 from tuner.model.launch import Launch
 from tuner.model.sizes import divides, make_legal
 from tuner.model.target import Target
@@ -28,8 +30,9 @@ from tuner.table import Entry
 from tuner.table.rewrite import Rewrite
 from tuner.table.trials import RewriteTrial
 from tuner.tuning.clearance import Clearance
-from tuner.tuning.recipes import Recipes
+from tuner.tuning.recipes import Allowed, Recipes
 from tuner.tuning.rewritten_launch import RewrittenLaunch, settled_at
+from tuner.tuning.rounding import Change
 
 MIN_REWRITE_GAIN = 1.03
 """Over the best plain size. A rewrite costs its program a build, and assumes more of each call."""
@@ -55,6 +58,8 @@ class Rewritten:
     spent: Spent = field(default_factory=Spent)
     is_finished: bool = True
     """False if the budget left no time to try any."""
+    is_held_back: bool = False
+    """Only their rounding kept rewrites from being tried."""
 
     def added_to(self, plain: Entry) -> Entry:
         entry = msgspec.structs.replace(
@@ -71,6 +76,7 @@ class Rewritten:
         return msgspec.structs.replace(
             entry,
             rewrite=self.rewrite,
+            tolerance=plain.tolerance or self.rewrite.tolerance,
             time_ns=round(self.rewrite.plain_time_ns / speedup(self.gain), 1),
             interval=(round(low, 3), round(high, 3)),
             notes=tuple(
@@ -100,13 +106,29 @@ def find_rewrite(worker: Worker, job: RewriteJob) -> Rewritten:
     assert clearance.driver is not None
     if isinstance(parts := cut_launch(settled, clearance.driver), Unrewritable):
         return Rewritten(note=f"it was not rewritten: {parts.reason}")
+    allowed = _allowed_steps(clearance, plain.winner.variant, settled, parts)
+    if isinstance(allowed, Hazard):
+        reason = f"{allowed}, which this driver may round otherwise in a rewrite"
+        return Rewritten(note=f"it was not rewritten: {reason}", is_held_back=True)
     rewritten = RewrittenLaunch(settled, parts)
     try:
         with worker.timer(replace(job.request, launch=rewritten.launch)) as timer:
-            return _Rounds(job, rewritten, timer, budget).run()
+            return _Rounds(job, rewritten, timer, budget, allowed).run()
     except TunerError as error:
         # The plain size has been checked already, and is worth keeping.
         return Rewritten(note=f"it was not rewritten: {str(error).splitlines()[0]}")
+
+
+def _allowed_steps(clearance: Clearance, variant: int, settled: Launch, parts: Parts) -> Allowed | Hazard:
+    """Those that have a reason to give the same bytes on any data, unless the owner gave a tolerance."""
+    if not settled.tolerance.is_exact:
+        return Allowed()
+    hazard = clearance.moved_by(Change.REWRITE, variant)
+    if hazard and (not parts.can_keep_order or clearance.moved_by(Change.ORDERED_REWRITE, variant)):
+        return hazard
+    return Allowed(
+        keeps_order=bool(hazard), constants=not clearance.data_flow(variant).makes_floats_of_constants
+    )
 
 
 def _why_not_tried(clearance: Clearance, plain: Outcome) -> str | None:
@@ -117,6 +139,10 @@ def _why_not_tried(clearance: Clearance, plain: Outcome) -> str | None:
         return kernel.reason
     if plain.kept == "unverifiable":
         return "its outputs cannot be checked"
+    if kernel.depends_on_order and not clearance.launch.is_vouched:
+        return "a rewrite may run its work items in another order"
+    if clearance.rounding_obstacle(plain.winner.variant):
+        return "that could change its rounding too"
     if plain.saw_wrong and kernel.verdict == "independent":
         if _is_wrong_only_padded(clearance.launch, plain):
             return "it does not guard its edges, as pad says; without pad, a rewrite adds the guard"
@@ -135,7 +161,12 @@ def _is_wrong_only_padded(launch: Launch, plain: Outcome) -> bool:
 
 class _Rounds:
     def __init__(
-        self, job: RewriteJob, rewritten: RewrittenLaunch, timer: WorkerTimer, budget: Budget
+        self,
+        job: RewriteJob,
+        rewritten: RewrittenLaunch,
+        timer: WorkerTimer,
+        budget: Budget,
+        allowed: Allowed,
     ) -> None:
         self._job, self._rewritten, self._timer, self._budget = job, rewritten, timer, budget
         self._plain = self._winner = replace(
@@ -150,20 +181,22 @@ class _Rounds:
         may_lay_out = (
             parts.for_any_item is not None
             and job.clearance.safety(job.plain.winner.variant) != "neither"
+            and (allowed.constants or parts.built_ins.isdisjoint(GLOBAL_SIZE_READERS))
             and prod(rewritten.writer.givens.extents) < _MOST_ITEMS
         )
         is_whole = lws is not None and (launch.pad or divides(lws, launch.global_size))
         self._recipes = Recipes(
             rewritten.writer,
             grid.limits.compute_units,
+            allowed,
             may_lay_out=may_lay_out,
-            may_know_size=may_lay_out or is_whole,
+            may_know_size=may_lay_out or (is_whole and allowed.constants),
         )
 
     def run(self) -> Rewritten:
         if doubt := self._timer.setup.unverifiable:
             return self._without(f"it was not rewritten: {doubt}")
-        is_stricter = self._rewritten.launch.tolerance != self._job.clearance.launch.tolerance
+        is_stricter = self._rewritten.launch.tolerance != self._job.clearance.launch.tolerance_in_force
         if (is_stricter or self._job.plain.kept == "budget") and self._timer.check(self._plain):
             return self._without("it was not rewritten: its bytes differ from run to run; give rtol or atol")
         if not (opening := self._recipes.opening()):

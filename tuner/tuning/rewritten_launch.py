@@ -9,11 +9,10 @@ from tuner.model.arguments import ScalarArg
 from tuner.model.launch import Launch, Variant
 from tuner.model.sizes import Size, divides, round_up
 from tuner.model.spans import are_distinct
-from tuner.model.tolerance import Tolerance
+from tuner.model.tolerance import EXACT, Tolerance
 from tuner.model.trial import Candidate
 from tuner.table import rewrite as stored
 from tuner.table.rewrite import Rewrite
-from tuner.tuning.varied_floats import round_floats, with_varied_floats
 
 
 def settled_at(launch: Launch, plain: Candidate) -> Launch:
@@ -27,7 +26,7 @@ def settled_at(launch: Launch, plain: Candidate) -> Launch:
         local_macros=(),
         choices=None,
         check_signature=False,
-        tolerance=Tolerance(0, 0) if is_exact else launch.tolerance,
+        tolerance=EXACT if is_exact else Tolerance(*launch.tolerance_in_force.bounds),
         answer={} if is_exact else launch.answer,
         check=None if is_exact else launch.check,
     )
@@ -47,7 +46,6 @@ class RewrittenLaunch:
 
     def __init__(self, settled: Launch, parts: Parts) -> None:
         self.writer = Writer(parts, _givens(settled, parts))
-        settled = with_varied_floats(settled, parts.parameters)
         self._variants, self._guarded = list(settled.variants), set[int]()
         self.recipes: dict[int, Recipe] = {}
         self._source: Callable[[Recipe, Size | None], str] = cache(
@@ -71,7 +69,6 @@ class RewrittenLaunch:
         kinds = {"buffer": stored.MEMORY, "image": stored.MEMORY, "sampler": stored.SAMPLER}
         kinds["local memory"] = stored.LOCAL_MEMORY
         global_size, tolerance = launch.global_size_for(winner), launch.tolerance
-        assumed = {**writer.folded(recipe), **round_floats(launch, writer.parts.parameters)}
         return Rewrite(
             steps=writer.steps(recipe),
             global_size=round_up(global_size, winner.lws) if launch.pads(winner.variant) else global_size,
@@ -84,8 +81,8 @@ class RewrittenLaunch:
             ),
             source=writer.source(recipe, winner.lws),
             options=launch.options,
-            scalars={place: data.hex() for place, data in sorted(assumed.items())},
-            tolerance=None if tolerance.is_exact else (float(tolerance.relative), float(tolerance.absolute)),
+            scalars={place: data.hex() for place, data in sorted(writer.folded(recipe).items())},
+            tolerance=None if tolerance.is_exact else tolerance.bounds,
             distinct=tuple(sorted(writer.restricted(recipe))),
             zero_offset=recipe.layout is not None and not writer.givens.has_offset,
             wbsm=winner.batch_modifier,

@@ -30,6 +30,7 @@ def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits, device: 
         local_bytes=launch.local_bytes_for(entry.lws) if entry.lws else entry.local_bytes,
         scalars={place: arg.data for place, arg in enumerate(args) if isinstance(arg, ScalarArg)},
         driver_version=device.driver_version,
+        any_size=launch.is_bundled and entry.origin == "measured",
     )
 
 
@@ -87,16 +88,8 @@ def _why_uncleared(entry: Entry, clearance: Clearance, variant: int) -> str | No
         return "the padding has changed"
     if entry.driver_bound and clearance.driver and clearance.safety(variant) == "neither":
         return "the kernel is no longer proved right at any size"
-    if entry.verdict is not None:
-        if entry.safety == "vouched" and not launch.is_vouched:
-            return "it was tuned on its owner's word that any size is right, which is no longer given"
-        return (
-            "its owner now vouches for any size" if entry.safety == "neither" and launch.is_vouched else None
-        )
-    if (kernel := clearance.kernel(variant)) is None:
-        return None
-    if kernel.verdict == "dependent" or (kernel.verdict == "unknown" and launch.is_vouched):
-        return f"it was tuned without reading the kernel, and {kernel.reason}"
-    if entry.pad and kernel.verdict == "independent" and kernel.reads_global_size:
-        return "it may pad a kernel that reads get_global_size"
-    return None
+    if entry.safety == "vouched" and not launch.is_vouched:
+        return "it was tuned on its owner's word that any size is right, which is no longer given"
+    if entry.verdict is None:
+        return None if launch.is_bundled else "it was tuned without reading the kernel"
+    return "its owner now vouches for any size" if entry.safety == "neither" and launch.is_vouched else None

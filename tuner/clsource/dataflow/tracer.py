@@ -1,0 +1,385 @@
+"""Walks a kernel with its calls inlined, and notes in a graph what each operation is given."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tuner.clsource import built_ins
+from tuner.clsource.dataflow import operands
+from tuner.clsource.dataflow.graph import Address, Cell, Edge, Graph, Input, Product
+from tuner.clsource.dataflow.operands import TypeFacts
+from tuner.clsource.parameters import Field
+from tuner.clsource.syntax import Function, Node, Operator, Syntax, Unary, words_of
+from tuner.model.hazards import Hazard, Operation
+
+_MOST_NODES = 200_000
+"""Inlining can multiply a kernel's size without bound."""
+_ADDITIONS = (Operator.ADD, Operator.SUBTRACT, Operator.ADD_ASSIGN, Operator.SUBTRACT_ASSIGN)
+_PRODUCTS = (Operator.MULTIPLY, Operator.MULTIPLY_ASSIGN)
+_QUOTIENTS = (Operator.DIVIDE, Operator.DIVIDE_ASSIGN)
+_POSITIONS = ("get_global_id", "get_global_linear_id", "get_local_linear_id", "get_local_id", "get_group_id")
+
+
+class Untraceable(Exception):
+    pass
+
+
+class _Variable(NamedTuple):
+    cell: Cell
+    conditions: int = 0
+    loops: int = 0
+    """How many of each enclosed its declaration."""
+
+
+class Access(NamedTuple):
+    pointer: Cell
+    element: Field | None
+    """What the pointer points to. None for an array inside something else, and for an image."""
+    is_read: bool
+
+
+class Addition(NamedTuple):
+    """One that no multiplication in its own expression is fused with."""
+
+    operands: Cell
+    at: Product
+    type_name: str
+
+
+class LoopStore(NamedTuple):
+    """Of floats, through a pointer."""
+
+    pointer: Cell
+    value: Cell
+    hazard: Hazard
+
+
+@dataclass
+class Trace:
+    graph: Graph = field(default_factory=Graph)
+    memories: dict[Cell, int] = field(default_factory=dict)
+    """The place of the argument behind each cell that stands for a buffer or an image."""
+    accesses: list[Access] = field(default_factory=list)
+    branch_conditions: list[Cell] = field(default_factory=list)
+    loop_conditions: list[Cell] = field(default_factory=list)
+    additions: list[Addition] = field(default_factory=list)
+    loop_stores: list[LoopStore] = field(default_factory=list)
+    made_floats: list[Cell] = field(default_factory=list)
+    """Integers that are converted, and are no constants as the source stands."""
+    hazards: set[Hazard] = field(default_factory=set)
+    """Those that need no graph to tell."""
+    calls: set[str] = field(default_factory=set)
+    has_arithmetic: bool = False
+    """On floats."""
+
+
+class Tracer:
+    def __init__(self, find: Callable[[str], Sequence[Function]]) -> None:
+        self.trace = Trace()
+        self._find, self._graph, self._types = find, self.trace.graph, operands.Types()
+        self._variables: dict[int, _Variable] = {}
+        self._conditions: list[Cell] = []
+        self._loops: list[int] = []
+        self._exits: list[tuple[int, int]] = []
+        """For each enclosing loop or switch, its kind and how many conditions enclose it."""
+        self._results: list[_Variable] = []
+        self._unrestricted: set[int] = set()
+        self._stored: tuple[Node, ...] = ()
+        """The expression that goes straight into a buffer."""
+        self._steps = self._block = self._jumps = 0
+        self._nothing = self._graph.cell()
+
+    def enter(self, kernel: Function) -> Trace:
+        for place, parameter in enumerate(kernel.parameters):
+            type_ = self._types.of(parameter)
+            if type_.is_pointer or type_.is_image:
+                self.trace.memories[contents := self._graph.cell(Input(place))] = place
+                cell = self._graph.cell(Address(contents))
+            else:
+                cell = self._graph.cell(*[Input(place)] * bool(type_.float_name))
+            self._variables[parameter.identity] = _Variable(cell)
+        self._unrestricted = operands.unrestricted_buffers(kernel)
+        self._run(kernel)
+        self._graph.solve()
+        return self.trace
+
+    def _run(self, function: Function) -> Cell:
+        if function.errors:
+            raise Untraceable
+        self._results.append(result := self._declared())
+        self._value(next(each for each in function.tree.children if each.kind == Syntax.COMPOUND))
+        del self._conditions[result.conditions :]
+        return self._results.pop().cell
+
+    def _value(self, node: Node) -> Cell:
+        self._steps += 1
+        if self._steps > _MOST_NODES:
+            raise Untraceable
+        match node.kind:
+            case Syntax.LABEL | Syntax.BLOCK | Syntax.ASSEMBLY:
+                raise Untraceable
+            case Syntax.SIZE_OF:
+                return self._nothing
+            case Syntax.VARIABLE:
+                return self._declare(node)
+            case Syntax.NAME | Syntax.SUBSCRIPT | Syntax.MEMBER:
+                return self._read(node)
+            case Syntax.UNARY:
+                return self._unary(node)
+            case Syntax.BINARY | Syntax.UPDATE:
+                return self._binary(node)
+            case Syntax.CALL:
+                return self._call(node)
+            case Syntax.IF | Syntax.CONDITIONAL | Syntax.SWITCH:
+                return self._branch(node)
+            case Syntax.FOR | Syntax.WHILE | Syntax.DO:
+                return self._loop(node)
+            case Syntax.BREAK | Syntax.CONTINUE | Syntax.RETURN:
+                return self._jump(node)
+            case Syntax.CASE | Syntax.DEFAULT:
+                self._block += 1
+        values = [self._value(child) for child in node.children]
+        if node.kind in (Syntax.IMPLICIT, Syntax.CAST) and values and node.children[-1].is_expression:
+            self._note_conversion(node.children[-1], node, values[-1])
+        return values[0] if len(values) == 1 else self._graph.joined(values, Edge.COPY)
+
+    def _declared(self) -> _Variable:
+        return _Variable(self._graph.cell(), len(self._conditions), len(self._loops))
+
+    def _declare(self, node: Node) -> Cell:
+        self._variables[node.identity] = variable = self._declared()
+        for child in node.children:
+            self._graph.connect(self._value(child), variable.cell)
+        return self._nothing
+
+    def _place(self, node: Node, *, is_read: bool | None) -> _Variable | Cell:
+        """The variable that the expression names, or else its address. None: only that is wanted."""
+        node = node.bare()
+        if node.kind == Syntax.NAME:
+            return self._variables.setdefault(node.target.identity, _Variable(self._graph.cell()))
+        if node.kind == Syntax.MEMBER and not self._types.of(node.children[0]).is_pointer:
+            return self._place(node.children[0], is_read=is_read)
+        is_star = node.kind == Syntax.UNARY and node.unary_operator == Unary.DEREFERENCE
+        if node.kind not in (Syntax.MEMBER, Syntax.SUBSCRIPT) and not is_star:
+            return self._declared()._replace(cell=self._value(node))
+        base = next((each for each in node.children if self._types.of(each).is_pointer), None)
+        if base is None:
+            # A vector's lane, by its number.
+            self.trace.accesses.append(Access(self._value(node.children[1]), None, False))
+            return self._place(node.children[0], is_read=is_read)
+        pointer = self._graph.joined([self._value(each) for each in node.children], Edge.ARITHMETIC)
+        if is_read is not None or node.kind == Syntax.MEMBER:
+            element = None if self._is_array(base.bare()) else self._types.of(base).pointee
+            self.trace.accesses.append(Access(pointer, element, bool(is_read)))
+        return pointer
+
+    def _is_array(self, node: Node) -> bool:
+        """A parameter keeps the type that it was written with, and is a pointer all the same."""
+        is_parameter = node.kind == Syntax.NAME and node.target.kind == Syntax.PARAMETER
+        return self._types.of(node).is_array and not is_parameter
+
+    def _address(self, node: Node) -> Cell:
+        place = self._place(node, is_read=None)
+        return self._graph.cell(Address(place.cell)) if isinstance(place, _Variable) else place
+
+    def _read(self, node: Node) -> Cell:
+        return self._address(node) if self._is_array(node) else self._held(self._place(node, is_read=True))
+
+    def _held(self, place: _Variable | Cell) -> Cell:
+        return place.cell if isinstance(place, _Variable) else self._graph.load(place)
+
+    def _assign(self, place: _Variable | Cell, value: Cell, assignment: Node) -> Cell:
+        """What decided whether this happens has a part in the value."""
+        graph, type_ = self._graph, self._types.of(assignment)
+        outer = place.conditions if isinstance(place, _Variable) else 0
+        value = graph.joined([value, *self._conditions[outer:]], Edge.COPY)
+        sums = [Hazard(Operation.SUM, name) for name in type_.floats_held]
+        if isinstance(place, _Variable):
+            graph.connect(value, place.cell)
+            self.trace.hazards.update(sums if len(self._loops) > place.loops else ())
+            return value
+        graph.store(place, value)
+        if self._loops and sums:
+            if operands.adds_what_may_alias(assignment, self._unrestricted):
+                sums = [each._replace(operation=Operation.SUM_IN_MEMORY) for each in sums]
+            self.trace.loop_stores += [LoopStore(place, value, each) for each in sums]
+        return value
+
+    def _unary(self, node: Node) -> Cell:
+        operand = node.children[0]
+        if node.unary_operator == Unary.ADDRESS:
+            return self._address(operand)
+        if node.unary_operator == Unary.DEREFERENCE:
+            return self._read(node)
+        if node.is_step:
+            place = self._place(operand, is_read=True)
+            return self._assign(place, self._operated(Operator.ADD, node, [self._held(place)]), node)
+        value = self._value(operand)
+        return self._graph.joined([value], Edge.CONDITION) if node.unary_operator == Unary.NOT else value
+
+    def _binary(self, node: Node) -> Cell:
+        operator, (left, right) = node.operator, node.children
+        if operator == Operator.ASSIGN:
+            self._stored = (right, right.bare()) if "__global" in words_of(left.type.spelling) else ()
+            value = self._value(right)
+            return self._assign(self._place(left, is_read=False), value, node)
+        if node.kind == Syntax.UPDATE:
+            value, place = self._value(right), self._place(left, is_read=True)
+            held = self._held(place)
+            if self._types.of(right).float_name and not self._types.of(left).float_name:
+                self._note_conversion(right, left, value)
+            return self._assign(place, self._operated(operator, node, [held, value]), node)
+        if operator in (Operator.BOTH, Operator.EITHER):
+            return self._branch(node)
+        values = [self._value(left), self._value(right)]
+        if Operator.LESS <= operator <= Operator.UNEQUAL:
+            return self._graph.joined(values, Edge.CONDITION)
+        return values[1] if operator == Operator.COMMA else self._operated(operator, node, values)
+
+    def _operated(self, operator: int, node: Node, values: list[Cell]) -> Cell:
+        trace, name = self.trace, self._types.of(node.children[-1]).float_name
+        if not name:
+            return self._graph.joined(values, Edge.ARITHMETIC)
+        trace.has_arithmetic = True
+        if operator in _QUOTIENTS:
+            trace.hazards.add(Hazard(Operation.DIVISION, name))
+        elif operator in _ADDITIONS and any(map(operands.is_product, node.children)):
+            trace.hazards.add(Hazard(Operation.MULTIPLY_ADD, name))
+        elif operator in _ADDITIONS:
+            trace.additions.append(Addition(self._graph.joined(values, Edge.COPY), self._here(), name))
+        is_product = operator in (*_PRODUCTS, *_QUOTIENTS)
+        return self._graph.joined(values, Edge.ARITHMETIC, *[self._here()] * is_product)
+
+    def _here(self) -> Product:
+        self._steps += 1
+        return Product(self._steps, frozenset(self._loops), self._block)
+
+    def _note_conversion(self, source: Node, target: Node, value: Cell) -> None:
+        before, after = self._types.of(source), self._types.of(target)
+        if before.lanes != after.lanes:
+            return
+        if before.integer_name and after.float_name and source.constant is None:
+            self.trace.made_floats.append(value)
+        elif before.float_name and operands.may_overflow(source, after.integer_name):
+            operation = Operation.NARROWING_STORE if target in self._stored else Operation.NARROWING
+            self.trace.hazards.add(Hazard(operation, before.float_name, after.integer_name))
+
+    def _call(self, node: Node) -> Cell:
+        callee, *arguments = node.children
+        name, values = callee.bare().name, [self._value(each) for each in arguments]
+        if not (functions := self._find(name)):
+            return self._built_in(name, node, values)
+        results = []
+        for function in functions:
+            for parameter, value in zip(function.parameters, values, strict=False):
+                self._variables[parameter.identity] = variable = self._declared()
+                self._graph.connect(value, variable.cell)
+            # A callee's jumps end with it.
+            exits, self._exits, jumps = self._exits, [], self._jumps
+            results.append(self._run(function))
+            self._exits, self._jumps = exits, jumps
+        return self._graph.joined(results, Edge.COPY)
+
+    def _built_in(self, name: str, node: Node, values: list[Cell]) -> Cell:
+        graph, arguments = self._graph, node.children[1:]
+        types = [self._types.of(each) for each in arguments]
+        self.trace.calls.add(name)
+        if name in _POSITIONS:
+            return graph.cell(Input(None))
+        if name.startswith("get_image_"):
+            return self._nothing
+        if name.startswith("convert_") and ("_sat" not in name or types[0].integer_name):
+            self._note_conversion(arguments[0], node, values[0])
+        rounded = next(filter(None, (each.float_name for each in (*types, self._types.of(node)))), "")
+        hazard = operands.hazard_of_call(name, rounded) if rounded else None
+        if hazard:
+            self.trace.hazards.add(hazard)
+        self.trace.has_arithmetic |= bool(hazard) or name == "fma"
+        if any(each.is_pointer or each.is_image for each in types):
+            return self._through_pointers(name, types, values)
+        # A library function may end in a multiplication, once it is inlined.
+        is_computed = hazard or name == "fma"
+        edge = Edge.ARITHMETIC if is_computed else Edge.COPY
+        return graph.joined(values, edge, *[self._here()] * bool(hazard and name != "mad"))
+
+    def _through_pointers(self, name: str, types: list[TypeFacts], values: list[Cell]) -> Cell:
+        graph = self._graph
+        places = {at for at, type_ in enumerate(types) if type_.is_pointer or type_.is_image}
+        offsets = built_ins.offsets_among(name, len(values)) - places
+        given = [value for at, value in enumerate(values) if at not in places | offsets]
+        pointers = {
+            at: graph.joined([values[each] for each in (at, *offsets)], Edge.ARITHMETIC) for at in places
+        }
+        is_read, is_written = not name.startswith(built_ins.STORES), not name.startswith(built_ins.LOADS)
+        loaded = [graph.load(pointer) for pointer in pointers.values() if is_read]
+        value = graph.joined([*given, *loaded], Edge.COPY)
+        for at, pointer in pointers.items():
+            self.trace.accesses.append(Access(pointer, types[at].pointee, is_read))
+            if is_written:
+                graph.store(pointer, graph.joined([value, *self._conditions], Edge.COPY))
+                floats = [name for each in types for name in each.floats_held] if self._loops else []
+                self.trace.loop_stores += [
+                    LoopStore(pointer, value, Hazard(Operation.SUM, f)) for f in floats
+                ]
+        return value
+
+    def _branch(self, node: Node) -> Cell:
+        first, *rest = node.children
+        condition = self._graph.joined([self._value(first)], Edge.CONDITION)
+        self.trace.branch_conditions.append(condition)
+        outer, jumps, values = len(self._conditions), self._jumps, [condition]
+        self._conditions.append(condition)
+        with self._leavable(node):
+            for each in rest:
+                self._block += 1
+                values.append(self._value(each))
+        self._block += 1
+        # After a jump, what follows depends on the condition too.
+        if self._jumps == jumps:
+            del self._conditions[outer:]
+        return self._graph.joined(values, Edge.COPY)
+
+    def _loop(self, node: Node) -> Cell:
+        """libclang leaves out the empty parts of a `for`, so all but its declarations count as its test."""
+        parts = list(node.children)
+        body = parts.pop(0 if node.kind == Syntax.DO else -1)
+        if parts and parts[0].kind == Syntax.DECLARATIONS:
+            self._value(parts.pop(0))
+        outer = len(self._conditions)
+        self._loops.append(self._steps)
+        self._block += 1
+        with self._leavable(node):
+            tests = [self._value(each) for each in parts]
+            self.trace.loop_conditions += tests
+            self._block += 1
+            self._value(body)
+        self._block += 1
+        self._loops.pop()
+        del self._conditions[outer:]
+        return self._nothing
+
+    @contextmanager
+    def _leavable(self, node: Node) -> Iterator[None]:
+        is_leavable = node.kind in (Syntax.FOR, Syntax.WHILE, Syntax.DO, Syntax.SWITCH)
+        self._exits += [(node.kind, len(self._conditions))] * is_leavable
+        yield
+        if is_leavable:
+            self._exits.pop()
+
+    def _jump(self, node: Node) -> Cell:
+        loops = [each for each in self._exits if each[0] != Syntax.SWITCH]
+        if node.kind == Syntax.RETURN:
+            result, left = self._results[-1], loops[:1]
+            for value in (*map(self._value, node.children), *self._conditions[result.conditions :]):
+                self._graph.connect(value, result.cell)
+            self._jumps += len(self._results) > 1
+        elif node.kind == Syntax.BREAK:
+            left = [each for each in self._exits[-1:] if each in loops]
+            self._jumps += not left
+        else:
+            # Only a `for` is sure to take its step all the same.
+            left = [each for each in loops[-1:] if each[0] != Syntax.FOR]
+            self._jumps += 1
+        self.trace.loop_conditions += [each for _, outer in left for each in self._conditions[outer:]]
+        return self._nothing

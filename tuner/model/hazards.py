@@ -1,0 +1,35 @@
+"""Arithmetic whose last bits OpenCL leaves to the compiler, so that another launch could change them."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Operation(StrEnum):
+    """Each value says what a kernel does."""
+
+    RELAXED = "may have its arithmetic rearranged"
+    SUM = "carries a float through a loop"
+    SUM_IN_MEMORY = "adds floats into a buffer in a loop"
+    """A term comes from a buffer that may alias it, which binds a compiler until `restrict` is added."""
+    APPROXIMATION = "calls a native_, half_ or fast_ function"
+    FUNCTION = "calls"
+    DIVISION = "divides floats"
+    MULTIPLY_ADD = "adds to a product"
+    """With no branch and no memory between the two."""
+    CONTRACTION = "adds to a product that was made elsewhere"
+    """Whether the two are fused then depends on what else the compiler can see."""
+    NARROWING = "converts a float, without saturation, to"
+    """To 8 or 16 bits, which ordinary values overflow."""
+    NARROWING_STORE = "stores a float, without saturation, as"
+    INTERPOLATION = "reads floats from an image"
+
+
+class Hazard(NamedTuple):
+    operation: Operation
+    type_name: str
+    """`half`, `float` or `double`."""
+    name: str = ""
+    """Of the function, or of the type that is converted to."""
+
+    def __str__(self) -> str:
+        return f"it {self.operation} {self.name}".rstrip()
