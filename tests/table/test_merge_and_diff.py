@@ -126,9 +126,8 @@ BOLD = measured(lws=(64, 1), baseline_lws=(4, 4), speedup=5.0)
         measured(**KEPT, saw_wrong=True),
         measured(**KEPT, saw_wrong=True, driver_version="2"),
         measured(lws=(8, 4), baseline_lws=(4, 4), speedup=1.1, saw_wrong=True),
-        measured(**KEPT, verdict="dependent", kept="unproved"),
     ],
-    ids=["wrong", "wrong on another driver", "wrong when padded", "read to be dependent"],
+    ids=["wrong", "wrong on another driver", "wrong when padded"],
 )
 def test_evidence_of_wrongness_beats_any_speedup_in_any_order(paths, wary):
     a, b, out = paths
@@ -150,7 +149,9 @@ def test_wrongness_that_version_1_put_in_a_note_counts_too(paths):
     a, b, out = paths
     note = "the baseline stays: the result depends on the local size (64x1: the output in argument 3 differs)"
     a.write_bytes(
-        table_of(measured(**KEPT, notes=(note,))).to_json().replace(b'"version": 2', b'"version": 1')
+        table_of(measured(**KEPT, safety="neither", notes=(note,)))
+        .to_json()
+        .replace(b'"version": 3', b'"version": 1')
     )
     merge([a, saved(b, BOLD)], out)
     assert Table.load(out).get(MALI, "blur").lws == (4, 4)
@@ -173,8 +174,8 @@ def test_diff_calls_only_a_change_of_evidence_retimed(name):
     )
 
 
-def test_wrongness_counts_against_version_1_though_headers_are_hashed_otherwise_now(paths):
+def test_an_entry_that_was_checked_by_todays_rules_beats_a_bolder_one_that_was_not(paths):
     a, b, out = paths
-    wary = measured(**KEPT, source_hash="new", headers={"a.h": "0"}, verdict="dependent")
-    merge([saved(a, wary), saved(b, BOLD)], out)
+    wary = measured(**KEPT, safety="neither", verdict="dependent")
+    merge([saved(a, wary), saved(b, replace(BOLD, outdated=True))], out)
     assert Table.load(out).get(MALI, "blur") == wary

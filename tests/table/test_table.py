@@ -90,7 +90,7 @@ DAMAGE = {
     "another format": (b'{"format": "other", "version": 1}', "not a tuning table"),
     "no devices": (b'{"format": "lws-tuner table", "version": 1}', "damaged"),
     "deep": (b'{"devices": ' + b"[" * 100_000, "damaged"),
-    "newer": (b'{"format": "lws-tuner table", "version": 3, "devices": {}}', "version 3 is newer.*upgrade"),
+    "newer": (b'{"format": "lws-tuner table", "version": 4, "devices": {}}', "version 4 is newer.*upgrade"),
     "zero side": (GOOD.replace(b"[16, 4]", b"[16, 0]"), r"devices\[0\].entries\[0\].lws\[1\]"),
     "zero time": (GOOD.replace(b"1000.0", b"0"), "time_ns"),
     "misspelt field": (GOOD.replace(b"samples", b"sample"), "unknown field `sample`"),
@@ -273,7 +273,7 @@ def test_a_version_1_table_loses_nothing_when_it_is_saved(tmp_path):
     path = Path(shutil.copy(VERSION_1, tmp_path))
     with editing(path):
         pass
-    assert path.read_bytes() == VERSION_1.read_bytes().replace(b'"version": 1', b'"version": 2')
+    assert path.read_bytes() == VERSION_1.read_bytes().replace(b'"version": 1', b'"version": 3')
 
 
 def test_the_next_writer_removes_what_a_killed_one_left(tmp_path):

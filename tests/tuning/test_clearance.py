@@ -142,12 +142,12 @@ def test_a_position_worked_out_from_the_group_needs_whole_groups():
     assert Clearance(unvouched(SCALE, size=(250,)), None).restrict(grid, 0) == grid
 
 
-@pytest.mark.parametrize(("code", "is_stale"), [(SCALE, False), (RARE_BRANCH, True)])
-def test_a_version_1_entry_is_stale_if_its_kernel_is_dependent(worker, code, is_stale):
+@pytest.mark.parametrize("code", [SCALE, RARE_BRANCH])
+def test_an_entry_with_neither_proof_nor_vouching_is_stale(worker, code):
     launch = unvouched(code, size=(16,), baseline=(4,))
     old = changed(tune(worker, launch).entry, lws=(8,), safety="neither", verdict=None, kept=None)
-    assert needs_tuning(old, clear(worker, launch), worker.device) == is_stale
-    assert (audit(worker, launch, old).status == "stale") == is_stale
+    assert needs_tuning(old, clear(worker, launch), worker.device)
+    assert audit(worker, launch, old).status == "stale"
 
 
 def test_taking_the_size_out_of_a_launch_renews_an_entry_that_kept_it(worker):

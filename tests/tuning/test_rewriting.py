@@ -62,7 +62,9 @@ def test_the_entry_has_the_rewrite_and_the_plain_size_and_passes_a_check(worker)
 
 
 def test_a_kernel_that_looks_at_its_group_is_specialised_at_its_own_size(worker):
-    entry = tune(worker, folding(FOLDS_AWAY.replace("* 3", "* get_local_size(0)"), baseline=(1,))).entry
+    entry = tune(
+        worker, folding(FOLDS_AWAY.replace("y[get", "if (get_local_size(0)) y[get"), baseline=(1,))
+    ).entry
     assert (entry.lws, entry.rewrite.lws, entry.rewrite.zero_offset) == ((1,), (1,), False)
     assert "guarded" not in entry.rewrite.steps
 
@@ -88,11 +90,18 @@ def test_a_stated_tolerance_admits_it_even_if_it_equals_the_default(worker, off_
     assert (list(rewrite.scalars), rewrite.tolerance) == ([2], (1e-5, 0))
 
 
-def test_a_float_that_hides_rounding_is_assumed_and_any_other_is_free(worker):
-    code = FOLDS_AWAY.replace("int n", "int n, float a, float b, float c").replace("* 3", "* a * b + c")
-    floats = (ScalarArg(np.float32(value).tobytes()) for value in (-2, 0.3, 0))
-    launch = launch_of(code, *BUFFERS, int_arg(0), *floats, size=(61,), rewrite=True)
-    assert list(tune(worker, launch).entry.rewrite.scalars) == [2, 3, 5]
+def test_a_rewrite_is_checked_with_floats_that_hide_no_rounding_and_assumes_none(worker, off_by_a_bit):
+    code = FOLDS_AWAY.replace("int n", "int n, float scale").replace("* 3", "* 3 * scale")
+    launch = launch_of(code, *BUFFERS, int_arg(0), ScalarArg(bytes(4)), size=(61,), rewrite=True)
+    tuned = tune(worker, launch)
+    assert not (tuned.entry.rewrite and tuned.entry.rewrite.scalars)
+    assert any("generated data" in trial.failure.reason for trial in tuned.log.rewrites if trial.failure)
+
+
+def test_an_integer_that_becomes_a_float_stays_an_argument(worker):
+    code = FOLDS_AWAY.replace("int n", "int n, int m").replace("* 3", "* m")
+    launch = launch_of(code, *BUFFERS, int_arg(0), int_arg(1), size=(61,), rewrite=True)
+    assert list(tune(worker, launch).entry.rewrite.scalars) == [2]
 
 
 def test_a_gain_under_the_threshold_is_not_kept(worker, monkeypatch):

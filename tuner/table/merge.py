@@ -8,7 +8,7 @@ from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
 from tuner.table.diff import changed_fields
 from tuner.table.entry import Entry
-from tuner.table.rule import is_checked
+from tuner.table.rule import is_checked, is_distrusted
 from tuner.table.store import editing
 from tuner.table.table import Table
 from tuner.table.trials import append_trials, read_trials
@@ -89,7 +89,7 @@ def _by_precedence(device: DeviceId, *claims: Claim) -> Conflict | None:
     """What settles a conflict whatever the speed-ups and the order."""
     for one, other in (claims, claims[::-1]):
         if is_checked(one.entry) and not is_checked(other.entry):
-            return Conflict(device, one, other, "measured")
+            return Conflict(device, one, other, "not stale" if is_distrusted(other.entry) else "measured")
         if _discredits(one.entry, other.entry):
             return Conflict(device, one, other, "found another size wrong")
     return None
@@ -97,15 +97,11 @@ def _by_precedence(device: DeviceId, *claims: Claim) -> Conflict | None:
 
 def _discredits(one: Entry, other: Entry) -> bool:
     """Whether `one` holds evidence, about the same source, against the way in which `other` launches."""
-    # Version 1 hashed headers along with the source, so across versions such hashes cannot be compared.
-    is_across_versions = any(a.headers and b.verdict is None for a, b in ((one, other), (other, one)))
-    if one.source_hash != other.source_hash and not is_across_versions:
+    if one.source_hash != other.source_hash:
         return False
     if other.lws == other.baseline_lws:
         return bool(other.batch_modifier) and one.saw_wrong and not other.saw_wrong
-    if one.saw_wrong:
-        return one.lws == one.baseline_lws or not other.saw_wrong
-    return one.verdict == "dependent" and other.verdict is None and other.safety == "neither"
+    return one.saw_wrong and (one.lws == one.baseline_lws or not other.saw_wrong)
 
 
 def _gains_more(one: Entry, other: Entry) -> bool:

@@ -47,10 +47,6 @@ def why_unchecked(entry: Entry) -> str | None:
     """Such an entry applies only where the caller vouches for any size, and its rewrite never does."""
     if entry.origin != "measured":
         return "the entry was imported, and has not been measured here"
-    # A required size is the kernel's own word, and may follow the macros.
-    is_required = entry.kept == "required" or bool(entry.macros and entry.verdict)
-    if entry.safety == "neither" and entry.lws != entry.baseline_lws and not is_required:
-        return "the entry changes the size of a kernel that was neither proved nor vouched for; tune it again"
     return "the entry was made under weaker checks than today's; tune it again" if entry.outdated else None
 
 
@@ -176,7 +172,7 @@ def choose(offers: Iterable[tuple[Entry, Call]]) -> tuple[Entry, Call, Refusal |
 
 def fallback_size(entry: Entry, call: Call, refusal: Refusal) -> Size | None:
     """The size for a refused call: its own, but never the driver's for a kernel that was made for one."""
-    if refusal == Refusal.UNCHECKED:
+    if refusal == Refusal.UNCHECKED and is_distrusted(entry):
         refusal = why_not(entry, replace(call, any_size=True)) or Refusal.ILLEGAL
     is_made_for_it = entry.tied and refusal > Refusal.LOCAL_MEMORY
     return entry.lws if call.lws is None and is_made_for_it else call.lws

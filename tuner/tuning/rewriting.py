@@ -110,6 +110,11 @@ def find_rewrite(worker: Worker, job: RewriteJob) -> Rewritten:
     if isinstance(allowed, Hazard):
         reason = f"{allowed}, which this driver may round otherwise in a rewrite"
         return Rewritten(note=f"it was not rewritten: {reason}", is_held_back=True)
+    if settled.tolerance.is_exact:
+        unfolded = {
+            place for place in clearance.data_flow(plain.winner.variant).made_floats if place is not None
+        }
+        settled = replace(settled, varying=settled.varying | unfolded)
     rewritten = RewrittenLaunch(settled, parts)
     try:
         with worker.timer(replace(job.request, launch=rewritten.launch)) as timer:
@@ -126,9 +131,7 @@ def _allowed_steps(clearance: Clearance, variant: int, settled: Launch, parts: P
     hazard = clearance.moved_by(Change.REWRITE, variant)
     if hazard and (not parts.can_keep_order or clearance.moved_by(Change.ORDERED_REWRITE, variant)):
         return hazard
-    return Allowed(
-        keeps_order=bool(hazard), constants=not clearance.data_flow(variant).makes_floats_of_constants
-    )
+    return Allowed(keeps_order=bool(hazard), constants=None not in clearance.data_flow(variant).made_floats)
 
 
 def _why_not_tried(clearance: Clearance, plain: Outcome) -> str | None:

@@ -48,7 +48,9 @@ TABLE = table_of(
 
 def unmeasured(table):
     evidence = {"time_ns": None, "baseline_time_ns": None, "interval": None, "samples": 0, "launches": 0}
-    return [(device, replace(entry, origin="imported", **evidence)) for device, entry in table]
+    return [
+        (device, replace(entry, origin="imported", safety="neither", **evidence)) for device, entry in table
+    ]
 
 
 def rows_of(text):

@@ -21,6 +21,13 @@ class Input:
     place: int | None
 
 
+@dataclass(frozen=True)
+class Foldable:
+    """An integer that a rewrite could make constant: the argument at this place, a size or a counter."""
+
+    place: int | None
+
+
 class Product(NamedTuple):
     """A float that was last multiplied, so that a compiler may fuse that with an addition."""
 
@@ -30,7 +37,7 @@ class Product(NamedTuple):
     """Its run of statements with no branch. None once it has been stored through a pointer."""
 
 
-Fact = Address | Input | Product
+Fact = Address | Input | Foldable | Product
 
 
 class Edge(Enum):
@@ -99,6 +106,9 @@ class Graph:
 
     def inputs(self, *cells: Cell) -> set[int | None]:
         return {fact.place for cell in cells for fact in self._facts[cell] if isinstance(fact, Input)}
+
+    def foldables(self, cell: Cell) -> set[int | None]:
+        return {fact.place for fact in self._facts[cell] if isinstance(fact, Foldable)}
 
     def products(self, cell: Cell) -> list[Product]:
         return [fact for fact in self._facts[cell] if isinstance(fact, Product)]

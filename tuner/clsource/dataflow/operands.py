@@ -1,6 +1,6 @@
 """What can be told of one expression by itself: its type, and the form of its operands."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -131,11 +131,30 @@ def adds_what_may_alias(assignment: Node, buffers: Container[int]) -> bool:
     return any(other and other[0] != own[0] and other[1] == own[1] for other in loads)
 
 
-def _terms(node: Node) -> Iterator[Node]:
+def counters_of(heading: Iterable[Node]) -> set[int]:
+    """The identities of the variables that these parts of a `for` advance."""
+    steps = (
+        node.children[0].bare()
+        for part in heading
+        for node in part.walk()
+        if (node.kind == Syntax.UNARY and node.is_step)
+        or (node.kind == Syntax.UPDATE and node.operator == Operator.ADD_ASSIGN)
+    )
+    return {each.target.identity for each in steps if each.kind == Syntax.NAME}
+
+
+def moves_with(target: Node, counters: Container[int]) -> bool:
+    """Whether it is another element in each round, as `y[start + i]` is."""
+    target = target.bare()
+    terms = _terms(target.children[1], (Operator.ADD,)) if target.kind == Syntax.SUBSCRIPT else ()
+    return any(each.kind == Syntax.NAME and each.target.identity in counters for each in terms)
+
+
+def _terms(node: Node, operators: Container[int] = _ARITHMETIC) -> Iterator[Node]:
     node = node.bare()
-    if node.kind == Syntax.BINARY and node.operator in _ARITHMETIC:
+    if node.kind == Syntax.BINARY and node.operator in operators:
         for child in node.children:
-            yield from _terms(child)
+            yield from _terms(child, operators)
     else:
         yield node
 

@@ -32,11 +32,14 @@ class DataFlow:
     uses: Mapping[int, ArgumentUse]
     """Of buffers, images and floats, by their place. One that is missing may be used in any way."""
     hazards: frozenset[Hazard]
-    makes_floats_of_constants: bool
-    """Integers that a rewrite could make constant become floats, which a compiler may then fold."""
+    made_floats: frozenset[int | None]
+    """The integer arguments that alone make up some float; None stands for sizes and loop counters.
+
+    Were they constants, a compiler could work that float out in its own way.
+    """
 
 
-UNTRACED = DataFlow({}, frozenset({_RELAXED, Hazard(Operation.APPROXIMATION, "float")}), True)
+UNTRACED = DataFlow({}, frozenset({_RELAXED, Hazard(Operation.APPROXIMATION, "float")}), frozenset({None}))
 
 
 def trace_kernel(units: Sequence[Unit], look_up: LookUp | None, name: str | None) -> DataFlow:
@@ -50,7 +53,7 @@ def trace_kernel(units: Sequence[Unit], look_up: LookUp | None, name: str | None
             return _summarised(traces, is_relaxed=any(map(_is_relaxed, units)))
     is_whole = all(unit.functions and not unit.error_count for parses in ways for unit in parses)
     has_floats = any(_has_floats(unit) for parses in ways for unit in parses)
-    return DataFlow({}, frozenset(), False) if is_whole and not has_floats else UNTRACED
+    return DataFlow({}, frozenset(), frozenset()) if is_whole and not has_floats else UNTRACED
 
 
 def _has_floats(unit: ParsedUnit) -> bool:
@@ -82,7 +85,13 @@ def _summarised(traces: Sequence[tuple[Trace, list[Parameter]]], *, is_relaxed: 
     return DataFlow(
         {place: use for place, use in first.items() if all(other.get(place) == use for other in others)},
         frozenset(hazards),
-        any(not trace.graph.inputs(value) for trace, _ in traces for value in trace.made_floats),
+        frozenset(
+            place
+            for trace, _ in traces
+            for value in trace.made_floats
+            if not trace.graph.inputs(value)
+            for place in trace.graph.foldables(value)
+        ),
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tuner.clsource import built_ins
 from tuner.clsource.dataflow import operands
-from tuner.clsource.dataflow.graph import Address, Cell, Edge, Graph, Input, Product
+from tuner.clsource.dataflow.graph import Address, Cell, Edge, Foldable, Graph, Input, Product
 from tuner.clsource.dataflow.operands import TypeFacts
 from tuner.clsource.parameters import Field
 from tuner.clsource.syntax import Function, Node, Operator, Syntax, Unary, words_of
@@ -81,6 +81,8 @@ class Tracer:
         self._variables: dict[int, _Variable] = {}
         self._conditions: list[Cell] = []
         self._loops: list[int] = []
+        self._counters: set[int] = set()
+        """Those of the outermost loop."""
         self._exits: list[tuple[int, int]] = []
         """For each enclosing loop or switch, its kind and how many conditions enclose it."""
         self._results: list[_Variable] = []
@@ -97,7 +99,7 @@ class Tracer:
                 self.trace.memories[contents := self._graph.cell(Input(place))] = place
                 cell = self._graph.cell(Address(contents))
             else:
-                cell = self._graph.cell(*[Input(place)] * bool(type_.float_name))
+                cell = self._graph.cell(Input(place) if type_.float_name else Foldable(place))
             self._variables[parameter.identity] = _Variable(cell)
         self._unrestricted = operands.unrestricted_buffers(kernel)
         self._run(kernel)
@@ -195,12 +197,17 @@ class Tracer:
         outer = place.conditions if isinstance(place, _Variable) else 0
         value = graph.joined([value, *self._conditions[outer:]], Edge.COPY)
         sums = [Hazard(Operation.SUM, name) for name in type_.floats_held]
+        if len(self._loops) > (place.loops if isinstance(place, _Variable) else 0):
+            value = graph.joined([value], Edge.COPY, Foldable(None))
+        else:
+            sums = []
         if isinstance(place, _Variable):
             graph.connect(value, place.cell)
-            self.trace.hazards.update(sums if len(self._loops) > place.loops else ())
+            self.trace.hazards.update(sums)
             return value
         graph.store(place, value)
-        if self._loops and sums:
+        is_map = len(self._loops) == 1 and operands.moves_with(assignment.children[0], self._counters)
+        if sums and not is_map:
             if operands.adds_what_may_alias(assignment, self._unrestricted):
                 sums = [each._replace(operation=Operation.SUM_IN_MEMORY) for each in sums]
             self.trace.loop_stores += [LoopStore(place, value, each) for each in sums]
@@ -287,6 +294,8 @@ class Tracer:
         self.trace.calls.add(name)
         if name in _POSITIONS:
             return graph.cell(Input(None))
+        if name in (*built_ins.GLOBAL_SIZE_READERS, *built_ins.LOCAL_SIZES):
+            return graph.cell(Foldable(None))
         if name.startswith("get_image_"):
             return self._nothing
         if name.startswith("convert_") and ("_sat" not in name or types[0].integer_name):
@@ -347,6 +356,7 @@ class Tracer:
         if parts and parts[0].kind == Syntax.DECLARATIONS:
             self._value(parts.pop(0))
         outer = len(self._conditions)
+        self._counters = self._counters if self._loops else operands.counters_of(parts)
         self._loops.append(self._steps)
         self._block += 1
         with self._leavable(node):

@@ -1,0 +1,170 @@
+"""With no tolerance, whatever may be chosen gives the same bytes, also on data that tuning never saw."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import tuner
+from tests.own_kernels import SCALE, int_arg, launch_of, write_launch
+from tuner.model.arguments import Buffer
+from tuner.model.hazards import Hazard, Operation
+from tuner.model.launch import Variant
+from tuner.model.tolerance import Tolerance
+from tuner.search.problem import Effort
+from tuner.tuning import rounding
+from tuner.tuning.pipeline import Job, clear, driver_macros, tune_launch
+from tuner.tuning.rounding import Change, RoundingProbe
+
+ITEMS, ROUNDS = 192, 70
+TERMS = ("a[i * n + k]", "a[k * 192 + i] * b[k]", "a[i * n + k] * b[k] - b[i] * f", "b[k] / (2 + fabs(a[k]))")
+VALUES = (
+    "float v = 0; for (int k = 0; k < n; k++) v += TERM;",
+    "float v = b[i]; for (int k = 0; k < n; k++) { float t = TERM; v = v + t; }",
+    "y[i] = 0; for (int k = 0; k < n; k++) y[i] += TERM; float v = y[i];",
+    "y[i] = b[i] * f; for (int k = 0; k < n; k++) y[i] += TERM; float v = y[i];",
+    "float v = a[i] * b[i] - a[i + 1] * f;",
+    "float v = b[i] < 3 ? b[i] : native_divide(a[i], b[i]);",
+    "float v = b[i] < 3 ? b[i] : rsqrt(b[i]) + exp(-b[i]);",
+    "float v = a[i] * b[i]; if (n > 2) v += native_sin((float)n);",
+)
+ENDINGS = ("y[i] = v;", "y[i] = rint(64 * v);", "y[i] = v > 3 ? v : 0;")
+OPTIONS = ("", "", "", "-cl-fast-relaxed-math")
+
+
+def generated_kernel(seed):
+    chooser = random.Random(seed)
+    value = VALUES[seed % len(VALUES)].replace("TERM", chooser.choice(TERMS))
+    code = f"""kernel void k(global const float *a, global const float *b, global float *y, int n, float f) {{
+        const int i = get_global_id(0);
+        {value} {chooser.choice(ENDINGS)}
+    }}"""
+    return code, chooser.choice(OPTIONS), chooser.choice([None, (1,), (32,)])
+
+
+@pytest.fixture
+def first_challenger_wins(monkeypatch):
+    """What is allowed must be exact, whether or not it is faster on this run."""
+    from tuner.search import contest
+    from tuner.tuning import rewriting
+
+    monkeypatch.setattr(rewriting, "MIN_REWRITE_GAIN", 0)
+    for module in (contest, rewriting):
+        monkeypatch.setattr(module, "wins", lambda _: True)
+
+
+def run(queue, kernel, size, lws, a, b, scale):
+    buffers = [cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=each) for each in (a, b, 0 * b)]
+    kernel(queue, (size,), lws, *buffers, np.int32(ROUNDS), np.float32(scale))
+    cl.enqueue_copy(queue, y := np.empty_like(b), buffers[-1])
+    return y.view(np.uint32)
+
+
+@pytest.mark.parametrize("seed", range(len(VALUES)))
+def test_a_kernel_tuned_on_whole_numbers_gives_the_same_bytes_on_any_data_and_shape(
+    found, queue, first_challenger_wins, seed
+):
+    (code, options, lws), numbers, table = generated_kernel(seed), np.random.default_rng(seed), tuner.Table()
+    program = cl.Program(queue.context, code).build(options)
+    whole = [numbers.integers(0, 3, count).astype(np.float32) for count in (2 * ITEMS * ROUNDS, 2 * ITEMS)]
+    keywords = {"local": lws, "options": options, "mode": "rapid", "device": found.handle, "table": table}
+    tuner.tune(code, "k", ITEMS, [*whole, 0 * whole[1], ROUNDS, 1.0], rewrite=True, **keywords)
+    wrapped = tuner.wrap(program.k, table, borrow=True)
+    a, b = (4 * numbers.standard_normal(each.size, np.float32) for each in whole)
+    for size, given in [(ITEMS, lws), (ITEMS, None), (160, lws), (352, lws)]:
+        plain, tuned = (run(queue, kernel, size, given, a, b, 0.3) for kernel in (wrapped.kernel, wrapped))
+        assert (plain == tuned).all(), (code, options, wrapped.decisions[-1])
+    assert wrapped.hits
+
+
+SUM = """kernel void k(global const float *x, global float *y, int n) {
+    float sum = 0;
+    for (int k = 0; k < n; k++) sum += x[get_global_id(0) + k];
+    y[get_global_id(0)] = sum;
+}"""
+
+
+def summing(**fields):
+    buffers = Buffer("float32", 4096), Buffer("float32", 64)
+    return launch_of(
+        SUM, *buffers, int_arg(500), size=(64,), **{"any_size": False, "baseline": (1,)} | fields
+    )
+
+
+@pytest.fixture
+def sizes_move_sums(monkeypatch):
+    """Stands for a driver that rounds by size, on one that does not."""
+    monkeypatch.setattr(RoundingProbe, "_moves", lambda _, hazard, *__: hazard.operation == Operation.SUM)
+
+
+def test_an_exposed_kernel_keeps_its_size_and_its_source_and_is_told_why(worker, sizes_move_sums):
+    tuned = tune_launch(worker, Job(summing(rewrite=True), Effort("rapid")))
+    entry = tuned.entry
+    assert (entry.lws, entry.rewrite, entry.kept, entry.safety) == ((1,), None, "rounding", "neither")
+    assert len(tuned.log.trials) == 1 and "rtol" in entry.notes[0]
+
+
+def test_what_a_tolerance_would_gain_is_said(cpu, worker, sizes_move_sums):
+    code = SUM.replace("k < n", "k < 1")
+    buffers = (Buffer("float32", 2**18),) * 2
+    launch = launch_of(code, *buffers, int_arg(0), size=(2**18,), any_size=False, baseline=(1,))
+    entry = tune_launch(worker, Job(launch, Effort("rapid"))).entry
+    assert entry.lws == (1,) and entry.speedup_with_tolerance > 1
+    assert f"rtol = 0.001 it would be {entry.speedup_with_tolerance:.2f}x" in entry.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("fields", "tolerance"),
+    [
+        ({}, (0, 0)),
+        ({"tolerance": Tolerance(0, 0), "variants": (Variant((64,)), Variant((64,), {"A": 1}))}, (0, 0)),
+        ({"tolerance": Tolerance(absolute=1e-3)}, (0, 1e-3)),
+        ({"any_size": True}, (1e-5, 0)),
+        ({"answer": {1: bytes(256)}}, (1e-5, 0)),
+        ({"variants": (Variant((64,)), Variant((64,), {"A": 1}))}, (1e-5, 0)),
+    ],
+)
+def test_only_an_owner_who_asks_for_other_arithmetic_frees_it(worker, sizes_move_sums, fields, tolerance):
+    launch = summing(**fields)
+    assert launch.tolerance_in_force.bounds == tolerance
+    assert (clear(worker, launch).safety(0) == "proved") == any(tolerance)
+
+
+def test_the_probe_sees_what_intels_runtime_does_to_a_sum(worker):
+    is_intel = "Intel" in worker.device.platform and worker.device.kind == "cpu"
+    probe = RoundingProbe(worker, driver_macros(worker))
+
+    def moves(operation, change):
+        return bool(probe.first_moved([Hazard(operation, "float")], change, ""))
+
+    assert (moves(Operation.SUM, Change.SIZE), moves(Operation.SUM_IN_MEMORY, Change.REWRITE)) == (
+        is_intel,
+    ) * 2
+    assert not moves(Operation.SUM_IN_MEMORY, Change.ORDERED_REWRITE)
+
+
+def test_the_probe_is_run_once_for_each_driver_version(worker, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    runs = []
+    monkeypatch.setattr(RoundingProbe, "_differs", lambda *_: runs.append(1))
+    for version, total in [("1", 1), ("1", 1), ("2", 2)]:
+        driver = rounding.DriverMacros(replace(worker.device, driver_version=version), worker.evaluate)
+        RoundingProbe(worker, driver).first_moved([Hazard(Operation.SUM, "float")], Change.SIZE, "")
+        assert len(runs) == total
+
+
+def test_a_probe_that_does_not_build_has_not_passed(worker):
+    hazard, probe = Hazard(Operation.DIVISION, "float"), RoundingProbe(worker, driver_macros(worker))
+    assert probe.first_moved([hazard], Change.SIZE, "-cl-std=CL9.9") == hazard
+
+
+def test_an_entry_that_rests_on_a_cpus_probe_is_bound_to_its_driver(cpu, worker):
+    fused = launch_of(SCALE.replace("2 *", "1 + 3 *"), size=(4,), any_size=False)
+    assert tune_launch(worker, Job(fused, Effort("rapid"))).entry.driver_bound
+
+
+def test_a_launch_file_is_pointed_to_its_own_key_for_a_tolerance(lwstune, tmp_path):
+    write_launch(tmp_path, SCALE)
+    assert "a launch file says rtol" in lwstune("tune", "k.toml", "--rtol", "1e-4", code=1).stderr
