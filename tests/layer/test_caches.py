@@ -135,7 +135,7 @@ def test_a_cache_like_tinygrads_is_passed_by_and_then_recognised(lwstune, script
     assert hits(*command) == "1 hits, 0 misses"
 
 
-def test_a_programs_own_cache_gives_the_source_once_the_library_has_seen_it(
+def test_a_programs_own_cache_gives_the_source_once_a_capture_has_seen_it(
     lwstune, loader, spy, driver, compile_program
 ):
     program = compile_program("own_cache", "-lOpenCL")
@@ -150,7 +150,7 @@ def test_a_programs_own_cache_gives_the_source_once_the_library_has_seen_it(
         assert len(warnings) == expected
 
     Path("twice.bin").unlink()
-    lwstune("run", "--table", "none.json", "--", program)
+    lwstune("capture", "-o", "cold", "--", program)
     assert "warning" not in lwstune("capture", "-o", "cap", "--", program).stderr
     [launch] = launches_in()
     assert launch.code.startswith("kernel void twice") and launch.options == "-cl-std=CL3.0"

@@ -1,5 +1,6 @@
 """`capture`, `run` and `deploy`: tuning a program without changing it."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -114,8 +115,9 @@ def run(
     _include_explicit: ExplicitFlag = False,
 ) -> None:
     """Run a program with the sizes and rewrites in a table, and count the hits and misses."""
-    from tuner.layer.process import exit_like
+    from tuner.layer.process import exit_like, supervise
     from tuner.layer.session import SharingError, explain_no_launch, run_with_table
+    from tuner.support.cache import CacheError
 
     try:
         sizes = _load_for_programs(table, no_rewrite)
@@ -123,7 +125,13 @@ def run(
         warn(f"{error}. No launch is changed.")
         sizes = Table()
     with open_board(remote) as board:
-        site = site_of(board, stand_in, sizes)
+        try:
+            site = site_of(board, stand_in, sizes)
+        except CacheError as error:
+            if board:
+                raise
+            warn(f"{error}. No launch is changed.")
+            exit_like(supervise(command, os.environ))
         try:
             ending = run_with_table(command, site.environment, sizes, site.start, explains=why)
         except SharingError as error:

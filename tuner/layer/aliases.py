@@ -1,4 +1,4 @@
-"""What the user's cache remembers of programs: each binary's source key, and each key's source.
+"""What the user's cache remembers of programs: each binary's source key, and each captured key's source.
 
 The library reads and writes the same files (c/aliases.c).
 """
@@ -13,10 +13,10 @@ from pathlib import Path
 import msgspec
 
 from tuner.inputs.capture.keys import KEY_PATTERN
-from tuner.inputs.capture.records import Origin
+from tuner.inputs.capture.records import Origin, decode
 from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
-from tuner.support.files import write_atomically
+from tuner.support.files import write_private
 
 ALIASES, SOURCES, NAMES = "aliases", "sources", "cached-names"
 """Folders in the cache. The last belongs to `program_caches`."""
@@ -38,7 +38,10 @@ def forget_oldest() -> None:
 
 
 def recall(folder: str, name: str) -> str | None:
-    file = cache_folder(folder) / name
+    return _read_alias(cache_folder(folder) / name)
+
+
+def _read_alias(file: Path) -> str | None:
     try:
         # The first release stored an alias as the target of a symbolic link.
         text = str(file.readlink()) if file.is_symlink() else file.read_text(errors="replace")
@@ -49,12 +52,10 @@ def recall(folder: str, name: str) -> str | None:
 
 def remember(folder: str, name: str, text: str) -> None:
     """A full disk costs a later hit, and must not stop the program."""
-    if recall(folder, name) != text:
-        file = cache_folder(folder) / name
-        with suppress(OSError, TunerError):
-            if file.is_symlink():
-                file.unlink()
-            write_atomically(file, text.encode())
+    file = cache_folder(folder) / name
+    if _read_alias(file) != text:
+        with suppress(TunerError):
+            write_private(file, text.encode())
 
 
 def source_key_in(alias: str) -> str:
@@ -64,16 +65,15 @@ def source_key_in(alias: str) -> str:
 
 def aliases_of(source_keys: Collection[str]) -> dict[str, str]:
     """By the key of the binary."""
-    names = (file.name for file in cache_folder(ALIASES).iterdir() if re.fullmatch(KEY_PATTERN, file.name))
-    found = {name: recall(ALIASES, name) for name in names}
+    files = (file for file in cache_folder(ALIASES).iterdir() if re.fullmatch(KEY_PATTERN, file.name))
+    found = {file.name: _read_alias(file) for file in files}
     return {name: alias for name, alias in found.items() if alias and source_key_in(alias) in source_keys}
 
 
 def recall_origin(source_key: str) -> Origin | None:
     try:
-        text = (cache_folder(SOURCES) / source_key).read_text("utf-8", errors="replace")
-        origin: Origin = msgspec.json.decode(text, type=Origin)
-    except (OSError, msgspec.DecodeError):
+        origin: Origin = decode((cache_folder(SOURCES) / source_key).read_bytes(), Origin)
+    except (OSError, ValueError, msgspec.DecodeError):
         return None
     return origin
 

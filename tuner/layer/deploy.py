@@ -1,13 +1,17 @@
 """Writes a folder with which a machine that has no Python applies a table."""
 
 import os
+import re
 import shlex
+import stat
 from pathlib import Path, PurePath
 
+from tuner.inputs.capture.keys import KEY_PATTERN
 from tuner.layer.aliases import aliases_of
 from tuner.layer.build import LAYER_NAME, STAND_IN_NAMES, build_layer, build_stand_in
 from tuner.layer.program_caches import recognise_cached_binaries
 from tuner.layer.table_file import encode_for_library
+from tuner.support import access
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
 from tuner.support.toolchain import Toolchain
@@ -17,6 +21,7 @@ LAUNCHER_NAME = "run.sh"
 """The one file that must be executable."""
 FOLDERS = ("stand-in", "aliases", "binaries")
 """They must exist even if they are empty, since the library writes into the last two."""
+_ONLY_OWNER_WRITES = 0o755
 
 
 def deployment_files(
@@ -40,14 +45,31 @@ def write_deployment(
     folder: Path, table: Table, vendor: PurePath | None, toolchain: Toolchain | None = None
 ) -> None:
     files = deployment_files(table, vendor, toolchain)
-    taken = [name for name in files if (folder / name).exists()]
+    taken = [name for name in (*files, *FOLDERS) if (folder / name).exists()]
     if taken and LAYER_NAME not in taken:
         raise TunerError(f"{folder / taken[0]} exists and is no part of a deployment; give -o another folder")
-    for name in FOLDERS:
-        (folder / name).mkdir(parents=True, exist_ok=True)
+    try:
+        _make_folders(folder)
+    except OSError as error:
+        raise TunerError(f"cannot write {folder}: {error.strerror}") from error
     for name, data in files.items():
-        # Earlier releases made symbolic links in these folders, which would be written through.
-        if name.startswith(FOLDERS) and (folder / name).is_symlink():
-            (folder / name).unlink()
-        write_atomically(folder / name, data)
-    (folder / LAUNCHER_NAME).chmod(0o755)
+        write_atomically(folder / name, data, _ONLY_OWNER_WRITES if name == LAUNCHER_NAME else 0o644)
+
+
+def _make_folders(folder: Path) -> None:
+    """Other users may run the folder, but its compiled rewrites are a cache."""
+    access.make_folders(folder, _ONLY_OWNER_WRITES)
+    status = folder.stat()
+    if was_open := access.others_can_write(status):
+        if status.st_mode & stat.S_ISVTX:
+            raise TunerError(f"every user can write to {folder}; give -o a folder of its own")
+        folder.chmod(status.st_mode & _ONLY_OWNER_WRITES)
+    for inner in (folder / name for name in FOLDERS):
+        if inner.exists() and (was_open or not access.is_trusted(inner)):
+            if inner.name != "stand-in" and not all(
+                re.match(KEY_PATTERN, each.name) for each in inner.iterdir()
+            ):
+                raise TunerError(f"others can write to {inner}, and it holds other files; remove it")
+            access.discard(inner)
+        inner.mkdir(_ONLY_OWNER_WRITES, exist_ok=True)
+    access.make_private(folder / "binaries")

@@ -49,10 +49,11 @@ def building_from_source(environment: Mapping[str, str], scratch: Path) -> Itera
 def recognise_cached_binaries(environment: Mapping[str, str]) -> list[tuple[str, str]]:
     """Tell the library the source of each cached binary that has a noted name. Returns their two keys."""
     pairs: list[tuple[str, str]] = []
-    if not any(cache_folder(NAMES).iterdir()):
+    noted = {file.name for file in cache_folder(NAMES).iterdir()}
+    if not noted:
         return pairs
     for name, binary in chain(_in_opencv(environment), _in_tinygrad(environment)):
-        if alias := aliases.recall(NAMES, name):
+        if name in noted and (alias := aliases.recall(NAMES, name)):
             # Working out a key is slow in Python.
             digest = _name("binary", hashlib.sha256(binary).digest())
             key = aliases.recall(NAMES, digest) or aliases.key_of_binary(binary)

@@ -29,7 +29,7 @@ def id_in_profiles(entry: Entry) -> int:
 def encode_for_library(table: Table) -> bytes:
     rows = [row for device in table.devices for row in _rows(table, device)]
     lines = ("\t".join(re.sub(r"[\t\n\0]", " ", str(field)) for field in row) + "\n" for row in rows)
-    body = "".join(lines).encode()
+    body = "".join(lines).encode(errors="surrogateescape")
     return f"lws-tuner layer table 1 {zlib.crc32(body):08x}\n".encode() + body
 
 
@@ -81,7 +81,8 @@ def _rewrite_rows(
         "d" if place in rewrite.distinct else letters.get(kind, "v")
         for place, kind in enumerate(rewrite.parameters)
     )
-    digest = hashlib.sha256(f"{rewrite.options}\0{rewrite.code}".encode()).hexdigest()[:16]
+    built_from = f"{rewrite.options}\0{rewrite.code}".encode(errors="surrogateescape")
+    digest = hashlib.sha256(built_from).hexdigest()[:16]
     sizes = map(format_size, (rewrite.global_size, rewrite.lws))
     assumed = parameters, int(rewrite.zero_offset), driver_version
     yield (

@@ -8,9 +8,11 @@ import shutil
 import time
 import tomllib
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tuner.support.access import PRIVATE_FILE
 from tuner.support.errors import TunerError
 
 _PIECE_BYTES = 2**20
@@ -55,16 +57,26 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise TunerError(f"{path} is not valid TOML: {error}" + (f": {line!a}" if line else "")) from error
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace the file in one step: a reader, a crash or a full disk sees the old one or the new one."""
+def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
+    """Replace the file in one step: a reader, a crash or a full disk sees the old one or the new one.
+
+    With a `mode`, which the umask may narrow, nothing is kept of what was there: no permission and no link.
+    """
     try:
-        if path.exists() and not path.is_file():
+        if mode is not None:
+            _replace(path, data, mode)
+        elif path.exists() and not path.is_file():
             # A pipe or a device, such as /dev/stdout, must not be replaced.
             path.write_bytes(data)
         else:
             _replace(path.resolve(), data)
     except OSError as error:
         raise TunerError(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """For a file in a cache or a capture."""
+    write_atomically(path, data, PRIVATE_FILE)
 
 
 def copy_access(source: Path, target: Path) -> None:
@@ -84,12 +96,12 @@ def remove_scratch(path: Path, older_than_s: float) -> None:
                 scratch.unlink()
 
 
-def _replace(path: Path, data: bytes) -> None:
+def _replace(path: Path, data: bytes, mode: int | None = None) -> None:
     remove_scratch(path, _LONGEST_WRITE_S)
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
-        with scratch.open("xb") as file:
-            if path.exists():
+        with open(scratch, "xb", opener=partial(os.open, mode=mode or 0o666)) as file:
+            if mode is None and path.exists():
                 copy_access(path, scratch)
             file.write(data)
             file.flush()

@@ -18,7 +18,9 @@ _FOLDERS = '/data/local/tmp /var/tmp "$HOME" /tmp'
 _SURVEY = """
 for parent in {parents}; do
     trial=$parent/{name}
-    mkdir "$trial" || continue
+    # Unless the folder is sticky, whoever can write to it can replace ours.
+    case $(ls -ld "$parent/") in ????????w[-x]*) continue ;; esac
+    mkdir -m 700 "$trial" || continue
     echo : >"$trial/t" && chmod 700 "$trial/t" && "$trial/t" && chosen=$parent
     rm -r "$trial"
     [ -z "$chosen" ] || break
@@ -53,7 +55,8 @@ def survey(shell: BoardShell, name: str) -> tuple[BoardSystem, str]:
     parent, _, facts = shell.run("chosen= sh", script.encode()).partition(b"\0")
     if not parent:
         raise TunerError(
-            f"on {shell.address.name}, no program can be written to and run from {parents}. "
+            f"on {shell.address.name}, no program can be written to and run from {parents}, "
+            "or other users could replace it there. "
             f"Name a folder: {shell.address.name}?folder=/path"
         )
     libraries, _, elf = facts.partition(b"\0")

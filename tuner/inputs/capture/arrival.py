@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-from tuner.support.files import write_atomically
+from tuner.support.access import PRIVATE_FILE, make_folders
+from tuner.support.files import write_private
 
 _BYTES_USED = "bytes-used"
 
@@ -21,15 +22,17 @@ def receive_run(folder: Path, names: Iterable[str], read: Callable[[Sequence[str
     paths = [path for path in map(PurePosixPath, names) if len(path.parts) > 1 and path.suffix != ".tmp"]
     wanted = [path for path in paths if path.name == "count" or not (folder / path).exists()]
     wanted.sort(key=lambda path: (path.name == "count", path))
-    with os.fdopen(os.open(folder / _BYTES_USED, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as total:
+    (folder / _BYTES_USED).touch(PRIVATE_FILE)
+    with (folder / _BYTES_USED).open("r+b", buffering=0) as total:
         fcntl.flock(total, fcntl.LOCK_EX)
         used = bytes_used(folder)
         for path, data in zip(wanted, read(list(map(str, wanted))), strict=True):
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            make_folders((folder / path).parent)
             if path.name == "count" or not data:
+                (folder / path).touch(PRIVATE_FILE)
                 with (folder / path).open("ab") as file:
                     file.write(data)
             else:
-                write_atomically(folder / path, data)
+                write_private(folder / path, data)
                 used += len(data)
                 os.pwrite(total.fileno(), f"{used}\n".encode(), 0)

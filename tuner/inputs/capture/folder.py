@@ -25,11 +25,13 @@ from tuner.inputs.capture.records import (
     LaunchRecord,
     Manifest,
     Origin,
+    decode,
     size_of,
 )
 from tuner.model.sizes import format_size
+from tuner.support.access import PRIVATE_FILE, PRIVATE_FOLDER, make_folders, make_private
 from tuner.support.errors import TunerError
-from tuner.support.files import write_atomically
+from tuner.support.files import write_private
 from tuner.support.phrases import printable
 
 _MANIFEST = "capture.json"
@@ -74,12 +76,13 @@ def open_for_adding(folder: Path) -> Iterator[Path]:
     """Start a capture in a new or empty folder, or go on with the one there. Yields a scratch folder."""
     with ExitStack() as stack:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            make_folders(folder)
             handle = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, handle)
             _write_manifest(folder)
+            make_private(folder.resolve())
             for name in ("data", "keys", "launches"):
-                (folder / name).mkdir(exist_ok=True)
+                (folder / name).mkdir(PRIVATE_FOLDER, exist_ok=True)
             _join_writers(folder, handle)
             scratch = Path(tempfile.mkdtemp(suffix=".tmp", dir=folder))
         except OSError as error:
@@ -93,7 +96,7 @@ def _write_manifest(folder: Path) -> None:
         _check_manifest(folder)
     elif any(not file.name.startswith(f".{_MANIFEST}.") for file in folder.iterdir()):
         raise TunerError(f"{folder} holds other files and is not a capture; name a new or empty folder")
-    write_atomically(folder / _MANIFEST, msgspec.json.encode(Manifest(FORMAT, VERSION)) + b"\n")
+    write_private(folder / _MANIFEST, msgspec.json.encode(Manifest(FORMAT, VERSION)) + b"\n")
 
 
 def _join_writers(folder: Path, handle: int) -> None:
@@ -114,14 +117,14 @@ def add_program_keys(folder: Path, pairs: Iterable[tuple[str, str]]) -> None:
     for program, key in pairs:
         if program in known:
             with suppress(OSError):
-                (folder / "keys" / f"{program}-{key}").touch()
+                (folder / "keys" / f"{program}-{key}").touch(PRIVATE_FILE)
 
 
 def add_profile(folder: Path, run: str, profile: RunProfile) -> None:
     # Without it the capture is whole, and is only ordered by replaying it.
     with suppress(TunerError):
         if profile.launches:
-            write_atomically(folder / f"profile-{run}.json", msgspec.json.encode(profile))
+            write_private(folder / f"profile-{run}.json", msgspec.json.encode(profile))
 
 
 def read_launches(folder: Path) -> list[Captured]:
@@ -233,11 +236,12 @@ def _read_inputs(folder: Path, file: Path) -> InputsRecord:
 
 def _decode(file: Path, kind: type[_Record]) -> _Record:
     try:
-        return msgspec.json.decode(file.read_text("utf-8-sig", errors="replace"), type=kind)
+        record: _Record = decode(file.read_bytes(), kind)
     except OSError as error:
         raise _damaged(file, str(error.strerror)) from error
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise _damaged(file, str(error)) from error
+    return record
 
 
 def _damaged(file: Path, cause: str) -> TunerError:

@@ -31,7 +31,7 @@ def _expand_under(root: str, source: SourceOrigin, files: dict[str, str]) -> Exp
         folder.mkdir(parents=True, exist_ok=True)
     for path, text in files.items():
         Path(root + path).parent.mkdir(parents=True, exist_ok=True)
-        Path(root + path).write_text(text, "utf-8")
+        Path(root + path).write_text(text, "utf-8", "surrogateescape")
     by_name = files | {name: _plain(header.text) for header in source.embedded for name in header.paths}
 
     def expand_with(*folders: Path) -> Expanded:

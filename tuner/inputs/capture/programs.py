@@ -36,7 +36,7 @@ class CapturedProgram:
 def read_program(folder: Path, code: records.Code, options: str) -> CapturedProgram:
     data = data_path(folder, code.data).read_bytes()
     if code.kind == "source":
-        return CapturedProgram(data.decode(errors="replace"), options)
+        return CapturedProgram(data.decode(errors="surrogateescape"), options)
     binary = CapturedProgram(data, options)
     if code.origin is None:
         return binary

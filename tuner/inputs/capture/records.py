@@ -1,9 +1,10 @@
 """A capture's JSON files, as docs/reference/capture-format.md has them. Unknown fields are ignored."""
 
+from json import loads
 from math import prod
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from msgspec import Meta, Struct, json
+from msgspec import Meta, Struct, convert, json
 
 from tuner.inputs.capture.keys import KEY_PATTERN
 from tuner.model.device import DeviceId, identify
@@ -15,6 +16,11 @@ _Count = Annotated[int, Meta(ge=0)]
 _Size = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=1, max_length=3)]
 _Key = Annotated[str, Meta(pattern=rf"^{KEY_PATTERN}\Z")]
 _DataName = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}-[0-9]{1,20}\Z")]
+
+
+def decode(data: bytes, kind: Any) -> Any:
+    """Source, options and paths are the program's own bytes, and msgspec's parser takes only UTF-8."""
+    return convert(loads(data.decode("utf-8-sig", "surrogateescape")), kind)
 
 
 def size_of(data_name: str) -> int:
@@ -34,7 +40,12 @@ class DeviceRecord(Struct):
 
     @property
     def id(self) -> DeviceId:
-        return identify(self.name, self.vendor, self.compute_units, self.version)
+        # As a runner reads the driver's strings.
+        name, vendor, version = (
+            text.encode(errors="surrogateescape").decode(errors="replace")
+            for text in (self.name, self.vendor, self.version)
+        )
+        return identify(name, vendor, self.compute_units, version)
 
 
 class LaunchRecord(Struct):

@@ -5,6 +5,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include "access.h"
 #include "session.h"
 #include "support.h"
 
@@ -20,18 +21,20 @@ static char *read_alias(const char *path)
 {
     char target[17] = "";
     size_t size;
+    if (!is_trusted(path))
+        return NULL;
     return readlink(path, target, 16) == 16 ? format("%s", target) : read_file(path, &size);
 }
 
 /* A write fails if the folder is read-only or the disk is full; neither calls for action. */
 void remember_origin(program_key binary, const struct origin *origin)
 {
-    if (session.source_folder && origin->json) {
+    if (session.source_folder && origin->json && is_trusted_folder(session.source_folder)) {
         SCOPED char *path = path_in(session.source_folder, origin->key);
         if (!mark_as_used(path))
             write_file(path, origin->json, strlen(origin->json));
     }
-    if (session.alias_folder) {
+    if (session.alias_folder && is_trusted_folder(session.alias_folder)) {
         SCOPED char *path = path_in(session.alias_folder, binary), *known = read_alias(path);
         SCOPED char *alias = format("%016" PRIx64 "%s", origin->key, origin->allows_non_uniform ? NON_UNIFORM : "");
         if (!known || strcmp(known, alias) != 0)
@@ -54,7 +57,7 @@ struct origin recall_origin(program_key binary)
         size_t size;
         mark_as_used(path);
         mark_as_used(source_path);
-        origin.json = session.capture_folder ? read_file(source_path, &size) : NULL;
+        origin.json = session.capture_folder && is_trusted(source_path) ? read_file(source_path, &size) : NULL;
     }
     return origin;
 }

@@ -4,6 +4,7 @@
 
 #include "origin.h"
 
+/* Only a capture has the text, so only a capture stores it. */
 void remember_origin(program_key binary, const struct origin *origin);
 
 /* The text comes back only during a capture, and only if it is still stored. */

@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 
+/* Bytes above ASCII pass as they are, UTF-8 or not. */
 char *json_text(const char *text);
 
 /* A list, or null if `size` is NULL. */

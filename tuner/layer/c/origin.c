@@ -15,14 +15,12 @@ bool options_allow_non_uniform(const char *options)
            !strstr(options, "-cl-uniform-work-group-size");
 }
 
-static bool wants_json(void) { return session.capture_folder || session.source_folder; }
-
 /* The key of one text with the files that it includes, which are added to `headers`. Zero if those are too
    many to know. */
 static program_key take_text(const char *source, const char *options, bool *has_includes, char **headers)
 {
     struct scan scan = scan_source(source, options);
-    for (size_t i = 0; wants_json() && i < scan.header_count; i++) {
+    for (size_t i = 0; session.capture_folder && i < scan.header_count; i++) {
         SCOPED char *text = json_text(scan.headers[i].text);
         json_append(headers, format("{\"paths\": [%s], \"text\": %s}", scan.headers[i].paths, text));
     }
@@ -48,7 +46,7 @@ struct origin origin_of_source(const char *source, const char *options, size_t e
         json_append(&given, format("{\"paths\": [%s], \"text\": %s}", name, text));
     }
     origin.key = key ? as_source_key(key ^ embedded_hash) : 0;
-    if (origin.key && wants_json()) {
+    if (origin.key && session.capture_folder) {
         SCOPED char *working_folder = getcwd(NULL, 0), *folder = json_text(working_folder ?: "/"),
                     *text = json_text(source), *quoted_options = json_text(options);
         /* The folder is left out where it means nothing, so that equal programs are stored once. */

@@ -7,7 +7,7 @@ struct origin {
     /* A source key, or zero if the origin is not known. */
     program_key key;
     bool has_includes, allows_non_uniform;
-    /* As docs/reference/capture-format.md describes it, or NULL if nothing will store it. The holder frees it. */
+    /* As docs/reference/capture-format.md describes it, or NULL outside a capture. The holder frees it. */
     char *json;
 };
 

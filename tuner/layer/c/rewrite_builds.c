@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "access.h"
 #include "binaries.h"
 #include "session.h"
 #include "support.h"
@@ -19,7 +20,7 @@ static cl_program load_binary(const char *path, uint64_t key, cl_context context
 {
     size_t size;
     uint64_t checksum;
-    SCOPED char *file = read_file(path, &size);
+    SCOPED char *file = is_trusted(path) ? read_file(path, &size) : NULL;
     if (!file || size <= sizeof checksum)
         return NULL;
     const unsigned char *binary = (unsigned char *)file + sizeof checksum;
@@ -51,7 +52,8 @@ cl_program build_rewrite(cl_context context, const struct device *device, const 
 {
     uint64_t key = hash_text(hash_text(hash_text(rewrite->digest, device->name), device->version),
                              device->driver_version);
-    SCOPED char *path = session.binary_folder ? format("%s/%016" PRIx64, session.binary_folder, key) : NULL;
+    bool has_cache = session.binary_folder && is_trusted_folder(session.binary_folder);
+    SCOPED char *path = has_cache ? format("%s/%016" PRIx64, session.binary_folder, key) : NULL;
     cl_program program = path ? load_binary(path, key, context, device->handle) : NULL;
     if ((program = built(program, device->handle, rewrite->options)))
         return program;

@@ -82,7 +82,7 @@ static void append(const char *path, const char *text) { written(append_to_file(
 static int lock_folder(void)
 {
     SCOPED char *path = format("%s/bytes-used", session.capture_folder);
-    int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     while (written(file >= 0) && flock(file, LOCK_EX) != 0 && errno == EINTR)
         continue;
     return file;
@@ -132,7 +132,7 @@ static bool record_launch(uint64_t launch, const char *json)
 {
     SCOPED char *folder = launch_path(launch, ""), *path = launch_path(launch, "launch.json");
     return exists(path) ||
-           written((mkdir(folder, 0777) == 0 || errno == EEXIST) && write_file(path, json, strlen(json)));
+           written((mkdir(folder, 0700) == 0 || errno == EEXIST) && write_file(path, json, strlen(json)));
 }
 
 bool claim_slot(struct slot slot, const char *launch_json, bool is_frequent)

@@ -79,7 +79,7 @@ bool write_all(int file, const void *data, size_t size)
 
 bool append_to_file(const char *path, const void *data, size_t size)
 {
-    int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     bool whole = file >= 0 && write_all(file, data, size);
     int cause = errno;
     if (file >= 0)
@@ -91,7 +91,7 @@ bool append_to_file(const char *path, const void *data, size_t size)
 bool write_file(const char *path, const void *data, size_t size)
 {
     SCOPED char *scratch = format("%s.%ld.tmp", path, syscall(SYS_gettid));
-    int file = open(scratch, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    int file = open(scratch, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (file < 0)
         return false;
     bool whole = write_all(file, data, size);

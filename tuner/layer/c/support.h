@@ -1,4 +1,4 @@
-/* Small allocations and whole files. */
+/* Small allocations and whole files. A new file is for its owner alone. */
 #pragma once
 
 #include <stdbool.h>

@@ -69,7 +69,7 @@ def _sides(size: Size | None, missing: int = 1) -> str:
 
 
 def _string(text: str) -> str:
-    data = text.encode()
+    data = text.encode(errors="surrogateescape")
     if b"\0" in data or len(data) > _MAX_LITERAL_BYTES:
         raise TunerError(
             f"a C string cannot hold {text[:80]!r}: it has a NUL or is over {_MAX_LITERAL_BYTES} bytes"
