@@ -1,6 +1,7 @@
 """Every consumer gives the same answer. tests/layer/test_rule.py puts the layer to the same cases."""
 
 import json
+import operator
 import random
 import shutil
 import subprocess
@@ -167,6 +168,24 @@ def test_the_c_header(cc, tmp_path):
     }
 
 
+def answer_without_limits(entry, case):
+    """A header cannot ask what the kernel allows, so it leaves a doubtful size to the driver."""
+    refusal, enqueued = python_answer(entry, case)
+    if refusal or case.lws in (None, entry.baseline_lws):
+        return refusal, enqueued
+    fits = any(all(map(operator.le, case.lws, ran)) for ran in (entry.baseline_lws, entry.lws) if ran)
+    is_padded = enqueued[0] != case.global_size
+    return (None, enqueued) if fits and not is_padded else (Refusal.GIVEN_SIZE, (case.global_size, case.lws))
+
+
+def test_the_c_header_leaves_a_size_that_the_driver_may_refuse(cc, tmp_path):
+    doubtful = [Case(None, (), lws=(60,)), Case(None, (), {"lws": (8,), "pad": True}, lws=(8,))]
+    answers = header_answers(
+        tmp_path, [(case.entry(f"k{place}"), case) for place, case in enumerate(doubtful)]
+    )
+    assert answers == [(Refusal.GIVEN_SIZE, (case.global_size, case.lws)) for case in doubtful]
+
+
 def test_the_c_header_agrees_with_python_on_mixtures_of_the_cases(cc, tmp_path):
     draw, cases = random.Random(0), []
     for number in range(600):
@@ -186,7 +205,7 @@ def test_the_c_header_agrees_with_python_on_mixtures_of_the_cases(cc, tmp_path):
             draw.random() < 0.3,
         )  # fmt: skip
         cases.append((case.entry(f"k{number}"), case))
-    expected = [python_answer(entry, case) for entry, case in cases]
+    expected = [answer_without_limits(entry, case) for entry, case in cases]
     assert {refusal for refusal, _ in expected} == {None, *Refusal}
     assert header_answers(tmp_path, cases) == expected
 

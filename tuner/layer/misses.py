@@ -11,7 +11,8 @@ from tuner.table.rule import Refusal
 _WORDS = {
     "no-entry": "the table has no entry for this kernel on this device",
     "other-program": "its source, a header or a build option is not what was captured",
-    "left-alone": "an argument is shared virtual memory, or was set through an extension",
+    "left-alone": "it is only recorded, or an argument is shared virtual memory or set through an extension",
+    "limits": "the driver may refuse the local size that the program gave, so it was left to judge it",
     "rewrite": "it got its size but not its rewrite, which assumes other scalars, memory, offset or driver",
     str(Refusal.PROGRAM.value): "its proof holds only for the driver that it was tuned with",
     str(Refusal.LOCAL_MEMORY.value): "its local-memory arguments have other sizes",

@@ -112,8 +112,17 @@ LWSTUNE_FUNCTION int lwstune_same_scalars_(const lwstune_entry *entry, const lws
     return 1;
 }
 
-/* The kernel's own limits are left to the driver, which refuses a size beyond them. */
-LWSTUNE_FUNCTION lwstune_refusal lwstune_why_not(const lwstune_entry *entry, const lwstune_call *call)
+/* So does a null size. */
+LWSTUNE_FUNCTION int lwstune_given_size_divides_(const lwstune_call *call)
+{
+    unsigned axis;
+    for (axis = 0; call->local_size && axis < call->work_dim; axis++)
+        if (!call->local_size[axis] || call->global_size[axis] % call->local_size[axis]) return 0;
+    return 1;
+}
+
+/* For a caller that tests the call's size against the kernel's limits itself. */
+LWSTUNE_FUNCTION lwstune_refusal lwstune_why_not_within_limits_(const lwstune_entry *entry, const lwstune_call *call)
 {
     unsigned axis, axes = call->work_dim < 3 ? call->work_dim : 3;
     int divides = 1, same_axes, is_free;
@@ -123,9 +132,7 @@ LWSTUNE_FUNCTION lwstune_refusal lwstune_why_not(const lwstune_entry *entry, con
         return LWSTUNE_PROGRAM;
     if (!lwstune_same_local_memory_(entry, call)) return LWSTUNE_LOCAL_MEMORY;
     same_axes = entry->work_dim == call->work_dim;
-    is_free = entry->any_given_size;
-    for (axis = 0; is_free && call->local_size && axis < axes; axis++)
-        is_free = call->local_size[axis] && call->global_size[axis] % call->local_size[axis] == 0;
+    is_free = entry->any_given_size && lwstune_given_size_divides_(call);
     if (!is_free && (call->local_size || entry->captured) &&
         !((same_axes || !call->local_size) && (lwstune_same_size_(entry->baseline_lws, call->local_size, axes) ||
                                                lwstune_same_size_(entry->lws, call->local_size, axes))))
@@ -139,9 +146,32 @@ LWSTUNE_FUNCTION lwstune_refusal lwstune_why_not(const lwstune_entry *entry, con
     if (entry->pad && !divides && !lwstune_same_size_(entry->global_offset, call->global_offset, axes))
         return LWSTUNE_OFFSET;
     if (!lwstune_same_scalars_(entry, call)) return LWSTUNE_SCALARS;
+    /* Padding must not rescue a call that the driver would refuse. */
+    if (entry->pad && entry->measured && !call->non_uniform && !lwstune_given_size_divides_(call) &&
+        !lwstune_same_size_(entry->baseline_lws, call->local_size, axes))
+        return LWSTUNE_GIVEN_SIZE;
     if (divides || (entry->pad && entry->measured) || call->non_uniform) return LWSTUNE_APPLIES;
     /* The size that the program itself gives is legal. */
     return lwstune_same_size_(entry->lws, call->local_size, axes) ? LWSTUNE_APPLIES : LWSTUNE_ILLEGAL;
+}
+
+LWSTUNE_FUNCTION int lwstune_is_no_larger_(const lwstune_call *call, const size_t *size)
+{
+    unsigned axis;
+    for (axis = 0; axis < call->work_dim && axis < 3; axis++)
+        if (call->local_size[axis] > size[axis]) return 0;
+    return 1;
+}
+
+/* A header cannot ask for the kernel's limits. So it replaces only a size that fits inside one that has run, and
+ * leaves any other to the driver, which may refuse it. */
+LWSTUNE_FUNCTION lwstune_refusal lwstune_why_not(const lwstune_entry *entry, const lwstune_call *call)
+{
+    lwstune_refusal refusal = lwstune_why_not_within_limits_(entry, call);
+    if (refusal != LWSTUNE_APPLIES || !call->local_size) return refusal;
+    return lwstune_is_no_larger_(call, entry->baseline_lws) || lwstune_is_no_larger_(call, entry->lws)
+               ? LWSTUNE_APPLIES
+               : LWSTUNE_GIVEN_SIZE;
 }
 
 /* The entry's size, untested: null for a miss and for the driver's default. */

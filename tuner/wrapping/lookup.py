@@ -19,6 +19,7 @@ from tuner.table.rule import (
     fallback_size,
     global_size_for,
     modifier_for,
+    needs_the_given_size,
     other_driver,
     why_not,
     why_original,
@@ -40,6 +41,8 @@ class Decision:
     """Runs in place of the above, unless the call's buffers overlap or the driver refuses it."""
     batch_modifier: int = 0
     """Mali's, for the original kernel. With 0 the caller's own stays."""
+    is_withheld: bool = field(default=False, repr=False)
+    """The table has a size, which serves once the driver has accepted the call as written."""
 
     @property
     def is_hit(self) -> bool:
@@ -81,7 +84,28 @@ class Lookup:
         chosen = self._choose(call)
         return chosen[2] if chosen else Refusal.PROGRAM
 
-    def decide(self, call: Call, *, borrow: bool) -> Decision:
+    def decide(self, call: Call, *, borrow: bool, has_run: bool = False) -> Decision:
+        """`has_run` says that the driver has accepted the call, as NVIDIA's does beyond a kernel's limit."""
+        decision = self._decide(call, borrow=borrow)
+        if decision.entry is None or has_run or self._driver_accepts(call, decision.entry):
+            return decision
+        reason = f"the driver may refuse the caller's size {format_size(call.lws)}: {call.limits}"
+        return Decision(call.global_size, call.lws, "caller", reason, is_withheld=True)
+
+    def _driver_accepts(self, call: Call, entry: Entry) -> bool:
+        """Programs search for a size by the driver's errors. layer/c/given_sizes.c asks the same."""
+        if call.lws is None and not needs_the_given_size(entry):
+            # The caller leaves the size to the table.
+            return True
+        limits, device = call.limits, self._provenance.device
+        if call.lws in (entry.baseline_lws, entry.lws) and not other_driver(entry, device.driver_version):
+            # It ran in tuning, whatever the kernel's queries say.
+            limits = replace(limits, max_items=device.max_work_group_size, required=None)
+        if (call.lws, call.global_size) == (entry.baseline_lws, entry.global_size):
+            limits = replace(limits, edges="non-uniform")
+        return is_legal(call.lws, call.global_size, limits)
+
+    def _decide(self, call: Call, *, borrow: bool) -> Decision:
         device = self._provenance.device
         if (chosen := self._choose(call)) is None:
             reason = f"the table has no entry for {call.kernel} on {device.id}"
@@ -100,6 +124,9 @@ class Lookup:
 
     def _rewrite_for(self, call: Call) -> tuple[Rewrite | None, str]:
         """Launches that differ only in their scalars each have their own. Memory is tested at every call."""
+        if call.offset and max(map(sum, zip(call.offset, call.global_size, strict=False))) >= 2**32:
+            # The rewrite has another global size, and could pass where the driver refuses the original.
+            return None, "its ids may be too large for the device"
         remark = ""
         entries = self._by_shape.get(call.global_size, ()) if self._rewrites else ()
         for entry, as_its in self._offers(entries, call):

@@ -29,6 +29,7 @@ from tuner.wrapping.provenance import Provenance
 from tuner.wrapping.substitute import Substitute
 
 _MAX_REMEMBERED = 16384
+_QUEUE_RECORDABLE_QCOM = 1 << 30
 _Enqueue = Callable[[Any, Any], cl.Event]
 _Launcher = Callable[..., cl.Event]
 """The kernel, perhaps with a batch modifier, or its substitute."""
@@ -104,6 +105,8 @@ class WrappedKernel:
         self._substitutes: dict[tuple[cl.Device, bytes, int], Substitute] = {}
         self._modifier = OwnModifier(kernel)
         self._decisions: dict[object, Decision] = {}
+        self._has_run: set[object] = set()
+        """The calls that the driver accepted although its queries left that in doubt."""
         self._varying: frozenset[int] = frozenset()
         self._rest_of_key: KeyReader | None = None
         # PyOpenCL sets arguments and enqueues in two steps, which another thread could come between.
@@ -163,6 +166,8 @@ class WrappedKernel:
         self._lock.acquire()
         try:
             self._set_args = None
+            if queue._lws_is_recordable:
+                raise LookupError
             rest = self._rest_of_key and self._rest_of_key(queue, args)
             if not keywords:
                 kernel, size, lws, is_hit = self._sizes[global_size, local_size, rest, None]
@@ -224,14 +229,19 @@ class WrappedKernel:
             None if given is None else tuple(map(int, given))
             for given in (global_size, local_size, keywords.get("global_offset"))
         )
-        if keywords.get("g_times_l") or not size or 0 in size or (lws is not None and len(lws) != len(size)):
+        is_malformed = lws is not None and (len(lws) != len(size or ()) or 0 in lws)
+        if keywords.get("g_times_l") or not size or 0 in size or is_malformed:
             self.misses += 1
             return enqueue(global_size, local_size)
+        if _is_recordable(queue):
+            self.misses += 1
+            lookup = self._lookups.get(queue.device)
+            return enqueue(size, lws or (lookup.made_for if lookup else None))
         if any(new is not old for new, old in zip(self._read_table(), self._stored, strict=True)):
             self._index_entries()
         key = (size, lws, self._read_key(queue, args), offset)
-        if (decision := self._decisions.get(key)) is None:
-            decision = self._decide(queue, size, lws, offset, args, keywords)
+        if (decision := self._decisions.get(key)) is None or decision.is_withheld:
+            decision = self._decide(queue, size, lws, offset, args, keywords, has_run=key in self._has_run)
             # Tuning may have added an entry that assumes more.
             key = (size, lws, self._read_key(queue, args), offset)
             self._remember(key, decision, queue)
@@ -249,6 +259,8 @@ class WrappedKernel:
             event = enqueue(size, lws)
             decision = Decision(size, lws, "caller", f"the driver refused the stored size: {refusal}")
             self._remember(key, decision, queue)
+        if decision.is_withheld:
+            self._has_run.add(key)
         self.hits += decision.is_hit
         self.misses += not decision.is_hit
         return event
@@ -279,16 +291,15 @@ class WrappedKernel:
         return self._rest_of_key and self._rest_of_key(queue, args)
 
     def _remember(self, key: object, decision: Decision, queue: cl.CommandQueue) -> None:
-        if len(self._sizes) >= _MAX_REMEMBERED:
-            oldest = next(iter(self._sizes))
-            del self._sizes[oldest], self._decisions[oldest]
-        self._sizes[key] = (
-            self._launcher(queue.device, decision),
-            decision.global_size,
-            decision.lws,
-            decision.is_hit,
-        )
+        if len(self._decisions) >= _MAX_REMEMBERED:
+            oldest = next(iter(self._decisions))
+            del self._decisions[oldest]
+            self._sizes.pop(oldest, None)
+            self._has_run.discard(oldest)
         self._decisions[key] = decision
+        if not decision.is_withheld:
+            launcher = self._launcher(queue.device, decision)
+            self._sizes[key] = launcher, decision.global_size, decision.lws, decision.is_hit
 
     def _launcher(self, device: cl.Device, decision: Decision) -> _Launcher:
         plain = self._modifier.around(self.kernel, decision.batch_modifier)
@@ -309,6 +320,8 @@ class WrappedKernel:
         offset: Size | None,
         args: Sequence[Any],
         keywords: dict[str, Any],
+        *,
+        has_run: bool,
     ) -> Decision:
         policy, handle = self._policy, queue.device
         if (provenance := self._provenances.get(handle)) is None:
@@ -331,7 +344,9 @@ class WrappedKernel:
             )
 
         call = read_call()
-        decision = self._lookups[handle].decide(call, borrow=policy.borrow)
+        decision = self._lookups[handle].decide(call, borrow=policy.borrow, has_run=has_run)
+        if decision.is_withheld:
+            return decision
         is_made_for_one_size = decision.origin == "caller" and decision.lws != lws
         lacks_rewrites = bool(policy.rewrite and decision.entry and not decision.entry.rewrites_tried)
         if (
@@ -351,7 +366,7 @@ class WrappedKernel:
             self._varying |= changed
         if policy.tune and (lacks_rewrites or not decision.is_hit) and not is_made_for_one_size:
             self._tune(provenance, call, queue, args, keywords.get("wait_for"))
-            decision = self._lookups[handle].decide(read_call(), borrow=policy.borrow)
+            decision = self._lookups[handle].decide(read_call(), borrow=policy.borrow, has_run=has_run)
         require_fit(decision, call)
         return decision
 
@@ -391,6 +406,13 @@ class WrappedKernel:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+
+def _is_recordable(queue: Any) -> bool:
+    """Such a queue only records a launch, and a replay may give it other arguments, offsets and sizes."""
+    # Kept on the queue, since asking the driver at every call would show.
+    queue._lws_is_recordable = is_recordable = bool(queue.properties & _QUEUE_RECORDABLE_QCOM)
+    return is_recordable
 
 
 def _as_it_is_now(arg: Any) -> Any:

@@ -15,6 +15,7 @@ WORDS = {
     "host-memory": "the host has too little memory for a copy of its arguments",
     "svm": "it uses shared virtual memory (SVM)",
     "extension-argument": "an argument was set through an extension, such as unified shared memory",
+    "recorded": "its queue only records it, and a replay may change its arguments",
     "other-memory": "an argument is a pipe or another kind that cannot be replayed",
     "protected-memory": "an argument is protected memory, which may not be read",
     "shared-image": "an image shares its memory with another argument",

@@ -111,7 +111,7 @@ struct capture capture_launch(const struct launch *launch)
     struct capture capture = {{stand_in_for(launch, kernel_id, id), 0}, .kernel_id = kernel_id};
     if (!(capture.is_stored = capture.slot.launch == id))
         return capture;
-    const char *problem = identity ? why_left_alone(launch->kernel) : SKIP_NO_BINARY;
+    const char *problem = identity ? why_left_alone(launch) : SKIP_NO_BINARY;
     struct slot slot = capture.slot = (struct slot){id, problem ? hash_text(0, problem) : hash_scalars(launch)};
     bool is_frequent = !problem && has_become_frequent(slot);
     if (!is_frequent && is_settled(slot))

@@ -24,6 +24,17 @@ static void query_text(cl_device_id handle, cl_device_info property, char text[s
     memmove(text, start, strlen(start) + 1);
 }
 
+static void query_limits(struct device *device)
+{
+    /* A device has at least three axes, and refuses the query if there is no room for all. */
+    size_t sides[16];
+    bool has_sides = QUERY(clGetDeviceInfo, device->handle, CL_DEVICE_MAX_WORK_ITEM_SIZES, sides);
+    for (size_t axis = 0; axis < 3; axis++)
+        device->max_sides[axis] = has_sides ? sides[axis] : SIZE_MAX;
+    if (!QUERY(clGetDeviceInfo, device->handle, CL_DEVICE_MAX_WORK_GROUP_SIZE, device->max_items))
+        device->max_items = SIZE_MAX;
+}
+
 static struct device *add(cl_device_id handle)
 {
     struct device *device = allocate_zeroed(sizeof *device);
@@ -33,6 +44,7 @@ static struct device *add(cl_device_id handle)
     query_text(handle, CL_DEVICE_VERSION, device->version);
     query_text(handle, CL_DRIVER_VERSION, device->driver_version);
     (void)QUERY(clGetDeviceInfo, handle, CL_DEVICE_MAX_COMPUTE_UNITS, device->compute_units);
+    query_limits(device);
     if (session.table_path)
         load_entries(device);
     map_set(&by_handle, (uintptr_t)handle, device);
@@ -47,26 +59,30 @@ struct device *known_device(cl_device_id handle)
     return device;
 }
 
-struct device *device_of(cl_command_queue queue)
+/* The queue itself is asked, since extensions have their own ways to make one. */
+struct queue_facts facts_of_queue(cl_command_queue queue)
 {
     pthread_mutex_lock(&lock);
-    struct device *device = map_get(&by_queue, (uintptr_t)queue);
+    const struct queue_facts *known = map_get(&by_queue, (uintptr_t)queue);
+    struct queue_facts facts = known ? *known : (struct queue_facts){0};
     pthread_mutex_unlock(&lock);
     cl_device_id handle;
-    if (device || !QUERY(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, handle))
-        return device;
-    device = known_device(handle);
+    if (facts.device || !QUERY(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, handle))
+        return facts;
+    cl_command_queue_properties properties = 0;
+    (void)QUERY(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES, properties);
+    facts = (struct queue_facts){known_device(handle), properties & QUEUE_RECORDABLE_QCOM};
     pthread_mutex_lock(&lock);
-    map_set(&by_queue, (uintptr_t)queue, device);
+    free(map_set(&by_queue, (uintptr_t)queue, copy_bytes(&facts, sizeof facts)));
     pthread_mutex_unlock(&lock);
-    return device;
+    return facts;
 }
 
 /* If the queue lives on, its next launch asks again. */
 cl_int hook_clReleaseCommandQueue(cl_command_queue queue)
 {
     pthread_mutex_lock(&lock);
-    map_set(&by_queue, (uintptr_t)queue, NULL);
+    free(map_set(&by_queue, (uintptr_t)queue, NULL));
     pthread_mutex_unlock(&lock);
     collect_timings();
     return driver.clReleaseCommandQueue(queue);

@@ -6,11 +6,16 @@
 #include "driver.h"
 #include "map.h"
 
+/* From cl_qcom_recordable_queues. */
+enum { QUEUE_RECORDABLE_QCOM = 1 << 30 };
+
 /* Never changed or freed once it has been returned. */
 struct device {
     cl_device_id handle;
     char name[256], vendor[256], version[256], driver_version[256];
     cl_uint compute_units;
+    /* Of a work group. SIZE_MAX where the driver does not tell. */
+    size_t max_items, max_sides[3];
 
     struct map entries;
     /* The source of the rewrites, by the number of each piece. */
@@ -21,6 +26,8 @@ struct device {
     struct map kernels;
     /* This driver's version as the table spells it, if any entry was tuned with it. */
     const char *driver_in_table;
+    /* Some entry was tuned with another version. */
+    bool has_other_driver;
     /* Some entries know their program only as a binary. */
     bool needs_binaries;
     /* Some entry has a batch modifier that this device takes. */
@@ -29,5 +36,11 @@ struct device {
 
 struct device *known_device(cl_device_id handle);
 
-/* NULL if the queue is not valid. */
-struct device *device_of(cl_command_queue queue);
+struct queue_facts {
+    /* NULL if the queue is not valid. */
+    struct device *device;
+    /* It only records its launches, and a replay may give them other arguments, offsets and sizes. */
+    bool is_recordable;
+};
+
+struct queue_facts facts_of_queue(cl_command_queue queue);

@@ -34,6 +34,7 @@
     X(clGetMemObjectInfo) X(clGetImageInfo) X(clGetSamplerInfo) X(clGetEventInfo)                \
     X(clGetEventProfilingInfo) X(clEnqueueCopyBuffer)                                            \
     X(clEnqueueCopyImageToBuffer) X(clFlush) X(clCreateUserEvent)                                \
+    X(clGetKernelWorkGroupInfo) X(clGetProgramBuildInfo)                                         \
     X(clSetUserEventStatus) X(clRetainEvent) X(clReleaseEvent)
 
 /* Filled in by layer.c or stand_in.c before any hook runs. */

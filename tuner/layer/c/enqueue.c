@@ -1,5 +1,6 @@
 /* The launch hook: captures a launch, or gives it the size, the batch modifier or the rewrite from the table. */
 #include "capture.h"
+#include "given_sizes.h"
 #include "misses.h"
 #include "profile.h"
 #include "session.h"
@@ -55,8 +56,12 @@ static cl_int enqueue_tuned(const struct launch *launch, struct slot *label)
     find_match(launch, &match);
     count(match.entry ? &session.counters->hits : &session.counters->misses);
     label->launch = match.entry ? match.entry->id : 0;
-    if (!match.entry || session.is_dry)
-        return enqueue(launch, launch->local_size);
+    if (!match.entry || session.is_dry) {
+        cl_int error = enqueue(launch, launch->local_size);
+        if (match.withheld && error == CL_SUCCESS)
+            note_accepted(launch, match.withheld);
+        return error;
+    }
     bool is_own_shape = match.fields == &match.entry->fields;
     struct rewrite *rewrite = is_own_shape && match.refusal == LWSTUNE_APPLIES ? match.entry->rewrite : NULL;
     enum substitution outcome = rewrite ? enqueue_rewritten(launch, rewrite) : LEFT_TO_ORIGINAL;
@@ -132,19 +137,24 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
                                    cl_uint wait_count, const cl_event *wait_list, cl_event *event)
 {
     struct launch launch = {
-        queue, handle, axes, offset, global_size, local_size, wait_count, wait_list, event, NULL, NULL,
+        queue, handle, axes, offset, global_size, local_size, wait_count, wait_list, event, NULL, NULL, false,
     };
-    if (!is_well_formed(&launch) || !(launch.kernel = find_kernel(handle)) ||
-        !(launch.device = device_of(queue)))
+    if (!is_well_formed(&launch) || !(launch.kernel = find_kernel(handle)))
         return enqueue(&launch, local_size);
+    struct queue_facts facts = facts_of_queue(queue);
+    if (!(launch.device = facts.device))
+        return enqueue(&launch, local_size);
+    launch.is_recorded = facts.is_recordable;
+    /* A recorded launch takes no event. */
+    bool is_timed = session.profile_path && !launch.is_recorded;
     cl_event own_event;
-    if (session.profile_path && !event)
+    if (is_timed && !event)
         launch.event = &own_event;
     struct slot label = {0};
     cl_int error = session.capture_folder         ? enqueue_captured(&launch, &label)
                    : launch.device->has_modifiers ? enqueue_in_turn(&launch, &label)
                                                   : enqueue_tuned(&launch, &label);
-    if (session.profile_path && error == CL_SUCCESS) {
+    if (is_timed && error == CL_SUCCESS) {
         if (event)
             driver.clRetainEvent(*event);
         watch_launch(*launch.event, label.launch, label.scalars);

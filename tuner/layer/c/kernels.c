@@ -32,7 +32,7 @@ struct kernel *find_kernel(cl_kernel handle)
     return last.kernel;
 }
 
-const char *why_left_alone(const struct kernel *kernel)
+const char *why_arguments_are_unknown(const struct kernel *kernel)
 {
     for (cl_uint i = 0; i < kernel->argument_count; i++) {
         if (kernel->arguments[i].kind == ARG_SVM)
@@ -205,8 +205,13 @@ static struct argument classify(cl_kernel handle, cl_uint index, size_t size, co
 cl_int hook_clSetKernelArg(cl_kernel handle, cl_uint index, size_t size, const void *value)
 {
     cl_int error = driver.clSetKernelArg(handle, index, size, value);
-    if (error != CL_SUCCESS)
+    if (error != CL_SUCCESS) {
+        /* Some drivers keep the earlier value, and others then refuse the launch. */
+        struct kernel *kernel = find_kernel(handle);
+        if (kernel && index < kernel->argument_count)
+            kernel->arguments[index].was_refused = true;
         return error;
+    }
     struct argument argument = classify(handle, index, size, value);
     /* Copies of a fixed size need no call. */
     if (value && size == 8)

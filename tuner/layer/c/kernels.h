@@ -27,6 +27,8 @@ struct argument {
     unsigned char bytes[KEPT_BYTES];
     /* A null buffer can be set just as local memory is, and is then ARG_LOCAL. Only a capture finds out. */
     bool is_null_buffer;
+    /* The driver has refused a later value. */
+    bool was_refused;
 };
 
 static inline const void *argument_bytes(const struct argument *argument)
@@ -51,6 +53,5 @@ extern _Atomic bool arguments_are_in_doubt;
 
 struct kernel *find_kernel(cl_kernel handle);
 
-/* Why launches of this kernel, with its present arguments, are neither captured nor changed: a code from
-   skips.h, or NULL. */
-const char *why_left_alone(const struct kernel *kernel);
+/* A code from skips.h, or NULL if all that the kernel can reach is known. */
+const char *why_arguments_are_unknown(const struct kernel *kernel);

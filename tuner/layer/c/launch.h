@@ -4,6 +4,7 @@
 #include "devices.h"
 #include "hash.h"
 #include "kernels.h"
+#include "skips.h"
 
 struct launch {
     cl_command_queue queue;
@@ -16,7 +17,14 @@ struct launch {
 
     struct kernel *kernel;
     struct device *device;
+    bool is_recorded;
 };
+
+/* Why the launch is neither captured nor changed: a code from skips.h, or NULL. */
+static inline const char *why_left_alone(const struct launch *launch)
+{
+    return launch->is_recorded ? SKIP_RECORDED : why_arguments_are_unknown(launch->kernel);
+}
 
 static inline uint64_t hash_sizes(uint64_t name_hash, cl_uint axes, const size_t *global_size,
                                   const size_t *local_size)

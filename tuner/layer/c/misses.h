@@ -7,6 +7,7 @@
 #define MISS_NO_ENTRY "no-entry"
 #define MISS_OTHER_PROGRAM "other-program"
 #define MISS_LEFT_ALONE "left-alone"
+#define MISS_LIMITS "limits"
 #define MISS_REWRITE "rewrite"
 
 void note_miss(const struct launch *launch, const char *code);

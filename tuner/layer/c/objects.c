@@ -52,10 +52,14 @@ static struct span span_of(cl_mem memory)
     return facts.span;
 }
 
-/* Properties can name memory of another API. */
+/* Properties can name memory of another API, and so can a vendor's flag: with CL_MEM_EXT_HOST_PTR_QCOM, `host` points
+   to a descriptor. */
 static struct span new_span(const cl_mem_properties *properties, cl_mem_flags flags, void *host, uintptr_t size)
 {
-    if (properties && *properties)
+    const cl_mem_flags standard = CL_MEM_READ_WRITE | CL_MEM_WRITE_ONLY | CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR |
+                                  CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR | CL_MEM_HOST_WRITE_ONLY |
+                                  CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_NO_ACCESS | CL_MEM_KERNEL_READ_AND_WRITE;
+    if ((properties && *properties) || flags & ~standard)
         return UNKNOWN_SPAN;
     if (flags & CL_MEM_USE_HOST_PTR)
         return (struct span){HOST_STORAGE, (uintptr_t)host, size ? (uintptr_t)host + size : UINTPTR_MAX};

@@ -54,13 +54,33 @@ static bool find_objects(const struct kernel *kernel, const char *parameters, st
     return true;
 }
 
+/* The rewrite has another global size, and could pass where the original's last id is too large for the device. */
+static bool has_safe_offset(const struct launch *launch)
+{
+    for (cl_uint axis = 0; launch->offset && axis < launch->axes; axis++) {
+        uint32_t end;
+        if (launch->offset[axis] && __builtin_add_overflow(launch->offset[axis], launch->global_size[axis], &end))
+            return false;
+    }
+    return true;
+}
+
+static bool has_refused_argument(const struct kernel *kernel)
+{
+    for (cl_uint i = 0; i < kernel->argument_count; i++)
+        if (kernel->arguments[i].was_refused)
+            return true;
+    return false;
+}
+
 /* With `are_distinct`, this repeats `why_original` in tuner/table/rule.py. */
 static bool suits(const struct launch *launch, const struct rewrite *rewrite)
 {
     static const size_t no_offset[3];
     return may_run(rewrite, launch->device) && launch->kernel->argument_count == strlen(rewrite->parameters) &&
            (!rewrite->zero_offset || lwstune_same_size_(no_offset, launch->offset, launch->axes)) &&
-           has_scalars(launch->kernel, &rewrite->assumed);
+           has_scalars(launch->kernel, &rewrite->assumed) && has_safe_offset(launch) &&
+           !has_refused_argument(launch->kernel);
 }
 
 /* Drivers take longer to set an argument than we take to see that it is set already. */

@@ -10,6 +10,7 @@
 #define SKIP_HOST_MEMORY "host-memory"
 #define SKIP_SVM "svm"
 #define SKIP_EXTENSION_ARGUMENT "extension-argument"
+#define SKIP_RECORDED "recorded"
 #define SKIP_OTHER_MEMORY "other-memory"
 #define SKIP_PROTECTED_MEMORY "protected-memory"
 #define SKIP_SHARED_IMAGE "shared-image"

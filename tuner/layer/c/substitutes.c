@@ -53,6 +53,15 @@ static struct substitute *new_substitute(struct rebuilt *rebuilt, cl_program pro
     return substitute;
 }
 
+/* If not, the driver refuses the original there. */
+static bool is_built_for(cl_program program, cl_device_id device)
+{
+    cl_build_status status;
+    return driver.clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_STATUS, sizeof status, &status, NULL) ==
+               CL_SUCCESS &&
+           status == CL_BUILD_SUCCESS;
+}
+
 struct substitute *borrow_substitute(cl_kernel handle, const struct kernel *kernel, const struct device *device,
                                      struct rewrite *rewrite)
 {
@@ -71,6 +80,8 @@ struct substitute *borrow_substitute(cl_kernel handle, const struct kernel *kern
     if (substitute || !(program || is_first))
         return substitute;
     if (is_first) {
+        if (!is_built_for(kernel->program->handle, device->handle))
+            return NULL;
         cl_context context;
         if (QUERY(clGetKernelInfo, handle, CL_KERNEL_CONTEXT, context))
             program = build_rewrite(context, device, rewrite);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "given_sizes.h"
 #include "misses.h"
 #include "modifiers.h"
 #include "session.h"
@@ -65,6 +66,7 @@ static void check_driver(struct device *device, const char *tuned_with)
             return;
         }
     }
+    device->has_other_driver = true;
     say_once(OTHER_DRIVER,
              "the table is stale: it was tuned with driver %s, and this is %s. Sizes whose proof holds for any "
              "driver are still used; capture and tune again to renew them",
@@ -272,7 +274,7 @@ static lwstune_refusal why_not(const lwstune_entry *entry, const struct launch *
         launch->device->driver_in_table,
     };
     describe_arguments(kernel, entry, arguments);
-    return lwstune_why_not(entry, &call);
+    return lwstune_why_not_within_limits_(entry, &call);
 }
 
 /* The least bold entry that was tuned against the call's own size, else the least bold of the rest. */
@@ -306,6 +308,9 @@ static bool adapt(const struct entry *entry, const struct launch *launch, lwstun
     for (cl_uint axis = 0; axis < launch->axes; axis++) {
         size_t extent = adapted->global_size[axis] = launch->global_size[axis], *side = &adapted->lws[axis];
         if (extent < entry->least[axis] || extent > entry->greatest[axis] || !*side)
+            return false;
+        /* Even the baseline is known to be legal only at the entry's own shape. */
+        if (launch->local_size && extent % launch->local_size[axis])
             return false;
         for (items *= *side; extent % *side;)
             --*side;
@@ -348,15 +353,20 @@ struct rewrite *rewrites_of(const struct kernel *kernel, const struct device *de
 void find_match(const struct launch *launch, struct match *match)
 {
     const struct device *device = launch->device;
-    match->entry = NULL;
+    match->entry = match->withheld = NULL;
     match->refusal = LWSTUNE_APPLIES;
-    bool is_left_alone = why_left_alone(launch->kernel);
+    bool is_left_alone = why_left_alone(launch);
     if (device->entries.count && !is_left_alone) {
         look_up(launch, false, match);
         if (!match->entry && device->needs_binaries)
             look_up(launch, true, match);
     }
-    if (match->entry || !session.miss_path)
+    if (match->entry && !is_within_limits(launch, match->entry)) {
+        match->withheld = match->entry;
+        match->entry = NULL;
+        note_miss(launch, MISS_LIMITS);
+    }
+    if (match->entry || match->withheld || !session.miss_path)
         return;
     bool has_namesake = map_get(&device->kernels, launch->kernel->name_hash);
     SCOPED char *number = format("%d", match->refusal);

@@ -33,6 +33,8 @@ struct match {
     /* The entry's own, or else `adapted`, for another shape. */
     const lwstune_entry *fields;
     lwstune_entry adapted;
+    /* One that would rule the launch, if the driver were sure to accept it as written. */
+    struct entry *withheld;
 };
 
 void find_match(const struct launch *launch, struct match *match);
