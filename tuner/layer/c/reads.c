@@ -36,7 +36,7 @@ struct copy {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct copy *_Atomic waiting;
+static struct copy *waiting;
 static _Atomic size_t waiting_bytes, copies_made;
 
 static void add(struct copy *copy)
@@ -47,10 +47,8 @@ static void add(struct copy *copy)
     pthread_mutex_unlock(&lock);
 }
 
-void collect_reads(void)
+static void digest_ended_copies(void)
 {
-    if (!waiting)
-        return;
     pthread_mutex_lock(&lock);
     struct copy *list = waiting;
     waiting = NULL;
@@ -71,6 +69,16 @@ void collect_reads(void)
             free(each);
         }
     }
+}
+
+/* A thread that came meanwhile found the list taken, and its read may have ended since we asked. */
+void collect_reads(void)
+{
+    static _Atomic uint64_t calls;
+    if (!session.digest_path)
+        return;
+    for (uint64_t served = 0, asked = ++calls; served != asked; served = asked, asked = calls)
+        digest_ended_copies();
 }
 
 /* The queue may be waiting for the program itself, so the patience runs out, once and for all. */
