@@ -145,6 +145,7 @@ def test_every_stored_entry_that_run_could_apply_to_the_program_is_compared():
         stored("another shape", size=(128, 64)),
         stored("another kernel", kernel="j"),
         stored("another program", key="bb"),
+        stored("never applied", outdated=True),
     ]
     launch = SimpleNamespace(kernel="k", global_size=(64, 64), program_keys=("aa",))
     assert entries_in_reach(entries, [launch]) == entries[:2]

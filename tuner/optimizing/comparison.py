@@ -20,7 +20,7 @@ from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
 from tuner.table.entry import changes_launch
 from tuner.table.program_result import EXIT_STATUS, Estimate, ProgramResult
-from tuner.table.rule import takes_any_given_size
+from tuner.table.rule import is_checked, takes_any_given_size
 
 USUAL_RUNS = 5
 _SLOWER, _CLEARLY_SLOWER = 1.02, 1.25
@@ -69,7 +69,7 @@ def entries_in_reach(stored: Iterable[Entry], launches: Sequence[Launch]) -> lis
     kernels = {(key, kernel) for key, kernel, _ in shapes}
     return [
         entry
-        for entry in stored
+        for entry in filter(is_checked, stored)
         if any(
             (key, entry.kernel) in kernels
             if entry.shapes
