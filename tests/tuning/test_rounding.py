@@ -1,5 +1,6 @@
 """With no tolerance, whatever may be chosen gives the same bytes, also on data that tuning never saw."""
 
+import os
 import random
 from dataclasses import replace
 
@@ -13,9 +14,11 @@ from tuner.model.arguments import Buffer
 from tuner.model.hazards import Hazard, Operation
 from tuner.model.launch import Variant
 from tuner.model.tolerance import Tolerance
+from tuner.model.trial import Candidate
 from tuner.search.problem import Effort
 from tuner.tuning import rounding
 from tuner.tuning.pipeline import Job, clear, driver_macros, tune_launch
+from tuner.tuning.rewritten_launch import RewrittenLaunch
 from tuner.tuning.rounding import Change, RoundingProbe
 
 ITEMS, ROUNDS = 192, 70
@@ -32,6 +35,7 @@ VALUES = (
 )
 ENDINGS = ("y[i] = v;", "y[i] = rint(64 * v);", "y[i] = v > 3 ? v : 0;")
 OPTIONS = ("", "", "", "-cl-fast-relaxed-math")
+SEEDS = int(os.environ.get("LWSTUNE_TEST_SEEDS", len(VALUES)))
 
 
 def generated_kernel(seed):
@@ -45,38 +49,52 @@ def generated_kernel(seed):
 
 
 @pytest.fixture
-def first_challenger_wins(monkeypatch):
-    """What is allowed must be exact, whether or not it is faster on this run."""
-    from tuner.search import contest
-    from tuner.tuning import rewriting
+def rewrites_tried(monkeypatch):
+    """Any of them might have won on another day, so each must be exact."""
+    tried, add = [], RewrittenLaunch.add
 
-    monkeypatch.setattr(rewriting, "MIN_REWRITE_GAIN", 0)
-    for module in (contest, rewriting):
-        monkeypatch.setattr(module, "wins", lambda _: True)
+    def noting(rewritten, recipe):
+        variant = add(rewritten, recipe)
+        if rewritten.launch.kernel == "k" and rewritten.launch.tolerance.is_exact:
+            tried.append(
+                rewritten.as_stored(
+                    Candidate((8,) if recipe.layout else rewritten.launch.baseline, variant), 1
+                )
+            )
+        return variant
+
+    monkeypatch.setattr(RewrittenLaunch, "add", noting)
+    return tried
 
 
-def run(queue, kernel, size, lws, a, b, scale):
-    buffers = [cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=each) for each in (a, b, 0 * b)]
-    kernel(queue, (size,), lws, *buffers, np.int32(ROUNDS), np.float32(scale))
-    cl.enqueue_copy(queue, y := np.empty_like(b), buffers[-1])
-    return y.view(np.uint32)
-
-
-@pytest.mark.parametrize("seed", range(len(VALUES)))
+@pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_kernel_tuned_on_whole_numbers_gives_the_same_bytes_on_any_data_and_shape(
-    found, queue, first_challenger_wins, seed
+    found, queue, rewrites_tried, seed
 ):
     (code, options, lws), numbers, table = generated_kernel(seed), np.random.default_rng(seed), tuner.Table()
-    program = cl.Program(queue.context, code).build(options)
     whole = [numbers.integers(0, 3, count).astype(np.float32) for count in (2 * ITEMS * ROUNDS, 2 * ITEMS)]
     keywords = {"local": lws, "options": options, "mode": "rapid", "device": found.handle, "table": table}
-    tuner.tune(code, "k", ITEMS, [*whole, 0 * whole[1], ROUNDS, 1.0], rewrite=True, **keywords)
-    wrapped = tuner.wrap(program.k, table, borrow=True)
+    tuned = tuner.tune(code, "k", ITEMS, [*whole, 0 * whole[1], ROUNDS, 1.0], rewrite=True, **keywords)
     a, b = (4 * numbers.standard_normal(each.size, np.float32) for each in whole)
-    for size, given in [(ITEMS, lws), (ITEMS, None), (160, lws), (352, lws)]:
-        plain, tuned = (run(queue, kernel, size, given, a, b, 0.3) for kernel in (wrapped.kernel, wrapped))
-        assert (plain == tuned).all(), (code, options, wrapped.decisions[-1])
+
+    def output(kernel, size, lws):
+        buffers = [
+            cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=each) for each in (a, b, 0 * b)
+        ]
+        kernel(queue, size, lws, *buffers, np.int32(ROUNDS), np.float32(0.3))
+        cl.enqueue_copy(queue, y := np.empty_like(b), buffers[-1])
+        return y.tobytes()
+
+    original = cl.Program(queue.context, code).build(options).k
+    right, wrapped = output(original, (ITEMS,), lws), tuner.wrap(original, table, borrow=True)
+    for size, given in [((ITEMS,), lws), ((ITEMS,), None), ((160,), lws), ((352,), lws)]:
+        assert output(wrapped, size, given) == output(original, size, given), (code, wrapped.decisions[-1])
     assert wrapped.hits
+    for tried in tuned.trials.lws:
+        assert output(original, (ITEMS,), tried) == right, (code, tried)
+    for rewrite in rewrites_tried:
+        rewritten = cl.Program(queue.context, rewrite.code).build(rewrite.options).k
+        assert output(rewritten, rewrite.global_size, rewrite.lws) == right, rewrite.code
 
 
 SUM = """kernel void k(global const float *x, global float *y, int n) {

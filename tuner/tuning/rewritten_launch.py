@@ -80,7 +80,7 @@ class RewrittenLaunch:
                 for each in writer.parts.parameters
             ),
             source=writer.source(recipe, winner.lws),
-            options=launch.options,
+            options=writer.parts.options,
             scalars={place: data.hex() for place, data in sorted(writer.folded(recipe).items())},
             tolerance=None if tolerance.is_exact else tolerance.bounds,
             distinct=tuple(sorted(writer.restricted(recipe))),
