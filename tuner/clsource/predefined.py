@@ -4,12 +4,11 @@ import hashlib
 import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
-from platformdirs import user_cache_path
 
 from tuner.model.device import Device
+from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
 
@@ -44,7 +43,7 @@ class DriverMacros:
         )
         self.key = repr((device.id, device.platform, device.version, device.driver_version, added))
         self._ask = ask
-        self._known: dict[Path, Answers] = {}
+        self._known: dict[str, Answers] = {}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DriverMacros) and other.key == self.key
@@ -56,17 +55,15 @@ class DriverMacros:
         """Raises TunerError if the driver does not answer."""
         options = " ".join(switches)
         digest = hashlib.sha256(repr((self.key, options)).encode()).hexdigest()[:16]
-        path = user_cache_path("lws-tuner") / "macros" / f"{digest}.json"
-        known = self._known.setdefault(path, {})
+        known, file_name = self._known.setdefault(digest, {}), f"{digest}.json"
         if not known.keys() >= set(names):
-            with suppress(OSError, msgspec.DecodeError):
-                known |= msgspec.json.decode(path.read_bytes(), type=Answers)
+            with suppress(OSError, msgspec.DecodeError, TunerError):
+                known |= msgspec.json.decode((cache_folder("macros") / file_name).read_bytes(), type=Answers)
         if missing := sorted(set(names) - known.keys()):
             known |= self._probe(missing, options)
             # A cache that cannot be written costs only time.
             with suppress(OSError, TunerError):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(path, msgspec.json.encode(known))
+                write_atomically(cache_folder("macros") / file_name, msgspec.json.encode(known))
         return {name: known[name] for name in names}
 
     def _probe(self, names: Sequence[str], options: str) -> Answers:

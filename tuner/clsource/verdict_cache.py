@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import msgspec
 from clang import cindex
-from platformdirs import user_cache_path
 
 from tuner.model import options
+from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
 
@@ -25,9 +25,11 @@ _Found = TypeVar("_Found")
 def remembered(key: object, kind: Any, read: Callable[[], _Found]) -> _Found:
     """`key` holds all that `read` depends on, besides our own code and libclang. `kind` is its type."""
     digest = hashlib.sha256(_reader_version() + ascii(key).encode()).hexdigest()
-    path = user_cache_path("lws-tuner") / "verdicts" / f"{int(digest, 16) % _SLOTS}.msgpack"
-    with suppress(OSError, ValueError, msgspec.DecodeError):
-        known, data = msgspec.msgpack.decode(path.read_bytes(), type=tuple[str, msgspec.Raw])
+    name = f"{int(digest, 16) % _SLOTS}.msgpack"
+    with suppress(OSError, ValueError, msgspec.DecodeError, TunerError):
+        known, data = msgspec.msgpack.decode(
+            (cache_folder("verdicts") / name).read_bytes(), type=tuple[str, msgspec.Raw]
+        )
         if known == digest:
             recalled: _Found = msgspec.msgpack.decode(data, type=kind)
             return recalled
@@ -36,8 +38,7 @@ def remembered(key: object, kind: Any, read: Callable[[], _Found]) -> _Found:
     with suppress(OSError, UnicodeError, TunerError):
         record = msgspec.msgpack.encode((digest, found))
         if len(record) <= _MAX_BYTES:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, record)
+            write_atomically(cache_folder("verdicts") / name, record)
     return found
 
 
