@@ -6,9 +6,10 @@ from itertools import pairwise
 from clang import cindex
 
 from tuner.clsource import frontend
-from tuner.clsource.branches import may_be_predefined
 from tuner.clsource.build_options import BuildOptions
+from tuner.clsource.built_ins import is_blind
 from tuner.clsource.directives import Directive, Token, code_tokens, comments_in, lex
+from tuner.clsource.prelude import prelude_names
 from tuner.clsource.rewriting.editing import Range, is_within, without
 from tuner.clsource.rewriting.needs import Declarations
 from tuner.clsource.rewriting.pragmas import ends_with_its_block
@@ -104,7 +105,7 @@ def _without_idle_macros(code: bytes, options: BuildOptions) -> bytes:
     def is_idle(directive: Directive) -> bool:
         name = directive.tokens[0] if directive.tokens else ""
         # A macro of the driver's may expand to one that the program has replaced.
-        is_used = name in words or (may_be_predefined(name) and name not in OWN_WORDS)
+        is_used = name in words or (name in prelude_names() and name not in OWN_WORDS) or is_blind(name)
         return directive.name != "pragma" and not is_used
 
     return without(code, [(each.start, each.end) for each in directives if is_idle(each)])
