@@ -25,3 +25,11 @@ def test_latin_1_source_and_options_reach_the_tuner(lwstune, script):
     lwstune("capture", "-o", "cap", "--", *command)
     [launch] = launches_in()
     assert as_bytes(launch.code) == source and b'"\xe4"' in as_bytes(launch.options)
+
+
+def test_a_latin_1_header_reaches_the_tuner(lwstune, script):
+    Path("word.h").write_bytes(b'#define WORD "\xe9"\n')
+    Path("k.cl").write_bytes(b'#include "word.h"\n' + KERNEL)
+    lwstune("capture", "-o", "cap", "--", *script(PROGRAM))
+    [launch] = launches_in()
+    assert b'"\xe9"' in as_bytes(launch.code) and b'"\xfc"' in as_bytes(launch.code)
