@@ -157,3 +157,12 @@ kernel.set_arg(1, b)
 launch(a)
 """)
     assert "2 of the hits ran a rewritten kernel" in result.stderr and "3 hits" in result.stderr
+
+
+def test_a_size_other_than_the_required_one_is_still_refused(script, program):
+    script(
+        PROGRAM.replace("kernel void", f"__attribute__((reqd_work_group_size({STORED}, 1, 1))) kernel void")
+    )
+    program.tune(launch(lws=STORED))
+    [error] = program.alone(launch(lws=2))
+    assert program.tuned(launch(lws=2), launch(lws=STORED)) == [error, STORED]
