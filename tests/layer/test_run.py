@@ -88,6 +88,8 @@ def test_an_unusable_table_changes_nothing_and_says_so_once(run, spy, driver):
     for difference in ({"name": "Mali-G610"}, {"compute_units": 999}, {"hardware": "Adreno 640"}):
         write_table(device=replace(driver.id, **difference))
         assert_only_a_message("another device")
+    write_table(outdated=True)
+    assert_only_a_message("2 stale entries")
     table = Table()
     table.put(driver.id, Entry("add", (4,), kernel="add", global_size=(64,)))
     Path("app.json").write_bytes(table.to_json())

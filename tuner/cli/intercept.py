@@ -172,9 +172,18 @@ def deploy(
 
 def _load_for_programs(path: Path, no_rewrite: bool) -> Table:
     from tuner.layer.table_file import applies_to_programs
+    from tuner.table.rule import is_distrusted
 
     table = Table.load(path)
-    if not any(applies_to_programs(entry) for _, entry in table):
+    if stale := sum(bool(entry.program_keys) and is_distrusted(entry) for _, entry in table):
+        left_out = (
+            f"table {path} has {counted(stale, 'stale entry')}, made under weaker checks than today's and "
+            "not applied; use `lwstune optimize` again"
+        )
+        if not any(applies_to_programs(entry) for _, entry in table):
+            raise TunerError(left_out)
+        warn(f"{left_out}.")
+    elif not any(applies_to_programs(entry) for _, entry in table):
         raise TunerError(
             f"no entry in table {path} was tuned from a capture of a program, and only those apply here; "
             "use `lwstune optimize`"
