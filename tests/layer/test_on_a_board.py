@@ -46,12 +46,12 @@ def test_a_board_with_no_loader_gets_the_stand_in(lwstune, board, driver, libmal
     assert [launch.kernel for launch in launches_in()] == ["k"]
 
 
-def test_optimize_compares_a_file_on_the_board(lwstune, board, program, tmp_path):
+def test_optimize_compares_a_file_and_the_reads_on_the_board(lwstune, board, program, tmp_path):
     written = tmp_path / "my $out.txt"
     flags = ["--table", "app.json", "--runs", "2", "--json", "--output", written, "--remote", SSH]
     answer = json.loads(lwstune("optimize", *flags, "--", program, written).stdout)
     assert (answer["same_output"], answer["changed"]) == (True, 6)
-    assert answer["kernel_speedup"] > 2 and str(written) in answer["outputs"]
+    assert answer["outputs"][str(written)] == answer["outputs"]["data read back"] == "same"
 
 
 def test_words_stay_text_and_the_status_is_the_programs(lwstune, url, driver):

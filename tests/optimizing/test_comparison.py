@@ -103,6 +103,7 @@ def test_runs_that_compared_nothing_or_not_all_confirm_nothing_new(twist, words)
     found = compare("0.5 new", held, held=[held], twist=twist)
     assert (list(found.withheld), found.dropped, found.result.changed) == (["0.5 new"], {}, 1)
     assert words in found.withheld["0.5 new"] and words in found.result.not_compared
+    assert found.result.same_output is None
 
 
 def test_a_plain_run_that_was_killed_at_its_deadline_ends_the_comparison():

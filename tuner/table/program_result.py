@@ -51,9 +51,9 @@ class ProgramResult(msgspec.Struct, frozen=True):
 
     @property
     def same_output(self) -> bool | None:
-        """None where the program differs from itself. Only entries with a tolerance leave it False."""
+        """None where not all could be compared. Only entries with a tolerance leave it False."""
         states = set(self.outputs.values())
-        return False if "changed" in states else None if "varies" in states else True
+        return False if "changed" in states else None if "varies" in states or self.not_compared else True
 
     @property
     def is_faster(self) -> bool:

@@ -8,7 +8,7 @@
 #include "session.h"
 #include "support.h"
 
-enum { MOST_WAITING_BYTES = 256 << 20, MOST_UNCOLLECTED = 256, PATIENCE_US = 2000000, POLL_US = 500 };
+enum { MOST_WAITING_BYTES = 64 << 20, MOST_UNCOLLECTED = 256, PATIENCE_US = 2000000, POLL_US = 500 };
 enum source { BUFFER, RECTANGLE, IMAGE };
 
 /* One read or map, as the program asked for it. */
