@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.layer.conftest import cache_home, compiler, driver, own_cache
+from tests.layer.conftest import cache_home, compile_program, compiler, driver, own_cache, spy, spy_library
 
-__all__ = ["cache_home", "compiler", "driver", "own_cache"]
+__all__ = ["cache_home", "compile_program", "compiler", "driver", "own_cache", "spy", "spy_library"]
 
 FILE = Path("tuner.csv")
 LARGE = "1024:1024"

@@ -64,17 +64,40 @@ def test_layers_that_differ_only_in_a_scalar_are_each_replayed_with_their_own(ne
     count, folder = 13, Path("capture")
     rows = "".join(f"id{n};0;0;0\n" for n in range(count))
     command = network(rows, *(f"id{n}:stir:2:1:{n}" for n in range(count)))
-    with LentFile(FILE, pytest.fail) as lent:
-        program = UsersProgram(command[1:], LocalSite(), [])
-        placing = Placing(program, lent, Rows.parse(FILE, lent.original), folder, 2**20)
-        placing.begin()
-        placing.probe(found.device, time.monotonic() + 300)
+    placing = place(command[1:])
     rounds = {
         acl_id: [int.from_bytes(inputs.args[1].data, "little") for inputs in (each.inputs, *each.more_inputs)]
         for acl_id, strands in placed_ids(placing.strands).items()
         for each in launches_of(acl_id, strands, folder, found.device.id, ())
     }
     assert rounds == {f"id{n}": [n] for n in range(count)}
+
+
+def place(command):
+    with LentFile(FILE, pytest.fail) as lent:
+        program = UsersProgram(command, LocalSite(), [])
+        placing = Placing(program, lent, Rows.parse(FILE, lent.original), Path("capture"), 2**20)
+        placing.begin()
+        placing.probe(time.monotonic() + 300)
+    return placing
+
+
+def test_while_ids_are_placed_the_driver_gets_only_the_sizes_of_the_users_file(network, spy):
+    layers = ["a:by_group:64:8:0", "b:by_group:64:8:0", "c:stir:7:3:0"]
+    command = network("a;2;1;1\nb;4;2;1\nc;0;0;0\n", *layers)
+    output_of(command)
+    alone = spy.log.read_text()
+    spy.take()
+    placing = place(command[1:])
+    assert placed_ids(placing.strands).keys() == set("abc") and placing.runs > 1
+    assert spy.log.read_text() == alone * placing.runs
+
+
+def test_a_launch_that_the_first_run_did_not_make_never_reaches_the_driver(network, spy):
+    _, program, _ = network("a;2;1;1\n")
+    script = f'test -e ran && width=32; touch ran; exec "$0" {FILE} a:by_group:${{width:-64}}:8:0'
+    placing = place(["sh", "-c", script, program])
+    assert not placed_ids(placing.strands) and spy.take() == {("by_group", (2, 1, 1)): 3}
 
 
 def test_twins_get_their_own_rows_and_a_shared_id_a_size_that_suits_both_shapes(lwstune, network):

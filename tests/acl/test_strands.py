@@ -54,7 +54,7 @@ class Model:
             if strand.is_open
         ]:
             assert len(self.sightings) < 12
-            strands = self.run(choose_probe(questions, {}, {strand.owner for strand in strands}))
+            strands = self.run(choose_probe(questions, {strand.owner for strand in strands}))
         return places(strands)
 
 
@@ -100,10 +100,3 @@ def test_a_run_may_have_fewer_frames_than_the_first():
     model = Model(frame * 3, {"a": None, "b": None})
     model.run({})
     assert places(model.run({"a": (2, 1, 1), "b": (4, 1, 1)}, frame * 2)) == {"a": [0, 2], "b": [1, 3]}
-
-
-def test_a_probe_divides_every_launch_that_needs_whole_groups():
-    ids = list("abcdef")
-    probe = choose_probe([Rivals((7, 1, 1), ids, [])], {each: [(7, 1, 1)] for each in ids}, ())
-    used = {hint for hint in probe.values() if hint and hint[0] <= 7 and hint[1:] == (1, 1)}
-    assert used == {(1, 1, 1), (7, 1, 1)}

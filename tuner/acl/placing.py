@@ -11,11 +11,8 @@ from tuner.acl.probes import Rivals, choose_probe
 from tuner.acl.replays import stored_inputs
 from tuner.acl.rows import TRIAL_MARK, Rows, row_for
 from tuner.acl.strands import Sighting, Strand, find_strands, placed_ids, shape_of
-from tuner.devices.kernel_limits import unpadded_edges
 from tuner.inputs.capture.folder import open_for_adding, read_launches
 from tuner.layer.session import Ending, run_capturing
-from tuner.model.device import Device
-from tuner.model.sizes import Size
 from tuner.optimizing.runs import UsersProgram
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, first_few
@@ -38,10 +35,13 @@ class Placing:
         self._fragile: set[str] = set()
         """The program fails if one of these is changed."""
         self._is_out_of_time = False
+        self._first_sizes: bytes | None = None
+        """The driver gets these in every run, so a trial value changes no result."""
 
     def begin(self) -> Ending:
         """The run with the user's own values."""
         ending, left = self._capture({}), self._file.read()
+        self._first_sizes = ending.sizes
         if not ending.status and TRIAL_MARK.encode() not in left:
             raise TunerError(
                 f"the program wrote {self._file.path} anew. Have it load the file, with ACL's tuning off"
@@ -54,14 +54,14 @@ class Placing:
             )
         return ending
 
-    def probe(self, device: Device, deadline: float) -> None:
+    def probe(self, deadline: float) -> None:
         """A run that fails is traced to its id by halves."""
         blamed: list[str] = []
         tried: list[dict[str, Hint]] = []
         run_s = self._program.wall_s
         while len(tried) < _MOST_PROBES:
             spared = blamed[(len(blamed) + 1) // 2 :]
-            probe = self._next_probe(device, {*self._fragile, *spared})
+            probe = self._next_probe({*self._fragile, *spared})
             if not probe or probe in tried:
                 if not blamed:
                     return
@@ -101,6 +101,8 @@ class Placing:
                 program.start,
                 every_shape=True,
                 digests=not probe,
+                logs_sizes=not probe,
+                first_sizes=self._first_sizes,
             )
         self.runs += 1
         if not ending.status:
@@ -108,19 +110,13 @@ class Placing:
             self.strands = find_strands(read_launches(folder), self._sightings)
         return ending
 
-    def _next_probe(self, device: Device, spared: set[str]) -> dict[str, Hint]:
+    def _next_probe(self, spared: set[str]) -> dict[str, Hint]:
         """Only the values that differ from the user's."""
         questions = [
             Rivals(each.global_size, [acl_id for acl_id in each.ids if acl_id not in spared], each.taken)
             for each in self._questions()
         ]
-        whole: dict[str, list[Size]] = defaultdict(list)
-        for strand in self.strands:
-            inputs = strand.first.inputs
-            if not inputs or unpadded_edges(device, inputs[0].options) == "divide":
-                for acl_id in strand.suspects:
-                    whole[acl_id].append(strand.first.launch.global_size)
-        probe = choose_probe(questions, whole, {strand.owner for strand in self.strands if strand.owner})
+        probe = choose_probe(questions, {strand.owner for strand in self.strands if strand.owner})
         return {acl_id: hint for acl_id, hint in probe.items() if hint != self._rows.by_id[acl_id].lws}
 
     def _questions(self) -> Iterator[Rivals]:

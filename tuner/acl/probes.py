@@ -1,7 +1,7 @@
 """Picks the values for the next run, so that few runs tell all the ids apart."""
 
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.acl.hints import SURE_ITEMS, Hint, size_used
-from tuner.model.sizes import Size, divides
+from tuner.model.sizes import Size
 
 _SIDES = (1, 2, 3, 4, 5, 6, 7, 8, 16, 32)
-# Of equally telling values the larger comes first, since tiny groups make a slow run.
+# Of equally telling values the larger comes first.
 _HINTS: tuple[Hint, ...] = (
     None,
     *sorted((each for each in product(_SIDES, repeat=3) if prod(each) <= SURE_ITEMS), key=prod, reverse=True),
@@ -33,12 +33,9 @@ class Rivals:
     """Sizes that would tell nothing."""
 
 
-def choose_probe(
-    questions: Sequence[Rivals], whole: Mapping[str, Sequence[Size]], owners: Container[str]
-) -> dict[str, Hint]:
+def choose_probe(questions: Sequence[Rivals], owners: Container[str]) -> dict[str, Hint]:
     """Each id in turn takes the value that leaves the fewest rivals to be expected.
 
-    `whole` has the global sizes that an id's value must divide: ACL passes on one that does not.
     `owners` already have a launch.
     """
     tallies = defaultdict(list)
@@ -50,8 +47,6 @@ def choose_probe(
     probe = {}
     for acl_id in sorted(odds, key=lambda acl_id: -odds[acl_id]):
         costs = np.sum([tally.costs(odds[acl_id]) for tally in tallies[acl_id]], axis=0)
-        for global_size in whole.get(acl_id, ()):
-            costs[_ragged(global_size)] = np.inf
         probe[acl_id] = _HINTS[choice := int(costs.argmin())]
         for tally in tallies[acl_id]:
             tally.add(choice, odds[acl_id])
@@ -78,9 +73,3 @@ class _Crowding:
 def _used(global_size: Size) -> NDArray[np.intp]:
     """For each hint, the place among the hints of the size that the launch gets."""
     return np.array([place if size_used(hint, global_size) else 0 for place, hint in enumerate(_HINTS)])
-
-
-@cache
-def _ragged(global_size: Size) -> NDArray[np.bool_]:
-    sizes = (size_used(hint, global_size) for hint in _HINTS)
-    return np.array([size is not None and not divides(size, global_size) for size in sizes])

@@ -19,7 +19,7 @@ class NotReplayable(Exception):
 
 
 def stored_inputs(strand: Strand) -> list[InputsRecord]:
-    """From the earliest run that has any, since the first ran on the sizes that the user trusts."""
+    """From the earliest run that has any."""
     for captured, timings in zip(strand.launches, strand.timings, strict=True):
         hashes = (f"{each:016x}" for each in np.unique(timings["scalars"]).tolist())
         if stored := [captured.by_scalars[each] for each in hashes if each in captured.by_scalars]:

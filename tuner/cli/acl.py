@@ -118,7 +118,7 @@ def acl(
             any_size or (), (strand.first.launch.kernel for strand in placing.strands), rows.by_id
         )
         with open_worker(None, captured_devices(placing.folder), board) as worker:
-            placing.probe(worker.device, deadline)
+            placing.probe(deadline)
             if not (placed := placed_ids(placing.strands)):
                 raise TunerError(_why_none_is_placed(file, rows, placing))
             say(

@@ -27,7 +27,14 @@ from tuner.support.errors import TunerError
 from tuner.table import Table
 
 _TABLE, _CAPTURE, _WINDOW = "LWSTUNE_LAYER_TABLE", "LWSTUNE_CAPTURE", "LWSTUNE_CAPTURE_WINDOW"
-_WRITTEN_BY_THE_LIBRARY = ("LWSTUNE_COUNTERS", "LWSTUNE_PROFILE", "LWSTUNE_MISSES", "LWSTUNE_DIGESTS")
+_READ_BY_THE_LIBRARY = (_TABLE, "LWSTUNE_FIRST_SIZES")
+_WRITTEN_BY_THE_LIBRARY = (
+    "LWSTUNE_COUNTERS",
+    "LWSTUNE_PROFILE",
+    "LWSTUNE_MISSES",
+    "LWSTUNE_DIGESTS",
+    "LWSTUNE_SIZE_LOG",
+)
 _AMPLE_BYTES = 2**28
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
@@ -124,7 +131,9 @@ class BoardSite:
 def _send_settings(connection: Connection, folder: str, given: Mapping[str, str]) -> dict[str, str]:
     """The same settings, with the board's paths and clock."""
     files = {
-        name: Path(given[name]).read_bytes() for name in (_TABLE, *_WRITTEN_BY_THE_LIBRARY) if name in given
+        name: Path(given[name]).read_bytes()
+        for name in (*_READ_BY_THE_LIBRARY, *_WRITTEN_BY_THE_LIBRARY)
+        if name in given
     }
     folders = [name for name in (_CAPTURE, OPENCV_FOLDER) if name in given]
     settings = {_TABLE: "", **given, **{name: f"{folder}/{name}" for name in (*files, *folders)}}

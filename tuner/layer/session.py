@@ -22,6 +22,7 @@ from tuner.support.errors import TunerError
 from tuner.table import Table
 
 _PROFILE, _MISSES, _DIGESTS = "LWSTUNE_PROFILE", "LWSTUNE_MISSES", "LWSTUNE_DIGESTS"
+_SIZE_LOG, _FIRST_SIZES = "LWSTUNE_SIZE_LOG", "LWSTUNE_FIRST_SIZES"
 _NOT_FOUND = 127
 """As a shell reports it."""
 _COUNTERS = struct.Struct("=13Q")
@@ -52,6 +53,8 @@ class Ending:
     reasons: list[str]
     """Why launches missed. This and the last are empty unless they were asked for."""
     read_backs: ReadBacks | None = None
+    sizes: bytes = b""
+    """The local size of each launch, for the library alone to read (c/first_sizes.c)."""
 
 
 Starter = Callable[[Sequence[str], Mapping[str, str]], int]
@@ -69,8 +72,13 @@ def run_capturing(
     window: Window | None = None,
     every_shape: bool = False,
     digests: bool = False,
+    logs_sizes: bool = False,
+    first_sizes: bytes | None = None,
 ) -> Ending:
-    """`scratch` is what `open_for_adding` yields."""
+    """`scratch` is what `open_for_adding` yields.
+
+    With `first_sizes`, an earlier run's `Ending.sizes`, the driver gets those whatever the program asks for.
+    """
     run = f"{time.time_ns():016x}"
     settings = {
         "LWSTUNE_CAPTURE": str(folder.absolute()),
@@ -78,11 +86,11 @@ def run_capturing(
         "LWSTUNE_CAPTURE_RUN": run,
         **({"LWSTUNE_CAPTURE_EVERY_SHAPE": "1"} if every_shape else {}),
     }
+    logs = [_PROFILE] + [_DIGESTS] * digests + [_SIZE_LOG] * logs_sizes
+    inputs = {} if first_sizes is None else {_FIRST_SIZES: first_sizes}
     with building_from_source(environment, scratch) as bypass:
         settings |= {"LWSTUNE_CAPTURE_WINDOW": window.for_library()} if window else {}
-        ending = _run(
-            command, {**environment, **bypass, **settings}, start, [_PROFILE] + [_DIGESTS] * digests
-        )
+        ending = _run(command, {**environment, **bypass, **settings}, start, logs, inputs)
     add_program_keys(folder, recognise_cached_binaries(environment))
     add_profile(folder, run, condense(ending.timings))
     forget_oldest()
@@ -101,10 +109,9 @@ def run_with_table(
     digests: bool = False,
 ) -> Ending:
     recognise_cached_binaries(environment)
-    with _shared_file("table", encode_for_library(table)) as path:
-        settings = {"LWSTUNE_LAYER_TABLE": str(path), **({"LWSTUNE_DRY": "1"} if is_dry else {})}
-        logs = [_PROFILE] * is_timed + [_MISSES] * explains + [_DIGESTS] * digests
-        ending = _run(command, {**environment, **settings}, start, logs)
+    logs = [_PROFILE] * is_timed + [_MISSES] * explains + [_DIGESTS] * digests
+    inputs = {"LWSTUNE_LAYER_TABLE": encode_for_library(table)}
+    ending = _run(command, {**environment, **({"LWSTUNE_DRY": "1"} if is_dry else {})}, start, logs, inputs)
     forget_oldest()
     return ending
 
@@ -126,13 +133,20 @@ def explain_no_launch(ending: Ending) -> str:
 
 
 def _run(
-    command: Sequence[str], environment: Mapping[str, str], start: Starter, logs: Sequence[str]
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    start: Starter,
+    logs: Sequence[str],
+    inputs: Mapping[str, bytes],
 ) -> Ending:
-    """`logs` are the variables of the files that the library is to append to."""
+    """`logs` are the variables of the files that the library is to append to, and `inputs` it reads."""
     with ExitStack() as stack:
+        given = {name: stack.enter_context(_shared_file("table", data)) for name, data in inputs.items()}
         counters = stack.enter_context(_shared_file("counters", bytes(_COUNTERS.size)))
         paths = {name: stack.enter_context(_shared_file("log", b"")) for name in logs}
-        settings = {name: str(path) for name, path in {"LWSTUNE_COUNTERS": counters, **paths}.items()}
+        settings = {
+            name: str(path) for name, path in {"LWSTUNE_COUNTERS": counters, **paths, **given}.items()
+        }
         status = start(command, {**environment, **settings})
         hits, misses, processes, _notices, seen, error, rewritten, changed, _, *reads = _COUNTERS.unpack(
             counters.read_bytes()
@@ -141,7 +155,18 @@ def _run(
     timings, reasons = read_timings(written.get(_PROFILE, b"")), explain_misses(written.get(_MISSES, b""))
     read_backs = parse_read_backs(written[_DIGESTS], *reads) if _DIGESTS in written else None
     return Ending(
-        status, hits, misses, processes, seen, error, rewritten, changed, timings, reasons, read_backs
+        status,
+        hits,
+        misses,
+        processes,
+        seen,
+        error,
+        rewritten,
+        changed,
+        timings,
+        reasons,
+        read_backs,
+        written.get(_SIZE_LOG, b""),
     )
 
 

@@ -1,5 +1,6 @@
 /* The launch hook: captures a launch, or gives it the size, the batch modifier or the rewrite from the table. */
 #include "capture.h"
+#include "first_sizes.h"
 #include "given_sizes.h"
 #include "misses.h"
 #include "profile.h"
@@ -110,7 +111,10 @@ static bool is_in_window(void)
 static cl_int enqueue_captured(const struct launch *launch, struct slot *label)
 {
     struct capture capture = is_in_window() ? capture_launch(launch) : (struct capture){0};
-    cl_int error = capture.gate ? enqueue_after(*launch, capture.gate) : enqueue(launch, launch->local_size);
+    size_t room[3];
+    struct launch sent = *launch;
+    sent.local_size = checked_size(launch, room);
+    cl_int error = capture.gate ? enqueue_after(sent, capture.gate) : enqueue(&sent, sent.local_size);
     if (error == CL_SUCCESS) {
         session.counters->launches_seen++;
         if (capture.slot.launch)

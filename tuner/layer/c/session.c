@@ -64,6 +64,8 @@ void start_session(void)
         .profile_path = setting("LWSTUNE_PROFILE"),
         .miss_path = setting("LWSTUNE_MISSES"),
         .digest_path = setting("LWSTUNE_DIGESTS"),
+        .size_log_path = setting("LWSTUNE_SIZE_LOG"),
+        .first_sizes_path = setting("LWSTUNE_FIRST_SIZES"),
         .is_dry = getenv("LWSTUNE_DRY"),
         .counters = shared ? shared : &own_counters,
     };
