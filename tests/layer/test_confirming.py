@@ -72,6 +72,21 @@ def test_a_result_that_shares_its_line_with_a_time_is_still_compared(lwstune, sc
     assert "output changed" in answer["not_improved"][0]["reason"] and not applied()
 
 
+def test_other_bytes_in_the_padding_of_a_vector_cost_no_entry(lwstune, script):
+    # The host stands in for a driver whose stores leave anything there.
+    command = script("""
+        k = build("kernel void k(global int3 *x) { x[get_global_id(0)].x += 1; }")
+        values = np.zeros((1 << 18, 4), np.int32)
+        values[:, 3] = os.getpid()
+        x = cl.Buffer(context, flags.COPY_HOST_PTR, hostbuf=values)
+        for _ in range(6):
+            k(queue, (1 << 18,), (1,), x)
+        cl.enqueue_copy(queue, values, x)
+    """)
+    answer = json.loads(optimize(lwstune, command, "--no-rewrite", "--json").stdout)
+    assert (answer["outputs"]["data read back"], answer["pending"]) == ("same", 0)
+
+
 def test_where_nothing_can_be_compared_nothing_is_applied_and_the_answer_says_so(lwstune, script):
     command = script(
         LATE_FAULT.replace("cl.enqueue_copy(queue, values, x)", "print('took', queue.finish(), time.time())")

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tuner.cli.answer import Answer
     from tuner.devices.remote.board import Board
     from tuner.inputs.selection import Selection
+    from tuner.layer.read_backs import Padding
     from tuner.layer.session import Ending
     from tuner.layer.window import Window
     from tuner.optimizing.pending import PendingTable
@@ -101,7 +102,8 @@ def optimize(
             str(folder), any_size=tuple(any_size or ()), rewrite=not no_rewrite, rtol=rtol, atol=atol
         )
         pending = stack.enter_context(pending_beside(table))
-        run = _tune(selection, pending, settings, board)
+        run, padding = _tune(selection, pending, settings, board)
+        first = program.leave_out(padding, first)
         answer = _confirm(program, first, run, pending, deadline, runs)
     save_program_result(table, result := answer.result)
     flags = {"--table": table, "--stand-in": stand_in, "--remote": remote}
@@ -196,11 +198,12 @@ def _last_words(program: "UsersProgram") -> str:
 
 def _tune(
     selection: "Selection", pending: "PendingTable", settings: "Settings", board: "Board | None"
-) -> "TuningRun | None":
-    """None if no launch can be replayed."""
+) -> tuple["TuningRun | None", "Padding"]:
+    """There is no run if no launch can be replayed."""
     from tuner.cli.measuring import open_work, open_worker, tune_with_progress
     from tuner.cli.profile import print_profile, profile_of
     from tuner.inputs.capture.launches import NothingToTune
+    from tuner.optimizing.padding import find_padding
     from tuner.tuning.pipeline import driver_macros
     from tuner.tuning.run import TuningRun
 
@@ -215,9 +218,9 @@ def _tune(
             )
         except NothingToTune as error:
             warn(str(error))
-            return None
+            return None, {}
         tune_with_progress(run, worker)
-    return run
+        return run, find_padding(run.launches, run.entries, driver)
 
 
 def _confirm(

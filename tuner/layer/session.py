@@ -14,7 +14,7 @@ from tuner.layer.aliases import forget_oldest
 from tuner.layer.misses import explain_misses
 from tuner.layer.process import path_to_descriptor, supervise
 from tuner.layer.program_caches import building_from_source, recognise_cached_binaries
-from tuner.layer.read_backs import ReadBacks, parse_read_backs
+from tuner.layer.read_backs import Padding, ReadBacks, encode_padding, parse_read_backs
 from tuner.layer.table_file import encode_for_library
 from tuner.layer.timings import Timings, condense, read_timings
 from tuner.layer.window import Window
@@ -107,10 +107,12 @@ def run_with_table(
     is_dry: bool = False,
     explains: bool = False,
     digests: bool = False,
+    padding: Padding | None = None,
 ) -> Ending:
     recognise_cached_binaries(environment)
     logs = [_PROFILE] * is_timed + [_MISSES] * explains + [_DIGESTS] * digests
     inputs = {"LWSTUNE_LAYER_TABLE": encode_for_library(table)}
+    inputs |= {"LWSTUNE_PADDING": encode_padding(padding)} if digests and padding else {}
     ending = _run(command, {**environment, **({"LWSTUNE_DRY": "1"} if is_dry else {})}, start, logs, inputs)
     forget_oldest()
     return ending

@@ -8,11 +8,11 @@ import subprocess
 import termios
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuner.devices.remote.shells import again_if_lost
-from tuner.layer.read_backs import ReadBacks
+from tuner.layer.read_backs import Padding, ReadBacks
 from tuner.layer.session import Ending, run_with_table
 from tuner.layer.sites import Site, Streams
 from tuner.layer.timings import total_by_id
@@ -71,6 +71,7 @@ class UsersProgram:
     """Descriptors that the program's processes are to hold open."""
     prepare: Callable[[], None] = lambda: None
     """Called before each start, also one that a lost connection makes necessary."""
+    padding: Padding = field(default_factory=dict)
     _deadline_s: float | None = None
     _input_start: int | None = None
 
@@ -84,11 +85,20 @@ class UsersProgram:
             is_timed=True,
             is_dry=is_dry,
             digests=digests,
+            padding=self.padding,
         )
         return self.latest_run(ending)
 
     def latest_run(self, ending: Ending) -> ProgramRun:
         return ProgramRun(self.wall_s, self.written, ending, total_by_id(ending.timings))
+
+    def leave_out(self, padding: Padding, first: ProgramRun) -> ProgramRun:
+        """From the digests of later runs. Gives the first run, whose digests then compare with none."""
+        self.padding = padding
+        if not padding or not first.read_backs:
+            return first
+        read_backs = replace(first.read_backs, is_complete=False)
+        return replace(first, ending=replace(first.ending, read_backs=read_backs))
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
         return again_if_lost(lambda: self._start_once(command, environment))

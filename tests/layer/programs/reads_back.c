@@ -23,9 +23,19 @@ static void *read_row(void *row)
     return NULL;
 }
 
+static void CL_CALLBACK note_end(cl_event event, cl_int status, void *result) { *(_Atomic cl_int *)result = status; }
+
 static void wait_for(cl_event event)
 {
-    CHECK(clWaitForEvents(1, &event));
+    static _Atomic cl_int status = CL_QUEUED;
+    CHECK(clFlush(queue));
+    if (has("callback"))
+        CHECK(clSetEventCallback(event, CL_COMPLETE, note_end, &status));
+    else if (!has("polled"))
+        status = clWaitForEvents(1, &event);
+    while (status > CL_COMPLETE)
+        if (has("polled"))
+            CHECK(clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL));
 }
 
 int main(int count, char **words)
@@ -51,6 +61,14 @@ int main(int count, char **words)
             pthread_create(&threads[i], NULL, read_row, (void *)i);
         for (size_t i = 0; i < 8; i++)
             pthread_join(threads[i], NULL);
+    } else if (has("svm")) {
+        int *shared = clSVMAlloc(context, CL_MEM_READ_WRITE, sizeof values, 0);
+        CHECK(clEnqueueSVMMemcpy(queue, CL_TRUE, shared, host, sizeof values, 0, NULL, NULL));
+        CHECK(clEnqueueSVMMemcpy(queue, CL_TRUE, shared, values, sizeof values, 0, NULL, NULL));
+        if (has("map"))
+            CHECK(clEnqueueSVMMap(queue, blocks, CL_MAP_READ, seen = shared, sizeof values, !blocks, waits, &done));
+        else
+            CHECK(clEnqueueSVMMemcpy(queue, blocks, host, shared, sizeof values, !blocks, waits, &done));
     } else if (has("rect")) {
         CHECK(clEnqueueReadBufferRect(queue, buffer, blocks, ORIGIN, (size_t[]){8, 1, 0}, BYTES, ROW, 0,
                                       pitch = WIDE_ROW, 0, host, !blocks, waits, &done));

@@ -22,6 +22,20 @@ static uint64_t digest_of(uint64_t seed, const unsigned char *data, size_t size)
     return hash_bytes(hash_bytes(seed, lanes, sizeof lanes), data, size);
 }
 
+static uint64_t digest_without(struct padding padding, uint64_t digest, const unsigned char *data, size_t size)
+{
+    unsigned char piece[LEAST_PART_BYTES];
+    size_t at = padding.phase % padding.period;
+    for (size_t done = 0, count; done < size; done += count) {
+        for (count = 0; count < sizeof piece && done + count < size; count++) {
+            piece[count] = padding.marks[at] == '1' ? 0 : data[done + count];
+            at = at + 1 < padding.period ? at + 1 : 0;
+        }
+        digest = digest_of(digest, piece, count);
+    }
+    return digest;
+}
+
 /* Of the bytes from `start` to `end`, counted as if the rows had no gaps. */
 static uint64_t digest_between(const struct rows *rows, size_t start, size_t end)
 {
@@ -29,8 +43,11 @@ static uint64_t digest_between(const struct rows *rows, size_t start, size_t end
     while (start < end) {
         size_t row = start / rows->width, column = start % rows->width;
         size_t size = rows->width - column < end - start ? rows->width - column : end - start;
-        size_t offset = row / rows->height * rows->slice_pitch + row % rows->height * rows->row_pitch + column;
-        digest = digest_of(digest, rows->data + offset, size);
+        size_t y = row % rows->height, z = row / rows->height;
+        const unsigned char *data = rows->data + z * rows->slice_pitch + y * rows->row_pitch + column;
+        struct padding padding = rows->padding;
+        padding.phase += z * rows->source_slice_pitch + y * rows->source_row_pitch + column;
+        digest = padding.marks ? digest_without(padding, digest, data, size) : digest_of(digest, data, size);
         start += size;
     }
     return digest;

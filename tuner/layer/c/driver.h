@@ -22,7 +22,8 @@
     X(clRetainMemObject) X(clReleaseMemObject)                                                   \
     X(clCreateCommandQueue) X(clCreateCommandQueueWithProperties) X(clFinish) X(clWaitForEvents) \
     X(clEnqueueReadBuffer) X(clEnqueueReadBufferRect) X(clEnqueueReadImage)                      \
-    X(clEnqueueMapBuffer) X(clEnqueueMapImage)                                                   \
+    X(clEnqueueMapBuffer) X(clEnqueueMapImage) X(clEnqueueSVMMap) X(clEnqueueSVMMemcpy)          \
+    X(clSVMAlloc) X(clSVMFree) X(clEnqueueCopyBuffer) X(clGetEventInfo) X(clSetEventCallback)    \
     X(clGetExtensionFunctionAddress) X(clGetExtensionFunctionAddressForPlatform)                 \
     X(clCreateSampler) X(clCreateSamplerWithProperties) X(clRetainSampler) X(clReleaseSampler)
 
@@ -31,8 +32,9 @@
 
 #define OTHER_CALLS(X)                                                                           \
     X(clGetDeviceInfo) X(clGetCommandQueueInfo) X(clGetKernelInfo) X(clGetKernelArgInfo)         \
-    X(clGetMemObjectInfo) X(clGetImageInfo) X(clGetSamplerInfo) X(clGetEventInfo)                \
-    X(clGetEventProfilingInfo) X(clEnqueueCopyBuffer)                                            \
+    X(clGetMemObjectInfo) X(clGetImageInfo) X(clGetSamplerInfo) X(clGetContextInfo)              \
+    X(clEnqueueFillBuffer) X(clEnqueueFillImage) X(clEnqueueSVMMemFill)                          \
+    X(clGetEventProfilingInfo)                                                                   \
     X(clEnqueueCopyImageToBuffer) X(clFlush) X(clCreateUserEvent)                                \
     X(clGetKernelWorkGroupInfo) X(clGetProgramBuildInfo)                                         \
     X(clSetUserEventStatus) X(clRetainEvent) X(clReleaseEvent)

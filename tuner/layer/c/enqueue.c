@@ -3,6 +3,7 @@
 #include "first_sizes.h"
 #include "given_sizes.h"
 #include "misses.h"
+#include "padding.h"
 #include "profile.h"
 #include "session.h"
 #include "support.h"
@@ -154,6 +155,7 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
     cl_event own_event;
     if (is_timed && !event)
         launch.event = &own_event;
+    note_padding(&launch);
     struct slot label = {0};
     cl_int error = session.capture_folder         ? enqueue_captured(&launch, &label)
                    : launch.device->has_modifiers ? enqueue_in_turn(&launch, &label)

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "clearing.h"
 #include "driver.h"
 #include "map.h"
 #include "session.h"
@@ -78,6 +79,8 @@ static void *created(enum object_kind kind, void *handle, struct span span, cl_m
     if (handle) {
         if (parent)
             driver.clRetainMemObject(parent);
+        if (span.storage > HOST_STORAGE)
+            clear_new_memory(handle);
         struct object *object = copy_bytes(&(struct object){kind, 1, {new_serial(), span}, parent}, sizeof *object);
         pthread_mutex_lock(&lock);
         free(map_set(&objects, (uintptr_t)handle, object));

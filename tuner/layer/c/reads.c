@@ -7,15 +7,17 @@
 #include "profile.h"
 #include "session.h"
 #include "support.h"
+#include "svm.h"
 
 enum { MOST_WAITING_BYTES = 64 << 20, MOST_UNCOLLECTED = 256, PATIENCE_US = 2000000, POLL_US = 500 };
-enum source { BUFFER, RECTANGLE, IMAGE };
+enum source { BUFFER, RECTANGLE, IMAGE, SVM };
 
 /* One read or map, as the program asked for it. */
 struct read {
     enum source source;
     cl_command_queue queue;
     cl_mem memory;
+    const void *svm;
     const size_t *origin, *region;
     /* Of a rectangle in its buffer. */
     size_t row_pitch, slice_pitch;
@@ -116,7 +118,12 @@ static struct rows rows_of(const struct read *read, const void *data, size_t row
     }
     size_t width = read->region[0] * pixel_bytes;
     row_pitch = row_pitch ?: width;
-    return (struct rows){data, width, height, depth, row_pitch, slice_pitch ?: row_pitch * height};
+    size_t source_row = read->row_pitch ?: width, source_slice = read->slice_pitch ?: source_row * height;
+    struct padding padding = read->source == IMAGE ? (struct padding){0} : padding_of(read->memory);
+    padding.phase += read->origin[0] + read->origin[1] * source_row + read->origin[2] * source_slice;
+    return (struct rows){
+        data, width, height, depth, row_pitch, slice_pitch ?: row_pitch * height, padding, source_row, source_slice,
+    };
 }
 
 static cl_int enqueue_copy(const struct read *read, struct copy *copy)
@@ -129,6 +136,9 @@ static cl_int enqueue_copy(const struct read *read, struct copy *copy)
         return driver.clEnqueueReadBufferRect(read->queue, read->memory, CL_FALSE, read->origin, (size_t[3]){0},
                                               read->region, read->row_pitch, read->slice_pitch, 0, 0, copy->data,
                                               read->wait_count, read->wait_list, &copy->event);
+    case SVM:
+        return driver.clEnqueueSVMMemcpy(read->queue, CL_FALSE, copy->data, read->svm, read->region[0],
+                                         read->wait_count, read->wait_list, &copy->event);
     default:
         return driver.clEnqueueReadImage(read->queue, read->memory, CL_FALSE, read->origin, read->region, 0, 0,
                                          copy->data, read->wait_count, read->wait_list, &copy->event);
@@ -242,4 +252,58 @@ void *hook_clEnqueueMapImage(cl_command_queue queue, cl_mem memory, cl_bool bloc
                                           read.wait_list, event, error);
     after(&read, data, data && row ? *row : 0, data && slice ? *slice : 0);
     return data;
+}
+
+cl_int hook_clEnqueueSVMMap(cl_command_queue queue, cl_bool blocks, cl_map_flags flags, void *data, size_t size,
+                            EVENTS)
+{
+    struct read read = READ(SVM, .svm = data, RANGE(0, size), .is_followed = data && flags & CL_MAP_READ);
+    before(&read);
+    cl_int error = driver.clEnqueueSVMMap(queue, blocks, flags, data, size, read.wait_count, read.wait_list, event);
+    after(&read, error ? NULL : data, 0, 0);
+    return error;
+}
+
+cl_int hook_clEnqueueSVMMemcpy(cl_command_queue queue, cl_bool blocks, void *to, const void *from, size_t size,
+                               EVENTS)
+{
+    struct read read = READ(SVM, .svm = from, RANGE(0, size), .is_followed = is_in_svm(from) && !is_in_svm(to));
+    before(&read);
+    cl_int error = driver.clEnqueueSVMMemcpy(queue, blocks, to, from, size, read.wait_count, read.wait_list, event);
+    after(&read, error ? NULL : to, 0, 0);
+    return error;
+}
+
+/* A program that never waits learns that a read has ended by polling, or from a callback. */
+cl_int hook_clGetEventInfo(cl_event event, cl_event_info property, size_t room, void *value, size_t *needed)
+{
+    cl_int error = driver.clGetEventInfo(event, property, room, value, needed);
+    if (!error && value && property == CL_EVENT_COMMAND_EXECUTION_STATUS && *(cl_int *)value == CL_COMPLETE)
+        collect_reads();
+    return error;
+}
+
+typedef void CL_CALLBACK event_callback(cl_event event, cl_int status, void *data);
+
+struct callback {
+    event_callback *function;
+    void *data;
+};
+
+static void CL_CALLBACK collect_and_call(cl_event event, cl_int status, void *data)
+{
+    SCOPED struct callback *callback = data;
+    collect_reads();
+    callback->function(event, status, callback->data);
+}
+
+cl_int hook_clSetEventCallback(cl_event event, cl_int status, event_callback *function, void *data)
+{
+    if (!session.digest_path || !function)
+        return driver.clSetEventCallback(event, status, function, data);
+    struct callback *callback = copy_bytes(&(struct callback){function, data}, sizeof *callback);
+    cl_int error = driver.clSetEventCallback(event, status, collect_and_call, callback);
+    if (error)
+        free(callback);
+    return error;
 }

@@ -64,6 +64,7 @@ void start_session(void)
         .profile_path = setting("LWSTUNE_PROFILE"),
         .miss_path = setting("LWSTUNE_MISSES"),
         .digest_path = setting("LWSTUNE_DIGESTS"),
+        .padding_path = setting("LWSTUNE_PADDING"),
         .size_log_path = setting("LWSTUNE_SIZE_LOG"),
         .first_sizes_path = setting("LWSTUNE_FIRST_SIZES"),
         .is_dry = getenv("LWSTUNE_DRY"),

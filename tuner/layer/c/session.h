@@ -28,7 +28,7 @@ extern struct session {
     /* A capture passes over launches outside these numbers, or these times of `now_ns`. */
     uint64_t window_start, window_end;
     bool window_counts_launches, stores_every_shape;
-    const char *profile_path, *miss_path, *digest_path;
+    const char *profile_path, *miss_path, *digest_path, *padding_path;
     /* A capture logs each launch's size to the first, or takes it from the second. */
     const char *size_log_path, *first_sizes_path;
     /* Launches are looked up, so that a profile can name them, and left as they are. */
