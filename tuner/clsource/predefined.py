@@ -10,7 +10,7 @@ import msgspec
 from tuner.model.device import Device
 from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
-from tuner.support.files import write_atomically
+from tuner.support.files import write_private
 
 Ask = Callable[[str, str, int], bytes]
 """Builds a source with options, runs its kernel `ask(global uchar *out)` once, and returns so many bytes."""
@@ -63,7 +63,7 @@ class DriverMacros:
             known |= self._probe(missing, options)
             # A cache that cannot be written costs only time.
             with suppress(OSError, TunerError):
-                write_atomically(cache_folder("macros") / file_name, msgspec.json.encode(known))
+                write_private(cache_folder("macros") / file_name, msgspec.json.encode(known))
         return {name: known[name] for name in names}
 
     def _probe(self, names: Sequence[str], options: str) -> Answers:

@@ -13,7 +13,7 @@ from clang import cindex
 from tuner.model import options
 from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
-from tuner.support.files import write_atomically
+from tuner.support.files import write_private
 
 _SLOTS = 2048
 """A key has one file that it may use, and displaces what is there. So the folder needs no sweeping."""
@@ -38,7 +38,7 @@ def remembered(key: object, kind: Any, read: Callable[[], _Found]) -> _Found:
     with suppress(OSError, UnicodeError, TunerError):
         record = msgspec.msgpack.encode((digest, found))
         if len(record) <= _MAX_BYTES:
-            write_atomically(cache_folder("verdicts") / name, record)
+            write_private(cache_folder("verdicts") / name, record)
     return found
 
 

@@ -6,7 +6,7 @@ from math import log2, prod
 
 from tuner.model.sizes import Size, carry_over, is_legal
 from tuner.table.entry import Entry
-from tuner.table.rule import Call, Refusal, is_checked, why_not
+from tuner.table.rule import Call, Refusal, why_not
 
 _MOST_SHRINKAGE = 8
 """Cut further than this to divide an awkward shape, a size has nothing left of what made it fast."""
@@ -36,16 +36,14 @@ def remoteness(one: Size, other: Size) -> tuple[bool, float]:
     return steps[0] + sum(steps[:2]) > 1, steps[0] + sum(steps)
 
 
-def find_loans(
-    offers: Iterable[tuple[Entry, Call]], *, has_local_memory: bool = False
-) -> Iterator[tuple[Loan, Size]]:
+def find_loans(offers: Iterable[tuple[Entry, Call]]) -> Iterator[tuple[Loan, Size]]:
     """Best first, each with a size that is legal for the call, but neither timed nor checked there.
 
-    The size needs padding only if the call's own limits allow that, or a version 1 tile needs it.
+    The size needs padding only if the call's own limits allow that.
     """
     loans, withheld = [], set()
     for entry, call in offers:
-        if not is_checked(entry) or len(entry.global_size or ()) != len(call.global_size):
+        if entry.origin != "measured" or len(entry.global_size or ()) != len(call.global_size):
             continue
         # All that the rule tests before the shape must hold.
         if (why_not(entry, call) or Refusal.SHAPE) < Refusal.SHAPE:
@@ -55,30 +53,21 @@ def find_loans(
         else:
             withheld.add(entry.global_size)
     for loan in sorted(loans, key=lambda loan: (loan.remoteness, loan.lender.config_id)):
-        if loan.lender.global_size not in withheld and (
-            lws := _adapted(loan.lender, loan.call, has_local_memory)
-        ):
+        if loan.lender.global_size not in withheld and (lws := _adapted(loan.lender, loan.call)):
             yield loan, lws
 
 
 def _shows_any_size_is_right(entry: Entry, call: Call) -> bool:
-    # In version 1 the only sign is a size that replaced its baseline.
-    return call.any_size or (
-        not entry.saw_wrong and (entry.safety != "neither" or entry.lws != entry.baseline_lws)
-    )
+    return call.any_size or (not entry.saw_wrong and entry.safety != "neither")
 
 
-def _adapted(entry: Entry, call: Call, has_local_memory: bool) -> Size | None:
+def _adapted(entry: Entry, call: Call) -> Size | None:
     # That the driver's default won at one shape says nothing about another.
     if entry.lws is None or entry.global_size is None:
         return None
     # A ragged group was checked only where it stood.
     limits = call.limits if call.limits.edges == "pad" else replace(call.limits, edges="divide")
-    may_hold_a_tile = has_local_memory or entry.local_bytes or entry.macros
-    if may_hold_a_tile and entry.safety == "neither" and not call.any_size:
-        # Version 1 lent such a size padded, and with the driver's in its place the result would be wrong.
-        limits = replace(limits, edges="pad") if entry.pad and entry.global_offset == call.offset else limits
-    elif not entry.tied:
+    if not entry.tied:
         lws = carry_over(entry.lws, entry.global_size, call.global_size, limits)
         wanted_items = min(prod(entry.lws), prod(call.global_size))
         return None if limits.edges == "divide" and prod(lws) * _MOST_SHRINKAGE < wanted_items else lws

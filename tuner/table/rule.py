@@ -47,7 +47,12 @@ def why_unchecked(entry: Entry) -> str | None:
     """Such an entry applies only where the caller vouches for any size, and its rewrite never does."""
     if entry.origin != "measured":
         return "the entry was imported, and has not been measured here"
-    return "the entry was made under weaker checks than today's; tune it again" if entry.outdated else None
+    if entry.outdated:
+        return "the entry was made under weaker checks than today's; tune it again"
+    is_required = entry.kept == "required" or bool(entry.macros and entry.verdict)
+    if entry.safety == "neither" and entry.lws != entry.baseline_lws and not is_required:
+        return "the entry changes the size of a kernel that was neither proved nor vouched for; tune it again"
+    return None
 
 
 def is_checked(entry: Entry) -> bool:

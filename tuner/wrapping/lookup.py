@@ -158,7 +158,7 @@ class Lookup:
             # A kernel that works its position out from its group sees a ragged one.
             return None
         offers = self._offers(self._entries, call)
-        for loan, lws in find_loans(offers, has_local_memory=self._provenance.has_local_memory):
+        for loan, lws in find_loans(offers):
             reason = f"unmeasured at this shape; from {loan.lender.config_id}"
             return Decision(round_up(call.global_size, lws), lws, "borrowed", reason, loan.lender)
         return None

@@ -56,11 +56,6 @@ class Provenance:
             return {}
         return {handle: cls(kernel, program, handle) for handle in program.devices}
 
-    @property
-    def has_local_memory(self) -> bool:
-        # NVIDIA reports 1 byte for none.
-        return read_kernel_info(self.kernel, self.handle).local_bytes > 1
-
     def hash_for(self, entry: Entry) -> str:
         """The program's hash, worked out as the entry's was. A dash if its macros or headers are others."""
         options = without_macros(self.options, entry.macros) if entry.macros else self.options

@@ -14,6 +14,7 @@ from tuner.model.spans import Span, are_distinct
 from tuner.table.rewrite import NOT_NUMBERS, Rewrite
 
 _HOST = "host"
+_STANDARD_FLAGS = 0x13BF
 _FOREIGN = tuple(
     getattr(cl, name) for name in ("GLBuffer", "GLTexture", "GLRenderBuffer") if hasattr(cl, name)
 )
@@ -113,12 +114,15 @@ def _span(memory: Any) -> Span:
     """Raises `LookupError` where nothing tells what the memory is."""
     if not isinstance(memory, cl.MemoryObjectHolder) or isinstance(memory, _FOREIGN):
         raise LookupError
+    # With a vendor's flag, such as CL_MEM_EXT_HOST_PTR_QCOM, two objects may be one memory unseen.
+    if (flags := memory.get_info(cl.mem_info.FLAGS)) & ~_STANDARD_FLAGS:
+        raise LookupError
     is_image = isinstance(memory, cl.Image)
     if (parent := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
         whole = _span(parent)
         start = whole.start + memory.offset
         return whole if is_image else Span(whole.storage, start, start + memory.size)
-    if not memory.get_info(cl.mem_info.FLAGS) & cl.mem_flags.USE_HOST_PTR:
+    if not flags & cl.mem_flags.USE_HOST_PTR:
         return Span(memory.int_ptr)
     start = memory.get_host_array((1,), np.uint8).ctypes.data
     # An image's rows may lie any distance apart.

@@ -35,9 +35,12 @@ def mark_loops(functions: Sequence[Function], lexed: Lexed) -> LoopMarks:
             continue
         if parent.kind != Syntax.HINTED:
             marks += UNROLL_MARK * (sum(map(_is_loop, loop.walk())) == 1)
-        elif not is_within(_start(parent), directives):
-            # A pragma may not stand between an attribute and its loop.
-            start = _start(parent)
+        else:
+            # Intel's compiler reorders a sum that is unrolled in part, whatever else it is told.
+            is_complete = False
+            if not is_within(_start(parent), directives):
+                # A pragma may not stand between an attribute and its loop.
+                start = _start(parent)
         edits.append((start, start, marks.encode()))
     return LoopMarks(edits, is_complete)
 

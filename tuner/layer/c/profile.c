@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <time.h>
 
+#include "devices.h"
 #include "reads.h"
 #include "session.h"
 #include "support.h"
@@ -83,11 +84,16 @@ void collect_timings(void)
         append_to_file(session.profile_path, ended, count * sizeof *ended);
 }
 
+/* A queue that records is left as the program made it. */
+static cl_command_queue_properties with_profiling(cl_command_queue_properties flags)
+{
+    return session.profile_path && !(flags & QUEUE_RECORDABLE_QCOM) ? flags | CL_QUEUE_PROFILING_ENABLE : flags;
+}
+
 cl_command_queue hook_clCreateCommandQueue(cl_context context, cl_device_id device,
                                            cl_command_queue_properties properties, cl_int *error)
 {
-    properties |= session.profile_path ? CL_QUEUE_PROFILING_ENABLE : 0;
-    return driver.clCreateCommandQueue(context, device, properties, error);
+    return driver.clCreateCommandQueue(context, device, with_profiling(properties), error);
 }
 
 cl_command_queue hook_clCreateCommandQueueWithProperties(cl_context context, cl_device_id device,
@@ -98,7 +104,7 @@ cl_command_queue hook_clCreateCommandQueueWithProperties(cl_context context, cl_
     size_t length = 0;
     while (given && given[length])
         length += 2;
-    cl_queue_properties properties[length + 3], flags = CL_QUEUE_PROFILING_ENABLE;
+    cl_queue_properties properties[length + 3], flags = 0;
     size_t kept = 0;
     for (size_t i = 0; i < length; i += 2) {
         if (given[i] == CL_QUEUE_PROPERTIES) {
@@ -108,7 +114,7 @@ cl_command_queue hook_clCreateCommandQueueWithProperties(cl_context context, cl_
             properties[kept++] = given[i + 1];
         }
     }
-    memcpy(properties + kept, (cl_queue_properties[]){CL_QUEUE_PROPERTIES, flags, 0}, 3 * sizeof flags);
+    memcpy(properties + kept, (cl_queue_properties[]){CL_QUEUE_PROPERTIES, with_profiling(flags), 0}, 3 * sizeof flags);
     return driver.clCreateCommandQueueWithProperties(context, device, properties, error);
 }
 
