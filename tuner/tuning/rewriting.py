@@ -98,7 +98,7 @@ class RewriteJob:
 
 def find_rewrite(worker: Worker, job: RewriteJob) -> Rewritten:
     budget, clearance, plain = Budget(job.effort.budget_s), job.clearance, job.plain
-    if reason := _why_not_tried(clearance, plain):
+    if reason := why_not_tried(clearance, plain):
         return Rewritten(note=f"it was not rewritten: {reason}")
     if not budget.allows(_LAUNCHES_FOR_A_ROUND * plain.comparison.time_ns / 1e9):
         return Rewritten(note="there was no time to try rewrites; another run does", is_finished=False)
@@ -106,7 +106,7 @@ def find_rewrite(worker: Worker, job: RewriteJob) -> Rewritten:
     assert clearance.driver is not None
     if isinstance(parts := cut_launch(settled, clearance.driver), Unrewritable):
         return Rewritten(note=f"it was not rewritten: {parts.reason}")
-    allowed = _allowed_steps(clearance, plain.winner.variant, settled, parts)
+    allowed = allowed_steps(clearance, plain.winner.variant, settled, parts)
     if isinstance(allowed, Hazard):
         reason = f"{allowed}, which this driver may round otherwise in a rewrite"
         return Rewritten(note=f"it was not rewritten: {reason}", is_held_back=True)
@@ -124,7 +124,7 @@ def find_rewrite(worker: Worker, job: RewriteJob) -> Rewritten:
         return Rewritten(note=f"it was not rewritten: {str(error).splitlines()[0]}")
 
 
-def _allowed_steps(clearance: Clearance, variant: int, settled: Launch, parts: Parts) -> Allowed | Hazard:
+def allowed_steps(clearance: Clearance, variant: int, settled: Launch, parts: Parts) -> Allowed | Hazard:
     """Those that have a reason to give the same bytes on any data, unless the owner gave a tolerance."""
     if not settled.tolerance.is_exact:
         return Allowed()
@@ -134,7 +134,7 @@ def _allowed_steps(clearance: Clearance, variant: int, settled: Launch, parts: P
     return Allowed(keeps_order=bool(hazard), constants=None not in clearance.data_flow(variant).made_floats)
 
 
-def _why_not_tried(clearance: Clearance, plain: Outcome) -> str | None:
+def why_not_tried(clearance: Clearance, plain: Outcome) -> str | None:
     kernel = clearance.kernel(plain.winner.variant)
     if kernel is None:
         return "the bundled operators have variants of their own"
