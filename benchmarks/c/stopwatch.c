@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../../tuner/layer/c/hash.h"
+#include "../../tuner/layer/c/1_base/hash.h"
 #include "as_layer.h"
 
 static cl_command_queue create_queue(cl_context context, cl_device_id device,

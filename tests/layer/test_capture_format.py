@@ -85,7 +85,7 @@ def test_what_a_later_release_adds_is_ignored_or_listed(tmp_path):
 
 
 def test_every_reason_that_the_library_gives_has_words():
-    header = (Path(build.__file__).parent / "c" / "skips.h").read_text()
+    header = (Path(build.__file__).parent / "c" / "3_tracking" / "skips.h").read_text()
     assert {*re.findall(r'"(.*)"', header), skips.UNFINISHED, skips.UNKNOWN_KIND} == skips.WORDS.keys()
 
 

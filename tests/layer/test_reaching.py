@@ -86,7 +86,7 @@ def test_dlsym_finds_the_vendors_symbols_and_no_others(board, mock, compile_prog
 
 def test_a_program_that_takes_another_library_is_reported(lwstune, board, mock, dlopened):
     copy = Path(shutil.copy(mock, "libGLES_mali.so")).absolute()
-    said = f"passed the stand-in by: it took OpenCL from {copy}, not from {mock}"
+    said = f"bypassed the stand-in: it took OpenCL from {copy}, not from {mock}"
     flags = ("--stand-in", mock, "--", dlopened, copy)
     assert said in lwstune("capture", "-o", "other", *flags, code=1).stderr
     assert said in lwstune("run", "--table", "app.json", *flags).stderr

@@ -1,6 +1,6 @@
 """What the user's cache remembers of programs: each binary's source key, and each captured key's source.
 
-The library reads and writes the same files (c/aliases.c).
+The library reads and writes the same files (c/2_origins/aliases.c).
 """
 
 import os
@@ -85,7 +85,7 @@ def source_keys_used_since(time_ns: int) -> Iterator[str]:
 
 
 def key_of_binary(binary: bytes) -> str:
-    """As in c/keys.c and c/hash.h."""
+    """As in c/2_origins/origin.c and c/1_base/hash.h."""
     if len(binary) > 77 and binary.startswith(b"poclbin\0") and binary[38:39] == b"/":
         binary = binary[:77]
     words = struct.iter_unpack("=Q", binary + bytes(8 - len(binary) % 8))

@@ -14,6 +14,7 @@ STAND_IN_NAMES = STAND_IN_NAME, _OTHER_NAME = "libOpenCL.so.1", "libOpenCL.so"
 _PRODUCT = "the interception library"
 _HERE = Path(__file__).parent
 _SOURCES = _HERE / "c"
+_ENTRY_POINTS = _SOURCES / "7_entry_points"
 # With nodelete, a program that closes its OpenCL library does not unload code that a thread still runs.
 _LIBRARY = ["-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-z,nodelete"]
 
@@ -29,17 +30,18 @@ def build_stand_in(toolchain: Toolchain | None = None) -> Path:
 
 
 def _make_layer(toolchain: Toolchain, folder: Path) -> None:
-    _link(toolchain, folder / LAYER_NAME, *_shared_sources(), _SOURCES / "layer.c")
+    _link(toolchain, folder / LAYER_NAME, *_shared_sources(), _ENTRY_POINTS / "layer.c")
 
 
 def _make_stand_in(toolchain: Toolchain, folder: Path) -> None:
     forwarders = folder / "forwarders.inc"
-    declarations = toolchain.compile(_PRODUCT, "-E", "-P", "-include", _SOURCES / "driver.h", "-xc", "-")
+    header = _SOURCES / "1_base" / "driver.h"
+    declarations = toolchain.compile(_PRODUCT, "-E", "-P", "-include", header, "-xc", "-")
     forwarders.write_text(write_forwarders(declarations))
-    sources = [*_shared_sources(), *sorted(_SOURCES.glob("stand_in*.c"))]
+    sources = [*_shared_sources(), _ENTRY_POINTS / "stand_in.c"]
     flags = [f"-I{folder}", f'-DLAYER_FILE="{LAYER_NAME}"']
     _link_as_opencl(toolchain, folder / STAND_IN_NAME, *flags, *sources)
-    _link_as_opencl(toolchain, folder / _OTHER_NAME, _SOURCES / "other_name.c", folder / STAND_IN_NAME)
+    _link_as_opencl(toolchain, folder / _OTHER_NAME, _ENTRY_POINTS / "other_name.c", folder / STAND_IN_NAME)
     forwarders.unlink()
 
 
@@ -48,7 +50,7 @@ def _cached(toolchain: Toolchain | None, name: str, make: Callable[[Toolchain, P
         raise TunerError("intercepting a program's OpenCL calls works on Linux only")
     chosen = toolchain or Toolchain.native()
     sources = [
-        *_SOURCES.iterdir(),
+        *_SOURCES.glob("*/*"),
         _HERE.parent / "table" / "rule.h",
         Path(__file__),
         _HERE / "forwarders.py",
@@ -57,12 +59,11 @@ def _cached(toolchain: Toolchain | None, name: str, make: Callable[[Toolchain, P
 
 
 def _shared_sources() -> list[Path]:
-    own = ("layer.c", "stand_in", "other_name.c")
-    return sorted(source for source in _SOURCES.glob("*.c") if not source.name.startswith(own))
+    return sorted(source for source in _SOURCES.glob("*/*.c") if source.parent != _ENTRY_POINTS)
 
 
 def _link_as_opencl(toolchain: Toolchain, library: Path, *inputs: str | Path) -> None:
-    versions = ("-Xlinker", f"--version-script={_SOURCES / 'stand_in.map'}")
+    versions = ("-Xlinker", f"--version-script={_ENTRY_POINTS / 'stand_in.map'}")
     _link(toolchain, library, f"-Wl,-soname,{library.name}", *versions, *inputs)
 
 

@@ -1,4 +1,4 @@
-"""Why a run's launches missed, from the lines that the library wrote (c/misses.c)."""
+"""Why a run's launches missed, from the lines that the library wrote (c/5_apply/lookup.c)."""
 
 from collections import defaultdict
 

@@ -2,7 +2,7 @@
 
 A capture has both build from source, and notes the name under which each would cache the result. A binary
 that lies under such a name in the real cache, then or later, was built from that source.
-PyOpenCL's cache needs none of this: see c/pyopencl.c.
+PyOpenCL's cache needs none of this: see c/2_origins/pyopencl.c.
 """
 
 import hashlib

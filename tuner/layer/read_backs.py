@@ -1,4 +1,4 @@
-"""Digests of what a program read back from the device, as the library logged them (c/digest.c)."""
+"""Digests of what a program read back from the device, as the library logged them (c/4_measure/reads.c)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ def parse_read_backs(log: bytes, logged: int, later: int, lost: int, cost_ns: in
 
 
 def encode_padding(padding: Padding) -> bytes:
-    """For c/padding.c."""
+    """For c/4_measure/undefined_bytes.c."""
     marks = {key: "".join("01"[bool(byte)] for byte in element) for key, element in padding.items()}
     return "".join(f"{kernel} {place} {own}\n" for (kernel, place), own in marks.items()).encode()
 

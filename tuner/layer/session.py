@@ -26,7 +26,7 @@ _SIZE_LOG, _FIRST_SIZES = "LWSTUNE_SIZE_LOG", "LWSTUNE_FIRST_SIZES"
 _NOT_FOUND = 127
 """As a shell reports it."""
 _COUNTERS = struct.Struct("=13Q")
-"""`struct counters` in c/session.h."""
+"""`struct counters` in c/1_base/session.h."""
 
 
 class SharingError(TunerError):
@@ -54,7 +54,7 @@ class Ending:
     """Why launches missed. This and the last are empty unless they were asked for."""
     read_backs: ReadBacks | None = None
     sizes: bytes = b""
-    """The local size of each launch, for the library alone to read (c/first_sizes.c)."""
+    """The local size of each launch, for the library alone to read (c/5_capture/size_replay.c)."""
 
 
 Starter = Callable[[Sequence[str], Mapping[str, str]], int]

@@ -1,4 +1,4 @@
-"""Turns a table into the lines that the library reads (c/table.c), so that it needs no JSON parser."""
+"""Turns a table into the lines that the library reads (c/5_apply/table.c): it has no JSON parser."""
 
 import hashlib
 import re

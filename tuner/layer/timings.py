@@ -1,4 +1,4 @@
-"""The device time of each launch, as the library measured it inside the program (c/profile.c)."""
+"""The device time of each launch, as the library measured it inside the program (c/4_measure/profile.c)."""
 
 from collections.abc import Iterable
 

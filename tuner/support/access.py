@@ -1,4 +1,4 @@
-"""Who may read and write a file. layer/c/access.c and layer/run.sh ask the same question."""
+"""Who may read and write a file. layer/c/1_base/access.c and layer/run.sh ask the same question."""
 
 import os
 import shutil

@@ -102,7 +102,7 @@ def why_not(entry: Entry, call: Call) -> Refusal | None:
 
 
 def why_original(entry: Entry, call: Call, spans: Mapping[int, Span] | None) -> str | None:
-    """Why a call that the entry applies to cannot have its rewrite. layer/c/rewrites.c repeats this.
+    """Why a call that the entry applies to cannot have its rewrite. layer/c/5_apply/rewrites.c repeats this.
 
     `spans` is None if the place of some memory is not known.
     """

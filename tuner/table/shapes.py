@@ -6,7 +6,7 @@ from tuner.model.sizes import Size, divisors
 
 
 def size_at_shape(lws: Size, global_size: Size) -> Size | None:
-    """Sides are cut until they divide; None if under half the group is left. layer/c/table.c repeats it."""
+    """Sides are cut until they divide; None if under half the group is left. The layer repeats it."""
     sides = tuple(divisors(extent, side)[-1] for side, extent in zip(lws, global_size, strict=True))
     return sides if 2 * prod(sides) >= prod(lws) else None
 

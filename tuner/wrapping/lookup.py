@@ -93,7 +93,7 @@ class Lookup:
         return Decision(call.global_size, call.lws, "caller", reason, is_withheld=True)
 
     def _driver_accepts(self, call: Call, entry: Entry) -> bool:
-        """Programs search for a size by the driver's errors. layer/c/given_sizes.c asks the same."""
+        """Programs search for a size by the driver's errors. layer/c/5_apply/lookup.c asks the same."""
         if call.lws is None and not needs_the_given_size(entry):
             # The caller leaves the size to the table.
             return True

@@ -1,4 +1,4 @@
-"""The names that the library gives to programs (tuner/layer/c/keys.h)."""
+"""The names that the library gives to programs (tuner/layer/c/2_origins/origin.h)."""
 
 KEY_PATTERN = "[0-9a-f]{16}"
 

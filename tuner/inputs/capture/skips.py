@@ -1,4 +1,4 @@
-"""Why a set of inputs is not in a capture. The library names the reason by a code (c/skips.h)."""
+"""Why a set of inputs is not in a capture. The library names the reason by a code (c/3_tracking/skips.h)."""
 
 from tuner.support.phrases import printable
 

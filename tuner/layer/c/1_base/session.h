@@ -1,0 +1,45 @@
+/* What the environment asks for, and what is reported back. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum warning { TABLE_UNUSABLE, OTHER_DEVICE, OTHER_DRIVER, SIZE_REFUSED, CAPTURE_UNWRITABLE, REWRITE_REFUSED };
+
+/* Shared through a file by all processes of a run, so that it outlives one that is killed.
+   tuner/layer/session.py reads it. */
+struct counters {
+    _Atomic uint64_t hits, misses, processes, warnings_given;
+    /* During a capture: the launches that the driver accepted, and the errno of a write that failed. */
+    _Atomic uint64_t launches_seen, write_error;
+    /* The hits that ran a rewritten kernel. */
+    _Atomic uint64_t rewritten;
+    /* The other hits that were changed, and the launches that a profile was offered. */
+    _Atomic uint64_t changed, timed;
+    /* Of what the program read back. `later_digests` sums those that came when the log was full. */
+    _Atomic uint64_t digests_logged, later_digests, reads_lost, digest_ns;
+};
+
+extern struct session {
+    const char *table_path, *capture_folder, *alias_folder, *source_folder, *binary_folder;
+    /* `capture_run` tells the runs that add to one capture apart. */
+    uint64_t capture_limit_bytes, capture_run;
+    /* A capture passes over launches outside these numbers, or these times of `now_ns`. */
+    uint64_t window_start, window_end;
+    bool window_counts_launches, stores_every_shape;
+    const char *profile_path, *miss_path, *digest_path, *padding_path;
+    /* A capture logs each launch's size to the first, or takes it from the second. */
+    const char *size_log_path, *first_sizes_path;
+    /* Launches are looked up, so that a profile can name them, and left as they are. */
+    bool is_dry_run;
+    struct counters *counters;
+} session;
+
+/* Reads the environment. Call it once, before any hook runs. */
+void start_session(void);
+
+void warn_once(enum warning warning, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
+
+/* For a write to the capture folder: reports a failure, and returns `success`. Leaves errno as it is. */
+bool check_write(bool success);

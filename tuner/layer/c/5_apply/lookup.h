@@ -1,0 +1,35 @@
+/* Finds the entry for a launch, or says why there is none. */
+#pragma once
+
+#include "table.h"
+
+/* The kernel's rewrites at any size, or NULL. */
+struct rewrite *rewrites_of(const struct kernel *kernel, const struct device *device);
+
+struct match {
+    /* The one that applies to the launch, or NULL. */
+    struct entry *entry;
+    /* LWSTUNE_ILLEGAL if its size cannot be used after all. With no entry, why the nearest one was refused. */
+    lwstune_refusal refusal;
+    /* The entry's own, or else `adapted`, for another shape. */
+    const lwstune_entry *fields;
+    lwstune_entry adapted;
+    /* One that would apply to the launch, if the driver were sure to accept it as written. */
+    struct entry *withheld;
+};
+
+void find_match(const struct launch *launch, struct match *match);
+
+/* For a launch that ran as written. NVIDIA's driver runs larger groups than it says a kernel allows. */
+void note_accepted(const struct launch *launch, const struct entry *entry);
+
+/* The reasons for a miss. tuner/layer/misses.py has the words for each.
+   The other codes are numbers: those of `lwstune_refusal`. */
+#define MISS_NO_ENTRY "no-entry"
+#define MISS_OTHER_PROGRAM "other-program"
+#define MISS_LEFT_ALONE "left-alone"
+#define MISS_LIMITS "limits"
+#define MISS_REWRITE "rewrite"
+
+/* Only if the session asks for a log of misses. */
+void note_miss(const struct launch *launch, const char *code);

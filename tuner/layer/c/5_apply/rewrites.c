@@ -1,0 +1,133 @@
+#include "rewrites.h"
+
+#include "../1_base/session.h"
+#include "../3_tracking/objects.h"
+#include "substitutes.h"
+
+/* tuner/model/spans.py has the same. */
+enum { ALIGNMENT = 16 };
+
+static bool has_scalars(const struct kernel *kernel, const lwstune_entry *assumed)
+{
+    for (const lwstune_scalar *each = assumed->scalars; each < assumed->scalars + assumed->scalar_count; each++) {
+        const struct argument *argument = &kernel->arguments[each->place];
+        if (argument->kind != ARG_SCALAR || argument->size != each->size ||
+            memcmp(argument_bytes(argument), each->bytes, each->size) != 0)
+            return false;
+    }
+    return true;
+}
+
+static bool are_distinct(const char *parameters, const struct object_info *objects)
+{
+    for (size_t index = 0; parameters[index]; index++) {
+        const struct span *own = &objects[index].span;
+        if (parameters[index] != TAKES_DISTINCT_MEMORY || !objects[index].serial)
+            continue;
+        if (own->storage == UNKNOWN_STORAGE || own->start % ALIGNMENT)
+            return false;
+        for (size_t other = 0; parameters[other]; other++) {
+            const struct span *span = &objects[other].span;
+            if (other == index || !objects[other].serial || parameters[other] == TAKES_SAMPLER)
+                continue;
+            if (span->storage == UNKNOWN_STORAGE ||
+                (span->storage == own->storage && span->start < own->end && own->start < span->end))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* False for a handle that is not known to be alive: the original may hold on to an object that is released. */
+static bool find_objects(const struct kernel *kernel, const char *parameters, struct object_info *objects)
+{
+    void *handles[kernel->argument_count];
+    for (cl_uint i = 0; i < kernel->argument_count; i++) {
+        handles[i] = NULL;
+        if (parameters[i] != TAKES_VALUE)
+            memcpy(&handles[i], kernel->arguments[i].bytes, sizeof *handles);
+    }
+    look_up_objects(kernel->argument_count, handles, objects);
+    for (cl_uint i = 0; i < kernel->argument_count; i++)
+        if (handles[i] && !objects[i].serial)
+            return false;
+    return true;
+}
+
+/* The rewrite has another global size, and could pass where the original's last id is too large for the device. */
+static bool has_safe_offset(const struct launch *launch)
+{
+    for (cl_uint axis = 0; launch->global_offset && axis < launch->work_dim; axis++) {
+        uint32_t end;
+        size_t offset = launch->global_offset[axis];
+        if (offset && __builtin_add_overflow(offset, launch->global_size[axis], &end))
+            return false;
+    }
+    return true;
+}
+
+static bool has_refused_argument(const struct kernel *kernel)
+{
+    for (cl_uint i = 0; i < kernel->argument_count; i++)
+        if (kernel->arguments[i].was_refused)
+            return true;
+    return false;
+}
+
+/* With `are_distinct`, this repeats `why_original` in tuner/table/rule.py. */
+static bool guards_hold(const struct launch *launch, const struct rewrite *rewrite)
+{
+    static const size_t no_offset[3];
+    return may_run(rewrite, launch->device) && launch->kernel->argument_count == strlen(rewrite->parameters) &&
+           (!rewrite->zero_offset || lwstune_same_size_(no_offset, launch->global_offset, launch->work_dim)) &&
+           has_scalars(launch->kernel, &rewrite->assumed) && has_safe_offset(launch) &&
+           !has_refused_argument(launch->kernel);
+}
+
+/* Drivers take longer to set an argument than we take to see that it is set already. */
+static cl_int copy_arguments(const struct kernel *kernel, const struct object_info *objects,
+                             struct substitute *substitute)
+{
+    for (cl_uint i = 0; i < kernel->argument_count; i++) {
+        const struct argument *argument = &kernel->arguments[i];
+        struct set_argument wanted = {argument->kind, argument->size, objects[i].serial, 0};
+        struct set_argument *held = &substitute->arguments[i];
+        memcpy(&wanted.bytes, argument->bytes, sizeof wanted.bytes);
+        if (held->kind == wanted.kind && held->size == wanted.size && held->serial == wanted.serial &&
+            held->bytes == wanted.bytes && !argument->value)
+            continue;
+        held->kind = ARG_UNSEEN;
+        cl_int error = driver.clSetKernelArg(substitute->handle, i, argument->size,
+                                             argument->kind == ARG_LOCAL ? NULL : argument_bytes(argument));
+        if (error != CL_SUCCESS)
+            return error;
+        *held = wanted;
+    }
+    return CL_SUCCESS;
+}
+
+enum substitution enqueue_rewritten(const struct launch *launch, struct rewrite *rewrite)
+{
+    const struct kernel *kernel = launch->kernel;
+    if (!kernel->argument_count || !guards_hold(launch, rewrite))
+        return LEFT_TO_ORIGINAL;
+    if (arguments_may_be_stale) {
+        warn_once(REWRITE_REFUSED, "the program can set arguments through an extension, so no rewrite runs");
+        return LEFT_TO_ORIGINAL;
+    }
+    struct object_info objects[kernel->argument_count];
+    if (!find_objects(kernel, rewrite->parameters, objects) || !are_distinct(rewrite->parameters, objects))
+        return LEFT_TO_ORIGINAL;
+    struct substitute *substitute = acquire_substitute(launch->handle, kernel, launch->device, rewrite);
+    if (!substitute)
+        return LEFT_TO_ORIGINAL;
+    set_substitute_modifier(substitute, rewrite->assumed.wbsm);
+    cl_int error = copy_arguments(kernel, objects, substitute);
+    if (error == CL_SUCCESS)
+        error = driver.clEnqueueNDRangeKernel(launch->queue, substitute->handle, launch->work_dim,
+                                              launch->global_offset, rewrite->global_size,
+                                              rewrite->lws[0] ? rewrite->lws : NULL, launch->wait_count,
+                                              launch->wait_list, launch->event);
+    release_substitute(substitute);
+    return error == CL_SUCCESS ? SUBSTITUTED : SUBSTITUTE_REFUSED;
+}

@@ -1,0 +1,19 @@
+/* Decides which of a kernel's many shapes and sets of scalars to store, and records them with their inputs. */
+#pragma once
+
+#include "../3_tracking/launch.h"
+#include "store.h"
+
+struct capture {
+    /* What the launch is counted under: itself, or a stored launch that represents it. */
+    struct slot slot;
+    uint64_t kernel_id;
+    bool is_stored;
+    /* If not NULL, the launch must wait for it, and the caller must release it. */
+    cl_event user_event;
+};
+
+struct capture capture_launch(const struct launch *launch);
+
+/* Once the driver has accepted it. */
+void commit_capture(const struct launch *launch, const struct capture *capture);
