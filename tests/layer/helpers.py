@@ -113,7 +113,7 @@ def write_table(choose=smallest_split, *, device=None, **fields):
             global_size=launch.global_size,
             baseline_lws=launch.baseline,
             program_keys=launch.program_keys,
-            **{"local_bytes": launch.local_bytes_for(None)}
+            **{"local_bytes": launch.local_bytes_for(None), "safety": "vouched"}
             | {name: value(launch) if callable(value) else value for name, value in fields.items()},
         )
         table.put(device or captured_devices(Path("cap"))[0], entry)

@@ -140,6 +140,7 @@ def test_the_layer_gives_a_rewrite_its_own_value(program, launches, lwstune, dri
 
 def test_wrap_lends_the_value_for_a_hit_only(launches, script, driver):
     fields = {"kernel": "work", "source_hash": source_hash(FREE, ""), "driver_version": driver.driver_version}
+    fields["safety"] = "proved"
     rewrite = Rewrite((), (16,), (16,), 1, ("memory",), (FREE,), wbsm=3)
     entries = (
         Entry("plain", (8,), global_size=(64,), **fields | TWO),

@@ -59,7 +59,10 @@ def test_a_vouched_size_that_changes_the_output_only_later_is_dropped(lwstune, s
     command = script("""
         k = build('''kernel void k(global int *x) {
             const int i = get_global_id(0);
-            x[i] += x[i] - i > 3 ? get_local_size(0) : 1;
+            int step = 1;
+            // The data steers a loop, so no generated data takes its place.
+            for (int n = 3; n < x[i] - i; n++) step = get_local_size(0);
+            x[i] += step;
         }''')
         x = numbers(1 << 16)
         for _ in range(6):

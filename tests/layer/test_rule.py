@@ -49,7 +49,7 @@ def test_the_layer_knows_devices_as_python_does(lwstune, compile_program, loader
     command = [compile_program("one_launch", loader)]
     lwstune("capture", "-o", "cap", "--", *command)
     (launch,) = launches_in()
-    entry = Entry("k", (4,), kernel="k", global_size=(64,), program_keys=launch.program_keys)
+    entry = Entry("k", (4,), kernel="k", global_size=(64,), program_keys=launch.program_keys, safety="proved")
     environment = program_environment(None) | {"LWSTUNE_LAYER_TABLE": "table.txt", "LWSTUNE_REPORT": "1"}
     for number, (then, now, is_same) in enumerate(DEVICE_CASES):
         forms = stored_forms(then, driver.id.vendor, driver.id.compute_units)

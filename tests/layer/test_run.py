@@ -91,7 +91,7 @@ def test_an_unusable_table_changes_nothing_and_says_so_once(run, spy, driver):
     write_table(outdated=True)
     assert_only_a_message("2 stale entries")
     table = Table()
-    table.put(driver.id, Entry("add", (4,), kernel="add", global_size=(64,)))
+    table.put(driver.id, Entry("add", (4,), kernel="add", global_size=(64,), safety="proved"))
     Path("app.json").write_bytes(table.to_json())
     assert_only_a_message("tuned from a capture")
 

@@ -17,7 +17,13 @@ def wrapped(queue, found):
     def wrap(*rewrites, driver_version=found.device.driver_version, **keywords):
         table = tuner.Table()
         entry = tuner.Entry(
-            "", (4,), "k", (8,), local_bytes=(4,), source_hash=source_hash(cases.ORIGINAL, "")
+            "",
+            (4,),
+            "k",
+            (8,),
+            local_bytes=(4,),
+            source_hash=source_hash(cases.ORIGINAL, ""),
+            safety="vouched",
         )
         for number, rewrite in enumerate(rewrites):
             own = replace(entry, config_id=f"k{number}", driver_version=driver_version, rewrite=rewrite)

@@ -28,6 +28,7 @@ def wrapped(found, queue):
         entry = {
             "config_id": "id", "lws": (5,), "kernel": "k", "global_size": (60,), "baseline_lws": (2,),
             "source_hash": source_hash(REPORTER, ""), "driver_version": found.device.driver_version,
+            "safety": "vouched",
         } | fields  # fmt: skip
         table = tuner.Table()
         for each in (entry, entry | (sibling or {})):
@@ -295,7 +296,9 @@ def test_a_version_1_entry_with_headers_still_hits_and_an_edit_still_misses(foun
     code = '#include "two.h"\nkernel void k(global int *x) { *x = TWO; }'
     table, x = tuner.Table(), cl_array.zeros(queue, 1, np.int32)
     # The hash is the one that the first release gave.
-    table.put(found.handle, tuner.Entry("id", (2,), "k", (4,), source_hash="39286cae98e009bb"))
+    table.put(
+        found.handle, tuner.Entry("id", (2,), "k", (4,), source_hash="39286cae98e009bb", safety="vouched")
+    )
     program = cl.Program(queue.context, code).build(f"-I {tmp_path}")
     for hits in (1, 0):
         kernel = tuner.wrap(cl.Kernel(program, "k"), table)
@@ -309,9 +312,10 @@ def test_a_kernel_built_for_an_earlier_winner_still_gets_its_own_size(wrapped):
     assert (call((60,), None), call.kernel.misses) == ((4, 60), 1)
 
 
-def test_a_version_1_entry_lends_its_tile_padded_and_serves_a_captured_launch_with_no_size(wrapped):
-    assert wrapped("-DTILE=8", borrow=True, macros={"TILE": 8}, lws=(8,), pad=True)((50,), None) == (8, 56)
-    assert wrapped(program_keys=("0" * 16,))((60,), None) == (5, 60)
+def test_a_size_that_nobody_proved_or_vouched_for_is_neither_applied_nor_lent(wrapped):
+    call = wrapped(borrow=True, safety="neither")
+    assert (call((60,), (2,)), call((50,), (2,))) == ((2, 60), (2, 50))
+    assert "neither proved nor vouched for" in call.kernel.decisions[0].reason
 
 
 def test_a_size_is_not_lent_where_little_of_it_would_be_left(wrapped):

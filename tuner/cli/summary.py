@@ -85,7 +85,7 @@ def print_entries(
             format_size(entry.lws),
             *map(format_duration, (entry.baseline_time_ns, entry.time_ns)),
             describe_speedup(entry),
-            "{:.2f}-{:.2f}".format(*entry.interval) if entry.interval and entry.interval != (1, 1) else "",
+            _format_interval(entry.interval) if entry.interval and entry.interval != (1, 1) else "",
         )
         for entry in entries
     ]
@@ -117,6 +117,10 @@ def _has_rewrite_among_shapes(entries: Sequence[Entry]) -> bool:
     shapes = {(entry.kernel, entry.source_hash, entry.global_size) for entry in entries if entry.program_keys}
     counts = Counter(shape[:2] for shape in shapes)
     return any(entry.rewrite and counts[entry.kernel, entry.source_hash] > 1 for entry in entries)
+
+
+def _format_interval(interval: tuple[float, float]) -> str:
+    return "-".join(f"{bound:.{2 if bound < 100 else 0}f}" for bound in interval)
 
 
 def _details(entry: Entry) -> str:

@@ -26,7 +26,6 @@ EVERY_KIND = Case(
 def test_every_loop_is_kept_in_order_beside_its_unroll_hint(queue):
     parts, recipe = parts_of(EVERY_KIND), Recipe(Layout(items=2), unroll=4, keeps_order=True)
     source = "".join(Writer(parts, Givens((8,))).source(recipe, None))
-    assert parts.can_keep_order
     assert source.count("vectorize(disable)") == len(re.findall(r"\b(for|while)\b", source)) == 8
     assert differing(queue, EVERY_KIND, parts, [recipe, Recipe(keeps_order=True)], (37,), (8,)) == []
 
@@ -38,6 +37,7 @@ def test_every_loop_is_kept_in_order_beside_its_unroll_hint(queue):
         ("if (n) goto end; out[0] = 1; end:;", True),
         ("again: out[0] += 1; if (++n < 0) goto again;", False),
         ("#pragma clang loop vectorize(enable)\nfor (int i = 0; i < n; i++) out[0] += i;", False),
+        ("#pragma unroll 4\nfor (int i = 0; i < n; i++) out[0] += i;", False),
         ("#pragma omp simd\nfor (int i = 0; i < n; i++) out[0] += i;", False),
         ("#define OPEN (\n#define LOOP for OPEN\nLOOP ; n < 0; n++) out[0] += n;", False),
     ],
