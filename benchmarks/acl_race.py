@@ -23,7 +23,7 @@ from statistics import median
 import msgspec
 
 from benchmarks.results import save_result
-from tuner.devices.probe import select_device
+from tuner.devices.local import select_device
 from tuner.optimizing.estimates import estimate
 
 _INFERENCE = re.compile(r"^inference: ([\d.]+) ms$", re.MULTILINE)

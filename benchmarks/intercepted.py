@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from tuner.devices.probe import find_devices
+from tuner.devices.local import find_devices
 from tuner.inputs.capture import captured_devices
 from tuner.model.device import Device
 

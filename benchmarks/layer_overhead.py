@@ -14,7 +14,7 @@ import typer
 from benchmarks.intercepted import LWSTUNE, compile_c, compile_layer, device_of_capture, run
 from benchmarks.results import save_result
 from tuner.inputs.capture import load_capture
-from tuner.layer.environment import system_library
+from tuner.layer.local import system_library
 from tuner.model.device import Device
 from tuner.table import Entry, Table
 from tuner.table.rewrite import Rewrite

@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
-from tuner.devices.probe import select_device
+from tuner.devices.local import select_device
 from tuner.heuristics import Subject, propose
 from tuner.model.launch import Variant
 from tuner.model.sizes import Size, round_up

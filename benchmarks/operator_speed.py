@@ -19,7 +19,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 from benchmarks.operator_rig import OperatorRig, argument_parser, duration_ns
 from benchmarks.results import save_result
 from tuner import ops
-from tuner.inputs.workloads.operations import Concatenate, Depthwise
+from tuner.inputs.workloads.layers import Concatenate, Depthwise
 from tuner.ops.parameters import in_layout
 from tuner.ops.plan import NUMPY_TYPES, QUANTIZED_VALUES
 from tuner.table import Table

@@ -16,7 +16,7 @@ import typer
 
 import tuner
 from benchmarks.results import save_result
-from tuner.devices.probe import Found, select_device
+from tuner.devices.local import LocalDevice, select_device
 from tuner.model.options import source_hash
 
 SOURCE = "kernel void k(global float *x, global float *y, int n) { y[get_global_id(0)] = x[0] + n; }"
@@ -30,7 +30,7 @@ print(time.perf_counter() - began)
 """
 
 
-def full_table(found: Found) -> tuner.Table:
+def full_table(found: LocalDevice) -> tuner.Table:
     table = tuner.Table()
     for n in range(1, ENTRIES + 1):
         entry = tuner.Entry(
@@ -43,7 +43,7 @@ def full_table(found: Found) -> tuner.Table:
 
 
 def call_overhead(
-    found: Found, table: tuner.Table, typed: bool, rounds: int = 400, calls: int = 200
+    found: LocalDevice, table: tuner.Table, typed: bool, rounds: int = 400, calls: int = 200
 ) -> dict[str, float]:
     context = cl.Context([found.handle])
     queue, bare = cl.CommandQueue(context), cl.Program(context, SOURCE).build().k

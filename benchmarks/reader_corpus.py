@@ -20,7 +20,7 @@ from benchmarks.results import save_result
 from tuner.clsource import DriverMacros, expand, read_kernels, read_source
 from tuner.clsource.directives import lex
 from tuner.clsource.program import read_program
-from tuner.devices.probe import select_device
+from tuner.devices.local import select_device
 from tuner.measure.client import Worker
 from tuner.model.launch import Unit
 from tuner.model.options import without_includes

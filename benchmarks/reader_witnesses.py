@@ -13,8 +13,8 @@ import msgspec
 import pyopencl as cl
 
 from tuner.clsource import Kernel, Parameter
-from tuner.clsource.parameters import split_type
-from tuner.devices.probe import Found
+from tuner.clsource.kernel import split_type
+from tuner.devices.local import LocalDevice
 
 _SPACES = {0x119B: "global", 0x119C: "local", 0x119D: "constant", 0x119E: "private"}
 _IDIOM_SYMBOL = re.compile(r"get_(group_id|local_id|local_size|enqueued_local_size)")
@@ -53,7 +53,7 @@ class Signature(msgspec.Struct):
 
 
 class Witnesses:
-    def __init__(self, found: Found, clang: str, cache: Path) -> None:
+    def __init__(self, found: LocalDevice, clang: str, cache: Path) -> None:
         self._found, self._clang, self._cache = found, clang, cache
         self._context = cl.Context([found.handle])
 

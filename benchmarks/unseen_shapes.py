@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 
-from tuner.inputs.workloads.operations import Col2im, Concatenate, Depthwise, FillBorder, Operation, Winograd
+from tuner.inputs.workloads.layers import Col2im, Concatenate, Depthwise, FillBorder, Operation, Winograd
 from tuner.ops.plan import Step
 
 _WIDTHS = (10, 12, 19, 20, 24, 33, 38, 40, 48, 65, 80, 96, 150)

@@ -17,7 +17,7 @@ import typer
 
 from benchmarks.referee import time_again
 from benchmarks.results import save_result
-from tuner.devices.probe import select_device
+from tuner.devices.local import select_device
 from tuner.inputs.workloads import load_workload
 from tuner.measure.client import Worker
 from tuner.measure.setup import Request

@@ -12,10 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from tuner.devices.cpu_runtime import CPU_RUNTIME
 from tuner.devices.link import Transport
-from tuner.devices.remote.compilers import build_runner, toolchain_for
-from tuner.devices.remote.system import BoardSystem
+from tuner.devices.pyopencl_setup import CPU_RUNTIME
+from tuner.devices.remote.system import BoardSystem, build_runner, toolchain_for
 
 UNPACKED = Path(sys.prefix, "boards")
 """By .ci/unpack-boards."""

@@ -34,7 +34,7 @@ def run_forked(arguments, folder):
 
 def _main(arguments, folder, environment, streams):
     from tuner.cli import main
-    from tuner.devices.cpu_runtime import register_cpu_runtime
+    from tuner.devices.pyopencl_setup import register_cpu_runtime
 
     os.chdir(folder)
     os.environ.clear()

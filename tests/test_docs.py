@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tuner.devices.cpu_runtime import CPU_RUNTIME
+from tuner.devices.pyopencl_setup import CPU_RUNTIME
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

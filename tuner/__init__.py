@@ -3,8 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tuner.devices.cpu_runtime import register_cpu_runtime
-from tuner.devices.keep_programs import keep_programs
+from tuner.devices.pyopencl_setup import keep_programs, register_cpu_runtime
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table

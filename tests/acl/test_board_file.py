@@ -12,8 +12,8 @@ from tests.boards import URLS, wait_until
 from tuner.acl import board_file
 from tuner.acl.board_file import BoardFile
 from tuner.acl.rows import TRIAL_MARK
+from tuner.devices.remote.agent import BoardFiles
 from tuner.devices.remote.board import Board
-from tuner.devices.remote.files import BoardFiles
 from tuner.support.errors import TunerError
 
 SSH = URLS["ssh"]

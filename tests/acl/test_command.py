@@ -17,8 +17,8 @@ from tuner.acl.placing import Placing
 from tuner.acl.replays import launches_of
 from tuner.acl.rows import TRIAL_MARK, Rows
 from tuner.acl.strands import placed_ids
-from tuner.layer.sites import LocalSite
-from tuner.optimizing.runs import UsersProgram
+from tuner.layer.local import LocalMachine
+from tuner.optimizing.runs import UserProgram
 
 # Groups of one item are far slower than any others, on both CPU drivers.
 SLOW = "1;1;1"
@@ -75,7 +75,7 @@ def test_layers_that_differ_only_in_a_scalar_are_each_replayed_with_their_own(ne
 
 def place(command):
     with LentFile(FILE, pytest.fail) as lent:
-        program = UsersProgram(command, LocalSite(), [])
+        program = UserProgram(command, LocalMachine(), [])
         placing = Placing(program, lent, Rows.parse(FILE, lent.original), Path("capture"), 2**20)
         placing.begin()
         placing.probe(time.monotonic() + 300)

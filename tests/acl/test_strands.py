@@ -10,7 +10,7 @@ import pytest
 
 from tuner.acl.probes import Rivals, choose_probe
 from tuner.acl.strands import Sighting, find_strands, placed_ids
-from tuner.layer.timings import read_timings
+from tuner.layer.logs import read_timings
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.own_kernels import SCALE, SLOW_ALONE, launch_of, write_launch
 from tuner import Table
 from tuner.cli.summary import print_entries
-from tuner.devices.probe import find_devices
+from tuner.devices.local import find_devices
 from tuner.search.problem import Effort
 from tuner.table.rewrite import Rewrite
 from tuner.table.trials import read_trials

@@ -3,7 +3,7 @@ import pytest
 
 from tests.clsource.helpers import read
 from tuner.clsource import Field, Parameter, check_arguments, read_kernels
-from tuner.clsource.parameters import pack_scalar
+from tuner.clsource.kernel import pack_scalar
 from tuner.model.arguments import Buffer, Image, Inputs, LocalArg, ScalarArg
 from tuner.model.image_formats import CHANNEL_ORDERS
 from tuner.model.launch import Unit

@@ -4,7 +4,7 @@ import os
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tuner.devices.fenced_memory import FENCE_BYTES, fenced_memory
+from tuner.devices.local_runner import FENCE_BYTES, fenced_memory
 
 
 def is_readable(address):

@@ -3,8 +3,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from tuner.devices.choice import choose_device, list_devices
-from tuner.devices.probe import read_facts
+from tuner.devices.discovery import choose_device, list_devices
+from tuner.devices.local import read_facts
 from tuner.model.device import DeviceId, describe
 from tuner.support.errors import TunerError
 

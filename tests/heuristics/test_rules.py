@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tuner.heuristics import Subject, choose_tiles, propose, typical_limits
 from tuner.inputs.workloads import bundled_names, open_workload
-from tuner.inputs.workloads.operations import Col2im, Depthwise, Winograd
+from tuner.inputs.workloads.layers import Col2im, Depthwise, Winograd
 from tuner.model.sizes import Limits, is_legal
 from tuner.model.target import parse_target
 

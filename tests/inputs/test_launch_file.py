@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.own_kernels import SCALE, SLOW_ALONE, write_launch
 from tuner import Table
 from tuner.clsource import check_arguments, read_launch
-from tuner.inputs.launchfile.args import read_argument
+from tuner.inputs.launchfile.reader import read_argument
 from tuner.inputs.selection import Selection, Work
 from tuner.measure.setup import Request
 from tuner.model.arguments import Buffer, Image, LocalArg, Random

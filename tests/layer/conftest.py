@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from tests.layer.helpers import OCLGRIND, PROGRAMS, SCRIPT_PRELUDE, Spy, forget_programs, last_line
-from tuner.devices.cpu_runtime import CPU_RUNTIME
-from tuner.layer.environment import system_library
+from tuner.devices.pyopencl_setup import CPU_RUNTIME
+from tuner.layer.local import system_library
 
 
 @pytest.fixture(scope="session")

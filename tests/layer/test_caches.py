@@ -22,7 +22,7 @@ from tests.layer.helpers import (
 )
 from tuner.inputs.capture import load_capture
 from tuner.layer import aliases
-from tuner.layer.program_caches import recognise_cached_binaries
+from tuner.layer.aliases import recognise_cached_binaries
 from tuner.support.cache import cache_folder
 
 CACHE_ON_EVERY_DRIVER = """

@@ -11,7 +11,7 @@ import pyopencl as cl
 import pytest
 
 from tests.layer.helpers import last_line, launches_in, output_of, write_table
-from tuner.devices.cpu_runtime import CPU_RUNTIME
+from tuner.devices.pyopencl_setup import CPU_RUNTIME
 from tuner.inputs.capture import captured_devices
 from tuner.model.arguments import Image, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.support.errors import TunerError

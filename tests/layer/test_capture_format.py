@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from tests.layer.helpers import CAPTURE_V1, CAPTURE_V2, last_line, launches_in, write_table
 from tuner.clsource import read_launch
-from tuner.inputs.capture import captured_devices, load_capture, skips
+from tuner.inputs.capture import captured_devices, load_capture
+from tuner.inputs.capture.folder import SKIP_REASONS, UNFINISHED, UNKNOWN_KIND
 from tuner.layer import build
 from tuner.model.arguments import MemoryArg
 from tuner.model.tolerance import Tolerance
@@ -58,7 +59,7 @@ def test_a_version_2_capture_opens():
     scale, rank = launches
     assert scale.headers.keys() == {"step.h"} and scale.inputs.args[1] is None
     assert (scale.occurrences, len(scale.more_inputs), len(rank.units)) == (8, 5, 2)
-    assert warnings == [f"captured in part: 'scale at 16': {skips.WORDS['more-scalars']}"]
+    assert warnings == [f"captured in part: 'scale at 16': {SKIP_REASONS['more-scalars']}"]
 
 
 def test_what_a_later_release_adds_is_ignored_or_listed(tmp_path):
@@ -81,12 +82,12 @@ def test_what_a_later_release_adds_is_ignored_or_listed(tmp_path):
             edit(file, change)
         warnings = []
         assert launches_in(cap, warnings) == before[:1]
-        assert f"not captured: 'rank at 16': {skips.WORDS[skips.UNKNOWN_KIND]}" in warnings
+        assert f"not captured: 'rank at 16': {SKIP_REASONS[UNKNOWN_KIND]}" in warnings
 
 
 def test_every_reason_that_the_library_gives_has_words():
     header = (Path(build.__file__).parent / "c" / "3_tracking" / "skips.h").read_text()
-    assert {*re.findall(r'"(.*)"', header), skips.UNFINISHED, skips.UNKNOWN_KIND} == skips.WORDS.keys()
+    assert {*re.findall(r'"(.*)"', header), UNFINISHED, UNKNOWN_KIND} == SKIP_REASONS.keys()
 
 
 def test_a_further_set_of_scalars_calls_for_a_new_tuning(tmp_path):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from tuner import Table
-from tuner.layer.sites import LocalSite
-from tuner.optimizing.runs import UsersProgram
+from tuner.layer.local import LocalMachine
+from tuner.optimizing.runs import UserProgram
 from tuner.optimizing.streams import Lines
 
 WAYS = ["buffer", "rect", "image", "map", "map image", "svm copy", "svm map"]
@@ -21,7 +21,7 @@ def reads_back(driver, compile_program):
 
 
 def run(*command, vendor=None, padding=None):
-    ran = UsersProgram(command, LocalSite(vendor), [], padding=padding or {}).run(
+    ran = UserProgram(command, LocalMachine(vendor), [], padding=padding or {}).run(
         Table(), is_dry=True, digests=True
     )
     assert ran.ending.status == 0

@@ -8,7 +8,7 @@ from tests.layer.helpers import launches_in
 from tests.table.rule_cases import CASES, DEVICE_CASES, SOURCE, stored_forms
 from tests.table.samples import table_of
 from tuner import Entry
-from tuner.layer.environment import program_environment
+from tuner.layer.local import program_environment
 from tuner.layer.table_file import encode_for_library
 
 # A program cannot vouch, and the layer knows only captured programs.

@@ -7,7 +7,7 @@ import time
 
 import psutil
 
-from tuner.layer.sites import LocalSite, Streams
+from tuner.layer.local import LocalMachine, Streams
 
 
 def test_a_run_past_its_deadline_is_killed_with_all_that_it_started(own_cache, monkeypatch):
@@ -19,6 +19,6 @@ def test_a_run_past_its_deadline_is_killed_with_all_that_it_started(own_cache, m
         with os.fdopen(write_end, "wb") as writer:
             streams = Streams(subprocess.DEVNULL, writer, writer)
             command = ["sh", "-c", "{ sleep 20; echo survived; } & wait"]
-            status, _ = LocalSite().start_timed(command, os.environ, streams, 1)
+            status, _ = LocalMachine().start_timed(command, os.environ, streams, 1)
         assert b"survived" not in reader.read()
     assert status == -signal.SIGKILL

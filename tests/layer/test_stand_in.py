@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.layer.helpers import OCLGRIND, last_line, launches_in, output_of, write_files, write_table
-from tuner.inputs.capture.keys import is_binary_key
+from tuner.inputs.capture.records import is_binary_key
 from tuner.layer.aliases import key_of_binary
 from tuner.layer.build import build_layer
 

@@ -9,7 +9,7 @@ from tests.measure.helpers import EIGHT, timing
 from tests.own_kernels import CRASH, HANG, SCALE, failing, launch_of
 from tuner.devices import protocol as wire
 from tuner.devices.link import Link
-from tuner.devices.probe import find_devices
+from tuner.devices.local import find_devices
 from tuner.measure.client import Worker
 from tuner.measure.stray_reads import Unseen
 from tuner.model.arguments import Buffer, Constant, Image, Inputs, LocalArg, MemoryArg

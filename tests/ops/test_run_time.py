@@ -14,7 +14,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 from tests.ops import reference
 from tests.ops.reference import assert_close, sample, upload
 from tuner import DeviceId, Entry, Table, TunerError, ops
-from tuner.inputs.workloads.operations import Depthwise
+from tuner.inputs.workloads.layers import Depthwise
 from tuner.model.target import parse_target
 from tuner.ops.dispatch import dispatcher_for
 from tuner.table.rule import why_not

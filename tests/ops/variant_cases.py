@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from tests.ops.reference import sample, upload
 from tuner.heuristics import known_tiles
-from tuner.inputs.workloads.operations import Col2im, Concatenate, Depthwise, FillBorder, Winograd
+from tuner.inputs.workloads.layers import Col2im, Concatenate, Depthwise, FillBorder, Winograd
 from tuner.model.target import Target
 from tuner.ops.dispatch import dispatcher_for
 from tuner.ops.kernel_cache import BoundKernel

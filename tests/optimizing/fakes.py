@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tuner.layer.read_backs import parse_read_backs
+from tuner.layer.logs import parse_read_backs
 from tuner.optimizing.runs import ProgramRun
 
 

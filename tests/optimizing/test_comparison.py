@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from tests.optimizing.fakes import program_run
 from tests.table.samples import MALI, measured
 from tuner import TunerError
+from tuner.layer.session import Window
 from tuner.layer.table_file import id_in_profiles
-from tuner.layer.window import Window
 from tuner.optimizing.comparison import NotRepeatable, ProgramComparison, entries_in_reach
 from tuner.optimizing.estimates import estimate
 from tuner.table.entry import changes_launch

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.optimizing.fakes import program_run
-from tuner.layer.read_backs import parse_read_backs
+from tuner.layer.logs import parse_read_backs
 from tuner.optimizing.outputs import compare_outputs
 from tuner.optimizing.streams import Lines, piped_to
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import rich.console
 
 from tuner.model.trial import Candidate, Failure, Trial
-from tuner.scripting import progress
+from tuner.scripting import tuning
 
 TRIALS = [
     Trial(Candidate((1,)), 9000.0, 1),
@@ -18,8 +18,8 @@ TRIALS = [
 
 
 def search(monkeypatch):
-    monkeypatch.setattr(progress, "_PAUSE_S", 1e-9)
-    with progress.progress_line("[bold]k") as count:
+    monkeypatch.setattr(tuning, "_PAUSE_S", 1e-9)
+    with tuning.progress_line("[bold]k") as count:
         for trial in TRIALS:
             count(trial)
 

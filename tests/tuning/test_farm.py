@@ -15,7 +15,7 @@ from tests.boards import URLS
 from tests.own_kernels import CRASH, SCALE, failing, write_launch
 from tests.search.test_replay import RECORDING
 from tuner import Table
-from tuner.devices.probe import find_devices, why_unusable
+from tuner.devices.local import find_devices, why_unusable
 from tuner.table.trials import trials_path
 
 NO_DRIVER = {"OCL_ICD_VENDORS": "/nonexistent", "OCL_ICD_FILENAMES": ""}

@@ -1,4 +1,4 @@
-"""The user's tuner file on a board, where the keeper restores it once the host is gone."""
+"""The user's tuner file on a board, where the agent restores it once the host is gone."""
 
 import stat
 import time
@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from tuner.acl.lent_file import TunerFile
-from tuner.devices.remote.board import Board
-from tuner.devices.remote.connection import Connection
-from tuner.devices.remote.files import BoardFiles
-from tuner.devices.remote.shells import Unreachable, again_if_lost
+from tuner.devices.remote.agent import BoardFiles
+from tuner.devices.remote.board import Board, Connection
+from tuner.devices.remote.shells import Unreachable, retry_if_lost
 from tuner.support.errors import TunerError
 from tuner.table.codec import MAX_FILE_BYTES
 from tuner.table.formats.cells import Warn
@@ -37,7 +36,7 @@ class BoardFile(TunerFile):
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Trial values are left to the keeper, which first ends the program."""
+        """Trial values are left to the agent, which first ends the program."""
         assert self._lent_on
         if self._trial is None:
             with suppress(Unreachable):
@@ -53,23 +52,23 @@ class BoardFile(TunerFile):
 
     def replace(self, data: bytes) -> None:
         self._trial = data
-        again_if_lost(self._write_trial)
+        retry_if_lost(self._write_trial)
 
     def keep(self, data: bytes) -> None:
         def write_and_let_go() -> None:
-            # On one connection, since the keeper of a lost one restores the file.
+            # On one connection, since the agent of a lost one restores the file.
             self._write_trial().remove([str(self._copy)])
 
         self._trial = data
-        again_if_lost(write_and_let_go)
+        retry_if_lost(write_and_let_go)
         self._trial = None
 
     def renew(self) -> None:
-        """After a lost connection the last keeper has restored the file, or a reboot has left its copy."""
+        """After a lost connection the last agent has restored the file, or a reboot has left its copy."""
         connection = self._board.connection
         if connection is self._lent_on:
             return
-        # A keeper waits twice as long for the host as the host waits for it.
+        # An agent waits twice as long for the host as the host waits for it.
         self._lock(_PATIENCE_S + 2 * connection.address.options.patience * bool(self._lent_on))
         files, copy = connection.files, str(self._copy)
         left, now = files.read_whole(copy), self.read() if files.status(str(self._real)) else b""

@@ -106,7 +106,7 @@ class LentFile(TunerFile):
 
     def __exit__(self, *_: object) -> None:
         if not self._is_replaced:
-            self._dismiss()
+            self._stop_watchdog()
         self._held.close()
         with suppress(subprocess.TimeoutExpired):
             # A watchdog that someone killed has restored nothing.
@@ -122,12 +122,12 @@ class LentFile(TunerFile):
 
     def keep(self, data: bytes) -> None:
         self.replace(data)
-        self._dismiss()
+        self._stop_watchdog()
 
     def renew(self) -> None:
         """Nothing here takes the trial values back while we run."""
 
-    def _dismiss(self) -> None:
+    def _stop_watchdog(self) -> None:
         self._watchdog.kill()
         self._copy.unlink(missing_ok=True)
 

@@ -12,8 +12,8 @@ from tuner.acl.replays import stored_inputs
 from tuner.acl.rows import TRIAL_MARK, Rows, row_for
 from tuner.acl.strands import Sighting, Strand, find_strands, placed_ids, shape_of
 from tuner.inputs.capture.folder import open_for_adding, read_launches
-from tuner.layer.session import Ending, run_capturing
-from tuner.optimizing.runs import UsersProgram
+from tuner.layer.session import RunResult, run_capturing
+from tuner.optimizing.runs import UserProgram
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, first_few
 
@@ -25,7 +25,7 @@ _RUNS_KEPT = 2
 
 class Placing:
     def __init__(
-        self, program: UsersProgram, file: TunerFile, rows: Rows, folder: Path, limit_bytes: int
+        self, program: UserProgram, file: TunerFile, rows: Rows, folder: Path, limit_bytes: int
     ) -> None:
         self._program, self._file, self._rows = program, file, rows
         self.folder, self._limit_bytes = folder, limit_bytes
@@ -38,7 +38,7 @@ class Placing:
         self._first_sizes: bytes | None = None
         """The driver gets these in every run, so a trial value changes no result."""
 
-    def begin(self) -> Ending:
+    def begin(self) -> RunResult:
         """The run with the user's own values."""
         ending, left = self._capture({}), self._file.read()
         self._first_sizes = ending.sizes
@@ -88,7 +88,7 @@ class Placing:
             return "the program does not make its launches in the same order in every run"
         return "no launch followed its value"
 
-    def _capture(self, probe: Mapping[str, Hint]) -> Ending:
+    def _capture(self, probe: Mapping[str, Hint]) -> RunResult:
         rows, program, folder = self._rows, self._program, self.folder
         changes = {acl_id: row_for(acl_id, hint, rows.by_id[acl_id].wbsm) for acl_id, hint in probe.items()}
         self._file.replace(rows.for_trial(changes))
@@ -96,7 +96,7 @@ class Placing:
             where = folder, scratch, self._limit_bytes
             ending = run_capturing(
                 program.command,
-                program.site.environment,
+                program.machine.environment,
                 *where,
                 program.start,
                 every_shape=True,

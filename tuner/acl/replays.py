@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tuner.acl.strands import Strand
-from tuner.inputs.capture import skips
+from tuner.inputs.capture.folder import UNFINISHED, describe_skip
 from tuner.inputs.capture.launches import launch_from
 from tuner.inputs.capture.records import InputsRecord
 from tuner.model.device import DeviceId
@@ -42,7 +42,7 @@ def launches_of(
             strand.first, inputs=inputs, count=count, time_ns=time_ns, uses=uses, is_version_1=False
         )
         if (launch := launch_from(folder, replace(own, varying=frozenset()))) is None:
-            reasons = "; ".join(map(skips.in_words, strand.launches[-1].skip_reasons or [skips.UNFINISHED]))
+            reasons = "; ".join(map(describe_skip, strand.launches[-1].skip_reasons or [UNFINISHED]))
             raise NotReplayable(f"it was not captured: {reasons}")
         name = acl_id if len(strands) == 1 else f"{acl_id};{number}"
         is_vouched = acl_id in vouched or launch.kernel in vouched

@@ -8,7 +8,7 @@ import numpy as np
 
 from tuner.acl.hints import Hint, as_hint, could_give
 from tuner.inputs.capture.folder import Captured
-from tuner.layer.timings import Timings, in_order
+from tuner.layer.logs import Timings, in_order
 
 
 @dataclass(frozen=True)

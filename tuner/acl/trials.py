@@ -13,7 +13,7 @@ from tuner.layer.table_file import id_in_profiles
 from tuner.model.arguments import ScalarArg
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
-from tuner.optimizing.runs import ProgramRun, UsersProgram
+from tuner.optimizing.runs import ProgramRun, UserProgram
 from tuner.table import Entry, Table
 from tuner.table.entry import changes_launch
 
@@ -34,7 +34,7 @@ class FileTrials:
 
     def __init__(
         self,
-        program: UsersProgram,
+        program: UserProgram,
         file: TunerFile,
         rows: Rows,
         device: DeviceId,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli import shared
-from tuner.cli.boards import open_board, site_of
+from tuner.cli.boards import machine_for, open_board
 from tuner.cli.intercept import DEFAULT_CAPTURE_MIB, Command, StandInOption
 from tuner.cli.optimize import (
     BudgetOption,
@@ -90,7 +90,7 @@ def acl(
     from tuner.cli.measuring import open_worker, progress_bar
     from tuner.inputs.capture.launches import captured_devices, vouched_names
     from tuner.optimizing.comparison import USUAL_RUNS, ProgramComparison, is_clearly_slower
-    from tuner.optimizing.runs import UsersProgram
+    from tuner.optimizing.runs import UserProgram
     from tuner.optimizing.scratch import scratch_folder
 
     with ExitStack() as stack:
@@ -100,9 +100,9 @@ def acl(
         rows = Rows.parse(file, lent.original)
         for flaw in rows.flaws:
             warn(f"{file}, {flaw}")
-        program = UsersProgram(
+        program = UserProgram(
             command,
-            site_of(board, stand_in),
+            machine_for(board, stand_in),
             output or [],
             inherited=lent.for_the_program,
             prepare=lent.renew,

@@ -9,7 +9,7 @@ from tuner.cli.shared import warn
 
 if TYPE_CHECKING:
     from tuner.devices.remote.board import Board
-    from tuner.layer.sites import Site
+    from tuner.layer.local import Machine
     from tuner.table import Table
 
 
@@ -24,11 +24,11 @@ def open_board(remote: str | None) -> Iterator["Board | None"]:
         yield board
 
 
-def site_of(board: "Board | None", stand_in: Path | None, table: "Table | None" = None) -> "Site":
+def machine_for(board: "Board | None", stand_in: Path | None, table: "Table | None" = None) -> "Machine":
     if board is None:
-        from tuner.layer.sites import LocalSite
+        from tuner.layer.local import LocalMachine
 
-        return LocalSite(stand_in)
-    from tuner.layer.board_site import BoardSite
+        return LocalMachine(stand_in)
+    from tuner.layer.remote import RemoteMachine
 
-    return BoardSite(board, stand_in, table)
+    return RemoteMachine(board, stand_in, table)

@@ -13,7 +13,7 @@ from tuner.model.target import classify, parse_target
 from tuner.support.errors import TunerError
 
 if TYPE_CHECKING:
-    from tuner.devices.choice import Listed
+    from tuner.devices.discovery import ListedDevice
     from tuner.devices.remote.board import Board
 
 app = typer.Typer()
@@ -22,7 +22,7 @@ app = typer.Typer()
 @app.command()
 def devices(remote: RemoteOption = None, as_json: JsonFlag = False) -> None:
     """List the OpenCL devices."""
-    from tuner.devices.choice import INSTALL_ADVICE, by_preference
+    from tuner.devices.discovery import INSTALL_ADVICE, by_preference
 
     with open_board(remote) as board:
         found, faults = _on_board(board) if board else _here()
@@ -53,17 +53,16 @@ def devices(remote: RemoteOption = None, as_json: JsonFlag = False) -> None:
         raise TunerError(f"no usable OpenCL device was found. {INSTALL_ADVICE}")
 
 
-def _here() -> tuple[Sequence["Listed"], dict[int, str | None]]:
-    from tuner.devices.probe import find_devices, why_unusable
+def _here() -> tuple[Sequence["ListedDevice"], dict[int, str | None]]:
+    from tuner.devices.local import find_devices, why_unusable
 
     found = find_devices()
     return found, {each.index: why_unusable(each.handle) for each in found}
 
 
-def _on_board(board: "Board") -> tuple[Sequence["Listed"], dict[int, str | None]]:
-    from tuner.devices.choice import list_devices
+def _on_board(board: "Board") -> tuple[Sequence["ListedDevice"], dict[int, str | None]]:
+    from tuner.devices.discovery import ask_for_devices, list_devices, why_runner_cannot_use
     from tuner.devices.link import Link
-    from tuner.devices.listing import ask_for_devices, why_runner_cannot_use
 
     with Link(board.connection.transport) as link:
         found = list_devices(ask_for_devices(link).devices)

@@ -25,7 +25,7 @@ def init(
     device: DeviceOption = None,
 ) -> None:
     """Write a starting launch file from a kernel's signature."""
-    from tuner.inputs.launchfile.starter import starter_text
+    from tuner.inputs.launchfile.template import template_text
 
     path = output or source.parent / f"{source.stem}.toml"
     if path.is_file():
@@ -45,5 +45,5 @@ def init(
     for each in chosen:
         if each not in readable:
             warn(f"left out {each.name}, whose parameters could not be read")
-    write_atomically(path, starter_text(readable, source, options, path).encode())
+    write_atomically(path, template_text(readable, source, options, path).encode())
     say(f"Wrote {path}. Put in your real sizes, then run: lwstune tune {shlex.quote(str(path))}")

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from tuner.cli.boards import open_board, site_of
+from tuner.cli.boards import machine_for, open_board
 from tuner.cli.shared import ExplicitFlag, RemoteOption, say, warn
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted
@@ -63,22 +63,21 @@ def capture(
     """Run a program and record each distinct kernel launch, for `lwstune tune`."""
     from tuner.inputs.capture.folder import open_for_adding, read_launches, stored_bytes
     from tuner.inputs.capture.launches import list_binaries, list_skipped, with_programs
-    from tuner.layer.process import exit_like
-    from tuner.layer.session import explain_no_launch, run_capturing, write_failure
-    from tuner.layer.window import Window
+    from tuner.layer.local import exit_like
+    from tuner.layer.session import Window, explain_no_launch, run_capturing, write_failure
 
     part = Window.parse(window) if window else None
     with open_board(remote) as board:
-        site = site_of(board, stand_in)
+        machine = machine_for(board, stand_in)
         with open_for_adding(output) as scratch:
             earlier = sum(captured.count for captured in read_launches(output))
             ending = run_capturing(
                 command,
-                site.environment,
+                machine.environment,
                 output,
                 scratch,
                 max_mib * 2**20,
-                site.start,
+                machine.start,
                 window=part,
                 every_shape=every_shape,
             )
@@ -115,7 +114,7 @@ def run(
     _include_explicit: ExplicitFlag = False,
 ) -> None:
     """Run a program with the sizes and rewrites in a table, and count the hits and misses."""
-    from tuner.layer.process import exit_like, supervise
+    from tuner.layer.local import exit_like, supervise
     from tuner.layer.session import SharingError, explain_no_launch, run_with_table
     from tuner.support.cache import CacheError
 
@@ -126,17 +125,17 @@ def run(
         sizes = Table()
     with open_board(remote) as board:
         try:
-            site = site_of(board, stand_in, sizes)
+            machine = machine_for(board, stand_in, sizes)
         except CacheError as error:
             if board:
                 raise
             warn(f"{error}. No launch is changed.")
             exit_like(supervise(command, os.environ))
         try:
-            ending = run_with_table(command, site.environment, sizes, site.start, explains=why)
+            ending = run_with_table(command, machine.environment, sizes, machine.start, explains=why)
         except SharingError as error:
             warn(f"{error}. No launch is changed.")
-            exit_like(site.start(command, site.environment))
+            exit_like(machine.start(command, machine.environment))
     if not ending.hits and not ending.misses:
         warn(f"no kernel launch was seen. {explain_no_launch(ending)}.")
     for reason in ending.reasons:
@@ -157,14 +156,16 @@ def deploy(
     no_rewrite: NoRewriteFlag = False,
 ) -> None:
     """Write out the library and a table, for a machine without Python. --remote builds them for that one."""
-    from tuner.layer.board_site import vendor_on
     from tuner.layer.deploy import LAUNCHER_NAME, write_deployment
-    from tuner.layer.environment import library_without_layers
+    from tuner.layer.local import library_without_layers
+    from tuner.layer.remote import vendor_library_on
 
     sizes = _load_for_programs(table, no_rewrite)
     with open_board(remote) as board:
         if board:
-            write_deployment(output, sizes, vendor_on(board.connection, stand_in), board.connection.toolchain)
+            write_deployment(
+                output, sizes, vendor_library_on(board.connection, stand_in), board.connection.toolchain
+            )
         else:
             write_deployment(output, sizes, stand_in.absolute() if stand_in else library_without_layers())
     say(f"Wrote {output}. Copy it to the machine and run: {output / LAUNCHER_NAME} PROGRAM")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli import shared
-from tuner.cli.boards import open_board, site_of
+from tuner.cli.boards import machine_for, open_board
 from tuner.cli.intercept import WRAPS_A_PROGRAM, Command, NoRewriteFlag, StandInOption, WindowOption
 from tuner.cli.shared import say, warn
 from tuner.model.device import DeviceId
@@ -23,11 +23,10 @@ if TYPE_CHECKING:
     from tuner.cli.answer import Answer
     from tuner.devices.remote.board import Board
     from tuner.inputs.selection import Selection
-    from tuner.layer.read_backs import Padding
-    from tuner.layer.session import Ending
-    from tuner.layer.window import Window
+    from tuner.layer.logs import Padding
+    from tuner.layer.session import RunResult, Window
     from tuner.optimizing.pending import PendingTable
-    from tuner.optimizing.runs import ProgramRun, UsersProgram
+    from tuner.optimizing.runs import ProgramRun, UserProgram
     from tuner.tuning.run import Settings, TuningRun
 
 app = typer.Typer()
@@ -78,10 +77,10 @@ def optimize(
     deadline = deadline_after(budget)
     from tuner.cli.answer import Applying, print_answer, print_answer_as_json
     from tuner.inputs.selection import Selection
-    from tuner.layer.window import Window
+    from tuner.layer.session import Window
     from tuner.optimizing.comparison import USUAL_RUNS
     from tuner.optimizing.pending import pending_beside
-    from tuner.optimizing.runs import UsersProgram
+    from tuner.optimizing.runs import UserProgram
     from tuner.optimizing.scratch import scratch_folder
     from tuner.table.program_result import save_program_result
     from tuner.table.store import load_for_writing
@@ -93,7 +92,7 @@ def optimize(
     with ExitStack() as stack:
         stack.enter_context(unwinding_on_signals())
         board = stack.enter_context(open_board(remote))
-        program = UsersProgram(command, site_of(board, stand_in), output or [])
+        program = UserProgram(command, machine_for(board, stand_in), output or [])
         stack.enter_context(redirect_stdout(sys.stderr if as_json else sys.stdout))
         scratch = stack.enter_context(scratch_folder())
         first = _capture(program, folder := capture or scratch / "capture", part)
@@ -149,7 +148,7 @@ def settings_before_comparing(deadline: float, run_s: float, runs: int | None) -
     )
 
 
-def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> "ProgramRun":
+def _capture(program: "UserProgram", folder: Path, window: "Window | None") -> "ProgramRun":
     from tuner.cli.intercept import DEFAULT_CAPTURE_MIB
     from tuner.inputs.capture.folder import open_for_adding, read_launches
     from tuner.layer.session import run_capturing
@@ -158,7 +157,7 @@ def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> 
         limit_bytes = DEFAULT_CAPTURE_MIB * 2**20
         ending = run_capturing(
             program.command,
-            program.site.environment,
+            program.machine.environment,
             folder,
             scratch,
             limit_bytes,
@@ -172,7 +171,7 @@ def _capture(program: "UsersProgram", folder: Path, window: "Window | None") -> 
     return program.latest_run(ending)
 
 
-def check_first_run(program: "UsersProgram", ending: "Ending") -> None:
+def check_first_run(program: "UserProgram", ending: "RunResult") -> None:
     from tuner.layer.session import explain_no_launch, write_failure
     from tuner.optimizing.runs import has_piped_input, how_it_ended
 
@@ -192,8 +191,8 @@ def check_first_run(program: "UsersProgram", ending: "Ending") -> None:
             raise TunerError(f"the program did not write {path}, which --output names")
 
 
-def _last_words(program: "UsersProgram") -> str:
-    return f" Its last words:\n{program.last_words}" if program.last_words else ""
+def _last_words(program: "UserProgram") -> str:
+    return f" Its last words:\n{program.stderr_tail}" if program.stderr_tail else ""
 
 
 def _tune(
@@ -224,7 +223,7 @@ def _tune(
 
 
 def _confirm(
-    program: "UsersProgram",
+    program: "UserProgram",
     first: "ProgramRun",
     run: "TuningRun | None",
     pending: "PendingTable",

@@ -2,8 +2,7 @@
 
 from tuner.clsource.dataflow.summary import DataFlow
 from tuner.clsource.includes import Expanded, expand, read_source
-from tuner.clsource.kernel import Kernel, ProgramKernels, Verdict
-from tuner.clsource.parameters import Field, Parameter, check_arguments
+from tuner.clsource.kernel import Field, Kernel, Parameter, ProgramKernels, Verdict, check_arguments
 from tuner.clsource.predefined import Ask, DriverMacros
 from tuner.clsource.reading import read_data_flow, read_kernels, read_launch, read_pattern
 

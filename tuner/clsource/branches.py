@@ -7,11 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tuner.clsource.built_ins import is_blind, observes_group
+from tuner.clsource.built_ins import is_blind, observes_group, prelude_names
 from tuner.clsource.directives import CONTINUING, OPENING, Directive, Lexed, is_word, lex, tokens_behind
-from tuner.clsource.named_by_macro import MARK_PREFIX
+from tuner.clsource.includes import MARK_PREFIX
 from tuner.clsource.predefined import Answers
-from tuner.clsource.prelude import prelude_names
 
 _UNASKABLE = ("__has_", "__is_", "__building_", "__LINE__", "__FILE", "__COUNTER__", "__DATE__", "__TIME",
               "__INCLUDE_LEVEL__", "__BASE_FILE__", "_Pragma", "__VA_", "defined", "LWS_QUOTE")  # fmt: skip

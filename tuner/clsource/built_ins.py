@@ -1,4 +1,10 @@
-"""OpenCL C's functions, by what they can tell a work item about its group."""
+"""What OpenCL C gives every program: its functions, by what they tell of a group, and its declarations."""
+
+import math
+from functools import cache
+
+from tuner.clsource.directives import lex
+from tuner.clsource.kernel import DTYPES, VECTOR_WIDTHS
 
 GROUP_ID, LOCAL_ID = "get_group_id", "get_local_id"
 LOCAL_SIZES = ("get_local_size", "get_enqueued_local_size")
@@ -55,6 +61,110 @@ ROUNDING_FUNCTIONS = {name: arity for arity, names in _ROUNDING_BY_ARITY.items()
 NEED_POSITIVE = ("sqrt", "log", "log2", "log10", "log1p", "pow", "powr", "rootn", "acosh")
 """As endings, so that they cover the `native_` forms."""
 LOADS, STORES = ("vload", "read_image", "prefetch", "printf"), ("vstore", "write_image")
+WIDER_THAN_A_GROUP = (2, 3)
+"""The values of `memory_scope_device` and `memory_scope_all_svm_devices`."""
+
+_TYPES = """
+typedef unsigned char uchar; typedef unsigned short ushort;
+typedef unsigned int uint; typedef unsigned long ulong;
+typedef unsigned long size_t, uintptr_t; typedef long ptrdiff_t, intptr_t;
+typedef uint cl_mem_fence_flags;
+typedef enum memory_scope {
+    memory_scope_work_item, memory_scope_work_group, memory_scope_device, memory_scope_all_svm_devices,
+    memory_scope_all_devices = 3, memory_scope_sub_group
+} memory_scope;
+typedef enum memory_order {
+    memory_order_relaxed, memory_order_acquire = 2, memory_order_release, memory_order_acq_rel,
+    memory_order_seq_cst
+} memory_order;
+#if __OPENCL_C_VERSION__ >= 200
+typedef int kernel_enqueue_flags_t, clk_profiling_info;
+typedef struct { uint dimensions; size_t offset[3], global_size[3], local_size[3]; } ndrange_t;
+#define ATOMIC_VAR_INIT(x) (x)
+#define ATOMIC_FLAG_INIT 0
+#define CLK_NULL_EVENT (__builtin_astype((void *)~0UL, clk_event_t))
+#define CLK_NULL_QUEUE 0
+#endif
+#if __OPENCL_C_VERSION__ < 120
+#pragma OPENCL EXTENSION cl_clang_storage_class_specifiers : enable
+#endif
+#pragma OPENCL EXTENSION __cl_clang_variadic_functions : enable
+int printf(__constant const char *, ...);
+#define NULL ((void *)0)
+#define kernel_exec(x, type) __kernel __attribute__((work_group_size_hint(x, 1, 1), vec_type_hint(type)))
+#define __kernel_exec(x, type) kernel_exec(x, type)
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+"""
+
+_VERSIONS = """
+enum { lws_version = __OPENCL_C_VERSION__ };
+#undef __OPENCL_C_VERSION__
+enum { __OPENCL_C_VERSION__ = lws_version, __OPENCL_VERSION__ = lws_version };
+"""
+"""Until a driver has told these they are no macros, so that no name is pasted from a guess."""
+
+_FEATURES = """
+__opencl_c_named_address_space_builtins __opencl_c_images __opencl_c_read_write_images
+__opencl_c_atomic_order_acq_rel __opencl_c_atomic_order_seq_cst __opencl_c_atomic_scope_device
+__opencl_c_atomic_scope_all_devices __opencl_c_work_group_collective_functions __opencl_c_subgroups
+__opencl_subgroup_builtins __opencl_c_integer_dot_product_input_4x8bit
+__opencl_c_integer_dot_product_input_4x8bit_packed cl_khr_integer_dot_product cl_khr_extended_bit_ops
+cl_khr_subgroup_extended_types cl_khr_subgroup_non_uniform_vote cl_khr_subgroup_ballot
+cl_khr_subgroup_non_uniform_arithmetic cl_khr_subgroup_shuffle cl_khr_subgroup_shuffle_relative
+cl_khr_subgroup_clustered_reduce cl_khr_subgroup_rotate cl_arm_integer_dot_product_int8
+cl_arm_integer_dot_product_accumulate_int8 cl_arm_integer_dot_product_accumulate_int16
+cl_arm_integer_dot_product_accumulate_saturate_int8
+"""
+"""Clang declares an optional function only while its feature's macro is defined."""
+_FEATURES_OF_2_0 = "__opencl_c_generic_address_space __opencl_c_pipes __opencl_c_device_enqueue"
+
+_LIMITS = {
+    "CHAR_BIT": "8", "CHAR_MAX": "127", "CHAR_MIN": "(-128)", "SCHAR_MAX": "127", "SCHAR_MIN": "(-128)",
+    "UCHAR_MAX": "255", "SHRT_MAX": "32767", "SHRT_MIN": "(-32768)", "USHRT_MAX": "65535",
+    "INT_MAX": "2147483647", "INT_MIN": "(-2147483647 - 1)", "UINT_MAX": "0xffffffff",
+    "LONG_MAX": "0x7fffffffffffffffL", "LONG_MIN": "(-0x7fffffffffffffffL - 1)",
+    "ULONG_MAX": "0xffffffffffffffffUL", "MAXFLOAT": "0x1.fffffep127f", "HUGE_VALF": "__builtin_huge_valf()",
+    "HUGE_VAL": "__builtin_huge_val()", "INFINITY": "__builtin_inff()", "NAN": '__builtin_nanf("")',
+    "FP_ILOGB0": "(-2147483647 - 1)", "FP_ILOGBNAN": "2147483647", "MAX_WORK_DIM": "3",
+}  # fmt: skip
+_FLOAT_TRAITS = (
+    "DIG",
+    "MANT_DIG",
+    "MAX_10_EXP",
+    "MAX_EXP",
+    "MIN_10_EXP",
+    "MIN_EXP",
+    "RADIX",
+    "MAX",
+    "MIN",
+    "EPSILON",
+)
+_FLOATS = {
+    "HALF": "3 11 4 16 (-4) (-13) 2 0x1.ffcp15h 0x1.0p-14h 0x1.0p-10h",
+    "FLT": "6 24 38 128 (-37) (-125) 2 0x1.fffffep127f 0x1.0p-126f 0x1.0p-23f",
+    "DBL": "15 53 308 1024 (-307) (-1021) 2 0x1.fffffffffffffp1023 0x1.0p-1022 0x1.0p-52",
+}
+_NUMBERS = {
+    "E": math.e, "LOG2E": math.log2(math.e), "LOG10E": math.log10(math.e), "LN2": math.log(2),
+    "LN10": math.log(10), "PI": math.pi, "PI_2": math.pi / 2, "PI_4": math.pi / 4, "1_PI": 1 / math.pi,
+    "2_PI": 2 / math.pi, "2_SQRTPI": 2 / math.sqrt(math.pi), "SQRT2": math.sqrt(2), "SQRT1_2": math.sqrt(0.5),
+}  # fmt: skip
+_FLAGS = {
+    "LOCAL_MEM_FENCE": 1, "GLOBAL_MEM_FENCE": 2, "IMAGE_MEM_FENCE": 4, "ADDRESS_NONE": 0,
+    "ADDRESS_CLAMP_TO_EDGE": 2, "ADDRESS_CLAMP": 4, "ADDRESS_REPEAT": 6, "ADDRESS_MIRRORED_REPEAT": 8,
+    "NORMALIZED_COORDS_FALSE": 0, "NORMALIZED_COORDS_TRUE": 1, "FILTER_NEAREST": 0x10, "FILTER_LINEAR": 0x20,
+    "ENQUEUE_FLAGS_NO_WAIT": 0, "ENQUEUE_FLAGS_WAIT_KERNEL": 1, "ENQUEUE_FLAGS_WAIT_WORK_GROUP": 2,
+    "SUCCESS": 0,
+}  # fmt: skip
+_IMAGE_CONSTANTS = {
+    0x10B0: "R A RG RA RGB RGBA BGRA ARGB INTENSITY LUMINANCE Rx RGx RGBx DEPTH DEPTH_STENCIL sRGB sRGBx "
+    "sRGBA sBGRA ABGR",
+    0x10D0: "SNORM_INT8 SNORM_INT16 UNORM_INT8 UNORM_INT16 UNORM_SHORT_565 UNORM_SHORT_555 UNORM_INT_101010 "
+    "SIGNED_INT8 SIGNED_INT16 SIGNED_INT32 UNSIGNED_INT8 UNSIGNED_INT16 UNSIGNED_INT32 HALF_FLOAT FLOAT "
+    "UNORM_INT24 UNORM_INT_101010_2",
+}
+"""Runs of consecutive values, by the first."""
 
 
 def offsets_among(name: str, arguments: int) -> set[int]:
@@ -80,3 +190,35 @@ def is_blind(name: str) -> bool:
 def is_reserved(name: str) -> bool:
     """A work-item or group function, which a driver may put in place of a program's own of that name."""
     return name in WORK_ITEM_FUNCTIONS or observes_group(name)
+
+
+@cache
+def prelude(version: int) -> str:
+    """The types and macros of the specification. Clang declares the functions itself."""
+    vectors = {f"{scalar}{width}": (scalar, width) for scalar in DTYPES for width in VECTOR_WIDTHS}
+    features = _FEATURES.split() + (_FEATURES_OF_2_0.split() if version >= 200 else [])
+    macros: dict[str, object] = {**dict.fromkeys(features, 1), **_LIMITS}
+    for name in (*DTYPES, *vectors, "size_t", "ptrdiff_t", "intptr_t", "uintptr_t"):
+        macros[f"as_{name}(x)"] = f"__builtin_astype((x), {name})"
+    for prefix, values in _FLOATS.items():
+        macros |= {
+            f"{prefix}_{trait}": value for trait, value in zip(_FLOAT_TRAITS, values.split(), strict=True)
+        }
+    for name, number in _NUMBERS.items():
+        macros |= {f"M_{name}": number, f"M_{name}_F": f"{number}f", f"M_{name}_H": f"{number}h"}
+    macros |= {f"CLK_{name}": value for name, value in _FLAGS.items()}
+    for first, names in _IMAGE_CONSTANTS.items():
+        macros |= {f"CLK_{name}": value for value, name in enumerate(names.split(), first)}
+    typedefs = [
+        f"typedef {scalar} {name} __attribute__((ext_vector_type({width})));\n"
+        for name, (scalar, width) in vectors.items()
+    ]
+    defines = [f"#define {name} {value}\n" for name, value in macros.items()]
+    return "".join([_TYPES, *typedefs, *defines, _VERSIONS])
+
+
+@cache
+def prelude_names() -> frozenset[str]:
+    """The types and constants that it declares."""
+    incidental = {"x", "type", "offset", "dimensions", "global_size", "local_size", "define", "enable"}
+    return lex(prelude(300)).identifiers - incidental - {"__OPENCL_VERSION__", "__OPENCL_C_VERSION__"}

@@ -10,8 +10,17 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tuner.clsource.built_ins import GROUP_ID, IDIOM_PARTS, LOCAL_ID
-from tuner.clsource.parameter_types import carrier, is_unsigned, is_void, wide_integer_bytes
-from tuner.clsource.syntax import Function, Node, Operator, Place, Syntax
+from tuner.clsource.syntax import (
+    Function,
+    Node,
+    Operator,
+    Place,
+    Syntax,
+    carrier,
+    is_unsigned,
+    is_void,
+    wide_integer_bytes,
+)
 
 _MAX_DEPTH = 160
 """Of nested nodes, through all calls. It keeps us well inside Python's stack."""

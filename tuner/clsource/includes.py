@@ -4,20 +4,34 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.util import find_spec
+from itertools import product
+from math import prod
 from pathlib import Path
 
+from clang import cindex
+
 from tuner.clsource import frontend
-from tuner.clsource.build_options import read_options
-from tuner.clsource.directives import CONTINUING, OPENING, Directive, Lexed, lex
-from tuner.clsource.named_by_macro import MacroNames
-from tuner.model.options import include_folders, text_hash
+from tuner.clsource.directives import CONTINUING, OPENING, Directive, Lexed, lex, tokens_behind
+from tuner.clsource.frontend import read_options
+from tuner.model.options import include_folders, split_options, text_hash
 from tuner.support.errors import TunerError
 
 SOURCE_NAME = "source"
 """What `#line` calls the text itself."""
 _MAX_SELF_INCLUSIONS = 8
 _MAX_BYTES = 32 * 2**20
+MARK_PREFIX = "LWS_MEANING_"
+_MAX_COMBINATIONS = 1024
+_PICKING = """\
+#define LWS_JOIN_NOW(a, b) a##b
+#define LWS_JOIN(a, b) LWS_JOIN_NOW(a, b)
+#define LWS_DROP(rest)
+"""
+
+_Definition = tuple[str, str]
+"""One meaning of a macro: the text that defines it, and the condition under which it holds."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +143,7 @@ class _Expansion:
         self._pieces: list[bytes | tuple[Directive, bytes]] = []
         """Text, or the place after a `#define` with the `#line` that would have to follow a mark there."""
         self._bytes = 0
-        self._names = MacroNames(self.options, self.variants)
+        self._names = _ComputedIncludes(self.options, self.variants)
         given = " ".join([self.options, *self.variants])
         self._touched = {each.operand for each in lex(read_options(given).macro_lines).directives}
         """Macros that have been defined or undefined so far, in any branch."""
@@ -263,3 +277,121 @@ def _guard(lexed: Lexed) -> str | None:
     """The macro that keeps the whole of a header from being read twice."""
     guard = lexed.guard_at(0) if lexed.is_framed else None
     return guard if guard and lexed.end_of_branch(0) == len(lexed.directives) - 1 else None
+
+
+class _ComputedIncludes:
+    """The headers that `#include MACRO` may mean, each with a condition that tells when it does.
+
+    The preprocessor cannot compare names. So each `#define` that matters is followed by a mark that holds its
+    number, and the conditions test the marks.
+    """
+
+    def __init__(self, options: str, variants: Sequence[str]) -> None:
+        self._options, self._variants = options, variants
+        self._quoted = {
+            name: value
+            for name, _, value in (option[2:].partition("=") for option in split_options(options))
+            if value.startswith('"')
+        }
+        self._written: dict[str, list[Directive]] = defaultdict(list)
+        self._marked: set[str] = set()
+
+    @cached_property
+    def _given(self) -> dict[str, list[Directive]]:
+        """Each macro's definitions in the options of all variants."""
+        given: dict[str, dict[str, Directive]] = defaultdict(dict)
+        for variant in self._variants or [""]:
+            for name, definition in _definitions(f"{self._options} {variant}").items():
+                given[name].setdefault(definition.operand, definition)
+        return {name: list(definitions.values()) for name, definitions in given.items()}
+
+    def note(self, definition: Directive) -> None:
+        same_name = self._written[definition.tokens[0]]
+        if definition not in same_name:
+            same_name.append(definition)
+
+    def mark_for(self, definition: Directive) -> str:
+        name = definition.tokens[0]
+        if name not in self._marked:
+            return ""
+        number = self._written[name].index(definition) + 1
+        return f"#undef {MARK_PREFIX}{name}\n#define {MARK_PREFIX}{name} {number}"
+
+    def conditions_by_name(self, include: Directive) -> tuple[str, dict[str, str]]:
+        """Definitions that the conditions need, and the condition for each name."""
+        known = {
+            name: [*self._given.get(name, ()), *self._written.get(name, ())]
+            for name in {*self._given, *self._written}
+        }
+        macros = sorted(tokens_behind(include.tokens, known) & known.keys())
+        if "##" in tokens_behind(include.tokens, known):
+            macros = self._with_pasted(macros, include, known)
+        self._marked.update(macros)
+        pickers = {name: self._picker(name) for name in macros}
+        alternatives = [self._alternatives(name, pickers[name][1]) for name in macros]
+        if prod(map(len, alternatives)) > _MAX_COMBINATIONS:
+            raise TunerError(f"`#include {include.operand}` may mean too many files; name them with #if")
+        conditions: dict[str, list[str]] = defaultdict(list)
+        for combination in product(*alternatives):
+            if name := _included_name(include, "".join(text for text, _ in combination)):
+                conditions[name].append(" && ".join(condition for _, condition in combination) or "1")
+        preamble = "".join(text for text, _ in pickers.values())
+        return preamble, {
+            name: " || ".join(f"({each})" for each in any_of) for name, any_of in conditions.items()
+        }
+
+    def _with_pasted(
+        self, macros: list[str], include: Directive, known: dict[str, list[Directive]]
+    ) -> list[str]:
+        """Pasting can spell the name of a further macro, which then begins and ends with tokens at hand."""
+        tokens = tuple(tokens_behind(include.tokens, known))
+        spelt = [name for name in known if name.startswith(tokens) and name.endswith(tokens)]
+        return sorted(tokens_behind([*macros, *spelt], known) & known.keys())
+
+    def _alternatives(self, name: str, tests: Sequence[str]) -> list[_Definition]:
+        alternatives = [("", f"!defined({name})")]
+        for definition, test in zip(self._given.get(name, ()), tests, strict=True):
+            text = f"#define {definition.operand}\n"
+            if name in self._quoted and len(tests) == 1 and '"' not in definition.operand:
+                # Some drivers keep the quotes of -DNAME="file.h", and `#include NAME` needs them.
+                alternatives.append((f"#define {name} {self._quoted[name]}\n", _from_options(name)))
+            alternatives.append((text, _from_options(name) + test))
+        for number, definition in enumerate(self._written.get(name, ()), 1):
+            alternatives.append(
+                (f"#define {definition.operand}\n", f"defined({name}) && {MARK_PREFIX}{name} == {number}")
+            )
+        return alternatives
+
+    def _picker(self, name: str) -> tuple[str, list[str]]:
+        """Definitions and tests that tell the variants' values of a macro apart, by their first tokens."""
+        given = self._given.get(name, [])
+        if len(given) < 2:
+            return "", [""] * len(given)
+        firsts = ["".join(definition.tokens[1:2]) for definition in given]
+        if len(set(firsts)) < len(firsts) or not all(f"_{first}".isidentifier() for first in firsts):
+            raise TunerError(
+                f"the macro {name} names a header, so its values must begin with different words"
+            )
+        # Each opens a call that swallows the rest of the value; the test supplies the closing bracket.
+        lines = [
+            f"#define LWS_PICK_{name}_{first} {number} LWS_DROP(\n" for number, first in enumerate(firsts)
+        ]
+        tests = [f" && LWS_JOIN(LWS_PICK_{name}_, {name})) == {number}" for number in range(len(given))]
+        return _PICKING + "".join(lines), tests
+
+
+def _from_options(name: str) -> str:
+    return f"defined({name}) && !defined({MARK_PREFIX}{name})"
+
+
+def _definitions(options: str) -> dict[str, Directive]:
+    last = {each.tokens[0]: each for each in lex(read_options(options).macro_lines).directives if each.tokens}
+    return {name: directive for name, directive in last.items() if directive.name == "define"}
+
+
+def _included_name(include: Directive, definitions: str) -> str | None:
+    code = frontend.encode(f"{definitions}#include {include.operand}\n")
+    unit = frontend.run_clang(code, ["-undef"], flags=frontend.RECORD_DIRECTIVES | frontend.IGNORE_INCLUDES)
+    cursors = frontend.children(unit.cursor)
+    kind = cindex.CursorKind.INCLUSION_DIRECTIVE.value
+    return next((frontend.spelling(cursor) for cursor in cursors if cursor._kind_id == kind), None)

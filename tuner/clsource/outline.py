@@ -11,8 +11,8 @@ from itertools import pairwise, takewhile
 
 from tuner.clsource import built_ins
 from tuner.clsource.branches import Branches, is_reached
+from tuner.clsource.built_ins import prelude_names
 from tuner.clsource.directives import CONTINUING, OPENING, Directive, is_word, replacement
-from tuner.clsource.prelude import prelude_names
 
 _IF, _ELSE, _ENDIF = "#if", "#else", "#endif"
 """They stand among the tokens where drivers may part ways."""

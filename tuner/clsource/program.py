@@ -8,11 +8,11 @@ from math import prod
 
 from tuner.clsource import built_ins
 from tuner.clsource.branches import Choice, find_branches, may_be_predefined
-from tuner.clsource.build_options import read_options, standard_option
+from tuner.clsource.built_ins import prelude
+from tuner.clsource.frontend import read_options, standard_option
 from tuner.clsource.kernel import Kernel, ProgramKernels
 from tuner.clsource.outline import Outline, Reach
 from tuner.clsource.predefined import Answers, LookUp
-from tuner.clsource.prelude import prelude
 from tuner.clsource.syntax import ParsedUnit
 from tuner.clsource.verdict import Judge
 from tuner.model.launch import Unit

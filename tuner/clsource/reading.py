@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+from tuner.clsource.access_patterns.interpreter import PatternAnalysis
 from tuner.clsource.dataflow.summary import UNTRACED, DataFlow, trace_kernel
 from tuner.clsource.directives import is_word, lex
 from tuner.clsource.kernel import Kernel, ProgramKernels
@@ -10,7 +11,6 @@ from tuner.clsource.predefined import DriverMacros
 from tuner.clsource.program import read_program
 from tuner.clsource.reader_process import ReaderDied, read_apart
 from tuner.clsource.verdict_cache import remembered
-from tuner.clsource.walking.launch import Walk
 from tuner.model.launch import Launch, Unit
 from tuner.model.options import with_macros
 from tuner.model.pattern import Pattern
@@ -54,7 +54,7 @@ def read_pattern(launch: Launch, variant: int, ask: DriverMacros | None) -> Patt
     """How the launch walks memory, if that can be told."""
     if not (units := _units(launch, variant)):
         return None
-    walk = Walk.of(launch.variants[variant].global_size, launch.baseline, launch.inputs)
+    walk = PatternAnalysis.of(launch.variants[variant].global_size, launch.baseline, launch.inputs)
     try:
         return remembered(
             (_key(units, ask, launch.kernel), walk),

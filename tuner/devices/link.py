@@ -2,16 +2,19 @@
 
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import inf
+from pathlib import Path
 from typing import Protocol, Self
 
 import msgspec
@@ -269,3 +272,25 @@ class Link:
         self._log.seek(0)
         last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         return Failure("crash", f"it ended the worker with status {code}: {last_words}")
+
+
+class LocalRunners:
+    """Lets the runners of one worker share NVIDIA's compiled code, even if the user has turned its cache off.
+
+    NVIDIA's binaries are PTX text. Loading one compiles it again, unless another process has left the machine
+    code in the driver's cache. So the runners get a cache of their own, which is emptied after each launch.
+    """
+
+    def __init__(self) -> None:
+        self._cache: Path | None = None
+        variables = {}
+        if os.environ.get("CUDA_CACHE_DISABLE") == "1":
+            folder = tempfile.mkdtemp(prefix="lwstune-")
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            self._cache = Path(folder, "cache")
+            variables = {"CUDA_CACHE_DISABLE": "0", "CUDA_CACHE_PATH": str(self._cache)}
+        self.transport = Transport.local(**variables)
+
+    def forget_builds(self) -> None:
+        if self._cache:
+            shutil.rmtree(self._cache, ignore_errors=True)

@@ -1,6 +1,7 @@
 """Serves the device interface with PyOpenCL on standard input and output. It decides nothing."""
 
 import ctypes
+import mmap
 import os
 import select
 import signal
@@ -17,14 +18,31 @@ import pyopencl as cl
 from pyopencl._cl import _enqueue_copy_buffer_to_image, _enqueue_copy_image_to_buffer
 
 from tuner.devices import protocol as wire
-from tuner.devices.fenced_memory import fenced_memory
 from tuner.devices.kernel_limits import read_kernel_info
-from tuner.devices.probe import all_handles, read_facts
+from tuner.devices.local import all_handles, read_facts, set_batch_modifier
 from tuner.devices.protocol import Reply, StatusCode
-from tuner.devices.scheduling import set_batch_modifier
 
+FENCE_BYTES = 64 * 2**20
+"""It costs only addresses, and a stray access may be far off."""
+_NO_ACCESS = 0
 _DONE = Reply(StatusCode.SUCCESS)
 _ORIGIN = (0, 0, 0)
+
+
+def fenced_memory(nbytes: int, *, at_end: bool, is_closed: bool) -> "ctypes.Array[ctypes.c_char]":
+    """Its last byte, or else its first, touches guard pages. Unless closed, those are ordinary memory."""
+    pages = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    try:
+        mapped = mmap.mmap(-1, pages + 2 * FENCE_BYTES, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError from error
+    offset = FENCE_BYTES + (pages - nbytes if at_end else 0)
+    memory = (ctypes.c_char * nbytes).from_buffer(mapped, offset)
+    first = ctypes.addressof(memory) - offset
+    for fence in (first, first + FENCE_BYTES + pages) if is_closed else ():
+        if ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(FENCE_BYTES), _NO_ACCESS):
+            raise MemoryError
+    return memory
 
 
 class _StatusError(Exception):

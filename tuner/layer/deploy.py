@@ -6,10 +6,9 @@ import shlex
 import stat
 from pathlib import Path, PurePath
 
-from tuner.inputs.capture.keys import KEY_PATTERN
-from tuner.layer.aliases import aliases_of
+from tuner.inputs.capture.records import KEY_PATTERN
+from tuner.layer.aliases import aliases_of, recognise_cached_binaries
 from tuner.layer.build import LAYER_NAME, STAND_IN_NAMES, build_layer, build_stand_in
-from tuner.layer.program_caches import recognise_cached_binaries
 from tuner.layer.table_file import encode_for_library
 from tuner.support import access
 from tuner.support.errors import TunerError

@@ -7,20 +7,29 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
+from typing import Self
 
 from tuner.inputs.capture.folder import add_profile, add_program_keys
-from tuner.layer.aliases import forget_oldest
+from tuner.layer.aliases import building_from_source, forget_oldest, recognise_cached_binaries
+from tuner.layer.local import path_to_descriptor, supervise
+from tuner.layer.logs import (
+    Padding,
+    ReadBacks,
+    Timings,
+    encode_padding,
+    parse_read_backs,
+    read_timings,
+    summarise_timings,
+)
 from tuner.layer.misses import explain_misses
-from tuner.layer.process import path_to_descriptor, supervise
-from tuner.layer.program_caches import building_from_source, recognise_cached_binaries
-from tuner.layer.read_backs import Padding, ReadBacks, encode_padding, parse_read_backs
 from tuner.layer.table_file import encode_for_library
-from tuner.layer.timings import Timings, condense, read_timings
-from tuner.layer.window import Window
 from tuner.support.errors import TunerError
+from tuner.support.phrases import counted
 from tuner.table import Table
 
+_NEVER = 2**64 - 1
 _PROFILE, _MISSES, _DIGESTS = "LWSTUNE_PROFILE", "LWSTUNE_MISSES", "LWSTUNE_DIGESTS"
 _SIZE_LOG, _FIRST_SIZES = "LWSTUNE_SIZE_LOG", "LWSTUNE_FIRST_SIZES"
 _NOT_FOUND = 127
@@ -29,12 +38,59 @@ _COUNTERS = struct.Struct("=13Q")
 """`struct counters` in c/1_base/session.h."""
 
 
+@dataclass(frozen=True)
+class Window:
+    """The part of a run that a capture records."""
+
+    start: float
+    end: float
+    is_in_seconds: bool
+    """Otherwise it counts launches, from 0."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """`100:200` or `2s:5s`. Either end may be left out."""
+        start, colon, end = (part.strip() for part in text.lower().partition(":"))
+        in_seconds = {part.endswith("s") for part in (start, end) if part}
+        read = float if in_seconds == {True} else int
+        try:
+            window = cls(
+                read(start.removesuffix("s") or 0), read(end.removesuffix("s")) if end else inf, read is float
+            )
+        except ValueError:
+            window = None
+        if not colon or len(in_seconds) != 1 or window is None or not 0 <= window.start < window.end:
+            raise TunerError(
+                f"--window takes launches, as in 100:200, or seconds, as in 2s:5s, and not {text!r}"
+            )
+        return window
+
+    @staticmethod
+    def missed(launches: int) -> str:
+        return f"no launch fell inside --window; the program made {counted(launches, 'launch')}"
+
+    def for_library(self) -> str:
+        """For a program that starts now."""
+        origin, scale = (time.monotonic_ns(), 1e9) if self.is_in_seconds else (0, 1)
+        start, end = (int(min(origin + scale * each, _NEVER)) for each in (self.start, self.end))
+        return f"{'@' if self.is_in_seconds else '#'}{start} {end}"
+
+
+def on_another_clock(setting: str, now_ns: int) -> str:
+    """What `for_library` gave, for a machine whose monotonic clock now shows `now_ns`."""
+    if not setting.startswith("@"):
+        return setting
+    times = [int(each) for each in setting[1:].split()]
+    shift_ns = now_ns - time.monotonic_ns()
+    return "@{} {}".format(*(max(0, min(each + shift_ns, _NEVER)) for each in times))
+
+
 class SharingError(TunerError):
     """Nothing could be handed to the library, so the program was not started."""
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunResult:
     status: int
     """The exit code, or minus the signal that ended the program."""
     hits: int
@@ -74,10 +130,10 @@ def run_capturing(
     digests: bool = False,
     logs_sizes: bool = False,
     first_sizes: bytes | None = None,
-) -> Ending:
+) -> RunResult:
     """`scratch` is what `open_for_adding` yields.
 
-    With `first_sizes`, an earlier run's `Ending.sizes`, the driver gets those whatever the program asks for.
+    With `first_sizes`, an earlier run's `sizes`, the driver gets those whatever the program asks for.
     """
     run = f"{time.time_ns():016x}"
     settings = {
@@ -92,7 +148,7 @@ def run_capturing(
         settings |= {"LWSTUNE_CAPTURE_WINDOW": window.for_library()} if window else {}
         ending = _run(command, {**environment, **bypass, **settings}, start, logs, inputs)
     add_program_keys(folder, recognise_cached_binaries(environment))
-    add_profile(folder, run, condense(ending.timings))
+    add_profile(folder, run, summarise_timings(ending.timings))
     forget_oldest()
     return ending
 
@@ -108,7 +164,7 @@ def run_with_table(
     explains: bool = False,
     digests: bool = False,
     padding: Padding | None = None,
-) -> Ending:
+) -> RunResult:
     recognise_cached_binaries(environment)
     logs = [_PROFILE] * is_timed + [_MISSES] * explains + [_DIGESTS] * digests
     inputs = {"LWSTUNE_LAYER_TABLE": encode_for_library(table)}
@@ -118,7 +174,7 @@ def run_with_table(
     return ending
 
 
-def explain_no_launch(ending: Ending) -> str:
+def explain_no_launch(ending: RunResult) -> str:
     if ending.status == _NOT_FOUND:
         return "The program, or one that it starts, was not found"
     if ending.processes:
@@ -140,7 +196,7 @@ def _run(
     start: Starter,
     logs: Sequence[str],
     inputs: Mapping[str, bytes],
-) -> Ending:
+) -> RunResult:
     """`logs` are the variables of the files that the library is to append to, and `inputs` it reads."""
     with ExitStack() as stack:
         given = {name: stack.enter_context(_shared_file("table", data)) for name, data in inputs.items()}
@@ -156,7 +212,7 @@ def _run(
         written = {name: path.read_bytes() for name, path in paths.items()}
     timings, reasons = read_timings(written.get(_PROFILE, b"")), explain_misses(written.get(_MISSES, b""))
     read_backs = parse_read_backs(written[_DIGESTS], *reads) if _DIGESTS in written else None
-    return Ending(
+    return RunResult(
         status,
         hits,
         misses,

@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping
 
-from tuner.inputs.capture.keys import KEY_PATTERN, is_binary_key
+from tuner.inputs.capture.records import KEY_PATTERN, is_binary_key
 from tuner.model.batch_modifier import capabilities_for
 from tuner.model.device import DeviceId
 from tuner.model.identity import name_patterns

@@ -24,7 +24,7 @@ class Watchdog:
             bufsize=0,
             start_new_session=True,
         )
-        weakref.finalize(self, _dismiss, self._process)
+        weakref.finalize(self, _stop_watchdog, self._process)
 
     def watch(self, pid: int) -> None:
         """0 once the program has ended, since another process may then get its id."""
@@ -33,15 +33,15 @@ class Watchdog:
             self._process.stdin.write(b"%d\n" % pid)
 
     def end_program(self, pid: int) -> None:
-        _kill_family(pid, self._token)
+        _kill_tree(pid, self._token)
 
 
-def _dismiss(process: "subprocess.Popen[bytes]") -> None:
+def _stop_watchdog(process: "subprocess.Popen[bytes]") -> None:
     with process:
         process.kill()
 
 
-def _kill_family(pid: int, token: str) -> None:
+def _kill_tree(pid: int, token: str) -> None:
     # Only a run that must be ended waits for this import.
     import psutil
 
@@ -66,4 +66,4 @@ def _kill_family(pid: int, token: str) -> None:
 
 if __name__ == "__main__":
     *_, last = 0, *map(int, sys.stdin)
-    _kill_family(last or -1, sys.argv[1])
+    _kill_tree(last or -1, sys.argv[1])

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from tuner.devices.choice import Listed
+from tuner.devices.discovery import ListedDevice
 from tuner.devices.kernel_limits import KernelInfo
 from tuner.devices.link import PATIENCE_S, Transport
 from tuner.measure.builders import Builders
@@ -28,7 +28,7 @@ _BUILDER_START_S = 0.5
 
 class Builds:
     def __init__(
-        self, launch: Launch, transport: Transport, listed: Listed, standing: Builders | None
+        self, launch: Launch, transport: Transport, listed: ListedDevice, standing: Builders | None
     ) -> None:
         """`standing` builders outlast the launch. Without them it starts its own, if that pays."""
         self._launch, self._device, self._is_local = launch, listed.device, transport.is_local

@@ -8,12 +8,16 @@ from typing import Self, TypeVar
 import psutil
 
 from tuner.devices import protocol as wire
-from tuner.devices.build_cache import LocalRunners
-from tuner.devices.choice import Listed, cannot_build, choose_device, list_devices
-from tuner.devices.link import Link, Transport
-from tuner.devices.listing import ask_for_devices, require_runner
-from tuner.devices.remote.board import Board
-from tuner.devices.remote.connection import Connection
+from tuner.devices.discovery import (
+    ListedDevice,
+    ask_for_devices,
+    cannot_build,
+    choose_device,
+    list_devices,
+    require_runner,
+)
+from tuner.devices.link import Link, LocalRunners, Transport
+from tuner.devices.remote.board import Board, Connection
 from tuner.measure.bench import BASELINE_DEADLINE_S, Bench, GeneratedDataFailed, ProbeFailed
 from tuner.measure.builders import Builders
 from tuner.measure.builds import Builds
@@ -100,7 +104,7 @@ class Worker:
         return action()
 
     @property
-    def cpus(self) -> list[Listed]:
+    def cpus(self) -> list[ListedDevice]:
         """Those that its runner lists, its own first."""
         cpus = [listed for listed in self._devices if listed.device.kind == "cpu"]
         return sorted(cpus, key=lambda listed: listed != self.listed)
@@ -167,20 +171,22 @@ class Worker:
                 raise TunerError(f"a new worker does not find {self.device.id} where the last one did")
         return self.rig
 
-    def _start(self, wanted: str | None, preferred: Sequence[DeviceId], skipped: list[str]) -> Listed:
-        def attempt() -> Listed:
+    def _start(self, wanted: str | None, preferred: Sequence[DeviceId], skipped: list[str]) -> ListedDevice:
+        def attempt() -> ListedDevice:
             skipped.clear()
             return self._start_runner(wanted, preferred, skipped)
 
         return self.board.once_ready(attempt) if self.board else attempt()
 
-    def _start_runner(self, wanted: str | None, preferred: Sequence[DeviceId], skipped: list[str]) -> Listed:
+    def _start_runner(
+        self, wanted: str | None, preferred: Sequence[DeviceId], skipped: list[str]
+    ) -> ListedDevice:
         if self.board:
             self.connection = self.board.connection
             self.transport = self.connection.transport
         link = Link(self.transport)
 
-        def why_unusable(listed: Listed) -> str | None:
+        def why_unusable(listed: ListedDevice) -> str | None:
             facts = described[listed.place]
             try:
                 self.rig = Rig(link, listed, facts)
@@ -189,7 +195,7 @@ class Worker:
                 return cannot_build(error) if error.failure.kind == "build" else str(error)
             shared_bytes = self._available_bytes() if facts.host_unified_memory else None
             self.uploads = Uploads(
-                self.rig, self._kept_bytes, shared_bytes, self.connection.shelf if self.connection else None
+                self.rig, self._kept_bytes, shared_bytes, self.connection.cache if self.connection else None
             )
             return None
 

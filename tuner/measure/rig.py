@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from statistics import median
 
 from tuner.devices import protocol as wire
-from tuner.devices.choice import Listed
+from tuner.devices.discovery import ListedDevice
 from tuner.devices.kernel_limits import KernelInfo
 from tuner.devices.link import Link, Receipt
 from tuner.devices.protocol import BatchCommand, DeviceFacts, Enqueue, Reply, StatusCode, status_name
@@ -49,7 +49,7 @@ class Scope(ExitStack):
 
 
 class Rig:
-    def __init__(self, link: Link, listed: Listed, facts: DeviceFacts) -> None:
+    def __init__(self, link: Link, listed: ListedDevice, facts: DeviceFacts) -> None:
         self.link, self.device = link, listed.device
         self.max_constant_bytes = facts.max_constant_buffer_size
         self.build_s = 0.0

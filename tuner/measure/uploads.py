@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.devices.protocol import LoadFile, MakeBuffer
-from tuner.devices.remote.shelf import Shelf, identity_of
+from tuner.devices.remote.agent import RemoteCache, identity_of
 from tuner.measure.instruments import whole_chunks
 from tuner.measure.rig import Rig, Scope
 from tuner.support.errors import TunerError
@@ -30,10 +30,10 @@ class Uploads:
         rig: Rig,
         kept_bytes: int = KEPT_BYTES,
         shared_bytes: int | None = None,
-        shelf: Shelf | None = None,
+        remote_cache: RemoteCache | None = None,
     ) -> None:
         """`shared_bytes` are free on the device's machine, if the device has no memory of its own."""
-        self._rig, self._shelf, self._shared_bytes = rig, shelf, shared_bytes
+        self._rig, self._remote_cache, self._shared_bytes = rig, remote_cache, shared_bytes
         self._kept_bytes = min(kept_bytes, self.memory_bytes // 4)
         self._uploads: dict[Hashable, _Upload] = {}
         """The least recently used first."""
@@ -79,9 +79,9 @@ class Uploads:
             raise TunerError(
                 f"{contents if isinstance(contents, Path) else name} holds {size} bytes, not {nbytes}"
             )
-        if not (shelved := self._shelf and self._shelf.find(key)):
+        if not (shelved := self._remote_cache and self._remote_cache.find(key)):
             data = contents.read_bytes() if isinstance(contents, Path) else contents
-            shelved = self._shelf and self._shelf.put(key, data)
+            shelved = self._remote_cache and self._remote_cache.put(key, data)
         link = self._rig.link
         upload = _Upload(link.new_handle(), whole_chunks(nbytes))
         receipts = [link.send(MakeBuffer(upload.handle, upload.nbytes))]

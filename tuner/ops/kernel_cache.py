@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from tuner.devices.kernel_limits import limits_for, read_kernel_info
-from tuner.devices.scheduling import describe_handle, set_batch_modifier
+from tuner.devices.local import describe_handle, set_batch_modifier
 from tuner.model.launch import Variant
 from tuner.model.options import with_macros
 from tuner.model.sizes import Limits, Size, round_up

@@ -39,7 +39,7 @@ class NotRepeatable(TunerError):
 
 
 class Runnable(Protocol):
-    """What a comparison needs of a `UsersProgram`."""
+    """What a comparison needs of a `UserProgram`."""
 
     wall_s: float
 

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from tuner.layer.read_backs import Digests, places_of
+from tuner.layer.logs import Digests, places_of
 from tuner.optimizing.runs import ProgramRun
 from tuner.table.program_result import EXIT_STATUS, READ_BACKS, OutputState
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tuner.clsource import DriverMacros
-from tuner.layer.read_backs import Padding
+from tuner.layer.logs import Padding
 from tuner.model.launch import Launch
 from tuner.table import Entry
 from tuner.tuning.clearance import Clearance

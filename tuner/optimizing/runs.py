@@ -11,11 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tuner.devices.remote.shells import again_if_lost
-from tuner.layer.read_backs import Padding, ReadBacks
-from tuner.layer.session import Ending, run_with_table
-from tuner.layer.sites import Site, Streams
-from tuner.layer.timings import total_by_id
+from tuner.devices.remote.shells import retry_if_lost
+from tuner.layer.local import Machine, Streams
+from tuner.layer.logs import Padding, ReadBacks, total_by_id
+from tuner.layer.session import RunResult, run_with_table
 from tuner.optimizing.streams import Lines, Tail, piped_to
 from tuner.table import Table
 from tuner.table.program_result import EXIT_STATUS, STANDARD_OUTPUT
@@ -45,7 +44,7 @@ def has_piped_input() -> bool:
 class ProgramRun:
     wall_s: float
     written: Written
-    ending: Ending
+    ending: RunResult
     device_ns: dict[int, int]
     """By `id_in_profiles`, with 0 for the misses."""
 
@@ -59,14 +58,14 @@ class ProgramRun:
 
 
 @dataclass
-class UsersProgram:
+class UserProgram:
     command: Sequence[str]
-    site: Site
+    machine: Machine
     output_files: Sequence[Path]
     wall_s: float = 0.0
     """Of the latest run, as are the next two."""
     written: Written = field(default_factory=dict)
-    last_words: str = ""
+    stderr_tail: str = ""
     inherited: Sequence[int] = ()
     """Descriptors that the program's processes are to hold open."""
     prepare: Callable[[], None] = lambda: None
@@ -79,7 +78,7 @@ class UsersProgram:
         """A dry run looks its launches up, to name their times, and changes none."""
         ending = run_with_table(
             self.command,
-            self.site.environment,
+            self.machine.environment,
             table,
             self.start,
             is_timed=True,
@@ -89,7 +88,7 @@ class UsersProgram:
         )
         return self.latest_run(ending)
 
-    def latest_run(self, ending: Ending) -> ProgramRun:
+    def latest_run(self, ending: RunResult) -> ProgramRun:
         return ProgramRun(self.wall_s, self.written, ending, total_by_id(ending.timings))
 
     def leave_out(self, padding: Padding, first: ProgramRun) -> ProgramRun:
@@ -101,21 +100,21 @@ class UsersProgram:
         return replace(first, ending=replace(first.ending, read_backs=read_backs))
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
-        return again_if_lost(lambda: self._start_once(command, environment))
+        return retry_if_lost(lambda: self._start_once(command, environment))
 
     def _start_once(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
         self.prepare()
-        stamps = list(map(self.site.stamp, self.output_files))
+        stamps = list(map(self.machine.stamp, self.output_files))
         lines, tail = Lines(), Tail()
         with piped_to(lines.add) as out, piped_to(tail.add) as errors:
             streams = Streams(self._input(), out, errors, self.inherited)
-            status, self.wall_s = self.site.start_timed(command, environment, streams, self._deadline_s)
-        self.last_words = tail.text()
+            status, self.wall_s = self.machine.start_timed(command, environment, streams, self._deadline_s)
+        self.stderr_tail = tail.text()
         self._deadline_s = self._deadline_s or max(_LEAST_PATIENCE_S, _PATIENCE * self.wall_s)
         self.written = {STANDARD_OUTPUT: lines.digests(), EXIT_STATUS: (str(status).encode(),)}
         for path, stamp in zip(self.output_files, stamps, strict=True):
-            is_written = self.site.stamp(path) not in (stamp, None)
-            self.written[str(path)] = (self.site.digest(path),) if is_written else ()
+            is_written = self.machine.stamp(path) not in (stamp, None)
+            self.written[str(path)] = (self.machine.digest(path),) if is_written else ()
         return status
 
     def _input(self) -> int:

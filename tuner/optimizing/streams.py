@@ -13,7 +13,7 @@ from typing import IO
 _PIPE_BYTES = 2**20
 _MOST_LINES, _MOST_BYTES = 100_000, 2**26
 """What comes later is compared as one."""
-_LAST_WORDS_BYTES = 2000
+_TAIL_BYTES = 2000
 
 
 class Lines:
@@ -42,7 +42,7 @@ class Tail:
         self._data = b""
 
     def add(self, data: bytes) -> None:
-        self._data = (self._data + data[-_LAST_WORDS_BYTES:])[-_LAST_WORDS_BYTES:]
+        self._data = (self._data + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
 
     def text(self) -> str:
         return self._data.decode(errors="replace").strip()

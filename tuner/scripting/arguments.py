@@ -11,9 +11,8 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.clsource import Parameter
-from tuner.clsource.parameters import TYPE_NAMES, pack_scalar
-from tuner.inputs.launchfile.arrays import answer_for, buffer_of
-from tuner.inputs.launchfile.values import COMPLEX_TYPES, require_fit
+from tuner.clsource.kernel import TYPE_NAMES, pack_scalar
+from tuner.inputs.launchfile.arrays import COMPLEX_TYPES, answer_for, buffer_of, require_fit
 from tuner.model.arguments import Argument, Buffer, Inputs, LocalArg, MemoryArg, ScalarArg
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted

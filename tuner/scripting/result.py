@@ -13,8 +13,7 @@ from tuner.model.options import Macros
 from tuner.model.sizes import format_size
 from tuner.model.trial import Candidate, Trial
 from tuner.report.searches import led_to
-from tuner.support.listing import Listing
-from tuner.support.phrases import counted, format_duration
+from tuner.support.phrases import Listing, counted, format_duration
 from tuner.table import Entry
 from tuner.table.trials import RewriteTrial, TrialLog
 from tuner.table.wording import describe_choice, describe_rewrite, describe_speedup

@@ -1,11 +1,15 @@
-"""The call itself: it describes a launch as a launch file would, and hands it to the pipeline."""
+"""`tuner.tune`: it describes a launch as a launch file would, tunes it, and shows the progress."""
 
 import os
+import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from importlib import import_module
 from itertools import islice
+from math import inf
 from pathlib import Path
 from typing import Annotated, Any, get_args
 from weakref import WeakKeyDictionary
@@ -13,6 +17,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyopencl as cl
 from msgspec import Meta, Struct
+from rich.console import Console
+from rich.text import Text
 
 from tuner.clsource import read_launch, read_source
 from tuner.inputs.launchfile.draft import Draft
@@ -22,11 +28,12 @@ from tuner.model.choices import MAX_COMBINATIONS
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.model.tolerance import Tolerance, Unstated
+from tuner.model.trial import Candidate, Trial
 from tuner.scripting.arguments import Answer, Check, PythonArguments
-from tuner.scripting.progress import progress_line
 from tuner.scripting.result import Result
 from tuner.search.problem import Effort, Mode
 from tuner.support.errors import TunerError
+from tuner.support.phrases import counted, format_duration, printable
 from tuner.table import Table, TableLike
 from tuner.table.table import table_path
 from tuner.table.trials import TrialLog, append_trials, read_trials
@@ -37,6 +44,8 @@ from tuner.tuning.staleness import needs_tuning
 
 _logs_in_memory: WeakKeyDictionary[Table, dict[tuple[DeviceId, str], TrialLog]] = WeakKeyDictionary()
 """What stands beside a table's file, for a table that has none."""
+_PAUSE_S = 0.5
+"""Between two drawings, since drawing competes with a CPU device for its cores."""
 
 
 class _EffortKeys(Struct):
@@ -210,3 +219,44 @@ def _wanted(device: object) -> "cl.Device | str | None":
             f"device must be an index, part of a name or a pyopencl.Device, not {type(device).__name__}"
         )
     return device
+
+
+@contextmanager
+def progress_line(kernel: str) -> Iterator[Callable[[Trial], None]]:
+    """Yields the call that counts a trial. The line goes when the block ends."""
+    title, began_s = f"Tuning {printable(kernel)}", time.monotonic()
+    trials: dict[Candidate, Trial] = {}
+    drawn_s = -inf
+    with _line(title) as draw:
+
+        def count(trial: Trial) -> None:
+            nonlocal drawn_s
+            trials[trial.candidate] = trial
+            if (now_s := time.monotonic()) - drawn_s >= _PAUSE_S:
+                drawn_s = now_s
+                failed = sum(each.failure is not None for each in trials.values())
+                times_ns = [each.time_ns for each in trials.values() if each.time_ns and not each.failure]
+                fastest = format_duration(min(times_ns, default=None))
+                tried = f"{counted(len(trials), 'candidate')} in {now_s - began_s:.0f} s"
+                draw(f"{title}: {tried}, {failed} failed, fastest {fastest}")
+
+        yield count
+
+
+@contextmanager
+def _line(text: str) -> Iterator[Callable[[str], None]]:
+    console = Console(stderr=True)
+    if console.is_jupyter:
+        # Optuna imports tqdm, which would complain here of widgets that we do not use.
+        warnings.filterwarnings("ignore", "IProgress not found")
+        # Rich's own display there would need ipywidgets.
+        shown = import_module("IPython.display").display({"text/plain": text}, raw=True, display_id=True)
+        try:
+            yield lambda news: shown.update({"text/plain": news}, raw=True)
+        finally:
+            shown.update({"text/plain": ""}, raw=True)
+    elif sys.stderr is not None and sys.stderr.isatty():
+        with console.status(Text(text), refresh_per_second=2) as status:
+            yield lambda news: status.update(Text(news))
+    else:
+        yield lambda _: None

@@ -13,8 +13,7 @@ from tuner.model.device import DeviceId, describe
 from tuner.model.identity import closeness, is_renamed
 from tuner.support.errors import TunerError
 from tuner.support.files import read_bytes
-from tuner.support.listing import MAX_ROWS, Listing
-from tuner.support.phrases import counted
+from tuner.support.phrases import MAX_ROWS, Listing, counted
 from tuner.table import codec
 from tuner.table.entry import Entry
 from tuner.table.wording import ENTRY_HEADINGS, entry_row

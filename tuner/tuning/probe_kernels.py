@@ -1,7 +1,7 @@
 """For each kind of arithmetic, small kernels in which any change of its rounding shows."""
 
 from tuner.clsource.built_ins import ROUNDING_FUNCTIONS
-from tuner.clsource.parameters import DTYPES, pack_scalar
+from tuner.clsource.kernel import DTYPES, pack_scalar
 from tuner.model.arguments import Buffer, Constant, Image, Inputs, Random
 from tuner.model.hazards import Hazard, Operation
 from tuner.model.image_formats import CHANNEL_ORDERS, CHANNEL_TYPES

@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import StrEnum
 
 from tuner.clsource import DriverMacros
-from tuner.clsource.build_options import read_options
+from tuner.clsource.frontend import read_options
 from tuner.clsource.rewriting import Layout, Recipe, Unrewritable, cut_launch
 from tuner.clsource.verdict_cache import remembered
 from tuner.measure.client import Worker

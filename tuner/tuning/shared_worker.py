@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pyopencl as cl
 
-from tuner.devices.probe import find_devices
+from tuner.devices.local import find_devices
 from tuner.devices.remote.board import Board, BoardGone
 from tuner.measure.client import Worker
 from tuner.support.errors import TunerError

@@ -6,8 +6,8 @@ from typing import Any
 
 import pyopencl as cl
 
+from tuner.devices.local import set_batch_modifier
 from tuner.devices.protocol import status_name
-from tuner.devices.scheduling import set_batch_modifier
 from tuner.support.errors import TunerError
 
 

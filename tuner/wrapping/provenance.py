@@ -9,7 +9,7 @@ import msgspec
 import pyopencl as cl
 
 from tuner.devices.kernel_limits import limits_for, read_kernel_info
-from tuner.devices.scheduling import describe_handle
+from tuner.devices.local import describe_handle
 from tuner.model.options import (
     include_folders,
     source_hash,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from tuner.devices.scheduling import set_batch_modifier
+from tuner.devices.local import set_batch_modifier
 from tuner.model.spans import Span, are_distinct
 from tuner.table.rewrite import NOT_NUMBERS, Rewrite
 

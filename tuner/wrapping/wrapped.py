@@ -16,8 +16,7 @@ from tuner.model.batch_modifier import format_modifier
 from tuner.model.sizes import Size, format_size
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
-from tuner.support.listing import MAX_ROWS, Listing
-from tuner.support.phrases import counted
+from tuner.support.phrases import MAX_ROWS, Listing, counted
 from tuner.table import Entry, TableLike, open_table
 from tuner.table.rule import Call, Refusal
 from tuner.table.table import table_path

@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tuner import TunerError
-from tuner.devices.remote.address import RemoteAddress
-from tuner.devices.remote.shells import shell_for
+from tuner.devices.remote.shells import RemoteAddress, shell_for
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,7 @@ from tests.boards import URLS, wait_until
 from tests.own_kernels import CRASH, HANG, SCALE, SLOW_ALONE, failing, launch_of, write_launch
 from tuner import Table, TunerError
 from tuner.devices.remote import board as board_module
-from tuner.devices.remote.board import Board, BoardGone
-from tuner.devices.remote.connection import Connection
+from tuner.devices.remote.board import Board, BoardGone, Connection
 from tuner.measure.client import Worker
 from tuner.measure.setup import Request
 from tuner.model.arguments import Buffer, Constant

@@ -7,7 +7,7 @@ import pytest
 
 from tests.table.samples import ADRENO_630, ADRENO_640, AWKWARD_IDS, MALI, imported, measured, table_of
 from tuner import DeviceId, Table, TunerError
-from tuner.devices.cpu_runtime import CPU_RUNTIME
+from tuner.devices.pyopencl_setup import CPU_RUNTIME
 from tuner.model.sizes import format_size
 from tuner.table.formats.c_header import write_c_header
 

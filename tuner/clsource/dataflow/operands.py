@@ -8,9 +8,8 @@ import numpy as np
 from clang import cindex
 
 from tuner.clsource import built_ins, frontend
-from tuner.clsource.parameter_types import describe_data
-from tuner.clsource.parameters import DTYPES, TYPE_NAMES, Field, split_type
-from tuner.clsource.syntax import Function, Node, Operator, Syntax, Unary, words_of
+from tuner.clsource.kernel import DTYPES, TYPE_NAMES, Field, split_type
+from tuner.clsource.syntax import Function, Node, Operator, Syntax, Unary, describe_data, words_of
 from tuner.model.hazards import Hazard, Operation
 
 _POINTER = cindex.TypeKind.POINTER.value

@@ -10,11 +10,10 @@ from math import prod
 from tuner.clsource import built_ins
 from tuner.clsource.dataflow.operands import Types
 from tuner.clsource.dataflow.tracer import Trace, Tracer, Untraceable
-from tuner.clsource.parameter_types import describe_parameter
-from tuner.clsource.parameters import Field, Parameter, split_type
+from tuner.clsource.kernel import Field, Parameter, split_type
 from tuner.clsource.predefined import LookUp
 from tuner.clsource.program import MAX_WAYS, UnitReader
-from tuner.clsource.syntax import Function, ParsedUnit
+from tuner.clsource.syntax import Function, ParsedUnit, describe_parameter
 from tuner.model.arguments import ArgumentUse
 from tuner.model.hazards import Hazard, Operation
 from tuner.model.launch import Unit

@@ -9,7 +9,7 @@ from tuner.clsource import built_ins
 from tuner.clsource.dataflow import operands
 from tuner.clsource.dataflow.graph import Address, Cell, Edge, Foldable, Graph, Input, Product
 from tuner.clsource.dataflow.operands import TypeFacts
-from tuner.clsource.parameters import Field
+from tuner.clsource.kernel import Field
 from tuner.clsource.syntax import Function, Node, Operator, Syntax, Unary, words_of
 from tuner.model.hazards import Hazard, Operation
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from tuner.clsource import frontend
 from tuner.clsource.branches import may_be_predefined
-from tuner.clsource.build_options import read_options
 from tuner.clsource.directives import code_tokens, lex, tokens_in
+from tuner.clsource.frontend import read_options
 from tuner.clsource.predefined import DriverMacros, LookUp
 from tuner.clsource.program import UnitReader
 from tuner.clsource.reader_process import read_apart

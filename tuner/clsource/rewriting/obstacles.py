@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from clang import cindex
 
 from tuner.clsource import built_ins, frontend
-from tuner.clsource.parameters import Parameter
+from tuner.clsource.kernel import Parameter
 from tuner.clsource.program import UnitReader
 from tuner.clsource.rewriting.needs import nodes_of
 from tuner.clsource.rewriting.parts import PREFIX

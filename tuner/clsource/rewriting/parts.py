@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tuner.clsource.parameters import Parameter
+from tuner.clsource.kernel import Parameter
 
 PREFIX = "lwstune_"
 """Of every name that a rewrite adds, since the program's macros reach our text too."""

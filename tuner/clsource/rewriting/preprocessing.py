@@ -12,8 +12,8 @@ from clang import cindex
 
 from tuner.clsource import frontend
 from tuner.clsource.branches import find_branches, is_reached
-from tuner.clsource.build_options import BuildOptions
 from tuner.clsource.directives import Directive, Token, code_tokens, lex
+from tuner.clsource.frontend import BuildOptions
 from tuner.clsource.outline import Outline, Words
 from tuner.clsource.program import UnitReader
 from tuner.clsource.rewriting.editing import Edit, Range, edited, is_within, without

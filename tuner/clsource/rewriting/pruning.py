@@ -6,10 +6,9 @@ from itertools import pairwise
 from clang import cindex
 
 from tuner.clsource import frontend
-from tuner.clsource.build_options import BuildOptions
-from tuner.clsource.built_ins import is_blind
+from tuner.clsource.built_ins import is_blind, prelude_names
 from tuner.clsource.directives import Directive, Token, code_tokens, comments_in, lex
-from tuner.clsource.prelude import prelude_names
+from tuner.clsource.frontend import BuildOptions
 from tuner.clsource.rewriting.editing import Range, is_within, without
 from tuner.clsource.rewriting.needs import Declarations
 from tuner.clsource.rewriting.pragmas import ends_with_its_block

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from tuner.clsource import frontend
-from tuner.clsource.build_options import BuildOptions
 from tuner.clsource.directives import Lexed, Token, code_tokens, lex, tokens_in
-from tuner.clsource.parameter_types import describe_parameter
+from tuner.clsource.frontend import BuildOptions
 from tuner.clsource.rewriting.editing import Edit, Range, edited
 from tuner.clsource.rewriting.loops import mark_loops
 from tuner.clsource.rewriting.obstacles import restrictable
@@ -14,7 +13,7 @@ from tuner.clsource.rewriting.pragmas import is_loop_hint
 from tuner.clsource.rewriting.preprocessing import with_macros_expanded
 from tuner.clsource.rewriting.reached import Reached
 from tuner.clsource.rewriting.writer import OWN_WORDS, POSITION_READERS
-from tuner.clsource.syntax import Syntax, words_of
+from tuner.clsource.syntax import Syntax, describe_parameter, words_of
 
 
 def split(reached: Reached, options: BuildOptions) -> Parts | None:

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from tuner.clsource.built_ins import GROUP_ID, LOCAL_ID, LOCAL_SIZES
-from tuner.clsource.parameters import DTYPES, VECTOR_WIDTHS, Parameter
+from tuner.clsource.kernel import DTYPES, VECTOR_WIDTHS, Parameter
 from tuner.clsource.rewriting.parts import ITEM, ORDER_MARK, PREFIX, UNROLL_MARK, Parts, SplitSource
 from tuner.clsource.rewriting.recipe import Layout, Recipe
 from tuner.model.sizes import AXIS_NAMES, Size, divides, round_up, three_axes

@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "keeper.h"
+#include "agent.h"
 #include "objects.h"
 
 static volatile pid_t program;
@@ -26,9 +26,9 @@ static void end_everything(int number)
     _exit(1);
 }
 
-static void *end_with_keeper(void *folder)
+static void *end_with_agent(void *folder)
 {
-    outlast_keeper(folder);
+    outlast_agent(folder);
     end_everything(0);
     return NULL;
 }
@@ -67,7 +67,7 @@ static int serve_device(char *folder, const char *library)
     restore_signals();
     in_background(end_with_host, (void *)(intptr_t)replies);
     if (folder)
-        in_background(end_with_keeper, folder);
+        in_background(end_with_agent, folder);
     named_library = library;
     serve(replies, answer_for_device, -1);
     /* Some drivers hang or crash as they are unloaded. */
@@ -105,7 +105,7 @@ static int watch_program(char *folder, char **command)
     signal(SIGHUP, end_everything);
     signal(SIGTERM, end_everything);
     report(folder, "started", program, 0);
-    in_background(end_with_keeper, folder);
+    in_background(end_with_agent, folder);
     while (waitpid(program, &status, 0) < 0)
         if (errno != EINTR)
             return 1;

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from tuner.devices.remote.files import BoardFiles
+from tuner.devices.remote.agent import BoardFiles
 
 CLASSES = "/sys/class"
 _GPU = re.compile("gpu|mali|bifrost|valhall|g3d|kgsl-3d", re.IGNORECASE)
@@ -27,7 +27,7 @@ class Sensors:
         self._highest_ceiling = 0
         clocks, thermal = files.listings([f"{CLASSES}/devfreq", f"{CLASSES}/thermal"])
         kinds = dict(
-            zip(sorted(thermal), files.glance([f"{each}/type" for each in sorted(thermal)]), strict=True)
+            zip(sorted(thermal), files.read_heads([f"{each}/type" for each in sorted(thermal)]), strict=True)
         )
 
         def of_kind(pattern: re.Pattern[str], prefix: str) -> list[str]:
@@ -42,7 +42,7 @@ class Sensors:
 
     def read(self) -> GpuState:
         """A low clock alone means nothing: an idle GPU has one."""
-        texts = zip(self._paths, self._files.glance(list(self._paths.values())), strict=True)
+        texts = zip(self._paths, self._files.read_heads(list(self._paths.values())), strict=True)
         values = {name: int(text) for name, text in texts if re.fullmatch(r"-?[0-9]{1,18}", text)}
         # A ceiling that the owner set is there from the start. One that falls is the board's doing.
         ceiling = values.get("ceiling", self._highest_ceiling)
@@ -61,7 +61,7 @@ class Sensors:
         trips = [
             path[:-4] for path in self._files.listings([zone])[0] if re.search(r"trip_point_\d+_type$", path)
         ]
-        texts = self._files.glance([trip + field for trip in trips for field in ("type", "temp")])
+        texts = self._files.read_heads([trip + field for trip in trips for field in ("type", "temp")])
         passive = (text for kind, text in zip(texts[::2], texts[1::2], strict=True) if kind == "passive")
         return max((_celsius(int(text)) for text in passive if text.isdecimal() and int(text)), default=None)
 

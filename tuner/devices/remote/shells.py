@@ -1,4 +1,4 @@
-"""Turns a script into the command that runs it on the board."""
+"""What `--remote` takes, and the ssh or adb command that runs a script there."""
 
 import os
 import re
@@ -9,25 +9,91 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Annotated, Literal, Self, TypeVar, get_args
+from urllib.parse import parse_qsl, unquote, urlsplit
 
-from tuner.devices.remote.address import RemoteAddress
+import msgspec
+from msgspec import Meta, Struct
+
 from tuner.support.errors import TunerError
 
+Processor = Literal["aarch64", "arm", "x86_64"]
+_AbsolutePath = Annotated[str, Meta(pattern=r"^/[^\x00]*$")]
 GREETING = b"lwstune speaks\n"
 """Whatever a login script prints comes before it."""
 GREET = f"echo {GREETING.decode().strip()}"
 _SHARED_FOR_S = 30
 _PROMPT_S = 300
 _LOCAL_S = 10
-_Done = TypeVar("_Done")
+_Result = TypeVar("_Result")
+
+
+class BoardOptions(Struct, frozen=True, forbid_unknown_fields=True):
+    """Those after the `?`."""
+
+    library: Annotated[str, Meta(pattern=r"^[^\x00]+$")] | None = None
+    folder: _AbsolutePath | None = None
+    processor: Processor | None = None
+    patience: Annotated[float, Meta(ge=1, le=86400)] = 30
+    """Seconds of silence after which the connection counts as lost."""
+    wait: Annotated[float, Meta(ge=0, le=86400)] = 180
+    """Seconds for a lost board to come back, as from a reboot."""
+
+
+class RemoteAddress(Struct, frozen=True):
+    scheme: str
+    host: str
+    """For adb the serial number, which may be empty."""
+    user: str | None
+    port: int | None
+    options: BoardOptions
+    name: str
+    """For messages."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            return cls._parse(text.strip())
+        except ValueError as error:
+            raise TunerError(
+                f"--remote takes ssh://[user@]host[:port] or adb://[serial], and not {text!r}: {error}"
+            ) from error
+
+    @classmethod
+    def _parse(cls, text: str) -> Self:
+        parts = urlsplit(text, allow_fragments=False)
+        if not re.match("(ssh|adb)://", text, re.IGNORECASE):
+            raise ValueError("it starts with neither")
+        if parts.path not in ("", "/"):
+            raise ValueError("it has a path. Options follow a ?, as in ?folder=/mnt/disk")
+        if parts.password is not None:
+            raise ValueError("it holds a password, which ssh must ask for itself")
+        # A plus sign is part of a path, not a space.
+        given = dict(parse_qsl(parts.query.replace("+", "%2B"), keep_blank_values=True))
+        try:
+            options = msgspec.convert(given, BoardOptions, strict=False)
+        except msgspec.ValidationError as error:
+            raise ValueError(
+                f"{error}. The options are {', '.join(BoardOptions.__struct_fields__)}. Times are in "
+                f"seconds, and the processors are {', '.join(get_args(Processor))}"
+            ) from error
+        name = f"{parts.scheme}://{parts.netloc}"
+        is_adb = parts.scheme == "adb"
+        host = unquote(parts.netloc if is_adb else parts.hostname or "")
+        user = unquote(parts.username) if parts.username and not is_adb else None
+        if not (host or is_adb):
+            raise ValueError("it names no host")
+        # ssh would take a leading dash for an option, and hand the rest to a ProxyCommand's shell.
+        if not all(re.fullmatch(r"(?!-)[\w.:%@+\[\]-]*", word) for word in (host, user or "")):
+            raise ValueError("a name in it has characters that no host, user or serial number has")
+        return cls(parts.scheme, host, user, None if is_adb else parts.port, options, name)
 
 
 class Unreachable(TunerError):
     pass
 
 
-def again_if_lost(action: Callable[[], _Done]) -> _Done:
+def retry_if_lost(action: Callable[[], _Result]) -> _Result:
     """For an action that asks its board for the connection, and so gets a new one."""
     try:
         return action()
@@ -56,21 +122,21 @@ class BoardShell(ABC):
         )
         _, greeting, answer = printed.partition(GREETING)
         if not greeting:
-            raise Unreachable(f"cannot reach {self.address.name}: {said or self._why_mute(printed)}")
+            raise Unreachable(f"cannot reach {self.address.name}: {said or self._why_silent(printed)}")
         if status:
             raise TunerError(f"on {self.address.name}: {said or f'a command ended with status {status}'}")
         return answer
 
     @abstractmethod
-    def dial(self) -> None: ...
+    def connect(self) -> None: ...
 
     @abstractmethod
-    def hang_up(self) -> None: ...
+    def disconnect(self) -> None: ...
 
     @abstractmethod
     def _start(self, may_ask: bool) -> list[str]: ...
 
-    def _why_mute(self, printed: bytes) -> str:
+    def _why_silent(self, printed: bytes) -> str:
         if GREETING.replace(b"\n", b"\r\n") in printed:
             return "its shell changes the bytes that pass through it, as Android's did before version 7"
         return printed.decode(errors="replace").strip()[-300:] or "it gave no answer"
@@ -107,10 +173,10 @@ class SshShell(BoardShell):
         # A socket's path must be short, which TMPDIR need not be.
         self._socket = f"/tmp/lwstune-{os.getuid()}-{secrets.token_hex(8)}"
 
-    def dial(self) -> None:
+    def connect(self) -> None:
         """The first command logs in."""
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         self._call(self._ssh("-O", "exit"), b"", _LOCAL_S)
 
     def _start(self, may_ask: bool) -> list[str]:
@@ -135,11 +201,11 @@ class SshShell(BoardShell):
 class AdbShell(BoardShell):
     package = "adb"
 
-    def dial(self) -> None:
+    def connect(self) -> None:
         if re.fullmatch(r".+:\d+", self.address.host):
             self._call(["adb", "connect", self.address.host], b"", self.address.options.patience)
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         """The connection is the adb server's, and the user's."""
 
     def _start(self, may_ask: bool) -> list[str]:

@@ -1,4 +1,4 @@
-"""Makes a capture folder ready for the library, and reads what it wrote there."""
+"""A capture's folder: making it ready for the library, adding a board's run, and reading it."""
 
 import fcntl
 import os
@@ -6,27 +6,27 @@ import re
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 import msgspec
 
-from tuner.inputs.capture import skips
-from tuner.inputs.capture.keys import KEY_PATTERN
-from tuner.inputs.capture.profile import RunProfile, start_up_ids
 from tuner.inputs.capture.records import (
     FORMAT,
+    KEY_PATTERN,
     VERSION,
     InputsOutline,
     InputsRecord,
     LaunchRecord,
     Manifest,
     Origin,
+    RunProfile,
     decode,
     size_of,
+    start_up_ids,
 )
 from tuner.model.sizes import format_size
 from tuner.support.access import PRIVATE_FILE, PRIVATE_FOLDER, make_folders, make_private
@@ -41,6 +41,33 @@ _VARIES_FILE = re.compile(r"varies-(?P<place>[0-9]{1,5})")
 _SKIP_FILE = re.compile(f"skipped-(?P<run>{KEY_PATTERN})-(?P<reason>[a-z0-9-]+)")
 _VERSION_1_RUN = ""
 _Record = TypeVar("_Record")
+_BYTES_USED = "bytes-used"
+UNFINISHED = "unfinished"
+UNKNOWN_KIND = "unknown-kind"
+
+SKIP_REASONS = {
+    "more-scalars": "it ran with more than three sets of scalars, and a run stores only the first three "
+    "and frequent ones. Tuning goes by those",
+    "over-limit": "the capture would pass its size limit; raise it with --max-mib",
+    "disk-full": "the disk is full",
+    "file-size-limit": "its data is over the limit on a file's size; raise it with `ulimit -f`",
+    "unwritable": "its data could not be written",
+    "host-memory": "the host has too little memory for a copy of its arguments",
+    "svm": "it uses shared virtual memory (SVM)",
+    "extension-argument": "an argument was set through an extension, such as unified shared memory",
+    "recorded": "its queue only records it, and a replay may change its arguments",
+    "other-memory": "an argument is a pipe or another kind that cannot be replayed",
+    "protected-memory": "an argument is protected memory, which may not be read",
+    "shared-image": "an image shares its memory with another argument",
+    "released-argument": "the program released an argument before the launch",
+    "no-binary": "the driver gives no binary of its program",
+    "sampler": "the driver does not describe its sampler",
+    "read-refused": "the driver refused to read an argument",
+    "earlier-failure": "a command before it failed",
+    UNFINISHED: "the program ended before the launch could start",
+    UNKNOWN_KIND: "it has a kind of argument or code that this release cannot replay; upgrade lws-tuner",
+}
+"""Why a set of inputs is not in a capture, by the library's code (layer/c/3_tracking/skips.h)."""
 
 
 @dataclass(frozen=True)
@@ -200,9 +227,9 @@ def _read_launch(folder: Path, place: Path, profiles: Mapping[str, RunProfile]) 
         elif match := _INPUTS_FILE.fullmatch(file.name):
             run = match["run"] or _VERSION_1_RUN
             if not file.stat().st_size:
-                reasons[run].add(skips.UNFINISHED)
+                reasons[run].add(UNFINISHED)
             elif not _decode(file, InputsOutline).is_understood:
-                reasons[run].add(skips.UNKNOWN_KIND)
+                reasons[run].add(UNKNOWN_KIND)
             else:
                 inputs[run].append(record := _read_inputs(folder, file))
                 by_scalars.setdefault(match["scalars"], record)
@@ -214,7 +241,7 @@ def _read_launch(folder: Path, place: Path, profiles: Mapping[str, RunProfile]) 
         launch=_decode(place / "launch.json", LaunchRecord),
         count=(place / "count").stat().st_size,
         inputs=[item for run in runs for item in sorted(inputs.get(run, ()), key=lambda item: item.time_ns)],
-        skip_reasons=sorted(reasons[runs[0]]) if runs else [skips.UNFINISHED],
+        skip_reasons=sorted(reasons[runs[0]]) if runs else [UNFINISHED],
         is_version_1=inputs.keys() <= {_VERSION_1_RUN},
         varying=frozenset(varying),
         time_ns=sum(each.time_ns for each in timed.values()),
@@ -246,3 +273,35 @@ def _decode(file: Path, kind: type[_Record]) -> _Record:
 
 def _damaged(file: Path, cause: str) -> TunerError:
     return TunerError(f"the capture is damaged at {file}: {cause}. Capture again into a new folder")
+
+
+def bytes_used(folder: Path) -> int:
+    file = folder / _BYTES_USED
+    digits = file.read_text(errors="replace").strip() if file.exists() else ""
+    return int(digits) if digits.isdecimal() else 0
+
+
+def receive_run(folder: Path, names: Iterable[str], read: Callable[[Sequence[str]], Iterable[bytes]]) -> None:
+    """Adds another machine's run. Counts come last, so the capture opens wherever this is cut off."""
+    paths = [path for path in map(PurePosixPath, names) if len(path.parts) > 1 and path.suffix != ".tmp"]
+    wanted = [path for path in paths if path.name == "count" or not (folder / path).exists()]
+    wanted.sort(key=lambda path: (path.name == "count", path))
+    (folder / _BYTES_USED).touch(PRIVATE_FILE)
+    with (folder / _BYTES_USED).open("r+b", buffering=0) as total:
+        fcntl.flock(total, fcntl.LOCK_EX)
+        used = bytes_used(folder)
+        for path, data in zip(wanted, read(list(map(str, wanted))), strict=True):
+            make_folders((folder / path).parent)
+            if path.name == "count" or not data:
+                (folder / path).touch(PRIVATE_FILE)
+                with (folder / path).open("ab") as file:
+                    file.write(data)
+            else:
+                write_private(folder / path, data)
+                used += len(data)
+                os.pwrite(total.fileno(), f"{used}\n".encode(), 0)
+
+
+def describe_skip(reason: str) -> str:
+    """A code from a later release, or the sentence in a version 1 capture, stands for itself."""
+    return SKIP_REASONS.get(reason) or printable(reason)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from tuner.inputs.capture import records, skips
-from tuner.inputs.capture.folder import Captured, data_path, read_launches, read_program_keys
+from tuner.inputs.capture import records
+from tuner.inputs.capture.folder import Captured, data_path, describe_skip, read_launches, read_program_keys
 from tuner.inputs.capture.programs import CapturedProgram, read_program
 from tuner.model.arguments import Argument, Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.model.device import DeviceId
@@ -118,7 +118,7 @@ def list_skipped(launches: Iterable[Captured]) -> list[str]:
     """A line for each kernel and reason for which inputs are missing."""
     groups = defaultdict(list)
     for captured in launches:
-        reasons = [skips.in_words(reason) for reason in captured.skip_reasons]
+        reasons = [describe_skip(reason) for reason in captured.skip_reasons]
         if len(_distinct_inputs(captured)) > MOST_INPUT_SETS:
             reasons.append(f"only the latest {MOST_INPUT_SETS} sets of inputs are replayed")
         for reason in reasons:

@@ -1,14 +1,17 @@
 """A capture's JSON files, as docs/reference/capture-format.md has them. Unknown fields are ignored."""
 
+from collections import Counter
+from collections.abc import Mapping
 from json import loads
 from math import prod
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, convert, json
 
-from tuner.inputs.capture.keys import KEY_PATTERN
 from tuner.model.device import DeviceId, identify
 
+KEY_PATTERN = "[0-9a-f]{16}"
+"""The names that the library gives to programs (layer/c/2_origins/origin.h)."""
 FORMAT = "lws-tuner capture"
 VERSION = 2
 
@@ -16,6 +19,13 @@ _Count = Annotated[int, Meta(ge=0)]
 _Size = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=1, max_length=3)]
 _Key = Annotated[str, Meta(pattern=rf"^{KEY_PATTERN}\Z")]
 _DataName = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}-[0-9]{1,20}\Z")]
+_REPEATED = 5
+"""A kernel that is launched this often is part of the program's steady work."""
+
+
+def is_binary_key(key: str) -> bool:
+    """The key of a binary is odd, and that of source is even."""
+    return int(key, 16) % 2 == 1
 
 
 def decode(data: bytes, kind: Any) -> Any:
@@ -192,3 +202,28 @@ class InputsRecord(Struct):
         """Equal for two sets that give the kernel the same values."""
         offset = self.offset if any(self.offset or ()) else None
         return json.encode([offset, self.arguments, self.memories]).decode()
+
+
+class LaunchProfile(Struct):
+    count: _Count
+    time_ns: _Count
+    first_ns: _Count
+    last_ns: _Count
+    sets: dict[str, tuple[_Count, _Count]]
+    """The count and the time of its commonest sets of scalars, by their hash."""
+
+
+class RunProfile(Struct):
+    launches: dict[str, LaunchProfile]
+
+
+def start_up_ids(run: RunProfile, kernels: Mapping[str, str]) -> set[str]:
+    """Launches of rare kernels that end before the costliest repeated one begins. `kernels` has each id's."""
+    counts, times_ns = Counter[str](), Counter[str]()
+    known = {launch_id: each for launch_id, each in run.launches.items() if launch_id in kernels}
+    for launch_id, each in known.items():
+        counts[kernels[launch_id]] += each.count
+        times_ns[kernels[launch_id]] += each.time_ns
+    main = next((kernel for kernel, _ in times_ns.most_common() if counts[kernel] >= _REPEATED), None)
+    begins_ns = min((each.first_ns for at, each in known.items() if kernels[at] == main), default=0)
+    return {at for at, each in known.items() if counts[kernels[at]] < _REPEATED and each.last_ns < begins_ns}

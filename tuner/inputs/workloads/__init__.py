@@ -8,7 +8,7 @@ from tuner.model.target import Target
 from tuner.support.errors import TunerError
 
 if TYPE_CHECKING:
-    from tuner.inputs.workloads.reader import Workload
+    from tuner.inputs.workloads.layers import Workload
 
 __all__ = ["bundled_names", "load_workload", "open_workload", "workload_path"]
 
@@ -36,7 +36,7 @@ def open_workload(
 ) -> "Workload":
     """The workload's kernel calls. The keywords override what its file says."""
     # Listing the names should not cost the import of NumPy and PyOpenCL.
-    from tuner.inputs.workloads.reader import read_workload
+    from tuner.inputs.workloads.layers import read_workload
 
     return read_workload(workload_path(name_or_path), batch, dtype, layout)
 

@@ -1,5 +1,5 @@
 /* Why a set of inputs was not stored. These are parts of file names in a capture, and
-   tuner/inputs/capture/skips.py has the words for each. */
+   tuner/inputs/capture/folder.py has the words for each. */
 #pragma once
 
 #define SKIP_MORE_SCALARS "more-scalars"

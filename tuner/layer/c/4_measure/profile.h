@@ -1,4 +1,4 @@
-/* Times each launch on the device, inside the program. tuner/layer/timings.py reads what this writes. */
+/* Times each launch on the device, inside the program. tuner/layer/logs.py reads what this writes. */
 #pragma once
 
 #include "../1_base/driver.h"

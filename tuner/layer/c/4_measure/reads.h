@@ -1,5 +1,5 @@
 /* Logs digests of the data that a program reads back from the device, so that runs can be compared by that data.
-   tuner/layer/read_backs.py reads the log. */
+   tuner/layer/logs.py reads the log. */
 #pragma once
 
 /* Records the launches and reads that have ended. No driver is safe to call at exit, so every wait leads here. */

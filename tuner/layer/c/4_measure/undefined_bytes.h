@@ -7,7 +7,7 @@
 void clear_new_memory(cl_mem memory);
 void clear_new_svm(cl_context context, void *data, size_t size);
 
-/* The padding of a 3-vector or a structure, where a store may leave anything. tuner/layer/read_backs.py writes
+/* The padding of a 3-vector or a structure, where a store may leave anything. tuner/layer/logs.py writes
    the file that gives it for each kernel's arguments. */
 struct padding {
     /* For each byte of an element, '1' if it is padding. NULL if there is none. */

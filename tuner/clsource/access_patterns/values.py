@@ -1,14 +1,19 @@
-"""The values of a walk, and arithmetic on them. A number has a lane for each work item that is followed."""
+"""The interpreter's types and values, and arithmetic on them. A number has a lane for each work item."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import isfinite, prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from clang import cindex
 from numpy.typing import NDArray
 
+from tuner.clsource import frontend
+from tuner.clsource.kernel import split_type
+from tuner.clsource.syntax import Function, Node, Syntax, describe_data
 from tuner.model.sizes import Size
 
 NEIGHBOURS = 8
@@ -18,6 +23,10 @@ LANES = 1 + 3 * NEIGHBOURS
 
 Lanes = NDArray[np.float64]
 Formula = Callable[..., Any]
+_ACCESSOR = re.compile(r'"(?:\\.|[^"\\])*"|\b\d[\w.]*|(?:\.|->)([A-Za-z_]\w*)')
+"""In what the compiler printed. Strings and numbers are matched only to be passed over."""
+_LETTERS = re.compile(r"[xyzw]+|[rgba]+")
+_DIGITS = re.compile(r"[sS][0-9a-fA-F]+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,3 +162,62 @@ def choose(condition: Number, chosen: Number, other: Number) -> Number:
 
 def on_integers(formula: Formula) -> Formula:
     return lambda *operands: reduce(formula, (operand.astype(np.int64) for operand in operands))
+
+
+@dataclass(frozen=True)
+class TypeLayout:
+    size: int
+    """In bytes."""
+    lanes: int = 1
+    is_integer: bool = False
+    is_array: bool = False
+    pointee_size: int = 0
+    """0 for anything but a pointer or an array."""
+    members: tuple[str, ...] = ()
+
+
+def layout_of(type_: cindex.Type) -> TypeLayout:
+    size = max(type_.get_size(), 1)
+    if (element := type_.get_array_element_type())._kind_id:
+        return TypeLayout(size, is_array=True, pointee_size=max(element.get_size(), 1))
+    if (pointee := type_.get_pointee())._kind_id:
+        return TypeLayout(size, pointee_size=max(pointee.get_size(), 1))
+    data = describe_data(type_)
+    dtype, lanes = split_type(data.type_name) or ("", 1)
+    return TypeLayout(size, lanes, "int" in dtype, members=tuple(member.name for member in data.fields))
+
+
+def find_swizzles(function: Function) -> dict[Node, list[int]]:
+    """libclang does not say which lanes, but prints the accessors in the order in which their nodes end."""
+    names = (found[1] for found in _ACCESSOR.finditer(function.text) if found[1])
+    swizzles = {}
+    for node in _in_order_of_ends(function.tree):
+        if node.kind == Syntax.MEMBER and (member := frontend.spelling(node.cursor)):
+            next((name for name in names if name == member), None)
+        elif node.kind == Syntax.IMPLICIT and len(node.children) == 1:
+            whole = node.children[0].type
+            if whole._kind_id == cindex.TypeKind.EXTVECTOR.value:
+                before, after = whole.element_count, layout_of(node.type).lanes
+                picks = (_picked(name, before) for name in names)
+                # One that keeps the width looks like a conversion, and is taken for one.
+                if after != before and (lanes := next((each for each in picks if len(each) == after), None)):
+                    swizzles[node] = lanes
+    return swizzles
+
+
+def _in_order_of_ends(root: Node) -> Iterator[Node]:
+    found, waiting = [], [root]
+    while waiting:
+        found.append(waiting.pop())
+        waiting += found[-1].children
+    return reversed(found)
+
+
+def _picked(name: str, width: int) -> list[int]:
+    if _LETTERS.fullmatch(name):
+        return ["xyzwrgba".index(letter) % 4 for letter in name]
+    if _DIGITS.fullmatch(name):
+        return [int(digit, 16) for digit in name[1:]]
+    lanes = list(range(width + width % 2))
+    half = len(lanes) // 2
+    return {"lo": lanes[:half], "hi": lanes[half:], "even": lanes[::2], "odd": lanes[1::2]}.get(name, [])

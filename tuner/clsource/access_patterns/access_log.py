@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tuner.clsource.walking.values import NEIGHBOURS, MemoryShape, Number
+from tuner.clsource.access_patterns.values import NEIGHBOURS, MemoryShape, Number
 from tuner.model.pattern import Pattern, Stream
 from tuner.model.sizes import Size
 
@@ -25,53 +25,53 @@ class _Key(NamedTuple):
 
 
 @dataclass
-class _Touch:
+class _Access:
     key: _Key
     offset: float
     width: int
     count: float
 
 
-class Bookmark(NamedTuple):
-    touches: int
+class Checkpoint(NamedTuple):
+    accesses: int
     operations: float
 
 
-class Ledger:
+class AccessLog:
     def __init__(self, global_size: Size) -> None:
         self._global_size = global_size
-        self._touches: list[_Touch] = []
+        self._accesses: list[_Access] = []
         self._keys: dict[_Key, _Key] = {}
         """Each leads to the first one that is like it."""
         self.operations = 0.0
         self.rounds = 0.0
 
-    def touch(self, address: Number, width: int, *, is_store: bool) -> None:
+    def add(self, address: Number, width: int, *, is_store: bool) -> None:
         if address.memory is None:
             return
         steps = tuple(_step(address, axis, extent) for axis, extent in enumerate(self._global_size))
         key = _Key(address.memory, is_store, steps)
         if key not in self._keys:
             self._keys[key] = next((known for known in self._keys.values() if _are_alike(known, key)), key)
-        self._touches.append(_Touch(self._keys[key], address.first, width, 1.0))
+        self._accesses.append(_Access(self._keys[key], address.first, width, 1.0))
 
-    def mark(self) -> Bookmark:
-        return Bookmark(len(self._touches), self.operations)
+    def mark(self) -> Checkpoint:
+        return Checkpoint(len(self._accesses), self.operations)
 
-    def scale(self, since: Bookmark, factor: float) -> None:
+    def scale(self, since: Checkpoint, factor: float) -> None:
         """What was done since then stands for `factor` times as much."""
-        for touch in self._touches[since.touches :]:
-            touch.count *= factor
+        for access in self._accesses[since.accesses :]:
+            access.count *= factor
         self.operations = since.operations + factor * (self.operations - since.operations)
 
     def pattern(self, memories: Mapping[str, MemoryShape]) -> Pattern:
         by_key = defaultdict(list)
-        for touch in self._touches:
-            if touch.count:
-                by_key[touch.key].append(touch)
-        streams = [_stream(key, touches, memories[key.memory]) for key, touches in by_key.items()]
+        for access in self._accesses:
+            if access.count:
+                by_key[access.key].append(access)
+        streams = [_stream(key, accesses, memories[key.memory]) for key, accesses in by_key.items()]
         streams.sort(key=lambda stream: -stream.count)
-        return Pattern(tuple(streams[:_MOST_STREAMS]), _tidy(self.operations), _tidy(self.rounds))
+        return Pattern(tuple(streams[:_MOST_STREAMS]), _rounded(self.operations), _rounded(self.rounds))
 
 
 def _step(address: Number, axis: int, extent: int) -> float | None:
@@ -95,24 +95,24 @@ def _are_alike(one: _Key, other: _Key) -> bool:
     )
 
 
-def _stream(key: _Key, touches: Sequence[_Touch], memory: MemoryShape) -> Stream:
-    count = sum(touch.count for touch in touches)
+def _stream(key: _Key, accesses: Sequence[_Access], memory: MemoryShape) -> Stream:
+    count = sum(access.count for access in accesses)
     starts: list[float] = []
     ends: list[float] = []
     # A loop's last followed round stands for the rest, and those are new only if that one was.
     new = sorted(
-        {touch.offset: touch for touch in reversed(touches)}.values(), key=lambda touch: touch.offset
+        {access.offset: access for access in reversed(accesses)}.values(), key=lambda access: access.offset
     )
-    for touch in new:
-        if not ends or touch.offset > ends[-1]:
-            starts.append(touch.offset)
-            ends.append(touch.offset)
-        ends[-1] = max(ends[-1], touch.offset + touch.width)
+    for access in new:
+        if not ends or access.offset > ends[-1]:
+            starts.append(access.offset)
+            ends.append(access.offset)
+        ends[-1] = max(ends[-1], access.offset + access.width)
 
     def shared(step: float | None) -> float:
         if step is None:
             return 0.0
-        moved = [touch.offset + step for touch in new]
+        moved = [access.offset + step for access in new]
         return round(sum(offset < ends[bisect_right(starts, offset) - 1] for offset in moved) / len(new), 2)
 
     followed_bytes = sum(ends) - sum(starts) or new[0].width
@@ -120,15 +120,15 @@ def _stream(key: _Key, touches: Sequence[_Touch], memory: MemoryShape) -> Stream
         key.memory,
         memory.size,
         key.is_store,
-        steps=tuple(step and _tidy(step) for step in key.steps),
-        count=_tidy(count),
-        width=_tidy(sum(touch.width * touch.count for touch in touches) / count),
-        run=_tidy(followed_bytes / len(starts)),
-        runs=_tidy(len(starts) * sum(touch.count for touch in new) / len(new)),
+        steps=tuple(step and _rounded(step) for step in key.steps),
+        count=_rounded(count),
+        width=_rounded(sum(access.width * access.count for access in accesses) / count),
+        run=_rounded(followed_bytes / len(starts)),
+        runs=_rounded(len(starts) * sum(access.count for access in new) / len(new)),
         shared=tuple(map(shared, key.steps)),
         is_image=len(memory.extent) > 1,
     )
 
 
-def _tidy(amount: float) -> float:
+def _rounded(amount: float) -> float:
     return round(min(amount, 1e18), 2)

@@ -1,4 +1,4 @@
-"""Numbers the described devices, and picks one. It is the same whether they are here or behind a runner."""
+"""Lists the devices that a runner or this process describes, and picks one."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,6 +8,8 @@ from typing import TypeVar
 
 from msgspec.structs import asdict
 
+from tuner.devices import protocol as wire
+from tuner.devices.link import Link, Transport
 from tuner.devices.protocol import DeviceFacts
 from tuner.model.device import Device, DeviceId, describe
 from tuner.model.identity import closeness
@@ -23,7 +25,7 @@ _KINDS = ("gpu", "cpu", "other")
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedDevice:
     index: int
     """As users see it."""
     place: int
@@ -31,21 +33,21 @@ class Listed:
     device: Device
 
 
-AnyListed = TypeVar("AnyListed", bound=Listed)
+_Listed = TypeVar("_Listed", bound=ListedDevice)
 
 
-def list_devices(described: Sequence[DeviceFacts]) -> list[Listed]:
+def list_devices(described: Sequence[DeviceFacts]) -> list[ListedDevice]:
     """Every device, once."""
-    listed: dict[tuple[Device, int], Listed] = {}
+    listed: dict[tuple[Device, int], ListedDevice] = {}
     for place, facts in enumerate(described):
         device = _as_device(facts)
         # A driver registered twice repeats its list, whereas two equal cards differ in position.
-        listed.setdefault((device, facts.position), Listed(len(listed), place, device))
+        listed.setdefault((device, facts.position), ListedDevice(len(listed), place, device))
     return list(listed.values())
 
 
-def by_preference(devices: Sequence[AnyListed], preferred: Sequence[DeviceId] = ()) -> list[AnyListed]:
-    def rank(listed: Listed) -> tuple[int, int]:
+def by_preference(devices: Sequence[_Listed], preferred: Sequence[DeviceId] = ()) -> list[_Listed]:
+    def rank(listed: ListedDevice) -> tuple[int, int]:
         fits = ((place, -closeness(stored, listed.device.id)) for place, stored in enumerate(preferred))
         return next((fit for fit in fits if fit[1]), (len(preferred), _KINDS.index(listed.device.kind)))
 
@@ -53,12 +55,12 @@ def by_preference(devices: Sequence[AnyListed], preferred: Sequence[DeviceId] = 
 
 
 def choose_device(
-    devices: Sequence[AnyListed],
+    devices: Sequence[_Listed],
     wanted: str | None,
     preferred: Sequence[DeviceId],
-    why_unusable: Callable[[AnyListed], str | None],
+    why_unusable: Callable[[_Listed], str | None],
     warn: Callable[[str], None],
-) -> AnyListed:
+) -> _Listed:
     """The usable device with this index, or with this in its name or platform.
 
     Among several, or with none wanted: the first of `preferred`, else a GPU, else a CPU.
@@ -86,7 +88,7 @@ def _as_device(facts: DeviceFacts) -> Device:
     return describe(like_pyopencl, facts.scheduling_controls_capabilities_arm)
 
 
-def _matching(devices: Sequence[AnyListed], wanted: str) -> Sequence[AnyListed]:
+def _matching(devices: Sequence[_Listed], wanted: str) -> Sequence[_Listed]:
     part = wanted.strip().casefold()
     # One or two digits are an index; more, such as 610, are part of a name.
     if re.fullmatch(r"\d\d?", part):
@@ -99,3 +101,37 @@ def _matching(devices: Sequence[AnyListed], wanted: str) -> Sequence[AnyListed]:
         listing = "; ".join(f"{each.index}: {each.device.id}" for each in devices)
         raise TunerError(f"no device matches {wanted!r}. The devices are {listing}")
     return matches
+
+
+def ask_for_devices(link: Link) -> wire.Reply:
+    described = link.send(wire.Describe()).reply
+    require_runner(link)
+    if described.status:
+        raise TunerError(f"listing the OpenCL devices failed ({wire.status_name(described.status)})")
+    if described.numbers != (wire.VERSION,):
+        raise TunerError(f"the runner does not speak version {wire.VERSION} of the device interface")
+    if described.data and not described.devices:
+        tried = described.data.decode(errors="replace").strip()
+        raise TunerError(
+            "the board has no OpenCL library with a device. If it has another name, add "
+            f"?library=/path/to/it to --remote. These were tried:\n{tried}"
+        )
+    return described
+
+
+def why_runner_cannot_use(transport: Transport, listed: ListedDevice) -> str | None:
+    with Link(transport) as link:
+        opened, built = link.send(wire.Open(listed.place)), link.send(wire.Build.of(1, PROBE_SOURCE, ""))
+        if built.reply.status == wire.StatusCode.SUCCESS:
+            return None
+        if link.loss:
+            return link.loss.reason
+    if opened.reply.status:
+        return f"it does not open ({wire.status_name(opened.reply.status)})"
+    log = built.reply.data.decode(errors="replace").strip()
+    return cannot_build(TunerError(log or wire.status_name(built.reply.status)))
+
+
+def require_runner(link: Link) -> None:
+    if link.loss:
+        raise TunerError(f"opening an OpenCL device failed: {link.loss.reason}. Try another with --device")

@@ -1,25 +1,43 @@
-"""Runs a kernel's statements for the followed work items. Of a long loop it runs only the first rounds."""
+"""Finds a launch's `Pattern` by running its statements. Of a long loop it runs only the first iterations."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import ceil, isclose
 
-from tuner.clsource.syntax import Function, Node, Operator, Syntax
-from tuner.clsource.walking import values
-from tuner.clsource.walking.expressions import Expressions
-from tuner.clsource.walking.forms import Form, find_swizzles
-from tuner.clsource.walking.ledger import Ledger
-from tuner.clsource.walking.library import Library, Position
-from tuner.clsource.walking.values import UNKNOWN, MemoryShape, Number, Parts, Value, number
+import numpy as np
 
-_FOLLOWED_ROUNDS = 8
+from tuner.clsource.access_patterns import values
+from tuner.clsource.access_patterns.access_log import AccessLog
+from tuner.clsource.access_patterns.expressions import BuiltIns, Expressions, Position
+from tuner.clsource.access_patterns.values import (
+    NEIGHBOURS,
+    UNKNOWN,
+    MemoryShape,
+    Number,
+    Parts,
+    TypeLayout,
+    Value,
+    find_swizzles,
+    number,
+)
+from tuner.clsource.kernel import Field, Parameter, split_type
+from tuner.clsource.predefined import LookUp
+from tuner.clsource.program import UnitReader
+from tuner.clsource.syntax import Function, Node, Operator, Syntax, describe_parameter
+from tuner.model.arguments import Argument, Image, Inputs, MemoryArg, ScalarArg
+from tuner.model.image_formats import size_in_bytes
+from tuner.model.launch import Unit
+from tuner.model.pattern import Pattern
+from tuner.model.sizes import Size, three_axes
+
+_FOLLOWED_ITERATIONS = 8
 """Enough for a filter's window, and for a walk along a row to fill a sector of the cache.
 
 A loop whose end data decides is taken to have this many.
 """
-_UNEVEN_ROUNDS = 64
+_UNEVEN_ITERATIONS = 64
 """A counter that doubles or halves is followed to its end."""
 _AMPLE_NODES = 10_000
 """Once so many are evaluated, a loop is followed for one round."""
@@ -29,22 +47,29 @@ _JUMPS = (Syntax.BREAK, Syntax.CONTINUE, Syntax.RETURN)
 
 _Jump = int | None
 """The kind of statement that left a block early."""
+_SAMPLE_POINTS = ((0.5, 0.5, 0.5), (0.2, 0.7, 0.2), (0.7, 0.2, 0.7), (0, 0, 0))
+"""Tried in turn until a work item there stores something: a guard may idle half the grid, or nearly all."""
+_MOST_ELEMENTS = 64
+"""Of an array inside a structure that is passed by value."""
+
+_Argument = bytes | MemoryShape | None
+"""Bytes are a scalar's, and None is a sampler or local memory."""
 
 
 class TooLong(Exception):
     """The calls multiply beyond what is worth following."""
 
 
-class Walker:
+class Interpreter:
     def __init__(
         self,
         find: Callable[[str], Sequence[Function]],
         position: Position,
         memories: Mapping[str, MemoryShape],
     ) -> None:
-        self.ledger = Ledger(position.global_size[: position.axes])
-        self._find, self._library = find, Library(position, memories, self.ledger)
-        self._expressions = Expressions(self.ledger, self._call, self._run)
+        self.log = AccessLog(position.global_size[: position.axes])
+        self._find, self._built_ins = find, BuiltIns(position, memories, self.log)
+        self._expressions = Expressions(self.log, self._call, self._run)
         self._entered: set[Function] = set()
         self._result: Value = UNKNOWN
 
@@ -58,11 +83,13 @@ class Walker:
         self._block([child for child in function.tree.children if child.kind == Syntax.COMPOUND])
         return self._result
 
-    def _call(self, name: str, arguments: Sequence[Value], forms: Sequence[Form], result: Form) -> Value:
+    def _call(
+        self, name: str, arguments: Sequence[Value], layouts: Sequence[TypeLayout], result: TypeLayout
+    ) -> Value:
         if not (overloads := self._find(name)):
-            return self._library.call(name, arguments, forms, result)
+            return self._built_ins.call(name, arguments, layouts, result)
         fitting = (
-            each for each in overloads if list(map(self._expressions.form, _parameters(each))) == forms
+            each for each in overloads if list(map(self._expressions.layout, _parameters(each))) == layouts
         )
         return self.enter(next(fitting, overloads[0]), arguments)
 
@@ -108,11 +135,11 @@ class Walker:
         if (truth := self._truth(condition)) is not None:
             return self._block(arms[:1] if truth else arms[1:])
         variables = self._expressions.variables
-        mark, before = self.ledger.mark(), dict(variables)
+        mark, before = self.log.mark(), dict(variables)
         other_jump, others = self._block(arms[1:]), dict(variables)
         variables.update(before)
         jump = self._run(arms[0])
-        self.ledger.scale(mark, 0.5)
+        self.log.scale(mark, 0.5)
         for key, other in others.items():
             if (
                 (mine := variables[key]) is not other
@@ -145,31 +172,33 @@ class Walker:
 
     def _loop(self, condition: Node | None, body: Node, steps: Sequence[Node]) -> _Jump:
         expressions = self._expressions
-        bound = _way_out(body) if condition is None or condition.constant else condition
+        bound = _exit_condition(body) if condition is None or condition.constant else condition
         gaps = [self._gap(bound)]
-        for done in range(1, _UNEVEN_ROUNDS + 1):
-            mark, before = self.ledger.mark(), dict(expressions.variables)
+        for done in range(1, _UNEVEN_ITERATIONS + 1):
+            mark, before = self.log.mark(), dict(expressions.variables)
             if self._truth(condition) is False:
                 break
             if (jump := self._run(body)) in (Syntax.BREAK, Syntax.RETURN):
                 return None if jump == Syntax.BREAK else jump
             self._block(steps)
             gaps.append(self._gap(bound))
-            if expressions.nodes > _AMPLE_NODES or (done >= _FOLLOWED_ROUNDS and not _is_uneven(gaps[-3:])):
-                left = self._rounds_left(condition, gaps, done)
-                self.ledger.scale(mark, 1 + left)
-                self.ledger.rounds = max(self.ledger.rounds, done + left)
+            if expressions.nodes > _AMPLE_NODES or (
+                done >= _FOLLOWED_ITERATIONS and not _is_uneven(gaps[-3:])
+            ):
+                left = self._iterations_left(condition, gaps, done)
+                self.log.scale(mark, 1 + left)
+                self.log.rounds = max(self.log.rounds, done + left)
                 _run_ahead(expressions.variables, before, left)
                 break
         return None
 
-    def _rounds_left(self, condition: Node | None, gaps: Sequence[float | None], done: int) -> int:
+    def _iterations_left(self, condition: Node | None, gaps: Sequence[float | None], done: int) -> int:
         with self._undone():
             if self._truth(condition) is False:
                 return 0
         earlier, gap = gaps[-2:]
         if gap is None or earlier is None or gap >= earlier:
-            return max(0, _FOLLOWED_ROUNDS - done)
+            return max(0, _FOLLOWED_ITERATIONS - done)
         return max(1, ceil(gap / (earlier - gap)))
 
     def _gap(self, condition: Node | None) -> float | None:
@@ -189,13 +218,13 @@ class Walker:
     @contextmanager
     def _undone(self) -> Iterator[None]:
         """For a look at a condition, which may count or load."""
-        mark, before = self.ledger.mark(), dict(self._expressions.variables)
+        mark, before = self.log.mark(), dict(self._expressions.variables)
         yield
-        self.ledger.scale(mark, 0)
+        self.log.scale(mark, 0)
         self._expressions.variables.update(before)
 
 
-def _way_out(body: Node) -> Node | None:
+def _exit_condition(body: Node) -> Node | None:
     """The condition of the first `if` that leaves an endless loop."""
     for statement in body.children:
         arm = statement.children[1] if statement.kind == Syntax.IF else None
@@ -228,3 +257,85 @@ def _run_ahead(variables: Parts, before: Parts, rounds: int) -> None:
         if now is not earlier and isinstance(now, Number) and isinstance(earlier, Number):
             step = replace(values.subtract(now, earlier), memory=None)
             variables[key] = values.add(now, values.multiply(step, values.constant(rounds)))
+
+
+@dataclass(frozen=True)
+class PatternAnalysis:
+    """All that a pattern depends on besides the source. It holds no buffer's contents."""
+
+    global_size: Size
+    local_size: Size | None
+    offset: Size | None
+    arguments: tuple[_Argument, ...]
+
+    @classmethod
+    def of(cls, global_size: Size, local_size: Size | None, inputs: Inputs) -> "PatternAnalysis":
+        return cls(
+            global_size, local_size, inputs.global_offset, tuple(_given(a, inputs) for a in inputs.args)
+        )
+
+    def __call__(self, units: Sequence[Unit], look_up: LookUp | None, kernel: str | None) -> Pattern | None:
+        """None if the kernel cannot be followed, or accesses no memory."""
+        parsed = [UnitReader(unit, look_up).parsed for unit in units]
+
+        def find(name: str) -> list[Function]:
+            return [function for unit in parsed for function in unit.functions.get(name, ())]
+
+        function = next((each for each in find(kernel or "") if each.is_kernel and each.is_valid), None)
+        if function is None or function.errors or len(function.parameters) != len(self.arguments):
+            return None
+        named = list(zip(map(describe_parameter, function.parameters), self.arguments, strict=True))
+        memories = {parameter.name: given for parameter, given in named if isinstance(given, MemoryShape)}
+        with suppress(TooLong, RecursionError), np.errstate(all="ignore"):
+            for spot in self._sample_positions():
+                interpreter = Interpreter(find, spot, memories)
+                interpreter.enter(function, [_argument(parameter, given) for parameter, given in named])
+                pattern = interpreter.log.pattern(memories)
+                if any(stream.is_store for stream in pattern.streams):
+                    return replace(
+                        pattern, is_mostly_idle=not any(spot.item) and max(self.global_size) > 2 * NEIGHBOURS
+                    )
+        return None
+
+    def _sample_positions(self) -> Iterator[Position]:
+        extents, offset = three_axes(self.global_size), (*(self.offset or ()), 0, 0, 0)
+        local_size = three_axes(self.local_size or (1,))
+        for spot in _SAMPLE_POINTS:
+            x, y, z = (
+                int(share * max(extent - NEIGHBOURS, 0)) for share, extent in zip(spot, extents, strict=True)
+            )
+            # A guard may also pass every other work item.
+            for item in ((x, y, z), (x - 1, y, z))[: 2 if x else 1]:
+                yield Position(item, extents, local_size, offset, len(self.global_size))
+
+
+def _given(arg: Argument, inputs: Inputs) -> _Argument:
+    if isinstance(arg, MemoryArg):
+        memory = inputs.memories[arg.index]
+        size = arg.region[1] if arg.region else size_in_bytes(memory)
+        return MemoryShape(size, memory.extent if isinstance(memory, Image) else ())
+    return arg.data if isinstance(arg, ScalarArg) else MemoryShape(0) if arg is None else None
+
+
+def _argument(parameter: Parameter, given: _Argument) -> Value:
+    if isinstance(given, bytes):
+        return _decoded(parameter, given)
+    if given is None:
+        return UNKNOWN
+    return replace(values.constant(0), memory=parameter.name if given.size else None)
+
+
+def _decoded(layout: Parameter | Field, data: bytes) -> Value:
+    if layout.fields:
+        return {field.name: _member(field, data[field.offset :]) for field in layout.fields}
+    dtype, lanes = split_type(layout.type_name) or ("", 0)
+    if not lanes or len(data) < lanes * np.dtype(dtype).itemsize:
+        return UNKNOWN
+    numbers = list(map(values.constant, np.frombuffer(data, dtype, lanes).tolist()))
+    return dict(enumerate(numbers)) if lanes > 1 else numbers[0]
+
+
+def _member(field: Field, data: bytes) -> Value:
+    if field.count == 1:
+        return _decoded(field, data)
+    return {at: _decoded(field, data[at * field.size :]) for at in range(min(field.count, _MOST_ELEMENTS))}

@@ -10,10 +10,9 @@ import msgspec
 import numpy as np
 
 from tuner.clsource import Field, Kernel, Parameter
-from tuner.clsource.parameters import DTYPES, lanes, split_type
+from tuner.clsource.kernel import DTYPES, lanes, split_type
+from tuner.inputs.launchfile.arrays import element_named, record_type
 from tuner.inputs.launchfile.schema import FieldKeys
-from tuner.inputs.launchfile.structures import record_type
-from tuner.inputs.launchfile.values import element_named
 from tuner.model.options import include_folders, without_includes
 from tuner.support.phrases import printable
 
@@ -28,7 +27,7 @@ _EXTENT_NAME = re.compile(
 _STAND_INS = {"void": "uchar", "bool": "uchar", "pointer": "ulong"}
 
 
-def starter_text(kernels: Sequence[Kernel], source: Path, options: str, launch_file: Path) -> str:
+def template_text(kernels: Sequence[Kernel], source: Path, options: str, launch_file: Path) -> str:
     """Paths in `options` count from the working folder, and are written as the launch file sees them."""
 
     def relative(path: Path) -> str:

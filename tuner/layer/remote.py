@@ -10,19 +10,17 @@ from functools import partial
 from io import BufferedReader
 from pathlib import Path, PurePosixPath
 
+from tuner.devices.discovery import ask_for_devices
 from tuner.devices.link import Link
-from tuner.devices.listing import ask_for_devices
-from tuner.devices.remote.board import Board
-from tuner.devices.remote.connection import Connection
-from tuner.devices.remote.keeper import SignalGroup
-from tuner.devices.remote.shelf import identity_of
+from tuner.devices.remote.agent import SignalGroup, identity_of
+from tuner.devices.remote.board import Board, Connection
 from tuner.devices.remote.shells import GREET, GREETING
-from tuner.inputs.capture.arrival import bytes_used, receive_run
+from tuner.inputs.capture.folder import bytes_used, receive_run
 from tuner.layer import aliases
+from tuner.layer.aliases import OPENCV_FOLDER
 from tuner.layer.deploy import FOLDERS, LAUNCHER_NAME, deployment_files
-from tuner.layer.program_caches import OPENCV_FOLDER
-from tuner.layer.sites import Streams, ended_after
-from tuner.layer.window import on_another_clock
+from tuner.layer.local import Streams, ended_after
+from tuner.layer.session import on_another_clock
 from tuner.support.errors import TunerError
 from tuner.table import Table
 
@@ -39,7 +37,7 @@ _AMPLE_BYTES = 2**28
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
-def vendor_on(connection: Connection, given: Path | None) -> Path | None:
+def vendor_library_on(connection: Connection, given: Path | None) -> Path | None:
     """The library that the user named, or else the board's own if it would ignore a layer."""
     if given:
         if not connection.files.status(str(given)):
@@ -55,12 +53,12 @@ def vendor_on(connection: Connection, given: Path | None) -> Path | None:
     return None if is_loader else Path(library)
 
 
-class BoardSite:
+class RemoteMachine:
     def __init__(self, board: Board, vendor: Path | None = None, table: Table | None = None) -> None:
         """The `table` tells which cached binaries the board must be able to recognise."""
         self.environment: Mapping[str, str] = {}
         self._board, self._vendor, self._table = board, vendor, table or Table()
-        self._equipped: Connection | None = None
+        self._installed_on: Connection | None = None
         self._runs = 0
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
@@ -89,13 +87,13 @@ class BoardSite:
         deadline_s: float | None,
     ) -> tuple[int, float]:
         connection = self._board.connection
-        library = self._equip(connection)
+        library = self._install_library(connection)
         self._runs += 1
         folder = f"{connection.folder}/run-{self._runs}"
         settings = _send_settings(connection, folder, given)
-        if _CAPTURE in given and self._runs == 1 and connection.shelf.room_bytes < _AMPLE_BYTES:
+        if _CAPTURE in given and self._runs == 1 and connection.cache.room_bytes < _AMPLE_BYTES:
             self._board.warn(
-                f"the capture gets only {connection.shelf.room_bytes >> 20} MiB, half of what is free in "
+                f"the capture gets only {connection.cache.room_bytes >> 20} MiB, half of what is free in "
                 f"{PurePosixPath(connection.folder).parent} on the board; name another disk with ?folder="
             )
         watching = [connection.runner, "watch", connection.folder, "sh", f"{library}/{LAUNCHER_NAME}", "--"]
@@ -118,13 +116,15 @@ class BoardSite:
             connection.files.remove([folder])
         return status, wall_s
 
-    def _equip(self, connection: Connection) -> str:
+    def _install_library(self, connection: Connection) -> str:
         folder = f"{connection.folder}/library"
-        if self._equipped is not connection:
-            files = deployment_files(self._table, vendor_on(connection, self._vendor), connection.toolchain)
+        if self._installed_on is not connection:
+            files = deployment_files(
+                self._table, vendor_library_on(connection, self._vendor), connection.toolchain
+            )
             connection.files.make_folders([folder, *(f"{folder}/{name}" for name in (*FOLDERS, "sources"))])
             connection.files.write({f"{folder}/{name}": data for name, data in files.items()}, 0o700)
-            self._equipped = connection
+            self._installed_on = connection
         return folder
 
 
@@ -146,7 +146,7 @@ def _send_settings(connection: Connection, folder: str, given: Mapping[str, str]
     if _CAPTURE in given:
         left_bytes = int(given["LWSTUNE_CAPTURE_LIMIT"]) - bytes_used(Path(given[_CAPTURE]))
         # A board with a full disk may not start again.
-        settings["LWSTUNE_CAPTURE_LIMIT"] = str(max(0, min(left_bytes, connection.shelf.room_bytes)))
+        settings["LWSTUNE_CAPTURE_LIMIT"] = str(max(0, min(left_bytes, connection.cache.room_bytes)))
     if _WINDOW in given:
         settings[_WINDOW] = on_another_clock(given[_WINDOW], connection.clock_ns())
     return settings
@@ -159,23 +159,23 @@ def _watch(
         (streams.stdin, streams.stdout.fileno(), streams.stderr) if streams else (None, 1, None)
     )
     # Ctrl-C is for the program, and must not end the command that carries its streams.
-    carrier = subprocess.Popen(
+    shell = subprocess.Popen(
         connection.shell.command(script),
         stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=stderr,
         start_new_session=True,
     )
-    connection.adopt(carrier)
+    connection.adopt(shell)
     send = partial(_send_signal, connection)
     with (
         _passing_on(() if streams else _PASSED_ON, send),
         ended_after(deadline_s, lambda: send(signal.SIGKILL)),
     ):
-        assert isinstance(carrier.stdout, BufferedReader)
-        _relay(carrier.stdout, stdout)
-        carrier.wait()
-    match connection.files.glance([f"{connection.folder}/ended"])[0].split():
+        assert isinstance(shell.stdout, BufferedReader)
+        _relay(shell.stdout, stdout)
+        shell.wait()
+    match connection.files.read_heads([f"{connection.folder}/ended"])[0].split():
         case [status, wall_ns]:
             return int(status), int(wall_ns) / 1e9
     raise TunerError(f"the program's end on {connection.address.name} was not seen. Is its disk full?")
@@ -192,7 +192,7 @@ def _relay(source: BufferedReader, target: int) -> None:
 
 def _send_signal(connection: Connection, number: int) -> None:
     with suppress(TunerError):
-        for group in connection.files.glance([f"{connection.folder}/started"])[0].split()[:1]:
+        for group in connection.files.read_heads([f"{connection.folder}/started"])[0].split()[:1]:
             connection.ask([SignalGroup(int(group), int(number))])
 
 
@@ -216,7 +216,7 @@ def _fetch_capture(connection: Connection, there: str, here: Path) -> None:
     receive_run(here, sizes, read)
     for name, size in sizes.items():
         if name.startswith("data/") and (here / name).exists():
-            connection.shelf.adopt(identity_of(here / name), f"{there}/{name}", size)
+            connection.cache.adopt(identity_of(here / name), f"{there}/{name}", size)
 
 
 def _fetch_aliases(connection: Connection, there: str) -> None:

@@ -1,4 +1,4 @@
-#include "keeper.h"
+#include "agent.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -19,7 +19,7 @@
 enum { PIECE_BYTES = 1 << 16, SETTING_UP_S = 600, PROGRAM_ENDING_US = 300000 };
 
 static const char *own_folder;
-/* The copy of a user's file, which this keeper has locked, and the place to which it goes back. */
+/* The copy of a user's file, which this agent has locked, and the place to which it goes back. */
 static struct { int lock; char *path, *target; } held = {.lock = -1};
 
 static bool is_dots(const char *name) { return strcmp(name, ".") == 0 || strcmp(name, "..") == 0; }
@@ -53,14 +53,14 @@ static int lock_folder(int parent, const char *name, int how)
     return result == 0 ? folder : -1;
 }
 
-void outlast_keeper(const char *folder) { lock_folder(AT_FDCWD, folder, LOCK_SH); }
+void outlast_agent(const char *folder) { lock_folder(AT_FDCWD, folder, LOCK_SH); }
 
 static bool is_named_by_us(const char *name)
 {
     return strncmp(name, "lwstune-", 8) == 0 && strspn(name + 8, "0123456789abcdef") == 16 && !name[24];
 }
 
-/* A reboot ends a keeper before it can clear up. A new folder may be waiting for its keeper. */
+/* A reboot ends an agent before it can clear up. A new folder may be waiting for its agent. */
 static void clear_leftovers(int own)
 {
     DIR *parent = open_folder(own, "..", 0);

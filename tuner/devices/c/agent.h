@@ -4,5 +4,5 @@
 /* Returns once the folder has been removed. */
 int keep_folder(const char *folder, int patience_ms);
 
-/* Returns once the folder's keeper has ended, however that came about. */
-void outlast_keeper(const char *folder);
+/* Returns once the folder's agent has ended, however that came about. */
+void outlast_agent(const char *folder);

@@ -1,17 +1,32 @@
-"""Makes `program.blur` hold on to `program`.
+"""What `import tuner` arranges for PyOpenCL, without loading it."""
 
-OpenCL says that a kernel keeps its program alive, but Intel's CPU runtime forgets the program, and with it
-the build options that `wrap` needs, as soon as Python lets go of it: `cl.Program(...).build().blur`.
-"""
-
+import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+CPU_RUNTIME = Path(sys.prefix, "lib", "libintelocl.so")
+
+
+def register_cpu_runtime() -> None:
+    """Shows the `cpu` extra's runtime to this process's loader. `os.environ` stays the user's."""
+    given = os.environ.get("OCL_ICD_FILENAMES")
+    if given == "":
+        # The loader in PyOpenCL's wheel corrupts the heap on an empty list. This one also names nothing.
+        os.putenv("OCL_ICD_FILENAMES", os.devnull)
+    elif given is None and CPU_RUNTIME.exists():
+        # The .icd files in Intel's wheel hold a wrong path, so the library is named directly.
+        os.putenv("OCL_ICD_FILENAMES", str(CPU_RUNTIME))
+
 
 def keep_programs() -> None:
-    """Takes effect as soon as PyOpenCL is loaded, which is too slow to do here for every command."""
+    """Makes `program.blur` hold on to `program`, as soon as PyOpenCL is loaded.
+
+    OpenCL says that a kernel keeps its program alive, but Intel's CPU runtime forgets the program, and with
+    it the build options that `wrap` needs, as soon as Python lets go of it: `cl.Program(...).build().blur`.
+    """
     if "pyopencl" in sys.modules:
         _patch(sys.modules["pyopencl"])
     else:
