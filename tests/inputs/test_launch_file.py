@@ -19,7 +19,6 @@ from tuner.measure.setup import Request
 from tuner.model.arguments import Buffer, Image, LocalArg, Random
 from tuner.model.trial import Candidate
 from tuner.support.errors import TunerError
-from tuner.table import version_1
 
 EVERYTHING = """
 #include "lib/gain.h"
@@ -209,7 +208,6 @@ def test_a_launch_keeps_its_text_and_tells_its_headers(tmp_path):
     text = f"#include <gain.h>\n{SCALE}"
     (launch,) = read(write_launch(tmp_path, text, r"options = '-I my\ parts -DX'"))
     assert (launch.unexpanded, list(launch.headers), launch.options) == (text, ["gain.h"], "-DX")
-    assert launch.earlier_hashes == (version_1.source_hash(text, "-DX", [tmp_path / "my parts"]),)
     assert "#define GAIN 2" in launch.code
 
 

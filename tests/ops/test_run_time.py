@@ -15,10 +15,7 @@ from tests.ops import reference
 from tests.ops.reference import assert_close, sample, upload
 from tuner import DeviceId, Entry, Table, TunerError, ops
 from tuner.inputs.workloads.layers import Depthwise
-from tuner.model.target import parse_target
 from tuner.ops.dispatch import dispatcher_for
-from tuner.table.rule import why_not
-from tuner.tuning.staleness import call_of
 
 IMAGE = (3, 10, 18)
 WEIGHTS = sample((3, 3, 3), np.float32, 1)
@@ -127,48 +124,6 @@ def test_an_unusable_entry_is_passed_over_with_the_reason(found, queue, changes,
     launch = convolve(queue, table=table_of(found.device.id, entry_for(found, **changes)))
     assert launch.source == "heuristic"
     assert reason in launch.reason
-
-
-@pytest.mark.parametrize("source_hash", ["25ca87489345259a", "370feda2222dc553", "90bc44217ac125d1"])
-def test_an_entry_of_an_earlier_release_still_serves_and_lends(found, queue, source_hash):
-    entry = entry_for(found, source_hash=source_hash)
-    table = table_of(found.device.id, entry)
-    assert convolve(queue, table=table).source == "table"
-    assert convolve(queue, (3, 10, 16), table=table).source == "borrowed"
-    launch = (
-        Depthwise(input=IMAGE, padding=1, bias=False)
-        .plan(1, "f32", "nchw")
-        .steps[0]
-        .to_launch(found.device.target)
-    )
-    assert why_not(entry, call_of(launch, entry, 0, found.device.widest_limits, found.device)) is None
-
-
-def test_an_entry_serves_with_a_tile_that_only_an_earlier_release_offered(found, queue):
-    step = Depthwise(input=IMAGE, padding=1, bias=False).plan(1, "f32", "nchw").steps[0]
-    retired = step.variant((1, 7, 1))
-    assert retired not in step.variants(parse_target("generic"))
-    entry = entry_for(found, macros=retired.macros, global_size=retired.global_size)
-    launch = convolve(queue, table=table_of(found.device.id, entry))
-    assert (launch.source, launch.macros) == ("table", retired.macros)
-
-
-def test_a_concatenation_tuned_in_launches_of_four_keeps_them(found, queue):
-    ids = [
-        "concatenate_width_x4_f32_rows1_len2_len2_len2_len2_at0_of10",
-        "concatenate_width_x2_f32_rows1_len2_at8_of10",
-    ]
-    table = table_of(found.device.id, *(Entry(one, (4, 3, 2), origin="imported") for one in ids))
-    hosts = np.arange(10, dtype="f4").reshape(5, 2)
-    with ops.trace() as made:
-        assert ops.concatenate(upload(queue, *hosts), table=table).get().tolist() == list(range(10))
-    assert [(launch.config_id, launch.source) for launch in made] == [(one, "table") for one in ids]
-    table.put(
-        found.device.id, Entry("concatenate_width_x8_f32_rows1" + "_len2" * 5, (4, 3, 2), origin="imported")
-    )
-    with ops.trace() as made:
-        ops.concatenate(upload(queue, *hosts), table=table)
-    assert [(launch.kernel, launch.source) for launch in made] == [("concatenate_x8", "table")]
 
 
 def test_another_devices_entry_is_not_used(found, queue):

@@ -291,22 +291,6 @@ def test_a_wrapped_kernel_shows_its_latest_decisions(wrapped):
     assert call.kernel._repr_html_().count("tuned for the global size 60") == 19
 
 
-def test_a_version_1_entry_with_headers_still_hits_and_an_edit_still_misses(found, queue, tmp_path):
-    (tmp_path / "two.h").write_text("#pragma once\n#define TWO 2\n")
-    code = '#include "two.h"\nkernel void k(global int *x) { *x = TWO; }'
-    table, x = tuner.Table(), cl_array.zeros(queue, 1, np.int32)
-    # The hash is the one that the first release gave.
-    table.put(
-        found.handle, tuner.Entry("id", (2,), "k", (4,), source_hash="39286cae98e009bb", safety="vouched")
-    )
-    program = cl.Program(queue.context, code).build(f"-I {tmp_path}")
-    for hits in (1, 0):
-        kernel = tuner.wrap(cl.Kernel(program, "k"), table)
-        kernel(queue, (4,), None, x.data).wait()
-        assert kernel.hits == hits
-        (tmp_path / "two.h").write_text("#define TWO 3\n")
-
-
 def test_a_kernel_built_for_an_earlier_winner_still_gets_its_own_size(wrapped):
     call = wrapped("-DTILE=4", macros={"TILE": 5}, local_macros=("TILE",), tied=True)
     assert (call((60,), None), call.kernel.misses) == ((4, 60), 1)

@@ -69,10 +69,10 @@ def choose_tiles(target: Target, kernel: str, traits: Traits) -> list[Tile]:
 
 
 def known_tiles(kernel: str, traits: Traits) -> list[Tile]:
-    """Every variant that some target offers, or once did."""
+    """Every variant that some target offers."""
     families: list[_RuleSet] = [generic_gpu, generic_cpu, *_MALI.values()]
     offered = [tile for family in families for tile in _tiles(family, kernel, traits)]
-    return list(dict.fromkeys(offered + generic_gpu.earlier_tiles(kernel, traits)))
+    return list(dict.fromkeys(offered))
 
 
 def _tiles(family: _RuleSet, kernel: str, traits: Traits) -> list[Tile]:

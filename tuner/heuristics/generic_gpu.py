@@ -47,10 +47,6 @@ _ALIKE = {
     ANY_FILTER_NHWC: DEPTHWISE_NHWC,
     "concatenate_x8": "concatenate_x4",
 }
-_EARLIER_TILES: dict[str, list[Tile]] = {
-    DEPTHWISE_NCHW: [(1, 7, 1), (1, 8, 1), (2, 7, 1), (4, 4, 1), (8, 4, 1), (8, 7, 1)],
-    DEPTHWISE_NHWC: [(1, 4, 7)],
-}
 _SMALL_SIDES = range(3, 16)
 """Of planes that are worth a program of their own. Longer rows do well enough in tiles."""
 USUAL_ITEMS = 256
@@ -95,11 +91,6 @@ def tiles(kernel: str, traits: Traits) -> list[Tile]:
     if kernel == "col2im":
         return [(4, 4, 1), (8, 1, 1)] if is_8_bit else [(8, 1, 1), (4, 4, 1)]
     return []
-
-
-def earlier_tiles(kernel: str, traits: Traits) -> list[Tile]:
-    """What tables of earlier releases may hold, besides today's tiles."""
-    return _EARLIER_TILES.get(kernel, []) if _is_dense(traits) else []
 
 
 def _is_dense(traits: Traits) -> bool:

@@ -93,8 +93,6 @@ class Launch:
     """The `text_hash` of each of those, by its path from the include folder that holds it."""
     units: tuple[Unit, ...] = ()
     """The source behind `code`, where that is the binary of a linked program."""
-    earlier_hashes: tuple[str, ...] = ()
-    """What earlier releases stored as its `source_hash`: for a source with headers, or a bundled kernel."""
     choices: "Choices | None" = None
     """The owner's space. `variants`, `baseline` and `local_macros` must then be its own."""
     answer: Mapping[int, bytes] = field(default_factory=dict)

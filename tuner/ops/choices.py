@@ -70,10 +70,9 @@ def _options(
     yield Option(None, variant, "driver")
 
 
-def _call(step: Step, variant: Variant, limits: Limits, entry: Entry) -> Call:
+def _call(step: Step, variant: Variant, limits: Limits) -> Call:
     """Every bundled kernel guards its edges and is right at any size."""
-    source_hash = entry.source_hash if entry.source_hash in step.earlier_hashes else step.source_hash
-    return Call(step.kernel, source_hash, variant.global_size, limits, any_size=True)
+    return Call(step.kernel, step.source_hash, variant.global_size, limits, any_size=True)
 
 
 def _stored(step: Step, kernels: KernelCache, entry: Entry, target: Target) -> Option | str:
@@ -85,7 +84,7 @@ def _stored(step: Step, kernels: KernelCache, entry: Entry, target: Target) -> O
     if variant is None:
         return f"the entry's macros, {entry.macros}, are no variant of this kernel"
     try:
-        call = _call(step, variant, kernels.get(step, variant).limits, entry)
+        call = _call(step, variant, kernels.get(step, variant).limits)
     except TunerError as error:
         return f"the entry's variant does not build: {error}"
     if refusal := why_not(entry, call):
@@ -107,7 +106,7 @@ def find_loan(step: Step, entries: Mapping[str, Entry], kernels: KernelCache) ->
     limits = kernels.device.widest_limits
     # Global sizes compare only within a variant, since each variant divides the outputs differently.
     offers = (
-        (entry, _call(step, variant, limits, entry))
+        (entry, _call(step, variant, limits))
         for variant in _known_variants(step)
         for entry in others
         if entry.macros == variant.macros
@@ -118,7 +117,7 @@ def find_loan(step: Step, entries: Mapping[str, Entry], kernels: KernelCache) ->
 def borrow(step: Step, kernels: KernelCache, loan: Loan) -> Option:
     variant = _variant_of(loan.lender, step)
     assert variant is not None
-    call = _call(step, variant, kernels.get(step, variant).limits, loan.lender)
+    call = _call(step, variant, kernels.get(step, variant).limits)
     ((_, lws),) = find_loans([(loan.lender, call)])
     return Option(lws, variant, "borrowed", f"from {loan.lender.config_id}")
 

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterable, Sequence, Sized
-from dataclasses import replace
 from functools import lru_cache
 from math import prod
 from numbers import Integral
@@ -19,6 +18,8 @@ from tuner.support.errors import TunerError
 from tuner.table import TableLike
 
 _AXES_FROM_LAST = ("width", "height", "depth", "batch")
+_MOST_INPUTS = 8
+"""Of one launch."""
 
 
 def concatenate(
@@ -70,13 +71,6 @@ def plan_concatenate(
     shapes: tuple[Shape, ...], axis: int, dtype: str, quants: tuple[Quantization, ...] = ()
 ) -> Plan:
     """`quants` is empty, or has an item for each input and a last one for the output."""
-    plan = _in_launches_of(8, shapes, axis, dtype, quants)
-    return replace(plan, earlier=_in_launches_of(4, shapes, axis, dtype, quants)) if len(shapes) > 4 else plan
-
-
-def _in_launches_of(
-    most_inputs: int, shapes: tuple[Shape, ...], axis: int, dtype: str, quants: tuple[Quantization, ...]
-) -> Plan:
     rank = len(shapes[0])
     if not -rank <= axis < rank:
         raise TunerError(f"axis {axis} is out of range for arrays with {rank} axes")
@@ -96,8 +90,8 @@ def _in_launches_of(
     axis_name = _AXES_FROM_LAST[min(rank - 1 - axis, 3)]
 
     steps, start = [], 0
-    for first in range(0, len(lengths), most_inputs):
-        inputs = list(lengths)[first : first + most_inputs]
+    for first in range(0, len(lengths), _MOST_INPUTS):
+        inputs = list(lengths)[first : first + _MOST_INPUTS]
         length = sum(lengths[number] for number in inputs)
         slots = next(count for count in (2, 4, 8) if count >= len(inputs))
         requantizes = bool(quants) and any(quants[number] != quants[-1] for number in inputs)

@@ -62,7 +62,6 @@ def execute(plan: Plan, given: Mapping[str, Array], table: TableLike, target: Ta
     if opened is None and (path := table_path(table)):
         warnings.warn(f"the table {path} does not exist, so no tuned size is used", stacklevel=3)
     entries = None if opened is None else opened.usable_on(dispatcher.device.id)
-    plan = plan.for_table(entries or ())
 
     # Scratch goes back to a pool when this call returns. Only an in-order queue makes its next user wait.
     is_in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE

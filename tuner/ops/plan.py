@@ -1,8 +1,7 @@
 """An operator as plain data: the steps that it takes. Running it and tuning it both start here."""
 
-import json
 import struct
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.resources import files
@@ -80,11 +79,6 @@ class Step:
     def source_hash(self) -> str:
         return source_hash(self.code, self.options)
 
-    @property
-    def earlier_hashes(self) -> tuple[str, ...]:
-        """What earlier releases stored as this program's `source_hash`."""
-        return tuple(_earlier_hashes().get(self.options, ()))
-
     @cached_property
     def all_traits(self) -> dict[str, int | str]:
         return {"dtype": self.dtype, **self.traits}
@@ -124,7 +118,6 @@ class Step:
             traits=self.all_traits,
             occurrences=occurrences,
             place=place,
-            earlier_hashes=self.earlier_hashes,
         )
 
     def _sample_argument(self, arg: Tensor | bytes | None) -> Buffer | ScalarArg | None:
@@ -141,21 +134,11 @@ class Step:
 class Plan:
     output: Tensor
     steps: tuple[Step, ...]
-    earlier: "Plan | None" = None
-    """The steps that an earlier release took, and that its tables hold sizes for."""
 
     @classmethod
     def of(cls, output: Tensor, *steps: Step) -> "Plan":
         """A plan without the steps that have nothing to do."""
         return cls(output, tuple(step for step in steps if output.size and all(step.extent)))
-
-    def for_table(self, config_ids: Container[str]) -> "Plan":
-        """The earlier plan if only that is tuned, else this one."""
-
-        def is_tuned(plan: Plan) -> bool:
-            return all(step.config_id in config_ids for step in plan.steps)
-
-        return self.earlier if self.earlier and is_tuned(self.earlier) and not is_tuned(self) else self
 
     @cached_property
     def constants(self) -> list[Tensor]:
@@ -178,12 +161,6 @@ def check_indexable(name: str, shape: tuple[int, ...], remedy: str = "split the 
             f"{name}, of shape {shape}, is too large for the kernels' 32-bit indices "
             f"(at most {MAX_ELEMENTS:,} elements); {remedy}"
         )
-
-
-@cache
-def _earlier_hashes() -> dict[str, list[str]]:
-    """By build options. Those programs split the work as today's do, so their sizes and tiles still apply."""
-    return dict(json.loads((files("tuner.ops") / "earlier_hashes.json").read_text("utf-8")))
 
 
 @cache

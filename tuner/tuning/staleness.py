@@ -15,10 +15,7 @@ from tuner.tuning.clearance import Clearance
 
 def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits, device: Device) -> Call:
     """The launch as its owner makes it, with the entry's macros and local memory."""
-    is_same_source = (entry.source_hash, entry.headers) in (
-        (launch.source_hash, launch.headers),
-        *((earlier, {}) for earlier in launch.earlier_hashes),
-    )
+    is_same_source = (entry.source_hash, entry.headers) == (launch.source_hash, launch.headers)
     args = launch.inputs.args
     return Call(
         kernel=launch.kernel,

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -19,10 +19,9 @@ from tuner.model.options import (
     without_macros,
 )
 from tuner.model.sizes import Limits, Size
-from tuner.table import Entry, version_1
+from tuner.table import Entry
 
 _CACHE_DEFEATER = re.compile(r"\s*__constant int pyopencl_defeat_cache_\w+ = 0;\s*$")
-_PYOPENCL_HEADERS = Path(cl.__file__).parent / "cl"
 
 
 class Provenance:
@@ -40,7 +39,7 @@ class Provenance:
         else:
             self.code = bytes(program.binaries[program.devices.index(handle)])
         self.limits = cache(self._query_limits)
-        self._hash = cache(self._compute_hash)
+        self._hash = cache(partial(source_hash, self.code))
         self.header_hash = cache(self._read_header)
 
     @classmethod
@@ -61,7 +60,7 @@ class Provenance:
         options = without_macros(self.options, entry.macros) if entry.macros else self.options
         if options is None or any(self.header_hash(name) != known for name, known in entry.headers.items()):
             return "-"
-        return self._hash(options, not entry.headers)
+        return self._hash(options)
 
     def size_built_for(self, entry: Entry) -> Size | None:
         """The values of the entry's local macros, if this is its program with whatever values."""
@@ -72,13 +71,6 @@ class Provenance:
             return None
         is_ours = self.hash_for(msgspec.structs.replace(entry, macros=values)) == entry.source_hash
         return tuple(map(int, sides)) if is_ours else None
-
-    def _compute_hash(self, options: str, with_headers: bool) -> str:
-        # Version 1 entries list no headers, and have them in the hash.
-        if with_headers and isinstance(self.code, str):
-            folders = [folder for folder in self.folders if folder != _PYOPENCL_HEADERS]
-            return version_1.source_hash(self.code, options, folders)
-        return source_hash(self.code, options)
 
     def _read_header(self, name: str) -> str | None:
         """None if it is missing, or if drivers could take different files: some look in `.` first."""

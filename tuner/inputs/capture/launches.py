@@ -190,7 +190,6 @@ def _to_launch(folder: Path, captured: Captured, program: CapturedProgram, keys:
         unexpanded=program.unexpanded,
         headers=program.headers,
         units=program.units,
-        earlier_hashes=program.earlier_hashes,
         kernel=record.kernel,
         variants=(Variant(record.global_size),),
         inputs=first,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tuner.inputs.capture import records
 from tuner.inputs.capture.folder import data_path, read_origin
 from tuner.model.launch import Unit
-from tuner.model.options import include_folders, source_hash, without_includes
+from tuner.model.options import include_folders, without_includes
 from tuner.support.errors import TunerError
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ class CapturedProgram:
     unexpanded: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     units: tuple[Unit, ...] = ()
-    earlier_hashes: tuple[str, ...] = ()
     only_key: str | None = None
     """Set if a header is in doubt. The source key might then outlive an edit, so only this key counts."""
 
@@ -54,7 +53,7 @@ def read_program(folder: Path, code: records.Code, options: str) -> CapturedProg
         return replace(binary, only_key=code.key)
     if isinstance(origin, records.LinkedOrigin):
         return replace(binary, units=tuple(Unit(str(part.code), part.options) for part in whole))
-    return replace(whole[0], earlier_hashes=(source_hash(data, options),))
+    return whole[0]
 
 
 def _with_headers_inlined(source: records.SourceOrigin) -> CapturedProgram | None:

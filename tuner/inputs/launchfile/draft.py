@@ -15,7 +15,6 @@ from tuner.model.options import include_folders, source_hash, split_options, wit
 from tuner.model.sizes import Size
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
-from tuner.table import version_1
 
 
 class Draft:
@@ -56,7 +55,6 @@ class Draft:
             any_size=keys.any_size or bool(choices.local_macros),
             unexpanded=text if expanded.headers else None,
             headers=expanded.headers,
-            earlier_hashes=(version_1.source_hash(text, options, folders),) if expanded.headers else (),
         )
 
     def complete(
