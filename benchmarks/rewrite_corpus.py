@@ -20,7 +20,7 @@ import msgspec
 
 from benchmarks.results import save_result
 from tuner.clsource.rewriting import Layout, Recipe, Unrewritable, cut_launch
-from tuner.inputs.selection import Selection, Work
+from tuner.inputs.selection import LaunchSource, Selection
 from tuner.measure import check_rounds
 from tuner.measure.client import Worker, WorkerTimer
 from tuner.model.launch import Launch
@@ -38,7 +38,7 @@ Finding = tuple[str, str]
 def distinct_launches(suite: Path, worker: Worker) -> list[Launch]:
     chosen: dict[tuple[str, str], Launch] = {}
     for path in sorted(each for each in suite.iterdir() if each.is_dir() or each.suffix == ".toml"):
-        work = Work(Selection(str(path)), partial(print, file=sys.stderr))
+        work = LaunchSource(Selection(str(path)), partial(print, file=sys.stderr))
         for launch in work.launches(worker.device):
             chosen.setdefault((launch.kernel, launch.source_hash), launch)
         for refusal in work.refusals:

@@ -21,7 +21,7 @@ import typer
 
 from benchmarks.intercepted import LWSTUNE, compile_layer, device_of_capture, programs_under, run
 from benchmarks.results import save_result
-from tuner.cli.shared import print_rows
+from tuner.cli.terminal import print_rows
 
 _SHORTEST_US = 10
 """Shorter launches scatter by more than most gains."""

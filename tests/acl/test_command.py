@@ -12,11 +12,10 @@ import pytest
 
 from tests.acl.conftest import FILE, LARGE
 from tests.boards import wait_until
-from tuner.acl.lent_file import LentFile
-from tuner.acl.placing import Placing
+from tuner.acl.id_mapping import IdMapper, placed_ids
 from tuner.acl.replays import launches_of
 from tuner.acl.rows import TRIAL_MARK, Rows
-from tuner.acl.strands import placed_ids
+from tuner.acl.tuner_file import LocalTunerFile
 from tuner.layer.local import LocalMachine
 from tuner.optimizing.runs import UserProgram
 
@@ -64,22 +63,22 @@ def test_layers_that_differ_only_in_a_scalar_are_each_replayed_with_their_own(ne
     count, folder = 13, Path("capture")
     rows = "".join(f"id{n};0;0;0\n" for n in range(count))
     command = network(rows, *(f"id{n}:stir:2:1:{n}" for n in range(count)))
-    placing = place(command[1:])
+    mapper = place(command[1:])
     rounds = {
         acl_id: [int.from_bytes(inputs.args[1].data, "little") for inputs in (each.inputs, *each.more_inputs)]
-        for acl_id, strands in placed_ids(placing.strands).items()
-        for each in launches_of(acl_id, strands, folder, found.device.id, ())
+        for acl_id, groups in placed_ids(mapper.groups).items()
+        for each in launches_of(acl_id, groups, folder, found.device.id, ())
     }
     assert rounds == {f"id{n}": [n] for n in range(count)}
 
 
 def place(command):
-    with LentFile(FILE, pytest.fail) as lent:
+    with LocalTunerFile(FILE, pytest.fail) as tuner_file:
         program = UserProgram(command, LocalMachine(), [])
-        placing = Placing(program, lent, Rows.parse(FILE, lent.original), Path("capture"), 2**20)
-        placing.begin()
-        placing.probe(time.monotonic() + 300)
-    return placing
+        mapper = IdMapper(program, tuner_file, Rows.parse(FILE, tuner_file.original), Path("capture"))
+        mapper.begin()
+        mapper.probe(time.monotonic() + 300)
+    return mapper
 
 
 def test_while_ids_are_placed_the_driver_gets_only_the_sizes_of_the_users_file(network, spy):
@@ -88,16 +87,16 @@ def test_while_ids_are_placed_the_driver_gets_only_the_sizes_of_the_users_file(n
     output_of(command)
     alone = spy.log.read_text()
     spy.take()
-    placing = place(command[1:])
-    assert placed_ids(placing.strands).keys() == set("abc") and placing.runs > 1
-    assert spy.log.read_text() == alone * placing.runs
+    mapper = place(command[1:])
+    assert placed_ids(mapper.groups).keys() == set("abc") and mapper.runs > 1
+    assert spy.log.read_text() == alone * mapper.runs
 
 
 def test_a_launch_that_the_first_run_did_not_make_never_reaches_the_driver(network, spy):
     _, program, _ = network("a;2;1;1\n")
     script = f'test -e ran && width=32; touch ran; exec "$0" {FILE} a:by_group:${{width:-64}}:8:0'
-    placing = place(["sh", "-c", script, program])
-    assert not placed_ids(placing.strands) and spy.take() == {("by_group", (2, 1, 1)): 3}
+    mapper = place(["sh", "-c", script, program])
+    assert not placed_ids(mapper.groups) and spy.take() == {("by_group", (2, 1, 1)): 3}
 
 
 def test_twins_get_their_own_rows_and_a_shared_id_a_size_that_suits_both_shapes(lwstune, network):

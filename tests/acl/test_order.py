@@ -2,7 +2,7 @@
 
 import pytest
 
-from tuner.acl.order import RunByPromise
+from tuner.acl.replays import RunByExpectedSaving
 from tuner.model.launch import Inputs, Launch, Occasions, Variant
 from tuner.model.trial import Candidate
 from tuner.search.problem import Effort
@@ -23,7 +23,7 @@ def layers(kernel, count, time_ns):
 
 def kernels_in_turn(device, folder, launches, speedups):
     settings = Settings(Effort(), costliest_first=True, least_share=0.002)
-    run = RunByPromise(folder / "table.json", device, launches, settings)
+    run = RunByExpectedSaving(folder / "table.json", device, launches, settings)
     run.order_by(pytest.fail)
     while job := run.next_job():
         name, kernel = job.launch.config_id, job.launch.kernel

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tuner.acl.rows import TRIAL_MARK, Rows
-from tuner.acl.trials import changed_rows
+from tuner.acl.workflow import changed_rows
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 

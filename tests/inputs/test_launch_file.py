@@ -14,7 +14,7 @@ from tests.own_kernels import SCALE, SLOW_ALONE, write_launch
 from tuner import Table
 from tuner.clsource import check_arguments, read_launch
 from tuner.inputs.launchfile.reader import read_argument
-from tuner.inputs.selection import Selection, Work
+from tuner.inputs.selection import LaunchSource, Selection
 from tuner.measure.setup import Request
 from tuner.model.arguments import Buffer, Image, LocalArg, Random
 from tuner.model.trial import Candidate
@@ -56,7 +56,7 @@ args = [
 
 
 def read(path):
-    return Work(Selection(str(path)), print).launches(None)
+    return LaunchSource(Selection(str(path)), print).launches(None)
 
 
 def argument(text, folder=None):

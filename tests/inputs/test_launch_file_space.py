@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.own_kernels import SCALE, write_launch
-from tuner.inputs.selection import Selection, Work
+from tuner.inputs.selection import LaunchSource, Selection
 from tuner.measure.setup import Request
 from tuner.model.trial import Candidate
 from tuner.support.errors import TunerError
@@ -17,7 +17,7 @@ EXPECTING = '[{ file = "x.npy" }, { dtype = "float32", shape = [N], fill = "zero
 
 
 def read(path):
-    (launch,) = Work(Selection(str(path)), print).launches(None)
+    (launch,) = LaunchSource(Selection(str(path)), print).launches(None)
     return launch
 
 

@@ -40,9 +40,9 @@ def test_a_version_1_capture_opens():
     assert (launch.kernel, launch.global_size, launch.occurrences) == ("mix_all", (64,), 5)
     assert launch.code.startswith("kernel void mix_all") and launch.tolerance == Tolerance(0, 0)
     assert launch.inputs.args[1] == MemoryArg(0, (512, 256)) and len(launch.more_inputs) == 2
-    assert [(launch.config_id, launch.setup_hash) for launch in launches_in(CAPTURE_V1)] == [
-        ("mix_all_64_47d26e35", "fd60cb1441b4d1db"),
-        ("mix_all_64_32568aa5", "bc3b5caae54ec27b"),
+    assert [each.config_id for each in launches_in(CAPTURE_V1)] == [
+        "mix_all_64_47d26e35",
+        "mix_all_64_32568aa5",
     ]
     assert launch.program_keys == ("0e4d02068e9435e2", "f2f76ac55eae3045")
     assert [launch.baseline for launch in launches_in(CAPTURE_V1)] == [None, (8,)]

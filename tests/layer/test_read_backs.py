@@ -8,8 +8,7 @@ import pytest
 
 from tuner import Table
 from tuner.layer.local import LocalMachine
-from tuner.optimizing.runs import UserProgram
-from tuner.optimizing.streams import Lines
+from tuner.optimizing.runs import LineDigests, UserProgram
 
 WAYS = ["buffer", "rect", "image", "map", "map image", "svm copy", "svm map"]
 LATER = [*(f"{way} later" for way in WAYS), "later unordered", "later polled", "later callback"]
@@ -39,7 +38,7 @@ def assert_follows_the_data(*command, vendor=None):
 
 @pytest.mark.parametrize("way", [*WAYS, *LATER, "threads"])
 def test_the_digests_change_with_the_data_and_with_nothing_else(reads_back, way):
-    ran, alone = assert_follows_the_data(reads_back, way), Lines()
+    ran, alone = assert_follows_the_data(reads_back, way), LineDigests()
     alone.add(subprocess.check_output([reads_back, way, "1"], env=os.environ))
     assert ran.written["standard output"] == alone.digests()
 

@@ -42,7 +42,7 @@ def test_a_size_that_the_program_chose_changes_only_if_it_was_tuned(run, spy):
     assert run().stderr == "2 launches changed\n3 hits, 0 misses\n"
     assert spy.take() == {("add", (4,)): 2, ("add", (16,)): 1}
     write_table(lambda launch: (8,) if launch.baseline else None)
-    assert run("--include-explicit").stderr == "1 launch changed\n3 hits, 0 misses\n"
+    assert run().stderr == "1 launch changed\n3 hits, 0 misses\n"
     assert spy.take() == {("add", None): 2, ("add", (8,)): 1}
 
 

@@ -4,8 +4,9 @@ import json
 from types import SimpleNamespace
 
 from tests.table.samples import measured
-from tuner.cli.answer import Answer, Applying, print_answer, print_answer_as_json
+from tuner.cli.program_summary import ApplyCommand, print_optimize_result, print_optimize_result_as_json
 from tuner.optimizing.estimates import estimate
+from tuner.optimizing.optimize import OptimizeResult
 from tuner.table.program_result import ProgramResult
 
 HALVED, DOUBLED = estimate([2, 2], [1, 1]), estimate([1, 1], [2, 2])
@@ -16,8 +17,9 @@ def result(kernel=HALVED, wall=HALVED, outputs=None):
 
 
 def words(capsys, measured_result, entries=(), run=None, start_s=None):
-    print_answer(
-        Answer(measured_result, entries, run), Applying(["--table", "t.json"], ["app", "a b"], start_s)
+    print_optimize_result(
+        OptimizeResult(measured_result, entries, run),
+        ApplyCommand(["--table", "t.json"], ["app", "a b"], start_s),
     )
     return " ".join(capsys.readouterr().out.split())
 
@@ -26,7 +28,7 @@ def test_kernels_that_were_never_timed_get_no_figures(capsys):
     untimed = result(kernel=estimate([0, 0], [0, 0]), wall=estimate([1, 2], [2, 1]))
     said = words(capsys, untimed)
     assert "Kernel time not measured" in said and "host" not in said
-    print_answer_as_json(Answer(untimed, [], None), Applying([], ["app"]))
+    print_optimize_result_as_json(OptimizeResult(untimed, [], None), ApplyCommand([], ["app"]))
     fields = json.loads(capsys.readouterr().out)
     assert (fields["kernel_speedup"], fields["host_share"], fields["wall_speedup"]) == (None, None, 1)
 
@@ -55,7 +57,7 @@ def test_what_only_rounding_ruled_out_is_named_with_its_gain_and_the_flag(capsys
     )
     said = words(capsys, result(), [entry], run)
     assert "sum: a faster choice could round" in said and "With --rtol sum" in said and "gain 2.50x" in said
-    print_answer_as_json(Answer(result(), [entry], run), Applying([], ["app"]))
+    print_optimize_result_as_json(OptimizeResult(result(), [entry], run), ApplyCommand([], ["app"]))
     [gain] = json.loads(capsys.readouterr().out)["with_rtol"]
     assert (gain["kernel"], gain["speedup_with_tolerance"]) == ("sum", 2.5)
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.optimizing.fakes import program_run
 from tuner.layer.logs import parse_read_backs
-from tuner.optimizing.outputs import compare_outputs
-from tuner.optimizing.streams import Lines, piped_to
+from tuner.optimizing.comparison import compare_outputs
+from tuner.optimizing.runs import LineDigests, piped_to
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_log_with_fewer_digests_than_the_library_counted_is_incomplete():
 
 
 def lines_of(script):
-    lines = Lines()
+    lines = LineDigests()
     with piped_to(lines.add) as sink:
         subprocess.run(["sh", "-c", script], stdout=sink, check=True)
     return lines.digests()
@@ -70,7 +70,7 @@ def test_the_end_of_a_long_output_is_compared_where_no_file_could_hold_it():
 
 
 def test_a_child_that_keeps_the_stream_open_does_not_hold_the_run_up():
-    lines = Lines()
+    lines = LineDigests()
     with piped_to(lines.add) as sink:
         os.write(kept := os.dup(sink.fileno()), b"a\nb\n")
     os.close(kept)

@@ -13,7 +13,7 @@ import pytest
 import tuner
 from tests.own_kernels import SCALE, SLOW_ALONE
 from tuner import TunerError
-from tuner.inputs.selection import Selection, Work
+from tuner.inputs.selection import LaunchSource, Selection
 from tuner.tuning.shared_worker import shared_worker
 
 X = np.arange(256, dtype=np.float32)
@@ -137,7 +137,7 @@ def test_python_and_a_launch_file_make_the_same_id_and_find_headers_alike(found,
         '[[launch]]\nsource = "k.cl"\nkernel = "k"\nglobal = [1]\nlocal = [1]\noptions = "-DA=1 -DB"\n'
         'args = [{ dtype = "int", shape = 1 }, { dtype = "int", value = 7 }]'
     )
-    (launch,) = Work(Selection(str(tmp_path / "k.toml")), print).launches(None)
+    (launch,) = LaunchSource(Selection(str(tmp_path / "k.toml")), print).launches(None)
     for source in (tmp_path / "k.cl", str(tmp_path / "k.cl")):
         entry = tune(source, "k", np.array([1]), [np.int32([0]), 7], local=1, options=["-DB", "-DA=1"]).entry
         assert (entry.config_id, entry.source_hash) == (launch.config_id, launch.source_hash)

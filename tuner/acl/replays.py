@@ -1,50 +1,43 @@
-"""Makes a Launch of each strand, so that layers which differ only in scalars are tuned apart."""
+"""Makes a Launch of each launch group, so that layers are tuned apart, and orders them by expected saving."""
 
-from collections.abc import Container, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from tuner.acl.strands import Strand
+from tuner.acl.id_mapping import LaunchGroup, stored_inputs
 from tuner.inputs.capture.folder import UNFINISHED, describe_skip
 from tuner.inputs.capture.launches import launch_from
-from tuner.inputs.capture.records import InputsRecord
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
+from tuner.table import Entry
+from tuner.tuning.pipeline import Job
+from tuner.tuning.run import TuningRun
+
+_PRIOR_SAVING = 0.2
+"""Of a launch's time. It counts as one result, so a single tie does not condemn a kernel."""
 
 
 class NotReplayable(Exception):
     pass
 
 
-def stored_inputs(strand: Strand) -> list[InputsRecord]:
-    """From the earliest run that has any."""
-    for captured, timings in zip(strand.launches, strand.timings, strict=True):
-        hashes = (f"{each:016x}" for each in np.unique(timings["scalars"]).tolist())
-        if stored := [captured.by_scalars[each] for each in hashes if each in captured.by_scalars]:
-            return stored
-    return []
-
-
 def launches_of(
-    acl_id: str, strands: Sequence[Strand], folder: Path, device: DeviceId, vouched: Container[str]
+    acl_id: str, groups: Sequence[LaunchGroup], folder: Path, device: DeviceId, vouched: Container[str]
 ) -> list[Launch]:
-    """The costliest first. Raises `NotReplayable` unless there is one for every strand."""
+    """The costliest first. Raises `NotReplayable` unless there is one for every group."""
     launches = []
-    for number, strand in enumerate(strands, 1):
-        if strand.first.launch.device.id != device:
-            raise NotReplayable(f"it runs on {strand.first.launch.device.id}, and the tuning on {device}")
-        inputs, count = stored_inputs(strand), len(strand.timings[0])
-        time_ns = int(strand.timings[0]["duration_ns"].sum())
+    for number, group in enumerate(groups, 1):
+        if group.first.launch.device.id != device:
+            raise NotReplayable(f"it runs on {group.first.launch.device.id}, and the tuning on {device}")
+        inputs, count = stored_inputs(group), len(group.timings[0])
+        time_ns = int(group.timings[0]["duration_ns"].sum())
         uses = {each.contents: (count // len(inputs), time_ns // len(inputs)) for each in inputs}
-        own = replace(
-            strand.first, inputs=inputs, count=count, time_ns=time_ns, uses=uses, is_version_1=False
-        )
+        own = replace(group.first, inputs=inputs, count=count, time_ns=time_ns, uses=uses)
         if (launch := launch_from(folder, replace(own, varying=frozenset()))) is None:
-            reasons = "; ".join(map(describe_skip, strand.launches[-1].skip_reasons or [UNFINISHED]))
+            reasons = "; ".join(map(describe_skip, group.launches[-1].skip_reasons or [UNFINISHED]))
             raise NotReplayable(f"it was not captured: {reasons}")
-        name = acl_id if len(strands) == 1 else f"{acl_id};{number}"
+        name = acl_id if len(groups) == 1 else f"{acl_id};{number}"
         is_vouched = acl_id in vouched or launch.kernel in vouched
         launches.append(replace(launch, config_id=name, place=acl_id, any_size=is_vouched))
     return sorted(launches, key=lambda launch: -launch.occasions.time_ns)
@@ -53,3 +46,30 @@ def launches_of(
 def for_tuning(launch: Launch) -> Launch:
     """With no keys it gets one entry, and no time goes into lending it: a row has room for one size."""
     return replace(launch, program_keys=())
+
+
+def by_expected_saving(launches: Iterable[Launch], tuned: Iterable[Entry]) -> list[Launch]:
+    """Kernels go by name, since ACL builds one source anew for each layer."""
+    savings: dict[str, list[float]] = defaultdict(list)
+    for entry in tuned:
+        savings[entry.kernel].append(1 - 1 / (entry.speedup or 1))
+
+    def saving_ns(launch: Launch) -> float:
+        seen = savings[launch.kernel]
+        return launch.occasions.time_ns * (_PRIOR_SAVING + sum(seen)) / (1 + len(seen))
+
+    return sorted(launches, key=saving_ns, reverse=True)
+
+
+class RunByExpectedSaving(TuningRun):
+    """By cost alone, a network's many matrix products would use a short budget up, even if none gains."""
+
+    def order_by(self, costs: Callable[[list[Job]], Sequence[float]], at_once: int = 1) -> None:
+        # A network has dozens of small layers, so those that are passed over must be negligible together.
+        least_share = self.settings.least_share / max(1, len(self.launches))
+        self.settings = replace(self.settings, least_share=least_share)
+        super().order_by(costs, at_once)
+
+    def next_job(self, workers: int = 1) -> Job | None:
+        self.pending = deque(by_expected_saving(self.pending, self.entries))
+        return super().next_job(workers)

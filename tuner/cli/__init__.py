@@ -7,40 +7,14 @@ from typing import Annotated
 import typer
 
 from tuner import __version__
-from tuner.cli import (
-    acl,
-    check,
-    devices,
-    explain,
-    init,
-    intercept,
-    operators,
-    optimize,
-    score,
-    suggest,
-    tables,
-    tune,
-)
-from tuner.cli.shared import say
+from tuner.cli import heuristics, intercept, kernels, listings, programs, tables, tune
+from tuner.cli.terminal import say
 from tuner.support.errors import TunerError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-_IN_ORDER_OF_HELP = (
-    optimize,
-    acl,
-    tune,
-    check,
-    init,
-    explain,
-    devices,
-    suggest,
-    operators,
-    score,
-    tables,
-    intercept,
-)
+_IN_ORDER_OF_HELP = (programs, tune, kernels, listings, heuristics, tables, intercept)
 for _module in _IN_ORDER_OF_HELP:
     app.add_typer(_module.app)
 

@@ -2,45 +2,36 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
 
-from tuner.cli.boards import machine_for, open_board
-from tuner.cli.shared import ExplicitFlag, RemoteOption, say, warn
+from tuner.cli.options import (
+    WRAPS_A_PROGRAM,
+    Command,
+    NoRewriteFlag,
+    RemoteOption,
+    StandInOption,
+    WindowOption,
+    open_board,
+)
+from tuner.cli.terminal import say, warn
+from tuner.layer import DEFAULT_CAPTURE_MIB
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted
 from tuner.table import Table
 
+if TYPE_CHECKING:
+    from tuner.devices.remote.board import Board
+    from tuner.layer.local import Machine
+
 app = typer.Typer()
 
-# Options after the program's name are the program's own, with or without `--`.
-WRAPS_A_PROGRAM = {"allow_interspersed_args": False}
 
-Command = Annotated[list[str], typer.Argument(metavar="-- PROGRAM [ARGUMENT]...", show_default=False)]
 TableOption = Annotated[
     Path,
     typer.Option("--table", envvar="LWSTUNE_TABLE", readable=False, help="A table tuned from a capture."),
-]
-DEFAULT_CAPTURE_MIB = 4096
-WindowOption = Annotated[
-    str | None,
-    typer.Option(
-        "--window", metavar="FROM:TO", help="Capture only these launches (100:200) or seconds (2s:5s)."
-    ),
-]
-NoRewriteFlag = Annotated[
-    bool, typer.Option("--no-rewrite", help="Use only the table's sizes, and none of its code.")
-]
-StandInOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--stand-in",
-        metavar="LIBRARY",
-        help="Act as libOpenCL.so in front of this real one, not as a layer. "
-        "Default: only if this machine's library has no layers.",
-    ),
 ]
 
 
@@ -68,7 +59,7 @@ def capture(
 
     part = Window.parse(window) if window else None
     with open_board(remote) as board:
-        machine = machine_for(board, stand_in)
+        machine = _machine_for(board, stand_in)
         with open_for_adding(output) as scratch:
             earlier = sum(captured.count for captured in read_launches(output))
             ending = run_capturing(
@@ -111,7 +102,6 @@ def run(
     remote: RemoteOption = None,
     no_rewrite: NoRewriteFlag = False,
     why: Annotated[bool, typer.Option("--why", help="Say why each miss missed.")] = False,
-    _include_explicit: ExplicitFlag = False,
 ) -> None:
     """Run a program with the sizes and rewrites in a table, and count the hits and misses."""
     from tuner.layer.local import exit_like, supervise
@@ -125,7 +115,7 @@ def run(
         sizes = Table()
     with open_board(remote) as board:
         try:
-            machine = machine_for(board, stand_in, sizes)
+            machine = _machine_for(board, stand_in, sizes)
         except CacheError as error:
             if board:
                 raise
@@ -192,3 +182,13 @@ def _load_for_programs(path: Path, no_rewrite: bool) -> Table:
     for device, entry in list(table) if no_rewrite else ():
         table.put(device, msgspec.structs.replace(entry, rewrite=None))
     return table
+
+
+def _machine_for(board: "Board | None", stand_in: Path | None, table: Table | None = None) -> "Machine":
+    if board is None:
+        from tuner.layer.local import LocalMachine
+
+        return LocalMachine(stand_in)
+    from tuner.layer.remote import RemoteMachine
+
+    return RemoteMachine(board, stand_in, table)

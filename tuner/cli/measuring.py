@@ -1,7 +1,7 @@
 """What the commands that measure share: opening a device, and showing progress."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from tuner.cli.shared import say, warn
+from tuner.cli.profile import print_profile, profile_of
+from tuner.cli.terminal import say, warn
+from tuner.clsource import DriverMacros
 from tuner.devices.remote.board import Board
-from tuner.inputs.selection import Selection, Work
+from tuner.inputs.selection import LaunchSource, Selection
 from tuner.measure.client import Worker
 from tuner.model.device import Device, DeviceId
 from tuner.model.launch import Launch
@@ -21,9 +23,11 @@ from tuner.table.entry import total_times_ns
 if TYPE_CHECKING:
     from tuner.tuning.run import TuningRun
 
+_LISTED_KERNELS = 8
 
-def open_work(selection: Selection) -> Work:
-    work = Work(selection, warn)
+
+def open_launch_source(selection: Selection) -> LaunchSource:
+    work = LaunchSource(selection, warn)
     for refusal in work.refusals:
         say(f"error: {refusal}")
     return work
@@ -86,3 +90,21 @@ def tune_with_progress(run: "TuningRun", worker: Worker) -> None:
 
     with progress_bar("Tuning", len(run.pending)) as bar:
         tune_here(run, worker, bar.advance, describe if sys.stderr.isatty() else lambda _: None)
+
+
+class TerminalReporter:
+    """The `Reporter` of `optimize` and `acl`."""
+
+    say, warn, tune = staticmethod(say), staticmethod(warn), staticmethod(tune_with_progress)
+
+    def show_profile(self, capture: Path, driver: DriverMacros) -> None:
+        print_profile(profile_of(capture, driver, _LISTED_KERNELS), _LISTED_KERNELS)
+        print(flush=True)
+
+    def open_worker(self, preferred: Sequence[DeviceId], board: Board | None) -> Worker:
+        return open_worker(None, preferred, board)
+
+    @contextmanager
+    def counting_runs(self, total: int) -> Iterator[Callable[[], None]]:
+        with progress_bar("Timing the program", total) as bar:
+            yield bar.advance

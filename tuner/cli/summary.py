@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tuner.cli.measuring import describe_briefly
-from tuner.cli.shared import print_json, say
-from tuner.cli.terminal import labels_of, print_fitted, print_wrapped
+from tuner.cli.terminal import labels_of, print_fitted, print_json, print_wrapped, say
 from tuner.model.sizes import format_size
 from tuner.search.problem import DRIFTED
 from tuner.support.phrases import counted, first_few, format_duration, printable

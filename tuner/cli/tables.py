@@ -9,7 +9,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from tuner.cli.shared import JsonFlag, OnlyOption, print_json, print_rows, say, warn
+from tuner.cli.options import JsonFlag, OnlyOption
+from tuner.cli.terminal import print_json, print_rows, say, warn
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
 from tuner.support.phrases import counted, first_few, printable
@@ -68,7 +69,7 @@ def _describe_stale(entries: list[Entry]) -> str:
 
 
 def _show_capture(folder: Path, device: str | None, only: str | None, as_json: bool) -> None:
-    from tuner.cli.explain import driver_if_any
+    from tuner.cli.kernels import driver_if_any
     from tuner.cli.profile import print_profile, profile_of
     from tuner.inputs.capture import captured_devices
 

@@ -1,10 +1,13 @@
-"""Listings that fit a terminal of 80 columns, with names that a person can read."""
+"""Prints for a terminal of 80 columns. Results go to standard output, and all else to standard error."""
 
 import re
+import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
+
+import msgspec
 
 from tuner.model.sizes import format_size
 from tuner.support.phrases import printable
@@ -13,6 +16,28 @@ from tuner.table import Entry
 WIDTH = 80
 _GAP = 2
 _LEAST_NAME = 16
+
+
+def say(message: str) -> None:
+    # With standard error closed, print would fall back on standard output.
+    if sys.stderr is not None:
+        print(message, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def print_json(value: object) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def print_rows(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns. Cells are never wrapped or cut, so that ids can be searched for and copied."""
+    from tabulate import tabulate
+
+    print(tabulate(list(rows), headings, disable_numparse=True))
 
 
 def print_fitted(headings: Sequence[str], rows: Sequence[Sequence[str]], details: Sequence[str] = ()) -> None:

@@ -1,4 +1,4 @@
-"""`lwstune tune`."""
+"""`tune` and `check`: filling a table, and testing it again."""
 
 import time
 from enum import StrEnum
@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tuner.cli import shared
-from tuner.cli.boards import open_board
-from tuner.cli.shared import say, warn
+from tuner.cli import options
+from tuner.cli.options import open_board
+from tuner.cli.terminal import print_json, print_rows, say, warn
+from tuner.model.batch_modifier import format_modifier
+from tuner.model.sizes import format_size
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted
+from tuner.table import Table
 
 if TYPE_CHECKING:
-    from tuner.inputs.selection import Work
+    from tuner.inputs.selection import LaunchSource
     from tuner.tuning.run import Settings, TuningRun
 
 app = typer.Typer()
@@ -38,21 +41,20 @@ class SamplerChoice(StrEnum):
 
 @app.command()
 def tune(
-    workload: shared.WorkArgument,
+    workload: options.WorkArgument,
     table: Annotated[
         Path | None, typer.Option(help="The table to extend. Default: a file named after the device.")
     ] = None,
-    device: shared.DeviceOption = None,
-    remote: shared.RemoteOption = None,
-    target: shared.TargetOption = None,
-    batch: shared.BatchOption = None,
-    dtype: shared.DtypeOption = None,
-    layout: shared.LayoutOption = None,
-    only: shared.OnlyOption = None,
-    any_size: shared.AnySizeOption = None,
-    rtol: shared.RtolOption = None,
-    atol: shared.AtolOption = None,
-    _include_explicit: shared.ExplicitFlag = False,
+    device: options.DeviceOption = None,
+    remote: options.RemoteOption = None,
+    target: options.TargetOption = None,
+    batch: options.BatchOption = None,
+    dtype: options.DtypeOption = None,
+    layout: options.LayoutOption = None,
+    only: options.OnlyOption = None,
+    any_size: options.AnySizeOption = None,
+    rtol: options.RtolOption = None,
+    atol: options.AtolOption = None,
     rewrite: Annotated[
         bool, typer.Option("--rewrite", help="Also try rewrites of each kernel. The table then holds code.")
     ] = False,
@@ -64,8 +66,8 @@ def tune(
     budget: Annotated[
         float | None, typer.Option(metavar="SECONDS", min=0, help="Wall time for the whole run.")
     ] = None,
-    timeout: shared.TimeoutOption = None,
-    seed: shared.SeedOption = 0,
+    timeout: options.TimeoutOption = None,
+    seed: options.SeedOption = 0,
     storage: Annotated[
         str | None, typer.Option(metavar="URL", help="Keep the Optuna studies here: sqlite:///studies.db.")
     ] = None,
@@ -75,11 +77,11 @@ def tune(
     build_logs: Annotated[
         bool, typer.Option("--build-logs", help="Print the compiler's log of each failed build.")
     ] = False,
-    as_json: shared.JsonFlag = False,
+    as_json: options.JsonFlag = False,
 ) -> None:
     """Find and check the best local sizes, and store them in a table."""
     deadline = None if budget is None else time.monotonic() + budget
-    from tuner.cli.measuring import open_work
+    from tuner.cli.measuring import open_launch_source
     from tuner.cli.summary import print_build_logs, print_summary
     from tuner.inputs.selection import Selection
     from tuner.search.problem import Effort
@@ -91,7 +93,9 @@ def tune(
             "--remote does not go with --cluster: set LWSTUNE_REMOTE for each Dask worker instead"
         )
     vouched = tuple(any_size or ())
-    work = open_work(Selection(workload, batch, dtype, layout, only, vouched, target, rewrite, rtol, atol))
+    work = open_launch_source(
+        Selection(workload, batch, dtype, layout, only, vouched, target, rewrite, rtol, atol)
+    )
     if table is not None:
         load_for_writing(table)
     if storage is not None:
@@ -120,7 +124,7 @@ def tune(
 
 
 def _tune_on_one_device(
-    work: "Work", table: Path | None, settings: "Settings", device: str | None, remote: str | None
+    work: "LaunchSource", table: Path | None, settings: "Settings", device: str | None, remote: str | None
 ) -> list["TuningRun"]:
     from tuner.cli.measuring import file_named_after, open_worker, tune_with_progress
     from tuner.tuning.pipeline import driver_macros
@@ -139,7 +143,7 @@ def _tune_on_one_device(
 
 
 def _tune_on_cluster(
-    work: "Work", table: Path, settings: "Settings", address: str, device: str | None
+    work: "LaunchSource", table: Path, settings: "Settings", address: str, device: str | None
 ) -> list["TuningRun"]:
     from tuner.cli.measuring import describe_briefly, progress_bar
     from tuner.tuning.farm import connect
@@ -153,3 +157,67 @@ def _tune_on_cluster(
         with progress_bar("Tuning", sum(len(run.pending) for run in runs)) as bar:
             farm.tune(runs, bar.advance)
     return runs
+
+
+@app.command()
+def check(
+    workload: options.WorkArgument,
+    table: Annotated[Path | None, typer.Option(help="Default: the file named after the device.")] = None,
+    device: options.DeviceOption = None,
+    remote: options.RemoteOption = None,
+    target: options.TargetOption = None,
+    batch: options.BatchOption = None,
+    dtype: options.DtypeOption = None,
+    layout: options.LayoutOption = None,
+    only: options.OnlyOption = None,
+    any_size: options.AnySizeOption = None,
+    rtol: options.RtolOption = None,
+    atol: options.AtolOption = None,
+    timeout: options.TimeoutOption = None,
+    seed: options.SeedOption = 0,
+    as_json: options.JsonFlag = False,
+) -> None:
+    """Time and check a table's sizes again.
+
+    Exits with 1 if any entry is missing, stale, illegal, wrong or slower than its baseline.
+    """
+    from tuner.cli.measuring import file_named_after, open_launch_source, open_worker, progress_bar
+    from tuner.inputs.selection import Selection
+    from tuner.tuning.audit import audit
+
+    vouched = tuple(any_size or ())
+    work = open_launch_source(
+        Selection(workload, batch, dtype, layout, only, vouched, target, rtol=rtol, atol=atol)
+    )
+    findings = []
+    with open_board(remote) as board, open_worker(device, work.devices, board) as worker:
+        entries = Table.load(table or file_named_after(worker.device, ".lws.json")).usable_on(
+            worker.device.id
+        )
+        launches = work.launches(worker.device)
+        with progress_bar("Checking", len(launches)) as bar:
+            for launch in launches:
+                worker.cool_down()
+                findings.append(audit(worker, launch, entries.get(launch.config_id), seed, timeout))
+                bar.advance()
+    if as_json:
+        print_json(findings)
+    else:
+        rows = (
+            [
+                finding.config_id,
+                finding.status,
+                format_size(entry.lws) + format_modifier(entry.batch_modifier)
+                if (entry := entries.get(finding.config_id))
+                else "-",
+                f"{finding.speedup:.2f}x" if finding.speedup else "-",
+                finding.reason,
+            ]
+            for finding in findings
+        )
+        print_rows(["config_id", "status", "size", "speed-up", "reason"], rows)
+    faults = sum(finding.status != "ok" for finding in findings)
+    if faults:
+        say(f"{faults} of {len(findings)} need attention; `lwstune tune --retune` renews entries.")
+    if faults or work.refusals:
+        raise typer.Exit(1)

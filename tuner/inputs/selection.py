@@ -49,7 +49,7 @@ class Selection:
     atol: float | None = None
 
 
-class Work:
+class LaunchSource:
     """Read at once, so that a bad file is refused before any device is opened."""
 
     def __init__(self, selection: Selection, warn: Callable[[str], None]) -> None:

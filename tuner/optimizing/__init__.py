@@ -1,1 +1,1 @@
-"""`lwstune optimize`: runs a whole program with and without its table, and keeps only what helps it."""
+"""Tunes a whole program: runs it with and without its entries, and keeps only what helps it."""

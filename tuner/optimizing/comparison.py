@@ -3,35 +3,118 @@
 import time
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from math import inf
 from statistics import median
 from typing import Protocol
 
+import numpy as np
 from msgspec.structs import replace
 
+from tuner.layer.logs import Digests, places_of
 from tuner.layer.table_file import id_in_profiles
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.model.trial import Kept
 from tuner.optimizing.estimates import estimate
-from tuner.optimizing.outputs import LEAST_PLAIN_RUNS, OutputComparison, compare_outputs, complete_reads
 from tuner.optimizing.runs import ProgramRun, how_it_ended
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
 from tuner.table.entry import changes_launch
-from tuner.table.program_result import EXIT_STATUS, Estimate, ProgramResult
+from tuner.table.program_result import EXIT_STATUS, READ_BACKS, Estimate, OutputState, ProgramResult
 from tuner.table.rule import is_checked, takes_any_given_size
 
+LEAST_PLAIN_RUNS = 2
+"""With fewer, nothing is known to be steady."""
+_CUT_SHORT = "the record of what the program read back from the device was cut short"
+_SILENT = "the program reads nothing back from the device, and prints nothing (see --output)"
+_UNSTEADY = "the program's results differ from run to run by themselves, so none could be compared"
 USUAL_RUNS = 5
 _SLOWER, _CLEARLY_SLOWER = 1.02, 1.25
-_MOST_LOOKS = 3
+_MOST_ROUNDS = 3
 _OVERHEAD_S = 0.1
 """Of a run, beside the program's own time."""
 _PLAIN_RUNS_TO_BLAME = 3
 """Two may agree by chance, as on a time with few digits."""
 _NEGLIGIBLE_COST = 0.01
 """Of the wall time. Reads that take longer to digest are compared in runs that are not timed."""
-_UNTRACED = "the program's output changed, and the budget ran out before the cause was found (see --budget)"
+_CAUSE_NOT_FOUND = (
+    "the program's output changed, and the budget ran out before the cause was found (see --budget)"
+)
+
+
+@dataclass(frozen=True)
+class OutputComparison:
+    states: dict[str, OutputState]
+    gap: str | None
+    """Why the runs cannot confirm an entry, even if nothing changed."""
+
+    @property
+    def has_changed(self) -> bool:
+        return "changed" in self.states.values()
+
+
+def compare_outputs(plain: Sequence[ProgramRun], tuned: Sequence[ProgramRun]) -> OutputComparison:
+    states = {
+        name: _state([run.written[name] for run in plain], [run.written[name] for run in tuned])
+        for name in plain[0].written
+    }
+    # Steady lines among others may be no more than headings, so only a whole output counts.
+    results = [name for name in states if name != EXIT_STATUS and any(run.written[name] for run in plain)]
+    is_compared = any(len({run.written[name] for run in plain}) == 1 for name in results)
+    before, after = complete_reads(plain), complete_reads(tuned)
+    is_cut_short = any(run.read_backs and not run.read_backs.is_complete for run in tuned)
+    if len(before) < LEAST_PLAIN_RUNS:
+        is_cut_short |= any(run.read_backs for run in tuned)
+    elif after and any(map(len, before)):
+        steady = reduce(np.intersect1d, before)
+        states[READ_BACKS] = _state_of_reads(steady, before, after)
+        is_compared |= bool(len(steady))
+        is_cut_short |= states[READ_BACKS] != "changed" and _stops_early(before, after)
+    if is_cut_short:
+        if states.get(READ_BACKS) != "changed":
+            states.pop(READ_BACKS, None)
+        return OutputComparison(states, _CUT_SHORT)
+    has_results = results or READ_BACKS in states
+    return OutputComparison(states, None if is_compared else _UNSTEADY if has_results else _SILENT)
+
+
+def complete_reads(runs: Sequence[ProgramRun]) -> list[Digests]:
+    return [run.read_backs.digests for run in runs if run.read_backs and run.read_backs.is_complete]
+
+
+def _state(plain: list[tuple[bytes, ...]], tuned: list[tuple[bytes, ...]]) -> OutputState:
+    """A line that holds a time or a date does not excuse the lines around it."""
+    if len(set(map(len, plain))) > 1:
+        return "varies"
+    steady = [place for place, parts in enumerate(zip(*plain, strict=True)) if len(set(parts)) == 1]
+    for parts in tuned:
+        if len(parts) != len(plain[0]) or any(parts[place] != plain[0][place] for place in steady):
+            return "changed"
+    return "same" if len(steady) == len(plain[0]) else "varies"
+
+
+def _state_of_reads(steady: Digests, plain: list[Digests], tuned: list[Digests]) -> OutputState:
+    """Threads and queues read in any order, and a faster program may poll less or do more frames.
+
+    So a change is a steady part that gave way to one that no plain run read.
+    """
+    if all(len(each) == len(steady) and np.isin(each, steady).all() for each in (*plain, *tuned)):
+        return "same"
+    seen = reduce(np.union1d, plain)
+    replaced = np.zeros(len(steady), int)
+    for digests in tuned:
+        replaced += ~np.isin(steady, digests) & np.isin(
+            places_of(steady), places_of(np.setdiff1d(digests, seen))
+        )
+    # Beside parts that vary, one may have been steady by chance. It must then differ in most runs.
+    is_near_variation = np.isin(places_of(steady), places_of(np.setdiff1d(seen, steady)))
+    return "changed" if (replaced > is_near_variation * (len(tuned) // 2)).any() else "varies"
+
+
+def _stops_early(plain: list[Digests], tuned: list[Digests]) -> bool:
+    fewest = min(map(len, tuned))
+    return fewest < len(plain[0]) if len(set(map(len, plain))) == 1 else not fewest
 
 
 class NotRepeatable(TunerError):
@@ -47,7 +130,7 @@ class Runnable(Protocol):
 
 
 @dataclass
-class _Pairs:
+class _PairedRuns:
     plain: list[ProgramRun] = field(default_factory=list)
     tuned: list[ProgramRun] = field(default_factory=list)
     untimed: list[ProgramRun] = field(default_factory=list)
@@ -121,7 +204,6 @@ class ProgramComparison:
         device: DeviceId,
         entries: Sequence[Entry],
         deadline: float,
-        on_run: Callable[[], None] = lambda: None,
         *,
         held: Sequence[Entry] = (),
         on_rejection: Callable[[Entry, Entry | None], None] = lambda *_: None,
@@ -131,24 +213,24 @@ class ProgramComparison:
         `on_rejection` gets the baseline that must take an entry's place, and the entry if it may yet pass.
         """
         self._program, self._device, self._deadline = program, device, deadline
-        self._on_run, self._on_rejection = on_run, on_rejection
+        self._on_rejection = on_rejection
         self.entries = {entry.config_id: entry for entry in entries}
         """Those that the latest runs had."""
         self._held = {entry.config_id: entry for entry in held}
         self.withheld: dict[str, tuple[Entry, str]] = {}
         """Those that the runs could neither confirm nor blame, each with the reason."""
-        self._plain, self._has_traced = [first], False
+        self._plain, self._has_bisected = [first], False
         self._gap: str | None = None
         cost_s = first.read_backs.cost_s if first.read_backs else 0
         self._digests_when_timed = cost_s <= _NEGLIGIBLE_COST * first.wall_s
 
-    def measure(self, runs: int | None) -> ProgramResult:
+    def measure(self, runs: int | None, on_run: Callable[[], None] = lambda: None) -> ProgramResult:
         """With no number of `runs`, as many as there is time for, and at least one of each kind."""
-        looks = 0
+        self._on_run, looks = on_run, 0
         while True:
             # Noise alone would find some entry slower at every look, so the looking ends with the time.
-            may_drop = not looks or (looks < _MOST_LOOKS and self._has_time(4))
-            pairs = _Pairs(untimed=self._run_untimed(is_first=not looks))
+            may_drop = not looks or (looks < _MOST_ROUNDS and self._has_time(4))
+            pairs = _PairedRuns(untimed=self._run_untimed(is_first=not looks))
             self._alternate(pairs, runs, may_drop=may_drop)
             looks += 1
             if not (
@@ -164,7 +246,7 @@ class ProgramComparison:
         must_build = is_first and any(entry.rewrite for entry in self.entries.values()) and self._has_time(3)
         return [self._run(self.entries.values())] if must_build or not self._digests_when_timed else []
 
-    def _alternate(self, pairs: _Pairs, runs: int | None, *, may_drop: bool) -> None:
+    def _alternate(self, pairs: _PairedRuns, runs: int | None, *, may_drop: bool) -> None:
         for done in range(runs or USUAL_RUNS):
             if done and not runs and (not self._has_time(2) or (self.withheld and not self._changing())):
                 break
@@ -204,7 +286,7 @@ class ProgramComparison:
             return outputs.states[EXIT_STATUS] == "changed"
         return outputs.has_changed
 
-    def _reject_wrong(self, pairs: _Pairs, runs: int | None) -> bool:
+    def _reject_wrong(self, pairs: _PairedRuns, runs: int | None) -> bool:
         suspects, tuned = self._changing(), pairs.with_entries
         if not suspects and any(run.ending.changed for run in tuned):
             suspects = list(filter(takes_any_given_size, self.entries.values()))
@@ -221,32 +303,32 @@ class ProgramComparison:
             if not self._is_wrong(suspects, tuned):
                 return False
         if not has_time and len(complete_reads(self._plain)) < _PLAIN_RUNS_TO_BLAME:
-            guilty, untraced = list[Entry](), suspects
+            culprits, untested = list[Entry](), suspects
         else:
-            guilty, untraced = ([], []) if self._has_traced else self._trace([], suspects)
-            self._has_traced = True
+            culprits, untested = ([], []) if self._has_bisected else self._bisect([], suspects)
+            self._has_bisected = True
         # A fault that comes and goes cannot be traced, so it costs every entry.
-        for entry in guilty if guilty or untraced else suspects:
+        for entry in culprits if culprits or untested else suspects:
             self._drop(replace(entry, saw_wrong=True), "the program's output changed with it")
-        for entry in untraced:
-            self.withheld[entry.config_id] = entry, _UNTRACED
-            self._reject(_unchanged(entry, "budget", _UNTRACED), entry)
+        for entry in untested:
+            self.withheld[entry.config_id] = entry, _CAUSE_NOT_FOUND
+            self._reject(_unchanged(entry, "budget", _CAUSE_NOT_FOUND), entry)
         return True
 
-    def _trace(self, cleared: list[Entry], suspects: list[Entry]) -> tuple[list[Entry], list[Entry]]:
-        """The guilty, and those that there was no time to try. The innocent are added to `cleared`."""
+    def _bisect(self, cleared: list[Entry], suspects: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+        """The culprits, and those that there was no time to try. The others are added to `cleared`."""
         if len(suspects) == 1:
             return suspects, []
-        guilty, untraced = list[Entry](), list[Entry]()
+        culprits, untested = list[Entry](), list[Entry]()
         for half in (suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]):
             if not self._has_time(3):
-                untraced += half
+                untested += half
             elif self._is_wrong(cleared + half, [self._run(cleared + half)]):
-                found, left = self._trace(cleared, half)
-                guilty, untraced = guilty + found, untraced + left
+                found, left = self._bisect(cleared, half)
+                culprits, untested = culprits + found, untested + left
             else:
                 cleared += half
-        return guilty, untraced
+        return culprits, untested
 
     def _unconfirmed(self) -> list[Entry]:
         return [entry for entry in self._changing() if entry != self._held.get(entry.config_id)]
@@ -270,7 +352,7 @@ class ProgramComparison:
             self.withheld[entry.config_id] = entry, reason
             del self.entries[entry.config_id]
 
-    def _suspects(self, pairs: _Pairs) -> dict[str, float]:
+    def _suspects(self, pairs: _PairedRuns) -> dict[str, float]:
         """The entries that took longer in every pair, or in most of many, and by what factor."""
         slower, margin = {}, _SLOWER if len(pairs.plain) > 2 else _CLEARLY_SLOWER
         keys = set(map(id_in_profiles, self._changing()))
@@ -281,7 +363,7 @@ class ProgramComparison:
                 slower[entry.config_id] = median(ratios)
         return slower
 
-    def _drop_slower(self, pairs: _Pairs) -> bool:
+    def _drop_slower(self, pairs: _PairedRuns) -> bool:
         slower = self._suspects(pairs)
         for config_id, ratio in slower.items():
             self._drop(self.entries[config_id], f"inside the program it took {ratio:.2f} times as long")
@@ -294,7 +376,7 @@ class ProgramComparison:
         self.entries[baseline.config_id] = self._held[baseline.config_id] = baseline
         self._on_rejection(baseline, withheld)
 
-    def _result(self, pairs: _Pairs) -> ProgramResult:
+    def _result(self, pairs: _PairedRuns) -> ProgramResult:
         outputs, may_differ = self._compare(pairs.with_entries), any(e.tolerance for e in self._changing())
         ending = pairs.tuned[-1].ending
         return ProgramResult(

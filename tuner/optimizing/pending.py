@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.model.device import DeviceId
-from tuner.optimizing.scratch import opened_folder
+from tuner.optimizing.runs import opened_folder
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
 from tuner.table.store import editing, load_for_writing

@@ -1,30 +1,102 @@
 """Runs the user's program, and keeps its times and a digest of what it wrote."""
 
 import fcntl
+import hashlib
 import os
+import select
+import shutil
 import signal
 import stat
 import subprocess
+import tempfile
 import termios
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from io import BytesIO
 from pathlib import Path
+from typing import IO, Any
 
 from tuner.devices.remote.shells import retry_if_lost
+from tuner.inputs.capture.folder import open_for_adding
+from tuner.layer import DEFAULT_CAPTURE_MIB
 from tuner.layer.local import Machine, Streams
 from tuner.layer.logs import Padding, ReadBacks, total_by_id
-from tuner.layer.session import RunResult, run_with_table
-from tuner.optimizing.streams import Lines, Tail, piped_to
+from tuner.layer.session import RunResult, run_capturing, run_with_table
+from tuner.support.errors import TunerError
 from tuner.table import Table
 from tuner.table.program_result import EXIT_STATUS, STANDARD_OUTPUT
 
+_PIPE_BYTES = 2**20
+_MOST_LINES, _MOST_BYTES = 100_000, 2**26
+"""What comes later is compared as one."""
+_TAIL_BYTES = 2000
 _PATIENCE = 10
 _LEAST_PATIENCE_S = 30
 """A run that takes this many times as long as the first, and this long, has hung."""
 
 Written = dict[str, tuple[bytes, ...]]
 """For each output, a digest of each of its parts."""
+_PREFIX = "lwstune-scratch-"
+
+
+class LineDigests:
+    """They are split and digested after the run, so that the program does not wait for that."""
+
+    def __init__(self) -> None:
+        self._start, self._rest, self._lines_left = bytearray(), hashlib.sha256(), _MOST_LINES
+
+    def add(self, data: bytes) -> None:
+        kept = data[: _MOST_BYTES - len(self._start)] if self._lines_left else b""
+        if (count := kept.count(b"\n")) >= self._lines_left:
+            count = self._lines_left
+            kept = kept[: len(kept) - len(kept.split(b"\n", count)[-1])]
+        self._lines_left -= count
+        self._start += kept
+        self._rest.update(data[len(kept) :])
+
+    def digests(self) -> tuple[bytes, ...]:
+        """There are none for an empty stream."""
+        lines = [hashlib.sha256(line).digest() for line in BytesIO(self._start)]
+        return (*lines, self._rest.digest()) if lines else ()
+
+
+class StreamTail:
+    def __init__(self) -> None:
+        self._data = b""
+
+    def add(self, data: bytes) -> None:
+        self._data = (self._data + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+
+    def text(self) -> str:
+        return self._data.decode(errors="replace").strip()
+
+
+@contextmanager
+def piped_to(take: Callable[[bytes], None]) -> Iterator[IO[bytes]]:
+    """No full disk can cut a pipe short. `take` has had it all at the end, even if a child holds the pipe."""
+    (source, sink), ended = os.pipe(), os.eventfd(0)
+    os.set_blocking(source, False)
+    with suppress(OSError):
+        fcntl.fcntl(source, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+    def drain() -> None:
+        both, has_ended = select.poll(), False
+        for descriptor in (source, ended):
+            both.register(descriptor, select.POLLIN)
+        with os.fdopen(source, "rb", buffering=0) as reader:
+            while not has_ended:
+                has_ended = ended in dict(both.poll())
+                take(reader.read(_PIPE_BYTES) or b"")
+
+    with os.fdopen(sink, "wb") as writer, os.fdopen(ended, "rb"), ThreadPoolExecutor(1) as pool:
+        draining = pool.submit(drain)
+        try:
+            yield writer
+        finally:
+            os.eventfd_write(ended, 1)
+        draining.result()
 
 
 def how_it_ended(status: int) -> str:
@@ -88,6 +160,12 @@ class UserProgram:
         )
         return self.latest_run(ending)
 
+    def capture(self, folder: Path, **options: Any) -> RunResult:
+        """The options are those of `run_capturing`."""
+        with open_for_adding(folder) as scratch:
+            where = folder, scratch, DEFAULT_CAPTURE_MIB * 2**20
+            return run_capturing(self.command, self.machine.environment, *where, self.start, **options)
+
     def latest_run(self, ending: RunResult) -> ProgramRun:
         return ProgramRun(self.wall_s, self.written, ending, total_by_id(ending.timings))
 
@@ -105,7 +183,7 @@ class UserProgram:
     def _start_once(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
         self.prepare()
         stamps = list(map(self.machine.stamp, self.output_files))
-        lines, tail = Lines(), Tail()
+        lines, tail = LineDigests(), StreamTail()
         with piped_to(lines.add) as out, piped_to(tail.add) as errors:
             streams = Streams(self._input(), out, errors, self.inherited)
             status, self.wall_s = self.machine.start_timed(command, environment, streams, self._deadline_s)
@@ -125,3 +203,34 @@ class UserProgram:
             self._input_start = os.lseek(0, 0, os.SEEK_CUR)
         os.lseek(0, self._input_start, os.SEEK_SET)
         return 0
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """For a capture: private, and locked while in use. Those that killed runs left are removed first."""
+    with ExitStack() as stack:
+        try:
+            for left in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+                _remove_if_abandoned(left)
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX)))
+            fcntl.flock(stack.enter_context(opened_folder(folder)), fcntl.LOCK_SH)
+        except OSError as error:
+            raise TunerError(f"cannot make a temporary folder: {error.strerror}. Set TMPDIR") from error
+        yield folder
+
+
+@contextmanager
+def opened_folder(folder: Path) -> Iterator[int]:
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield handle
+    finally:
+        os.close(handle)
+
+
+def _remove_if_abandoned(folder: Path) -> None:
+    with suppress(OSError), opened_folder(folder) as handle:
+        # An empty one may be about to be locked.
+        if os.fstat(handle).st_uid == os.geteuid() and any(folder.iterdir()):
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)

@@ -40,6 +40,7 @@ _INPUTS_FILE = re.compile(f"inputs-(?:(?P<run>{KEY_PATTERN})-)?(?P<scalars>{KEY_
 _VARIES_FILE = re.compile(r"varies-(?P<place>[0-9]{1,5})")
 _SKIP_FILE = re.compile(f"skipped-(?P<run>{KEY_PATTERN})-(?P<reason>[a-z0-9-]+)")
 _VERSION_1_RUN = ""
+"""Its files name no run, so they are read as those of one run that came before all others."""
 _Record = TypeVar("_Record")
 _BYTES_USED = "bytes-used"
 UNFINISHED = "unfinished"
@@ -80,8 +81,6 @@ class Captured:
     """The latest run's first, and each run's in the order in which the program used them."""
     skip_reasons: list[str]
     """Why the latest run that made this launch did not store all of its inputs."""
-    is_version_1: bool
-    """No later release has stored inputs for it."""
     varying: frozenset[int]
     """The places of the scalars that changed from one occurrence to another."""
     time_ns: int
@@ -242,7 +241,6 @@ def _read_launch(folder: Path, place: Path, profiles: Mapping[str, RunProfile]) 
         count=(place / "count").stat().st_size,
         inputs=[item for run in runs for item in sorted(inputs.get(run, ()), key=lambda item: item.time_ns)],
         skip_reasons=sorted(reasons[runs[0]]) if runs else [UNFINISHED],
-        is_version_1=inputs.keys() <= {_VERSION_1_RUN},
         varying=frozenset(varying),
         time_ns=sum(each.time_ns for each in timed.values()),
         uses=uses,
@@ -303,5 +301,5 @@ def receive_run(folder: Path, names: Iterable[str], read: Callable[[Sequence[str
 
 
 def describe_skip(reason: str) -> str:
-    """A code from a later release, or the sentence in a version 1 capture, stands for itself."""
+    """A reason that is no known code stands for itself."""
     return SKIP_REASONS.get(reason) or printable(reason)

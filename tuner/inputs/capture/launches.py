@@ -158,7 +158,7 @@ def _for_device(
 
 def _config_id(captured: Captured) -> str:
     record = captured.launch
-    # Version 1 took a null buffer for local memory, and ids must not change.
+    # Users' tables hold these ids, so what goes into them must not change.
     kinds = records.LocalRecord | records.NullRecord
     sizes = [argument.size for argument in captured.inputs[0].arguments if isinstance(argument, kinds)]
     return derive_config_id(record.kernel, record.global_size, record.program, record.local_size, sizes)
@@ -180,8 +180,7 @@ def _costliest_scalars_first(
 
 def _to_launch(folder: Path, captured: Captured, program: CapturedProgram, keys: Iterable[str]) -> Launch:
     record = captured.launch
-    sets = captured.inputs if captured.is_version_1 else _distinct_inputs(captured)[:MOST_INPUT_SETS]
-    sets = _costliest_scalars_first(sets, captured)
+    sets = _costliest_scalars_first(_distinct_inputs(captured)[:MOST_INPUT_SETS], captured)
     first, *more = (_to_inputs(folder, inputs) for inputs in sets)
     return Launch(
         config_id=_config_id(captured),
@@ -202,7 +201,7 @@ def _to_launch(folder: Path, captured: Captured, program: CapturedProgram, keys:
         ),
         varying=captured.varying,
         program_keys=(program.only_key,) if program.only_key else tuple(sorted({record.program, *keys})),
-        setup_hash=_hash_of_scalars([first, *more]) if captured.is_version_1 else _hash_of_contents(sets),
+        setup_hash=_hash_of_contents(sets),
         place=f"{folder}, {captured}",
     )
 
@@ -210,15 +209,6 @@ def _to_launch(folder: Path, captured: Captured, program: CapturedProgram, keys:
 def _hash_of_contents(sets: Iterable[records.InputsRecord]) -> str:
     """Other data or scalars call for a new tuning, since no stored size was checked on them."""
     return source_hash(repr(sorted(record.contents for record in sets)), "")
-
-
-def _hash_of_scalars(all_inputs: Iterable[Inputs]) -> str:
-    """What entries tuned from a version 1 capture hold."""
-    sets = (
-        repr((inputs.global_offset, [arg.data for arg in inputs.args if isinstance(arg, ScalarArg)]))
-        for inputs in all_inputs
-    )
-    return source_hash(repr(sorted(sets)), "")
 
 
 def _to_inputs(folder: Path, record: records.InputsRecord) -> Inputs:

@@ -1,4 +1,4 @@
-"""Placing ids, against a model of ACL that needs no device."""
+"""IdMapper ids, against a model of ACL that needs no device."""
 
 import random
 from dataclasses import dataclass
@@ -8,8 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tuner.acl.probes import Rivals, choose_probe
-from tuner.acl.strands import Sighting, find_strands, placed_ids
+from tuner.acl.id_mapping import Ambiguity, Observation, choose_probe, find_groups, placed_ids
 from tuner.layer.logs import read_timings
 
 
@@ -23,7 +22,7 @@ class Layer:
 
 class Model:
     def __init__(self, layers, hints):
-        self.layers, self.hints, self.captured, self.sightings = layers, hints, {}, []
+        self.layers, self.hints, self.captured, self.observations = layers, hints, {}, []
 
     def run(self, probe, layers=None):
         hints, rows = self.hints | probe, []
@@ -43,25 +42,25 @@ class Model:
             name = self.captured.setdefault((layer.global_size, lws), captured).name
             rows.append((int(name, 16), 0, time_ns, 1))
         # The library writes timings as launches end, which is in no order.
-        self.sightings.append(Sighting(hints, read_timings(np.array(rows[::-1], "=u8").tobytes())))
-        return find_strands(list(self.captured.values()), self.sightings)
+        self.observations.append(Observation(hints, read_timings(np.array(rows[::-1], "=u8").tobytes())))
+        return find_groups(list(self.captured.values()), self.observations)
 
     def settle(self):
-        strands = self.run({})
-        while questions := [
-            Rivals(strand.first.launch.global_size, strand.suspects, [strand.hint] * strand.is_steady)
-            for strand in strands
-            if strand.is_open
+        groups = self.run({})
+        while ambiguities := [
+            Ambiguity(group.first.launch.global_size, group.candidates, [group.hint] * group.is_constant)
+            for group in groups
+            if group.is_ambiguous
         ]:
-            assert len(self.sightings) < 12
-            strands = self.run(choose_probe(questions, {strand.owner for strand in strands}))
-        return places(strands)
+            assert len(self.observations) < 12
+            groups = self.run(choose_probe(ambiguities, {group.owner for group in groups}))
+        return places(groups)
 
 
-def places(strands):
+def places(groups):
     return {
-        acl_id: sorted(place for strand in own for place in strand.timings[0]["enqueued_ns"].tolist())
-        for acl_id, own in placed_ids(strands).items()
+        acl_id: sorted(place for group in own for place in group.timings[0]["enqueued_ns"].tolist())
+        for acl_id, own in placed_ids(groups).items()
     }
 
 
@@ -77,7 +76,7 @@ def test_every_id_gets_exactly_its_own_launches(seed):
 
 def test_one_probe_places_many_layers_that_have_room_for_many_sizes():
     model = Model([Layer(f"id{n}", (64, 56, 56)) for n in range(60)], {f"id{n}": None for n in range(60)})
-    assert (len(model.settle()), len(model.sightings)) == (60, 2)
+    assert (len(model.settle()), len(model.observations)) == (60, 2)
 
 
 def test_an_id_is_not_placed_while_it_may_control_a_further_launch():

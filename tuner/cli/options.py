@@ -1,11 +1,16 @@
-"""Options and output that commands share. Results go to standard output, all else to standard error."""
+"""The options that commands share."""
 
-import sys
-from collections.abc import Iterable, Sequence
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 import typer
+
+from tuner.cli.terminal import warn
+
+if TYPE_CHECKING:
+    from tuner.devices.remote.board import Board
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DeviceOption = Annotated[
@@ -22,7 +27,7 @@ RemoteOption = Annotated[
         "--remote",
         metavar="URL",
         envvar="LWSTUNE_REMOTE",
-        help="Work on a board or a phone: ssh://[user@]host[:port] or adb://[serial].",
+        help="LaunchSource on a board or a phone: ssh://[user@]host[:port] or adb://[serial].",
     ),
 ]
 TargetOption = Annotated[
@@ -59,9 +64,6 @@ RtolOption = Annotated[
 AtolOption = Annotated[
     float | None, typer.Option("--atol", min=0, help="Of a program: floats may differ by this much more.")
 ]
-ExplicitFlag = Annotated[
-    bool, typer.Option("--include-explicit", help="Has no effect: a program's own sizes are tuned too.")
-]
 SeedOption = Annotated[
     int, typer.Option("--seed", min=0, max=2**32 - 1, help="Seeds the data and the search.")
 ]
@@ -77,23 +79,35 @@ TimeoutOption = Annotated[
 ]
 
 
-def say(message: str) -> None:
-    # With standard error closed, print would fall back on standard output.
-    if sys.stderr is not None:
-        print(message, file=sys.stderr, flush=True)
+WRAPS_A_PROGRAM = {"allow_interspersed_args": False}
+"""Options after the program's name are the program's own, with or without `--`."""
+Command = Annotated[list[str], typer.Argument(metavar="-- PROGRAM [ARGUMENT]...", show_default=False)]
+WindowOption = Annotated[
+    str | None,
+    typer.Option(
+        "--window", metavar="FROM:TO", help="Capture only these launches (100:200) or seconds (2s:5s)."
+    ),
+]
+NoRewriteFlag = Annotated[
+    bool, typer.Option("--no-rewrite", help="Use only the table's sizes, and none of its code.")
+]
+StandInOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--stand-in",
+        metavar="LIBRARY",
+        help="Act as libOpenCL.so in front of this real one, not as a layer. "
+        "Default: only if this machine's library has no layers.",
+    ),
+]
 
 
-def warn(message: str) -> None:
-    say(f"warning: {message}")
+@contextmanager
+def open_board(remote: str | None) -> Iterator["Board | None"]:
+    if remote is None:
+        yield None
+        return
+    from tuner.devices.remote.board import Board
 
-
-def print_json(value: object) -> None:
-    sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
-
-
-def print_rows(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns. Cells are never wrapped or cut, so that ids can be searched for and copied."""
-    from tabulate import tabulate
-
-    print(tabulate(list(rows), headings, disable_numparse=True))
+    with Board(remote, warn) as board:
+        yield board

@@ -9,9 +9,8 @@ import pytest
 
 from tests.acl.conftest import FILE, LARGE
 from tests.boards import URLS, wait_until
-from tuner.acl import board_file
-from tuner.acl.board_file import BoardFile
 from tuner.acl.rows import TRIAL_MARK
+from tuner.acl.tuner_file import RemoteTunerFile
 from tuner.devices.remote.agent import BoardFiles
 from tuner.devices.remote.board import Board
 from tuner.support.errors import TunerError
@@ -47,8 +46,12 @@ def test_the_boards_file_gets_our_sizes(lwstune, board, network):
 
 
 def test_an_error_restores_it(url, file):
-    with pytest.raises(KeyboardInterrupt), Board(url) as remote, BoardFile(remote, file, pytest.fail) as lent:
-        lent.replace(TRIAL)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        Board(url) as remote,
+        RemoteTunerFile(remote, file, pytest.fail) as tuner_file,
+    ):
+        tuner_file.replace(TRIAL)
         assert file.read_bytes() == TRIAL
         raise KeyboardInterrupt
     assert is_as_it_was(file)
@@ -65,40 +68,43 @@ def test_a_killed_host_restores_it(board, driver, file):
 
 
 def test_after_a_pulled_cable_the_board_restores_it_and_the_trial_goes_on(board, file):
-    with Board(f"{SSH}?patience=3", lambda _: None) as remote, BoardFile(remote, file, pytest.fail) as lent:
-        lent.replace(TRIAL)
+    with (
+        Board(f"{SSH}?patience=3", lambda _: None) as remote,
+        RemoteTunerFile(remote, file, pytest.fail) as tuner_file,
+    ):
+        tuner_file.replace(TRIAL)
         board.pull_cable()
         try:
             wait_until(lambda: is_as_it_was(file))
         finally:
             board.plug_in()
-        lent.renew()
-        assert (file.read_bytes(), lent.original) == (TRIAL, ORIGINAL)
+        tuner_file.renew()
+        assert (file.read_bytes(), tuner_file.original) == (TRIAL, ORIGINAL)
     assert is_as_it_was(file)
 
 
 def test_the_next_run_restores_what_a_power_cut_left(board, file):
     warnings = []
-    with Board(SSH) as remote, BoardFile(remote, file, warnings.append) as lent:
-        lent.replace(TRIAL)
+    with Board(SSH) as remote, RemoteTunerFile(remote, file, warnings.append) as tuner_file:
+        tuner_file.replace(TRIAL)
         connection = remote.connection
         board.cut_power()
         board.boot()
         wait_until(lambda: connection.is_lost)
     assert file.read_bytes() == TRIAL and "The original is" in warnings[0]
-    with Board(SSH) as remote, BoardFile(remote, file, warnings.append):
+    with Board(SSH) as remote, RemoteTunerFile(remote, file, warnings.append):
         assert warnings[1].startswith("restored")
     assert is_as_it_was(file)
 
 
 def test_a_second_run_and_a_missing_file_are_refused(board, file, monkeypatch):
-    monkeypatch.setattr(board_file, "_PATIENCE_S", 0)
-    with Board(SSH) as first, Board(SSH) as second, BoardFile(first, file, pytest.fail) as lent:
-        lent.replace(TRIAL)
-        with pytest.raises(TunerError, match="another"), BoardFile(second, file, pytest.fail):
+    monkeypatch.setattr("tuner.acl.tuner_file._PATIENCE_S", 0)
+    with Board(SSH) as first, Board(SSH) as second, RemoteTunerFile(first, file, pytest.fail) as tuner_file:
+        tuner_file.replace(TRIAL)
+        with pytest.raises(TunerError, match="another"), RemoteTunerFile(second, file, pytest.fail):
             pass
         with pytest.raises(TunerError, match="has no ordinary file"):
-            BoardFile(second, file.parent, pytest.fail)
+            RemoteTunerFile(second, file.parent, pytest.fail)
     assert is_as_it_was(file)
 
 
@@ -112,7 +118,10 @@ def test_what_is_kept_survives_a_connection_that_is_lost_just_after_the_write(bo
         board.plug_in()
         remove(files, paths)
 
-    with Board(f"{SSH}?patience=3", lambda _: None) as remote, BoardFile(remote, file, pytest.fail) as lent:
+    with (
+        Board(f"{SSH}?patience=3", lambda _: None) as remote,
+        RemoteTunerFile(remote, file, pytest.fail) as tuner_file,
+    ):
         monkeypatch.setattr(BoardFiles, "remove", after_a_loss)
-        lent.keep(b"lws\na;8;1;1\n")
+        tuner_file.keep(b"lws\na;8;1;1\n")
     assert (file.read_bytes(), list(file.parent.iterdir())) == (b"lws\na;8;1;1\n", [file])

@@ -1,5 +1,6 @@
-"""`lwstune explain`."""
+"""`init` and `explain`: commands that read a kernel's source."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -7,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tuner.cli.shared import DeviceOption, JsonFlag, print_json, print_rows, warn
+from tuner.cli.options import DeviceOption, JsonFlag
+from tuner.cli.terminal import print_json, print_rows, say, warn
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
+from tuner.support.files import write_atomically
 from tuner.support.phrases import printable
 
 if TYPE_CHECKING:
@@ -25,6 +28,41 @@ BuildOptionsOption = Annotated[
 
 
 @app.command()
+def init(
+    source: Annotated[Path, typer.Argument(help="An OpenCL C file.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: the source's name, ending in .toml.")
+    ] = None,
+    kernel: Annotated[str | None, typer.Option(help="Only this kernel. Default: all in the file.")] = None,
+    options: BuildOptionsOption = "",
+    device: DeviceOption = None,
+) -> None:
+    """Write a starting launch file from a kernel's signature."""
+    from tuner.inputs.launchfile.template import template_text
+
+    path = output or source.parent / f"{source.stem}.toml"
+    if path.is_file():
+        raise TunerError(f"{path} exists; remove it, or name another file with -o")
+    kernels = _read_file(source, options, device)
+    if kernel is not None and kernel not in kernels:
+        raise TunerError(f"{source} has no kernel {kernel!r}; its kernels: {', '.join(kernels)}")
+    chosen = [each for each in kernels.values() if kernel in (None, each.name)]
+    readable = [each for each in chosen if each.parameters is not None]
+    if kernels.error:
+        complaint = (
+            f"{source} does not parse: {kernels.error}. Give any macros or folders it needs with --options"
+        )
+        if not readable:
+            raise TunerError(complaint)
+        warn(complaint)
+    for each in chosen:
+        if each not in readable:
+            warn(f"left out {each.name}, whose parameters could not be read")
+    write_atomically(path, template_text(readable, source, options, path).encode())
+    say(f"Wrote {path}. Put in your real sizes, then run: lwstune tune {shlex.quote(str(path))}")
+
+
+@app.command()
 def explain(
     source: Annotated[str, typer.Argument(help="An OpenCL C file, a launch file or a capture folder.")],
     options: BuildOptionsOption = "",
@@ -34,7 +72,7 @@ def explain(
     """Tell whether each kernel's result can depend on the local size, and why."""
     path = Path(source)
     if path.is_file() and path.suffix.lower() != ".toml":
-        kernels, is_complete = list(read_file(path, options, device).values()), True
+        kernels, is_complete = list(_read_file(path, options, device).values()), True
     elif options and path.exists():
         raise TunerError(f"--options applies to an OpenCL C file, and {source} holds its own options")
     else:
@@ -48,7 +86,7 @@ def explain(
         raise typer.Exit(1)
 
 
-def read_file(path: Path, options: str, device: str | None) -> "ProgramKernels":
+def _read_file(path: Path, options: str, device: str | None) -> "ProgramKernels":
     """Never empty."""
     from tuner.clsource import ProgramKernels, expand, read_kernels, read_source
     from tuner.model.launch import Unit
@@ -66,20 +104,22 @@ def read_file(path: Path, options: str, device: str | None) -> "ProgramKernels":
     # A driver is given the text and not its folder, and most look in the working folder first.
     for folders in ([Path(), *given, path.parent], [*given, Path(), path.parent]):
         headers = expand(text, options, folders).headers
-        rivals = [name for name, digest in expanded.headers.items() if digest not in headers.values()]
-        if rivals:
-            reason = f"more than one folder has a header {rivals[0]}, and drivers differ in which they take"
+        ambiguity = [name for name, digest in expanded.headers.items() if digest not in headers.values()]
+        if ambiguity:
+            reason = (
+                f"more than one folder has a header {ambiguity[0]}, and drivers differ in which they take"
+            )
             return ProgramKernels({name: kernel.as_unknown(reason) for name, kernel in kernels.items()})
     return kernels
 
 
 def _of_launches(name: str, device: str | None) -> "tuple[list[Kernel], bool]":
     """A kernel for each launch and variant, and whether every launch could be read."""
-    from tuner.cli.measuring import open_work
+    from tuner.cli.measuring import open_launch_source
     from tuner.clsource import read_launch
     from tuner.inputs.selection import Selection
 
-    work = open_work(Selection(name))
+    work = open_launch_source(Selection(name))
     launches = work.launches(None)
     for each in launches:
         if len(each.variants) > _MOST_VARIANTS:

@@ -1,45 +1,36 @@
-"""The few lines that `lwstune optimize` ends with."""
+"""The lines that `optimize` and `acl` end with."""
 
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 
 import msgspec
 
-from tuner.cli.shared import print_json
+from tuner.acl.workflow import IdReport
 from tuner.cli.summary import print_entries
-from tuner.cli.terminal import labels_of, print_wrapped
+from tuner.cli.terminal import labels_of, print_json, print_wrapped
 from tuner.layer.deploy import LAUNCHER_NAME
-from tuner.model.launch import Launch
 from tuner.model.sizes import Size, format_size
-from tuner.support.phrases import first_few, printable
+from tuner.optimizing.optimize import OptimizeResult
+from tuner.optimizing.workflow import left_untuned, why_kept
+from tuner.support.phrases import counted, first_few, printable
 from tuner.table import Entry
 from tuner.table.entry import changes_launch
 from tuner.table.program_result import ProgramResult
 from tuner.table.wording import describe_estimate, describe_gain, describe_outputs
-from tuner.tuning.run import TuningRun
 
 _Shape = tuple[str, Size | None]
 """A kernel and a global size."""
 
-_WHY_KEPT = {
-    "tie": "nothing was clearly faster",
-    "unproved": "it looks at its group, so its size stays (see `lwstune explain`, and --any-size)",
-    "wrong": "another size changed its outputs",
-    "unverifiable": "its outputs cannot be checked",
-    "required": "it allows no other size",
-    "failed": "every other candidate failed",
-    "rounding": "a faster choice could round its floats otherwise",
-    "budget": "the budget ran out (see --budget)",
-}
 _NOTABLE_START = 0.1
 """Of the wall time that the table saves."""
 
 
 @dataclass(frozen=True)
-class Applying:
+class ApplyCommand:
     flags: Sequence[str]
     """Those that `run` and `deploy` share."""
     program: Sequence[str]
@@ -51,17 +42,7 @@ class Applying:
         return shlex.join(["lwstune", "run", *self.flags, "--", *self.program])
 
 
-@dataclass(frozen=True)
-class Answer:
-    result: ProgramResult
-    entries: Sequence[Entry]
-    """Those of the table that the program can meet."""
-    run: TuningRun | None
-    withheld: Sequence[tuple[Entry, str]] = ()
-    """Those that stay pending, each with the reason."""
-
-
-def print_answer(answer: Answer, applying: Applying) -> None:
+def print_optimize_result(answer: OptimizeResult, applying: ApplyCommand) -> None:
     result, entries, run = answer.result, answer.entries, answer.run
     if gained := [entry for entry in entries if changes_launch(entry)]:
         print_entries(gained, labels_of(entries), run.priorities.costs_ns if run else {}, has_total=False)
@@ -81,7 +62,7 @@ def print_answer(answer: Answer, applying: Applying) -> None:
         _print_how_to_apply(result, applying)
 
 
-def _print_how_to_apply(result: ProgramResult, applying: Applying) -> None:
+def _print_how_to_apply(result: ProgramResult, applying: ApplyCommand) -> None:
     print(f"To apply it{' all the same' * (not result.is_faster)}:\n  {applying.run_command}")
     saved_s, start_s = result.wall.before_s - result.wall.after_s, applying.run_start_s or 0
     if result.is_faster and start_s > _NOTABLE_START * saved_s:
@@ -117,7 +98,7 @@ def measured_fields(result: ProgramResult) -> dict[str, object]:
     }
 
 
-def print_answer_as_json(answer: Answer, applying: Applying) -> None:
+def print_optimize_result_as_json(answer: OptimizeResult, applying: ApplyCommand) -> None:
     result = answer.result
     print_json(
         {
@@ -142,7 +123,7 @@ def print_answer_as_json(answer: Answer, applying: Applying) -> None:
     )
 
 
-def _held_back_by_rounding(answer: Answer) -> list[Entry]:
+def _held_back_by_rounding(answer: OptimizeResult) -> list[Entry]:
     return [entry for entry in _costliest_first(answer) if entry.speedup_with_tolerance]
 
 
@@ -151,12 +132,12 @@ def _describe_rounding(entry: Entry) -> str:
     return f"{printable(entry.kernel)} {format_size(entry.global_size)} would gain {gains}"
 
 
-def _costliest_first(answer: Answer) -> list[Entry]:
+def _costliest_first(answer: OptimizeResult) -> list[Entry]:
     costs_ns = answer.run.priorities.costs_ns if answer.run else {}
     return sorted(answer.entries, key=lambda entry: -costs_ns.get(entry.config_id, 0))
 
 
-def _not_improved(answer: Answer) -> dict[str, list[_Shape]]:
+def _not_improved(answer: OptimizeResult) -> dict[str, list[_Shape]]:
     """By the cause, the costliest first."""
     entries, run = answer.entries, answer.run
     if run is None:
@@ -183,13 +164,48 @@ def _names(shapes: Sequence[_Shape], others: Iterable[_Shape]) -> list[str]:
     return list(map(printable, dict.fromkeys(names)))
 
 
-def why_kept(entry: Entry) -> str:
-    return _WHY_KEPT.get(entry.kept or "") or entry.notes[-1].partition(": ")[2]
+def print_acl_result(file: Path, reports: Sequence[IdReport], result: ProgramResult) -> None:
+    if gains := [each for each in reports if each.changed]:
+        _print_new_values(gains)
+    kept = defaultdict(list)
+    for each in sorted(reports, key=lambda each: not each.placed):
+        if not each.changed:
+            kept[f"{'Kept' if each.placed else 'Not placed'}, since {each.reason}:"].append(each.id)
+    for heading, ids in kept.items():
+        print_wrapped(heading)
+        print("".join(f"  {printable(acl_id)}\n" for acl_id in ids))
+    print_measured(result)
+    print_wrapped(_describe_acl_result(file, reports, result))
 
 
-def left_untuned(run: TuningRun) -> dict[str, list[Launch]]:
-    return {
-        _WHY_KEPT["budget"]: [*run.pending, *run.starved],
-        "it could not be replayed, as the errors say": run.failed,
-        "it takes too little of the time": run.negligible,
-    }
+def print_acl_result_as_json(file: Path, reports: Sequence[IdReport], result: ProgramResult) -> None:
+    print_json(
+        {
+            **measured_fields(result),
+            "answer": _describe_acl_result(file, reports, result),
+            "placed": sum(each.placed for each in reports),
+            "unplaced": [each.id for each in reports if not each.placed],
+            "ids": reports,
+        }
+    )
+
+
+def _describe_acl_result(file: Path, reports: Sequence[IdReport], result: ProgramResult) -> str:
+    if not (changed := sum(report.changed for report in reports)):
+        return f"No gain: {file} keeps its values."
+    wrote = f"Wrote {counted(changed, 'new value')} into {file}. The program needs nothing else."
+    if result.kernel.interval and result.kernel.interval[0] > 1:
+        return wrote
+    return f"{wrote} Each won by itself, but these runs cannot tell the whole gain from noise (see --runs)."
+
+
+def _print_new_values(reports: Sequence[IdReport]) -> None:
+    """The id comes last and whole: ACL's are too long for a column, and differ only in their middle."""
+    rows = [("before", "after", "speed-up", "id")]
+    for each in reports:
+        after = format_size(each.after) + f" wbsm {each.wbsm}" * bool(each.wbsm)
+        rows.append((format_size(each.before), after, f"{each.speedup:.2f}x", printable(each.id)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for *cells, acl_id in rows:
+        print(*map(str.rjust, cells, widths), acl_id, sep="  ")
+    print()

@@ -1,4 +1,4 @@
-"""`lwstune devices` and `lwstune target`."""
+"""`devices`, `target` and `workloads`: what there is to tune on, and to tune."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tuner.cli.boards import open_board
-from tuner.cli.shared import JsonFlag, RemoteOption, print_json, print_rows
+from tuner.cli.options import JsonFlag, RemoteOption, open_board
+from tuner.cli.terminal import print_json, print_rows
+from tuner.inputs.workloads import bundled_names, open_workload, workload_path
 from tuner.model.sizes import format_size
 from tuner.model.target import classify, parse_target
 from tuner.support.errors import TunerError
+from tuner.support.files import read_text
 
 if TYPE_CHECKING:
     from tuner.devices.discovery import ListedDevice
@@ -101,3 +103,33 @@ def target(
         print_json({"family": found.family, "model": found.model})
     else:
         print_rows(["family", "model"], [[found.family, found.model or "-"]])
+
+
+@app.command()
+def workloads(
+    name: Annotated[str | None, typer.Argument(help="Print this workload's file, to copy and edit.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the bundled workloads, or print one's file."""
+    if name is not None and not as_json:
+        print(read_text(workload_path(name)), end="")
+        return
+    records = []
+    for each in bundled_names() if name is None else [name]:
+        workload = open_workload(each)
+        records.append(
+            {
+                "name": each,
+                "configurations": len(workload.uses),
+                "description": workload.description,
+                "kernels": sorted({use.step.kernel for use in workload.uses}),
+                "path": str(workload_path(each)),
+            }
+        )
+    if as_json:
+        print_json(records)
+        return
+    columns = ("name", "configurations", "description")
+    print_rows(columns, ([record[column] for column in columns] for record in records))
+    print("\nEach covers only the layers that the bundled operators run, not the whole network.")
+    print("To make your own: lwstune workloads mobilenet-v1 > mine.toml")

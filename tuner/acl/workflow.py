@@ -1,0 +1,241 @@
+"""Tunes a program of ACL through its own tuner file, from the first capture to the values that it keeps."""
+
+import time
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from tuner.acl.choosing import entry_for
+from tuner.acl.hints import size_used
+from tuner.acl.id_mapping import IdMapper, LaunchGroup, placed_ids
+from tuner.acl.replays import NotReplayable, RunByExpectedSaving, for_tuning, launches_of
+from tuner.acl.rows import Rows, row_for
+from tuner.acl.tuner_file import BackedUpTunerFile, LocalTunerFile, RemoteTunerFile
+from tuner.inputs.capture.launches import vouched_names
+from tuner.layer.table_file import id_in_profiles
+from tuner.measure.client import Worker
+from tuner.model.arguments import ScalarArg
+from tuner.model.device import DeviceId
+from tuner.model.launch import Launch
+from tuner.model.sizes import Size
+from tuner.optimizing.comparison import ProgramComparison, is_clearly_slower
+from tuner.optimizing.runs import ProgramRun, UserProgram
+from tuner.optimizing.workflow import Workflow, left_untuned, why_kept
+from tuner.search.budget import Budget
+from tuner.support.errors import TunerError
+from tuner.support.phrases import counted
+from tuner.table import Entry, Table
+from tuner.table.entry import changes_launch
+from tuner.table.program_result import ProgramResult
+from tuner.tuning.pipeline import driver_macros
+from tuner.tuning.run import Settings
+
+_SHARE_FOR_SEARCHES = 0.8
+"""Of the time for tuning, where a winner must then be tried on its id's other launches."""
+
+
+@dataclass(frozen=True)
+class IdReport:
+    id: str
+    placed: bool
+    launches: Sequence[Mapping[str, object]]
+    before: Size | None
+    after: Size | None
+    wbsm: int | None
+    changed: bool
+    speedup: float | None
+    reason: str | None
+    """Why it keeps its value."""
+
+
+def tune_acl_program(workflow: Workflow, path: Path) -> tuple[list[IdReport], ProgramResult]:
+    """The file at `path` gets the values that the program has confirmed, and otherwise stays as it was."""
+    reporter, board = workflow.reporter, workflow.board
+    with (
+        RemoteTunerFile(board, path, reporter.warn) if board else LocalTunerFile(path, reporter.warn) as file
+    ):
+        rows = Rows.parse(path, file.original)
+        for flaw in rows.flaws:
+            reporter.warn(f"{path}, {flaw}")
+        program = workflow.program
+        program.inherited, program.prepare = file.inherited_descriptors, file.renew
+        reporter.say(f"This runs the program several times, with trial values in {path}.")
+        reporter.say("All that it writes or sends, it will write or send each time.")
+        mapper = IdMapper(program, file, rows, workflow.scratch / "capture")
+        first = workflow.first_run(mapper.begin())
+        kernels = (group.first.launch.kernel for group in mapper.groups)
+        vouched = vouched_names(workflow.any_size, kernels, rows.by_id)
+
+        with workflow.open_worker(mapper.folder) as worker:
+            mapper.probe(workflow.deadline)
+            if not (placed := placed_ids(mapper.groups)):
+                raise TunerError(_why_none_is_placed(path, rows, mapper))
+            ids, runs = counted(len(rows.by_id), "id"), counted(mapper.runs, "run")
+            reporter.say(f"Placed {len(placed)} of {ids} in {runs}.")
+            device = worker.device.id
+            launches, reasons = _replayable(placed, mapper.folder, device, vouched)
+            entries = _tune(workflow, launches, rows, worker, workflow.tuning_settings(first), reasons)
+
+        trials = _ProgramWithTunerFile(program, file, rows, device, launches)
+        comparison = ProgramComparison(trials, first, device, entries, workflow.deadline)
+        result = workflow.compare(comparison, None if changed_rows(entries, rows) else 1)
+        changed = changed_rows(comparison.entries.values(), rows)
+        reasons |= {
+            key: f"its winner is not confirmed: {why}" for key, (_, why) in comparison.withheld.items()
+        }
+        if changed and is_clearly_slower(result.kernel):
+            reasons |= dict.fromkeys(changed, "the program's kernels took longer with the new values")
+            changed = {}
+        if changed or rows.flaws:
+            file.keep(rows.with_values(changed))
+    return list(_reports(rows, mapper, comparison.entries, changed, reasons)), result
+
+
+def _why_none_is_placed(file: Path, rows: Rows, mapper: IdMapper) -> str:
+    reasons = "; ".join(dict.fromkeys(map(mapper.why_unplaced, rows.by_id)))
+    return (
+        f"no id of {file} could be placed: {reasons}. Check that the program loads this very file, and that "
+        "ACL made it with this program on this device"
+    )
+
+
+def _replayable(
+    placed: Mapping[str, Sequence[LaunchGroup]], folder: Path, device: DeviceId, vouched: Container[str]
+) -> tuple[dict[str, list[Launch]], dict[str, str]]:
+    """Each id's launches, or else the reason why it has none."""
+    launches, reasons = {}, {}
+    for acl_id, groups in placed.items():
+        if all(max(group.first.launch.global_size) == 1 for group in groups):
+            reasons[acl_id] = "a single work item leaves nothing to choose"
+            continue
+        try:
+            launches[acl_id] = launches_of(acl_id, groups, folder, device, vouched)
+        except NotReplayable as error:
+            reasons[acl_id] = str(error)
+    return launches, reasons
+
+
+def _tune(
+    workflow: Workflow,
+    launches: Mapping[str, Sequence[Launch]],
+    rows: Rows,
+    worker: Worker,
+    settings: Settings,
+    reasons: dict[str, str],
+) -> list[Entry]:
+    """An entry for each id that was tuned. The others are added to `reasons`."""
+    everything = [for_tuning(launch) for own in launches.values() for launch in own]
+    budget = Budget(left_s := (settings.deadline or 0) - time.monotonic())
+    if len(everything) > len(launches):
+        settings = replace(settings, deadline=time.monotonic() + _SHARE_FOR_SEARCHES * left_s)
+    run = RunByExpectedSaving(
+        workflow.scratch / "table.json", worker.device, everything, settings, driver_macros(worker)
+    )
+    workflow.reporter.tune(run, worker)
+    tuned = {entry.config_id: rows.expressible(entry) for entry in run.entries}
+    entries = {acl_id: entry_for(acl_id, own, tuned, worker, budget) for acl_id, own in launches.items()}
+    for reason, left in left_untuned(run).items():
+        reasons |= {launch.place: reason for launch in left if entries[launch.place] is None}
+    return [entry for entry in entries.values() if entry]
+
+
+def _reports(
+    rows: Rows,
+    mapper: IdMapper,
+    entries: Mapping[str, Entry],
+    changed: Mapping[str, Entry],
+    reasons: Mapping[str, str],
+) -> Iterator[IdReport]:
+    placed = placed_ids(mapper.groups)
+    for acl_id, old in rows.by_id.items():
+        new, speedup, reason = changed.get(acl_id, old), None, None
+        if acl_id in changed:
+            speedup = round(entries[acl_id].speedup or 1, 3)
+        elif acl_id in placed:
+            reason = reasons.get(acl_id) or why_kept(entries[acl_id])
+        else:
+            reason = mapper.why_unplaced(acl_id)
+        records = (group.first.launch for group in placed.get(acl_id, ()))
+        launches = [{"kernel": each.kernel, "global_size": each.global_size} for each in records]
+        yield IdReport(
+            acl_id, acl_id in placed, launches, old.lws, new.lws, new.wbsm, acl_id in changed, speedup, reason
+        )
+
+
+def changed_rows(entries: Iterable[Entry], rows: Rows) -> dict[str, Entry]:
+    changed = {}
+    for entry in filter(changes_launch, entries):
+        old = rows.by_id[entry.config_id]
+        # The size was timed with the entry's modifier, so the row's own must not stay beside it.
+        wbsm = entry.batch_modifier or (None if old.wbsm is None else 0)
+        if (row := row_for(entry.config_id, entry.lws, wbsm)) != old:
+            changed[entry.config_id] = row
+    return changed
+
+
+class _ProgramWithTunerFile:
+    """For a `ProgramComparison`: its entries, which have ACL's ids, reach the program through the file."""
+
+    def __init__(
+        self,
+        program: UserProgram,
+        file: BackedUpTunerFile,
+        rows: Rows,
+        device: DeviceId,
+        launches: Mapping[str, Sequence[Launch]],
+    ) -> None:
+        self.wall_s = program.wall_s
+        self._program, self._file, self._rows, self._device = program, file, rows, device
+        self._launches = launches
+        self._kinds = Counter(_kind(launch) for own in launches.values() for launch in own)
+
+    def run(self, table: Table, *, is_dry: bool, digests: bool) -> ProgramRun:
+        changed = {} if is_dry else changed_rows((entry for _, entry in table), self._rows)
+        self._file.replace(self._rows.for_trial(changed))
+        labels, owners = Table(), {}
+        for acl_id, label in self._labels(changed):
+            labels.put(self._device, label)
+            owners[id_in_profiles(label)] = acl_id
+        run = self._program.run(labels, is_dry=True, digests=digests)
+        self.wall_s = run.wall_s
+        # Layers that are alike in all but their data share a label, so one may get no time of its own.
+        device_ns = Counter({id_in_profiles(self._rows.by_id[acl_id]): 0 for acl_id in self._launches})
+        for key, time_ns in run.device_ns.items():
+            device_ns[id_in_profiles(self._rows.by_id[owners[key]]) if key in owners else 0] += time_ns
+        keys = np.array([key for key, acl_id in owners.items() if acl_id in changed], np.uint64)
+        ending = replace(run.ending, changed=int(np.isin(run.ending.timings["id"], keys).sum()))
+        return replace(run, device_ns=dict(device_ns), ending=ending)
+
+    def _labels(self, changed: Mapping[str, Entry]) -> Iterator[tuple[str, Entry]]:
+        """Entries that change nothing, by which the library names the time of each id's launches."""
+        for acl_id, launches in self._launches.items():
+            for launch in launches:
+                lws = launch.baseline
+                if acl_id in changed:
+                    lws = size_used(changed[acl_id].lws, launch.global_size)
+                scalars = {
+                    place: arg.data.hex()
+                    for place, arg in enumerate(launch.inputs.args)
+                    if self._kinds[_kind(launch)] > 1
+                    and isinstance(arg, ScalarArg)
+                    and launch.is_constant(place)
+                }
+                label = Entry(
+                    launch.config_id,
+                    lws,
+                    launch.kernel,
+                    launch.global_size,
+                    baseline_lws=lws,
+                    local_bytes=launch.local_bytes_for(lws),
+                    program_keys=launch.program_keys,
+                    scalars=scalars,
+                )
+                yield acl_id, label
+
+
+def _kind(launch: Launch) -> tuple[object, ...]:
+    """Launches of one kind differ only in their scalars and data."""
+    return launch.program_keys, launch.kernel, launch.global_size
