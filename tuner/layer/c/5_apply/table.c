@@ -254,8 +254,6 @@ static void read_entries(struct table *table)
 const struct table *load_table(struct device *device)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    if (device->table)
-        return device->table;
     pthread_mutex_lock(&lock);
     if (!device->table) {
         struct table *table = copy_bytes(&(struct table){.device = device}, sizeof *table);

@@ -148,7 +148,7 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
     struct queue_info info = get_queue_info(queue);
     if (!(launch.device = info.device))
         return enqueue(&launch, local_size);
-    const struct table *table = load_table(launch.device);
+    const struct table *table = launch.device->table ?: load_table(launch.device);
     launch.is_recorded = info.is_recordable;
     /* A recorded launch takes no event. */
     bool is_timed = session.profile_path && !launch.is_recorded;
