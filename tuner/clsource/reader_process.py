@@ -1,19 +1,21 @@
 """Parses in a process of its own, since clang overflows its stack on a long enough expression.
 
 No limit on the text would do: a few lines of macros can expand without bound.
+
+The process is a plain subprocess. A `multiprocessing.Process`, and so every pool built on one, would run a
+script that has no `__main__` guard again, and cannot be started from a daemon such as a Dask worker.
 """
 
 import atexit
 import os
-import pickle
-import select
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import IO, Any, TypeVar
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, TypeVar
 
 from tuner.clsource.predefined import Answers, LookUp
 from tuner.model.launch import Unit
@@ -37,39 +39,49 @@ class ReaderDied(TunerError):
 class _ReaderProcess:
     def __init__(self) -> None:
         paths = os.pathsep.join(map(str, sys.path))
+        self._pipe, theirs = Pipe()
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
                 env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
         except OSError as error:
             raise TunerError(f"cannot start {sys.executable}: {error.strerror}") from error
+        finally:
+            theirs.close()
 
     def read(
         self, reading: _Reading[_Found], units: Sequence[Unit], look_up: LookUp | None, only: str | None
     ) -> _Found:
-        reply = self._exchange((reading, units, look_up is not None, only))
-        while look_up and isinstance(reply, tuple):
-            reply = self._exchange(look_up(*reply))
+        """Afterwards the process is either idle or ended."""
+        try:
+            reply = self._exchange((reading, units, look_up is not None, only))
+            while look_up and isinstance(reply, tuple):
+                reply = self._exchange(look_up(*reply))
+        except BaseException:
+            self.close()
+            raise
+        with _lock:
+            stop_reader()
+            _idle[os.getpid()] = self
         found: _Found = reply
         return found
 
     def _exchange(self, message: object) -> Any:
-        assert self._process.stdin is not None and self._process.stdout is not None
         try:
-            _send(message, self._process.stdin)
-            return pickle.load(self._process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            self._pipe.send(message)
+            return self._pipe.recv()
+        except (OSError, EOFError) as error:
             raise ReaderDied from error
 
     def close(self) -> None:
         self._process.kill()
-        with suppress(OSError), self._process:
-            pass
+        self._process.wait()
+        self._pipe.close()
 
 
 _idle: dict[int, _ReaderProcess] = {}
@@ -86,26 +98,8 @@ def read_apart(
     if earlier:
         # It may have ended for want of work.
         with suppress(ReaderDied):
-            return _read_with(earlier, reading, units, look_up, only)
-    return _read_with(_ReaderProcess(), reading, units, look_up, only)
-
-
-def _read_with(
-    process: _ReaderProcess,
-    reading: _Reading[_Found],
-    units: Sequence[Unit],
-    look_up: LookUp | None,
-    only: str | None,
-) -> _Found:
-    try:
-        found = process.read(reading, units, look_up, only)
-    except BaseException:
-        process.close()
-        raise
-    with _lock:
-        stop_reader()
-        _idle[os.getpid()] = process
-    return found
+            return earlier.read(reading, units, look_up, only)
+    return _ReaderProcess().read(reading, units, look_up, only)
 
 
 @atexit.register
@@ -118,23 +112,18 @@ def serve() -> None:
     """The other process. It puts any questions for the driver, then sends what it found. An error ends it."""
     import resource
 
-    requests, replies = sys.stdin.buffer, sys.stdout.buffer
+    pipe = Connection(sys.stdin.fileno())
     for kind, limit in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_AS, _MAX_BYTES)):
         # The user's own limit may be lower.
         with suppress(ValueError):
             resource.setrlimit(kind, (limit, limit))
 
     def look_up(names: Collection[str], switches: Sequence[str]) -> Answers:
-        _send((names, switches), replies)
-        answers: Answers = pickle.load(requests)
+        pipe.send((names, switches))
+        answers: Answers = pipe.recv()
         return answers
 
-    while select.select([requests], [], [], _IDLE_S)[0]:
-        reading, units, has_driver, only = pickle.load(requests)
+    while pipe.poll(_IDLE_S):
+        reading, units, has_driver, only = pipe.recv()
         signal.setitimer(signal.ITIMER_PROF, _MAX_CPU_S)
-        _send(reading(units, look_up if has_driver else None, only), replies)
-
-
-def _send(message: object, pipe: IO[bytes]) -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
+        pipe.send(reading(units, look_up if has_driver else None, only))
