@@ -2,6 +2,7 @@
 
 import os
 
+import psutil
 import pytest
 
 from tuner.acl.rows import TRIAL_MARK
@@ -45,7 +46,9 @@ def test_what_is_kept_goes_through_a_link_and_leaves_nothing_else(file):
 def test_it_is_restored_without_the_watchdog_too(file):
     with LocalTunerFile(file, pytest.fail) as tuner_file:
         tuner_file.replace(TRIAL)
-        tuner_file._watchdog.kill()
+        running = (each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE)
+        [watchdog] = (each for each in running if str(file) in each.cmdline())
+        watchdog.kill()
     assert (file.read_bytes(), list(file.parent.iterdir())) == (ORIGINAL, [file])
 
 
@@ -82,13 +85,12 @@ def test_trial_values_are_never_taken_for_an_original(file):
     assert list(file.parent.iterdir()) == [file]
 
 
-def test_a_second_run_on_the_same_file_is_refused(file, monkeypatch):
+def test_a_second_run_on_the_same_file_is_refused(file):
     with LocalTunerFile(file, pytest.fail) as tuner_file:
         tuner_file.replace(TRIAL)
-        with monkeypatch.context() as patch:
-            patch.setattr("tuner.acl.tuner_file._PATIENCE_S", 0.1)
-            with pytest.raises(TunerError, match="another `lwstune acl`"), LocalTunerFile(file, pytest.fail):
-                pass
+        second = LocalTunerFile(file, pytest.fail, lock_timeout_s=0.1)
+        with pytest.raises(TunerError, match="another `lwstune acl`"), second:
+            pass
         assert (file.read_bytes(), copy_of(file).read_bytes()) == (TRIAL, ORIGINAL)
     assert file.read_bytes() == ORIGINAL
 

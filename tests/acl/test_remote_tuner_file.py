@@ -97,11 +97,10 @@ def test_the_next_run_restores_what_a_power_cut_left(board, file):
     assert is_as_it_was(file)
 
 
-def test_a_second_run_and_a_missing_file_are_refused(board, file, monkeypatch):
-    monkeypatch.setattr("tuner.acl.tuner_file._PATIENCE_S", 0)
+def test_a_second_run_and_a_missing_file_are_refused(board, file):
     with Board(SSH) as first, Board(SSH) as second, RemoteTunerFile(first, file, pytest.fail) as tuner_file:
         tuner_file.replace(TRIAL)
-        with pytest.raises(TunerError, match="another"), RemoteTunerFile(second, file, pytest.fail):
+        with pytest.raises(TunerError, match="another"), RemoteTunerFile(second, file, pytest.fail, 0):
             pass
         with pytest.raises(TunerError, match="has no ordinary file"):
             RemoteTunerFile(second, file.parent, pytest.fail)

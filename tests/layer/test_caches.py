@@ -168,7 +168,7 @@ def test_the_oldest_sources_are_forgotten_first(own_cache):
         with (folder / name).open("wb") as file:
             file.truncate(100 * 2**20)
         os.utime(folder / name, (0, 1000 - age))
-    aliases.forget_oldest()
+    aliases.evict_oldest()
     assert {file.name for file in folder.iterdir()} == {"new", "middle"}
 
 
@@ -185,7 +185,7 @@ def test_damaged_caches_tie_nothing(tmp_path_factory, data, start):
         )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder))
-        aliases.remember(aliases.NAMES, "of-another-program", "0" * 16)
+        aliases.store_alias(aliases.NAMES, "of-another-program", "0" * 16)
         for file in ("cache.db", "device/program.bin"):
             settings = {"OPENCV_OPENCL_CACHE_DIR": str(folder), "CACHEDB": str(folder / file)}
             assert recognise_cached_binaries(settings) == []

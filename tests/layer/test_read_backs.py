@@ -23,7 +23,7 @@ def run(*command, vendor=None, padding=None):
     ran = UserProgram(command, LocalMachine(vendor), [], padding=padding or {}).run(
         Table(), is_dry=True, digests=True
     )
-    assert ran.ending.status == 0
+    assert ran.outcome.status == 0
     return ran
 
 

@@ -4,10 +4,8 @@ import io
 import sys
 from types import SimpleNamespace
 
-import rich.console
-
 from tuner.model.trial import Candidate, Failure, Trial
-from tuner.scripting import tuning
+from tuner.scripting.tuning import progress_line
 
 TRIALS = [
     Trial(Candidate((1,)), 9000.0, 1),
@@ -17,16 +15,15 @@ TRIALS = [
 ]
 
 
-def search(monkeypatch):
-    monkeypatch.setattr(tuning, "_PAUSE_S", 1e-9)
-    with tuning.progress_line("[bold]k") as count:
+def search():
+    with progress_line("[bold]k", pause_s=0) as count:
         for trial in TRIALS:
             count(trial)
 
 
 def test_a_pipe_gets_nothing_even_if_colour_is_forced(monkeypatch, capfd):
     monkeypatch.setenv("FORCE_COLOR", "1")
-    search(monkeypatch)
+    search()
     assert capfd.readouterr() == ("", "")
 
 
@@ -37,7 +34,7 @@ def test_a_terminal_gets_a_line_that_is_erased(monkeypatch):
 
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", Terminal())
-    search(monkeypatch)
+    search()
     assert "Tuning [bold]k: 3 candidates" in sys.stderr.getvalue()
     assert sys.stderr.getvalue().endswith("\x1b[2K")
 
@@ -49,8 +46,8 @@ def test_a_notebook_gets_one_output_that_is_updated(monkeypatch):
         texts.append(data["text/plain"])
         return SimpleNamespace(update=show)
 
-    monkeypatch.setattr(rich.console, "_is_jupyter", lambda: True)
+    monkeypatch.setattr("builtins.get_ipython", type("ZMQInteractiveShell", (), {}), raising=False)
     monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=show))
-    search(monkeypatch)
+    search()
     assert (texts[0], texts[-1]) == ("Tuning [bold]k", "")
     assert texts[-2].endswith("1 failed, fastest 2.00 us")

@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from tuner.acl.hints import SURE_ITEMS, Hint, as_hint, could_give, size_used
 from tuner.acl.rows import TRIAL_MARK, Rows, row_for
 from tuner.acl.tuner_file import BackedUpTunerFile
-from tuner.inputs.capture.folder import Captured, read_launches
+from tuner.inputs.capture.folder import CapturedLaunch, read_launches
 from tuner.inputs.capture.records import InputsRecord
 from tuner.layer.logs import Timings, in_order
-from tuner.layer.session import RunResult
+from tuner.layer.session import RunOutcome
 from tuner.model.sizes import Size
 from tuner.optimizing.runs import UserProgram
 from tuner.support.errors import TunerError
@@ -54,7 +54,7 @@ class Observation:
 class LaunchGroup:
     """The launches of one kernel at one global size that were given the same size in every run."""
 
-    launches: tuple[Captured, ...]
+    launches: tuple[CapturedLaunch, ...]
     """What each run captured them as. The first run had the user's own file."""
     timings: tuple[Timings, ...]
     """Of each run."""
@@ -64,7 +64,7 @@ class LaunchGroup:
     """Its size never changed, so perhaps no id controls it."""
 
     @property
-    def first(self) -> Captured:
+    def first(self) -> CapturedLaunch:
         return self.launches[0]
 
     @property
@@ -84,7 +84,7 @@ class LaunchGroup:
         return not self.candidates and not self.is_constant
 
 
-def shape_of(captured: Captured) -> tuple[object, ...]:
+def shape_of(captured: CapturedLaunch) -> tuple[object, ...]:
     """All that is the same whichever size the launch is given."""
     record = captured.launch
     return record.program, record.kernel, record.global_size, record.device.id
@@ -99,15 +99,15 @@ def stored_inputs(group: LaunchGroup) -> list[InputsRecord]:
     return []
 
 
-def find_groups(captured: Sequence[Captured], observations: Sequence[Observation]) -> list[LaunchGroup]:
-    shapes: dict[tuple[object, ...], dict[str, Captured]] = defaultdict(dict)
+def find_groups(captured: Sequence[CapturedLaunch], observations: Sequence[Observation]) -> list[LaunchGroup]:
+    shapes: dict[tuple[object, ...], dict[str, CapturedLaunch]] = defaultdict(dict)
     for each in captured:
         shapes[shape_of(each)][each.name] = each
     return [group for by_name in shapes.values() for group in _groups_of_shape(by_name, observations)]
 
 
 def _groups_of_shape(
-    by_name: Mapping[str, Captured], observations: Sequence[Observation]
+    by_name: Mapping[str, CapturedLaunch], observations: Sequence[Observation]
 ) -> Iterator[LaunchGroup]:
     """Launches are matched across runs by their order, since two layers may differ in nothing but data."""
     runs = [(each.hints, in_order(each.timings, by_name)) for each in observations]
@@ -152,7 +152,7 @@ class Ambiguity:
 
 
 def choose_probe(ambiguities: Sequence[Ambiguity], owners: Container[str]) -> dict[str, Hint]:
-    """Each id in turn takes the value that leaves the fewest ambiguity to be expected.
+    """Each id in turn takes the value that is expected to leave the fewest ids alike.
 
     `owners` already have a launch.
     """
@@ -176,7 +176,7 @@ def choose_probe(ambiguities: Sequence[Ambiguity], owners: Container[str]) -> di
 
 
 class _Collisions:
-    """How many of a launch's ambiguity give it each size so far, and their odds of being its owner."""
+    """How many of a launch's candidate ids give it each size so far, and their odds of being its owner."""
 
     def __init__(self, ambiguity: Ambiguity, odds: float) -> None:
         self._used = _used(ambiguity.global_size)
@@ -210,21 +210,21 @@ class IdMapper:
         self._first_sizes: bytes | None = None
         """The driver gets these in every run, so a trial value changes no result."""
 
-    def begin(self) -> RunResult:
+    def begin(self) -> RunOutcome:
         """The run with the user's own values."""
-        ending, left = self._capture({}), self._file.read()
-        self._first_sizes = ending.sizes
-        if not ending.status and TRIAL_MARK.encode() not in left:
+        outcome, left = self._capture({}), self._file.read()
+        self._first_sizes = outcome.sizes
+        if not outcome.status and TRIAL_MARK.encode() not in left:
             raise TunerError(
                 f"the program wrote {self._file.path} anew. Have it load the file, with ACL's tuning off"
             )
-        saved = {} if ending.status else Rows.parse(self._file.path, left).by_id
+        saved = {} if outcome.status else Rows.parse(self._file.path, left).by_id
         if added := sorted(saved.keys() - self._rows.by_id.keys() - {TRIAL_MARK}):
             raise TunerError(
                 f"the program tuned {counted(len(added), 'id')} that {self._file.path} lacks "
                 f"({first_few(added, 2)}). Run it once by itself, so that the file lists them all"
             )
-        return ending
+        return outcome
 
     def probe(self, deadline: float) -> None:
         """A run that fails is traced to its id by halves."""
@@ -260,18 +260,18 @@ class IdMapper:
             return "the program does not make its launches in the same order in every run"
         return "no launch followed its value"
 
-    def _capture(self, probe: Mapping[str, Hint]) -> RunResult:
+    def _capture(self, probe: Mapping[str, Hint]) -> RunOutcome:
         rows, folder = self._rows, self.folder
         changes = {acl_id: row_for(acl_id, hint, rows.by_id[acl_id].wbsm) for acl_id, hint in probe.items()}
         self._file.replace(rows.for_trial(changes))
-        ending = self._program.capture(
+        outcome = self._program.capture(
             folder, every_shape=True, digests=not probe, logs_sizes=not probe, first_sizes=self._first_sizes
         )
         self.runs += 1
-        if not ending.status:
-            self._observations.append(Observation(rows.hints | dict(probe), ending.timings))
+        if not outcome.status:
+            self._observations.append(Observation(rows.hints | dict(probe), outcome.timings))
             self.groups = find_groups(read_launches(folder), self._observations)
-        return ending
+        return outcome
 
     def _next_probe(self, held_back: set[str]) -> dict[str, Hint]:
         """Only the values that differ from the user's."""

@@ -21,7 +21,8 @@ from tuner.support.files import copy_access, read_bytes, write_atomically
 from tuner.table.codec import MAX_FILE_BYTES
 from tuner.table.formats.cells import Warn
 
-_PATIENCE_S = 5
+_TIMEOUT_S = 5.0
+"""For the lock of another run, and for the watchdog to restore the file."""
 _WATCHDOG = """
 read -r _
 cp -p "$1" "$2" || exec mv -f "$1" "$2"
@@ -39,8 +40,9 @@ class BackedUpTunerFile(ABC):
     inherited_descriptors: Sequence[int] = ()
     """Descriptors for it to hold open."""
 
-    def __init__(self, path: Path, real: Path, warn: Warn) -> None:
+    def __init__(self, path: Path, real: Path, warn: Warn, lock_timeout_s: float) -> None:
         self.path, self._real, self._warn = path, real, warn
+        self._lock_timeout_s = lock_timeout_s
         self._copy = Path(f"{real}.lwstune-original")
 
     @abstractmethod
@@ -86,8 +88,8 @@ class BackedUpTunerFile(ABC):
 class LocalTunerFile(BackedUpTunerFile):
     """On this machine, where a watchdog restores it."""
 
-    def __init__(self, path: Path, warn: Warn) -> None:
-        super().__init__(path, Path(os.path.realpath(path)), warn)
+    def __init__(self, path: Path, warn: Warn, lock_timeout_s: float = _TIMEOUT_S) -> None:
+        super().__init__(path, Path(os.path.realpath(path)), warn, lock_timeout_s)
 
     def __enter__(self) -> Self:
         if self._real.exists() and not self._real.is_file():
@@ -114,7 +116,7 @@ class LocalTunerFile(BackedUpTunerFile):
         self._held.close()
         with suppress(subprocess.TimeoutExpired):
             # A watchdog that someone killed has restored nothing.
-            if self._watchdog.wait(_PATIENCE_S) and self._is_replaced and self._copy.exists():
+            if self._watchdog.wait(_TIMEOUT_S) and self._is_replaced and self._copy.exists():
                 self._copy.replace(self._real)
 
     def read(self) -> bytes:
@@ -137,7 +139,7 @@ class LocalTunerFile(BackedUpTunerFile):
 
     def _locked_copy(self) -> BinaryIO:
         """The watchdog shares the lock, so a new run waits for that of a killed one."""
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + self._lock_timeout_s
         while time.monotonic() < deadline:
             try:
                 copy = os.fdopen(os.open(self._copy, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)
@@ -184,7 +186,7 @@ class LocalTunerFile(BackedUpTunerFile):
 class RemoteTunerFile(BackedUpTunerFile):
     """On a board, where the agent restores it once the host is gone."""
 
-    def __init__(self, board: Board, path: Path, warn: Warn) -> None:
+    def __init__(self, board: Board, path: Path, warn: Warn, lock_timeout_s: float = _TIMEOUT_S) -> None:
         status = board.connection.files.status(str(path))
         if status is None:
             raise TunerError(f"{board.address.name} has no ordinary file {path}")
@@ -192,7 +194,7 @@ class RemoteTunerFile(BackedUpTunerFile):
             raise TunerError(f"{path} on {board.address.name} is too large for a tuner file")
         if not status.mode & 0o222:
             raise TunerError(f"cannot write {path}: the file is read-only")
-        super().__init__(path, Path(status.real_path), warn)
+        super().__init__(path, Path(status.real_path), warn, lock_timeout_s)
         self._board, self._mode = board, stat.S_IMODE(status.mode)
         self._trial: bytes | None = None
         self._connection: Connection | None = None
@@ -235,7 +237,7 @@ class RemoteTunerFile(BackedUpTunerFile):
         if connection is self._connection:
             return
         # An agent waits twice as long for the host as the host waits for it.
-        self._lock(_PATIENCE_S + 2 * connection.address.options.patience * bool(self._connection))
+        self._lock(self._lock_timeout_s + 2 * connection.address.options.patience * bool(self._connection))
         files, copy = connection.files, str(self._copy)
         left, now = files.read_whole(copy), self.read() if files.status(str(self._real)) else b""
         if left and now == self._trial:
@@ -266,8 +268,8 @@ class RemoteTunerFile(BackedUpTunerFile):
     def _restore(self, left: bytes) -> None:
         self._files.replace(str(self._real), left, self._mode)
 
-    def _lock(self, patience_s: float) -> None:
-        gives_up_s = time.monotonic() + patience_s
+    def _lock(self, timeout_s: float) -> None:
+        gives_up_s = time.monotonic() + timeout_s
         while not self._files.hold(str(self._copy)):
             if time.monotonic() > gives_up_s:
                 raise self._in_use()

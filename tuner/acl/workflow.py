@@ -206,8 +206,8 @@ class _ProgramWithTunerFile:
         for key, time_ns in run.device_ns.items():
             device_ns[id_in_profiles(self._rows.by_id[owners[key]]) if key in owners else 0] += time_ns
         keys = np.array([key for key, acl_id in owners.items() if acl_id in changed], np.uint64)
-        ending = replace(run.ending, changed=int(np.isin(run.ending.timings["id"], keys).sum()))
-        return replace(run, device_ns=dict(device_ns), ending=ending)
+        outcome = replace(run.outcome, changed=int(np.isin(run.outcome.timings["id"], keys).sum()))
+        return replace(run, device_ns=dict(device_ns), outcome=outcome)
 
     def _labels(self, changed: Mapping[str, Entry]) -> Iterator[tuple[str, Entry]]:
         """Entries that change nothing, by which the library names the time of each id's launches."""

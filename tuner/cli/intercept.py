@@ -62,7 +62,7 @@ def capture(
         machine = _machine_for(board, stand_in)
         with open_for_adding(output) as scratch:
             earlier = sum(captured.count for captured in read_launches(output))
-            ending = run_capturing(
+            outcome = run_capturing(
                 command,
                 machine.environment,
                 output,
@@ -72,26 +72,26 @@ def capture(
                 window=part,
                 every_shape=every_shape,
             )
-    if not ending.launches_seen:
-        say(f"error: no kernel launch was seen. {explain_no_launch(ending)}.")
-        exit_like(ending.status or 1)
+    if not outcome.launches_seen:
+        say(f"error: no kernel launch was seen. {explain_no_launch(outcome)}.")
+        exit_like(outcome.status or 1)
     launches = read_launches(output)
     if part and not launches:
-        say(f"error: {part.missed(ending.launches_seen)}.")
-        exit_like(ending.status or 1)
+        say(f"error: {part.missed(outcome.launches_seen)}.")
+        exit_like(outcome.status or 1)
     stored = with_programs(output, launches)
     for line in list_skipped(launches) + list_binaries(stored):
         warn(line)
     say(
         f"{output} holds {counted(len(stored), 'distinct launch')} "
         f"in {stored_bytes(output) / 2**20:.1f} MiB. "
-        f"Launches seen: {ending.launches_seen}"
+        f"Launches seen: {outcome.launches_seen}"
         + (f", added to {earlier} from earlier runs." if earlier else ".")
     )
-    if ending.write_error:
-        say(f"error: the capture {output} is incomplete: {write_failure(ending.write_error)}.")
-        exit_like(ending.status or 1)
-    exit_like(ending.status)
+    if outcome.write_error:
+        say(f"error: the capture {output} is incomplete: {write_failure(outcome.write_error)}.")
+        exit_like(outcome.status or 1)
+    exit_like(outcome.status)
 
 
 @app.command(context_settings=WRAPS_A_PROGRAM)
@@ -122,19 +122,19 @@ def run(
             warn(f"{error}. No launch is changed.")
             exit_like(supervise(command, os.environ))
         try:
-            ending = run_with_table(command, machine.environment, sizes, machine.start, explains=why)
+            outcome = run_with_table(command, machine.environment, sizes, machine.start, explains=why)
         except SharingError as error:
             warn(f"{error}. No launch is changed.")
             exit_like(machine.start(command, machine.environment))
-    if not ending.hits and not ending.misses:
-        warn(f"no kernel launch was seen. {explain_no_launch(ending)}.")
-    for reason in ending.reasons:
+    if not outcome.hits and not outcome.misses:
+        warn(f"no kernel launch was seen. {explain_no_launch(outcome)}.")
+    for reason in outcome.reasons:
         say(reason)
-    say(f"{counted(ending.changed + ending.rewritten, 'launch')} changed")
-    if ending.rewritten:
-        say(f"{ending.rewritten} of the hits ran a rewritten kernel")
-    say(f"{ending.hits} hits, {ending.misses} misses")
-    exit_like(ending.status)
+    say(f"{counted(outcome.changed + outcome.rewritten, 'launch')} changed")
+    if outcome.rewritten:
+        say(f"{outcome.rewritten} of the hits ran a rewritten kernel")
+    say(f"{outcome.hits} hits, {outcome.misses} misses")
+    exit_like(outcome.status)
 
 
 @app.command()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tuner.cli.terminal import print_fitted, print_wrapped
 from tuner.clsource import DriverMacros, read_kernels
-from tuner.inputs.capture.folder import Captured, read_launches
+from tuner.inputs.capture.folder import CapturedLaunch, read_launches
 from tuner.inputs.capture.launches import with_programs
 from tuner.model.launch import Unit
 from tuner.support.phrases import counted, format_duration, printable
@@ -73,7 +73,7 @@ def print_profile(kernels: Sequence[KernelProfile], most: int | None = None) -> 
         print_wrapped("This capture has no times. Capture again to measure them inside the program.")
 
 
-def _verdict(folder: Path, group: Sequence[Captured], driver: DriverMacros | None) -> str:
+def _verdict(folder: Path, group: Sequence[CapturedLaunch], driver: DriverMacros | None) -> str:
     stored = with_programs(folder, [each for each in group if each.inputs][:1])
     if not stored:
         return "not captured"

@@ -149,13 +149,13 @@ def _workflow(
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
     """So that the program is ended, and its files put right, before this process is."""
-    ending = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
-    for each in ending:
+    handled = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
+    for each in handled:
         signal.signal(each, lambda number, _: sys.exit(128 + number))
     try:
         yield
     finally:
-        for each in ending:
+        for each in handled:
             signal.signal(each, signal.SIG_DFL)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tuner.clsource.built_ins import is_blind, observes_group, prelude_names
+from tuner.clsource.built_ins import is_group_independent, observes_group, prelude_names
 from tuner.clsource.directives import CONTINUING, OPENING, Directive, Lexed, is_word, lex, tokens_behind
 from tuner.clsource.includes import MARK_PREFIX
 from tuner.clsource.predefined import Answers
@@ -87,7 +87,7 @@ class Branches:
         lines = []
         for name, value in sorted(answers.items()):
             # A driver's macro for a built-in leads into its own library, and would hide what is called.
-            is_function = observes_group(name) or is_blind(name)
+            is_function = observes_group(name) or is_group_independent(name)
             is_ours = is_function or name in prelude_names() or name.startswith(_EXTENSIONS)
             if value is None:
                 lines.append(f"#undef {name}\n" if name in tested or not is_ours else "")
@@ -218,7 +218,10 @@ def _default(lexed: Lexed, index: int) -> str | None:
 def may_be_predefined(name: str) -> bool:
     """By its looks. Only a driver can tell for certain."""
     return (
-        bool(_DRIVERS_NAME.match(name)) or observes_group(name) or is_blind(name) or name in prelude_names()
+        bool(_DRIVERS_NAME.match(name))
+        or observes_group(name)
+        or is_group_independent(name)
+        or name in prelude_names()
     )
 
 

@@ -27,7 +27,7 @@ LINKER_NAMES = ("_Z", "_cl_", "__spirv_", "__builtin_", "__ocml_", "__ockl_", "_
 ATOMIC_KEYWORDS = ("__opencl_atomic_", "__hip_atomic_", "__scoped_atomic_")
 """They take a scope, and are no calls in the tree."""
 
-_BLIND_FUNCTIONS = WORK_ITEM_FUNCTIONS - GROUP_FUNCTIONS | set(
+_INDEPENDENT_FUNCTIONS = WORK_ITEM_FUNCTIONS - GROUP_FUNCTIONS | set(
     """
     acos acosh acospi asin asinh asinpi atan atan2 atanh atanpi atan2pi cbrt ceil copysign cos cosh cospi erfc
     erf exp exp2 exp10 expm1 fabs fdim floor fma fmax fmin fmod fract frexp hypot ilogb ldexp lgamma lgamma_r
@@ -43,7 +43,7 @@ _BLIND_FUNCTIONS = WORK_ITEM_FUNCTIONS - GROUP_FUNCTIONS | set(
     __builtin_popcount __builtin_memcpy __builtin_memset __builtin_prefetch __builtin_shufflevector
     """.split()  # noqa: SIM905
 )
-_BLIND_FAMILIES = (
+_INDEPENDENT_FAMILIES = (
     "convert_", "vload", "vstore", "read_image", "write_image", "get_image_", "native_", "half_", "atomic_",
     "atom_", "dot_acc_sat", "dot_4x8packed_", "arm_dot", "amd_",
 )  # fmt: skip
@@ -182,9 +182,9 @@ def observes_group(name: str) -> bool:
     return name in GROUP_FUNCTIONS or name.startswith(GROUP_FAMILIES)
 
 
-def is_blind(name: str) -> bool:
+def is_group_independent(name: str) -> bool:
     """For a function that the compiler declared: its result is the same in any group."""
-    return name in _BLIND_FUNCTIONS or name.startswith(_BLIND_FAMILIES)
+    return name in _INDEPENDENT_FUNCTIONS or name.startswith(_INDEPENDENT_FAMILIES)
 
 
 def is_reserved(name: str) -> bool:

@@ -12,11 +12,11 @@ from typing import Literal
 from tuner.clsource.built_ins import GROUP_ID, IDIOM_PARTS, LOCAL_ID
 from tuner.clsource.syntax import (
     Function,
+    Location,
     Node,
     Operator,
-    Place,
     Syntax,
-    carrier,
+    index_type,
     is_unsigned,
     is_void,
     wide_integer_bytes,
@@ -40,7 +40,7 @@ class Term:
     role: _Role
     axis: int
     function: str
-    place: Place
+    place: Location
     lane: int = 0
 
 
@@ -61,7 +61,7 @@ class _Partial:
 class Escape(Exception):
     """A part is used outside the idiom."""
 
-    def __init__(self, function: str, place: Place) -> None:
+    def __init__(self, function: str, place: Location) -> None:
         self.function, self.place = function, place
 
 
@@ -136,7 +136,7 @@ class _Invocation:
         left, right = statement.children
         if left.kind != Syntax.NAME or left.target.identity not in declared:
             return False
-        forms = [found.form for side in (left, right) if (found := carrier(side.type))]
+        forms = [found.form for side in (left, right) if (found := index_type(side.type))]
         is_alike = len(forms) == 2 and (forms[0] == forms[1] or forms == ["pointer", "integer"])
         if statement.operator not in (Operator.ASSIGN, *_UPDATES) or not is_alike:
             return False
@@ -151,12 +151,12 @@ class _Invocation:
     def _hold(self, variable: Node, value: _Partial | None) -> None:
         if value is not None:
             is_private = variable.is_automatic and variable.identity not in self._aliased
-            if not (is_private and self._carries(variable)):
+            if not (is_private and self._is_index(variable)):
                 _must_be_whole(value)
             self._partials[variable.identity] = value
 
-    def _carries(self, node: Node) -> bool:
-        found = carrier(node.type)
+    def _is_index(self, node: Node) -> bool:
+        found = index_type(node.type)
         return found is not None and not (found.form == "vector" and _SWIZZLE.search(self._function.text))
 
     def _value(self, node: Node) -> _Partial | None:
@@ -183,12 +183,12 @@ class _Invocation:
         if not any(values):
             return None
         *others, last = values
-        if kind == Syntax.BINARY and self._carries(node) and node.operator in _UPDATES.values():
+        if kind == Syntax.BINARY and self._is_index(node) and node.operator in _UPDATES.values():
             return self._combine(node.operator, children[0], children[1], values[0], last)
         if kind == Syntax.SUBSCRIPT and _is_pointer(children[0]):
             _must_be_whole(self._combine(Operator.ADD, children[0], children[1], values[0], last))
             return None
-        if kind == Syntax.LIST and self._carries(node):
+        if kind == Syntax.LIST and self._is_index(node):
             return _in_lanes(node, values)
         if last and not any(others):
             if kind == Syntax.VARIABLE and node.has_initializer:
@@ -271,7 +271,7 @@ def _multiply(left: _Partial | None, right: _Partial | None) -> _Partial:
 
 
 def _in_lanes(vector: Node, values: Sequence[_Partial | None]) -> _Partial:
-    found = carrier(vector.type)
+    found = index_type(vector.type)
     is_plain = found and found.form == "vector" and found.lanes == len(values)
     if not is_plain or any(value and value.widened for value in values):
         _must_be_whole(*values)
@@ -280,7 +280,7 @@ def _in_lanes(vector: Node, values: Sequence[_Partial | None]) -> _Partial:
 
 
 def _converted(value: _Partial, source: Node, result: Node) -> _Partial | None:
-    before, after = carrier(source.type), carrier(result.type)
+    before, after = index_type(source.type), index_type(result.type)
     if before and after and before.form == after.form == "integer":
         return _narrowed(value) if after.size == 4 else _widened(value, source)
     if before is None or before != after:
@@ -301,14 +301,14 @@ def _narrowed(value: _Partial | None) -> _Partial | None:
 
 
 def _is_pointer(node: Node) -> bool:
-    found = carrier(node.type)
+    found = index_type(node.type)
     return found is not None and found.form == "pointer"
 
 
 def _matches(function: Function, arguments: Sequence[Node]) -> bool:
     """A call through a declaration in another unit may convert its arguments to other types."""
-    wanted = [carrier(parameter.type) for parameter in function.parameters]
-    return wanted == [carrier(argument.type) for argument in arguments]
+    wanted = [index_type(parameter.type) for parameter in function.parameters]
+    return wanted == [index_type(argument.type) for argument in arguments]
 
 
 def _must_be_whole(*values: _Partial | None) -> None:

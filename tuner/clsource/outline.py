@@ -15,7 +15,7 @@ from tuner.clsource.built_ins import prelude_names
 from tuner.clsource.directives import CONTINUING, OPENING, Directive, is_word, replacement
 
 _IF, _ELSE, _ENDIF = "#if", "#else", "#endif"
-"""They stand among the tokens where drivers may part ways."""
+"""They stand among the tokens where drivers may take different branches."""
 _OPENERS, _CLOSERS = frozenset(("(", "{", "<%", "??<")), frozenset((")", "}", "%>", "??>"))
 _STRUCTURE = _OPENERS | _CLOSERS | {_IF, _ELSE, _ENDIF}
 _SURE_WORDS = frozenset(("local", "__local", "reqd_work_group_size", "barrier"))
@@ -143,7 +143,7 @@ def _outer_brackets(tokens: Sequence[str]) -> list[tuple[int, int]]:
     return found
 
 
-class Words:
+class ReachableWords:
     """The words that some tokens may come to, through the macros and functions of all units."""
 
     def __init__(self, outlines: Sequence[Outline], texts: list[list[str]]) -> None:
@@ -192,7 +192,7 @@ class Words:
         return any(word.startswith(endings) for word in self.words)
 
 
-class Reach(Words):
+class KernelWords(ReachableWords):
     """Those that a kernel may come to."""
 
     def __init__(self, outlines: Sequence[Outline], kernel: str, parsed_functions: Collection[str]) -> None:
@@ -217,7 +217,7 @@ class Reach(Words):
     def _is_harmless_call(self, name: str) -> bool:
         waiting = [name]
         for word in waiting:
-            is_ours = word in _NOT_CALLS or word in prelude_names() or built_ins.is_blind(word)
+            is_ours = word in _NOT_CALLS or word in prelude_names() or built_ins.is_group_independent(word)
             if is_word(word) and not is_ours and word not in self._known:
                 return False
             # A macro with no parameters may stand for a function.
@@ -244,5 +244,5 @@ def _is_balanced(tokens: Sequence[str]) -> bool:
 def _is_suspect(word: str) -> bool:
     if word in _SUSPECT_WORDS or (word.startswith("atomic_") and word.endswith("_explicit")):
         return True
-    is_foreign = word.startswith(_SUSPECT_BEGINNINGS) and not built_ins.is_blind(word)
+    is_foreign = word.startswith(_SUSPECT_BEGINNINGS) and not built_ins.is_group_independent(word)
     return is_foreign or (built_ins.observes_group(word) and word != "work_group_size_hint")

@@ -11,16 +11,16 @@ from tuner.clsource.branches import Choice, find_branches, may_be_predefined
 from tuner.clsource.built_ins import prelude
 from tuner.clsource.frontend import read_options, standard_option
 from tuner.clsource.kernel import Kernel, ProgramKernels
-from tuner.clsource.outline import Outline, Reach
+from tuner.clsource.outline import KernelWords, Outline
 from tuner.clsource.predefined import Answers, LookUp
 from tuner.clsource.syntax import ParsedUnit
-from tuner.clsource.verdict import Judge
+from tuner.clsource.verdict import GroupAnalysis
 from tuner.model.launch import Unit
 from tuner.support.phrases import first_few
 
-MAX_WAYS = 48
+MAX_PATHS = 48
 """Through the branches that no answer settles. Each costs a parse."""
-_MAX_OTHER_WAYS = 8
+_MAX_OTHER_PATHS = 8
 """Through those that this driver settles. They only tell whether a proof outlasts the driver."""
 _DEFAULT_VERSION = 120
 _VERSION_MACRO = "__OPENCL_C_VERSION__"
@@ -82,7 +82,7 @@ class UnitReader:
     def outline(self) -> Outline:
         return Outline(self.branches, self.parsed.skipped)
 
-    def every_way(self, limit: int) -> list[ParsedUnit] | None:
+    def parse_every_path(self, limit: int) -> list[ParsedUnit] | None:
         """A parse for each way through the open choices that a driver could build. None for too many."""
         if not self.open_choices:
             return [self.parsed]
@@ -114,7 +114,7 @@ class UnitReader:
 
 def read_program(units: Sequence[Unit], look_up: LookUp | None, only: str | None) -> ProgramKernels:
     readers = [UnitReader(unit, look_up) for unit in units]
-    kernels = Judge([reader.parsed for reader in readers]).kernels(only)
+    kernels = GroupAnalysis([reader.parsed for reader in readers]).kernels(only)
     if obstacle := next((reader.obstacle for reader in readers if reader.obstacle), None):
         kernels = {name: kernel.as_unknown(obstacle) for name, kernel in kernels.items()}
     else:
@@ -133,10 +133,10 @@ def _with_other_branches(
     plain = {
         name: found for name, kernel in kernels.items() if (found := _plainly_independent(kernel, readers))
     }
-    doubtful = {
+    unsettled = {
         name: kernel for name, kernel in kernels.items() if name not in plain and _may_differ(kernel, readers)
     }
-    rest = _in_every_way(doubtful, readers, only, MAX_WAYS)
+    rest = _on_every_path(unsettled, readers, only, MAX_PATHS)
     anywhere = {name: kernel for name, kernel in rest.items() if kernel.verdict == "independent"}
     if answered is None:
         kernels = kernels | rest | plain
@@ -144,8 +144,8 @@ def _with_other_branches(
         is_open = any(reader.open_choices for reader in readers)
         kernels = kernels | rest | (plain if is_open else {})
         if anywhere:
-            strangers = [UnitReader(unit, None) for unit in answered]
-            anywhere = _in_every_way(anywhere, strangers, only, _MAX_OTHER_WAYS)
+            without_driver = [UnitReader(unit, None) for unit in answered]
+            anywhere = _on_every_path(anywhere, without_driver, only, _MAX_OTHER_PATHS)
     if any(reader.needs_drivers_values for reader in readers):
         return kernels
     anywhere |= plain
@@ -169,13 +169,15 @@ def _plainly_independent(kernel: Kernel, readers: Sequence[UnitReader]) -> Kerne
     outlines = [reader.outline for reader in readers]
     if not any(outline.varies for outline in outlines):
         return kernel
-    reach = Reach(outlines, kernel.name, [name for reader in readers for name in reader.parsed.functions])
+    reach = KernelWords(
+        outlines, kernel.name, [name for reader in readers for name in reader.parsed.functions]
+    )
     if reach.may_observe_group or any(map(built_ins.is_atomic, reach.words)):
         return None
     return replace(kernel, reads_global_size=kernel.reads_global_size or reach.may_read_global_size)
 
 
-def _in_every_way(
+def _on_every_path(
     kernels: dict[str, Kernel], readers: Sequence[UnitReader], only: str | None, limit: int
 ) -> dict[str, Kernel]:
     choices = [
@@ -186,11 +188,11 @@ def _in_every_way(
     if not choices or not kernels:
         return kernels
     undecided = f"only the device's compiler can settle {first_few(choices, 3)}"
-    ways = [reader.every_way(limit) or [] for reader in readers]
-    if not 0 < prod(map(len, ways)) <= limit:
+    paths = [reader.parse_every_path(limit) or [] for reader in readers]
+    if not 0 < prod(map(len, paths)) <= limit:
         return {name: kernel.as_unknown(undecided) for name, kernel in kernels.items()}
-    for parses in product(*ways):
-        others = Judge(parses).kernels(only)
+    for parses in product(*paths):
+        others = GroupAnalysis(parses).kernels(only)
         # A branch that lacks the kernel says nothing of it, unless an error may have hidden it.
         is_whole = not any(parsed.errors for parsed in parses)
         kernels = {

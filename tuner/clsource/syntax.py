@@ -91,7 +91,7 @@ class Unary(IntEnum):
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     file: str | None
     """A header, or None for the source itself."""
     line: int
@@ -113,7 +113,7 @@ class Node:
         return frontend.spelling(self.cursor)
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Location:
         return _place(self.cursor.location)
 
     @property
@@ -189,7 +189,7 @@ class Node:
 @dataclass(frozen=True)
 class Diagnostic:
     message: str
-    place: Place
+    place: Location
     word: str = ""
     """The name that the compiler stopped at."""
 
@@ -321,7 +321,7 @@ class ParsedUnit:
         for inclusion in self._unit.get_includes():
             if inclusion.include.name != _PRELUDE_FILE:
                 # Not `inclusion.location`: the bindings leave that pointing at freed memory.
-                place = Place(inclusion.include.name, 1)
+                place = Location(inclusion.include.name, 1)
                 self.errors.append(Diagnostic("a header was not put into the source", place))
 
 
@@ -334,11 +334,11 @@ def _is_in_source(location: cindex.SourceLocation) -> bool:
     return location.file is not None and location.file.name == frontend.MAIN_FILE
 
 
-def _place(location: cindex.SourceLocation) -> Place:
+def _place(location: cindex.SourceLocation) -> Location:
     file, line = frontend.presumed(location)
     if file == _PRELUDE_FILE:
-        return Place("the build options", 1)
-    return Place(None if file in (frontend.MAIN_FILE, SOURCE_NAME) else file, line)
+        return Location("the build options", 1)
+    return Location(None if file in (frontend.MAIN_FILE, SOURCE_NAME) else file, line)
 
 
 def wide_integer_bytes(type_: cindex.Type) -> int | None:
@@ -346,7 +346,7 @@ def wide_integer_bytes(type_: cindex.Type) -> int | None:
     return {"int": 4, "uint": 4, "long": 8, "ulong": 8}.get(_SCALARS.get(type_._kind_id, ""))
 
 
-class Carrier(NamedTuple):
+class IndexType(NamedTuple):
     """A type that can hold a position in the grid."""
 
     form: Literal["integer", "vector", "pointer"]
@@ -355,14 +355,14 @@ class Carrier(NamedTuple):
     lanes: int = 1
 
 
-def carrier(type_: cindex.Type) -> Carrier | None:
+def index_type(type_: cindex.Type) -> IndexType | None:
     if size := wide_integer_bytes(type_):
-        return Carrier("integer", size)
+        return IndexType("integer", size)
     if type_._kind_id == cindex.TypeKind.POINTER.value:
-        return Carrier("pointer", type_.get_pointee().get_size())
+        return IndexType("pointer", type_.get_pointee().get_size())
     is_vector = type_._kind_id == cindex.TypeKind.EXTVECTOR.value
     size = wide_integer_bytes(type_.element_type.get_canonical()) if is_vector else None
-    return Carrier("vector", size, type_.element_count) if size else None
+    return IndexType("vector", size, type_.element_count) if size else None
 
 
 def is_unsigned(type_: cindex.Type) -> bool:

@@ -11,10 +11,10 @@ from tuner.clsource.kernel import Kernel, Verdict, split_type
 from tuner.clsource.syntax import (
     Diagnostic,
     Function,
+    Location,
     Node,
     Operator,
     ParsedUnit,
-    Place,
     Syntax,
     describe_data,
     describe_parameter,
@@ -38,7 +38,7 @@ _ENDING_IN_A_BODY = (Syntax.FOR, Syntax.WHILE, Syntax.SWITCH, Syntax.CASE, Synta
 @dataclass(frozen=True)
 class Evidence:
     text: str
-    place: Place | None
+    place: Location | None
 
     @classmethod
     def of(cls, error: Diagnostic) -> "Evidence":
@@ -46,29 +46,29 @@ class Evidence:
 
 
 @dataclass
-class _Survey:
+class _FunctionSummary:
     """What one function does by itself."""
 
     group_uses: list[Evidence] = field(default_factory=list)
     """Other than of the idiom's parts."""
     order_uses: list[Evidence] = field(default_factory=list)
-    doubts: list[Evidence] = field(default_factory=list)
+    unknowns: list[Evidence] = field(default_factory=list)
     callees: list[Function] = field(default_factory=list)
     built_ins: set[str] = field(default_factory=set)
     axes: int = 1
 
 
-class Judge:
+class GroupAnalysis:
     """For one program, whose units may call each other."""
 
     def __init__(self, units: Sequence[ParsedUnit]) -> None:
         self._units = units
-        self._survey = cache(self._surveyed)
+        self._summary = cache(self._summarise)
         self.reachable = cache(self._reached_from)
 
     def kernels(self, only: str | None = None) -> dict[str, Kernel]:
         return {
-            name: self._judge(function)
+            name: self._analyse(function)
             for unit in self._units
             for name, same_name in unit.functions.items()
             for function in same_name
@@ -77,29 +77,31 @@ class Judge:
 
     def built_ins_of(self, functions: Sequence[Function]) -> set[str]:
         """Those that they call themselves."""
-        return {name for function in functions for name in self._survey(function).built_ins}
+        return {name for function in functions for name in self._summary(function).built_ins}
 
-    def _judge(self, kernel: Function) -> Kernel:
-        surveys = [self._survey(function) for function in self.reachable(kernel)]
+    def _analyse(self, kernel: Function) -> Kernel:
+        summaries = [self._summary(function) for function in self.reachable(kernel)]
         errors = [Evidence.of(error) for function in self.reachable(kernel) for error in function.errors]
-        doubts = [*errors, *(doubt for survey in surveys for doubt in survey.doubts)]
-        uses = [use for survey in surveys for use in survey.group_uses]
+        unknowns = [*errors, *(unknown for summary in summaries for unknown in summary.unknowns)]
+        uses = [use for summary in summaries for use in summary.group_uses]
         tracer = IdiomTracer(self._definitions, self._has_parts)
         # An error may have cut the other half of the idiom out of the tree.
-        if not uses and not errors and not self._program_doubts:
+        if not uses and not errors and not self._program_unknowns:
             try:
                 tracer.trace(kernel)
             except Escape as escape:
                 uses.append(Evidence(f"it uses {escape.function}", escape.place))
             except TooDeep:
-                doubts.append(Evidence("it is recursive, or nested too deeply to follow", kernel.tree.place))
+                unknowns.append(
+                    Evidence("it is recursive, or nested too deeply to follow", kernel.tree.place)
+                )
         if "reqd_work_group_size" in kernel.heading:
             uses.append(Evidence("it has a reqd_work_group_size", kernel.tree.place))
-        order_uses = [use for survey in surveys for use in survey.order_uses]
+        order_uses = [use for summary in summaries for use in summary.order_uses]
         uses += order_uses
         verdict: Verdict
-        if self._program_doubts or (doubts and not uses):
-            verdict, finding = "unknown", [*self._program_doubts, *doubts][0]
+        if self._program_unknowns or (unknowns and not uses):
+            verdict, finding = "unknown", [*self._program_unknowns, *unknowns][0]
         elif uses:
             verdict, finding = "dependent", uses[0]
         else:
@@ -109,23 +111,23 @@ class Judge:
                 else "never looks at its group"
             )
             verdict, finding = "independent", Evidence(f"it {how}", None)
-        reads_size = any(survey.built_ins & built_ins.GLOBAL_SIZE_READERS for survey in surveys)
+        reads_size = any(summary.built_ins & built_ins.GLOBAL_SIZE_READERS for summary in summaries)
         return Kernel(
             name=kernel.name,
             parameters=tuple(map(describe_parameter, kernel.parameters)) if kernel.is_valid else None,
             verdict=verdict,
             reason=f"{finding.text} at {finding.place}" if finding.place else finding.text,
             line=finding.place.line if finding.place else None,
-            reads_global_size=reads_size or bool(doubts or self._program_doubts),
+            reads_global_size=reads_size or bool(unknowns or self._program_unknowns),
             needs_whole_groups=tracer.is_used or (verdict != "independent" and self._has_parts(kernel)),
-            axes=max(survey.axes for survey in surveys),
+            axes=max(summary.axes for summary in summaries),
             required_size=kernel.required_size,
             depends_on_order=bool(order_uses),
         )
 
     @cached_property
-    def _program_doubts(self) -> list[Evidence]:
-        return [doubt for unit in self._units for doubt in _unit_doubts(unit)]
+    def _program_unknowns(self) -> list[Evidence]:
+        return [unknown for unit in self._units for unknown in _unit_unknowns(unit)]
 
     def _definitions(self, caller: Function, name: str) -> list[Function]:
         """Every overload counts, since another compiler may choose another."""
@@ -140,15 +142,15 @@ class Judge:
         found = [start]
         for function in found:
             found += [
-                callee for callee in dict.fromkeys(self._survey(function).callees) if callee not in found
+                callee for callee in dict.fromkeys(self._summary(function).callees) if callee not in found
             ]
         return found
 
     def _has_parts(self, function: Function) -> bool:
         return bool(self.built_ins_of(self.reachable(function)) & built_ins.IDIOM_PARTS)
 
-    def _surveyed(self, function: Function) -> _Survey:
-        survey = _Survey()
+    def _summarise(self, function: Function) -> _FunctionSummary:
+        summary = _FunctionSummary()
         names: set[str] = set()
         local_types: dict[int, bool] = {}
         for node in function.tree.walk():
@@ -157,60 +159,62 @@ class Judge:
                 if type_.data[0] not in local_types:
                     local_types[type_.data[0]] = is_local(type_)
                 if local_types[type_.data[0]]:
-                    survey.group_uses.append(
+                    summary.group_uses.append(
                         Evidence(f"it uses local memory {node.name}".strip(), node.place)
                     )
             if node.kind == Syntax.CALL:
-                self._note_call(node, survey)
+                self._note_call(node, summary)
             elif node.kind == Syntax.NAME:
                 target = node.target
                 if target.kind == Syntax.FUNCTION and (name := node.name) not in names:
                     names.add(name)
-                    self._note_function(function, name, node.place, survey)
+                    self._note_function(function, name, node.place, summary)
                 elif target.kind == Syntax.VARIABLE and target.is_extern and not self._is_defined(node.name):
-                    survey.doubts.append(
+                    summary.unknowns.append(
                         Evidence(f"it uses {node.name}, which is defined elsewhere,", node.place)
                     )
             elif node.kind in _UNREADABLE and node is not function.tree:
-                survey.doubts.append(Evidence(f"it has {_UNREADABLE[node.kind]}", node.place))
+                summary.unknowns.append(Evidence(f"it has {_UNREADABLE[node.kind]}", node.place))
         for error in function.errors:
             if built_ins.observes_group(error.word) and error.word not in built_ins.IDIOM_PARTS:
-                survey.group_uses.append(Evidence(f"it calls {error.word}", error.place))
-        if any(map(built_ins.is_atomic, survey.built_ins)):
-            survey.order_uses += [Evidence(text, node.place) for text, node in ordered_atomics(function)]
-        survey.doubts += self._hidden_from_the_tree(function, names)
-        return survey
+                summary.group_uses.append(Evidence(f"it calls {error.word}", error.place))
+        if any(map(built_ins.is_atomic, summary.built_ins)):
+            summary.order_uses += [Evidence(text, node.place) for text, node in ordered_atomics(function)]
+        summary.unknowns += self._hidden_from_the_tree(function, names)
+        return summary
 
-    def _note_call(self, call: Node, survey: _Survey) -> None:
+    def _note_call(self, call: Node, summary: _FunctionSummary) -> None:
         callee = call.children[0].bare() if call.children else call
         if callee.kind != Syntax.NAME or callee.target.kind != Syntax.FUNCTION:
-            survey.doubts.append(Evidence("it calls through a pointer or a block", call.place))
+            summary.unknowns.append(Evidence("it calls through a pointer or a block", call.place))
             return
         name, arguments = callee.name, call.children[1:]
         if name in ("get_global_id", built_ins.GROUP_ID) and arguments and arguments[0].constant in (1, 2):
-            survey.axes = max(survey.axes, 1 + (arguments[0].constant or 0))
+            summary.axes = max(summary.axes, 1 + (arguments[0].constant or 0))
         if name.startswith("atomic_"):
             scopes = [each for each in arguments if "memory_scope" in words_of(each.type.spelling)]
             if any(scope.constant not in WIDER_THAN_A_GROUP for scope in scopes):
-                survey.group_uses.append(Evidence(f"it calls {name} with the scope of a group", call.place))
+                summary.group_uses.append(Evidence(f"it calls {name} with the scope of a group", call.place))
 
-    def _note_function(self, caller: Function, name: str, place: Place, survey: _Survey) -> None:
+    def _note_function(self, caller: Function, name: str, place: Location, summary: _FunctionSummary) -> None:
         definitions = self._definitions(caller, name)
-        survey.callees += definitions
+        summary.callees += definitions
         is_declared = name in caller.unit.declarations
         if definitions or is_declared:
             if built_ins.is_reserved(name):
-                survey.doubts.append(Evidence(f"it calls its own {name}, which a driver may replace,", place))
+                summary.unknowns.append(
+                    Evidence(f"it calls its own {name}, which a driver may replace,", place)
+                )
             elif not self._all_have_bodies(caller.unit, name, definitions):
-                survey.doubts.append(Evidence(f"it calls {name}, which has no body here,", place))
+                summary.unknowns.append(Evidence(f"it calls {name}, which has no body here,", place))
         if is_declared:
             return
-        survey.built_ins.add(name)
+        summary.built_ins.add(name)
         if built_ins.observes_group(name):
             if name not in built_ins.IDIOM_PARTS:
-                survey.group_uses.append(Evidence(f"it calls {name}", place))
-        elif not built_ins.is_blind(name):
-            survey.doubts.append(Evidence(f"it calls {name}, whose effect is not known,", place))
+                summary.group_uses.append(Evidence(f"it calls {name}", place))
+        elif not built_ins.is_group_independent(name):
+            summary.unknowns.append(Evidence(f"it calls {name}, whose effect is not known,", place))
 
     def _all_have_bodies(self, unit: ParsedUnit, name: str, definitions: Sequence[Function]) -> bool:
         defined = {function.cursor.mangled_name for function in definitions}
@@ -239,7 +243,7 @@ class Judge:
         ]
 
 
-def _unit_doubts(unit: ParsedUnit) -> Iterator[Evidence]:
+def _unit_unknowns(unit: ParsedUnit) -> Iterator[Evidence]:
     yield from map(Evidence.of, unit.errors)
     for name, declarations in unit.declarations.items():
         for node in map(Node, declarations):

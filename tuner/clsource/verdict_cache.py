@@ -15,7 +15,7 @@ from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
 from tuner.support.files import write_private
 
-_SLOTS = 2048
+SLOTS = 2048
 """A key has one file that it may use, and displaces what is there. So the folder needs no sweeping."""
 _MAX_BYTES = 2**16
 
@@ -25,7 +25,7 @@ _Found = TypeVar("_Found")
 def remembered(key: object, kind: Any, read: Callable[[], _Found]) -> _Found:
     """`key` holds all that `read` depends on, besides our own code and libclang. `kind` is its type."""
     digest = hashlib.sha256(_reader_version() + ascii(key).encode()).hexdigest()
-    name = f"{int(digest, 16) % _SLOTS}.msgpack"
+    name = f"{int(digest, 16) % SLOTS}.msgpack"
     with suppress(OSError, ValueError, msgspec.DecodeError, TunerError):
         known, data = msgspec.msgpack.decode(
             (cache_folder("verdicts") / name).read_bytes(), type=tuple[str, msgspec.Raw]

@@ -38,7 +38,7 @@ _Cached = Iterator[tuple[str, bytes]]
 """A hash of the name by which a cache finds a binary, and that binary."""
 
 
-def forget_oldest() -> None:
+def evict_oldest() -> None:
     """Bring each folder within its limits, keeping what was used last."""
     for name, (most_files, most_bytes) in _LIMITS.items():
         total = 0
@@ -49,7 +49,7 @@ def forget_oldest() -> None:
                     file.unlink()
 
 
-def recall(folder: str, name: str) -> str | None:
+def load_alias(folder: str, name: str) -> str | None:
     return _read_alias(cache_folder(folder) / name)
 
 
@@ -62,7 +62,7 @@ def _read_alias(file: Path) -> str | None:
     return text if re.match(KEY_PATTERN, text) else None
 
 
-def remember(folder: str, name: str, text: str) -> None:
+def store_alias(folder: str, name: str, text: str) -> None:
     """A full disk costs a later hit, and must not stop the program."""
     file = cache_folder(folder) / name
     if _read_alias(file) != text:
@@ -82,7 +82,7 @@ def aliases_of(source_keys: Collection[str]) -> dict[str, str]:
     return {name: alias for name, alias in found.items() if alias and source_key_in(alias) in source_keys}
 
 
-def recall_origin(source_key: str) -> Origin | None:
+def load_origin(source_key: str) -> Origin | None:
     try:
         origin: Origin = decode((cache_folder(SOURCES) / source_key).read_bytes(), Origin)
     except (OSError, ValueError, msgspec.DecodeError):
@@ -131,13 +131,13 @@ def building_from_source(environment: Mapping[str, str], scratch: Path) -> Itera
         settings |= {"CCACHE": "0", "DISABLE_COMPILER_CACHE": "1"}
     yield settings
     for name, binary in _in_opencv_folder(scratch):
-        alias = recall(ALIASES, key_of_binary(binary))
+        alias = load_alias(ALIASES, key_of_binary(binary))
         if alias and _source_without_headers(source_key_in(alias)):
-            remember(NAMES, name, alias)
+            store_alias(NAMES, name, alias)
     if _tinygrad_file(environment).exists():
         for key in source_keys_used_since(started_ns):
             if (source := _source_without_headers(key)) and not source.options:
-                remember(NAMES, _name("tinygrad", source.text), key)
+                store_alias(NAMES, _name("tinygrad", source.text), key)
 
 
 def recognise_cached_binaries(environment: Mapping[str, str]) -> list[tuple[str, str]]:
@@ -147,19 +147,19 @@ def recognise_cached_binaries(environment: Mapping[str, str]) -> list[tuple[str,
     if not noted:
         return pairs
     for name, binary in chain(_in_opencv(environment), _in_tinygrad(environment)):
-        if name in noted and (alias := recall(NAMES, name)):
+        if name in noted and (alias := load_alias(NAMES, name)):
             # Working out a key is slow in Python.
             digest = _name("binary", hashlib.sha256(binary).digest())
-            key = recall(NAMES, digest) or key_of_binary(binary)
-            remember(NAMES, digest, key)
-            remember(ALIASES, key, alias)
+            key = load_alias(NAMES, digest) or key_of_binary(binary)
+            store_alias(NAMES, digest, key)
+            store_alias(ALIASES, key, alias)
             pairs.append((source_key_in(alias), key))
     return pairs
 
 
 def _source_without_headers(key: str) -> SourceOrigin | None:
     """Neither cache notices an edited header, so a binary in them may be of an older one."""
-    origin = recall_origin(key)
+    origin = load_origin(key)
     return origin if isinstance(origin, SourceOrigin) and not origin.headers else None
 
 

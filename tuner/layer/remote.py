@@ -221,4 +221,4 @@ def _fetch_capture(connection: Connection, there: str, here: Path) -> None:
 
 def _fetch_aliases(connection: Connection, there: str) -> None:
     for path, alias in connection.files.read(connection.files.walk(there)):
-        aliases.remember(aliases.ALIASES, PurePosixPath(path).name, alias.decode(errors="replace"))
+        aliases.store_alias(aliases.ALIASES, PurePosixPath(path).name, alias.decode(errors="replace"))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from tuner.inputs.capture.folder import add_profile, add_program_keys
-from tuner.layer.aliases import building_from_source, forget_oldest, recognise_cached_binaries
+from tuner.layer.aliases import building_from_source, evict_oldest, recognise_cached_binaries
 from tuner.layer.local import path_to_descriptor, supervise
 from tuner.layer.logs import (
     Padding,
@@ -90,7 +90,7 @@ class SharingError(TunerError):
 
 
 @dataclass(frozen=True)
-class RunResult:
+class RunOutcome:
     status: int
     """The exit code, or minus the signal that ended the program."""
     hits: int
@@ -113,7 +113,7 @@ class RunResult:
     """The local size of each launch, for the library alone to read (c/5_capture/size_replay.c)."""
 
 
-Starter = Callable[[Sequence[str], Mapping[str, str]], int]
+StartProgram = Callable[[Sequence[str], Mapping[str, str]], int]
 """Runs a command in an environment, and gives its status."""
 
 
@@ -123,14 +123,14 @@ def run_capturing(
     folder: Path,
     scratch: Path,
     limit_bytes: int,
-    start: Starter = supervise,
+    start: StartProgram = supervise,
     *,
     window: Window | None = None,
     every_shape: bool = False,
     digests: bool = False,
     logs_sizes: bool = False,
     first_sizes: bytes | None = None,
-) -> RunResult:
+) -> RunOutcome:
     """`scratch` is what `open_for_adding` yields.
 
     With `first_sizes`, an earlier run's `sizes`, the driver gets those whatever the program asks for.
@@ -146,38 +146,38 @@ def run_capturing(
     inputs = {} if first_sizes is None else {_FIRST_SIZES: first_sizes}
     with building_from_source(environment, scratch) as bypass:
         settings |= {"LWSTUNE_CAPTURE_WINDOW": window.for_library()} if window else {}
-        ending = _run(command, {**environment, **bypass, **settings}, start, logs, inputs)
+        outcome = _run(command, {**environment, **bypass, **settings}, start, logs, inputs)
     add_program_keys(folder, recognise_cached_binaries(environment))
-    add_profile(folder, run, summarise_timings(ending.timings))
-    forget_oldest()
-    return ending
+    add_profile(folder, run, summarise_timings(outcome.timings))
+    evict_oldest()
+    return outcome
 
 
 def run_with_table(
     command: Sequence[str],
     environment: Mapping[str, str],
     table: Table,
-    start: Starter = supervise,
+    start: StartProgram = supervise,
     *,
     is_timed: bool = False,
     is_dry: bool = False,
     explains: bool = False,
     digests: bool = False,
     padding: Padding | None = None,
-) -> RunResult:
+) -> RunOutcome:
     recognise_cached_binaries(environment)
     logs = [_PROFILE] * is_timed + [_MISSES] * explains + [_DIGESTS] * digests
     inputs = {"LWSTUNE_LAYER_TABLE": encode_for_library(table)}
     inputs |= {"LWSTUNE_PADDING": encode_padding(padding)} if digests and padding else {}
-    ending = _run(command, {**environment, **({"LWSTUNE_DRY": "1"} if is_dry else {})}, start, logs, inputs)
-    forget_oldest()
-    return ending
+    outcome = _run(command, {**environment, **({"LWSTUNE_DRY": "1"} if is_dry else {})}, start, logs, inputs)
+    evict_oldest()
+    return outcome
 
 
-def explain_no_launch(ending: RunResult) -> str:
-    if ending.status == _NOT_FOUND:
+def explain_no_launch(outcome: RunOutcome) -> str:
+    if outcome.status == _NOT_FOUND:
         return "The program, or one that it starts, was not found"
-    if ending.processes:
+    if outcome.processes:
         return (
             "The program started OpenCL but launched no kernel. Likely causes: it found no device that it "
             "accepts (OpenCV takes a CPU device only with OPENCV_OPENCL_DEVICE=:CPU:), it did the work "
@@ -193,10 +193,10 @@ def explain_no_launch(ending: RunResult) -> str:
 def _run(
     command: Sequence[str],
     environment: Mapping[str, str],
-    start: Starter,
+    start: StartProgram,
     logs: Sequence[str],
     inputs: Mapping[str, bytes],
-) -> RunResult:
+) -> RunOutcome:
     """`logs` are the variables of the files that the library is to append to, and `inputs` it reads."""
     with ExitStack() as stack:
         given = {name: stack.enter_context(_shared_file("table", data)) for name, data in inputs.items()}
@@ -212,7 +212,7 @@ def _run(
         written = {name: path.read_bytes() for name, path in paths.items()}
     timings, reasons = read_timings(written.get(_PROFILE, b"")), explain_misses(written.get(_MISSES, b""))
     read_backs = parse_read_backs(written[_DIGESTS], *reads) if _DIGESTS in written else None
-    return RunResult(
+    return RunOutcome(
         status,
         hits,
         misses,

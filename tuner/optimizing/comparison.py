@@ -34,7 +34,7 @@ _SLOWER, _CLEARLY_SLOWER = 1.02, 1.25
 _MOST_ROUNDS = 3
 _OVERHEAD_S = 0.1
 """Of a run, beside the program's own time."""
-_PLAIN_RUNS_TO_BLAME = 3
+_PLAIN_RUNS_TO_REJECT = 3
 """Two may agree by chance, as on a time with few digits."""
 _NEGLIGIBLE_COST = 0.01
 """Of the wall time. Reads that take longer to digest are compared in runs that are not timed."""
@@ -142,7 +142,7 @@ class _PairedRuns:
 
 
 def time_to_compare_s(run_s: float, runs: int | None) -> float:
-    """With a run to build the rewrites, and room for a second look after a drop."""
+    """With a run to build the rewrites, and room for a second round after a drop."""
     return (2 * (runs or USUAL_RUNS) + 5) * (run_s + _OVERHEAD_S)
 
 
@@ -226,13 +226,13 @@ class ProgramComparison:
 
     def measure(self, runs: int | None, on_run: Callable[[], None] = lambda: None) -> ProgramResult:
         """With no number of `runs`, as many as there is time for, and at least one of each kind."""
-        self._on_run, looks = on_run, 0
+        self._on_run, rounds = on_run, 0
         while True:
-            # Noise alone would find some entry slower at every look, so the looking ends with the time.
-            may_drop = not looks or (looks < _MOST_ROUNDS and self._has_time(4))
-            pairs = _PairedRuns(untimed=self._run_untimed(is_first=not looks))
+            # Noise alone would find some entry slower in every round, so the rounds end with the time.
+            may_drop = not rounds or (rounds < _MOST_ROUNDS and self._has_time(4))
+            pairs = _PairedRuns(untimed=self._run_untimed(is_first=not rounds))
             self._alternate(pairs, runs, may_drop=may_drop)
-            looks += 1
+            rounds += 1
             if not (
                 self._reject_wrong(pairs, runs)
                 or self._withhold_uncompared(pairs.with_entries)
@@ -279,7 +279,7 @@ class ProgramComparison:
     def _changing(self) -> list[Entry]:
         return [entry for entry in self.entries.values() if changes_launch(entry)]
 
-    def _is_wrong(self, entries: Sequence[Entry], tuned: Sequence[ProgramRun]) -> bool:
+    def _changes_output(self, entries: Sequence[Entry], tuned: Sequence[ProgramRun]) -> bool:
         """An entry with a tolerance may change any output but the exit status."""
         outputs = self._compare(tuned)
         if any(entry.tolerance for entry in entries):
@@ -288,21 +288,21 @@ class ProgramComparison:
 
     def _reject_wrong(self, pairs: _PairedRuns, runs: int | None) -> bool:
         suspects, tuned = self._changing(), pairs.with_entries
-        if not suspects and any(run.ending.changed for run in tuned):
+        if not suspects and any(run.outcome.changed for run in tuned):
             suspects = list(filter(takes_any_given_size, self.entries.values()))
         exact = [entry for entry in suspects if not entry.tolerance]
-        if exact and self._compare(tuned).has_changed and not self._is_wrong(suspects, tuned):
+        if exact and self._compare(tuned).has_changed and not self._changes_output(suspects, tuned):
             suspects, tuned = exact, [self._run(exact)]
             if self._withhold_uncompared(tuned):
                 return True
-        if not suspects or not self._is_wrong(suspects, tuned):
+        if not suspects or not self._changes_output(suspects, tuned):
             return False
         # A later plain run also shows a date that has moved on since the last.
         if has_time := runs or self._has_time(3):
             self._run([], is_dry=True)
-            if not self._is_wrong(suspects, tuned):
+            if not self._changes_output(suspects, tuned):
                 return False
-        if not has_time and len(complete_reads(self._plain)) < _PLAIN_RUNS_TO_BLAME:
+        if not has_time and len(complete_reads(self._plain)) < _PLAIN_RUNS_TO_REJECT:
             culprits, untested = list[Entry](), suspects
         else:
             culprits, untested = ([], []) if self._has_bisected else self._bisect([], suspects)
@@ -323,7 +323,7 @@ class ProgramComparison:
         for half in (suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]):
             if not self._has_time(3):
                 untested += half
-            elif self._is_wrong(cleared + half, [self._run(cleared + half)]):
+            elif self._changes_output(cleared + half, [self._run(cleared + half)]):
                 found, left = self._bisect(cleared, half)
                 culprits, untested = culprits + found, untested + left
             else:
@@ -342,7 +342,7 @@ class ProgramComparison:
 
     def _withhold_unused(self, tuned: Sequence[ProgramRun]) -> None:
         """As for work that only the first run did. It shows only if every launch was timed."""
-        if all(len(run.ending.timings) == run.ending.hits + run.ending.misses for run in tuned):
+        if all(len(run.outcome.timings) == run.outcome.hits + run.outcome.misses for run in tuned):
             used = {key for run in tuned for key in run.device_ns}
             unused = [entry for entry in self._unconfirmed() if id_in_profiles(entry) not in used]
             self._withhold(unused, "no launch of the later runs used it")
@@ -378,7 +378,7 @@ class ProgramComparison:
 
     def _result(self, pairs: _PairedRuns) -> ProgramResult:
         outputs, may_differ = self._compare(pairs.with_entries), any(e.tolerance for e in self._changing())
-        ending = pairs.tuned[-1].ending
+        outcome = pairs.tuned[-1].outcome
         return ProgramResult(
             runs=len(pairs.plain),
             kernel=estimate(*([run.kernel_s for run in side] for side in (pairs.plain, pairs.tuned))),
@@ -388,8 +388,8 @@ class ProgramComparison:
                 name: "varies" if state == "changed" and not may_differ else state
                 for name, state in outputs.states.items()
             },
-            launches=ending.hits + ending.misses,
-            changed=ending.changed + ending.rewritten,
+            launches=outcome.hits + outcome.misses,
+            changed=outcome.changed + outcome.rewritten,
             not_compared=self._gap or outputs.gap,
             pending=len(self.withheld),
         )
@@ -397,9 +397,9 @@ class ProgramComparison:
 
 def _check_repeated(plain: ProgramRun) -> None:
     """The times and outputs of a run that did not do the work would show nothing."""
-    ending = plain.ending
-    if ending.status or not ending.hits + ending.misses:
-        what = how_it_ended(ending.status) if ending.status else "launched no kernel"
+    outcome = plain.outcome
+    if outcome.status or not outcome.hits + outcome.misses:
+        what = how_it_ended(outcome.status) if outcome.status else "launched no kernel"
         raise NotRepeatable(
             f"the program {what} when it was run again with nothing changed. "
             "It must do the same work each time, even if its outputs exist"

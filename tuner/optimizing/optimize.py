@@ -49,7 +49,7 @@ def optimize_program(
     program, folder = workflow.program, capture or workflow.scratch / "capture"
     first = workflow.first_run(program.capture(folder, window=window, digests=True))
     if window and not read_launches(folder):
-        raise TunerError(f"{window.missed(first.ending.launches_seen)} in {first.wall_s:.1f} s")
+        raise TunerError(f"{window.missed(first.outcome.launches_seen)} in {first.wall_s:.1f} s")
     selection = Selection(
         str(folder), any_size=tuple(workflow.any_size), rewrite=rewrite, rtol=rtol, atol=atol
     )

@@ -23,7 +23,7 @@ from tuner.inputs.capture.folder import open_for_adding
 from tuner.layer import DEFAULT_CAPTURE_MIB
 from tuner.layer.local import Machine, Streams
 from tuner.layer.logs import Padding, ReadBacks, total_by_id
-from tuner.layer.session import RunResult, run_capturing, run_with_table
+from tuner.layer.session import RunOutcome, run_capturing, run_with_table
 from tuner.support.errors import TunerError
 from tuner.table import Table
 from tuner.table.program_result import EXIT_STATUS, STANDARD_OUTPUT
@@ -32,8 +32,8 @@ _PIPE_BYTES = 2**20
 _MOST_LINES, _MOST_BYTES = 100_000, 2**26
 """What comes later is compared as one."""
 _TAIL_BYTES = 2000
-_PATIENCE = 10
-_LEAST_PATIENCE_S = 30
+_TIMEOUT_FACTOR = 10
+_LEAST_TIMEOUT_S = 30
 """A run that takes this many times as long as the first, and this long, has hung."""
 
 Written = dict[str, tuple[bytes, ...]]
@@ -116,13 +116,13 @@ def has_piped_input() -> bool:
 class ProgramRun:
     wall_s: float
     written: Written
-    ending: RunResult
+    outcome: RunOutcome
     device_ns: dict[int, int]
     """By `id_in_profiles`, with 0 for the misses."""
 
     @property
     def read_backs(self) -> ReadBacks | None:
-        return self.ending.read_backs
+        return self.outcome.read_backs
 
     @property
     def kernel_s(self) -> float:
@@ -148,7 +148,7 @@ class UserProgram:
 
     def run(self, table: Table, *, is_dry: bool, digests: bool) -> ProgramRun:
         """A dry run looks its launches up, to name their times, and changes none."""
-        ending = run_with_table(
+        outcome = run_with_table(
             self.command,
             self.machine.environment,
             table,
@@ -158,16 +158,16 @@ class UserProgram:
             digests=digests,
             padding=self.padding,
         )
-        return self.latest_run(ending)
+        return self.latest_run(outcome)
 
-    def capture(self, folder: Path, **options: Any) -> RunResult:
+    def capture(self, folder: Path, **options: Any) -> RunOutcome:
         """The options are those of `run_capturing`."""
         with open_for_adding(folder) as scratch:
             where = folder, scratch, DEFAULT_CAPTURE_MIB * 2**20
             return run_capturing(self.command, self.machine.environment, *where, self.start, **options)
 
-    def latest_run(self, ending: RunResult) -> ProgramRun:
-        return ProgramRun(self.wall_s, self.written, ending, total_by_id(ending.timings))
+    def latest_run(self, outcome: RunOutcome) -> ProgramRun:
+        return ProgramRun(self.wall_s, self.written, outcome, total_by_id(outcome.timings))
 
     def leave_out(self, padding: Padding, first: ProgramRun) -> ProgramRun:
         """From the digests of later runs. Gives the first run, whose digests then compare with none."""
@@ -175,7 +175,7 @@ class UserProgram:
         if not padding or not first.read_backs:
             return first
         read_backs = replace(first.read_backs, is_complete=False)
-        return replace(first, ending=replace(first.ending, read_backs=read_backs))
+        return replace(first, outcome=replace(first.outcome, read_backs=read_backs))
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
         return retry_if_lost(lambda: self._start_once(command, environment))
@@ -188,7 +188,7 @@ class UserProgram:
             streams = Streams(self._input(), out, errors, self.inherited)
             status, self.wall_s = self.machine.start_timed(command, environment, streams, self._deadline_s)
         self.stderr_tail = tail.text()
-        self._deadline_s = self._deadline_s or max(_LEAST_PATIENCE_S, _PATIENCE * self.wall_s)
+        self._deadline_s = self._deadline_s or max(_LEAST_TIMEOUT_S, _TIMEOUT_FACTOR * self.wall_s)
         self.written = {STANDARD_OUTPUT: lines.digests(), EXIT_STATUS: (str(status).encode(),)}
         for path, stamp in zip(self.output_files, stamps, strict=True):
             is_written = self.machine.stamp(path) not in (stamp, None)

@@ -13,7 +13,7 @@ from tuner.devices.remote.board import Board
 from tuner.inputs.capture import captured_devices
 from tuner.layer.local import LocalMachine
 from tuner.layer.remote import RemoteMachine
-from tuner.layer.session import RunResult, explain_no_launch, write_failure
+from tuner.layer.session import RunOutcome, explain_no_launch, write_failure
 from tuner.measure.client import Worker
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
@@ -82,7 +82,7 @@ class Workflow:
     def timed_runs(self) -> int:
         return 2 * (self.runs or USUAL_RUNS)
 
-    def first_run(self, ending: RunResult) -> ProgramRun:
+    def first_run(self, outcome: RunOutcome) -> ProgramRun:
         """The capture that has just ended, as the run that later ones are compared with."""
         program, said = self.program, self._stderr_tail()
         if has_piped_input():
@@ -90,18 +90,18 @@ class Workflow:
                 "a pipe cannot be read again, so the program gets no input. "
                 "Save it to a file, and use `< FILE`"
             )
-        if ending.status:
+        if outcome.status:
             raise TunerError(
-                f"the program {how_it_ended(ending.status)}, so there is nothing to compare with.{said}"
+                f"the program {how_it_ended(outcome.status)}, so there is nothing to compare with.{said}"
             )
-        if not ending.launches_seen:
-            raise TunerError(f"no kernel launch was seen. {explain_no_launch(ending)}.{said}")
-        if ending.write_error:
-            self.reporter.warn(f"the capture is incomplete: {write_failure(ending.write_error)}")
+        if not outcome.launches_seen:
+            raise TunerError(f"no kernel launch was seen. {explain_no_launch(outcome)}.{said}")
+        if outcome.write_error:
+            self.reporter.warn(f"the capture is incomplete: {write_failure(outcome.write_error)}")
         for path in program.output_files:
             if not program.written[str(path)]:
                 raise TunerError(f"the program did not write {path}, which --output names")
-        return program.latest_run(ending)
+        return program.latest_run(outcome)
 
     def open_worker(self, capture: Path) -> Worker:
         """On the device that the program used most."""

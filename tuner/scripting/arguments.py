@@ -93,7 +93,7 @@ class PythonArguments:
         except TypeError as error:
             raise TunerError(f"check must take one argument, the dict of outputs: {error}") from error
 
-        def objects_to(written: Mapping[int, bytes]) -> bool:
+        def rejects(written: Mapping[int, bytes]) -> bool:
             try:
                 return check(self._arrays_after(written)) is not None
             except Exception:
@@ -101,7 +101,7 @@ class PythonArguments:
 
         is_probed = False
 
-        def judge(written: Mapping[int, bytes]) -> bool:
+        def passes(written: Mapping[int, bytes]) -> bool:
             nonlocal is_probed
             outputs = self._arrays_after(written)
             try:
@@ -110,7 +110,7 @@ class PythonArguments:
                 return False
             # A function that only asserts returns nothing, and so does one that lacks its `return`.
             if verdict is None:
-                if not is_probed and not objects_to({at: _spoilt(data) for at, data in written.items()}):
+                if not is_probed and not rejects({at: _inverted(data) for at, data in written.items()}):
                     warn(
                         "check passes outputs with every bit flipped; does it lack a `return`?", stacklevel=2
                     )
@@ -120,7 +120,7 @@ class PythonArguments:
                 raise TunerError(f"check must return True or False, not {type(verdict).__name__}")
             return bool(np.all(verdict))
 
-        return judge
+        return passes
 
     def _arrays_after(self, written: Mapping[int, bytes]) -> dict[int, np.ndarray]:
         contents = dict(enumerate(self.contents))
@@ -167,7 +167,7 @@ class PythonArguments:
         )
 
 
-def _spoilt(data: bytes) -> bytes:
+def _inverted(data: bytes) -> bytes:
     return np.invert(np.frombuffer(data, np.uint8)).tobytes()
 
 

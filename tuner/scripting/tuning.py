@@ -222,7 +222,7 @@ def _wanted(device: object) -> "cl.Device | str | None":
 
 
 @contextmanager
-def progress_line(kernel: str) -> Iterator[Callable[[Trial], None]]:
+def progress_line(kernel: str, pause_s: float = _PAUSE_S) -> Iterator[Callable[[Trial], None]]:
     """Yields the call that counts a trial. The line goes when the block ends."""
     title, began_s = f"Tuning {printable(kernel)}", time.monotonic()
     trials: dict[Candidate, Trial] = {}
@@ -232,7 +232,7 @@ def progress_line(kernel: str) -> Iterator[Callable[[Trial], None]]:
         def count(trial: Trial) -> None:
             nonlocal drawn_s
             trials[trial.candidate] = trial
-            if (now_s := time.monotonic()) - drawn_s >= _PAUSE_S:
+            if (now_s := time.monotonic()) - drawn_s >= pause_s:
                 drawn_s = now_s
                 failed = sum(each.failure is not None for each in trials.values())
                 times_ns = [each.time_ns for each in trials.values() if each.time_ns and not each.failure]

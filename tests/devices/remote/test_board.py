@@ -11,7 +11,6 @@ import numpy as np
 import psutil
 import pytest
 
-import tuner
 from tests.boards import URLS, wait_until
 from tests.own_kernels import CRASH, HANG, SCALE, SLOW_ALONE, failing, launch_of, write_launch
 from tuner import Table, TunerError
@@ -22,7 +21,6 @@ from tuner.measure.setup import Request
 from tuner.model.arguments import Buffer, Constant
 from tuner.model.trial import Candidate
 from tuner.search.problem import Effort
-from tuner.tuning import shared_worker
 from tuner.tuning.pipeline import Job, tune_launch
 
 SSH = URLS["ssh"]
@@ -41,23 +39,19 @@ def test_devices_tune_check_and_score(lwstune, url, cpu, tmp_path):
     assert json.loads(lwstune("score", small, "--remote", url, "--json").stdout)[0]["sizes"] >= 3
 
 
-def test_from_python(board):
-    x = np.ones(256, np.float32)
-    try:
-        result = tuner.tune(
-            SLOW_ALONE,
-            "k",
-            256,
-            [x, 0 * x],
-            local=1,
-            local_sizes=[1, 16],
-            answer={1: 2 * x},
-            any_size=True,
-            remote=SSH,
-        )
-        assert result.entry.lws == (16,) and board.processes()
-    finally:
-        shared_worker._boards.pop(SSH)[0].close()
+def test_from_python_the_board_is_kept_until_the_script_ends(board):
+    script = f"""if True:
+        import numpy as np, tuner
+        x = np.ones(256, np.float32)
+        choices = dict(local=1, local_sizes=[1, 16], answer={{1: 2 * x}}, any_size=True)
+        print(tuner.tune({SLOW_ALONE!r}, "k", 256, [x, 0 * x], remote={SSH!r}, **choices).entry.lws)
+        input()
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], text=True, **pipes) as python:
+        assert python.stdout.readline() == "(16,)\n" and board.processes()
+        python.communicate("\n")
+    assert python.returncode == 0
 
 
 def test_faults_name_their_cause(lwstune, board, monkeypatch, tmp_path):

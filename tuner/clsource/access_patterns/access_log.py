@@ -99,7 +99,7 @@ def _stream(key: _Key, accesses: Sequence[_Access], memory: MemoryShape) -> Stre
     count = sum(access.count for access in accesses)
     starts: list[float] = []
     ends: list[float] = []
-    # A loop's last followed round stands for the rest, and those are new only if that one was.
+    # A loop's last followed iteration stands for the rest, and those are new only if that one was.
     new = sorted(
         {access.offset: access for access in reversed(accesses)}.values(), key=lambda access: access.offset
     )

@@ -46,7 +46,7 @@ _ARITHMETIC: dict[str, Callable[..., Number]] = {
     **dict.fromkeys(("min", "fmin"), partial(values.bounded, np.minimum)),
     **dict.fromkeys(("max", "fmax"), partial(values.bounded, np.maximum)),
     **dict.fromkeys(("abs", "fabs"), partial(values.bounded, np.abs)),
-    **dict.fromkeys(("round", "rint"), partial(values.bounded, np.rint)),
+    **dict.fromkeys(("iteration", "rint"), partial(values.bounded, np.rint)),
     **dict.fromkeys(("native_divide", "half_divide"), partial(values.compute, np.divide)),
     **{name: partial(values.bounded, getattr(np, name)) for name in ("floor", "ceil", "trunc")},
     **{name: partial(values.compute, getattr(np, name)) for name in ("sin", "cos", "sqrt", "fmod")},

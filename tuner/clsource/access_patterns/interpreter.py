@@ -40,7 +40,7 @@ A loop whose end data decides is taken to have this many.
 _UNEVEN_ITERATIONS = 64
 """A counter that doubles or halves is followed to its end."""
 _AMPLE_NODES = 10_000
-"""Once so many are evaluated, a loop is followed for one round."""
+"""Once so many are evaluated, a loop is followed for one iteration."""
 _MOST_NODES = 200_000
 _COMPARISONS = range(Operator.LESS, Operator.UNEQUAL + 1)
 _JUMPS = (Syntax.BREAK, Syntax.CONTINUE, Syntax.RETURN)

@@ -12,7 +12,7 @@ from tuner.clsource.dataflow.operands import Types
 from tuner.clsource.dataflow.tracer import Trace, Tracer, Untraceable
 from tuner.clsource.kernel import Field, Parameter, split_type
 from tuner.clsource.predefined import LookUp
-from tuner.clsource.program import MAX_WAYS, UnitReader
+from tuner.clsource.program import MAX_PATHS, UnitReader
 from tuner.clsource.syntax import Function, ParsedUnit, describe_parameter
 from tuner.model.arguments import ArgumentUse
 from tuner.model.hazards import Hazard, Operation
@@ -44,8 +44,8 @@ UNTRACED = DataFlow({}, frozenset({_RELAXED, Hazard(Operation.APPROXIMATION, "fl
 def trace_kernel(units: Sequence[Unit], look_up: LookUp | None, name: str | None) -> DataFlow:
     """It holds for every way through the `#if` lines that the driver has not settled."""
     readers = [UnitReader(unit, look_up) for unit in units]
-    ways = [reader.every_way(MAX_WAYS) or [] for reader in readers]
-    if not 0 < prod(map(len, ways)) <= MAX_WAYS:
+    ways = [reader.parse_every_path(MAX_PATHS) or [] for reader in readers]
+    if not 0 < prod(map(len, ways)) <= MAX_PATHS:
         return UNTRACED
     with suppress(Untraceable, RecursionError):
         if traces := [found for parses in product(*ways) for found in _traces(parses, name or "")]:

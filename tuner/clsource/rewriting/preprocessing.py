@@ -14,7 +14,7 @@ from tuner.clsource import frontend
 from tuner.clsource.branches import find_branches, is_reached
 from tuner.clsource.directives import Directive, Token, code_tokens, lex
 from tuner.clsource.frontend import BuildOptions
-from tuner.clsource.outline import Outline, Words
+from tuner.clsource.outline import Outline, ReachableWords
 from tuner.clsource.program import UnitReader
 from tuner.clsource.rewriting.editing import Edit, Range, edited, is_within, without
 from tuner.clsource.rewriting.parts import PREFIX
@@ -47,12 +47,12 @@ def branches_taken(reader: UnitReader) -> bytes:
     return without(lexed.data, [*skipped, *idle])
 
 
-def words_in(code: bytes, options: BuildOptions, roots: Iterable[str] | None = None) -> Words:
+def words_in(code: bytes, options: BuildOptions, roots: Iterable[str] | None = None) -> ReachableWords:
     """What macros can make of the pragmas, and of `roots` or else all the code. `code` has no `#if`."""
     branches = find_branches(frontend.decode(code), options.macro_lines)
     outline = Outline(branches, ())
     pragmas = [list(each.tokens) for each in branches.lexed.directives if each.name == "pragma"]
-    return Words([outline], [*pragmas, outline.tokens if roots is None else list(roots)])
+    return ReachableWords([outline], [*pragmas, outline.tokens if roots is None else list(roots)])
 
 
 def with_macros_expanded(code: bytes, options: BuildOptions, within: Range | None = None) -> bytes | None:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from clang import cindex
 
 from tuner.clsource import frontend
-from tuner.clsource.built_ins import is_blind, prelude_names
+from tuner.clsource.built_ins import is_group_independent, prelude_names
 from tuner.clsource.directives import Directive, Token, code_tokens, comments_in, lex
 from tuner.clsource.frontend import BuildOptions
 from tuner.clsource.rewriting.editing import Range, is_within, without
@@ -104,7 +104,9 @@ def _without_idle_macros(code: bytes, options: BuildOptions) -> bytes:
     def is_idle(directive: Directive) -> bool:
         name = directive.tokens[0] if directive.tokens else ""
         # A macro of the driver's may expand to one that the program has replaced.
-        is_used = name in words or (name in prelude_names() and name not in OWN_WORDS) or is_blind(name)
+        is_used = (
+            name in words or (name in prelude_names() and name not in OWN_WORDS) or is_group_independent(name)
+        )
         return directive.name != "pragma" and not is_used
 
     return without(code, [(each.start, each.end) for each in directives if is_idle(each)])

@@ -6,14 +6,14 @@ from functools import cached_property
 from tuner.clsource import frontend
 from tuner.clsource.rewriting.needs import Declarations, holds_data_or_code
 from tuner.clsource.syntax import Node, ParsedUnit, Syntax
-from tuner.clsource.verdict import Judge
+from tuner.clsource.verdict import GroupAnalysis
 
 _PLACE_OF_UNNAMED = re.compile(r"\((?:unnamed|anonymous)[^()]* at .*?:\d+:\d+\)")
 
 
 class Reached:
     def __init__(self, parsed: ParsedUnit, name: str) -> None:
-        self.parsed, self.judge = parsed, Judge([parsed])
+        self.parsed, self.judge = parsed, GroupAnalysis([parsed])
         kernel = next((each for each in parsed.functions.get(name, ()) if each.is_kernel), None)
         self.functions = self.judge.reachable(kernel) if kernel else []
         """The kernel, then those that it can call. There are none if the parse lacks it."""

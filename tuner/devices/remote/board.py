@@ -19,7 +19,7 @@ from tuner.devices.remote import agent
 from tuner.devices.remote.agent import BoardFiles, RemoteCache
 from tuner.devices.remote.sensors import Sensors
 from tuner.devices.remote.shells import GREET, GREETING, RemoteAddress, Unreachable, shell_for
-from tuner.devices.remote.system import RUNNER_NAME, build_runner, survey, toolchain_for
+from tuner.devices.remote.system import RUNNER_NAME, build_runner, inspect_board, toolchain_for
 from tuner.model.trial import Failure
 from tuner.support.errors import TunerError
 
@@ -45,7 +45,7 @@ class Connection:
         with ExitStack() as unless_made:
             unless_made.callback(self.shell.disconnect)
             self.shell.connect()
-            self.system, self.folder = survey(self.shell, f"lwstune-{secrets.token_hex(8)}")
+            self.system, self.folder = inspect_board(self.shell, f"lwstune-{secrets.token_hex(8)}")
             self.toolchain = toolchain_for(self.system)
             self.runner = f"{self.folder}/{RUNNER_NAME}"
             self._start_agent()

@@ -23,7 +23,7 @@ _PROCESSORS: dict[int, Processor] = {183: "aarch64", 40: "arm", 62: "x86_64"}
 _SOFT_FLOAT = 0x200
 # /tmp comes last, because on a board it is often memory that the GPU needs.
 _FOLDERS = '/data/local/tmp /var/tmp "$HOME" /tmp'
-_SURVEY = """
+_INSPECTION = """
 for parent in {parents}; do
     trial=$parent/{name}
     # Unless the folder is sticky, whoever can write to it can replace ours.
@@ -62,11 +62,11 @@ class BoardSystem:
         return f"{self.processor} with {self.library}{version}"
 
 
-def survey(shell: BoardShell, name: str) -> tuple[BoardSystem, str]:
+def inspect_board(shell: BoardShell, name: str) -> tuple[BoardSystem, str]:
     """Also the path at which a folder of this name could hold programs."""
     options = shell.address.options
     parents = shlex.quote(options.folder) if options.folder else _FOLDERS
-    script = _SURVEY.format(parents=parents, name=name)
+    script = _INSPECTION.format(parents=parents, name=name)
     parent, _, facts = shell.run("chosen= sh", script.encode()).partition(b"\0")
     if not parent:
         raise TunerError(

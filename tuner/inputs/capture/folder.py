@@ -72,7 +72,7 @@ SKIP_REASONS = {
 
 
 @dataclass(frozen=True)
-class Captured:
+class CapturedLaunch:
     """One distinct launch."""
 
     launch: LaunchRecord
@@ -153,7 +153,7 @@ def add_profile(folder: Path, run: str, profile: RunProfile) -> None:
             write_private(folder / f"profile-{run}.json", msgspec.json.encode(profile))
 
 
-def read_launches(folder: Path) -> list[Captured]:
+def read_launches(folder: Path) -> list[CapturedLaunch]:
     """Every launch that the driver accepted, the most frequent first."""
     _check_manifest(folder)
     places = sorted(file.parent for file in folder.glob("launches/*/launch.json"))
@@ -210,7 +210,7 @@ def _check_manifest(folder: Path) -> None:
         )
 
 
-def _read_launch(folder: Path, place: Path, profiles: Mapping[str, RunProfile]) -> Captured:
+def _read_launch(folder: Path, place: Path, profiles: Mapping[str, RunProfile]) -> CapturedLaunch:
     timed = {run: each.launches[place.name] for run, each in profiles.items() if place.name in each.launches}
     uses: dict[str, tuple[int, int]] = {}
     varying, by_scalars = set(), dict[str, InputsRecord]()
@@ -236,7 +236,7 @@ def _read_launch(folder: Path, place: Path, profiles: Mapping[str, RunProfile]) 
                 earlier = uses.get(record.contents, (0, 0))
                 uses[record.contents] = earlier[0] + count, earlier[1] + time_ns
     runs = sorted({*inputs, *reasons}, reverse=True)
-    return Captured(
+    return CapturedLaunch(
         launch=_decode(place / "launch.json", LaunchRecord),
         count=(place / "count").stat().st_size,
         inputs=[item for run in runs for item in sorted(inputs.get(run, ()), key=lambda item: item.time_ns)],

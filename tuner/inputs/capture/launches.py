@@ -7,7 +7,13 @@ from functools import cache, partial
 from pathlib import Path
 
 from tuner.inputs.capture import records
-from tuner.inputs.capture.folder import Captured, data_path, describe_skip, read_launches, read_program_keys
+from tuner.inputs.capture.folder import (
+    CapturedLaunch,
+    data_path,
+    describe_skip,
+    read_launches,
+    read_program_keys,
+)
 from tuner.inputs.capture.programs import CapturedProgram, read_program
 from tuner.model.arguments import Argument, Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.model.device import DeviceId
@@ -27,7 +33,7 @@ _NO_SOURCE = (
 )
 _HEADER_IN_DOUBT = "it is not certain which file one of its #include lines means"
 
-_Replayable = tuple[Captured, CapturedProgram]
+_Replayable = tuple[CapturedLaunch, CapturedProgram]
 
 
 class NothingToTune(TunerError):
@@ -74,7 +80,7 @@ def load_capture(
     return result
 
 
-def with_programs(folder: Path, launches: Iterable[Captured]) -> list[_Replayable]:
+def with_programs(folder: Path, launches: Iterable[CapturedLaunch]) -> list[_Replayable]:
     """Those that have inputs, each with its program."""
     read = cache(partial(read_program, folder))
     pairs = []
@@ -86,7 +92,7 @@ def with_programs(folder: Path, launches: Iterable[Captured]) -> list[_Replayabl
     return pairs
 
 
-def launch_from(folder: Path, captured: Captured) -> Launch | None:
+def launch_from(folder: Path, captured: CapturedLaunch) -> Launch | None:
     """For a caller that groups a capture's inputs itself. None if there are none."""
     for _, program in with_programs(folder, [captured]):
         return _to_launch(folder, captured, program, read_program_keys(folder)[captured.launch.program])
@@ -114,7 +120,7 @@ def _vouched_for(launches: list[Launch], patterns: Sequence[str]) -> list[Launch
     return [replace(each, any_size=bool(names & {each.kernel, each.config_id})) for each in launches]
 
 
-def list_skipped(launches: Iterable[Captured]) -> list[str]:
+def list_skipped(launches: Iterable[CapturedLaunch]) -> list[str]:
     """A line for each kernel and reason for which inputs are missing."""
     groups = defaultdict(list)
     for captured in launches:
@@ -156,7 +162,7 @@ def _for_device(
     return kept
 
 
-def _config_id(captured: Captured) -> str:
+def _config_id(captured: CapturedLaunch) -> str:
     record = captured.launch
     # Users' tables hold these ids, so what goes into them must not change.
     kinds = records.LocalRecord | records.NullRecord
@@ -164,12 +170,12 @@ def _config_id(captured: Captured) -> str:
     return derive_config_id(record.kernel, record.global_size, record.program, record.local_size, sizes)
 
 
-def _distinct_inputs(captured: Captured) -> list[records.InputsRecord]:
+def _distinct_inputs(captured: CapturedLaunch) -> list[records.InputsRecord]:
     return list({record.contents: record for record in captured.inputs}.values())
 
 
 def _costliest_scalars_first(
-    sets: Sequence[records.InputsRecord], captured: Captured
+    sets: Sequence[records.InputsRecord], captured: CapturedLaunch
 ) -> list[records.InputsRecord]:
     """Among sets that differ only in their data, the latest stays first."""
     times_ns = Counter[str]()
@@ -178,7 +184,9 @@ def _costliest_scalars_first(
     return sorted(sets, key=lambda inputs: -times_ns[repr(inputs.arguments)])
 
 
-def _to_launch(folder: Path, captured: Captured, program: CapturedProgram, keys: Iterable[str]) -> Launch:
+def _to_launch(
+    folder: Path, captured: CapturedLaunch, program: CapturedProgram, keys: Iterable[str]
+) -> Launch:
     record = captured.launch
     sets = _costliest_scalars_first(_distinct_inputs(captured)[:MOST_INPUT_SETS], captured)
     first, *more = (_to_inputs(folder, inputs) for inputs in sets)

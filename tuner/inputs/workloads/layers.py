@@ -142,7 +142,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
-class Use:
+class KernelUse:
     step: Step
     occurrences: int
     place: str
@@ -152,7 +152,7 @@ class Use:
 @dataclass(frozen=True)
 class Workload:
     description: str
-    uses: tuple[Use, ...]
+    uses: tuple[KernelUse, ...]
 
 
 def read_workload(path: Path, batch: int | None, dtype: str | None, layout: str | None) -> Workload:
@@ -168,7 +168,7 @@ def read_workload(path: Path, batch: int | None, dtype: str | None, layout: str 
         raise TunerError(f"the batch must be at least 1, not {batch}")
     settings = batch or file.batch, type_name(dtype or defaults[0]), layout_name(layout or defaults[1])
 
-    uses: dict[str, Use] = {}
+    uses: dict[str, KernelUse] = {}
     for number, table in enumerate(file.layer, 1):
         place = f"{path.name}, layer {number}"
         fields = _folded(table, place)
@@ -181,7 +181,7 @@ def read_workload(path: Path, batch: int | None, dtype: str | None, layout: str 
             name = f" ({fields['name']})" if "name" in fields else ""
             raise TunerError(f"{place}{name}: {error}") from error
         for step in plan.steps:
-            use = uses.get(step.config_id, Use(step, 0, place))
+            use = uses.get(step.config_id, KernelUse(step, 0, place))
             uses[step.config_id] = replace(use, occurrences=use.occurrences + layer.repeat)
     return Workload(file.description, tuple(uses.values()))
 
