@@ -3,7 +3,8 @@
     python -m benchmarks.rewrite_corpus FOLDER [--device D] [--only PATTERN] [--results results]
 
 Each folder in FOLDER is a suite, which holds captures and launch files. A kernel counts once for each
-source and set of options. To match is to give the original's very bytes.
+source and set of options. To match is to give the original's very bytes, on the launch's own data and on
+generated data. Rewrites that the tuner's rules allow are counted apart from those that they rule out.
 """
 
 import argparse
@@ -11,28 +12,52 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 
 import msgspec
 
 from benchmarks.results import save_result
-from tuner.clsource.rewriting import Layout, Recipe, Unrewritable, cut_launch
+from tuner.clsource.built_ins import GLOBAL_SIZE_READERS
+from tuner.clsource.rewriting import Layout, Parts, Recipe, Unrewritable, Writer, cut_launch
 from tuner.inputs.selection import LaunchSource, Selection
 from tuner.measure import check_rounds
 from tuner.measure.client import Worker, WorkerTimer
+from tuner.measure.generated import Varied, generated_inputs
+from tuner.measure.setup import Request
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size, divides
 from tuner.model.tolerance import Tolerance
 from tuner.model.trial import Candidate, Failure
+from tuner.search.problem import Comparison, Outcome
 from tuner.support.errors import TunerError
+from tuner.tuning.clearance import Clearance
 from tuner.tuning.pipeline import clear, request_for
+from tuner.tuning.recipes import Allowed
+from tuner.tuning.rewriting import allowed_steps, why_not_tried
 from tuner.tuning.rewritten_launch import RewrittenLaunch, settled_at
+from tuner.tuning.rounding import Change
 
 Finding = tuple[str, str]
 """What to count, and what to print of it, if anything."""
+_ROUNDING = Tolerance(1e-4, 1e-4)
+"""A mismatch that passes with this is put down to rounding."""
+
+
+@dataclass(frozen=True)
+class Rewrites:
+    launch: Launch
+    parts: Parts
+    recipes: list[Recipe]
+
+    @cached_property
+    def writer(self) -> Writer:
+        return RewrittenLaunch(self.launch, self.parts).writer
+
+    def source(self, recipe: Recipe) -> tuple[str, ...]:
+        return self.writer.source(recipe, self.launch.baseline)
 
 
 def distinct_launches(suite: Path, worker: Worker) -> list[Launch]:
@@ -83,6 +108,31 @@ def why_incomparable(timer: WorkerTimer, *, any_size: bool) -> Finding | None:
     return next((("disagrees with itself", each.reason) for each in failures if each.kind == "wrong"), None)
 
 
+def within(allowed: Allowed, recipe: Recipe) -> Recipe:
+    """The nearest recipe that the rounding rules leave to the tuner."""
+    return replace(
+        recipe,
+        folds=recipe.folds and allowed.constants,
+        unroll=recipe.unroll if allowed == Allowed() else 0,
+        knows_size=recipe.knows_size and (allowed.constants or recipe.layout is not None),
+        keeps_order=allowed.keeps_order,
+    )
+
+
+def allowed_rewrites(clearance: Clearance, parts: Parts, recipes: list[Recipe]) -> tuple[Rewrites, str]:
+    """With the rule that narrowed them, if any did."""
+    settled, unfolded = clearance.launch, clearance.data_flow(0).made_floats
+    launch = replace(settled, varying=settled.varying | {place for place in unfolded if place is not None})
+    untuned = Outcome(Candidate(settled.baseline), Comparison(1, 1, 0, (1, 1)), ())
+    allowed = why_not_tried(clearance, untuned) or allowed_steps(clearance, 0, settled, parts)
+    if not isinstance(allowed, Allowed):
+        return Rewrites(launch, parts, []), str(clearance.rounding_obstacle(0) or allowed)
+    may_lay_out = allowed.constants or parts.built_ins.isdisjoint(GLOBAL_SIZE_READERS)
+    kept = dict.fromkeys(within(allowed, each) for each in recipes if may_lay_out or not each.layout)
+    rule = clearance.moved_by(Change.REWRITE, 0) or "it makes floats of integers"
+    return Rewrites(launch, parts, list(kept)), str(rule)
+
+
 def examine(worker: Worker, launch: Launch) -> Iterator[Finding]:
     yield "kernels", ""
     settled = settled_at(replace(launch, tolerance=Tolerance()), Candidate(launch.baseline))
@@ -94,41 +144,58 @@ def examine(worker: Worker, launch: Launch) -> Iterator[Finding]:
     if isinstance(parts, Unrewritable):
         yield f"refused: {parts.reason}", "no rewrite"
         return
-    yield "cut", ""
-    is_free = clearance.safety(0) == "proved"
-    lays_out = is_free and parts.for_any_item is not None
-    if is_free:
-        yield ("laid_out", "") if lays_out else ("independent_but_kept_in_place", "no new layout")
-    rewritten = RewrittenLaunch(settled, parts)
     try:
-        with worker.timer(replace(request_for(clearance), launch=rewritten.launch)) as timer:
-            obstacle = why_incomparable(timer, any_size=is_free)
-            yield (f"not compared: the original {obstacle[0]}", obstacle[1]) if obstacle else ("compared", "")
-            for recipe in recipes_for(settled, timer.setup.baseline.lws, lays_out=lays_out):
-                yield from try_recipe(timer, rewritten, recipe, compares=not obstacle)
+        request = request_for(clearance)
+        with worker.timer(request) as timer:
+            obstacle = why_incomparable(timer, any_size=clearance.is_proved)
+            lws = timer.setup.baseline.lws
+        if obstacle:
+            yield f"not compared: the original {obstacle[0]}", obstacle[1]
+            return
+        yield "compared", ""
+        if not generated_inputs(settled.inputs, request.uses, settled.tolerance, Varied.UNLESS_IT_STEERS):
+            yield "compared on captured data alone", "no input may be generated"
+        is_free = clearance.is_proved or clearance.rounding_obstacle(0) is not None
+        recipes = recipes_for(settled, lws, lays_out=is_free and parts.for_any_item is not None)
+        allowed, rule = allowed_rewrites(clearance, parts, recipes)
+        yield from compare(worker, clearance, allowed, "allowed")
+        # The others show what the rules are for.
+        sources = {allowed.source(each) for each in allowed.recipes}
+        every = Rewrites(settled, parts, recipes)
+        others = replace(every, recipes=[each for each in recipes if every.source(each) not in sources])
+        for tag, detail in compare(worker, clearance, others, "ruled out"):
+            yield tag, detail and f"{detail} | {rule}"
     except TunerError as error:
         yield "not compared: the original fails", str(error).splitlines()[0]
 
 
-def try_recipe(
-    timer: WorkerTimer, rewritten: RewrittenLaunch, recipe: Recipe, *, compares: bool
-) -> Iterator[Finding]:
-    yield "rewrites", ""
-    variant, steps = rewritten.add(recipe), ", ".join(rewritten.writer.steps(recipe))
-    grid = rewritten.launch.variants[variant].global_size
-    candidate = Candidate(ragged_size(grid) if recipe.layout else timer.setup.baseline.lws, variant)
-    if isinstance(built := timer.grid_for(candidate), Failure):
-        yield "rewrites_that_do_not_build", f"{steps} | {built.reason}"
+def compare(worker: Worker, clearance: Clearance, rewrites: Rewrites, group: str) -> Iterator[Finding]:
+    request = request_for(clearance)
+    failures = dict(failures_of(worker, request, rewrites))
+    yield from [(group, "")] * len(rewrites.recipes)
+    yield from [(f"{group}: match", "")] * (len(rewrites.recipes) - len(failures))
+    differing = [recipe for recipe, failure in failures.items() if failure.kind == "wrong"]
+    # A race or undefined data can pass a second check by chance, which would look like rounding.
+    suspects = differing if clearance.may_round(0) else []
+    tolerant = Rewrites(replace(rewrites.launch, tolerance=_ROUNDING), rewrites.parts, suspects)
+    rounded = set(suspects) - dict(failures_of(worker, request, tolerant)).keys()
+    for recipe, failure in failures.items():
+        how = "differ by rounding" if recipe in rounded else "differ otherwise"
+        steps = ", ".join(rewrites.writer.steps(recipe))
+        yield f"{group}: {how if recipe in differing else failure.kind}", f"{steps} | {failure.reason}"
+
+
+def failures_of(worker: Worker, request: Request, rewrites: Rewrites) -> Iterator[tuple[Recipe, Failure]]:
+    if not rewrites.recipes:
         return
-    yield "rewrites_that_build", ""
-    if compares:
-        yield "rewrites_compared", ""
-        failure = timer.check(candidate)
-        yield (
-            ("rewrites_that_do_not_match", f"{steps} | {failure.reason}")
-            if failure
-            else ("rewrites_that_match", "")
-        )
+    rewritten = RewrittenLaunch(rewrites.launch, rewrites.parts)
+    with worker.timer(replace(request, launch=rewritten.launch)) as timer:
+        for recipe in rewrites.recipes:
+            variant = rewritten.add(recipe)
+            grid = rewritten.launch.variants[variant].global_size
+            lws = ragged_size(grid) if recipe.layout else timer.setup.baseline.lws
+            if failure := timer.check(Candidate(lws, variant)):
+                yield recipe, failure
 
 
 def measure(folder: Path, worker: Worker, only: str) -> dict[str, dict[str, int]]:
