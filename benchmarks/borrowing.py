@@ -7,7 +7,7 @@ from benchmarks.operator_rig import OperatorRig, geomean, parse_arguments
 from benchmarks.results import save_result
 from benchmarks.unseen_shapes import unseen_calls
 from tuner.inputs.workloads import open_workload
-from tuner.ops.choices import borrow, find_loan, suggest
+from tuner.ops.choices import borrow, find_nearest, suggest
 from tuner.ops.plan import Step
 from tuner.table import Entry
 
@@ -27,18 +27,18 @@ def calls_of(workloads: Iterable[tuple[str, str]], batch: int) -> list[Step]:
 
 
 def compare(rig: OperatorRig, call: Step, entries: dict[str, Entry]) -> dict[str, Any] | None:
-    loan = None if call.config_id in entries else find_loan(call, entries, rig.programs)
-    if loan is None:
+    nearest = None if call.config_id in entries else find_nearest(call, entries, rig.programs)
+    if nearest is None:
         return None
     variant, proposal = suggest(call, rig.programs, rig.device.target)
-    borrowed = borrow(call, rig.programs, loan)
+    borrowed = borrow(call, rig.programs, nearest.entry)
     picks = [(variant, proposal.lws), (borrowed.variant, borrowed.lws)]
-    rule_ns, loan_ns = rig.times_ns(call, picks, rounds=31)
+    rule_ns, borrowed_ns = rig.times_ns(call, picks, rounds=31)
     return {
         "config_id": call.config_id,
-        "lender": loan.lender.config_id,
-        "is_near": loan.is_near,
-        "speedup": round(rule_ns / loan_ns, 3),
+        "lender": nearest.entry.config_id,
+        "is_near": nearest.is_near,
+        "speedup": round(rule_ns / borrowed_ns, 3),
     }
 
 

@@ -34,7 +34,7 @@ _LONGEST_SIDE = 8.0
 """For the same reason, each side keeps a say of its own, though this card cares little for it."""
 
 
-def walk(landscape: Landscape, boldness: float, chance: np.random.Generator) -> tuple[Floats, Floats]:
+def walk(landscape: Landscape, change_rank: float, chance: np.random.Generator) -> tuple[Floats, Floats]:
     """The features and speeds of the sizes that a search visits from a random one."""
     grid = problem_of(landscape).grids[0]
     sides = shortlist(grid, SHORTLIST, ())
@@ -45,7 +45,7 @@ def walk(landscape: Landscape, boldness: float, chance: np.random.Generator) -> 
         speeds = np.append(speeds, landscape.score(tuple(sides[rows[-1], :axes].tolist())))
         speed_model.fit(rows, ASSUMED_NOISE)
         mean, spread = speed_model.predict(speeds / speeds.max())
-        gains = model.expected_gain(mean - mean[rows].max(), boldness * spread)
+        gains = model.expected_gain(mean - mean[rows].max(), change_rank * spread)
         gains[rows] = -1
         rows.append(int(np.argmax(gains)))
     return model.shortfalls(features)[:, rows[:-1]].T, speeds / speeds.max()
@@ -74,7 +74,7 @@ def gradient(figures: Floats, features: Floats, speeds: Floats) -> Floats:
 def main(recordings: list[Path]) -> None:
     chance = np.random.default_rng(0)
     landscapes = [each for path in recordings for each in read_landscapes(path) if len(each.sizes) > _VISITS]
-    walks = [walk(landscape, boldness, chance) for landscape in landscapes for boldness in _BOLDNESS]
+    walks = [walk(landscape, change_rank, chance) for landscape in landscapes for change_rank in _BOLDNESS]
     features, speeds = map(np.array, zip(*walks, strict=True))
     figures = np.array(list(EFFECTS.values())).T
     figures[1:] = np.log(figures[1:])

@@ -31,7 +31,14 @@ def write_table(path: Path, capture: Path, device: Device, height: int) -> None:
             name = f"{launch.kernel}_{width}"
             table.put(
                 device.id,
-                Entry(name, (8, 4), launch.kernel, (width, height), program_keys=launch.program_keys),
+                Entry(
+                    name,
+                    (8, 4),
+                    launch.kernel,
+                    (width, height),
+                    program_keys=launch.program_keys,
+                    safety="proved",
+                ),
             )
     assert len(table) == 10_000
     path.write_bytes(table.to_json())
@@ -60,6 +67,7 @@ def write_rewriting_table(path: Path, capture: Path, device: Device) -> None:
             program_keys=launch.program_keys,
             driver_version=device.driver_version,
             rewrite=rewrite,
+            safety="proved",
         )
         table.put(device.id, entry)
     path.write_bytes(table.to_json())

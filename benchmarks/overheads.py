@@ -36,7 +36,7 @@ def full_table(found: LocalDevice) -> tuner.Table:
         entry = tuner.Entry(
             f"k_{64 * n}_0123abcd", (64,), "k", (64 * n,), time_ns=5100.0, baseline_time_ns=6200.0,
             interval=(1.15, 1.28), samples=9, launches=70, check_launches=81,
-            driver_version=found.device.driver_version, source_hash=source_hash(SOURCE, ""),
+            driver_version=found.device.driver_version, source_hash=source_hash(SOURCE, ""), safety="proved",
         )  # fmt: skip
         table.put(found.device.id, entry)
     return table

@@ -13,7 +13,7 @@ from tuner.model.target import classify
 from tuner.model.trial import Candidate, Failure
 from tuner.search import search
 from tuner.search.problem import Effort, Grid, Neighbour, Problem, one_by_one
-from tuner.table.borrowing import remoteness
+from tuner.table.shapes import shape_distance
 
 _DELAYED_SHARE = 0.2
 _DELAY_IN_SPREADS = 5
@@ -113,7 +113,7 @@ def replay(
         earlier = winners.setdefault(
             (landscape.device_name, landscape.kernel, len(landscape.global_size)), []
         )
-        earlier.sort(key=lambda neighbour: remoteness(neighbour.global_size, landscape.global_size))
+        earlier.sort(key=lambda neighbour: shape_distance(neighbour.global_size, landscape.global_size))
         timer = ReplayTimer(landscape, effort.seed, noise)
         winner = search(problem_of(landscape, earlier if borrow else ()), timer, effort).winner
         earlier.append(Neighbour(landscape.global_size, winner))

@@ -50,6 +50,7 @@ def made_up_entry(number: int, seed: int) -> Entry:
         launches=60,
         driver_version="1.0",
         source_hash="0123456789abcdef",
+        safety="proved",
     )
 
 

@@ -14,8 +14,8 @@ from tests.layer.helpers import last_line, launches_in, write_table
 from tests.own_kernels import FOLDS_AWAY
 from tuner import Table
 from tuner.model.launch import Occasions
+from tuner.model.sizes import size_at_shape
 from tuner.search.problem import Effort
-from tuner.table.shapes import size_at_shape
 from tuner.tuning.run import Settings, TuningRun, tune_here
 
 FOLDING = f"""

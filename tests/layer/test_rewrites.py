@@ -32,6 +32,12 @@ def test_only_calls_that_meet_its_assumptions_get_the_rewrite(program, lwstune):
     assert last_line(result).endswith(" hits, 1 misses")
 
 
+def test_a_rewrite_that_assumes_less_serves_the_other_calls(program, lwstune, driver):
+    write_table(rewrite=cases.WITH_FALLBACK, driver_version=driver.driver_version)
+    result = lwstune("run", "--table", "app.json", "--", *program, "every")
+    cases.assert_the_fallback_ran_where_the_first_could_not(result.stdout)
+
+
 @pytest.mark.parametrize(
     ("rewrite", "flags", "version", "said"),
     [

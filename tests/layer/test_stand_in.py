@@ -98,7 +98,7 @@ def test_a_deployed_layer_works_through_a_loader(lwstune, driver, loader, dlopen
     assert Path("run.sh").read_text() == "mine"
 
 
-def test_a_version_1_deployment_keeps_working_and_can_be_replaced(
+def test_an_earlier_deployed_table_is_not_applied_and_can_be_replaced(
     lwstune, loader, spy, driver, compile_program
 ):
     program, device = compile_program("own_cache", "-lOpenCL"), driver.id
@@ -122,8 +122,9 @@ def test_a_version_1_deployment_keeps_working_and_can_be_replaced(
         "LWSTUNE_ALIASES=board/aliases",
         f"OPENCL_LAYERS={layers}",
     )
-    output_of("env", *settings, program)
-    assert spy.take() == {("twice", (61,)): 1}
+    said = subprocess.run(["env", *settings, program], env=os.environ, capture_output=True, text=True).stderr
+    assert "cannot use table" in said
+    assert spy.take() == {("twice", None): 1}
 
     write_table(lambda launch: (1,))
     lwstune("deploy", "--table", "app.json", "-o", "board")

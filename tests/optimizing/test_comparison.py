@@ -17,7 +17,7 @@ from tuner.layer.table_file import id_in_profiles
 from tuner.optimizing.comparison import NotRepeatable, ProgramComparison, entries_in_reach
 from tuner.optimizing.estimates import estimate
 from tuner.table.entry import changes_launch
-from tuner.table.wording import describe_gain
+from tuner.table.program_result import describe_gain
 
 
 class Scripted:

@@ -1,4 +1,4 @@
-"""surface.json is what has been released. A release may add to it, and must never change what is there."""
+"""surface.json has the names that the released manual and `--help` show. A release may only add to them."""
 
 import json
 import subprocess

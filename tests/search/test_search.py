@@ -61,8 +61,8 @@ def test_a_similar_shapes_winner_and_the_heuristics_are_timed_first():
         neighbours=(Neighbour((14, 64), Candidate((14, 8))), Neighbour((9, 9), DEFAULT)),
     )
     trials = search(case, FakeTimer(flat), Effort()).trials
-    # The neighbour's group spanned its first axis, and 8 does not divide 60.
-    assert [trial.candidate.lws for trial in trials[:3]] == [None, (28, 6), (4, 4)]
+    # 8 does not divide 60.
+    assert [trial.candidate.lws for trial in trials[:3]] == [None, (14, 6), (4, 4)]
 
 
 def test_a_neighbour_from_other_variants_or_axes_is_ignored():

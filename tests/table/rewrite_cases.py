@@ -26,6 +26,8 @@ MARKED = Rewrite(
 )
 UNBUILDABLE = replace(MARKED, source=("#error no\n",))
 UNLAUNCHABLE = replace(MARKED, global_size=(2**20,), lws=(2**20,))
+GENERAL = replace(MARKED, options="-DMARK=3000", scalars={}, distinct=(), zero_offset=False)
+WITH_FALLBACK = replace(MARKED, fallback=GENERAL)
 
 CALLS = """
 def call(name, a, b, n=5, w=10, f=100, size=8, offset=None):
@@ -33,7 +35,7 @@ def call(name, a, b, n=5, w=10, f=100, size=8, offset=None):
     launch(queue, (size,), None, *args, global_offset=offset).wait()
     found = np.empty(1, np.int32)
     cl.enqueue_copy(queue, found, b)
-    print(name, {1000: "original", 2000: "rewritten"}[int(found[0]) - n - w - f], sep=": ")
+    print(name, {1000: "original", 2000: "rewritten", 3000: "general"}[int(found[0]) - n - w - f], sep=": ")
 
 def new(size=1024):
     return cl.Buffer(context, cl.mem_flags.READ_WRITE, size)
@@ -76,3 +78,9 @@ def assert_each_call_ran_the_right_kernel(printed):
     ran = dict(line.split(": ") for line in printed.splitlines())
     assert len(ran) == CALLS.count('call("')
     assert {name for name, kernel in ran.items() if kernel == "original"} == _KEEP_THE_ORIGINAL
+
+
+def assert_the_fallback_ran_where_the_first_could_not(printed):
+    ran = dict(line.split(": ") for line in printed.splitlines())
+    assert ran.pop("another shape") == "original"
+    assert ran == {name: "general" if name in _KEEP_THE_ORIGINAL else "rewritten" for name in ran}

@@ -111,6 +111,18 @@ REWRITTEN = replace(
     ),
 )  # fmt: skip
 NO_DEFAULTS = replace(
-    REWRITTEN, needs_given_size=True, outdated=True, tolerance=(1e-5, 0.0), speedup_with_tolerance=2.5
+    REWRITTEN,
+    needs_given_size=True,
+    outdated=True,
+    tolerance=(1e-5, 0.0),
+    speedup_with_tolerance=2.5,
+    rewrite=replace(
+        REWRITTEN.rewrite,
+        tolerance=(1e-5, 0.0),
+        wbsm=1,
+        fallback=replace(
+            REWRITTEN.rewrite, steps=("guarded",), source=REWRITTEN.rewrite.source[1:], scalars={}
+        ),
+    ),
 )
 """No field is at its default. The tests fail until a new field is added here."""

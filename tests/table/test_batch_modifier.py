@@ -10,7 +10,8 @@ from tests.table.modifier_cases import MODIFIER_CASES, modifier_fields
 from tests.table.samples import measured, table_of
 from tuner import Table
 from tuner.model.batch_modifier import unit_of
-from tuner.table.rule import modifier_for
+from tuner.model.sizes import Limits
+from tuner.table.decide import Call, decide
 
 ENTRIES = [
     measured(f"k{number}", (4,), global_size=(64,), **modifier_fields(value, unit))
@@ -32,7 +33,8 @@ int main(void) { %s return 0; }
 def test_a_value_applies_only_where_it_means_what_it_meant(tmp_path):
     (tmp_path / "t.json").write_bytes(table_of(*ENTRIES).to_json())
     entries = {entry.config_id: entry for _, entry in Table.load(tmp_path / "t.json")}
-    given = [modifier_for(entries[f"k{at}"], unit_of(case[2])) for at, case in enumerate(MODIFIER_CASES)]
+    calls = [Call((64,), Limits(64, (64,)), batch_unit=unit_of(case[2])) for case in MODIFIER_CASES]
+    given = [decide([entries[f"k{at}"]], call).batch_modifier for at, call in enumerate(calls)]
     assert given == [case[3] for case in MODIFIER_CASES]
 
 

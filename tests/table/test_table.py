@@ -15,6 +15,7 @@ from tests.table.samples import (
     ADRENO_640,
     EVERY_FIELD,
     MALI,
+    NO_DEFAULTS,
     REWRITTEN,
     imported,
     log_for,
@@ -42,7 +43,7 @@ def test_a_version_1_table_opens_with_every_field():
         baseline_time_ns=6e5, interval=(1.4, 1.6), samples=12, launches=61, check_launches=9, occurrences=3,
         driver_version="1.2.3", source_hash="0123456789abcdef", program_keys=("fedcba9876543210",),
         global_offset=(0, 2), setup_hash="0011223344556677",
-        notes=("These figures are made up.",),
+        notes=("These figures are made up.",), outdated=True,
     )  # fmt: skip
     assert list(Table.load(VERSION_1)) == [
         (EXAMPLE_GPU, blur),
@@ -273,7 +274,27 @@ def test_a_version_1_table_loses_nothing_when_it_is_saved(tmp_path):
     path = Path(shutil.copy(VERSION_1, tmp_path))
     with editing(path):
         pass
-    assert path.read_bytes() == VERSION_1.read_bytes().replace(b'"version": 1', b'"version": 3')
+    expected = VERSION_1.read_bytes().replace(b'"version": 1', b'"version": 3')
+    assert path.read_bytes() == expected.replace(b'up."]', b'up."], "outdated": true')
+
+
+def test_a_version_3_table_opens_with_every_field_and_is_written_alike():
+    path = VERSION_1.with_name("version-3.json")
+    assert list(Table.load(path)) == [(EXAMPLE_GPU, NO_DEFAULTS)]
+    assert Table.load(path).to_json() == path.read_bytes()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_csv_of_an_earlier_release_gives_the_sizes_of_its_table(lwstune, tmp_path, version):
+    lwstune("import", VERSION_1.with_name(f"version-{version}.csv"), "--table", "t.json")
+
+    def launches(path):
+        return [
+            (device, each.config_id, each.lws, each.enqueued_size, each.macros, each.scalars, each.wbsm)
+            for device, each in Table.load(path)
+        ]
+
+    assert launches(tmp_path / "t.json") == launches(VERSION_1.with_name(f"version-{version}.json"))
 
 
 def test_the_next_writer_removes_what_a_killed_one_left(tmp_path):

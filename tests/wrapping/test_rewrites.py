@@ -50,7 +50,11 @@ def test_only_calls_that_meet_its_assumptions_get_the_rewrite(wrapped, calls):
     assert "made for other scalar arguments" in repr(kernel)
 
 
-def test_so_do_calls_whose_arguments_were_set_before(wrapped, calls):
+def test_a_rewrite_that_assumes_less_serves_the_other_calls(wrapped, calls):
+    cases.assert_the_fallback_ran_where_the_first_could_not(calls(wrapped(cases.WITH_FALLBACK), every=True))
+
+
+def test_calls_whose_arguments_were_set_before_get_the_rewrite_too(wrapped, calls):
     kernel = wrapped(cases.MARKED, rewrite=True)
 
     def launch(queue, size, lws, *args, global_offset):

@@ -12,7 +12,7 @@ import pytest
 import tuner
 from tests.own_kernels import SLOW_ALONE, write_launch
 from tuner.model.options import source_hash
-from tuner.table import rule
+from tuner.table.decide import decide
 
 REPORTER = """
 kernel void k(global int *seen) { seen[0] = get_local_size(0); seen[1] = get_global_size(0); }
@@ -101,7 +101,7 @@ def test_a_borrowed_size_is_made_legal_and_labelled(wrapped):
 
 
 def test_a_stored_size_that_the_driver_refuses_gives_way_to_the_callers(wrapped, monkeypatch):
-    monkeypatch.setattr("tuner.table.rule.is_legal", lambda *_: True)
+    monkeypatch.setattr("tuner.table.decide.is_legal", lambda *_: True)
     call = wrapped(lws=(7,))
     assert [call((60,), (2,)) for _ in range(2)] == [(2, 60)] * 2
     assert "refused" in call.kernel.decisions[0].reason
@@ -191,7 +191,7 @@ def test_tuning_from_a_thread_copies_aliases_images_and_plain_numbers(queue):
 
 SCRIPT = """
 import sys, numpy as np, pyopencl as cl, pyopencl.array, tuner
-from tuner.devices.probe import select_device
+from tuner.devices.local import LocalDevice, select_device
 print("started")
 HEAVY = {"pandas", "clang"}
 context = cl.Context([select_device(sys.argv[1]).handle])
@@ -233,12 +233,16 @@ def test_a_kernel_that_was_made_for_one_size_never_gets_the_drivers(wrapped):
     assert call((35,), (5,)) == (5, 35)
 
 
-def test_more_distinct_calls_than_it_remembers_cost_only_the_oldest(wrapped, monkeypatch):
-    monkeypatch.setattr("tuner.wrapping.wrapped._MAX_REMEMBERED", 4)
-    call = wrapped()
-    for size in range(1, 7):
-        call((size,), None)
-    assert [decision.global_size for decision in call.kernel.decisions] == [(3,), (4,), (5,), (6,)]
+def test_more_distinct_calls_than_it_remembers_cost_only_the_oldest(queue):
+    kernel, seen = (
+        tuner.wrap(cl.Program(queue.context, REPORTER).build().k),
+        cl_array.zeros(queue, 2, np.int32),
+    )
+    for offset in range(17_000):
+        kernel(queue, (1 + (offset == 0),), (1,), seen.data, global_offset=(offset,))
+    queue.finish()
+    assert kernel.misses == 17_000 > len(kernel.decisions)
+    assert {decision.global_size for decision in kernel.decisions} == {(1,)}
 
 
 def test_a_new_call_is_held_against_few_of_many_entries(found, queue, monkeypatch):
@@ -247,7 +251,9 @@ def test_a_new_call_is_held_against_few_of_many_entries(found, queue, monkeypatc
         fields = {"kernel": "k", "global_size": (size,), "source_hash": source_hash(REPORTER, "")}
         table.put(found.handle, tuner.Entry(f"id{size}", None, **fields))
     kernel = tuner.wrap(cl.Program(queue.context, REPORTER).build().k, table)
-    monkeypatch.setattr(rule, "why_not", lambda *args, real=rule.why_not: asked.append(1) or real(*args))
+    monkeypatch.setattr(
+        "tuner.wrapping.lookup.decide", lambda entries, call: asked.extend(entries) or decide(entries, call)
+    )
     for size in (500, 5000):
         kernel(queue, (size,), None, cl_array.zeros(queue, 2, np.int32).data).wait()
     assert (kernel.hits, kernel.misses, len(asked)) == (1, 1, 3)

@@ -11,9 +11,8 @@ from msgspec.structs import replace
 from tuner.acl.hints import Hint, as_hint
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
-from tuner.table.formats.acl_reader import looks_like_header, read_acl
-from tuner.table.formats.acl_writer import write_acl
-from tuner.table.formats.cells import Remarks
+from tuner.table.formats.acl import looks_like_header, read_acl, write_acl
+from tuner.table.formats.cells import LineWarnings
 from tuner.table.formats.importing import verbatim_text
 from tuner.table.selection import UNKNOWN_DEVICE
 
@@ -36,16 +35,16 @@ class Rows:
 
     @classmethod
     def parse(cls, path: Path, data: bytes) -> Self:
-        text, remarks = verbatim_text(path, data), Remarks()
+        text, warnings = verbatim_text(path, data), LineWarnings()
         try:
-            by_id = {entry.config_id: entry for entry in read_acl(text, remarks)}
+            by_id = {entry.config_id: entry for entry in read_acl(text, warnings)}
         except TunerError as error:
             raise TunerError(f"{path}, {error}") from error
         if not by_id:
             raise TunerError(f"{path} lists no id. Run the program once with ACL's quickest tuning (RAPID)")
         # An id may hold the header's letters too.
         rest = re.sub("|".join(map(re.escape, filter(looks_like_header, by_id))), "", text)
-        return cls(by_id, looks_like_header(rest.lower()), remarks.messages())
+        return cls(by_id, looks_like_header(rest.lower()), warnings.messages())
 
     @property
     def hints(self) -> dict[str, Hint]:

@@ -163,10 +163,10 @@ def deploy(
 
 def _load_for_programs(path: Path, no_rewrite: bool) -> Table:
     from tuner.layer.table_file import applies_to_programs
-    from tuner.table.rule import is_distrusted
+    from tuner.table.actions import is_outdated
 
     table = Table.load(path)
-    if stale := sum(bool(entry.program_keys) and is_distrusted(entry) for _, entry in table):
+    if stale := sum(bool(entry.program_keys) and is_outdated(entry) for _, entry in table):
         left_out = (
             f"table {path} has {counted(stale, 'stale entry')}, made under weaker checks than today's and "
             "not applied; use `lwstune optimize` again"

@@ -19,8 +19,7 @@ from tuner.optimizing.workflow import left_untuned, why_kept
 from tuner.support.phrases import counted, first_few, printable
 from tuner.table import Entry
 from tuner.table.entry import changes_launch
-from tuner.table.program_result import ProgramResult
-from tuner.table.wording import describe_estimate, describe_gain, describe_outputs
+from tuner.table.program_result import ProgramResult, describe_estimate, describe_gain, describe_outputs
 
 _Shape = tuple[str, Size | None]
 """A kernel and a global size."""

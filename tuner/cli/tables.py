@@ -15,8 +15,8 @@ from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
 from tuner.support.phrases import counted, first_few, printable
 from tuner.table import Entry, Table, codec
+from tuner.table.actions import is_outdated, why_unchecked
 from tuner.table.diff import Difference, device_pairs, diff
-from tuner.table.rule import is_distrusted, why_unchecked
 from tuner.table.selection import UNKNOWN_DEVICE, device_labels, id_matches, narrowed
 from tuner.table.table import fields_of, remove_entry
 from tuner.table.wording import ENTRY_HEADINGS, describe_choice, describe_speedup, entry_row
@@ -58,7 +58,7 @@ def show(
         if entries := table.entries(owner):
             print(f"Device {index}: {label}, {counted(len(entries), 'entry')}\n")
             print_rows(ENTRY_HEADINGS, (entry_row(entries[config_id]) for config_id in sorted(entries)))
-            if stale := list(filter(is_distrusted, entries.values())):
+            if stale := list(filter(is_outdated, entries.values())):
                 print(f"\nNot applied: {_describe_stale(stale)}")
             print()
 
@@ -117,14 +117,14 @@ def export(
 
 
 def _exported(table: Table, file_format: Format) -> str:
-    from tuner.table.formats.acl_writer import write_acl
+    from tuner.table.formats.acl import write_acl
     from tuner.table.formats.c_header import write_c_header
     from tuner.table.formats.source import write_source
     from tuner.table.formats.spreadsheet import write_csv
 
     if file_format in (Format.ACL, Format.C_HEADER, Format.SOURCE):
         # Whatever reads these uses a size without asking how it was checked.
-        if stale := [(device, entry) for device, entry in table if is_distrusted(entry)]:
+        if stale := [(device, entry) for device, entry in table if is_outdated(entry)]:
             warn(f"left out {_describe_stale([entry for _, entry in stale])}")
         for device, entry in stale:
             remove_entry(table, device, entry.config_id)
@@ -155,10 +155,10 @@ def merge_(
     that did not. Of two with the same source, driver and baseline, the greater speed-up wins. Otherwise the
     table named later wins.
     """
-    from tuner.table.merge import Claim, merge
+    from tuner.table.merge import SourcedEntry, merge
 
-    def cell(claim: Claim) -> str:
-        return f"{describe_choice(claim.entry)} ({describe_speedup(claim.entry)}) from {claim.source}"
+    def cell(sourced: SourcedEntry) -> str:
+        return f"{describe_choice(sourced.entry)} ({describe_speedup(sourced.entry)}) from {sourced.source}"
 
     merged = merge(sources, output)
     labels = device_labels(merged.table)

@@ -51,7 +51,7 @@ def _cached(toolchain: Toolchain | None, name: str, make: Callable[[Toolchain, P
     chosen = toolchain or Toolchain.native()
     sources = [
         *_SOURCES.glob("*/*"),
-        _HERE.parent / "table" / "rule.h",
+        *(_HERE.parent / "table").glob("*.h"),
         Path(__file__),
         _HERE / "forwarders.py",
     ]

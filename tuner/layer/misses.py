@@ -6,7 +6,7 @@ import msgspec
 
 from tuner.model.sizes import format_size
 from tuner.support.phrases import first_few, printable
-from tuner.table.rule import Refusal
+from tuner.table.decide import Refusal
 
 _WORDS = {
     "no-entry": "the table has no entry for this kernel on this device",

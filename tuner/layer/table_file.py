@@ -1,19 +1,23 @@
-"""Turns a table into the lines that the library reads (c/5_apply/table.c): it has no JSON parser."""
+"""Turns a table into the records that the library reads (c/5_apply/table.c): it has no JSON parser.
+
+A record is a line of fields, parted by tabs. The first names its kind, and each kind has fixed fields.
+"""
 
 import hashlib
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from tuner.inputs.capture.records import KEY_PATTERN, is_binary_key
 from tuner.model.batch_modifier import capabilities_for
 from tuner.model.device import DeviceId
 from tuner.model.identity import name_patterns
-from tuner.model.sizes import format_size
 from tuner.table import Entry, Table
+from tuner.table.actions import Action, actions_of, change_rank, is_checked
 from tuner.table.rewrite import MEMORY, SAMPLER, Rewrite
-from tuner.table.rule import boldness, is_checked, takes_any_given_size
 
+_HEADING = "lws-tuner layer table 2"
+"""Version 1 did not say whether a size was proved or vouched for, so the library refuses it."""
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\t": "\\t"})
 
 
@@ -27,20 +31,18 @@ def id_in_profiles(entry: Entry) -> int:
 
 
 def encode_for_library(table: Table) -> bytes:
-    rows = [row for device in table.devices for row in _rows(table, device)]
-    lines = ("\t".join(re.sub(r"[\t\n\0]", " ", str(field)) for field in row) + "\n" for row in rows)
+    records = [record for device in table.devices for record in _records(table, device)]
+    lines = ("\t".join(re.sub(r"[\t\n\0]", " ", str(field)) for field in each) + "\n" for each in records)
     body = "".join(lines).encode(errors="surrogateescape")
-    return f"lws-tuner layer table 1 {zlib.crc32(body):08x}\n".encode() + body
+    return f"{_HEADING} {zlib.crc32(body):08x}\n".encode() + body
 
 
 def _keys(entry: Entry) -> list[str]:
     return [key for key in entry.program_keys if re.fullmatch(KEY_PATTERN, key)]
 
 
-def _rows(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
-    usable = filter(applies_to_programs, table.usable_on(device).values())
-    # The library tries a launch's entries from the last to the first.
-    entries = sorted(usable, key=lambda entry: (boldness(entry), entry.config_id), reverse=True)
+def _records(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
+    entries = list(filter(applies_to_programs, table.usable_on(device).values()))
     if not entries:
         return
     other_names = "|".join(name_patterns(device.name))
@@ -49,50 +51,61 @@ def _rows(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
         yield "driver", version
     if any(all(map(is_binary_key, _keys(entry))) for entry in entries):
         yield "needs", "binaries"
-    pieces = dict.fromkeys(piece for entry in entries if entry.rewrite for piece in entry.rewrite.source)
+    pieces = dict.fromkeys(piece for entry in entries for each in entry.rewrites for piece in each.source)
     yield from (("source", piece.translate(_ESCAPES)) for piece in pieces)
     numbers = {piece: number for number, piece in enumerate(pieces)}
-    for entry in entries:
-        sizes = map(format_size, (entry.global_size, entry.baseline_lws, entry.lws))
-        fields = (entry.kernel, *sizes, *entry.local_bytes)
-        for key in _keys(entry):
-            yield "launch", key, *fields
-            yield "id", f"{id_in_profiles(entry):x}"
-            if takes_any_given_size(entry):
-                yield ("any-given-size",)
-            if entry.driver_bound:
-                yield "only-driver", entry.driver_version
-            if entry.pad:
-                yield "pad", *(entry.global_offset or ())
-            yield from (("scalar", place, value) for place, value in entry.scalars.items())
-            if entry.batch_modifier:
-                yield "batch-modifier", entry.batch_modifier, capabilities_for(entry.batch_unit)
-            if entry.shapes:
-                yield "shapes", *map(format_size, entry.shapes)
-            if entry.rewrite:
-                yield from _rewrite_rows(entry.rewrite, entry.driver_version, numbers)
+    actions = sorted(
+        (action for entry in entries for action in actions_of(entry)),
+        key=lambda each: (not each.rewrite, change_rank(each.entry), each.entry.config_id),
+    )
+    # The library tries a launch's actions from the last to the first.
+    for action in reversed(actions):
+        for key in _keys(action.entry):
+            yield "action", key, *_action_fields(action)
+            if action.rewrite:
+                yield "rewrite", *_rewrite_fields(action.rewrite, numbers)
 
 
-def _rewrite_rows(
-    rewrite: Rewrite, driver_version: str, numbers: Mapping[str, int]
-) -> Iterator[tuple[object, ...]]:
+def _action_fields(action: Action) -> tuple[object, ...]:
+    entry, guards = action.entry, action.guards
+    assert guards.shapes
+    return (
+        entry.kernel,
+        f"{id_in_profiles(entry):x}",
+        int(bool(entry.rewrite) and not action.is_for_range),
+        int(action.is_for_range),
+        _listed(entry.lws),
+        int(action.pad),
+        action.batch_modifier,
+        capabilities_for(entry.batch_unit),
+        *map(_listed, (*guards.shapes, *guards.given_sizes)),
+        int(guards.no_given_size),
+        int(guards.any_given_size),
+        int(guards.driver is not None),
+        guards.driver or "",
+        int(guards.offset is not None),
+        _listed(guards.offset),
+        _listed(guards.local_bytes),
+        _listed(f"{place}:{value}" for place, value in guards.scalars),
+    )
+
+
+def _rewrite_fields(rewrite: Rewrite, numbers: Mapping[str, int]) -> tuple[object, ...]:
     letters = {MEMORY: "m", SAMPLER: "s"}
     parameters = "".join(
         "d" if place in rewrite.distinct else letters.get(kind, "v")
         for place, kind in enumerate(rewrite.parameters)
     )
     built_from = f"{rewrite.options}\0{rewrite.code}".encode(errors="surrogateescape")
-    digest = hashlib.sha256(built_from).hexdigest()[:16]
-    sizes = map(format_size, (rewrite.global_size, rewrite.lws))
-    assumed = parameters, int(rewrite.zero_offset), driver_version
-    yield (
-        "rewrite",
-        *sizes,
-        *assumed,
+    return (
+        _listed(rewrite.global_size),
+        _listed(rewrite.lws),
+        parameters,
         rewrite.options.translate(_ESCAPES),
-        digest,
-        *map(numbers.get, rewrite.source),
+        hashlib.sha256(built_from).hexdigest()[:16],
+        _listed(map(numbers.get, rewrite.source)),
     )
-    yield from (("constant", place, value) for place, value in rewrite.scalars.items())
-    if rewrite.wbsm:
-        yield "rewrite-batch-modifier", rewrite.wbsm
+
+
+def _listed(items: Iterable[object] | None) -> str:
+    return ",".join(map(str, items or ()))

@@ -1,4 +1,4 @@
-"""Whether a device in a table is the one at hand. table/rule.h repeats `closeness` for C."""
+"""Whether a device in a table is the one at hand. table/identity.h repeats `closeness` for C."""
 
 import re
 from functools import lru_cache

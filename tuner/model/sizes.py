@@ -87,13 +87,16 @@ def make_legal(lws: Size, global_size: Size, limits: Limits) -> Size:
     return tuple(sides)
 
 
-def carry_over(lws: Size, tuned_at: Size, global_size: Size, limits: Limits) -> Size:
-    """The legal size at `global_size` that is most like `lws` at `tuned_at`."""
-    # A side that spanned its whole axis there is likely to do best spanning it here.
-    sides = zip(lws, tuned_at, global_size, strict=True)
-    return make_legal(
-        tuple(here if side == there > 1 else side for side, there, here in sides), global_size, limits
-    )
+def size_at_shape(lws: Size, global_size: Size, limits: Limits | None = None) -> Size | None:
+    """A size that was tuned at another shape, cut to be legal at this one. table/decide.h has the same.
+
+    With no limits, each side must divide. None if that leaves under half of the group, which then has
+    little of what made it fast.
+    """
+    limits = limits or Limits(prod(lws), lws)
+    sides = make_legal(lws, global_size, limits)
+    wanted_items = min(prod(lws), prod(global_size))
+    return None if limits.edges == "divide" and 2 * prod(sides) < wanted_items else sides
 
 
 def format_size(size: Size | None) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tuner.heuristics import Proposal, Subject, known_tiles, propose, typical_limits
+from tuner.model.device import Device
 from tuner.model.launch import Variant
 from tuner.model.sizes import Limits, Size
 from tuner.model.target import Target
@@ -12,8 +13,8 @@ from tuner.ops.kernel_cache import KernelCache
 from tuner.ops.plan import Step, is_tiled
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.table.borrowing import Loan, find_loans
-from tuner.table.rule import Call, explain, modifier_for, other_driver, why_not
+from tuner.table.decide import Call, decide
+from tuner.table.shapes import NearestEntry, nearest_entries
 
 Origin = Literal["table", "stale", "borrowed", "heuristic", "driver"]
 
@@ -58,21 +59,31 @@ def _options(
         yield f"the table has no entry for it on {kernels.device.id}"
     else:
         yield _stored(step, kernels, entries[step.config_id], target)
-    loan = find_loan(step, entries, kernels) if entries else None
+    nearest = find_nearest(step, entries, kernels) if entries else None
     # On a GPU a near neighbour beat the fitted rules and a far one lost: see benchmarks/borrowing.py.
-    if loan and loan.is_near:
-        yield borrow(step, kernels, loan)
+    if nearest and nearest.is_near:
+        yield borrow(step, kernels, nearest.entry)
     variant, proposal = suggest(step, kernels, target)
-    if loan and not loan.is_near and proposal.origin == "reasoned":
-        yield borrow(step, kernels, loan)
+    if nearest and not nearest.is_near and proposal.origin == "reasoned":
+        yield borrow(step, kernels, nearest.entry)
     if proposal.lws is not None:
         yield Option(proposal.lws, variant, "heuristic", f"{proposal.rule} ({proposal.origin})")
     yield Option(None, variant, "driver")
 
 
-def _call(step: Step, variant: Variant, limits: Limits) -> Call:
+def _call(variant: Variant, limits: Limits, device: Device) -> Call:
     """Every bundled kernel guards its edges and is right at any size."""
-    return Call(step.kernel, step.source_hash, variant.global_size, limits, any_size=True)
+    return Call(
+        variant.global_size,
+        limits,
+        any_size=True,
+        driver_version=device.driver_version,
+        batch_unit=device.batch_unit,
+    )
+
+
+def _has_key_of(step: Step, entry: Entry) -> bool:
+    return entry.is_for(step.kernel, step.source_hash, {})
 
 
 def _stored(step: Step, kernels: KernelCache, entry: Entry, target: Target) -> Option | str:
@@ -84,42 +95,43 @@ def _stored(step: Step, kernels: KernelCache, entry: Entry, target: Target) -> O
     if variant is None:
         return f"the entry's macros, {entry.macros}, are no variant of this kernel"
     try:
-        call = _call(step, variant, kernels.get(step, variant).limits)
+        call = _call(variant, kernels.get(step, variant).limits, kernels.device)
     except TunerError as error:
         return f"the entry's variant does not build: {error}"
-    if refusal := why_not(entry, call):
-        return explain(refusal, entry, call)
-    stale = other_driver(entry, kernels.device.driver_version)
-    modifier = modifier_for(entry, kernels.device.batch_unit)
-    return Option(entry.lws, variant, "stale" if stale else "table", stale or entry.origin, "", modifier)
+    decision = decide([entry] if _has_key_of(step, entry) else [], call)
+    if not decision.is_hit:
+        return decision.reason
+    if decision.origin == "stale":
+        return Option(decision.lws, variant, "stale", decision.reason, "", decision.batch_modifier)
+    return Option(decision.lws, variant, "table", entry.origin, "", decision.batch_modifier)
 
 
-def find_loan(step: Step, entries: Mapping[str, Entry], kernels: KernelCache) -> Loan | None:
+def find_nearest(step: Step, entries: Mapping[str, Entry], kernels: KernelCache) -> NearestEntry | None:
     # Some kernels serve both layouts, but the best size for one can be five times slower for the other.
     layout = f"_{step.traits['layout']}_" if "layout" in step.traits else ""
     others = [
         entry
         for entry in entries.values()
-        if entry.kernel == step.kernel and layout in entry.config_id and entry.config_id != step.config_id
+        if _has_key_of(step, entry) and layout in entry.config_id and entry.config_id != step.config_id
     ]
     # The device's limits will do for ranking, so that only the chosen variant is built.
     limits = kernels.device.widest_limits
     # Global sizes compare only within a variant, since each variant divides the outputs differently.
-    offers = (
-        (entry, _call(step, variant, limits))
+    pairs = (
+        (entry, _call(variant, limits, kernels.device))
         for variant in _known_variants(step)
         for entry in others
         if entry.macros == variant.macros
     )
-    return next((loan for loan, _ in find_loans(offers)), None)
+    return next(nearest_entries(pairs), None)
 
 
-def borrow(step: Step, kernels: KernelCache, loan: Loan) -> Option:
-    variant = _variant_of(loan.lender, step)
+def borrow(step: Step, kernels: KernelCache, entry: Entry) -> Option:
+    variant = _variant_of(entry, step)
     assert variant is not None
-    call = _call(step, variant, kernels.get(step, variant).limits)
-    ((_, lws),) = find_loans([(loan.lender, call)])
-    return Option(lws, variant, "borrowed", f"from {loan.lender.config_id}")
+    call = _call(variant, kernels.get(step, variant).limits, kernels.device)
+    (nearest,) = nearest_entries([(entry, call)])
+    return Option(nearest.lws, variant, "borrowed", f"from {entry.config_id}")
 
 
 def suggest(step: Step, kernels: KernelCache | None, target: Target) -> tuple[Variant, Proposal]:

@@ -20,9 +20,9 @@ from tuner.optimizing.estimates import estimate
 from tuner.optimizing.runs import ProgramRun, how_it_ended
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
+from tuner.table.actions import is_checked, takes_any_given_size
 from tuner.table.entry import changes_launch
 from tuner.table.program_result import EXIT_STATUS, READ_BACKS, Estimate, OutputState, ProgramResult
-from tuner.table.rule import is_checked, takes_any_given_size
 
 LEAST_PLAIN_RUNS = 2
 """With fewer, nothing is known to be steady."""

@@ -18,10 +18,10 @@ from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, format_duration, printable
 from tuner.table import Entry, Table
 from tuner.table.entry import needs_padding
-from tuner.table.program_result import ProgramResult
+from tuner.table.program_result import ProgramResult, describe_estimate, describe_gain, describe_outputs
 from tuner.table.selection import device_labels
 from tuner.table.trials import TrialLog, best_of_each
-from tuner.table.wording import describe_estimate, describe_gain, describe_outputs, describe_rewrite
+from tuner.table.wording import describe_rewrite
 
 MAX_ROWS = 2000
 """A browser takes seconds to lay out and sort more."""

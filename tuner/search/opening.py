@@ -1,6 +1,6 @@
 """The sizes that are timed before a model has anything to go on."""
 
-from tuner.model.sizes import Size, carry_over, is_legal, make_legal
+from tuner.model.sizes import Size, is_legal, make_legal, size_at_shape
 from tuner.model.trial import Candidate
 from tuner.search.problem import Grid, Neighbour, Problem
 
@@ -39,5 +39,5 @@ def _borrow(neighbour: Neighbour, grid: Grid) -> Candidate | None:
     lws = neighbour.winner.lws
     if lws is None or not len(lws) == len(neighbour.global_size) == len(grid.global_size):
         return None
-    carried = carry_over(lws, neighbour.global_size, grid.global_size, grid.limits)
-    return Candidate(carried, neighbour.winner.variant)
+    carried = size_at_shape(lws, grid.global_size, grid.limits)
+    return Candidate(carried, neighbour.winner.variant) if carried else None

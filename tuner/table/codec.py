@@ -6,6 +6,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import lru_cache
+from math import prod
 
 import msgspec
 from msgspec.structs import replace
@@ -13,12 +14,18 @@ from msgspec.structs import replace
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
 from tuner.table.entry import Entry
-from tuner.table.migrations import migrated
+from tuner.table.rewrite import Rewrite
 
 FORMAT = "lws-tuner table"
 VERSION = 3
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ENTRIES = 1_000_000
+
+_VERSION_1_WRONG_NOTES = (
+    "the baseline stays: the result depends on the local size",
+    "sizes that do not divide the global size are ruled out",
+)
+_VERSION_1_REQUIRED_NOTE = "the baseline stays: the kernel requires the size"
 
 
 class _Section(msgspec.Struct, forbid_unknown_fields=True):
@@ -69,10 +76,34 @@ def decode(data: bytes) -> dict[DeviceId, dict[str, Entry]]:
         device = DeviceId(section.name, section.vendor, section.compute_units, section.hardware)
         entries = devices.setdefault(device, {})
         for entry in section.entries:
-            entry = _with_source(migrated(entry, document.version), piece_named)
+            entry = _with_source(_converted(entry, document.version), piece_named)
             if entries.setdefault(entry.config_id, entry) is not entry:
                 raise TunerError(f"damaged: {entry.config_id!r} appears twice for {device}")
     return devices
+
+
+def _converted(entry: Entry, version: int) -> Entry:
+    """An entry of an earlier version in today's terms. No other code knows of versions."""
+    if version == VERSION or entry.origin != "measured":
+        return entry
+    if version == 1:
+        return _from_version_1(entry)
+    # The proofs of version 2 overlooked rounding and atomics, and its rewrites could mean something else.
+    return replace(entry, outdated=True) if entry.safety == "proved" or entry.rewrite else entry
+
+
+def _from_version_1(entry: Entry) -> Entry:
+    """It read no kernel. It had two facts only in notes, and not that a kernel was built for its size."""
+    saw_wrong = any(note.startswith(_VERSION_1_WRONG_NOTES) for note in entry.notes)
+    if any(note.startswith(_VERSION_1_REQUIRED_NOTE) for note in entry.notes):
+        entry = replace(entry, kept="required")
+    if entry.lws and entry.lws != entry.baseline_lws:
+        in_macros = bool(entry.macros) and set(entry.lws) - {1} <= set(entry.macros.values())
+        in_memory = not entry.program_keys and any(size % prod(entry.lws) == 0 for size in entry.local_bytes)
+        entry = replace(entry, tied=in_macros or in_memory)
+    # That a size must not change is all that still holds.
+    forbids_change = entry.kept == "required" or (saw_wrong and entry.lws == entry.baseline_lws)
+    return replace(entry, saw_wrong=saw_wrong, outdated=not forbids_change)
 
 
 def encode(devices: Mapping[DeviceId, Mapping[str, Entry]]) -> bytes:
@@ -100,7 +131,12 @@ def encode(devices: Mapping[DeviceId, Mapping[str, Entry]]) -> bytes:
 def _with_source(entry: Entry, change: Callable[[str], str]) -> Entry:
     if entry.rewrite is None:
         return entry
-    return replace(entry, rewrite=replace(entry.rewrite, source=tuple(map(change, entry.rewrite.source))))
+
+    def changed(rewrite: Rewrite) -> Rewrite:
+        fallback = changed(rewrite.fallback) if rewrite.fallback else None
+        return replace(rewrite, source=tuple(map(change, rewrite.source)), fallback=fallback)
+
+    return replace(entry, rewrite=changed(entry.rewrite))
 
 
 @lru_cache(maxsize=1024)

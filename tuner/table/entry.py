@@ -1,6 +1,6 @@
 """One row of a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, field
@@ -17,7 +17,11 @@ BATCH_UNIT = "wbsm_unit"
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """The size to use for one configuration on one device, and the evidence for it."""
+    """The size to use for one configuration on one device, as it is stored.
+
+    Its fields are of four kinds: the key that finds it (`is_for`), its guards and its actions
+    (`actions_of` reads both), and the evidence (`EVIDENCE_FIELDS`).
+    """
 
     config_id: Annotated[str, Meta(min_length=1)]
     lws: StoredSize | None
@@ -47,7 +51,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     setup_hash: str = ""
     """Of the arguments, answers, tolerance and space that its owner gave, or of a capture's inputs."""
     program_keys: tuple[str, ...] = ()
-    origin: Literal["measured", "imported"] = "measured"
+    origin: Literal["measured", "imported", "suggested"] = "measured"
     wbsm: int | None = None
     """Arm's work-group batch size modifier, as stored. Read `batch_modifier`."""
     notes: tuple[str, ...] = ()
@@ -77,7 +81,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     """Runs in place of the kernel where it can. `time_ns` and `interval` are then its own."""
     rewrites_tried: bool = False
     shapes: tuple[StoredSize, StoredSize] | None = None
-    """The least and the greatest of the other global sizes that `lws` is lent to, in a captured program."""
+    """The least and the greatest of the other global sizes that `lws` serves, in a captured program."""
     needs_given_size: bool = False
     """The driver's own size may round otherwise than `lws`, so a call that gives none keeps that."""
     outdated: bool = False
@@ -97,10 +101,20 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
         }:
             raise ValueError(f"{self.config_id}: shapes needs lws and global_size, with as many axes")
 
+    def is_for(self, kernel: str, source_hash: str, headers: Mapping[str, str]) -> bool:
+        """Whether that is its key. An imported file of bare sizes leaves the key blank."""
+        blank = ("",) if self.origin == "imported" else ()
+        has_name = self.kernel in (kernel, *blank)
+        return has_name and self.source_hash in (source_hash, *blank) and self.headers == headers
+
+    @property
+    def rewrites(self) -> tuple[Rewrite, ...]:
+        """From the most assuming to the least."""
+        return self.rewrite.chain if self.rewrite else ()
+
     @property
     def batch_modifier(self) -> int:
         """Mali's work-group batch size modifier for the original kernel at `lws`; 0 for none."""
-        # An imported CSV could once hold any number.
         return self.wbsm if self.wbsm and self.wbsm in CL_INTS else 0
 
     @property

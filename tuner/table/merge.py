@@ -6,9 +6,9 @@ from pathlib import Path
 
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
+from tuner.table.actions import is_checked, is_outdated
 from tuner.table.diff import changed_fields
 from tuner.table.entry import Entry
-from tuner.table.rule import is_checked, is_distrusted
 from tuner.table.store import editing
 from tuner.table.table import Table
 from tuner.table.trials import append_trials, read_trials
@@ -17,7 +17,7 @@ _Key = tuple[DeviceId, str]
 
 
 @dataclass(frozen=True)
-class Claim:
+class SourcedEntry:
     entry: Entry
     source: Path
 
@@ -25,8 +25,8 @@ class Claim:
 @dataclass(frozen=True)
 class Conflict:
     device: DeviceId
-    kept: Claim
-    dropped: Claim
+    kept: SourcedEntry
+    dropped: SourcedEntry
     reason: str
 
 
@@ -42,41 +42,41 @@ def merge(sources: Sequence[Path], output: Path) -> Merged:
     """Write the entries and trials of `sources` into `output`, which may exist and may be one of them."""
     with editing(output) as table:
         # The sources are read under the lock, since the output may be one of them.
-        claims, conflicts = _settle(sources)
-        if not claims:
+        chosen, conflicts = _resolve(sources)
+        if not chosen:
             raise TunerError(f"the tables hold no entries, so {output} was not written")
         output_is_source = output.resolve() in {source.resolve() for source in sources}
-        for (device, config_id), claim in list(claims.items()):
+        for (device, config_id), sourced in list(chosen.items()):
             held = table.get(device, config_id)
             if held is not None and not output_is_source:
-                present = Claim(held, output)
-                conflict = _by_precedence(device, present, claim) or Conflict(
-                    device, claim, present, "replaces the output's"
+                present = SourcedEntry(held, output)
+                conflict = _by_precedence(device, present, sourced) or Conflict(
+                    device, sourced, present, "replaces the output's"
                 )
-                claims[device, config_id] = claim = conflict.kept
+                chosen[device, config_id] = sourced = conflict.kept
                 if changed_fields(conflict.kept.entry, conflict.dropped.entry):
                     conflicts.append(conflict)
-            table.put(device, claim.entry)
-    _carry_trials(claims, sources, output)
-    return Merged(table, conflicts, len(table) - len(claims))
+            table.put(device, sourced.entry)
+    _carry_trials(chosen, sources, output)
+    return Merged(table, conflicts, len(table) - len(chosen))
 
 
-def _settle(sources: Sequence[Path]) -> tuple[dict[_Key, Claim], list[Conflict]]:
-    claims: dict[_Key, Claim] = {}
+def _resolve(sources: Sequence[Path]) -> tuple[dict[_Key, SourcedEntry], list[Conflict]]:
+    chosen: dict[_Key, SourcedEntry] = {}
     conflicts = []
     for source in sources:
         for device, entry in Table.load(source):
-            claim = Claim(entry, source)
-            earlier = claims.setdefault((device, entry.config_id), claim)
+            sourced = SourcedEntry(entry, source)
+            earlier = chosen.setdefault((device, entry.config_id), sourced)
             if earlier.entry != entry:
-                conflict = _judge(device, earlier, claim)
-                claims[device, entry.config_id] = conflict.kept
+                conflict = _judge(device, earlier, sourced)
+                chosen[device, entry.config_id] = conflict.kept
                 if changed_fields(earlier.entry, entry):
                     conflicts.append(conflict)
-    return claims, conflicts
+    return chosen, conflicts
 
 
-def _judge(device: DeviceId, earlier: Claim, later: Claim) -> Conflict:
+def _judge(device: DeviceId, earlier: SourcedEntry, later: SourcedEntry) -> Conflict:
     if conflict := _by_precedence(device, earlier, later):
         return conflict
     if _gains_more(earlier.entry, later.entry):
@@ -85,17 +85,17 @@ def _judge(device: DeviceId, earlier: Claim, later: Claim) -> Conflict:
     return Conflict(device, later, earlier, reason)
 
 
-def _by_precedence(device: DeviceId, *claims: Claim) -> Conflict | None:
+def _by_precedence(device: DeviceId, *pair: SourcedEntry) -> Conflict | None:
     """What settles a conflict whatever the speed-ups and the order."""
-    for one, other in (claims, claims[::-1]):
+    for one, other in (pair, pair[::-1]):
         if is_checked(one.entry) and not is_checked(other.entry):
-            return Conflict(device, one, other, "not stale" if is_distrusted(other.entry) else "measured")
-        if _discredits(one.entry, other.entry):
+            return Conflict(device, one, other, "not stale" if is_outdated(other.entry) else "measured")
+        if _contradicts(one.entry, other.entry):
             return Conflict(device, one, other, "found another size wrong")
     return None
 
 
-def _discredits(one: Entry, other: Entry) -> bool:
+def _contradicts(one: Entry, other: Entry) -> bool:
     """Whether `one` holds evidence, about the same source, against the way in which `other` launches."""
     if one.source_hash != other.source_hash:
         return False
@@ -110,13 +110,13 @@ def _gains_more(one: Entry, other: Entry) -> bool:
     return comparable and (one.speedup or 0) > (other.speedup or 0)
 
 
-def _carry_trials(claims: dict[_Key, Claim], sources: Sequence[Path], output: Path) -> None:
+def _carry_trials(chosen: dict[_Key, SourcedEntry], sources: Sequence[Path], output: Path) -> None:
     present = read_trials(output)
     logs = []
     for source in dict.fromkeys(sources):
         for key, log in read_trials(source).items():
             # A record with no entry remembers a crash, so that the next tuning avoids it.
-            wanted = claims[key].source == source if key in claims else key not in present
+            wanted = chosen[key].source == source if key in chosen else key not in present
             if wanted and present.get(key) != log:
                 logs.append(log)
     if logs:

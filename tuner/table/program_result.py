@@ -2,13 +2,15 @@
 
 import hashlib
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from tuner.support.files import write_atomically
-from tuner.table.access import guard_like
+from tuner.support.phrases import counted, format_duration, printable
+from tuner.table.store import restrict_like
 
 OutputState = Literal["same", "varies", "changed"]
 """`varies`: the program differs from itself, and was the same wherever it does not."""
@@ -66,7 +68,7 @@ class ProgramResult(msgspec.Struct, frozen=True):
 
 def save_program_result(table: Path, result: ProgramResult) -> None:
     stamped = msgspec.structs.replace(result, table_hash=_hash_of(table))
-    guard_like(table, _path_beside(table))
+    restrict_like(table, _path_beside(table))
     write_atomically(_path_beside(table), msgspec.json.format(msgspec.json.encode(stamped)) + b"\n")
 
 
@@ -84,3 +86,53 @@ def _path_beside(table: Path) -> Path:
 
 def _hash_of(table: Path) -> str:
     return hashlib.sha256(table.read_bytes()).hexdigest()[:16]
+
+
+def describe_estimate(estimate: Estimate) -> str:
+    if not estimate.is_measured:
+        return "not measured: the program made no call that waits for its kernels"
+    before, after = (format_duration(1e9 * each) for each in (estimate.before_s, estimate.after_s))
+    interval = (
+        "{:.2f} to {:.2f}".format(*estimate.interval) if estimate.interval else "one run each, so no interval"
+    )
+    return f"{before} before, {after} after: {estimate.speedup:.2f}x ({interval})"
+
+
+def describe_outputs(result: ProgramResult) -> str:
+    same, varying, changed = (
+        " and ".join(
+            "the data read back" if name == READ_BACKS else printable(name)
+            for name, its in result.outputs.items()
+            if its == state and name != EXIT_STATUS
+        )
+        for state in ("same", "varies", "changed")
+    )
+    if result.not_compared:
+        return f"not compared: {result.not_compared}"
+    parts = (
+        changed and f"differs in {changed}, through the entries that have a tolerance (--rtol, --atol)",
+        same and f"the same in {same}",
+        varying and f"{varying} could not be compared in full, as the program differs from itself there",
+    )
+    return "; ".join(filter(None, parts))
+
+
+def describe_gain(result: ProgramResult) -> str:
+    """The answer, in a sentence."""
+    host = f"the host takes {result.host_share:.0%} of the time"
+    (kernel_low, _), (_, wall_high) = (each.interval or (0, inf) for each in (result.kernel, result.wall))
+    if result.pending and not result.changed:
+        return f"No gain: {counted(result.pending, 'winner')} could not be confirmed in the program."
+    if result.is_faster:
+        return f"The program is {result.wall.speedup:.2f}x faster."
+    if not result.kernel.is_measured:
+        return "No gain was shown." if result.changed else "No gain: no launch was changed."
+    if not result.changed:
+        return f"No gain: no launch was changed, and {host}."
+    if wall_high < 1:
+        return f"No gain: the program is slower with the table, as rewrites take time to load, and {host}."
+    if result.runs < 2:
+        return "One run each cannot show a gain; give a larger --budget, or --runs."
+    if kernel_low > 1 and result.host_share < 0.5:
+        return "The kernels are faster, but the wall time is too noisy to show it; give more --runs."
+    return f"No gain: {host}." if result.host_share >= 0.5 else "No gain was shown beyond the noise."

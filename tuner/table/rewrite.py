@@ -41,12 +41,20 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     """The `rtol` and `atol` that its owner allowed. None if it gave the original's very bytes."""
     wbsm: Annotated[int, Meta(ge=CL_INTS[0], le=CL_INTS[-1])] = 0
     """Its own batch modifier, in the entry's unit."""
+    fallback: "Rewrite | None" = None
+    """A rewrite that assumes less, for the calls that this one cannot serve."""
 
     def __post_init__(self) -> None:
         if self.lws and len(self.lws) != len(self.global_size):
             raise ValueError("a rewrite's lws and global_size differ in their number of axes")
+        if self.fallback and len(self.fallback.global_size) != len(self.global_size):
+            raise ValueError("a rewrite and its fallback differ in their number of axes")
         if max((*self.scalars, *self.distinct), default=-1) >= len(self.parameters):
             raise ValueError("a rewrite assumes something of an argument that it does not have")
+
+    @property
+    def chain(self) -> tuple["Rewrite", ...]:
+        return (self, *self.fallback.chain) if self.fallback else (self,)
 
     @property
     def code(self) -> str:

@@ -1,16 +1,16 @@
-"""Changing a table's file, safely beside other processes."""
+"""Changing a table's file and the files beside it, safely among other processes and users."""
 
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from math import inf
 from pathlib import Path
 
 from filelock import FileLock
 
 from tuner.support.errors import TunerError
-from tuner.support.files import remove_scratch, write_atomically
+from tuner.support.files import copy_access, remove_scratch, write_atomically
 from tuner.table import codec
 from tuner.table.table import Table
 
@@ -61,3 +61,17 @@ def editing(path: Path) -> Iterator[Table]:
         except (TunerError, UnicodeError) as error:
             raise TunerError(f"{path} was not changed, since it would not load again: {error}") from error
         write_atomically(path, data)
+
+
+def restrict_like(table: Path, beside: Path) -> None:
+    """Call it before writing. The file then exists, and is no more open than the table."""
+    # A file that cannot be made is for the writer to report, and another user's is theirs to restrict.
+    with suppress(OSError):
+        allowed = table.stat().st_mode
+        if beside.exists():
+            allowed &= beside.stat().st_mode
+        else:
+            beside.touch(0o600)
+        if beside.is_file():
+            copy_access(table, beside)
+            beside.chmod(allowed)

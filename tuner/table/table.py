@@ -16,6 +16,7 @@ from tuner.support.files import read_bytes
 from tuner.support.phrases import MAX_ROWS, Listing, counted
 from tuner.table import codec
 from tuner.table.entry import Entry
+from tuner.table.rewrite import Rewrite
 from tuner.table.wording import ENTRY_HEADINGS, entry_row
 
 if TYPE_CHECKING:
@@ -141,10 +142,14 @@ def to_record(device: DeviceId, entry: Entry) -> dict[str, Any]:
 
 def fields_of(entry: Entry) -> dict[str, Any]:
     """All but a rewrite's source, which only the table and its export as source hold."""
-    fields = msgspec.structs.asdict(entry)
-    if entry.rewrite:
-        fields["rewrite"] = msgspec.structs.asdict(entry.rewrite)
-        del fields["rewrite"]["source"]
+    return msgspec.structs.asdict(entry) | {"rewrite": _without_source(entry.rewrite)}
+
+
+def _without_source(rewrite: Rewrite | None) -> dict[str, Any] | None:
+    if rewrite is None:
+        return None
+    fields = msgspec.structs.asdict(rewrite) | {"fallback": _without_source(rewrite.fallback)}
+    del fields["source"]
     return fields
 
 

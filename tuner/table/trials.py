@@ -13,8 +13,7 @@ from tuner.model.launch import Launch, Variant
 from tuner.model.sizes import Size
 from tuner.model.trial import Candidate, Failure, Trial
 from tuner.support.files import write_atomically
-from tuner.table.access import guard_like
-from tuner.table.store import locked
+from tuner.table.store import locked, restrict_like
 
 TRIALS_SUFFIX = ".trials.jsonl"
 
@@ -97,7 +96,7 @@ def trials_path(table: Path) -> Path:
 
 def append_trials(table: Path, logs: Iterable[TrialLog]) -> None:
     with locked(table):
-        guard_like(table, trials_path(table))
+        restrict_like(table, trials_path(table))
         with trials_path(table).open("ab") as file:
             file.writelines(map(_line, logs))
 

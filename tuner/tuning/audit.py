@@ -11,10 +11,9 @@ from tuner.model.trial import Candidate, Failure
 from tuner.search import compare
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.table.rule import explain, why_not
 from tuner.tuning.pipeline import clear, request_for
 from tuner.tuning.rewritten_launch import settled_at, with_stored
-from tuner.tuning.staleness import call_of, why_stale
+from tuner.tuning.staleness import decision_for, why_stale
 
 SLOWER_BELOW = 0.98
 """An entry is slower when the whole interval of its speed-up lies under this."""
@@ -75,9 +74,8 @@ def _measure(
     grid = timer.grid_for(stored)
     if isinstance(grid, Failure):
         return "illegal", "its macro values do not build", None
-    call = call_of(launch, entry, stored.variant, grid.limits, device)
-    if refusal := why_not(entry, call):
-        return "illegal", explain(refusal, entry, call), None
+    if not (decision := decision_for(launch, entry, grid.limits, device)).is_hit:
+        return "illegal", decision.reason, None
     return _judge(timer, stored, timer.setup.baseline)
 
 

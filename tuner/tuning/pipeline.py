@@ -22,8 +22,8 @@ from tuner.search.budget import Budget
 from tuner.search.problem import Comparison, Effort, Grid, Neighbour, Outcome, Problem
 from tuner.support.errors import TunerError
 from tuner.table import Entry
+from tuner.table.actions import takes_any_given_size
 from tuner.table.entry import BATCH_UNIT
-from tuner.table.rule import takes_any_given_size
 from tuner.table.trials import TrialLog
 from tuner.tuning.clearance import Clearance
 from tuner.tuning.grids import Grids

@@ -9,7 +9,7 @@ from tuner.measure.client import Worker
 from tuner.measure.setup import Request
 from tuner.model.arguments import Inputs, ScalarArg
 from tuner.model.launch import Launch, Occasions, Variant
-from tuner.model.sizes import Size
+from tuner.model.sizes import Size, size_at_shape
 from tuner.model.trial import Candidate
 from tuner.search.budget import Budget
 from tuner.search.confirm import MIN_GAIN, MIN_PAIRS, confirm, speedup, wins
@@ -17,7 +17,7 @@ from tuner.search.problem import Comparison
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.entry import changes_launch
-from tuner.table.shapes import shapes_like, size_at_shape
+from tuner.table.shapes import shapes_like
 from tuner.tuning.rewritten_launch import settled_at, with_stored
 
 _PAIRS = (MIN_PAIRS, 20)

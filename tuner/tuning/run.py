@@ -19,16 +19,16 @@ from tuner.search.budget import Budget
 from tuner.search.problem import Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.table.borrowing import find_loans
+from tuner.table.decide import Call
 from tuner.table.entry import changes_launch
-from tuner.table.rule import Call
+from tuner.table.shapes import nearest_entries
 from tuner.table.store import editing, load_for_writing
 from tuner.table.table import remove_entry
 from tuner.table.trials import TrialLog, append_trials, read_trials
 from tuner.tuning.clearance import Clearance
 from tuner.tuning.pipeline import LAUNCHES_FOR_A_SEARCH, Job, Tuned, total_cost_ns, tune_launch
 from tuner.tuning.priorities import Priorities
-from tuner.tuning.staleness import call_of, needs_tuning
+from tuner.tuning.staleness import call_of, has_key_of, needs_tuning
 
 _LEAST_SHARE_S = 1.0
 """With less, a search would store little but baselines; better to leave the rest to the next run."""
@@ -190,14 +190,14 @@ class TuningRun:
         return self.errors[-1]
 
     def _job(self, launch: Launch, budget_s: float | None) -> Job:
-        loans = islice(find_loans(self._offers(launch)), _SIMILAR_SHAPES)
+        nearest = islice(nearest_entries(self._offers(launch)), _SIMILAR_SHAPES)
         log = self._lost.get(launch.config_id)
         return Job(
             launch,
             replace(self.settings.effort, budget_s=budget_s),
             self.settings.target,
             self.settings.timeout_s,
-            tuple(loan.lender for loan, _ in loans),
+            tuple(each.entry for each in nearest),
             log.trials_of(launch) if log else (),
             self._other_shapes.get(launch.config_id),
         )
@@ -205,7 +205,7 @@ class TuningRun:
     def _offers(self, launch: Launch) -> Iterator[tuple[Entry, Call]]:
         """A search checks what it borrows, so it can start from any entry of the same kernel."""
         for entry in self._entries.values():
-            is_other_shape = entry.kernel == launch.kernel and entry.config_id != launch.config_id
+            is_other_shape = has_key_of(launch, entry) and entry.config_id != launch.config_id
             if is_other_shape and (variant := launch.variant_with(entry.macros)) is not None:
                 call = call_of(launch, entry, variant, self.device.widest_limits, self.device)
                 yield (

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from tuner.devices.kernel_limits import unpadded_edges
 from tuner.model.arguments import ScalarArg
 from tuner.model.device import Device
@@ -9,17 +11,14 @@ from tuner.model.launch import Launch
 from tuner.model.sizes import Limits, format_size
 from tuner.model.trial import Candidate
 from tuner.table import Entry
-from tuner.table.rule import Call, Refusal, explain, modifier_for, other_driver, why_not
+from tuner.table.decide import Call, Decision, Refusal, decide, other_driver
 from tuner.tuning.clearance import Clearance
 
 
 def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits, device: Device) -> Call:
     """The launch as its owner makes it, with the entry's macros and local memory."""
-    is_same_source = (entry.source_hash, entry.headers) == (launch.source_hash, launch.headers)
     args = launch.inputs.args
     return Call(
-        kernel=launch.kernel,
-        source_hash=entry.source_hash if is_same_source and entry.source_hash else "-",
         global_size=launch.global_size_for(Candidate(entry.lws if _fits(entry, launch) else None, variant)),
         limits=limits,
         lws=launch.baseline,
@@ -28,7 +27,18 @@ def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits, device: 
         scalars={place: arg.data for place, arg in enumerate(args) if isinstance(arg, ScalarArg)},
         driver_version=device.driver_version,
         any_size=launch.is_bundled and entry.origin == "measured",
+        batch_unit=device.batch_unit,
     )
+
+
+def has_key_of(launch: Launch, entry: Entry) -> bool:
+    return entry.is_for(launch.kernel, launch.source_hash, launch.headers)
+
+
+def decision_for(launch: Launch, entry: Entry, limits: Limits, device: Device) -> Decision:
+    """Whether the entry serves the launch at its own shape, with a kernel that has these limits."""
+    call = call_of(launch, entry, launch.variant_with(entry.macros) or 0, limits, device)
+    return decide([structs.replace(entry, shapes=None)] if has_key_of(launch, entry) else [], call)
 
 
 def _fits(entry: Entry, launch: Launch) -> bool:
@@ -49,16 +59,16 @@ def why_stale(entry: Entry, clearance: Clearance, device: Device) -> str | None:
         and (launch.baseline or entry.kept != "required")
     ):
         return f"it was tuned against the baseline {format_size(entry.baseline_lws)}"
-    call = call_of(launch, entry, variant or 0, device.widest_limits, device)
-    if (refusal := why_not(entry, call)) and refusal != Refusal.ILLEGAL:
-        return explain(refusal, entry, call)
+    decision = decision_for(launch, entry, device.widest_limits, device)
+    if decision.refusal not in (None, Refusal.ILLEGAL):
+        return decision.reason
     if variant is None:
         return "it was tuned before the launch had macro choices"
     if entry.setup_hash != launch.setup_hash:
         return "the arguments, the data, the tolerance or the macro choices have changed"
     if stale := other_driver(entry, device.driver_version):
         return f"it was {stale}, and this is {device.driver_version}"
-    if modifier_for(entry, device.batch_unit) != entry.batch_modifier:
+    if decision.is_hit and decision.batch_modifier != entry.batch_modifier:
         return f"its batch modifier, {entry.batch_modifier}, has another meaning on this device, or none"
     return _why_uncleared(entry, clearance, variant)
 
@@ -73,9 +83,7 @@ def needs_tuning(entry: Entry | None, clearance: Clearance, device: Device) -> b
         return True
     # The kernel's own limits would take a build; `lwstune check` goes that far.
     limits = replace(device.widest_limits, edges=unpadded_edges(device, launch.options))
-    return bool(
-        why_not(entry, call_of(launch, entry, launch.variant_with(entry.macros) or 0, limits, device))
-    )
+    return not decision_for(launch, entry, limits, device).is_hit
 
 
 def _why_uncleared(entry: Entry, clearance: Clearance, variant: int) -> str | None:
@@ -87,6 +95,4 @@ def _why_uncleared(entry: Entry, clearance: Clearance, variant: int) -> str | No
         return "the kernel is no longer proved right at any size"
     if entry.safety == "vouched" and not launch.is_vouched:
         return "it was tuned on its owner's word that any size is right, which is no longer given"
-    if entry.verdict is None:
-        return None if launch.is_bundled else "it was tuned without reading the kernel"
     return "its owner now vouches for any size" if entry.safety == "neither" and launch.is_vouched else None

@@ -9,7 +9,7 @@ import pyopencl as cl
 KeyReader = Callable[[cl.CommandQueue, Sequence[Any]], object]
 
 
-class Assumptions:
+class GuardedScalars:
     """The values that entries assume of a kernel's scalars."""
 
     def __init__(self, assumed: Sequence[Mapping[int, str]]) -> None:
@@ -29,17 +29,17 @@ class Assumptions:
         return tuple([pair for pair in given if pair in self._known])
 
 
-def key_reader(args: Sequence[Any], assumptions: Assumptions, *, several_devices: bool) -> KeyReader | None:
+def key_reader(args: Sequence[Any], guarded: GuardedScalars, *, several_devices: bool) -> KeyReader | None:
     """The quickest way to read what tells calls apart beyond their sizes; None if nothing does."""
     local_places = [place for place, arg in enumerate(args) if isinstance(arg, cl.LocalMemory)]
-    if several_devices or len(local_places) + bool(assumptions) > 1:
+    if several_devices or len(local_places) + bool(guarded) > 1:
         return lambda queue, args: (
             several_devices and queue.device,
-            assumptions.met_by(args),
+            guarded.met_by(args),
             *[args[place].size for place in local_places],
         )
-    if assumptions:
-        return lambda _, args: assumptions.met_by(args)
+    if guarded:
+        return lambda _, args: guarded.met_by(args)
     return (lambda _, args: args[local_places[0]].size) if local_places else None
 
 

@@ -13,22 +13,22 @@ from tuner.model.launch import Launch, Variant, derive_config_id
 from tuner.search.problem import Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.table.rule import Call
+from tuner.table.decide import Call
 from tuner.tuning.pipeline import Job, clear, tune_launch
 from tuner.tuning.run import Settings, TuningRun, tune_here
 from tuner.tuning.shared_worker import shared_worker
-from tuner.wrapping.policy import Policy
-from tuner.wrapping.provenance import Provenance
+from tuner.wrapping.lookup import WrapOptions
+from tuner.wrapping.program import BuiltKernel
 from tuner.wrapping.snapshot import snapshot
 
 
 def tune_call(
-    provenance: Provenance,
+    built: BuiltKernel,
     call: Call,
     queue: cl.CommandQueue,
     args: Sequence[Any],
     wait_for: Sequence[cl.Event] | None,
-    policy: Policy,
+    options: WrapOptions,
     table: Path | None,
     *,
     varies: bool,
@@ -43,8 +43,8 @@ def tune_call(
             raise TunerError("the call waits for a user event, so its inputs are not ready to be copied")
         event.wait()
     queue.finish()
-    with shared_worker(provenance.handle) as worker:
-        launch = _launch_of(provenance, call, policy, varies)
+    with shared_worker(built.handle) as worker:
+        launch = _launch_of(built, call, options, varies)
         kernel = clear(worker, launch).kernel(0)
         launch = replace(
             launch,
@@ -60,30 +60,30 @@ def tune_call(
     return run.entries[0]
 
 
-def _launch_of(provenance: Provenance, call: Call, policy: Policy, varies: bool) -> Launch:
+def _launch_of(built: BuiltKernel, call: Call, options: WrapOptions, varies: bool) -> Launch:
     """All but the inputs, for which the kernel must first be read."""
     launch = Launch(
         config_id="",
-        code=provenance.code,
-        options=provenance.options,
-        kernel=call.kernel,
+        code=built.code,
+        options=built.options,
+        kernel=built.name,
         variants=(Variant(call.global_size),),
         inputs=Inputs.of(),
         baseline=call.lws,
-        pad=policy.pad and not varies,
-        any_size=policy.any_size,
-        tolerance=policy.tolerance,
-        rewrite=bool(policy.rewrite),
+        pad=options.pad and not varies,
+        any_size=options.any_size,
+        tolerance=options.tolerance,
+        rewrite=bool(options.rewrite),
     )
     distinctions: tuple[object, ...] = (launch.source_hash, call.lws, call.local_bytes, varies)
-    if isinstance(provenance.code, str):
-        expanded = expand(provenance.code, provenance.options, provenance.folders)
+    if isinstance(built.code, str):
+        expanded = expand(built.code, built.options, built.folders)
         for name, known in expanded.headers.items():
-            if provenance.header_hash(name) != known:
+            if built.header_hash(name) != known:
                 raise TunerError(
                     f"{name} is not the same here and in an -I folder, and drivers differ in which they take"
                 )
         if expanded.headers:
-            launch = replace(launch, code=expanded.code, unexpanded=provenance.code, headers=expanded.headers)
+            launch = replace(launch, code=expanded.code, unexpanded=built.code, headers=expanded.headers)
             distinctions += (sorted(expanded.headers.items()),)
-    return replace(launch, config_id=derive_config_id(call.kernel, call.global_size, *distinctions))
+    return replace(launch, config_id=derive_config_id(built.name, call.global_size, *distinctions))

@@ -18,20 +18,18 @@ from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.support.phrases import MAX_ROWS, Listing, counted
 from tuner.table import Entry, TableLike, open_table
-from tuner.table.rule import Call, Refusal
+from tuner.table.decide import Call, Decision, Refusal
 from tuner.table.table import table_path
-from tuner.wrapping.call_keys import Assumptions, KeyReader, key_reader
-from tuner.wrapping.lookup import Decision, Lookup, require_fit
-from tuner.wrapping.own_modifier import OwnModifier
-from tuner.wrapping.policy import Policy
-from tuner.wrapping.provenance import Provenance
-from tuner.wrapping.substitute import Substitute
+from tuner.wrapping.call_keys import GuardedScalars, KeyReader, key_reader
+from tuner.wrapping.launchers import BatchModifier, RewriteLauncher
+from tuner.wrapping.lookup import Lookup, WrapOptions, require_fit
+from tuner.wrapping.program import BuiltKernel
 
 _MAX_REMEMBERED = 16384
 _QUEUE_RECORDABLE_QCOM = 1 << 30
 _Enqueue = Callable[[Any, Any], cl.Event]
 _Launcher = Callable[..., cl.Event]
-"""The kernel, perhaps with a batch modifier, or its substitute."""
+"""The kernel, perhaps with a batch modifier, or its rewrite."""
 
 
 def wrap(
@@ -56,7 +54,9 @@ def wrap(
     """
     if not isinstance(kernel, cl.Kernel):
         raise TypeError(f"wrap takes a pyopencl.Kernel, such as program.blur, not {type(kernel).__name__}")
-    return WrappedKernel(kernel, table, Policy(tune, borrow, pad, any_size, Tolerance(rtol, atol), rewrite))
+    return WrappedKernel(
+        kernel, table, WrapOptions(tune, borrow, pad, any_size, Tolerance(rtol, atol), rewrite)
+    )
 
 
 def enqueue_nd_range_kernel(
@@ -85,24 +85,24 @@ def enqueue_nd_range_kernel(
 class WrappedKernel:
     """Called as the kernel is, from any thread. Made by `wrap`."""
 
-    def __init__(self, kernel: cl.Kernel, table: TableLike, policy: Policy) -> None:
+    def __init__(self, kernel: cl.Kernel, table: TableLike, options: WrapOptions) -> None:
         self.kernel = kernel
         self.hits = 0
         self.misses = 0
         self.rewritten = 0
         """The hits that ran a rewritten kernel."""
-        self._policy = policy
+        self._options = options
         self._path = table_path(table)
         self._table = open_table(table)
-        if self._table is None and self._path is not None and not policy.tune:
+        if self._table is None and self._path is not None and not options.tune:
             warnings.warn(f"there is no table {self._path}, so every call is a miss", stacklevel=3)
-        self._provenances = Provenance.for_each_device(kernel)
-        self._tuned: dict[cl.Device, dict[str, Entry]] = {handle: {} for handle in self._provenances}
+        self._builds = BuiltKernel.for_each_device(kernel)
+        self._tuned: dict[cl.Device, dict[str, Entry]] = {handle: {} for handle in self._builds}
         self._stored: list[Mapping[str, Entry]] = []
         self._set_args: dict[int, Any] | None = None
         self._sizes: dict[object, tuple[_Launcher, Size, Size | None, bool]] = {}
-        self._substitutes: dict[tuple[cl.Device, bytes, int], Substitute] = {}
-        self._modifier = OwnModifier(kernel)
+        self._rewrite_launchers: dict[tuple[object, ...], RewriteLauncher] = {}
+        self._modifier = BatchModifier(kernel)
         self._decisions: dict[object, Decision] = {}
         self._has_run: set[object] = set()
         """The calls that the driver accepted although its queries left that in doubt."""
@@ -200,7 +200,7 @@ class WrappedKernel:
             if len(given) == self.kernel.num_args:
                 args = [given[place] for place in sorted(given)]
                 # An argument set on the bare kernel since would go unseen, so this takes the owner's word.
-                may_rewrite = bool(self._policy.rewrite)
+                may_rewrite = bool(self._options.rewrite)
                 return self._enqueue_slowly(
                     enqueue, queue, size, lws, args, keywords, may_rewrite=may_rewrite
                 )
@@ -266,27 +266,19 @@ class WrappedKernel:
 
     def _read_table(self) -> list[Mapping[str, Entry]]:
         table = self._table
-        return (
-            [] if table is None else [table.usable_on(each.device.id) for each in self._provenances.values()]
-        )
+        return [] if table is None else [table.usable_on(each.device.id) for each in self._builds.values()]
 
     def _index_entries(self) -> None:
         self._stored = self._read_table()
         self._lookups = {}
-        for place, (handle, provenance) in enumerate(self._provenances.items()):
+        for place, (handle, built) in enumerate(self._builds.items()):
             entries = {**(self._stored[place] if self._stored else {}), **self._tuned[handle]}
-            # Such an entry says only that nobody had vouched yet.
-            passed_over = "unproved" if self._policy.any_size else ""
-            self._lookups[handle] = Lookup(
-                provenance,
-                (each for each in entries.values() if each.kept != passed_over),
-                rewrites=self._policy.rewrite is not False,
-            )
+            self._lookups[handle] = Lookup(built, entries.values(), self._options)
         assumed = [each for lookup in self._lookups.values() for each in lookup.assumed_scalars]
-        self._assumptions = Assumptions(assumed)
+        self._guarded = GuardedScalars(assumed)
 
     def _read_key(self, queue: cl.CommandQueue, args: Sequence[Any]) -> object:
-        self._rest_of_key = key_reader(args, self._assumptions, several_devices=len(self._provenances) > 1)
+        self._rest_of_key = key_reader(args, self._guarded, several_devices=len(self._builds) > 1)
         return self._rest_of_key and self._rest_of_key(queue, args)
 
     def _remember(self, key: object, decision: Decision, queue: cl.CommandQueue) -> None:
@@ -301,12 +293,16 @@ class WrappedKernel:
             self._sizes[key] = launcher, decision.global_size, decision.lws, decision.is_hit
 
     def _launcher(self, device: cl.Device, decision: Decision) -> _Launcher:
-        plain = self._modifier.around(self.kernel, decision.batch_modifier)
-        if (rewrite := decision.rewrite) is None:
-            return plain
-        if (key := (device, msgspec.json.encode(rewrite), decision.batch_modifier)) not in self._substitutes:
-            self._substitutes[key] = Substitute(self.kernel, device, rewrite, self._count_rewritten, plain)
-        return self._substitutes[key]
+        launcher = self._modifier.around(self.kernel, decision.batch_modifier)
+        key: tuple[object, ...] = (device, decision.batch_modifier)
+        for rewrite in reversed(decision.rewrites):
+            key += (msgspec.json.encode(rewrite),)
+            if key not in self._rewrite_launchers:
+                self._rewrite_launchers[key] = RewriteLauncher(
+                    self.kernel, device, rewrite, self._count_rewritten, launcher
+                )
+            launcher = self._rewrite_launchers[key]
+        return launcher
 
     def _count_rewritten(self) -> None:
         self.rewritten += 1
@@ -322,84 +318,84 @@ class WrappedKernel:
         *,
         has_run: bool,
     ) -> Decision:
-        policy, handle = self._policy, queue.device
-        if (provenance := self._provenances.get(handle)) is None:
+        options, handle = self._options, queue.device
+        if (built := self._builds.get(handle)) is None:
             return Decision(
                 size, lws, "caller", "the driver does not tell how the kernel was built for this device"
             )
 
         def read_call() -> Call:
             return Call(
-                kernel=provenance.name,
-                source_hash="",
                 global_size=size,
-                limits=provenance.limits(len(size)),
+                limits=built.limits(len(size)),
                 lws=lws,
                 offset=offset if any(offset or ()) else None,
                 local_bytes=tuple(arg.size for arg in args if isinstance(arg, cl.LocalMemory)),
-                scalars=dict(self._assumptions.met_by(args)),
-                any_size=policy.any_size,
-                driver_version=provenance.device.driver_version,
+                scalars=dict(self._guarded.met_by(args)),
+                any_size=options.any_size,
+                driver_version=built.device.driver_version,
+                batch_unit=built.device.batch_unit,
             )
 
         call = read_call()
-        decision = self._lookups[handle].decide(call, borrow=policy.borrow, has_run=has_run)
+        decision = self._lookups[handle].decide(call, has_run=has_run)
         if decision.is_withheld:
             return decision
         is_made_for_one_size = decision.origin == "caller" and decision.lws != lws
-        lacks_rewrites = bool(policy.rewrite and decision.entry and not decision.entry.rewrites_tried)
-        if (
-            policy.rewrite
-            and decision.is_hit
-            and decision.entry
-            and decision.entry.rewrite
-            and not decision.rewrite
-        ):
-            # A constant has turned out to vary, as a counter does, so the next rewrite goes without it.
-            changed = {
-                place
-                for place, value in decision.entry.rewrite.scalars.items()
-                if call.scalars.get(place, b"").hex() != value
-            }
-            lacks_rewrites = bool(changed - self._varying)
-            self._varying |= changed
-        if policy.tune and (lacks_rewrites or not decision.is_hit) and not is_made_for_one_size:
-            self._tune(provenance, call, queue, args, keywords.get("wait_for"))
-            decision = self._lookups[handle].decide(read_call(), borrow=policy.borrow, has_run=has_run)
-        require_fit(decision, call)
+        wants_rewrite = bool(options.rewrite) and self._lacks_rewrite(decision, call)
+        if options.tune and (wants_rewrite or not decision.is_hit) and not is_made_for_one_size:
+            # Unpadded, one entry serves every offset and all scalars, so a sweep over them is tuned once.
+            varies = bool(call.offset) or decision.refusal in (Refusal.OFFSET, Refusal.SCALARS)
+            self._tune(built, call, queue, args, keywords.get("wait_for"), varies=varies)
+            decision = self._lookups[handle].decide(read_call(), has_run=has_run)
+        require_fit(built.name, decision, call)
         return decision
 
+    def _lacks_rewrite(self, decision: Decision, call: Call) -> bool:
+        """Whether a search for one may find something new."""
+        entry = decision.entry
+        if entry is None or not decision.is_hit or not entry.rewrite or decision.rewrite:
+            return entry is not None and not entry.rewrites_tried
+        # A constant has turned out to vary, as a counter does, so the next rewrite goes without it.
+        assumed = entry.rewrite.scalars.items()
+        changed = {place for place, value in assumed if call.scalars.get(place, b"").hex() != value}
+        is_new = not changed <= self._varying
+        self._varying |= changed
+        return is_new
+
     def _tune(
-        self, provenance: Provenance, call: Call, queue: cl.CommandQueue, args: Sequence[Any], wait_for: Any
+        self,
+        built: BuiltKernel,
+        call: Call,
+        queue: cl.CommandQueue,
+        args: Sequence[Any],
+        wait_for: Any,
+        *,
+        varies: bool,
     ) -> None:
         # Imported here, so that a program that only looks sizes up never loads the search or the reader.
         from tuner.wrapping.on_miss import tune_call
 
-        # Unpadded, one entry serves every offset and all scalars, so a sweep over them is tuned once.
-        varies = call.offset or self._lookups[provenance.handle].refusal(call) in (
-            Refusal.OFFSET,
-            Refusal.SCALARS,
-        )
         try:
             entry = tune_call(
-                provenance,
+                built,
                 call,
                 queue,
                 args,
                 wait_for,
-                self._policy,
+                self._options,
                 self._path,
-                varies=bool(varies),
+                varies=varies,
                 varying=self._varying,
             )
         except (TunerError, cl.Error) as error:
-            warnings.warn(f"{provenance.name} was not tuned: {error}", stacklevel=5)
+            warnings.warn(f"{built.name} was not tuned: {error}", stacklevel=5)
             return
         if entry.kept in ("unverifiable", "unproved") and not entry.rewrite:
             warnings.warn(f"{entry.config_id}: {'; '.join(entry.notes)}", stacklevel=5)
-        self._tuned[provenance.handle][entry.config_id] = entry
+        self._tuned[built.handle][entry.config_id] = entry
         if self._path is None and self._table is not None:
-            self._table.put(provenance.device.id, entry)
+            self._table.put(built.device.id, entry)
         self._index_entries()
 
     if TYPE_CHECKING:

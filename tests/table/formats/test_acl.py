@@ -8,9 +8,8 @@ from tests.table.samples import AWKWARD_IDS, MALI, NEWER_MALI, imported, measure
 from tuner import TunerError
 from tuner.inputs.workloads import bundled_names, load_workload
 from tuner.model.target import Target
-from tuner.table.formats.acl_reader import read_acl
-from tuner.table.formats.acl_writer import write_acl
-from tuner.table.formats.cells import Remarks
+from tuner.table.formats.acl import read_acl, write_acl
+from tuner.table.formats.cells import LineWarnings
 from tuner.table.selection import UNKNOWN_DEVICE
 
 CLEAN = {"a": ((64, 2, 1), None), "b": (None, None)}
@@ -208,14 +207,14 @@ def test_acl_and_our_reader_agree_on_any_export(rows):
         for key, (lws, wbsm) in rows.items()
     }
     assert load_as_acl(text) == expected
-    read = {e.config_id: (e.lws or (0, 0, 0)) + (e.wbsm,) * has_wbsm for e in read_acl(text, Remarks())}
+    read = {e.config_id: (e.lws or (0, 0, 0)) + (e.wbsm,) * has_wbsm for e in read_acl(text, LineWarnings())}
     assert read == expected
 
 
 @given(st.lists(st.sampled_from([*'k;,\t"04-.e #\r\n\ufeff', "lws", "wbsm", "k;1;1;1\n"])).map("".join))
 def test_any_text_is_read_or_refused_with_a_line(text):
     try:
-        entries = read_acl(text, Remarks())
+        entries = read_acl(text, LineWarnings())
     except TunerError as error:
         assert str(error).startswith("line ")
     else:

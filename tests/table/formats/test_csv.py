@@ -19,7 +19,7 @@ from tests.table.samples import (
 )
 from tuner import DeviceId, TunerError
 from tuner.table.diff import changed_fields
-from tuner.table.formats.cells import Remarks
+from tuner.table.formats.cells import LineWarnings
 from tuner.table.formats.spreadsheet import read_csv, write_csv
 from tuner.table.selection import UNKNOWN_DEVICE
 
@@ -148,7 +148,7 @@ def test_a_missing_column_is_named(bring):
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1), st.none() | sizes)
 def test_any_id_survives(config_id, lws):
-    table = read_csv(write_csv(table_of(measured(config_id, lws))), 0, ",", Remarks(), None)
+    table = read_csv(write_csv(table_of(measured(config_id, lws))), 0, ",", LineWarnings(), None)
     assert table.get(MALI, config_id).lws == lws
 
 

@@ -1,6 +1,7 @@
 """Writes a table as one C header that needs only the standard library."""
 
 import re
+from functools import lru_cache
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -10,7 +11,7 @@ from tuner.model.identity import name_patterns
 from tuner.model.sizes import Size
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
-from tuner.table.rule import is_checked, needs_the_given_size, takes_any_given_size
+from tuner.table.actions import size_action
 
 _MAX_LITERAL_BYTES = 4095
 # All but printable ASCII, and the quote, the backslash and the question mark that starts a trigraph.
@@ -44,25 +45,34 @@ def write_c_header(table: Table) -> str:
         keep_trailing_newline=True,
     )
     template = environment.get_template("table.h.jinja")
-    rule = files("tuner.table").joinpath("rule.h").read_text("ascii")
-    return template.render(rule=rule, devices=devices, entries=rows, local_bytes=local_bytes, scalars=scalars)
-
-
-def _row(entry: Entry, local_bytes_at: int, scalars_at: int) -> str:
-    local_bytes = f"lwstune_local_bytes + {local_bytes_at}" if entry.local_bytes else "NULL"
-    scalars = f"lwstune_scalars + {scalars_at}" if entry.scalars else "NULL"
-    only_driver = _string(entry.driver_version) if entry.driver_bound else "NULL"
-    return (
-        f"{_string(entry.config_id)}, {_string(entry.kernel)}, {len(entry.lws or entry.global_size or ())}, "
-        f"{_sides(entry.lws)}, {_sides(entry.global_size)}, {entry.pad:d}, "
-        f"{_string(entry.build_options)}, {local_bytes}, {len(entry.local_bytes)}, "
-        f"{entry.batch_modifier}, {is_checked(entry):d}, {_sides(entry.baseline_lws)}, "
-        f"{_sides(entry.global_offset, missing=0)}, {scalars}, {len(entry.scalars)}, "
-        f"{needs_the_given_size(entry):d}, {entry.tied:d}, {only_driver}, {takes_any_given_size(entry):d}, "
-        f"{capabilities_for(entry.batch_unit)}"
+    shared = "\n".join(
+        (files("tuner.table") / name).read_text("ascii") for name in ("decide.h", "identity.h")
+    )
+    return template.render(
+        shared=shared, devices=devices, entries=rows, local_bytes=local_bytes, scalars=scalars
     )
 
 
+def _row(entry: Entry, local_bytes_at: int, scalars_at: int) -> str:
+    """A header has only the plain size, for the entry's own shape."""
+    guards = size_action(entry).guards
+    local_bytes = f"lwstune_local_bytes + {local_bytes_at}" if guards.local_bytes else "NULL"
+    local_memory = f"{local_bytes}, {len(guards.local_bytes)}"
+    scalars = f"lwstune_scalars + {scalars_at}" if guards.scalars else "NULL"
+    driver = "NULL" if guards.driver is None else _string(guards.driver)
+    (baseline, stored), shape = map(_sides, guards.given_sizes), _sides(entry.global_size)
+    return (
+        f"{_string(entry.config_id)}, {_string(entry.kernel)}, {len(entry.lws or entry.global_size or ())}, "
+        f"{stored}, {shape}, {entry.pad:d}, {_string(entry.build_options)}, {local_memory}, "
+        f"{entry.batch_modifier}, {guards.is_checked:d}, {entry.tied:d}, 0, "
+        f"{capabilities_for(entry.batch_unit)}, "
+        f"{{{driver}, {local_memory}, {{{baseline}, {stored}}}, {guards.no_given_size:d}, "
+        f"{guards.any_given_size:d}, {shape}, {shape}, {guards.offset is not None:d}, "
+        f"{_sides(guards.offset, missing=0)}, {scalars}, {len(guards.scalars)}}}"
+    )
+
+
+@lru_cache(maxsize=1024)
 def _sides(size: Size | None, missing: int = 1) -> str:
     x, y, z = (*size, missing, missing)[:3] if size else (0, 0, 0)
     return f"{{{x}, {y}, {z}}}"

@@ -24,17 +24,17 @@ def whole_number(cell: str) -> int:
     raise ValueError(f"{cell[:40]!r} is not a whole number")
 
 
-class Remarks:
+class LineWarnings:
     """Warnings about a file's lines, gathered so that each kind is said once."""
 
     def __init__(self) -> None:
         self._lines: dict[str, list[int]] = defaultdict(list)
 
-    def add(self, line: int, remark: str) -> None:
-        self._lines[remark].append(line)
+    def add(self, line: int, warning: str) -> None:
+        self._lines[warning].append(line)
 
     def messages(self) -> list[str]:
         return [
-            f"line{'s' if len(lines) > 1 else ''} {first_few(lines)}: {remark}"
-            for remark, lines in self._lines.items()
+            f"line{'s' if len(lines) > 1 else ''} {first_few(lines)}: {warning}"
+            for warning, lines in self._lines.items()
         ]

@@ -9,11 +9,11 @@ from tuner.support.errors import TunerError
 from tuner.support.files import read_bytes
 from tuner.support.phrases import counted, first_few
 from tuner.table import Table, codec
+from tuner.table.actions import is_checked
 from tuner.table.diff import changed_fields
-from tuner.table.formats.acl_reader import read_acl
-from tuner.table.formats.cells import Remarks, Warn
+from tuner.table.formats.acl import read_acl
+from tuner.table.formats.cells import LineWarnings, Warn
 from tuner.table.formats.spreadsheet import LOST_ON_IMPORT, find_header, read_csv
-from tuner.table.rule import is_checked
 from tuner.table.selection import UNKNOWN_DEVICE, device_labels, device_listing
 from tuner.table.store import editing
 
@@ -86,22 +86,22 @@ def verbatim_text(source: Path, data: bytes) -> str:
 
 
 def _parse(source: Path, text: str, device: DeviceId | None, warn: Warn) -> Table:
-    remarks = Remarks()
+    warnings = LineWarnings()
     try:
         if (at := text.find("\0")) >= 0:
             line = text.count("\n", 0, at) + 1
             raise TunerError(f"line {line}: a NUL byte; save the file as CSV with the encoding UTF-8")
         if header := find_header(text):
-            table = read_csv(text, *header, remarks, device)
+            table = read_csv(text, *header, warnings, device)
         else:
             table = Table()
-            for entry in read_acl(text, remarks):
+            for entry in read_acl(text, warnings):
                 table.put(device or UNKNOWN_DEVICE, entry)
     except TunerError as error:
         raise TunerError(f"{source}, {error}") from error
     if not len(table):
         raise TunerError(f"{source} holds no entries, so the table was not changed")
-    for message in remarks.messages():
+    for message in warnings.messages():
         warn(f"{source}, {message}")
     return table
 

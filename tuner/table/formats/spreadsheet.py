@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -17,7 +18,7 @@ from tuner.model.sizes import Size, format_size
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
 from tuner.table.entry import DECIDING_FIELDS
-from tuner.table.formats.cells import Remarks, whole_number
+from tuner.table.formats.cells import LineWarnings, whole_number
 from tuner.table.selection import UNKNOWN_DEVICE
 from tuner.table.table import to_record
 
@@ -37,6 +38,8 @@ COLUMNS = tuple(dict.fromkeys((*_FIRST_COLUMNS, *_RESTORED, "safety")))
 _SIZES = ("lws", "baseline_lws", "global_size")
 _SEPARATORS = ",;\t"
 _MAX_TITLE_LINES = 20
+_MAX_SNIFFED = 1000
+"""Characters. On a long line the sniffer's patterns can take very long."""
 # Text that a spreadsheet would run as a formula, turn into a number or date, or trim.
 _NEEDS_GUARD = re.compile(
     r"[=+\-@'\s\uff1d\uff0b\uff0d\uff20].*|.*\s|[\d.,:/e%+\- ]+|true|false", re.I | re.S
@@ -129,41 +132,35 @@ _READERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"[ -]", "_", cell.strip('\ufeff" \r\n').lower())
-
-
 def find_header(text: str) -> tuple[int, str] | None:
     """The number of lines above our header, and its separator. None if the text is not our CSV."""
     for above, line in enumerate(islice(io.StringIO(text[:100_000], newline=""), _MAX_TITLE_LINES)):
-        for separator in _SEPARATORS:
-            names = {_column_name(cell) for cell in line.split(separator)}
-            if "config_id" in names and names & {"lws", "device"}:
+        with suppress(csv.Error):
+            separator = csv.Sniffer().sniff(line[:_MAX_SNIFFED], _SEPARATORS).delimiter
+            names = _column_names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+            if "config_id" in names and {"lws", "device"}.intersection(names):
                 return above, separator
     return None
 
 
-def read_csv(text: str, above: int, separator: str, remarks: Remarks, device: DeviceId | None) -> Table:
+def read_csv(text: str, above: int, separator: str, warnings: LineWarnings, device: DeviceId | None) -> Table:
     """The rows as imported entries. `device`, if given, takes the place of the file's own."""
     lines = islice(io.StringIO(text, newline=""), above, None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     table = Table()
     try:
-        first = next(reader)
-        header = _header(first)
+        header = _column_names(next(reader))
         for cells in reader:
-            if not "".join(cells).strip() or cells == ["```"]:
-                continue
-            if cells[0].lstrip("\ufeff") == first[0].lstrip("\ufeff") and _header(cells) == header:
+            line = above + reader.line_num
+            # Files that were joined end to end repeat the header.
+            is_header = _column_names(cells[:1]) == header[:1] and _column_names(cells) == header
+            if is_header or not "".join(cells).strip() or cells == ["```"]:
                 continue
             named, entry = _parse(header, cells)
             if entry.config_id.lower() in ("total", "sum"):
-                remarks.add(
-                    above + reader.line_num,
-                    f"read {entry.config_id!r} as an id; delete the row if it holds totals",
-                )
+                warnings.add(line, f"read {entry.config_id!r} as an id; delete the row if it holds totals")
             if table.get(device or named, entry.config_id):
-                remarks.add(above + reader.line_num, "skipped a duplicate config_id; the first wins")
+                warnings.add(line, "skipped a duplicate config_id; the first wins")
             else:
                 table.put(device or named, entry)
     except (ValueError, csv.Error) as error:
@@ -171,9 +168,9 @@ def read_csv(text: str, above: int, separator: str, remarks: Remarks, device: De
     return table
 
 
-def _header(cells: list[str]) -> list[str]:
-    names = [_column_name(cell) for cell in cells]
-    while not names[-1]:
+def _column_names(cells: list[str]) -> list[str]:
+    names = [cell.strip('\ufeff" \r\n').lower().replace(" ", "_").replace("-", "_") for cell in cells]
+    while names and not names[-1]:
         names.pop()
     return names
 

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "../../../table/rule.h"
+#include "../../../table/decide.h"
 #include "../1_base/hash.h"
 #include "../1_base/map.h"
 #include "../1_base/session.h"

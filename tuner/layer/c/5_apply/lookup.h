@@ -1,4 +1,4 @@
-/* Finds the entry for a launch, or says why there is none. */
+/* Finds the action for a launch, or says why there is none. */
 #pragma once
 
 #include "table.h"
@@ -8,20 +8,22 @@ struct rewrite *rewrites_of(const struct kernel *kernel, const struct device *de
 
 struct match {
     /* The one that applies to the launch, or NULL. */
-    struct entry *entry;
-    /* LWSTUNE_ILLEGAL if its size cannot be used after all. With no entry, why the nearest one was refused. */
+    struct action *action;
+    /* LWSTUNE_ILLEGAL if its size cannot be used after all. With no action, why the nearest one was refused. */
     lwstune_refusal refusal;
-    /* The entry's own, or else `adapted`, for another shape. */
-    const lwstune_entry *fields;
-    lwstune_entry adapted;
+    /* The action's size for this launch. */
+    size_t lws[3];
     /* One that would apply to the launch, if the driver were sure to accept it as written. */
-    struct entry *withheld;
+    struct action *withheld;
 };
 
 void find_match(const struct launch *launch, struct match *match);
 
+/* Moves on from a rewrite that could not run, to the next action that applies. */
+void next_match(const struct launch *launch, struct match *match);
+
 /* For a launch that ran as written. NVIDIA's driver runs larger groups than it says a kernel allows. */
-void note_accepted(const struct launch *launch, const struct entry *entry);
+void note_accepted(const struct launch *launch, const struct action *action);
 
 /* The reasons for a miss. tuner/layer/misses.py has the words for each.
    The other codes are numbers: those of `lwstune_refusal`. */

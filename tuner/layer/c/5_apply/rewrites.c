@@ -7,17 +7,6 @@
 /* tuner/model/spans.py has the same. */
 enum { ALIGNMENT = 16 };
 
-static bool has_scalars(const struct kernel *kernel, const lwstune_entry *assumed)
-{
-    for (const lwstune_scalar *each = assumed->scalars; each < assumed->scalars + assumed->scalar_count; each++) {
-        const struct argument *argument = &kernel->arguments[each->place];
-        if (argument->kind != ARG_SCALAR || argument->size != each->size ||
-            memcmp(argument_bytes(argument), each->bytes, each->size) != 0)
-            return false;
-    }
-    return true;
-}
-
 static bool are_distinct(const char *parameters, const struct object_info *objects)
 {
     for (size_t index = 0; parameters[index]; index++) {
@@ -74,14 +63,10 @@ static bool has_refused_argument(const struct kernel *kernel)
     return false;
 }
 
-/* With `are_distinct`, this repeats `why_original` in tuner/table/rule.py. */
-static bool guards_hold(const struct launch *launch, const struct rewrite *rewrite)
+static bool can_substitute(const struct launch *launch, const struct rewrite *rewrite)
 {
-    static const size_t no_offset[3];
-    return may_run(rewrite, launch->device) && launch->kernel->argument_count == strlen(rewrite->parameters) &&
-           (!rewrite->zero_offset || lwstune_same_size_(no_offset, launch->global_offset, launch->work_dim)) &&
-           has_scalars(launch->kernel, &rewrite->assumed) && has_safe_offset(launch) &&
-           !has_refused_argument(launch->kernel);
+    return !rewrite->refused && launch->kernel->argument_count == strlen(rewrite->parameters) &&
+           has_safe_offset(launch) && !has_refused_argument(launch->kernel);
 }
 
 /* Drivers take longer to set an argument than we take to see that it is set already. */
@@ -106,10 +91,11 @@ static cl_int copy_arguments(const struct kernel *kernel, const struct object_in
     return CL_SUCCESS;
 }
 
-enum substitution enqueue_rewritten(const struct launch *launch, struct rewrite *rewrite)
+enum substitution enqueue_rewritten(const struct launch *launch, const struct action *action)
 {
+    struct rewrite *rewrite = action->rewrite;
     const struct kernel *kernel = launch->kernel;
-    if (!kernel->argument_count || !guards_hold(launch, rewrite))
+    if (!kernel->argument_count || !can_substitute(launch, rewrite))
         return LEFT_TO_ORIGINAL;
     if (arguments_may_be_stale) {
         warn_once(REWRITE_REFUSED, "the program can set arguments through an extension, so no rewrite runs");
@@ -121,7 +107,7 @@ enum substitution enqueue_rewritten(const struct launch *launch, struct rewrite 
     struct substitute *substitute = acquire_substitute(launch->handle, kernel, launch->device, rewrite);
     if (!substitute)
         return LEFT_TO_ORIGINAL;
-    set_substitute_modifier(substitute, rewrite->assumed.wbsm);
+    set_substitute_modifier(substitute, action->fields.wbsm);
     cl_int error = copy_arguments(kernel, objects, substitute);
     if (error == CL_SUCCESS)
         error = driver.clEnqueueNDRangeKernel(launch->queue, substitute->handle, launch->work_dim,

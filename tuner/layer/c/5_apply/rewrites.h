@@ -5,5 +5,5 @@
 
 enum substitution { SUBSTITUTED, LEFT_TO_ORIGINAL, SUBSTITUTE_REFUSED };
 
-/* For a launch that the rewrite's entry applies to. */
-enum substitution enqueue_rewritten(const struct launch *launch, struct rewrite *rewrite);
+/* For a launch that meets the action's guards. Only that of distinct buffers is left to test. */
+enum substitution enqueue_rewritten(const struct launch *launch, const struct action *action);

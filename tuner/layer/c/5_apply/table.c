@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "../../../table/identity.h"
 #include "../1_base/session.h"
 #include "../1_base/support.h"
 
@@ -25,29 +26,39 @@ static char *checked_body(char *text, size_t size)
 {
     unsigned stored_crc;
     char *body = strchr(text, '\n');
-    if (!body++ || sscanf(text, "lws-tuner layer table 1 %8x", &stored_crc) != 1)
+    if (!body++ || sscanf(text, "lws-tuner layer table 2 %8x", &stored_crc) != 1)
         return NULL;
     return crc32(body, size - (body - text)) == stored_crc ? body : NULL;
 }
 
 static char *next_field(char **line) { return *line ? strsep(line, "\t") : ""; }
 
-/* Reads `8x4` and returns the number of axes, which is zero for `default`. */
-static cl_uint parse_size(char *text, size_t size[static 3])
+static long long next_number(char **line) { return strtoll(next_field(line), NULL, 10); }
+
+/* Reads a list such as `8,4` and returns its length. The driver's default size is an empty list. */
+static size_t parse_numbers(char *text, size_t *numbers, size_t most)
 {
-    cl_uint axes = 0;
-    while (axes < 3 && (size[axes] = strtoull(text, &text, 10))) {
-        axes++;
-        text += *text == 'x';
-    }
-    return axes;
+    size_t count = 0;
+    while (count < most && text && *text)
+        numbers[count++] = strtoull(strsep(&text, ","), NULL, 10);
+    return count;
+}
+
+static cl_uint next_size(char **line, size_t size[static 3]) { return parse_numbers(next_field(line), size, 3); }
+
+static size_t *next_list(char **line, size_t *count)
+{
+    char *text = next_field(line);
+    size_t *numbers = *text ? allocate_zeroed(strlen(text) * sizeof *numbers) : NULL;
+    *count = parse_numbers(text, numbers, SIZE_MAX);
+    return numbers;
 }
 
 static lwstune_device parse_device(char *line)
 {
     lwstune_device device = {.name = next_field(&line)};
     device.vendor = next_field(&line);
-    device.compute_units = strtoul(next_field(&line), NULL, 10);
+    device.compute_units = next_number(&line);
     device.hardware = next_field(&line);
     device.other_names = next_field(&line);
     return device;
@@ -72,34 +83,6 @@ static void check_driver(struct table *table, const char *tuned_with)
               tuned_with, device->driver_version);
 }
 
-static struct entry *add_entry(struct table *table, char *line)
-{
-    program_key key = strtoull(next_field(&line), NULL, 16);
-    uint64_t name_hash = hash_text(0, next_field(&line));
-    struct entry *entry = allocate_zeroed(sizeof *entry);
-    lwstune_entry *fields = &entry->fields;
-    entry->kernel_hash = hash_number(name_hash, key);
-    map_set(&table->kernels, name_hash, entry);
-    if (!map_get(&table->kernels, entry->kernel_hash))
-        map_set(&table->kernels, entry->kernel_hash, entry);
-    fields->measured = fields->captured = true;
-    fields->work_dim = parse_size(next_field(&line), fields->global_size);
-    parse_size(next_field(&line), fields->baseline_lws);
-    parse_size(next_field(&line), fields->lws);
-    size_t *local_bytes = line ? allocate_zeroed(strlen(line) * sizeof *local_bytes) : NULL;
-    for (fields->local_bytes = local_bytes; line;)
-        local_bytes[fields->local_count++] = strtoull(next_field(&line), NULL, 10);
-    entry->next = map_set(&table->entries, bucket_of(name_hash, fields->work_dim, fields->global_size, key), entry);
-    return entry;
-}
-
-static void add_shapes(struct table *table, struct entry *entry, char *line)
-{
-    parse_size(next_field(&line), entry->least);
-    parse_size(next_field(&line), entry->greatest);
-    map_set(&table->kernels, entry->kernel_hash, entry);
-}
-
 /* The device's capabilities; 0 if it has none, or its library cannot set a modifier. */
 static cl_bitfield scheduling_controls(cl_device_id device)
 {
@@ -108,31 +91,66 @@ static cl_bitfield scheduling_controls(cl_device_id device)
     return is_told ? controls : 0;
 }
 
-/* Launches then need not know whether the device takes it. */
-static void add_modifier(struct table *table, lwstune_entry *entry, char *line)
+/* Reads `2:80070000`: an argument's place, and its bytes. */
+static void add_scalar(lwstune_guards *guards, char *text)
 {
-    entry->wbsm = strtol(next_field(&line), NULL, 10);
-    entry->wbsm_unit = strtoul(next_field(&line), NULL, 10);
-    entry->wbsm = lwstune_modifier_for_(entry, scheduling_controls(table->device->handle));
-    table->has_modifiers |= entry->wbsm != 0;
-}
-
-static void add_padding(lwstune_entry *entry, char *line)
-{
-    entry->pad = true;
-    for (cl_uint axis = 0; line && axis < 3; axis++)
-        entry->global_offset[axis] = strtoull(next_field(&line), NULL, 10);
-}
-
-static void add_scalar(lwstune_entry *entry, char *line)
-{
-    size_t place = strtoull(next_field(&line), NULL, 10), size = strlen(line ? line : "") / 2;
+    size_t place = strtoull(strsep(&text, ":"), NULL, 10), size = strlen(text ?: "") / 2;
     char *bytes = allocate_zeroed(size);
     for (size_t i = 0; i < size; i++)
-        sscanf(line + 2 * i, "%2hhx", (unsigned char *)bytes + i);
-    lwstune_scalar *scalars = checked(realloc((void *)entry->scalars, ++entry->scalar_count * sizeof *scalars));
-    scalars[entry->scalar_count - 1] = (lwstune_scalar){place, size, bytes};
-    entry->scalars = scalars;
+        sscanf(text + 2 * i, "%2hhx", (unsigned char *)bytes + i);
+    lwstune_scalar *scalars = checked(realloc((void *)guards->scalars, ++guards->scalar_count * sizeof *scalars));
+    scalars[guards->scalar_count - 1] = (lwstune_scalar){place, size, bytes};
+    guards->scalars = scalars;
+}
+
+/* Returns the number of axes. */
+static cl_uint parse_guards(lwstune_guards *guards, char *line)
+{
+    cl_uint axes = next_size(&line, guards->least);
+    next_size(&line, guards->greatest);
+    next_size(&line, guards->given_sizes[0]);
+    next_size(&line, guards->given_sizes[1]);
+    guards->no_given_size = next_number(&line);
+    guards->any_given_size = next_number(&line);
+    bool has_driver = next_number(&line);
+    const char *version = next_field(&line);
+    guards->driver = has_driver ? format("%s", version) : NULL;
+    guards->has_offset = next_number(&line);
+    next_size(&line, guards->offset);
+    guards->local_bytes = next_list(&line, &guards->local_count);
+    while (line && *line)
+        add_scalar(guards, strsep(&line, ","));
+    return axes;
+}
+
+/* `kernel_hash` gets the hash of its program's key and its kernel's name. */
+static struct action *add_action(struct table *table, char *line, uint64_t *kernel_hash)
+{
+    program_key key = strtoull(next_field(&line), NULL, 16);
+    uint64_t name_hash = hash_text(0, next_field(&line));
+    struct action *action = allocate_zeroed(sizeof *action);
+    lwstune_entry *fields = &action->fields;
+    action->id = strtoull(next_field(&line), NULL, 16);
+    action->entry_has_rewrite = next_number(&line);
+    fields->measured = true;
+    fields->is_for_range = next_number(&line);
+    next_size(&line, fields->lws);
+    fields->pad = next_number(&line);
+    fields->wbsm = next_number(&line);
+    fields->wbsm_unit = next_number(&line);
+    fields->work_dim = parse_guards(&fields->guards, line);
+    /* Launches then need not know whether the device takes it. */
+    if (fields->wbsm)
+        fields->wbsm = lwstune_modifier_for_(fields, scheduling_controls(table->device->handle));
+    table->has_modifiers |= fields->wbsm != 0;
+
+    *kernel_hash = hash_number(name_hash, key);
+    map_set(&table->kernels, name_hash, action);
+    map_set(&table->kernels, *kernel_hash, action);
+    uint64_t bucket = bucket_of(name_hash, fields->work_dim, fields->guards.least, key);
+    action->next =
+        fields->is_for_range ? map_set(&table->ranges, *kernel_hash, action) : map_set(&table->actions, bucket, action);
+    return action;
 }
 
 /* A field that may hold any text has escapes for tabs, line breaks and backslashes. */
@@ -145,53 +163,34 @@ static char *unescaped(const char *field)
     return text;
 }
 
-/* The line ends in the numbers of its source strings. */
-static void add_rewrite(struct table *table, struct entry *entry, char *line)
+static void add_rewrite(struct table *table, struct action *action, uint64_t kernel_hash, char *line)
 {
-    const struct map *strings = &table->strings;
-    struct rewrite *rewrite = entry->rewrite = allocate_zeroed(sizeof *rewrite);
-    rewrite->next = map_set(&table->rewrites, entry->kernel_hash, rewrite);
-    parse_size(next_field(&line), rewrite->global_size);
-    parse_size(next_field(&line), rewrite->lws);
+    struct rewrite *rewrite = action->rewrite = allocate_zeroed(sizeof *rewrite);
+    rewrite->next = map_set(&table->rewrites, kernel_hash, rewrite);
+    rewrite->driver_version = action->fields.guards.driver ?: "";
+    next_size(&line, rewrite->global_size);
+    next_size(&line, rewrite->lws);
     rewrite->parameters = format("%s", next_field(&line));
-    rewrite->zero_offset = *next_field(&line) == '1';
-    rewrite->driver_version = format("%s", next_field(&line));
     rewrite->options = unescaped(next_field(&line));
     rewrite->digest = strtoull(next_field(&line), NULL, 16);
-    rewrite->strings = allocate_zeroed((line ? strlen(line) : 0) * sizeof *rewrite->strings);
-    while (line)
-        rewrite->strings[rewrite->string_count++] = map_get(strings, strtoull(next_field(&line), NULL, 10)) ?: "";
+    SCOPED size_t *numbers = next_list(&line, &rewrite->string_count);
+    rewrite->strings = allocate_zeroed(rewrite->string_count * sizeof *rewrite->strings);
+    for (size_t i = 0; i < rewrite->string_count; i++)
+        rewrite->strings[i] = map_get(&table->strings, numbers[i]) ?: "";
 }
 
 static void add_rows(struct table *table, char *rows)
 {
-    struct entry *last = NULL;
+    struct action *last = NULL;
+    uint64_t kernel_hash = 0;
     for (char *line; (line = strsep(&rows, "\n"));) {
         const char *kind = next_field(&line);
-        if (strcmp(kind, "launch") == 0)
-            last = add_entry(table, line);
-        else if (last && strcmp(kind, "pad") == 0)
-            add_padding(&last->fields, line);
-        else if (last && strcmp(kind, "scalar") == 0)
-            add_scalar(&last->fields, line);
-        else if (last && strcmp(kind, "id") == 0)
-            last->id = strtoull(next_field(&line), NULL, 16);
-        else if (last && strcmp(kind, "any-given-size") == 0)
-            last->fields.any_given_size = true;
-        else if (last && strcmp(kind, "shapes") == 0)
-            add_shapes(table, last, line);
+        if (strcmp(kind, "action") == 0)
+            last = add_action(table, line, &kernel_hash);
+        else if (last && strcmp(kind, "rewrite") == 0)
+            add_rewrite(table, last, kernel_hash, line);
         else if (strcmp(kind, "source") == 0)
             map_set(&table->strings, table->strings.count, unescaped(line ?: ""));
-        else if (last && strcmp(kind, "rewrite") == 0)
-            add_rewrite(table, last, line);
-        else if (last && last->rewrite && strcmp(kind, "constant") == 0)
-            add_scalar(&last->rewrite->assumed, line);
-        else if (last && strcmp(kind, "batch-modifier") == 0)
-            add_modifier(table, &last->fields, line);
-        else if (last && last->rewrite && strcmp(kind, "rewrite-batch-modifier") == 0)
-            add_modifier(table, &last->rewrite->assumed, line);
-        else if (last && strcmp(kind, "only-driver") == 0)
-            last->fields.only_driver = format("%s", next_field(&line));
         else if (line && strcmp(kind, "driver") == 0)
             check_driver(table, line);
         else if (strcmp(kind, "needs") == 0)

@@ -1,9 +1,9 @@
-/* The sizes to apply, read from the file that tuner/layer/table_file.py writes. */
+/* The actions to apply, read from the file that tuner/layer/table_file.py writes. */
 #pragma once
 
 #include <stdatomic.h>
 
-#include "../../../table/rule.h"
+#include "../../../table/decide.h"
 #include "../1_base/map.h"
 #include "../3_tracking/launch.h"
 
@@ -13,9 +13,6 @@ enum { TAKES_VALUE = 'v', TAKES_SAMPLER = 's', TAKES_MEMORY = 'm', TAKES_DISTINC
 struct rewrite {
     size_t global_size[3], lws[3];
     const char *parameters, *options, *driver_version;
-    bool zero_offset;
-    /* Only its scalars and its batch modifier are used. */
-    lwstune_entry assumed;
     const char **strings;
     size_t string_count;
     /* Of the source and the options. */
@@ -25,29 +22,31 @@ struct rewrite {
     struct rewrite *next;
 };
 
-struct entry {
+/* One way to run a launch. An entry has one for its size, one for each rewrite, and one for its range of shapes. */
+struct action {
     lwstune_entry fields;
-    /* The next one for the same program, kernel and global size, which changes no less. */
-    struct entry *next;
-    _Atomic bool refused;
+    /* Runs in place of the kernel, or NULL. */
     struct rewrite *rewrite;
-    /* Of its program's key and its kernel's name. */
-    uint64_t kernel_hash;
-    /* What a profile knows it by. */
+    /* The next for the same launches. Rewrites come first, and then sizes, from the one that changes least. */
+    struct action *next;
+    /* What a profile knows its entry by. */
     uint64_t id;
-    /* The least and the greatest of other global sizes that it serves. Zeros if it serves none. */
-    size_t least[3], greatest[3];
+    bool entry_has_rewrite;
+    _Atomic bool refused;
 };
 
 /* One device's part of the table. Never freed, and once it is loaded only the `refused` flags change. */
 struct table {
     const struct device *device;
-    struct map entries;
+    /* By `bucket_of`, the first action for one global size. */
+    struct map actions;
     /* The source of the rewrites, by the number of each string. */
     struct map strings;
     /* For a program's key and a kernel's name, its first rewrite. */
     struct map rewrites;
-    /* For the same, or for a kernel's name alone, some entry. One that serves other shapes comes first. */
+    /* For the same, its first action for a range of shapes. */
+    struct map ranges;
+    /* For the same, and for a kernel's name alone, whether it has any action. */
     struct map kernels;
     /* This driver's version as the table spells it, if any entry was tuned with it. */
     const char *driver_in_table;
@@ -62,7 +61,7 @@ struct table {
 /* Sets `device->table`, unless that is done. It says once why a table cannot be used, and then leaves it empty. */
 const struct table *load_table(struct device *device);
 
-/* The key in `entries`. */
+/* The key in `actions`. */
 static inline uint64_t bucket_of(uint64_t name_hash, cl_uint work_dim, const size_t *global_size, program_key key)
 {
     return hash_number(hash_sizes(name_hash, work_dim, global_size, NULL), key);

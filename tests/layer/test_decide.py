@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from tests.layer.helpers import launches_in
-from tests.table.rule_cases import CASES, DEVICE_CASES, SOURCE, stored_forms
+from tests.table.decision_cases import ALL_CASES, DEVICE_CASES, SOURCE, stored_forms
 from tests.table.samples import table_of
 from tuner import Entry
 from tuner.layer.local import program_environment
@@ -13,7 +13,7 @@ from tuner.layer.table_file import encode_for_library
 
 # A program cannot vouch, and the layer knows only captured programs.
 OURS = {
-    name: case for name, case in CASES.items() if not case.any_size and "program_keys" not in case.changes
+    name: case for name, case in ALL_CASES.items() if not case.any_size and "program_keys" not in case.changes
 }
 SCRIPT = """
     import json

@@ -1,4 +1,4 @@
-"""Every consumer gives the same answer. tests/layer/test_rule.py puts the layer to the same cases."""
+"""Every consumer gives the same answer. tests/layer/test_decide.py puts the layer to the same cases."""
 
 import json
 import operator
@@ -15,8 +15,8 @@ from msgspec.structs import replace as changed
 
 import tuner
 from tests.ops.test_run_time import convolve, entry_for
+from tests.table.decision_cases import ALL_CASES, CASES, DEVICE_CASES, RANGE_CASES, SOURCE, Case, stored_forms
 from tests.table.formats.test_c_header import LANGUAGES, build
-from tests.table.rule_cases import CASES, DEVICE_CASES, SOURCE, Case, stored_forms
 from tests.table.samples import MALI, measured, table_of
 from tuner import DeviceId, Entry
 from tuner.model.arguments import Buffer, Inputs, LocalArg, ScalarArg
@@ -24,27 +24,32 @@ from tuner.model.device import identify
 from tuner.model.launch import Launch, Variant
 from tuner.model.options import source_hash
 from tuner.model.sizes import Limits
-from tuner.table.rule import Call, Refusal, fallback_size, global_size_for, other_driver, why_not
+from tuner.table.actions import is_outdated
+from tuner.table.decide import Call, Refusal, decide, other_driver
 from tuner.tuning.clearance import Clearance
 from tuner.tuning.staleness import needs_tuning
-
-each_case = pytest.mark.parametrize("name", CASES)
 
 
 def python_answer(entry, case):
     call = Call(
-        entry.kernel, "hash", case.global_size, Limits(256, (256,) * 3), case.lws, case.offset,
+        case.global_size, Limits(256, (256,) * 3), case.lws, case.offset,
         (case.tile_bytes,), {1: np.int32(case.count).tobytes()}, case.any_size,
     )  # fmt: skip
-    if refusal := why_not(entry, call):
-        return refusal, (case.global_size, fallback_size(entry, call, refusal))
-    return None, (global_size_for(entry, call), entry.lws)
+    decision = decide([entry], call)
+    return decision.refusal, (decision.global_size, decision.lws)
 
 
-@each_case
-def test_the_rule(name):
-    case = CASES[name]
+@pytest.mark.parametrize("name", ALL_CASES)
+def test_decide(name):
+    case = ALL_CASES[name]
     assert python_answer(case.entry(name), case) == (case.refusal, case.enqueued)
+
+
+def test_a_shape_with_an_entry_of_its_own_is_not_served_by_a_range():
+    ranged = RANGE_CASES["in_the_range"].entry("ranged")
+    own = changed(ranged, config_id="own", global_size=(120,), shapes=None, scalars={1: "00000000"})
+    call = Call((120,), Limits(256, (256,)), (2,), local_bytes=ranged.local_bytes)
+    assert (decide([ranged], call).entry, decide([ranged, own], call).refusal) == (ranged, Refusal.SCALARS)
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +57,9 @@ def program(queue):
     return cl.Program(queue.context, SOURCE).build()
 
 
-@each_case
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_wrap(found, queue, program, name):
-    case, seen = CASES[name], cl_array.zeros(queue, 2, np.int32)
+    case, seen = ALL_CASES[name], cl_array.zeros(queue, 2, np.int32)
     table = table_of(found.device.id, case.entry(name, source_hash(SOURCE, "")))
     kernel = tuner.wrap(cl.Kernel(program, name), table, any_size=case.any_size)
     args = seen.data, np.int32(case.count), cl.LocalMemory(case.tile_bytes)
@@ -65,10 +70,11 @@ def test_wrap(found, queue, program, name):
     assert ((size,), (lws,) if decision.lws else None) == case.enqueued
 
 
-@each_case
+@pytest.mark.parametrize("name", CASES)
 def test_staleness(found, name):
     case = CASES[name]
-    entry = changed(case.entry(name, source_hash(SOURCE, "")), verdict="dependent", safety="vouched")
+    safety = "neither" if case.changes.get("safety") == "neither" else "vouched"
+    entry = changed(case.entry(name, source_hash(SOURCE, "")), verdict="dependent", safety=safety)
     inputs = Inputs.of(
         Buffer("int32", 2), ScalarArg(np.int32(case.count).tobytes()), LocalArg(case.tile_bytes),
         global_offset=case.offset,
@@ -90,11 +96,11 @@ def test_staleness(found, name):
     ],
 )
 def test_the_operators(found, queue, name):
-    """They make one call only, so each case lends its entry, and the rule says what to expect."""
+    """They make one call only, so each case lends its entry, and `decide` says what to expect."""
     changes = {key: value for key, value in CASES[name].changes.items() if key != "baseline_lws"}
     entry = entry_for(found, **changes)
-    call = Call(entry.kernel, entry.source_hash, entry.global_size, found.device.widest_limits, any_size=True)
-    assert why_not(entry, call) is None
+    call = Call(entry.global_size, found.device.widest_limits, any_size=True)
+    assert decide([entry], call).is_hit
     assert convolve(queue, table=table_of(found.device.id, entry)).lws == entry.lws
 
 
@@ -110,7 +116,7 @@ def test_the_operators(found, queue, name):
     ],
     ids=lambda changes: next(iter(changes)),
 )
-def test_the_operators_refuse_what_the_rule_refuses(found, queue, changes):
+def test_the_operators_refuse_what_decide_refuses(found, queue, changes):
     assert convolve(queue, table=table_of(found.device.id, entry_for(found, **changes))).source == "heuristic"
 
 
@@ -174,8 +180,7 @@ def answer_without_limits(entry, case):
     if refusal or case.lws in (None, entry.baseline_lws):
         return refusal, enqueued
     fits = any(all(map(operator.le, case.lws, ran)) for ran in (entry.baseline_lws, entry.lws) if ran)
-    is_padded = enqueued[0] != case.global_size
-    return (None, enqueued) if fits and not is_padded else (Refusal.GIVEN_SIZE, (case.global_size, case.lws))
+    return (None, enqueued) if fits else (Refusal.GIVEN_SIZE, (case.global_size, case.lws))
 
 
 def test_the_c_header_leaves_a_size_that_the_driver_may_refuse(cc, tmp_path):
@@ -188,7 +193,7 @@ def test_the_c_header_leaves_a_size_that_the_driver_may_refuse(cc, tmp_path):
 
 def test_the_c_header_agrees_with_python_on_mixtures_of_the_cases(cc, tmp_path):
     draw, cases = random.Random(0), []
-    for number in range(600):
+    for number in range(900):
         axes = draw.choice([1, 2])
 
         def size(*sides, axes=axes):
@@ -204,7 +209,9 @@ def test_the_c_header_agrees_with_python_on_mixtures_of_the_cases(cc, tmp_path):
             draw.choice([None, None, size(60)]), draw.choice([60, 60, 120]), draw.choice([16] * 9 + [32]),
             draw.random() < 0.3,
         )  # fmt: skip
-        cases.append((case.entry(f"k{number}"), case))
+        # An export leaves outdated entries out.
+        if not is_outdated(entry := case.entry(f"k{number}")):
+            cases.append((entry, case))
     expected = [answer_without_limits(entry, case) for entry, case in cases]
     assert {refusal for refusal, _ in expected} == {None, *Refusal}
     assert header_answers(tmp_path, cases) == expected

@@ -24,7 +24,7 @@ from tuner.table import Entry
 _CACHE_DEFEATER = re.compile(r"\s*__constant int pyopencl_defeat_cache_\w+ = 0;\s*$")
 
 
-class Provenance:
+class BuiltKernel:
     def __init__(self, kernel: cl.Kernel, program: cl.Program, handle: cl.Device) -> None:
         self.kernel, self.handle, self.device = kernel, handle, describe_handle(handle)
         self.name: str = kernel.function_name
@@ -43,7 +43,7 @@ class Provenance:
         self.header_hash = cache(self._read_header)
 
     @classmethod
-    def for_each_device(cls, kernel: cl.Kernel) -> "dict[cl.Device, Provenance]":
+    def for_each_device(cls, kernel: cl.Kernel) -> "dict[cl.Device, BuiltKernel]":
         try:
             program = kernel.program
         except cl.Error:
@@ -55,12 +55,11 @@ class Provenance:
             return {}
         return {handle: cls(kernel, program, handle) for handle in program.devices}
 
-    def hash_for(self, entry: Entry) -> str:
-        """The program's hash, worked out as the entry's was. A dash if its macros or headers are others."""
+    def has_key_of(self, entry: Entry) -> bool:
+        """Whether this is the entry's program, built with the entry's macros."""
         options = without_macros(self.options, entry.macros) if entry.macros else self.options
-        if options is None or any(self.header_hash(name) != known for name, known in entry.headers.items()):
-            return "-"
-        return self._hash(options)
+        headers = {name: self.header_hash(name) or "" for name in entry.headers}
+        return options is not None and entry.is_for(self.name, self._hash(options), headers)
 
     def size_built_for(self, entry: Entry) -> Size | None:
         """The values of the entry's local macros, if this is its program with whatever values."""
@@ -69,7 +68,7 @@ class Provenance:
         sides = [values.get(name, "") for name in entry.local_macros]
         if not sides or not all(map(str.isdecimal, sides)):
             return None
-        is_ours = self.hash_for(msgspec.structs.replace(entry, macros=values)) == entry.source_hash
+        is_ours = self.has_key_of(msgspec.structs.replace(entry, macros=values))
         return tuple(map(int, sides)) if is_ours else None
 
     def _read_header(self, name: str) -> str | None:

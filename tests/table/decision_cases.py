@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tuner import DeviceId, Entry
-from tuner.table.rule import Refusal
+from tuner.table.decide import Refusal
 
 GLOBAL, BASELINE, TUNED = (60,), (2,), (5,)
 COUNT, TILE_BYTES = 60, 16
@@ -69,7 +69,7 @@ CASES = {
     "no_local_memory_then": Case(Refusal.LOCAL_MEMORY, (GLOBAL, BASELINE), {"local_bytes": ()}),
     "a_ragged_size": Case(Refusal.ILLEGAL, (GLOBAL, BASELINE), {"lws": (8,)}),
     "padded": Case(None, ((64,), (8,)), PADDED | {"scalars": ASSUMED}),
-    "padded_in_version_1": Case(None, ((64,), (8,)), PADDED, count=120),
+    "padded_with_any_count": Case(None, ((64,), (8,)), PADDED, count=120),
     "padded_with_another_count": Case(
         Refusal.SCALARS, (GLOBAL, BASELINE), PADDED | {"scalars": ASSUMED}, count=120
     ),
@@ -77,15 +77,33 @@ CASES = {
     "padded_at_its_offset": Case(None, ((64,), (8,)), PADDED | {"global_offset": (60,)}, offset=(60,)),
     "padded_without_its_offset": Case(Refusal.OFFSET, (GLOBAL, BASELINE), PADDED | {"global_offset": (60,)}),
     "dividing_at_another_offset": Case(None, (GLOBAL, TUNED), {"pad": True}, offset=(60,)),
+    "suggested": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), {"origin": "suggested"}),
+    "outdated": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), {"outdated": True}),
+    "neither_proved_nor_vouched_for": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), {"safety": "neither"}),
     "made_for_one_size": Case(
         Refusal.SHAPE, ((30,), TUNED), OWN | {"tied": True}, global_size=(30,), lws=None
     ),
 }
 
+RANGE = {"lws": (10,), "shapes": ((4,), (120,))}
+RANGE_CASES = {
+    "in_the_range": Case(None, ((120,), (10,)), RANGE, global_size=(120,)),
+    "cut_to_divide": Case(None, ((48,), (8,)), RANGE, global_size=(48,)),
+    "cut_to_the_whole_launch": Case(None, ((4,), (4,)), RANGE, global_size=(4,)),
+    "cut_to_under_half": Case(Refusal.SHAPE, ((44,), BASELINE), RANGE, global_size=(44,)),
+    "beyond_the_range": Case(Refusal.SHAPE, ((130,), BASELINE), RANGE, global_size=(130,)),
+    "in_the_range_with_other_local_memory": Case(
+        Refusal.LOCAL_MEMORY, ((120,), BASELINE), RANGE, global_size=(120,), tile_bytes=32
+    ),
+    "in_the_range_but_never_padded": Case(None, ((48,), (8,)), RANGE | {"pad": True}, global_size=(48,)),
+}
+"""A C header has no ranges, and staleness asks about the entry's own shape."""
+ALL_CASES = CASES | RANGE_CASES
+
 SOURCE = "\n".join(
     f"kernel void {name}(global int *seen, int count, local int *tile)"
     " { seen[0] = get_global_size(0); seen[1] = get_local_size(0); }"
-    for name in CASES
+    for name in ALL_CASES
 )
 
 _MESA = "AMD Radeon RX 6600 (radeonsi, navi23, LLVM 19.1.7, DRM 3.59, 6.12.4-arch1-1)"

@@ -1,16 +1,19 @@
-"""Launches a rewritten kernel in place of a wrapped one."""
+"""Callables that stand in for a kernel: with a batch modifier for one launch, or as its rewrite."""
 
 import struct
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from tuner.devices.local import set_batch_modifier
+from tuner.devices.protocol import status_name
 from tuner.model.spans import Span, are_distinct
+from tuner.support.errors import TunerError
 from tuner.table.rewrite import NOT_NUMBERS, Rewrite
 
 _HOST = "host"
@@ -20,7 +23,36 @@ _FOREIGN = tuple(
 )
 
 
-class Substitute:
+class BatchModifier:
+    """The value that the kernel holds between launches. No driver can be asked for it."""
+
+    def __init__(self, kernel: cl.Kernel) -> None:
+        self._kernel, self._value = kernel, 0
+
+    def set(self, value: int) -> None:
+        if not isinstance(value, Integral):
+            raise TypeError(f"a batch modifier is a whole number, not {type(value).__name__}")
+        if status := set_batch_modifier(self._kernel, int(value)):
+            raise TunerError(f"the device does not take the batch modifier {value} ({status_name(status)})")
+        self._value = int(value)
+
+    def around(self, launch: Callable[..., cl.Event], value: int) -> Callable[..., cl.Event]:
+        """`launch` with that modifier, or without if the driver refuses it. For 0 it is `launch` itself."""
+        if not value:
+            return launch
+
+        def modified(*args: Any, **keywords: Any) -> cl.Event:
+            set_batch_modifier(self._kernel, value)
+            try:
+                return launch(*args, **keywords)
+            finally:
+                # At once, since its owner may launch the bare kernel next.
+                set_batch_modifier(self._kernel, self._value)
+
+        return modified
+
+
+class RewriteLauncher:
     """Called as the original is, with the plain sizes. The caller has tested all but the memory."""
 
     def __init__(
@@ -29,10 +61,10 @@ class Substitute:
         device: cl.Device,
         rewrite: Rewrite,
         count: Callable[[], None],
-        plain: Callable[..., cl.Event],
+        fallback: Callable[..., cl.Event],
     ) -> None:
-        """`plain` launches the original, where the rewrite cannot run."""
-        self._plain = plain
+        """`fallback` launches the next rewrite or the original, where this one cannot run."""
+        self._fallback = fallback
         self._original, self._device, self._rewrite, self._count = original, device, rewrite, count
         self._memory_places = rewrite.memory_places
         self._dtypes = [None if kind in NOT_NUMBERS else np.dtype(kind) for kind in rewrite.parameters]
@@ -55,7 +87,7 @@ class Substitute:
                 self._count()
                 return event
         # If this fails too, the fault is the call's.
-        event = self._plain(queue, size, lws, *args, **keywords)
+        event = self._fallback(queue, size, lws, *args, **keywords)
         if refusal:
             self._give_up(f"the driver refused it: {refusal}")
         return event
