@@ -211,8 +211,12 @@ def test_a_launch_keeps_its_text_and_tells_its_headers(tmp_path):
     assert "#define GAIN 2" in launch.code
 
 
-def test_ids_and_hashes_are_those_of_the_first_release():
-    (launch,) = read(Path(__file__).parents[2] / "examples" / "blur.toml")
+def test_ids_and_hashes_are_those_of_the_first_release(tmp_path):
+    examples = Path(__file__).parents[2] / "examples"
+    (tmp_path / "blur.cl").write_bytes((examples / "blur.cl").read_bytes())
+    # That release's example gave no tolerance.
+    (tmp_path / "blur.toml").write_text((examples / "blur.toml").read_text().replace("rtol = 1e-5", ""))
+    (launch,) = read(tmp_path / "blur.toml")
     assert (launch.config_id, launch.setup_hash, launch.source_hash) == (
         "blur_1080p",
         "fbe0c3f4684d3c14",

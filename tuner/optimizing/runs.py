@@ -28,6 +28,7 @@ from tuner.support.errors import TunerError
 from tuner.table import Table
 from tuner.table.program_result import EXIT_STATUS, STANDARD_OUTPUT
 
+_SCRATCH_PREFIX = "lwstune-scratch-"
 _PIPE_BYTES = 2**20
 _MOST_LINES, _MOST_BYTES = 100_000, 2**26
 """What comes later is compared as one."""
@@ -38,7 +39,6 @@ _LEAST_TIMEOUT_S = 30
 
 Written = dict[str, tuple[bytes, ...]]
 """For each output, a digest of each of its parts."""
-_PREFIX = "lwstune-scratch-"
 
 
 class LineDigests:
@@ -210,9 +210,9 @@ def scratch_folder() -> Iterator[Path]:
     """For a capture: private, and locked while in use. Those that killed runs left are removed first."""
     with ExitStack() as stack:
         try:
-            for left in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+            for left in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
                 _remove_if_abandoned(left)
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX)))
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX)))
             fcntl.flock(stack.enter_context(opened_folder(folder)), fcntl.LOCK_SH)
         except OSError as error:
             raise TunerError(f"cannot make a temporary folder: {error.strerror}. Set TMPDIR") from error
