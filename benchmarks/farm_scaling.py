@@ -13,8 +13,8 @@ from benchmarks.results import save_result
 from benchmarks.simulated_board import DEVICE, SimulatedBoard
 from tuner.measure.landscape import read_landscapes
 from tuner.model.arguments import Inputs
-from tuner.model.launch import Launch, Variant
-from tuner.search.problem import Effort
+from tuner.model.launch import Launch
+from tuner.search import Effort
 from tuner.tuning.farm import connect
 from tuner.tuning.farm.station import OpenWorker
 from tuner.tuning.run import Settings, TuningRun
@@ -25,7 +25,7 @@ def configurations_per_s(recording: Path, workers: int, per_worker: int, launch_
     # With no source to read, they pass as bundled and vouched for, or else no size would be searched.
     launch = partial(Launch, inputs=Inputs.of(), traits={}, any_size=True)
     launches = [
-        launch(f"{shape.name}_{n}", str(place), "", shape.kernel, (Variant(shape.global_size),))
+        launch(f"{shape.name}_{n}", str(place), "", shape.kernel, shape.global_size)
         for n in range(workers * per_worker)
         for place, shape in [shapes[n % per_worker % len(shapes)]]
     ]

@@ -1,4 +1,4 @@
-"""Fits the figures of `tuner/search/effects.py` to recordings, by the likelihood of their speeds.
+"""Fits the figures of `tuner/search/samplers/effects.py` to recordings, by the likelihood of their speeds.
 
     python -m benchmarks.fit_effects h200.jsonl.gz h200-third-party.jsonl.gz
 
@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from benchmarks.replay_timer import problem_of
+from benchmarks.replay_timer import space_of
 from tuner.measure.landscape import Landscape, read_landscapes
-from tuner.search import model
-from tuner.search.corrected_samples import ASSUMED_NOISE
-from tuner.search.effects import EFFECTS, LOCAL_SPREAD
-from tuner.search.features import describe
-from tuner.search.shortlist import SHORTLIST, shortlist
-from tuner.search.space import Floats
+from tuner.search.grid import Floats
+from tuner.search.history import ASSUMED_NOISE
+from tuner.search.samplers import speed_model as model
+from tuner.search.samplers.effects import EFFECTS, LOCAL_SPREAD
+from tuner.search.samplers.features import SHORTLIST, describe, shortlist
+from tuner.search.samplers.gaussian_process import expected_improvement
 
 _VISITS = 48
 """More sizes than a search times, so that the fit also sees what it narrowly passes over."""
-_BOLDNESS = (1, 1.5, 2) * 2
+_EXPLORATIONS = (1, 1.5, 2) * 2
 """Each recording is walked once with the model's spreads multiplied by each of these."""
 _NOISE = 0.004
 """About that of a recorded median."""
@@ -34,18 +34,17 @@ _LONGEST_SIDE = 8.0
 """For the same reason, each side keeps a say of its own, though this card cares little for it."""
 
 
-def walk(landscape: Landscape, change_rank: float, chance: np.random.Generator) -> tuple[Floats, Floats]:
+def walk(landscape: Landscape, exploration: float, chance: np.random.Generator) -> tuple[Floats, Floats]:
     """The features and speeds of the sizes that a search visits from a random one."""
-    grid = problem_of(landscape).grids[0]
+    grid = space_of(landscape).grid
     sides = shortlist(grid, SHORTLIST, ())
     features, axes = [describe(sides, grid)], len(grid.global_size)
     speed_model = model.SpeedModel(features, np.zeros(len(sides), np.int64))
     rows, speeds = [int(chance.integers(len(sides)))], np.empty(0)
     for _ in range(_VISITS):
         speeds = np.append(speeds, landscape.score(tuple(sides[rows[-1], :axes].tolist())))
-        speed_model.fit(rows, ASSUMED_NOISE)
-        mean, spread = speed_model.predict(speeds / speeds.max())
-        gains = model.expected_gain(mean - mean[rows].max(), change_rank * spread)
+        mean, spread = speed_model.predict(rows, speeds / speeds.max(), ASSUMED_NOISE)
+        gains = expected_improvement(mean - mean[rows].max(), exploration * spread)
         gains[rows] = -1
         rows.append(int(np.argmax(gains)))
     return model.shortfalls(features)[:, rows[:-1]].T, speeds / speeds.max()
@@ -74,7 +73,9 @@ def gradient(figures: Floats, features: Floats, speeds: Floats) -> Floats:
 def main(recordings: list[Path]) -> None:
     chance = np.random.default_rng(0)
     landscapes = [each for path in recordings for each in read_landscapes(path) if len(each.sizes) > _VISITS]
-    walks = [walk(landscape, change_rank, chance) for landscape in landscapes for change_rank in _BOLDNESS]
+    walks = [
+        walk(landscape, exploration, chance) for landscape in landscapes for exploration in _EXPLORATIONS
+    ]
     features, speeds = map(np.array, zip(*walks, strict=True))
     figures = np.array(list(EFFECTS.values())).T
     figures[1:] = np.log(figures[1:])

@@ -6,9 +6,8 @@ It needs no device. Each set-up runs in a process of its own, so that the peak o
 import resource
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
 from math import log2
 from multiprocessing import get_context
 from pathlib import Path
@@ -19,11 +18,12 @@ from tabulate import tabulate
 # Run as a script, Python puts benchmarks/ on the path in place of the repository's root.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from benchmarks.replay_macros import BuildCounter
 from tuner.model.choices import Choices
+from tuner.model.config import Config
 from tuner.model.sizes import Limits
-from tuner.model.trial import Candidate, Failure
-from tuner.search import search
-from tuner.search.problem import Effort, Grid, Problem, one_by_one
+from tuner.search import Effort, Space, search
+from tuner.search.grid import Grid
 
 GLOBAL_SIZE = (4096, 4096)
 SIX = dict.fromkeys("ABCDEF", range(1, 11))
@@ -52,61 +52,28 @@ CASES: dict[str, Mapping[str, Any]] = {
 }
 
 
-@dataclass
-class _Device:
-    """The search's `Timer` and `Unbuilt`. Every point costs a build, and its time comes from a formula."""
+GRID = Grid(GLOBAL_SIZE, Limits(1024, (1024, 1024, 64), 32, edges="pad"), default_allowed=False)
 
-    choices: Choices
-    launches: int = 0
-    built: set[Candidate] = field(default_factory=set)
 
-    @property
-    def builds(self) -> int:
-        return len(self.built)
-
-    def expect(self, candidates: Sequence[Candidate]) -> None:
-        self.built.update(candidates)
-
-    def sample(self, candidate: Candidate) -> float:
-        self.built.add(candidate)
-        values = [*self.choices.macros_of(candidate.variant).values(), *(candidate.lws or ())]
-        return 1000 * (1 + sum(abs(log2(float(value) / 4)) for value in values))
-
-    def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure]:
-        return one_by_one(self.sample, candidates)
-
-    def check(self, candidate: Candidate) -> None:
-        return None
-
-    def allows(self, candidate: Candidate) -> bool:
-        return self.choices.allows(candidate.variant, candidate.lws)
-
-    def fit(self, candidate: Candidate) -> Candidate | None:
-        return candidate if self.allows(candidate) else None
-
-    def grid(self, variant: int) -> Grid:
-        return Grid(GLOBAL_SIZE, Limits(1024, (1024, 1024, 64), 32, edges="pad"), default_allowed=False)
+def _time_ns(config: Config) -> float:
+    values = [*config.macros.values(), *(config.lws or ())]
+    return 1000 * (1 + sum(abs(log2(float(value) / 4)) for value in values))
 
 
 def measure(name: str) -> list[object]:
     began_s = time.process_time()
     choices = Choices(GLOBAL_SIZE, local_macros=("X", "Y"), pad=True, **CASES[name])
     setup_s, setup_mib = time.process_time() - began_s, _peak_mib()
-    import optuna  # noqa: F401  (its import is no part of the search's cost)
+    import tuner.search.samplers.macros  # noqa: F401  (its imports are no part of the search's cost)
 
-    device = _Device(choices)
-    problem = Problem(
-        name,
-        {0: device.grid(0)},
-        Candidate(choices.baseline),
-        choices=choices,
-        unbuilt=device,
-        builds_each_size=True,
+    device = BuildCounter(GRID, _time_ns)
+    space = Space(
+        name, Config(choices.baseline, choices.macros_of(0)), GRID, choices=choices, builds_each_size=True
     )
     began_s = time.process_time()
-    search(problem, device, Effort())
-    each_ms = 1000 * (time.process_time() - began_s) / device.builds
-    return [name, len(choices), setup_s, setup_mib, device.builds, each_ms, _peak_mib()]
+    search(space, device, Effort())
+    each_ms = 1000 * (time.process_time() - began_s) / len(device.built)
+    return [name, len(choices), setup_s, setup_mib, len(device.built), each_ms, _peak_mib()]
 
 
 def _peak_mib() -> int:

@@ -16,7 +16,7 @@ from benchmarks.results import save_result
 from tuner.devices.remote.board import Board
 from tuner.inputs.workloads import load_workload
 from tuner.measure.client import Worker
-from tuner.search.problem import Effort
+from tuner.search import Effort
 from tuner.tuning.pipeline import Job, tune_launch
 
 

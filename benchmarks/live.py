@@ -16,7 +16,7 @@ from benchmarks.referee import time_again
 from benchmarks.results import save_result
 from tuner.inputs.workloads import load_workload
 from tuner.measure.client import Worker
-from tuner.model.trial import Candidate
+from tuner.model.config import Config
 
 
 def tune(workload: str, batch: int, seed: int) -> tuple[float, list[dict[str, Any]]]:
@@ -36,14 +36,16 @@ def measure(worker: Worker, workload: str, batch: int, tunings: int, rounds: int
     totals_ns, baseline_total_ns, slowdowns = [0.0] * tunings, 0.0, []
     for place, launch in enumerate(load_workload(workload, worker.device.target, batch=batch)):
         winners = [
-            Candidate(entry["lws"] and tuple(entry["lws"]), launch.variant_with(entry["macros"]) or 0)
+            Config(
+                entry["lws"] and tuple(entry["lws"]), launch.variant_with(entry["macros"]) or launch.macros
+            )
             for entry in (table[place] for table in tables)
         ]
-        times_ns = time_again(worker, launch, [Candidate(None), *winners], rounds)
-        baseline_total_ns += times_ns[Candidate(None)] * launch.occurrences
+        times_ns = time_again(worker, launch, [launch.at(None), *winners], rounds)
+        baseline_total_ns += times_ns[launch.at(None)] * launch.occurrences
         for seed, winner in enumerate(winners):
             totals_ns[seed] += times_ns[winner] * launch.occurrences
-            slowdowns.append(times_ns[winner] / times_ns[Candidate(None)])
+            slowdowns.append(times_ns[winner] / times_ns[launch.at(None)])
     entries = [entry for table in tables for entry in table]
     return {
         "batch": batch,

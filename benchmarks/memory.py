@@ -10,8 +10,8 @@ import typer
 from benchmarks.results import save_result
 from tuner.measure.client import Worker
 from tuner.model.arguments import Buffer, Inputs
-from tuner.model.launch import Launch, Variant
-from tuner.search.problem import Effort
+from tuner.model.launch import Launch
+from tuner.search import Effort
 from tuner.tuning.run import Settings, TuningRun, tune_here
 
 SOURCE = "kernel void k(global float *x) { x[get_global_id(0)] += STEP; }"
@@ -21,7 +21,7 @@ def main(folder: Path, configurations: int = 1000) -> None:
     launches = [
         Launch(
             f"k_{n}", SOURCE, f"-DSTEP={1 + n // 10}", "k",
-            (Variant((256 * (8 + n % 10),)),), Inputs.of(Buffer("float32", 2**16)),
+            (256 * (8 + n % 10),), Inputs.of(Buffer("float32", 2**16)),
         )
         for n in range(configurations)
     ]  # fmt: skip

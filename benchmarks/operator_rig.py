@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -14,14 +14,14 @@ from pyopencl.array import Array
 
 from tuner.devices.local import select_device
 from tuner.heuristics import Subject, propose
-from tuner.model.launch import Variant
+from tuner.model import config
+from tuner.model.config import Config, MacroValues
 from tuner.model.sizes import Size, round_up
-from tuner.model.trial import Candidate, Failure
+from tuner.model.trial import Failure
 from tuner.ops.dispatch import dispatcher_for
-from tuner.ops.plan import Step, Tensor
-from tuner.search import search
-from tuner.search.problem import Effort, Grid, Problem, one_by_one
-from tuner.search.space import tidy_sizes
+from tuner.ops.plan import Step, Tensor, Variant
+from tuner.search import Effort, Space, search
+from tuner.search.grid import Grid, tidy_sizes
 from tuner.table import Entry
 
 Pick = tuple[Variant, Size | None]
@@ -105,18 +105,23 @@ class OperatorRig:
 
     def tune(self, call: Step) -> Entry:
         """What `lwstune tune` would store: the same search and proposals, without the output check."""
-        target, variants = self.device.target, call.variants(self.device.target)
-        grids = tuple(Grid(one.global_size, self.programs.get(call, one).limits) for one in variants)
+        target = self.device.target
+        variants = {MacroValues(one.macros): one for one in call.variants(target)}
+        grids = {
+            config.Variant(macros): Grid(one.global_size, self.programs.get(call, one).limits)
+            for macros, one in variants.items()
+        }
         proposals = tuple(
-            Candidate(proposal.lws, number)
-            for number, grid in enumerate(grids)
+            each.at(proposal.lws)
+            for each, grid in grids.items()
             for proposal in propose(
                 target, Subject(call.kernel, grid.global_size, call.all_traits), grid.limits
             )
         )
-        problem = Problem(call.config_id, dict(enumerate(grids)), Candidate(None), proposals)
-        winner = search(problem, _Timer(self, call, variants), Effort()).winner
-        variant = variants[winner.variant]
+        first = next(iter(grids))
+        space = Space(call.config_id, first.at(None), grids[first], grids, proposals=proposals)
+        winner = search(space, _Evaluator(self, call, variants), Effort()).winner
+        variant = variants[winner.macros]
         return Entry(
             call.config_id,
             winner.lws,
@@ -128,25 +133,27 @@ class OperatorRig:
 
 
 @dataclass
-class _Timer:
+class _Evaluator:
     rig: OperatorRig
     call: Step
-    variants: Sequence[Variant]
-    launches: int = 0
-    builds: int = 0
+    variants: Mapping[MacroValues, Variant]
 
-    def expect(self, candidates: Sequence[Candidate]) -> None:
+    def prefetch(self, _configs: Sequence[Config]) -> None:
         """All variants are built beforehand."""
 
-    def sample(self, candidate: Candidate) -> float:
-        self.launches += 1
-        return self.rig.times_ns(self.call, [(self.variants[candidate.variant], candidate.lws)], 1)[0]
+    def build(self, wanted: Config) -> Grid:
+        variant = self.variants[wanted.macros]
+        return Grid(variant.global_size, self.rig.programs.get(self.call, variant).limits)
 
-    def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure]:
-        return one_by_one(self.sample, candidates)
+    def time(self, configs: Sequence[Config]) -> list[float | Failure]:
+        return [
+            self.rig.times_ns(self.call, [(self.variants[each.macros], each.lws)], 1)[0] for each in configs
+        ]
 
-    def check(self, candidate: Candidate) -> None:
-        return None
+    def check(self, _config: Config) -> None:
+        """The operators' tests check their outputs."""
+
+    check_reads = check
 
 
 def geomean(values: Iterable[float]) -> float:

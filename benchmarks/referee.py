@@ -6,24 +6,21 @@ from statistics import mean
 
 from tuner.measure.client import Worker
 from tuner.measure.setup import Request
+from tuner.model.config import Config
 from tuner.model.launch import Launch
-from tuner.model.trial import Candidate, Failure
+from tuner.model.trial import Failure
 from tuner.support.errors import TunerError
 
 
-def time_again(
-    worker: Worker, launch: Launch, candidates: Iterable[Candidate], rounds: int
-) -> dict[Candidate, float]:
-    """The mean of the middle half of each candidate's samples, taken in shuffled rounds, in nanoseconds."""
+def time_again(worker: Worker, launch: Launch, configs: Iterable[Config], rounds: int) -> dict[Config, float]:
+    """The mean of the middle half of each config's samples, taken in shuffled rounds, in nanoseconds."""
     shuffler = random.Random(0)
-    samples: dict[Candidate, list[float]] = {candidate: [] for candidate in candidates}
+    samples: dict[Config, list[float]] = {config: [] for config in configs}
     order = [each for _ in range(rounds) for each in shuffler.sample(list(samples), len(samples))]
     with worker.timer(Request(launch)) as timer:
-        for candidate, sample in zip(order, timer.samples(order), strict=True):
+        for config, sample in zip(order, timer.time(order), strict=True):
             if isinstance(sample, Failure):
-                raise TunerError(f"{launch.config_id}, {candidate}: {sample.reason}")
-            samples[candidate].append(sample)
+                raise TunerError(f"{launch.config_id}, {config}: {sample.reason}")
+            samples[config].append(sample)
     quarter = rounds // 4
-    return {
-        candidate: mean(sorted(times)[quarter : rounds - quarter]) for candidate, times in samples.items()
-    }
+    return {config: mean(sorted(times)[quarter : rounds - quarter]) for config, times in samples.items()}

@@ -21,7 +21,7 @@ from benchmarks import replay_baselines as baselines
 from benchmarks import replay_macros as macros
 from benchmarks.replay_timer import Choice, replay
 from tuner.measure.landscape import Landscape, read_landscapes
-from tuner.search.problem import Effort
+from tuner.search import Effort
 from tuner.support.errors import TunerError
 
 Run = Callable[[int], Iterable[Choice | None]]

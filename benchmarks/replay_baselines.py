@@ -1,7 +1,7 @@
 """Other ways to choose a local size, for the replay to compare with.
 
 The rules of Arm Compute Library, TFLite and MNN are reimplemented from their published sources. They are
-held to the recorded sizes: an unlisted candidate is skipped, and an untimed choice moves to the nearest.
+held to the recorded sizes: an unlisted config is skipped, and an untimed choice moves to the nearest.
 """
 
 import random
@@ -14,8 +14,8 @@ import optuna
 
 from benchmarks.replay_timer import Choice, ReplayTimer, nearest_listed, proposals
 from tuner.measure.landscape import Landscape
+from tuner.model.config import Config
 from tuner.model.sizes import Size, divisors, three_axes
-from tuner.model.trial import Candidate
 
 Strategy = Callable[[Landscape, int], Choice | None]
 """Chooses for a recording and a seed; None where the recording lacks what the strategy needs."""
@@ -48,7 +48,7 @@ def tpe(landscape: Landscape, seed: int, launches: int) -> Choice:
             sides[trial.suggest_int(str(axis), 0, len(sides) - 1)] for axis, sides in enumerate(ladders)
         )
         lws = nearest_listed(landscape, wanted)
-        times_ns.append((timer.sample(Candidate(lws)), lws))
+        times_ns.append((timer.sample(Config(lws)), lws))
         return times_ns[-1][0]
 
     optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed % 2**32)).optimize(objective, launches)
@@ -84,8 +84,8 @@ def acl_candidates(mode: AclMode, global_size: Size, max_items: int) -> Iterator
 
 
 def acl(landscape: Landscape, seed: int, mode: AclMode) -> Choice:
-    candidates = acl_candidates(mode, landscape.global_size, landscape.limits.max_items)
-    return _time_each_once(landscape, seed, [None, *candidates])
+    configs = acl_candidates(mode, landscape.global_size, landscape.limits.max_items)
+    return _time_each_once(landscape, seed, [None, *configs])
 
 
 def tflite_fast_size(global_size: Size, max_items: int) -> Size:
@@ -128,15 +128,15 @@ def mnn_candidates(level: Literal["fast", "wide"], global_size: Size, max_items:
 
 def mnn(landscape: Landscape, seed: int, level: Literal["fast", "wide"]) -> Choice:
     """Powers of two and then the default, with times cut to whole microseconds."""
-    candidates = mnn_candidates(level, landscape.global_size, landscape.limits.max_items)
-    return _time_each_once(landscape, seed, [*candidates, None], resolution_ns=1000)
+    configs = mnn_candidates(level, landscape.global_size, landscape.limits.max_items)
+    return _time_each_once(landscape, seed, [*configs, None], resolution_ns=1000)
 
 
 def _time_each_once(
-    landscape: Landscape, seed: int, candidates: Iterable[Size | None], resolution_ns: int = 1
+    landscape: Landscape, seed: int, configs: Iterable[Size | None], resolution_ns: int = 1
 ) -> Choice:
-    """The first of the fastest. If no candidate is listed, the heuristics choose."""
+    """The first of the fastest. If no config is listed, the heuristics choose."""
     axes, timer = len(landscape.global_size), ReplayTimer(landscape, seed)
-    fitting = (lws and lws[:axes] for lws in candidates if lws is None or prod(lws[axes:]) == 1)
+    fitting = (lws and lws[:axes] for lws in configs if lws is None or prod(lws[axes:]) == 1)
     listed = [lws for lws in fitting if lws in landscape.points] or proposals(landscape)[:1]
-    return timer.choose(min(listed, key=lambda lws: timer.sample(Candidate(lws)) // resolution_ns))
+    return timer.choose(min(listed, key=lambda lws: timer.sample(Config(lws)) // resolution_ns))

@@ -1,6 +1,6 @@
 """Runs the product's search on a recorded space of macros. Every distinct point costs a build."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 
 from tuner.measure.landscape import read_recordings
-from tuner.model.options import Macros
+from tuner.model.config import Config, MacroValues
 from tuner.model.sizes import Limits, Size, three_axes
-from tuner.model.trial import Candidate, Failure
-from tuner.search import search
-from tuner.search.problem import Effort, Grid, Problem, one_by_one
-from tuner.search.space import Ints, Mask
+from tuner.model.trial import Failure
+from tuner.search import Effort, Space, search
+from tuner.search.grid import Grid, Ints, Mask
 
 Value = int | float | str
 
@@ -58,9 +57,10 @@ def read_spaces(path: Path) -> list[Recording]:
 
 
 class RecordedSpace:
-    """The search's `Dimensions` and `Unbuilt`, with a list of points in place of restrictions."""
+    """The search's `MacroChoices`, with a list of points in place of restrictions."""
 
     global_follows_size = False
+    restricts_size = True
 
     def __init__(self, recording: Recording) -> None:
         names = recording.parameters
@@ -68,12 +68,14 @@ class RecordedSpace:
         local = [names.index(name) for name in recording.local]
         others = [place for place in range(len(names)) if place not in local]
         variants: dict[tuple[Value, ...], int] = {}
-        self.points: dict[Candidate, tuple[tuple[Value, ...], float | None]] = {}
+        self.points: dict[Config, tuple[tuple[Value, ...], float | None]] = {}
+        self._numbers: dict[MacroValues, int] = {}
         for values, time_ns in points:
             variant = variants.setdefault(tuple(values[place] for place in others), len(variants))
+            self._numbers[macros := MacroValues({names[place]: values[place] for place in others})] = variant
             lws = tuple(int(values[place]) for place in local) or (1,)
-            self.points.setdefault(Candidate(lws, variant), (values, time_ns))
-        self._variants = list(variants)
+            self.points.setdefault(Config(lws, macros), (values, time_ns))
+        self._variants = list(self._numbers)
         columns = dict(zip((names[place] for place in others), zip(*variants, strict=True), strict=True))
         self.macros = {name: tuple(dict.fromkeys(column)) for name, column in columns.items()}
         self._levels = {
@@ -88,7 +90,7 @@ class RecordedSpace:
         self._places = {three_axes(lws): place for place, lws in enumerate(self.local_sizes)}
         self._listed = np.zeros((len(variants), len(self.local_sizes) + 1), np.bool_)
         for each in self.points:
-            self._listed[each.variant, self._places[three_axes(each.lws or ())]] = True
+            self._listed[self._numbers[each.macros], self._places[three_axes(each.lws or ())]] = True
 
     def __len__(self) -> int:
         return len(self._variants)
@@ -102,61 +104,62 @@ class RecordedSpace:
         look_up = np.vectorize(lambda *key: self._by_levels.get(key, -1))
         return np.asarray(look_up(*(levels[name] for name in self._levels)))
 
-    def macros_of(self, variant: int) -> Macros:
-        return dict(zip(self.macros, self._variants[variant], strict=True))
+    def macros_of(self, variant: int) -> MacroValues:
+        return self._variants[variant]
+
+    def number_of(self, macros: MacroValues) -> int | None:
+        return self._numbers.get(macros)
 
     def admit(self, variants: Ints, sides: Ints) -> tuple[Mask, Ints]:
         places = [self._places.get(tuple(row), -1) for row in sides.reshape(-1, 3).tolist()]
         listed = self._listed[variants, np.reshape(places, sides.shape[:-1])]
         return listed, np.broadcast_to(sides, (*listed.shape, 3))
 
-    def allows(self, candidate: Candidate) -> bool:
-        return candidate in self.points
+    def allows(self, config: Config) -> bool:
+        return config in self.points
 
-    def fit(self, candidate: Candidate) -> Candidate | None:
-        return candidate if self.allows(candidate) else None
+    def global_size_for(self, config: Config) -> Size:
+        return config.lws or ()
 
-    def grid(self, variant: int) -> Grid:
+    def grid(self) -> Grid:
         most = max(map(prod, self.local_sizes))
         extents = (_ANY_EXTENT,) * len(self.local_sizes[0])
         return Grid(extents, Limits(most, (most,) * 3, edges="pad"), default_allowed=False)
 
 
-class _Timer:
-    """A point has one recorded time. One that is only expected counts as built too."""
+class BuildCounter:
+    """An `Evaluator` for which every config costs a build, even one that is only prefetched."""
 
-    def __init__(self, space: RecordedSpace) -> None:
-        self.launches = 0
-        self._space = space
-        self._built: set[Candidate] = set()
+    def __init__(self, grid: Grid, time_ns: Callable[[Config], float | None]) -> None:
+        self.built: set[Config] = set()
+        self._grid, self._time_ns = grid, time_ns
 
-    @property
-    def builds(self) -> int:
-        return len(self._built)
+    def prefetch(self, configs: Sequence[Config]) -> None:
+        self.built.update(configs)
 
-    def expect(self, candidates: Sequence[Candidate]) -> None:
-        self._built.update(candidates)
+    def build(self, config: Config) -> Grid:
+        self.built.add(config)
+        return self._grid
 
-    def sample(self, candidate: Candidate) -> float | Failure:
-        self.launches += 1
-        self._built.add(candidate)
-        return self._space.points[candidate][1] or Failure("build", "it failed when it was recorded")
+    def time(self, configs: Sequence[Config]) -> list[float | Failure]:
+        self.built.update(configs)
+        return [
+            self._time_ns(config) or Failure("build", "it failed when it was recorded") for config in configs
+        ]
 
-    def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure]:
-        return one_by_one(self.sample, candidates)
+    def check(self, config: Config) -> None:
+        self.built.add(config)
 
-    def check(self, candidate: Candidate) -> None:
-        self._built.add(candidate)
+    check_reads = check
 
 
 def replay(recording: Recording, effort: Effort) -> Pick:
-    space = RecordedSpace(recording)
-    baseline, timer = next(iter(space.points)), _Timer(space)
-    problem = Problem(
-        recording.name, {0: space.grid(0)}, baseline, choices=space, unbuilt=space, builds_each_size=True
-    )
-    winner = search(problem, timer, effort).winner
-    return Pick(recording.name, space.points[winner][0], timer.builds)
+    recorded = RecordedSpace(recording)
+    baseline, grid = next(iter(recorded.points)), recorded.grid()
+    evaluator = BuildCounter(grid, lambda config: recorded.points[config][1])
+    space = Space(recording.name, baseline, grid, choices=recorded, builds_each_size=True)
+    winner = search(space, evaluator, effort).winner
+    return Pick(recording.name, recorded.points[winner][0], len(evaluator.built))
 
 
 def score(recording: Recording, pick: Pick) -> float:

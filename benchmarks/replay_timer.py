@@ -8,11 +8,13 @@ import numpy as np
 
 from tuner.heuristics import Subject, propose
 from tuner.measure.landscape import Landscape
+from tuner.model.config import Config, Variant
 from tuner.model.sizes import Size
 from tuner.model.target import classify
-from tuner.model.trial import Candidate, Failure
-from tuner.search import search
-from tuner.search.problem import Effort, Grid, Neighbour, Problem, one_by_one
+from tuner.model.trial import Failure
+from tuner.search import Effort, Space, search
+from tuner.search.evaluator import one_by_one
+from tuner.search.grid import Grid
 from tuner.table.shapes import shape_distance
 
 _DELAYED_SHARE = 0.2
@@ -32,7 +34,7 @@ class Choice:
 
 
 class ReplayTimer:
-    """A `Timer` whose every launch is one recorded sample, drawn at random.
+    """An `Evaluator` whose every launch is one recorded sample, drawn at random.
 
     `noise` adds a bell of that relative spread to each, and a delay to some.
     """
@@ -41,15 +43,17 @@ class ReplayTimer:
         self.launches = 0
         self.device_ns = 0.0
         self.checks = 0
-        self.builds = 1
         self._landscape, self._noise = landscape, noise
         self._random = random.Random(f"{seed} {landscape.name}")
 
-    def expect(self, candidates: Sequence[Candidate]) -> None:
+    def prefetch(self, configs: Sequence[Config]) -> None:
         """There is nothing to build."""
 
-    def sample(self, candidate: Candidate) -> float:
-        time_ns = self._random.choice(self._landscape.points[candidate.lws])
+    def build(self, config: Config) -> Grid:
+        return grid_of(self._landscape)
+
+    def sample(self, config: Config) -> float:
+        time_ns = self._random.choice(self._landscape.points[config.lws])
         if self._noise:
             time_ns *= self._random.lognormvariate(0, self._noise)
             if self._random.random() < _DELAYED_SHARE:
@@ -58,13 +62,16 @@ class ReplayTimer:
         self.device_ns += time_ns
         return time_ns
 
-    def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure]:
-        return one_by_one(self.sample, candidates)
+    def time(self, configs: Sequence[Config]) -> list[float | Failure]:
+        return one_by_one(self.sample, configs)
 
-    def check(self, candidate: Candidate) -> Failure | None:
+    def check(self, config: Config) -> Failure | None:
         """A recording holds no outputs, so checks are only counted."""
         self.checks += 1
         return None
+
+    def check_reads(self, config: Config) -> None:
+        """Nor does it hold any reads."""
 
     def choose(self, lws: Size | None) -> Choice:
         return Choice(self._landscape.name, lws, self.launches, self.device_ns, self.checks)
@@ -89,18 +96,17 @@ def proposals(landscape: Landscape) -> list[Size | None]:
     return [nearest_listed(landscape, lws) for lws in usable or proposed]
 
 
-def problem_of(landscape: Landscape, neighbours: Iterable[Neighbour] = ()) -> Problem:
-    """Where the driver's default was not recorded, the heuristics' first choice is the baseline."""
-    proposed = tuple(map(Candidate, proposals(landscape)))
+def grid_of(landscape: Landscape) -> Grid:
     has_default = None in landscape.points
-    return Problem(
-        name=landscape.name,
-        grids={
-            0: Grid(landscape.global_size, landscape.limits, landscape.sizes, default_allowed=has_default)
-        },
-        baseline=Candidate(None) if has_default else proposed[0],
-        proposals=proposed,
-        neighbours=tuple(neighbours),
+    return Grid(landscape.global_size, landscape.limits, landscape.sizes, default_allowed=has_default)
+
+
+def space_of(landscape: Landscape, similar: Iterable[Config] = ()) -> Space:
+    """Where the driver's default was not recorded, the heuristics' first choice is the baseline."""
+    proposed, grid = tuple(map(Config, proposals(landscape))), grid_of(landscape)
+    baseline = Config(None) if grid.default_allowed else proposed[0]
+    return Space(
+        landscape.name, baseline, grid, {Variant(): grid}, proposals=proposed, similar=tuple(similar)
     )
 
 
@@ -108,13 +114,14 @@ def replay(
     landscapes: Iterable[Landscape], effort: Effort, *, borrow: bool = True, noise: float = 0.0
 ) -> Iterator[Choice]:
     """Tune the recordings in order. As in a real run, each may `borrow` its kernel's earlier winners."""
-    winners: dict[tuple[str, str, int], list[Neighbour]] = {}
+    winners: dict[tuple[str, str, int], list[tuple[Size, Config]]] = {}
     for landscape in landscapes:
         earlier = winners.setdefault(
             (landscape.device_name, landscape.kernel, len(landscape.global_size)), []
         )
-        earlier.sort(key=lambda neighbour: shape_distance(neighbour.global_size, landscape.global_size))
+        earlier.sort(key=lambda each: shape_distance(each[0], landscape.global_size))
         timer = ReplayTimer(landscape, effort.seed, noise)
-        winner = search(problem_of(landscape, earlier if borrow else ()), timer, effort).winner
-        earlier.append(Neighbour(landscape.global_size, winner))
+        similar = [winner for _, winner in earlier] if borrow else []
+        winner = search(space_of(landscape, similar), timer, effort).winner
+        earlier.append((landscape.global_size, winner))
         yield timer.choose(winner.lws)

@@ -12,8 +12,8 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -21,43 +21,42 @@ import msgspec
 
 from benchmarks.results import save_result
 from tuner.clsource.built_ins import GLOBAL_SIZE_READERS
-from tuner.clsource.rewriting import Layout, Parts, Recipe, Unrewritable, Writer, cut_launch
+from tuner.clsource.rewriting import KernelSource, Layout, Unrewritable
+from tuner.clsource.rewriting.transforms import (
+    FixSize,
+    FoldIntegers,
+    KeepOrder,
+    Remap,
+    Restrict,
+    Unroll,
+    combine,
+    find,
+    transformed,
+    without,
+)
 from tuner.inputs.selection import LaunchSource, Selection
 from tuner.measure import check_rounds
 from tuner.measure.client import Worker, WorkerTimer
 from tuner.measure.generated import Varied, generated_inputs
 from tuner.measure.setup import Request
+from tuner.model.config import NO_MACROS, Config, Transforms
+from tuner.model.hazards import Hazard
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size, divides
 from tuner.model.tolerance import Tolerance
-from tuner.model.trial import Candidate, Failure
-from tuner.search.problem import Comparison, Outcome
+from tuner.model.trial import Failure
+from tuner.search.outcome import Comparison, Outcome
 from tuner.support.errors import TunerError
-from tuner.tuning.clearance import Clearance
-from tuner.tuning.pipeline import clear, request_for
-from tuner.tuning.recipes import Allowed
-from tuner.tuning.rewriting import allowed_steps, why_not_tried
-from tuner.tuning.rewritten_launch import RewrittenLaunch, settled_at
+from tuner.tuning.rewrite_space import Allowed
+from tuner.tuning.rewriting import prepare, why_not_tried
+from tuner.tuning.rewritten_launch import kernel_source, settled_at
 from tuner.tuning.rounding import Change
+from tuner.tuning.safety import SizeSafety
 
 Finding = tuple[str, str]
 """What to count, and what to print of it, if anything."""
 _ROUNDING = Tolerance(1e-4, 1e-4)
 """A mismatch that passes with this is put down to rounding."""
-
-
-@dataclass(frozen=True)
-class Rewrites:
-    launch: Launch
-    parts: Parts
-    recipes: list[Recipe]
-
-    @cached_property
-    def writer(self) -> Writer:
-        return RewrittenLaunch(self.launch, self.parts).writer
-
-    def source(self, recipe: Recipe) -> tuple[str, ...]:
-        return self.writer.source(recipe, self.launch.baseline)
 
 
 def distinct_launches(suite: Path, worker: Worker) -> list[Launch]:
@@ -71,24 +70,23 @@ def distinct_launches(suite: Path, worker: Worker) -> list[Launch]:
     return list(chosen.values())
 
 
-def recipes_for(launch: Launch, lws: Size | None, *, lays_out: bool) -> list[Recipe]:
-    """Each kind of step at least once. Half of the layouts go without the steps that work in place."""
+def rewrites_for(launch: Launch, lws: Size | None, *, remaps: bool) -> list[Transforms]:
+    """Each transform at least once. Half of the layouts go without the transforms that work in place."""
     extents = launch.global_size
     is_whole = lws is not None and (launch.pad or divides(lws, extents))
-    specialised = Recipe(folds=True, restricts=True)
-    fullest = replace(specialised, unroll=8, knows_size=True)
-    recipes = [specialised, replace(fullest, knows_size=is_whole)]
-    if lays_out:
+    specialised = combine(FoldIntegers(), Restrict())
+    rewrites = [specialised, combine(*specialised, Unroll(8), FixSize() if is_whole else None)]
+    if remaps:
         last = len(extents) - 1
         backwards = (*range(last, -1, -1), *range(last + 1, 3))
-        recipes += [
-            Recipe(Layout()),
-            replace(specialised, layout=Layout(items=4)),
-            Recipe(Layout(items=3, axis=last, is_adjacent=False)),
-            replace(fullest, layout=Layout(backwards, items=2, axis=last)),
+        rewrites += [
+            combine(Remap(Layout())),
+            combine(*specialised, Remap(Layout(items=4))),
+            combine(Remap(Layout(items=3, axis=last, is_adjacent=False))),
+            combine(*specialised, Unroll(8), FixSize(), Remap(Layout(backwards, items=2, axis=last))),
         ]
-        recipes += [Recipe(Layout(is_flat=True))] * (last > 0)
-    return recipes
+        rewrites += [combine(Remap(Layout(is_flat=True)))] * (last > 0)
+    return rewrites
 
 
 def ragged_size(grid: Size) -> Size:
@@ -103,99 +101,105 @@ def why_incomparable(timer: WorkerTimer, *, any_size: bool) -> Finding | None:
     if doubt:
         return "changes nothing" if doubt.code == "unchanged" else "fails", doubt.reason
     # On a CPU, a race may well come out the same way each time at one size.
-    others = [Candidate((1,) * len(timer.setup.grid.global_size))] * any_size
+    others = [Config((1,) * len(timer.setup.grid.global_size))] * any_size
     failures = filter(None, map(timer.check, [plain, *others]))
     return next((("disagrees with itself", each.reason) for each in failures if each.kind == "wrong"), None)
 
 
-def within(allowed: Allowed, recipe: Recipe) -> Recipe:
-    """The nearest recipe that the rounding rules leave to the tuner."""
-    return replace(
-        recipe,
-        folds=recipe.folds and allowed.constants,
-        unroll=recipe.unroll if allowed == Allowed() else 0,
-        knows_size=recipe.knows_size and (allowed.constants or recipe.layout is not None),
-        keeps_order=allowed.keeps_order,
-    )
+def within(allowed: Allowed, transforms: Transforms) -> Transforms:
+    """The nearest rewrite that the rounding rules leave to the tuner."""
+    if not allowed.constants:
+        transforms = without(transforms, FoldIntegers, Unroll, *[FixSize] * (not find(transforms, Remap)))
+    return combine(*without(transforms, Unroll), KeepOrder()) if allowed.keeps_order else transforms
 
 
-def allowed_rewrites(clearance: Clearance, parts: Parts, recipes: list[Recipe]) -> tuple[Rewrites, str]:
+def allowed_rewrites(
+    safety: SizeSafety, kernel: KernelSource, allowed: Allowed | Hazard, rewrites: list[Transforms]
+) -> tuple[list[Transforms], str]:
     """With the rule that narrowed them, if any did."""
-    settled, unfolded = clearance.launch, clearance.data_flow(0).made_floats
-    launch = replace(settled, varying=settled.varying | {place for place in unfolded if place is not None})
-    untuned = Outcome(Candidate(settled.baseline), Comparison(1, 1, 0, (1, 1)), ())
-    allowed = why_not_tried(clearance, untuned) or allowed_steps(clearance, 0, settled, parts)
-    if not isinstance(allowed, Allowed):
-        return Rewrites(launch, parts, []), str(clearance.rounding_obstacle(0) or allowed)
-    may_lay_out = allowed.constants or parts.built_ins.isdisjoint(GLOBAL_SIZE_READERS)
-    kept = dict.fromkeys(within(allowed, each) for each in recipes if may_lay_out or not each.layout)
-    rule = clearance.moved_by(Change.REWRITE, 0) or "it makes floats of integers"
-    return Rewrites(launch, parts, list(kept)), str(rule)
+    untuned = Outcome(Config(safety.launch.baseline), Comparison(1, 1, 0, (1, 1)), ())
+    if (refusal := why_not_tried(safety, untuned)) or isinstance(allowed, Hazard):
+        return [], str(safety.rounding_obstacle(NO_MACROS) or refusal or allowed)
+    may_remap = allowed.constants or kernel.parts.built_ins.isdisjoint(GLOBAL_SIZE_READERS)
+    kept = dict.fromkeys(within(allowed, each) for each in rewrites if may_remap or not find(each, Remap))
+    return list(kept), str(safety.moved_by(Change.REWRITE, NO_MACROS) or "it makes floats of integers")
 
 
 def examine(worker: Worker, launch: Launch) -> Iterator[Finding]:
     yield "kernels", ""
-    settled = settled_at(replace(launch, tolerance=Tolerance()), Candidate(launch.baseline))
-    clearance = clear(worker, settled)
-    kernel = clearance.kernel(0)
-    assert kernel is not None and clearance.driver is not None
-    is_unknown = kernel.verdict == "unknown"
-    parts = Unrewritable(str(kernel.reason)) if is_unknown else cut_launch(settled, clearance.driver)
-    if isinstance(parts, Unrewritable):
-        yield f"refused: {parts.reason}", "no rewrite"
-        return
+    plain = launch.at(launch.baseline)
+    settled = settled_at(Request(replace(launch, tolerance=Tolerance())), plain).launch
+    safety = SizeSafety.on(worker, settled)
+    read = safety.kernel(NO_MACROS)
+    assert read is not None
     try:
-        request = request_for(clearance)
-        with worker.timer(request) as timer:
-            obstacle = why_incomparable(timer, any_size=clearance.is_proved)
-            lws = timer.setup.baseline.lws
-        if obstacle:
-            yield f"not compared: the original {obstacle[0]}", obstacle[1]
-            return
-        yield "compared", ""
-        if not generated_inputs(settled.inputs, request.uses, settled.tolerance, Varied.UNLESS_IT_STEERS):
-            yield "compared on captured data alone", "no input may be generated"
-        is_free = clearance.is_proved or clearance.rounding_obstacle(0) is not None
-        recipes = recipes_for(settled, lws, lays_out=is_free and parts.for_any_item is not None)
-        allowed, rule = allowed_rewrites(clearance, parts, recipes)
-        yield from compare(worker, clearance, allowed, "allowed")
-        # The others show what the rules are for.
-        sources = {allowed.source(each) for each in allowed.recipes}
-        every = Rewrites(settled, parts, recipes)
-        others = replace(every, recipes=[each for each in recipes if every.source(each) not in sources])
-        for tag, detail in compare(worker, clearance, others, "ruled out"):
-            yield tag, detail and f"{detail} | {rule}"
+        is_unknown, plain = read.verdict == "unknown", Config(settled.baseline)
+        prepared = Unrewritable(str(read.reason)) if is_unknown else prepare(safety, safety.request(), plain)
+        if isinstance(prepared, Unrewritable):
+            yield f"refused: {prepared.reason}", "no rewrite"
+        else:
+            yield from compare_all(worker, safety, *prepared)
     except TunerError as error:
         yield "not compared: the original fails", str(error).splitlines()[0]
 
 
-def compare(worker: Worker, clearance: Clearance, rewrites: Rewrites, group: str) -> Iterator[Finding]:
-    request = request_for(clearance)
-    failures = dict(failures_of(worker, request, rewrites))
-    yield from [(group, "")] * len(rewrites.recipes)
-    yield from [(f"{group}: match", "")] * (len(rewrites.recipes) - len(failures))
-    differing = [recipe for recipe, failure in failures.items() if failure.kind == "wrong"]
-    # A race or undefined data can pass a second check by chance, which would look like rounding.
-    suspects = differing if clearance.may_round(0) else []
-    tolerant = Rewrites(replace(rewrites.launch, tolerance=_ROUNDING), rewrites.parts, suspects)
-    rounded = set(suspects) - dict(failures_of(worker, request, tolerant)).keys()
-    for recipe, failure in failures.items():
-        how = "differ by rounding" if recipe in rounded else "differ otherwise"
-        steps = ", ".join(rewrites.writer.steps(recipe))
-        yield f"{group}: {how if recipe in differing else failure.kind}", f"{steps} | {failure.reason}"
-
-
-def failures_of(worker: Worker, request: Request, rewrites: Rewrites) -> Iterator[tuple[Recipe, Failure]]:
-    if not rewrites.recipes:
+def compare_all(
+    worker: Worker, safety: SizeSafety, request: Request, rules: Allowed | Hazard
+) -> Iterator[Finding]:
+    launch, kernel = request.launch, request.kernel
+    assert kernel is not None
+    with worker.timer(request) as timer:
+        obstacle, lws = why_incomparable(timer, any_size=safety.is_proved), timer.setup.baseline.lws
+    if obstacle:
+        yield f"not compared: the original {obstacle[0]}", obstacle[1]
         return
-    rewritten = RewrittenLaunch(rewrites.launch, rewrites.parts)
-    with worker.timer(replace(request, launch=rewritten.launch)) as timer:
-        for recipe in rewrites.recipes:
-            variant = rewritten.add(recipe)
-            grid = rewritten.launch.variants[variant].global_size
-            lws = ragged_size(grid) if recipe.layout else timer.setup.baseline.lws
-            if failure := timer.check(Candidate(lws, variant)):
-                yield recipe, failure
+    yield "compared", ""
+    if not generated_inputs(launch.inputs, request.uses, launch.tolerance, Varied.UNLESS_IT_STEERS):
+        yield "compared on captured data alone", "no input may be generated"
+    is_free = safety.is_proved or safety.rounding_obstacle(NO_MACROS) is not None
+    rewrites = rewrites_for(launch, lws, remaps=is_free and kernel.parts.for_any_item is not None)
+    allowed, rule = allowed_rewrites(safety, kernel, rules, rewrites)
+    yield from compare(worker, safety, request, allowed, "allowed")
+    # The others show what the rules are for.
+    sources = {transformed(kernel, Config(lws, transforms=each)).code for each in allowed}
+    unruled = kernel_source(launch, kernel.parts)
+    others = [
+        each for each in rewrites if transformed(unruled, Config(lws, transforms=each)).code not in sources
+    ]
+    for tag, detail in compare(worker, safety, replace(request, kernel=unruled), others, "ruled out"):
+        yield tag, detail and f"{detail} | {rule}"
+
+
+def compare(
+    worker: Worker, safety: SizeSafety, request: Request, rewrites: list[Transforms], group: str
+) -> Iterator[Finding]:
+    assert request.kernel is not None
+    failures = dict(failures_of(worker, request, rewrites))
+    yield from [(group, "")] * len(rewrites)
+    yield from [(f"{group}: match", "")] * (len(rewrites) - len(failures))
+    differing = [transforms for transforms, failure in failures.items() if failure.kind == "wrong"]
+    # A race or undefined data can pass a second check by chance, which would look like rounding.
+    suspects = differing if safety.may_round(NO_MACROS) else []
+    tolerant = replace(request, launch=replace(request.launch, tolerance=_ROUNDING))
+    rounded = set(suspects) - dict(failures_of(worker, tolerant, suspects)).keys()
+    for transforms, failure in failures.items():
+        how = "differ by rounding" if transforms in rounded else "differ otherwise"
+        steps = ", ".join(transformed(request.kernel, Config(None, transforms=transforms)).steps)
+        yield f"{group}: {how if transforms in differing else failure.kind}", f"{steps} | {failure.reason}"
+
+
+def failures_of(
+    worker: Worker, request: Request, rewrites: list[Transforms]
+) -> Iterator[tuple[Transforms, Failure]]:
+    if not rewrites:
+        return
+    with worker.timer(request) as timer:
+        for transforms in rewrites:
+            config = replace(timer.setup.baseline, transforms=transforms)
+            if find(transforms, Remap):
+                config = replace(config, lws=ragged_size(request.program_for(config).global_size))
+            if failure := timer.check(config):
+                yield transforms, failure
 
 
 def measure(folder: Path, worker: Worker, only: str) -> dict[str, dict[str, int]]:

@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from benchmarks.replay_timer import ReplayTimer, nearest_listed, problem_of
+from benchmarks.replay_timer import ReplayTimer, nearest_listed, space_of
 from tuner.measure.landscape import Landscape, read_landscapes
 from tuner.measure.setup import Request, Setup, Spent
+from tuner.model.config import Config
 from tuner.model.device import Device, DeviceId
-from tuner.model.trial import Candidate
-from tuner.search.problem import Grid
 
 DEVICE = Device(
     DeviceId("simulated board"), "gpu", "", "", "", 256, (1024, 1024, 64), 0, 0, 0, False, False, ()
@@ -24,20 +23,17 @@ class SimulatedTimer(ReplayTimer):
 
     def __init__(self, landscape: Landscape, launch_s: float) -> None:
         super().__init__(landscape, seed=0)
-        problem = problem_of(landscape)
-        self.setup = Setup(problem.grids[0], problem.baseline, None)
+        space = space_of(landscape)
+        self.setup = Setup(space.grid, space.baseline, None)
         self._recorded, self._launch_s = landscape, launch_s
 
     @property
     def spent(self) -> Spent:
         return Spent(self.launches)
 
-    def sample(self, candidate: Candidate) -> float:
+    def sample(self, config: Config) -> float:
         time.sleep(self._launch_s)
-        return super().sample(Candidate(nearest_listed(self._recorded, candidate.lws)))
-
-    def grid_for(self, _candidate: Candidate) -> Grid:
-        return self.setup.grid
+        return super().sample(Config(nearest_listed(self._recorded, config.lws)))
 
     def clock_note(self) -> None:
         return None

@@ -26,8 +26,7 @@ from tuner.model.image_formats import as_buffer
 from tuner.model.launch import Launch
 from tuner.model.options import split_options, with_macros
 from tuner.model.sizes import Size, divisors
-from tuner.model.trial import Candidate
-from tuner.search.problem import Effort
+from tuner.search import Effort
 from tuner.tuning.pipeline import Job, tune_launch
 
 NAMES = ("block_size_x", "block_size_y", "block_size_z")
@@ -64,7 +63,7 @@ def their_search(worker: Worker, handle: cl.Device, launch: Launch, sizes: int) 
             arguments_of(launch),
             sides,
             restrictions=[f"{' * '.join(sides)} <= {limits.max_items}"],
-            compiler_options=split_options(with_macros(launch.options, launch.variants[0].macros)),
+            compiler_options=split_options(with_macros(launch.options, launch.macros)),
             lang="OpenCL",
             platform=cl.get_platforms().index(platform),
             device=platform.get_devices().index(handle),
@@ -86,7 +85,7 @@ def main(folder: Path, sizes: int = 40, rounds: int = 300, every: int = 4) -> No
     found = select_device(os.environ.get("LWSTUNE_DEVICE"))
     rows = []
     launches = [
-        replace(launch, variants=launch.variants[:1])
+        replace(launch, variants={launch.macros: launch.global_size})
         for batch in (1, 32)
         for launch in load_workload("mobilenet-v2", found.device.target, batch=batch)[::every]
     ]
@@ -96,17 +95,17 @@ def main(folder: Path, sizes: int = 40, rounds: int = 300, every: int = 4) -> No
         for launch in launches:
             ours = tune_launch(worker, Job(launch, Effort()))
             theirs, wall_s, compile_s = their_search(worker, found.handle, launch, sizes)
-            times_ns = time_again(worker, launch, map(Candidate, (None, ours.entry.lws, theirs)), rounds)
+            times_ns = time_again(worker, launch, map(launch.at, (None, ours.entry.lws, theirs)), rounds)
             rows.append(
                 {
                     "config_id": launch.config_id,
-                    "default_ns": times_ns[Candidate(None)],
+                    "default_ns": times_ns[launch.at(None)],
                     "our_lws": ours.entry.lws,
-                    "our_ns": times_ns[Candidate(ours.entry.lws)],
+                    "our_ns": times_ns[launch.at(ours.entry.lws)],
                     "our_wall_s": ours.wall_s,
                     "our_build_s": ours.build_s,
                     "their_lws": theirs,
-                    "their_ns": times_ns[Candidate(theirs)],
+                    "their_ns": times_ns[launch.at(theirs)],
                     "their_wall_s": wall_s,
                     "their_compile_s": compile_s,
                 }

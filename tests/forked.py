@@ -13,7 +13,7 @@ _CONTEXT.set_forkserver_preload(
         "pytest",
         "tuner.cli",
         "tuner.cli.summary",
-        "tuner.search.contest",
+        "tuner.search.strategy",
         "tuner.layer.session",
         "jinja2",
         "tabulate",

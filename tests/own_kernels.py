@@ -3,7 +3,7 @@
 import numpy as np
 
 from tuner.model.arguments import Buffer, Constant, Inputs, ScalarArg
-from tuner.model.launch import Launch, Variant
+from tuner.model.launch import Launch
 
 SCALE = """
 kernel void k(global const float *x, global float *y) { y[get_global_id(0)] = 2 * x[get_global_id(0)]; }
@@ -43,7 +43,7 @@ def launch_of(code, *args, size=(256,), **fields):
     """By default the kernel takes a random input and a zeroed output of floats, and is vouched for."""
     count = int(np.prod(size))
     args = args or (Buffer("float32", count), Buffer("float32", count, Constant(0)))
-    fields = {"config_id": "k", "options": "", "variants": (Variant(size),), "any_size": True} | fields
+    fields = {"config_id": "k", "options": "", "global_size": size, "any_size": True} | fields
     return Launch(code=code, kernel="k", inputs=Inputs.of(*args), **fields)
 
 

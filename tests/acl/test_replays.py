@@ -3,9 +3,9 @@
 import pytest
 
 from tuner.acl.replays import RunByExpectedSaving
-from tuner.model.launch import Inputs, Launch, Occasions, Variant
-from tuner.model.trial import Candidate
-from tuner.search.problem import Effort
+from tuner.model.config import Config
+from tuner.model.launch import Inputs, Launch, LaunchProfile
+from tuner.search import Effort
 from tuner.table import Entry
 from tuner.table.trials import TrialLog
 from tuner.tuning.pipeline import Tuned
@@ -14,9 +14,9 @@ from tuner.tuning.run import Settings
 
 def layers(kernel, count, time_ns):
     """ACL builds the kernel with other options for each layer."""
-    shape, occasions = [Variant((64,))], Occasions(time_ns)
+    shape, occasions = (64,), LaunchProfile(time_ns)
     return [
-        Launch(f"{kernel}{n}", "", f"-DLAYER={n}", kernel, shape, Inputs((), ()), occasions=occasions)
+        Launch(f"{kernel}{n}", "", f"-DLAYER={n}", kernel, shape, Inputs((), ()), profile=occasions)
         for n in range(count)
     ]
 
@@ -28,7 +28,7 @@ def kernels_in_turn(device, folder, launches, speedups):
     while job := run.next_job():
         name, kernel = job.launch.config_id, job.launch.kernel
         entry = Entry(name, None, kernel, time_ns=1.0, baseline_time_ns=speedups.get(kernel, 1.0))
-        log = TrialLog(device.id, name, "", "", (), Candidate(None), ())
+        log = TrialLog(device.id, name, "", "", Config(None), ())
         run.save(Tuned(entry, log, 0, 0))
         yield kernel
 

@@ -10,12 +10,13 @@ from tests.own_kernels import SCALE, SLOW_ALONE, launch_of, write_launch
 from tuner import Table
 from tuner.cli.summary import print_entries
 from tuner.devices.local import find_devices
-from tuner.search.problem import Effort
+from tuner.search import Effort
 from tuner.table.rewrite import Rewrite
 from tuner.table.trials import read_trials
 from tuner.tuning.audit import audit
-from tuner.tuning.pipeline import Job, clear, tune_launch
+from tuner.tuning.pipeline import Job, tune_launch
 from tuner.tuning.run import Settings, TuningRun, tune_here
+from tuner.tuning.safety import SizeSafety
 from tuner.tuning.staleness import needs_tuning
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -126,7 +127,9 @@ def test_check_gives_the_reason_and_tune_renews_the_entry(worker, entry, change,
     finding = audit(worker, SLOW, replace(entry, **change))
     assert finding.status == status
     assert reason in finding.reason
-    assert needs_tuning(replace(entry, **change), clear(worker, SLOW), worker.device) == (status != "ok")
+    assert needs_tuning(replace(entry, **change), SizeSafety.on(worker, SLOW), worker.device) == (
+        status != "ok"
+    )
 
 
 def test_check_finds_slower_and_wrong_entries(worker, entry):
@@ -162,7 +165,7 @@ def test_the_examples_tune_and_their_outputs_match(found, lwstune, tmp_path, nam
     assert entry["safety"] == ("vouched" if name == "transpose" else "proved")
     assert not entry["saw_wrong"] and entry["kept"] in (None, "tie", "budget")
     (log,) = read_trials(next(tmp_path.glob("*.lws.json"))).values()
-    assert len({trial.candidate.lws for trial in log.trials if trial.time_ns}) > 1
+    assert len({trial.config.lws for trial in log.trials if trial.time_ns}) > 1
 
 
 @pytest.mark.parametrize("limit", [1, 288])
@@ -172,5 +175,5 @@ def test_a_small_limit_on_a_real_driver_is_respected(lwstune, tmp_path, need, li
     args = ["--device", "pocl", "--mode", "exhaustive", "--table", "t.json"]
     lwstune("tune", file, *args, env={"POCL_MAX_WORK_GROUP_SIZE": str(limit)})
     (log,) = read_trials(tmp_path / "t.json").values()
-    sized = {trial.candidate.lws: trial.failure for trial in log.trials if trial.candidate.lws}
+    sized = {trial.config.lws: trial.failure for trial in log.trials if trial.config.lws}
     assert sized == {(side,): None for side in (1, 17, 19) if side <= limit}

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from tuner.clsource import read_pattern, reading
 from tuner.model.arguments import Buffer, Image, Inputs, ScalarArg
+from tuner.model.config import NO_MACROS
 from tuner.model.image_formats import CHANNEL_ORDERS, CHANNEL_TYPES
-from tuner.model.launch import Launch, Variant
+from tuner.model.launch import Launch
 
 FLOATS = Buffer("float32", 2**20)
 IDS = "int x = get_global_id(0), y = get_global_id(1);"
@@ -21,7 +22,7 @@ def integers(*values):
 
 
 def launch_of(code, *args, global_size=(512, 256), **more):
-    return Launch("k", code, "", "k", [Variant(global_size)], Inputs.of(*args), **more)
+    return Launch("k", code, "", "k", global_size, Inputs.of(*args), **more)
 
 
 def plain(body, before="", n=512, **more):
@@ -30,7 +31,7 @@ def plain(body, before="", n=512, **more):
 
 
 def streams(launch, memory="a"):
-    return [stream for stream in read_pattern(launch, 0, None).streams if stream.memory == memory]
+    return [stream for stream in read_pattern(launch, NO_MACROS, None).streams if stream.memory == memory]
 
 
 def loads(body, before="", **more):
@@ -152,12 +153,12 @@ def test_a_work_item_that_passes_the_guard_is_followed(guard):
 
 def test_scalars_that_idle_the_grid_are_noticed():
     body = "if (x < n) out[x] = 1;"
-    assert [read_pattern(plain(body, n=n), 0, None).is_mostly_idle for n in (1, 512)] == [True, False]
+    assert [read_pattern(plain(body, n=n), NO_MACROS, None).is_mostly_idle for n in (1, 512)] == [True, False]
 
 
 def test_local_and_private_memory_are_not_counted():
     body = "local float t[16]; float mine[4]; t[get_local_id(0)] = mine[x & 3] = a[x]; out[x] = t[0];"
-    pattern = read_pattern(plain(body, baseline=(16, 1)), 0, None)
+    pattern = read_pattern(plain(body, baseline=(16, 1)), NO_MACROS, None)
     assert [stream.memory for stream in pattern.streams] == ["a", "out"]
 
 
@@ -173,7 +174,7 @@ def test_local_and_private_memory_are_not_counted():
     ],
 )
 def test_what_cannot_be_followed_has_no_pattern(launch):
-    assert read_pattern(launch, 0, None) is None
+    assert read_pattern(launch, NO_MACROS, None) is None
 
 
 def test_arithmetic_that_goes_wrong_leaves_the_rest_of_the_pattern():

@@ -3,7 +3,8 @@ import pytest
 from tests.clsource.helpers import kernel_of, read
 from tests.own_kernels import SCALE, launch_of
 from tuner.clsource import read_kernels, read_launch
-from tuner.model.launch import Unit, Variant
+from tuner.model.config import NO_MACROS, MacroValues
+from tuner.model.launch import Unit
 
 G, S, L = "get_group_id(0)", "get_local_size(0)", "get_local_id(0)"
 G2, S2, L2 = (f"(int2)({part}, {part.replace('0', '1')})" for part in (G, S, L))
@@ -239,22 +240,27 @@ def test_calls_are_followed_across_the_units_of_a_linked_program(library, verdic
     main = kernel_of("*out = f() + g();", "int f(void); static int g(void) { return 1; }")
     units = (Unit(main, ""), Unit(library, ""))
     assert read_kernels(units, None)["k"].verdict == verdict
-    assert read_launch(launch_of(b"binary", units=units), 0, None).verdict == verdict
+    assert read_launch(launch_of(b"binary", units=units), NO_MACROS, None).verdict == verdict
 
 
 def test_a_binary_and_a_missing_kernel_are_unknown():
     for code in (b"binary", SCALE.replace(" k(", " other(")):
-        kernel = read_launch(launch_of(code), 0, None)
+        kernel = read_launch(launch_of(code), NO_MACROS, None)
         assert (kernel.verdict, kernel.parameters, kernel.reads_global_size) == ("unknown", None, True)
 
 
 def test_each_variant_has_its_own_verdict():
     code = kernel_of(f"\n#if TILED\n*out = {L};\n#endif\n")
-    launch = launch_of(code, variants=(Variant((8,), {"TILED": 0}), Variant((8,), {"TILED": 1})))
-    assert [read_launch(launch, index, None).verdict for index in (0, 1)] == ["independent", "dependent"]
+    launch = launch_of(code, variants={MacroValues({"TILED": 0}): (8,), MacroValues({"TILED": 1}): (8,)})
+    assert [read_launch(launch, each, None).verdict for each in launch.variants] == [
+        "independent",
+        "dependent",
+    ]
 
 
 def test_the_idiom_is_not_trusted_where_an_int_cannot_hold_it():
     code = kernel_of(f"int start = {G} * {S}; out[start + {L}] = 1;")
-    verdicts = [read_launch(launch_of(code, size=(size,)), 0, None).verdict for size in (2**31, 2**32)]
+    verdicts = [
+        read_launch(launch_of(code, size=(size,)), NO_MACROS, None).verdict for size in (2**31, 2**32)
+    ]
     assert verdicts == ["independent", "unknown"]

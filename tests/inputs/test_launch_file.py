@@ -17,7 +17,7 @@ from tuner.inputs.launchfile.reader import read_argument
 from tuner.inputs.selection import LaunchSource, Selection
 from tuner.measure.setup import Request
 from tuner.model.arguments import Buffer, Image, LocalArg, Random
-from tuner.model.trial import Candidate
+from tuner.model.config import NO_MACROS, Config
 from tuner.support.errors import TunerError
 
 EVERYTHING = """
@@ -76,7 +76,7 @@ def test_every_kind_of_argument_runs_and_an_image_output_is_checked(worker, tmp_
     (launch,) = read(tmp_path / "k.toml")
     with worker.timer(Request(launch)) as timer:
         assert timer.setup.unverifiable is None
-        failure = timer.check(Candidate((8, 4)))
+        failure = timer.check(Config((8, 4)))
     assert (failure and failure.reason) == ("the output in argument 4 differs" if dependent else None)
 
 
@@ -230,7 +230,7 @@ def test_a_file_with_divides_axis_keeps_its_derived_id_and_its_hash(tmp_path):
     file.write_text(file.read_text().replace("config_id", "# config_id"))
     (launch,) = read(file)
     assert (launch.config_id, launch.setup_hash) == ("transpose_2048x2048_40c20953", "c940675821fc8153")
-    assert [variant.global_size for variant in launch.variants] == [(2048, 2048), (2048, 512), (2048, 256)]
+    assert list(launch.variants.values()) == [(2048, 2048), (2048, 512), (2048, 256)]
 
 
 @given(st.sampled_from(["int8", "uint16", "int64", "float32"]), st.integers(0, 60), st.integers(1, 60))
@@ -286,7 +286,7 @@ def test_any_argument_is_read_or_refused_cleanly(table, dtype):
 def test_a_launch_that_does_not_fit_its_kernel_is_refused(worker, tmp_path, code, args, message):
     (launch,) = read(write_launch(tmp_path, code, args=args))
     with pytest.raises(TunerError, match=message):
-        check_arguments(read_launch(launch, 0, None).parameters, launch.inputs)
+        check_arguments(read_launch(launch, NO_MACROS, None).parameters, launch.inputs)
         with worker.timer(Request(launch)):
             pass
 
@@ -366,7 +366,7 @@ def test_init_writes_what_the_compiler_sees_and_the_driver_takes(worker, lwstune
     lwstune("init", "k.cl", "-o", "out/k.toml", '--options=-I "my lib" -DTYPE=float -cl-std=CL2.0')
     launches = read(tmp_path / "out/k.toml")
     for launch in launches:
-        check_arguments(read_launch(launch, 0, None).parameters, launch.inputs)
+        check_arguments(read_launch(launch, NO_MACROS, None).parameters, launch.inputs)
     assert [(launch.kernel, launch.any_size) for launch in launches] == [
         ("k", False),
         ("tiled", False),
@@ -377,4 +377,4 @@ def test_init_writes_what_the_compiler_sees_and_the_driver_takes(worker, lwstune
     assert "# tiled is dependent: it uses local memory tile at line 13." in text
     assert text.count("# any_size = true") == 1
     with worker.timer(Request(launches[0])) as timer:
-        assert (timer.setup.unverifiable, timer.check(Candidate((8,)))) == (None, None)
+        assert (timer.setup.unverifiable, timer.check(Config((8,)))) == (None, None)

@@ -10,7 +10,7 @@ import pytest
 from tests.own_kernels import SCALE, write_launch
 from tuner.inputs.selection import LaunchSource, Selection
 from tuner.measure.setup import Request
-from tuner.model.trial import Candidate
+from tuner.model.config import Config
 from tuner.support.errors import TunerError
 
 EXPECTING = '[{ file = "x.npy" }, { dtype = "float32", shape = [N], fill = "zeros", expect = "y.npy" }]'
@@ -32,8 +32,8 @@ def test_the_space_is_what_the_file_says(tmp_path):
     launch = read(file)
     last = launch.variant_with({"PER": 4, "GAIN": 0.001, "TYPE": "half"})
     assert (len(launch.variants), launch.baseline) == (8, (4,))
-    assert [launch.allows(Candidate((side,), last)) for side in (2, 4, 8)] == [False, True, False]
-    assert launch.global_size_for(Candidate((4,), last)) == (68,)
+    assert [launch.allows(Config((side,), last)) for side in (2, 4, 8)] == [False, True, False]
+    assert launch.global_size_for(Config((4,), last)) == (68,)
 
 
 def test_a_million_combinations_are_read_and_a_hundred_million_refused(tmp_path):
@@ -130,6 +130,6 @@ def test_the_example_product_is_right_at_every_kind_of_tile(worker, tmp_path):
     with worker.timer(Request(launch)) as timer:
         assert timer.setup.unverifiable is None
         for lws, rows, columns in [((4, 1), 4, 8), ((16, 8), 2, 1), ((32, 4), 8, 2)]:
-            candidate = Candidate(lws, launch.variant_with({"ROWS": rows, "COLUMNS": columns}))
+            candidate = Config(lws, launch.variant_with({"ROWS": rows, "COLUMNS": columns}))
             assert (launch.allows(candidate), timer.check(candidate)) == (True, None)
-    assert not launch.allows(Candidate((16, 8)))
+    assert not launch.allows(launch.at((16, 8)))

@@ -62,7 +62,7 @@ def test_tuning_finds_the_size_and_the_value_and_check_times_both(tune, lwstune,
     assert (entry.lws, entry.batch_modifier, entry.batch_unit) == ((8,), 2, "doublings")
     assert "batch modifier 2" in result.stdout
     (log,) = read_trials(Path("t.json")).values()
-    assert {trial.candidate.batch_modifier for trial in log.trials} == set(range(-3, 4))
+    assert {trial.config.batch_modifier for trial in log.trials} == set(range(-3, 4))
     lwstune("report", "t.json", "--pictures", "0")
     assert "8 wbsm 2<br>" in Path("report.html").read_text()
     assert check(lwstune, 0)["speedup"] == pytest.approx(4000 / 1400, rel=0.01)

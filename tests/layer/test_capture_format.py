@@ -19,6 +19,7 @@ from tuner.inputs.capture import captured_devices, load_capture
 from tuner.inputs.capture.folder import SKIP_REASONS, UNFINISHED, UNKNOWN_KIND
 from tuner.layer import build
 from tuner.model.arguments import MemoryArg
+from tuner.model.config import NO_MACROS
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.table import Table
@@ -55,7 +56,10 @@ def test_a_version_2_capture_opens():
         ("scale_16_eb610e96", "1e238739dd5dae4d", "a7b19cfc4fa93446"),
         ("rank_16_5f43e236", "becbcbb0a189f547", "8b39fdd7404e937b"),
     ]
-    assert [read_launch(launch, 0, None).verdict for launch in launches] == ["independent", "dependent"]
+    assert [read_launch(launch, NO_MACROS, None).verdict for launch in launches] == [
+        "independent",
+        "dependent",
+    ]
     scale, rank = launches
     assert scale.headers.keys() == {"step.h"} and scale.inputs.args[1] is None
     assert (scale.occurrences, len(scale.more_inputs), len(rank.units)) == (8, 5, 2)

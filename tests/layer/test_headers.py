@@ -9,6 +9,7 @@ import pytest
 from tests.layer.helpers import launches_in, write_files, write_table
 from tuner.clsource import read_launch
 from tuner.inputs.capture import captured_devices, load_capture
+from tuner.model.config import NO_MACROS
 from tuner.table import Table
 
 KERNEL = "\nkernel void NAME(global int *x) { x[get_global_id(0)] += STEP; }"
@@ -28,7 +29,7 @@ def launching(programs):
 
 
 def verdicts(launches):
-    return {launch.kernel: read_launch(launch, 0, None).verdict for launch in launches}
+    return {launch.kernel: read_launch(launch, NO_MACROS, None).verdict for launch in launches}
 
 
 def test_headers_are_kept_however_they_are_named_and_an_edit_misses(lwstune, script, hits, found):

@@ -37,7 +37,7 @@ def test_a_second_capture_adds_to_the_first(lwstune, board, program):
     for _ in range(2):
         lwstune("capture", "-o", "cap", "--remote", SSH, "--", program)
     [launch] = launches_in()
-    assert sum(count for count, _ in launch.occasions.sets) == 12
+    assert sum(count for count, _ in launch.profile.sets) == 12
 
 
 def test_a_board_with_no_loader_gets_the_stand_in(lwstune, board, driver, libmali, compile_program):

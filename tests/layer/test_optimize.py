@@ -13,9 +13,9 @@ import pytest
 from tests.layer.helpers import last_line, launches_in, write_table
 from tests.own_kernels import FOLDS_AWAY
 from tuner import Table
-from tuner.model.launch import Occasions
+from tuner.model.launch import LaunchProfile
 from tuner.model.sizes import size_at_shape
-from tuner.search.problem import Effort
+from tuner.search import Effort
 from tuner.tuning.run import Settings, TuningRun, tune_here
 
 FOLDING = f"""
@@ -232,7 +232,7 @@ def test_a_kernel_too_slow_for_the_budget_is_neither_run_nor_stored(lwstune, scr
     lwstune(
         "capture", "-o", "cap", "--", *script("build()(queue, (64,), None, numbers(), np.int32(1)).wait()")
     )
-    slow = replace(launches_in()[0], occasions=Occasions(time_ns=1_100_000_000))
+    slow = replace(launches_in()[0], profile=LaunchProfile(time_ns=1_100_000_000))
     settings = Settings(Effort(), deadline=time.monotonic() + 5, costliest_first=True)
     tune_here(run := TuningRun(Path("t.json"), worker.device, [slow], settings), worker)
     assert (run.starved, run.entries, Path("t.json").exists()) == ([slow], [], False)

@@ -3,10 +3,9 @@ import numpy as np
 from tests.own_kernels import launch_of
 from tuner.devices.protocol import Read
 from tuner.measure.setup import Request
-from tuner.model.launch import Variant
-from tuner.model.trial import Candidate
+from tuner.model.config import Config, MacroValues
 
-EIGHT = Candidate((8,))
+EIGHT = Config((8,))
 
 
 def writing(expression, element="float"):
@@ -26,13 +25,15 @@ def setup_of(worker, launch):
         return timer.setup
 
 
-def check_launch(worker, launch, candidate=EIGHT):
-    with timing(worker, launch) as timer:
-        return timer.check(candidate)
+def check_launch(worker, launch, config=EIGHT, **fields):
+    with timing(worker, launch, **fields) as timer:
+        return timer.check(config)
 
 
-def check(worker, code, /, *args, **fields):
-    return check_launch(worker, launch_of(code, *args, baseline=(4,), **fields))
+def check(worker, code, /, *args, check=None, **fields):
+    return check_launch(
+        worker, launch_of(code, *args, baseline=(4,), has_check=bool(check), **fields), check=check
+    )
 
 
 def contents(timer, slot, dtype):
@@ -43,9 +44,13 @@ def contents(timer, slot, dtype):
     )
 
 
+def v(number):
+    return MacroValues({"V": number})
+
+
 def variants_of(code, count, *args, size=(256,), **fields):
     """Variant n defines V as n."""
-    variants = tuple(Variant(size, {"V": n}) for n in range(count))
+    variants = {v(n): size for n in range(count)}
     return launch_of(code, *args, size=size, variants=variants, **fields)
 
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.measure.helpers import EIGHT, check, check_launch, setup_of, timing, variants_of, writing
+from tests.measure.helpers import EIGHT, check, check_launch, timing, v, variants_of, writing
 from tests.own_kernels import launch_of
 from tuner.model.arguments import Buffer, Constant, Image, Inputs, LocalArg, MemoryArg
+from tuner.model.config import Config
 from tuner.model.tolerance import Tolerance
-from tuner.model.trial import Candidate, Failure
+from tuner.model.trial import Failure
 from tuner.support.errors import TunerError
 
 ONES = np.ones(256, np.float32).tobytes()
@@ -22,10 +23,16 @@ PARTIAL_SUMS = """kernel void k(global const int *x, global int *sums, local int
 }"""
 
 
-def summing(judge, **fields):
+def summing(worker, judge, **fields):
     """Right in groups of up to 8."""
     buffers = Buffer("int32", 256, Constant(3)), Buffer("int32", 256, Constant(0))
-    return launch_of(PARTIAL_SUMS, *buffers, LocalArg(0, 4), baseline=(4,), check=judge, **fields)
+    launch = launch_of(PARTIAL_SUMS, *buffers, LocalArg(0, 4), baseline=(4,), has_check=bool(judge))
+    return timing(worker, launch, check=judge, **fields)
+
+
+def judged(worker, judge):
+    with summing(worker, judge) as timer:
+        return timer.check(EIGHT)
 
 
 def adds_up(outputs):
@@ -81,11 +88,11 @@ def test_scratch_memory_may_differ_and_is_restored_but_its_guard_holds(worker):
         if (V) scratch[i + (V == 2) * 256] = 5;
     }"""
     launch = variants_of(code, 3, ZEROS, ZEROS, baseline=(4,))
-    assert check_launch(worker, launch, Candidate((4,), 1)).kind == "wrong"
+    assert check_launch(worker, launch, Config((4,), v(1))).kind == "wrong"
     with timing(worker, replace(launch, answer={1: ONES})) as timer:
-        assert timer.check(Candidate((4,), 1)) is None
-        assert timer.check(Candidate((4,), 2)).reason == "it writes past the end of argument 1"
-        assert timer.check(EIGHT) is None
+        assert timer.check(Config((4,), v(1))) is None
+        assert timer.check(Config((4,), v(2))).reason == "it writes past the end of argument 1"
+        assert timer.check(Config((8,), v(0))) is None
 
 
 def test_an_input_known_to_be_read_only_is_still_compared(worker):
@@ -118,16 +125,16 @@ def test_a_sub_buffer_and_an_image_take_an_answer(worker):
 
 
 def test_the_owners_function_judges_outputs_whose_layout_follows_the_size(worker):
-    assert check_launch(worker, summing(None)).kind == "wrong"
-    with timing(worker, summing(adds_up)) as timer:
+    assert judged(worker, None).kind == "wrong"
+    with summing(worker, adds_up) as timer:
         assert timer.check(EIGHT) is None
-        assert timer.check(Candidate((16,))) == Failure("wrong", "the check rejects its outputs")
+        assert timer.check(Config((16,))) == Failure("wrong", "the check rejects its outputs")
 
 
 def test_the_function_gets_what_may_be_written_and_not_the_same_twice(worker, monkeypatch):
     monkeypatch.setattr("tuner.measure.bench.READ_BACK_SECONDS", 600)
     seen = []
-    with timing(worker, summing(lambda outputs: not seen.append(outputs)), read_only=frozenset([0])) as timer:
+    with summing(worker, lambda outputs: not seen.append(outputs), read_only=frozenset([0])) as timer:
         counts = [timer.spent.check_launches]
         for seconds in (600, 0):
             monkeypatch.setattr("tuner.measure.bench.READ_BACK_SECONDS", seconds)
@@ -139,7 +146,7 @@ def test_the_function_gets_what_may_be_written_and_not_the_same_twice(worker, mo
 
 def test_the_baseline_must_pass_the_function_and_guards_still_hold(worker):
     with pytest.raises(TunerError, match=r"baseline \(4\) is wrong: the check rejects"):
-        setup_of(worker, summing(lambda _: False))
+        judged(worker, lambda _: False)
     failure = check(worker, writing("y[i] = 1"), size=(252,), pad=True, check=lambda _: True)
     assert failure.reason == "it writes past the end of argument 2"
 
@@ -147,8 +154,8 @@ def test_the_baseline_must_pass_the_function_and_guards_still_hold(worker):
 def test_an_exception_in_the_function_reaches_its_owner_and_the_worker_goes_on(worker):
     verdicts = [True]
     with pytest.raises(IndexError, match="pop from empty list"):
-        check_launch(worker, summing(lambda _: verdicts.pop()))
-    assert check_launch(worker, summing(adds_up)) is None
+        judged(worker, lambda _: verdicts.pop())
+    assert judged(worker, adds_up) is None
 
 
 def test_an_answer_for_an_input_alone_is_refused(worker):

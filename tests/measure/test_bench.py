@@ -8,8 +8,9 @@ from tests.own_kernels import SCALE, int_arg, launch_of
 from tuner.devices.protocol import Enqueue, RunBatch, Time
 from tuner.measure.clock import Reading
 from tuner.model.arguments import Buffer, Constant, Inputs, LocalArg, MemoryArg
+from tuner.model.config import Config
 from tuner.model.tolerance import Tolerance
-from tuner.model.trial import Candidate, Failure
+from tuner.model.trial import Failure
 from tuner.support.errors import TunerError
 
 
@@ -112,7 +113,7 @@ def test_a_slow_kernels_check_ends_after_five_rounds(worker, monkeypatch):
 def test_every_sample_of_an_in_place_kernel_starts_from_the_same_data(worker):
     code = "kernel void k(global int *x) { x[get_global_id(0)] += 1; }"
     with timing(worker, launch_of(code, Buffer("int32", 256, Constant(5)))) as timer:
-        timer.samples([EIGHT] * 4)
+        timer.time([EIGHT] * 4)
         assert (contents(timer, 0, np.int32) == 6).all()
         assert timer.check(EIGHT) is None
 
@@ -135,8 +136,8 @@ def test_a_sub_buffer_is_checked_through_its_parent(worker):
 def test_a_size_that_the_driver_refuses_is_a_value_and_measuring_goes_on(worker):
     refusal = Failure("refused", "the driver answered INVALID_WORK_GROUP_SIZE")
     with timing(worker, launch_of(SCALE)) as timer:
-        first, refused, second, again = timer.samples([EIGHT, Candidate((7,))] * 2)
-        assert refused == again == timer.check(Candidate((7,))) == refusal
+        first, refused, second, again = timer.time([EIGHT, Config((7,))] * 2)
+        assert refused == again == timer.check(Config((7,))) == refusal
         assert min(first, second) > 0
         assert timer.check(EIGHT) is None
 
@@ -158,7 +159,7 @@ def test_a_lead_in_is_kept_only_where_it_shortens_an_empty_launch(worker, monkey
 def test_a_lost_context_is_told_from_a_refusal(worker, monkeypatch):
     with timing(worker, launch_of(SCALE)) as timer:
         monkeypatch.setattr(worker.rig, "is_healthy", lambda: False)
-        before, lost, after = timer.samples([EIGHT, Candidate((7,)), EIGHT])
+        before, lost, after = timer.time([EIGHT, Config((7,)), EIGHT])
     assert lost == Failure("crash", "the context was lost (INVALID_WORK_GROUP_SIZE)")
     assert min(before, after) > 0
 
@@ -168,7 +169,7 @@ def test_non_uniform_groups_need_both_the_device_and_the_option(worker):
     for option in worker.device.non_uniform_options:
         with timing(worker, launch_of(SCALE, options=option)) as timer:
             assert timer.setup.grid.limits.edges == "non-uniform"
-            assert timer.check(Candidate((7,))) is None
+            assert timer.check(Config((7,))) is None
 
 
 def test_local_memory_limits_the_group(worker):
@@ -189,7 +190,7 @@ def test_each_kernel_keeps_its_own_arguments_while_others_come_and_go(worker, mo
     with timing(worker, launch) as timer:
         assert not timer.setup.grid.default_allowed
         for sides in ([2, 4, 8], [2], [4], [8, 2]):
-            assert min(timer.samples([Candidate((side,)) for side in sides])) > 0
+            assert min(timer.time([Config((side,)) for side in sides])) > 0
             assert (contents(timer, 0, np.int32) == sides[-1]).all()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.measure.helpers import contents, sent_to, setup_of, timing, variants_of
+from tests.measure.helpers import contents, sent_to, setup_of, timing, v, variants_of
 from tests.own_kernels import SCALE, launch_of
 from tuner.devices import protocol as wire
 from tuner.devices.link import Transport
@@ -19,7 +19,7 @@ from tuner.measure.client import Worker
 from tuner.measure.setup import Request
 from tuner.model.arguments import Buffer, Constant
 from tuner.model.choices import Choices
-from tuner.model.trial import Candidate
+from tuner.model.config import Config
 from tuner.support.errors import TunerError
 
 WRITES_V = "kernel void k(global int *y) { y[get_global_id(0)] = V + 1; }"
@@ -27,7 +27,7 @@ ZEROS = Buffer("int32", 256, Constant(0))
 
 
 def at_four(*variants):
-    return [Candidate((4,), variant) for variant in variants]
+    return [Config((4,), v(variant)) for variant in variants]
 
 
 def unbuilt(code, count, **fields):
@@ -54,7 +54,7 @@ def builders(monkeypatch):
 def test_only_what_is_timed_is_built(worker, monkeypatch):
     sent = sent_to(worker.revived().link, monkeypatch)
     with timing(worker, unbuilt(WRITES_V, 1000)) as timer:
-        assert min(timer.samples(at_four(700, 3, 700))) > 0
+        assert min(timer.time(at_four(700, 3, 700))) > 0
         assert (contents(timer, 0, np.int32) == 701).all()
         assert timer.builds == 3
     assert [build.options for build in builds_in(sent)] == [b"-DV=0", b"-DV=700", b"-DV=3"]
@@ -64,9 +64,9 @@ def test_the_global_size_follows_the_macros_and_the_local_size(worker):
     choices = Choices(["local_x * V"], {"V": [2, 5]}, baseline=(4,))
     code = "kernel void k(global int *y) { y[get_global_id(0)] = 1; }"
     with timing(
-        worker, launch_of(code, ZEROS, variants=choices.variants, baseline=(4,), choices=choices)
+        worker, launch_of(code, ZEROS, size=(8,), variants=choices.variants, baseline=(4,), choices=choices)
     ) as timer:
-        timer.sample(Candidate((8,), 1))
+        timer.sample(Config((8,), v(5)))
         assert contents(timer, 0, np.int32).sum() == 40
 
 
@@ -76,26 +76,26 @@ def test_few_kernels_are_kept_and_the_fastest_is_among_them(worker, monkeypatch)
     link = worker.revived().link
     code = "kernel void k(global int *y) { for (volatile int n = 0; n < (V == 1 ? 1 : 99999); n++) *y = 1; }"
     with timing(worker, unbuilt(code, 8)) as timer:
-        timer.samples(at_four(1, 1, 1, 2, 3))
+        timer.time(at_four(1, 1, 1, 2, 3))
         held = link._last_handle - len(link._free_handles)
-        assert min(timer.samples(at_four(4, 5, 6, 7))) > 0
+        assert min(timer.time(at_four(4, 5, 6, 7))) > 0
         assert link._last_handle - len(link._free_handles) <= held
         sent = sent_to(link, monkeypatch)
-        timer.samples(at_four(0, 1))
+        timer.time(at_four(0, 1))
         assert builds_in(sent) == []
 
 
 def test_a_size_that_the_variant_does_not_allow_is_not_launched(worker):
     code = f"#if V\n__attribute__((reqd_work_group_size(8, 1, 1)))\n#endif\n{WRITES_V}"
-    too_many = Candidate((2 * worker.device.max_work_group_size,))
+    too_many = Config((2 * worker.device.max_work_group_size,), v(0))
     with timing(worker, unbuilt(code, 2)) as timer:
         before = timer.spent
-        refusals = [*timer.samples([*at_four(1), Candidate(None, 1), too_many]), timer.check(*at_four(1))]
+        refusals = [*timer.time([*at_four(1), Config(None, v(1)), too_many]), timer.check(*at_four(1))]
         assert {refusal.kind for refusal in refusals} == {"refused"}
         assert refusals[0].reason == "the kernel allows only 8"
         assert replace(timer.spent, build_s=0) == replace(before, build_s=0)
-        assert timer.grid_for(*at_four(1)).limits.required == (8,)
-        assert timer.sample(Candidate((8,), 1)) > 0
+        assert timer.build(*at_four(1)).limits.required == (8,)
+        assert timer.sample(Config((8,), v(1))) > 0
 
 
 def test_a_variant_with_too_much_local_memory_is_not_launched(worker):
@@ -116,7 +116,7 @@ def test_the_owners_size_is_tried_beyond_a_limit_that_every_kernel_claims(worker
     claims = {"-DV=0": 2, "-DV=1": 2, "-DV=2": 1}
     monkeypatch.setattr(rig, "make_kernel", lambda *args: make(*args)._replace(max_items=claims[args[2]]))
     with timing(worker, unbuilt(WRITES_V, 3)) as timer:
-        tried, lower, other = timer.samples([*at_four(1, 2), Candidate((8,), 1)])
+        tried, lower, other = timer.time([*at_four(1, 2), Config((8,), v(1))])
     assert (tried > 0, lower.kind, other.kind) == (True, "refused", "refused")
 
 
@@ -124,7 +124,7 @@ def test_a_failed_build_is_one_line_with_a_log_and_is_not_repeated(worker, monke
     with timing(worker, unbuilt(only_in(1, "#warning mild\n#error first\n#error second"), 2)) as timer:
         sent = sent_to(worker.rig.link, monkeypatch)
         failure = timer.sample(*at_four(1))
-        assert timer.check(Candidate((8,), 1)) == timer.grid_for(*at_four(1)) == failure
+        assert timer.check(Config((8,), v(1))) == timer.build(*at_four(1)) == failure
         assert (len(builds_in(sent)), timer.builds) == (1, 2)
     assert (failure.kind, failure.reason.endswith("first"), "\n" in failure.reason) == ("build", True, False)
     assert "second" in failure.log
@@ -170,9 +170,9 @@ def test_a_compiler_that_hangs_costs_one_candidate(cpu, worker, endless_header):
     with worker.timer(
         Request(unbuilt(only_in(1, endless_header), 3)), lambda *loss: losses.append(loss)
     ) as timer:
-        hung, after = timer.samples(at_four(1, 2))
+        hung, after = timer.time(at_four(1, 2))
         link = worker.rig.link
-        assert (timer.sample(Candidate((8,), 1)).kind, worker.rig.link) == ("build", link)
+        assert (timer.sample(Config((8,), v(1))).kind, worker.rig.link) == ("build", link)
     assert (hung.kind, "build hung" in hung.reason, after > 0) == ("timeout", True, True)
     assert losses == [(*at_four(1), hung)]
 
@@ -188,7 +188,7 @@ def test_a_compiler_that_crashes_costs_one_candidate(worker, monkeypatch):
             return send(message)
 
         monkeypatch.setattr(link, "send", dying_in_a_build)
-        before, crashed, after = timer.samples(at_four(1, 2, 3))
+        before, crashed, after = timer.time(at_four(1, 2, 3))
     assert (crashed.kind, crashed.reason.startswith("its build"), min(before, after) > 0) == (
         "crash",
         True,
@@ -201,10 +201,10 @@ def test_builders_hand_back_binaries_and_failures_and_end_with_the_launch(worker
     children = set(psutil.Process().children())
     with timing(worker, unbuilt(only_in(2, "#error two"), 9)) as timer:
         sent = sent_to(worker.rig.link, monkeypatch)
-        timer.expect(at_four(1, 2, 3, 4))
+        timer.prefetch(at_four(1, 2, 3, 4))
         timer._builds._builders.settle()
         assert (len(set(psutil.Process().children()) - children), timer.builds) == (2, 1)
-        one, two, three = timer.samples(at_four(1, 2, 3))
+        one, two, three = timer.time(at_four(1, 2, 3))
         assert (contents(timer, 0, np.int32) == 4).all()
         assert (min(one, three) > 0, two.reason.endswith("two"), timer.builds) == (True, True, 4)
         assert [build.is_binary for build in builds_in(sent)] == [True, True]
@@ -216,9 +216,9 @@ def test_a_builder_that_hangs_costs_neither_the_runner_nor_other_builds(
 ):
     with timing(worker, unbuilt(only_in(1, endless_header), 4)) as timer:
         link = worker.rig.link
-        timer.expect(at_four(1, 2, 3))
+        timer.prefetch(at_four(1, 2, 3))
         timer._builds._builders.settle()
-        hung, *others = timer.samples(at_four(1, 2, 3))
+        hung, *others = timer.time(at_four(1, 2, 3))
         assert (hung.kind, min(others) > 0, worker.rig.link) == ("timeout", True, link)
 
 
@@ -227,9 +227,9 @@ def test_builders_that_do_not_start_are_not_missed(worker, builders, monkeypatch
     worker.revived()
     monkeypatch.setattr(worker, "transport", Transport(command, is_local=True))
     with timing(worker, unbuilt(WRITES_V, 3)) as timer:
-        timer.expect(at_four(1, 2))
+        timer.prefetch(at_four(1, 2))
         timer._builds._builders.settle()
-        assert min(timer.samples(at_four(1, 2))) > 0
+        assert min(timer.time(at_four(1, 2))) > 0
 
 
 def test_a_binary_that_the_driver_refuses_is_built_from_source(worker, monkeypatch):
@@ -249,7 +249,7 @@ def test_builders_start_only_where_they_pay(worker, monkeypatch, variants, build
     with timing(worker, unbuilt(WRITES_V, variants)) as timer:
         monkeypatch.setattr(timer._builds._builders, "grow_to", counts.append)
         timer._builds._own_s = build_s
-        timer.expect(at_four(1, 2, 3, 4))
+        timer.prefetch(at_four(1, 2, 3, 4))
     assert max(counts) == started
 
 

@@ -6,10 +6,11 @@ import pytest
 from tests.measure.helpers import EIGHT, setup_of, timing, writing
 from tests.own_kernels import CRASH, HANG, launch_of
 from tuner.model.arguments import Buffer, Constant, Image
+from tuner.model.config import Config
 from tuner.model.image_formats import CHANNEL_ORDERS, CHANNEL_TYPES
-from tuner.model.trial import Candidate, Failure
+from tuner.model.trial import Failure
 
-SIXTEEN = Candidate((16,))
+SIXTEEN = Config((16,))
 SKIPS = "get_local_size(0) == 16 && i == 77"
 X = np.random.default_rng(0).random(256, np.float32)
 

@@ -14,8 +14,9 @@ from tests.own_kernels import SCALE, launch_of
 from tuner.measure.client import Worker
 from tuner.measure.instruments import instruments_source
 from tuner.model.arguments import Buffer, Constant, Image, Random
+from tuner.model.config import Config
 from tuner.model.image_formats import CHANNEL_ORDERS, CHANNEL_TYPES
-from tuner.model.trial import Candidate, Failure
+from tuner.model.trial import Failure
 from tuner.support.errors import TunerError
 
 MIB = 2**20
@@ -147,7 +148,7 @@ def test_every_type_of_image_is_filled_and_checked(found, worker, type_name):
     with timing(worker, launch) as timer:
         assert timer.check(EIGHT) is None
         assert (contents(timer, 1, np.float32) == pixels + 1).all()
-        assert timer.check(Candidate((16,))) == Failure("wrong", "the output in argument 2 differs")
+        assert timer.check(Config((16,))) == Failure("wrong", "the output in argument 2 differs")
 
 
 def test_an_image_in_a_format_that_can_only_be_read_is_replayed(found, worker):

@@ -11,7 +11,7 @@ from tuner.devices import protocol as wire
 from tuner.devices.link import Link
 from tuner.devices.local import find_devices
 from tuner.measure.client import Worker
-from tuner.measure.stray_reads import Unseen
+from tuner.measure.stray_reads import Unchecked
 from tuner.model.arguments import Buffer, Constant, Image, Inputs, LocalArg, MemoryArg
 from tuner.model.trial import Failure
 
@@ -72,7 +72,7 @@ def test_a_read_before_the_start_is_seen(worker, no_other_watcher):
 
 def test_what_the_baseline_does_too_is_not_the_winners_fault(worker, no_other_watcher):
     unseen = reads_of(worker, reading(256, when="1"))
-    assert unseen == Unseen("the baseline itself reads or writes past the end of a buffer")
+    assert unseen == Unchecked("the baseline itself reads or writes past the end of a buffer")
 
 
 def test_vectors_may_need_more_alignment_than_the_buffers_end_gives(on_each_cpu, no_other_watcher):
@@ -135,7 +135,7 @@ def test_what_goes_wrong_only_there_is_not_the_winners_fault(worker, elsewhere, 
         monkeypatch.setattr(Link, "send", with_option)
         code = f"#ifndef HERE\n#define HERE 0\n#endif\n{body}"
         unseen = reads_of(worker, launch_of(code, baseline=(4,)))
-        assert isinstance(unseen, Unseen)
+        assert isinstance(unseen, Unchecked)
         return unseen.reason
 
     send = Link.send
@@ -158,4 +158,4 @@ def test_with_nothing_to_see_them_or_for_a_bundled_operator_reads_are_unseen(wor
     assert "bundled" in reads_of(worker, launch_of(SCALE, traits={})).reason
     monkeypatch.setattr(Worker, "cpus", [])
     monkeypatch.setattr(shutil, "which", lambda _: None)
-    assert reads_of(worker, launch_of(SCALE)) == Unseen("it takes a CPU driver or Oclgrind to see them")
+    assert reads_of(worker, launch_of(SCALE)) == Unchecked("it takes a CPU driver or Oclgrind to see them")

@@ -11,10 +11,10 @@ from tests.own_kernels import CRASH, HANG, SCALE, failing, launch_of
 from tuner.measure.setup import Request
 from tuner.measure.uploads import Uploads
 from tuner.model.arguments import Buffer
-from tuner.model.trial import Candidate
+from tuner.model.config import Config
 
 MIB = 2**20
-SIZES = [Candidate((side,)) for side in (1, 2, 4, 8, 16)]
+SIZES = [Config((side,)) for side in (1, 2, 4, 8, 16)]
 
 
 def growth(link, counter, action):
@@ -28,9 +28,9 @@ def test_a_sample_and_a_batch_of_them_take_one_round_trip_and_a_check_two(worker
     with timing(worker, launch_of(SCALE)) as timer:
         link = worker.rig.link
         # A size's first sample is taken again where the driver compiled for it.
-        timer.samples(SIZES)
+        timer.time(SIZES)
         assert growth(link, "round_trips", lambda: timer.sample(EIGHT)) == 1
-        assert growth(link, "round_trips", lambda: timer.samples(SIZES * 40)) == 1
+        assert growth(link, "round_trips", lambda: timer.time(SIZES * 40)) == 1
         before = timer.spent.check_launches
         assert growth(link, "round_trips", lambda: timer.check(EIGHT)) == 2
         assert timer.spent.check_launches - before == 40
@@ -71,11 +71,11 @@ def test_the_device_holds_no_more_after_many_launches_than_after_a_few(worker, m
 def test_a_loss_in_the_middle_of_a_batch_is_blamed_on_its_size_alone(cpu, worker, how, kind):
     launch, losses = launch_of(failing(how, "get_local_size(0) == 4"), size=(16,), baseline=(1,)), []
     with worker.timer(Request(launch, timeout_s=1), lambda *loss: losses.append(loss)) as timer:
-        results = timer.samples(SIZES * 2)
+        results = timer.time(SIZES * 2)
     assert [getattr(result, "kind", None) for result in results] == [None, None, kind, None, None] * 2
     assert losses == [(SIZES[2], results[2])]
 
 
-def test_measuring_loads_neither_pyopencl_nor_the_reader():
-    code = "import sys, tuner.measure.client; print({'pyopencl', 'tuner.clsource'} & set(sys.modules))"
+def test_measuring_loads_neither_pyopencl_nor_optuna():
+    code = "import sys, tuner.measure.client; print({'pyopencl', 'optuna'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

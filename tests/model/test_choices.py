@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tuner.model.choices import Choices
+from tuner.model.config import Config, MacroValues
 from tuner.model.restrictions import Column, Expression, Undefined
 from tuner.support.errors import TunerError
 
@@ -36,7 +37,7 @@ expressions = st.recursive(
 
 
 def points(choices):
-    return [tuple(variant.macros.values()) for variant in choices.variants]
+    return [tuple(variant.values()) for variant in choices.variants]
 
 
 @settings(max_examples=400, derandomize=True, deadline=None)
@@ -126,7 +127,7 @@ def test_bad_values_are_refused(values):
 def test_the_baseline_is_the_first_point_that_is_allowed():
     choices = Choices([64, "64 // R"], {"R": [1, 2, 4]}, ["local_x == local_y * R"], baseline=(8, 4))
     assert (points(choices), choices.baseline) == ([(2,), (1,), (4,)], (8, 4))
-    assert choices.variants[0].global_size == (64, 32)
+    assert choices.global_size == (64, 32)
     assert "8x4 with -DR=2" in choices.baseline_note
     assert Choices([64], {"R": [1, 2]}, ["local_x > R"], baseline=(8,)).baseline_note is None
 
@@ -154,13 +155,18 @@ def test_a_baseline_is_found_far_into_a_large_space():
 
 def test_the_global_size_may_follow_macros_and_the_local_size():
     choices = Choices(["256 * TX // TILE"], {"TILE": [32, 48, 4096]}, local_macros=["TX"], baseline=(8,))
-    assert choices.global_size_for(1, (6,)) == (32,)
-    assert [choices.allows(2, lws) for lws in [(8,), (16,), None, (16, 1)]] == [False, True, False, False]
-    assert pickle.loads(pickle.dumps(choices)).variants[1] == choices.variants[1]
+    assert choices.global_size_for(Config((6,), choices.macros_of(1))) == (32,)
+    assert [choices.allows(Config(lws, choices.macros_of(2))) for lws in [(8,), (16,), None, (16, 1)]] == [
+        False,
+        True,
+        False,
+        False,
+    ]
+    assert pickle.loads(pickle.dumps(choices)).variants == choices.variants
 
 
 def test_a_global_size_must_be_whole():
-    assert Choices(["64 / R"], {"R": [2]}).variants[0].global_size == (32,)
+    assert Choices(["64 / R"], {"R": [2]}).global_size == (32,)
     with pytest.raises(TunerError, match=r"at R=3: it is 21.3+\d*, not a whole number"):
         Choices(["64 / R"], {"R": [2, 3]})
 
@@ -169,8 +175,10 @@ def test_variants_are_found_by_their_macros_as_a_compiler_sees_them():
     choices = Choices(
         [8], {"A": [0, 1, 1.0, "x", 1], "B": [1, 2]}, ["A != 0 or B == 2", "A != 'x' or B == 1"]
     )
-    assert [choices.variant_with(variant.macros) for variant in choices.variants] == list(range(6))
-    assert [choices.variant_with(macros) for macros in ({"A": 0, "B": 1}, {"A": 5, "B": 1}, {})] == [None] * 3
+    assert [choices.number_of(MacroValues(variant)) for variant in choices.variants] == list(range(6))
+    assert [
+        choices.number_of(MacroValues(macros)) for macros in ({"A": 0, "B": 1}, {"A": 5, "B": 1}, {})
+    ] == [None] * 3
 
 
 @pytest.mark.parametrize("text", ["b'a' * 10**12", "A == ...", "A == 1j", "A == None"])

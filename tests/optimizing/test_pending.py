@@ -4,7 +4,7 @@ import stat
 
 from tests.table.samples import MALI, measured
 from tuner import Table
-from tuner.model.trial import Candidate
+from tuner.model.config import Config
 from tuner.optimizing.pending import pending_beside
 from tuner.table.store import editing
 from tuner.table.trials import TrialLog, append_trials, read_trials, trials_path
@@ -14,7 +14,7 @@ def store(path, *entries):
     with editing(path) as table:
         for entry in entries:
             table.put(MALI, entry)
-    append_trials(path, [TrialLog(MALI, each.config_id, "", "", (), Candidate(None), ()) for each in entries])
+    append_trials(path, [TrialLog(MALI, each.config_id, "", "", Config(None), ()) for each in entries])
 
 
 def ids_in(path):

@@ -13,8 +13,8 @@ import pytest
 
 from tests.table.samples import AWKWARD_IDS, MALI, imported, log_for, measured, saved, table_of
 from tuner import DeviceId, TunerError
-from tuner.model.launch import Variant
-from tuner.model.trial import Candidate, Failure, Trial
+from tuner.model.config import Config, MacroValues
+from tuner.model.trial import Failure, Trial
 from tuner.report import page
 from tuner.table.trials import append_trials
 
@@ -54,7 +54,7 @@ def pictures_in(text):
 
 
 def sweep(axes, sides):
-    return [Trial(Candidate(lws), 1000.0 + sum(lws), 1) for lws in product(sides, repeat=axes)]
+    return [Trial(Config(lws), 1000.0 + sum(lws), 1) for lws in product(sides, repeat=axes)]
 
 
 def seen_in_chromium(chromium, folder):
@@ -77,7 +77,7 @@ def test_the_page_works_in_a_browser(lwstune, need, tmp_path):
     odd = measured(HOSTILE, speedup=1.5, time_ns=1200.0, macros={"M": HOSTILE}, notes=(HOSTILE,))
     board = DeviceId(HOSTILE)
     path = saved(tmp_path / "t.json", k9, k10, imported("acl"), board, odd)
-    failed = Trial(Candidate((64, 64)), failure=Failure("wrong", HOSTILE))
+    failed = Trial(Config((64, 64)), failure=Failure("wrong", HOSTILE))
     append_trials(path, [log_for(k9, *sweep(2, range(1, 9))), log_for(odd, failed, device=board)])
     lwstune("report", "t.json", "-o", "report.html")
 
@@ -134,19 +134,30 @@ def test_a_long_sweep_that_was_cut_short_is_binned_into_a_heat_map():
 
 def test_baseline_heuristic_winner_variants_and_failures_are_marked():
     entry = measured(macros={"ROWS": 4})
-    winner, heuristic = Candidate((16, 4), 1), Candidate((8, 8))
+    one, four = MacroValues({"ROWS": 1}), MacroValues({"ROWS": 4})
+    baseline, winner, heuristic = Config(None, one), Config((16, 4), four), Config((8, 8), one)
     trials = (
-        Trial(Candidate(None), 2000.0, 3),
+        Trial(baseline, 2000.0, 3),
         Trial(heuristic, 1500.0, 3),
         Trial(winner, 1000.0, 3),
         *(
-            Trial(Candidate((side, 64), 1), failure=Failure("refused", "OUT_OF_RESOURCES"))
+            Trial(Config((side, 64), four), failure=Failure("refused", "OUT_OF_RESOURCES"))
             for side in (8, 16)
         ),
     )
-    variants = (Variant((64, 64), {"ROWS": 1}), Variant((64, 16), {"ROWS": 4}))
+    sizes = {one: (64, 64), four: (64, 16)}
     text = render(
-        [entry], [log_for(entry, trials=trials, variants=variants, winner=winner, heuristic=heuristic)]
+        [entry],
+        [
+            log_for(
+                entry,
+                trials=trials,
+                global_sizes=sizes,
+                baseline=baseline,
+                winner=winner,
+                heuristic=heuristic,
+            )
+        ],
     )
     (picture,) = pictures_in(text)
     for label in ("baseline (driver's default)", "heuristic", "winner", "other macros", "failed"):
@@ -158,9 +169,9 @@ def test_baseline_heuristic_winner_variants_and_failures_are_marked():
 @pytest.mark.parametrize(
     "trials",
     [
-        (Trial(Candidate(None), 1000.0, 3),),
-        (Trial(Candidate(None)), Trial(Candidate((4,)), failure=Failure("crash", "signal 11"))),
-        tuple(Trial(Candidate((side,)), 10.0, 1, Failure("wrong", f"at {side}")) for side in range(1, 40)),
+        (Trial(Config(None), 1000.0, 3),),
+        (Trial(Config(None)), Trial(Config((4,)), failure=Failure("crash", "signal 11"))),
+        tuple(Trial(Config((side,)), 10.0, 1, Failure("wrong", f"at {side}")) for side in range(1, 40)),
     ],
     ids=["only the default", "nothing timed", "all wrong"],
 )
@@ -202,15 +213,15 @@ def test_without_matplotlib_the_extra_is_named(monkeypatch):
 
 
 def test_a_search_of_macros_shows_its_course_and_each_macros_effect():
-    variants = tuple(Variant((64, 64), {"<A>": a, "B": b, "C": 1}) for a in (1, 2, 4) for b in range(4))
+    variants = {MacroValues({"<A>": a, "B": b, "C": 1}): (64, 64) for a in (1, 2, 4) for b in range(4)}
     trials = tuple(
-        Trial(Candidate((8, 8), place), 1000.0 * each.macros["<A>"] + each.macros["B"], 1)
-        if each.macros["<A>"] < 4
-        else Trial(Candidate((8, 8), place), failure=Failure("build", "too big", f"log {place}"))
+        Trial(Config((8, 8), each), 1000.0 * each["<A>"] + each["B"], 1)
+        if each["<A>"] < 4
+        else Trial(Config((8, 8), each), failure=Failure("build", "too big", f"log {place}"))
         for place, each in enumerate(variants)
     )
     entry = measured(lws=(8, 8))
-    text = render([entry], [log_for(entry, trials=trials, variants=variants, winner=trials[0].candidate)])
+    text = render([entry], [log_for(entry, trials=trials, global_sizes=variants, winner=trials[0].config)])
     (picture,) = pictures_in(text)
     assert "in the order tried" in picture and "local size x" not in picture
     assert "<b>&lt;A&gt;</b>" in text and "<b>C</b>" not in text

@@ -4,14 +4,15 @@ import io
 import sys
 from types import SimpleNamespace
 
-from tuner.model.trial import Candidate, Failure, Trial
+from tuner.model.config import Config
+from tuner.model.trial import Failure, Trial
 from tuner.scripting.tuning import progress_line
 
 TRIALS = [
-    Trial(Candidate((1,)), 9000.0, 1),
-    Trial(Candidate((2,)), 10.0, 1),
-    Trial(Candidate((2,)), 10.0, 1, Failure("wrong", "it differs")),
-    Trial(Candidate((4,)), 2000.0, 1),
+    Trial(Config((1,)), 9000.0, 1),
+    Trial(Config((2,)), 10.0, 1),
+    Trial(Config((2,)), 10.0, 1, Failure("wrong", "it differs")),
+    Trial(Config((4,)), 2000.0, 1),
 ]
 
 

@@ -3,22 +3,22 @@
 import optuna
 import pytest
 
-from tests.search.fakes import DEFAULT, FakeTimer, bowl, flat, grid, problem
+from tests.search.fakes import DEFAULT, FakeSafety, FakeTimer, at, bowl, flat, grid, space
 from tests.search.test_macros import case, timer_for
-from tuner.model.trial import Candidate, Failure
-from tuner.search import search
-from tuner.search.problem import Effort
+from tuner.model.config import Config
+from tuner.model.trial import Failure
+from tuner.search import Effort, search
 
 BEST = (16, 4)
 WRONG = Failure("wrong", "the output differs")
 
 
-def gaining(time_ns, value=2, only=lambda candidate: True):
+def gaining(time_ns, value=2, only=lambda config: True):
     return lambda c: time_ns(c) * (0.8 if c.batch_modifier == value and only(c) else 1)
 
 
 def run(timer, *grids, unit="doublings", effort=None, **fields):
-    return search(problem(*grids, batch_unit=unit, **fields), timer, effort or Effort())
+    return search(space(*grids, batch_unit=unit, **fields), timer, effort or Effort())
 
 
 def small():
@@ -33,9 +33,9 @@ def small():
 def test_the_faster_value_wins_and_is_checked(effort):
     timer = FakeTimer(gaining(bowl(BEST)), noise=0.005)
     outcome = run(timer, small(), effort=effort)
-    assert (outcome.winner, outcome.kept) == (Candidate(BEST, 0, 2), None)
-    assert outcome.winner in [candidate for candidate, _ in timer.checked]
-    assert outcome.winner in [trial.candidate for trial in outcome.trials]
+    assert (outcome.winner, outcome.kept) == (at(BEST, 0, 2), None)
+    assert outcome.winner in [config for config, _ in timer.checked]
+    assert outcome.winner in [trial.config for trial in outcome.trials]
     assert outcome.comparison.baseline_time_ns / outcome.comparison.time_ns == pytest.approx(2.5, rel=0.02)
 
 
@@ -45,14 +45,14 @@ def test_a_search_of_many_macros_has_the_dimension_too(fields):
     timer = timer_for(searched)
     timer.time_ns = gaining(timer.time_ns)
     winner = search(searched, timer, Effort("rapid")).winner
-    assert winner.variant and winner.batch_modifier == 2
+    assert winner.macros != searched.baseline.macros and winner.batch_modifier == 2
 
 
 def test_the_values_follow_the_devices_unit():
     tried = {}
     for unit in ("doublings", "groups", None):
         run(timer := FakeTimer(flat), small(), unit=unit)
-        tried[unit] = {candidate.batch_modifier for candidate in timer.log}
+        tried[unit] = {config.batch_modifier for config in timer.log}
     assert tried["doublings"] == set(range(-3, 4))
     assert (min(tried["groups"]), max(tried["groups"]), tried[None]) == (-16, 16, {0})
 
@@ -65,7 +65,7 @@ def test_a_size_that_wins_only_with_the_value_is_found():
             100 * ranked.get(c.lws, 200) * (1 if c.batch_modifier != 1 else 0.7 if c.lws == (2, 4) else 0.9)
         )
 
-    assert run(FakeTimer(time_ns), grid(sizes=tuple(ranked))).winner == Candidate((2, 4), 0, 1)
+    assert run(FakeTimer(time_ns), grid(sizes=tuple(ranked))).winner == at((2, 4), 0, 1)
 
 
 def test_a_value_that_gains_nothing_does_not_ride_on_a_good_size():
@@ -78,21 +78,21 @@ def test_a_value_that_gains_nothing_does_not_ride_on_a_good_size():
     ("pinned", "baseline", "kept"),
     [
         (grid().pinned_to(None), DEFAULT, "unproved"),
-        (grid().pinned_to(BEST), Candidate(BEST), "unproved"),
-        (grid(required=BEST), Candidate(BEST), "required"),
+        (grid().pinned_to(BEST), Config(BEST), "unproved"),
+        (grid(required=BEST), Config(BEST), "required"),
     ],
 )
 @pytest.mark.parametrize("value", [2, None])
 def test_a_size_that_must_stay_keeps_its_reason_with_or_without_a_gain(pinned, baseline, kept, value):
-    outcome = run(FakeTimer(gaining(flat, value)), pinned, baseline=baseline)
-    assert (outcome.winner, outcome.kept) == (Candidate(baseline.lws, 0, value or 0), kept)
+    outcome = run(FakeTimer(gaining(flat, value)), pinned, baseline=baseline, safety=FakeSafety())
+    assert (outcome.winner, outcome.kept) == (at(baseline.lws, 0, value or 0), kept)
 
 
 def test_a_value_that_changes_the_outputs_rules_out_all_values_but_no_size():
     outcome = run(
         FakeTimer(gaining(bowl(BEST)), wrong=lambda c: WRONG if c.batch_modifier else None), small()
     )
-    assert (outcome.winner, outcome.saw_wrong) == (Candidate(BEST), True)
+    assert (outcome.winner, outcome.saw_wrong) == (Config(BEST), True)
     assert "batch modifiers are ruled out" in outcome.notes[0]
 
 
@@ -100,36 +100,31 @@ def test_a_value_that_changes_the_outputs_rules_out_all_values_but_no_size():
 def test_wrong_sizes_leave_the_baseline_its_value(only):
     timer = FakeTimer(gaining(bowl(BEST), only=only), noise=0.005, wrong=lambda c: WRONG if c.lws else None)
     outcome = run(timer, small())
-    assert (outcome.winner, outcome.kept) == (Candidate(None, 0, 2), "wrong")
+    assert (outcome.winner, outcome.kept) == (at(None, 0, 2), "wrong")
 
 
 def test_a_winner_with_a_value_gets_the_last_check():
-    outcome = run(FakeTimer(gaining(bowl(BEST))), small(), last_check=lambda c: WRONG if c.lws else None)
-    assert outcome.winner == Candidate(None, 0, 2)
+    outcome = run(
+        FakeTimer(gaining(bowl(BEST)), stray_reads=lambda c: WRONG if c.lws else None),
+        small(),
+        safety=FakeSafety(None, True),
+    )
+    assert outcome.winner == at(None, 0, 2)
 
 
 def test_a_value_that_hangs_is_launched_once():
     hang = Failure("timeout", "it hung")
     timer = FakeTimer(gaining(bowl(BEST)), fault=lambda c: hang if c.batch_modifier == -1 else None)
-    assert run(timer, small()).winner == Candidate(BEST, 0, 2)
-    assert sum(candidate.batch_modifier == -1 for candidate in timer.log) == 1
+    assert run(timer, small()).winner == at(BEST, 0, 2)
+    assert sum(config.batch_modifier == -1 for config in timer.log) == 1
 
 
 def test_a_sweep_leaves_the_modifiers_part_of_its_budget(monkeypatch):
     timer = FakeTimer(gaining(bowl(BEST)), launch_s=1)
-    monkeypatch.setattr("tuner.search.budget.monotonic", lambda: timer.now_s)
+    monkeypatch.setattr("tuner.search.effort.monotonic", lambda: timer.now_s)
     outcome = run(timer, grid(edges="pad"), effort=Effort("exhaustive", budget_s=200))
     assert outcome.winner.batch_modifier == 2
     assert timer.now_s <= 200
-
-
-def test_a_settled_baseline_keeps_its_value_and_other_variants_get_theirs():
-    baseline = Candidate(BEST, 0, -1)
-    timer = FakeTimer(gaining(lambda c: 10_000 * (1.1 if c.variant else 1 if c == baseline else 1.3)))
-    pinned = grid().pinned_to(BEST)
-    outcome = run(timer, pinned, pinned, baseline=baseline, is_baseline_settled=True)
-    assert outcome.winner == Candidate(BEST, 1, 2)
-    assert {c.batch_modifier for c in timer.log if c.variant == 0} <= {-1, 0}
 
 
 def test_the_study_records_the_value(tmp_path):

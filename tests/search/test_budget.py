@@ -2,17 +2,16 @@
 
 import pytest
 
-from tests.search.fakes import DEFAULT, FakeTimer, bowl, grid, problem
-from tuner.search import search
-from tuner.search.problem import Effort
+from tests.search.fakes import DEFAULT, FakeTimer, bowl, grid, space
+from tuner.search import Effort, search
 
 
 @pytest.fixture
 def run(monkeypatch):
     def run(effort, **costs):
         timer = FakeTimer(bowl((16, 8)), noise=0.01, **costs)
-        monkeypatch.setattr("tuner.search.budget.monotonic", lambda: timer.now_s)
-        return search(problem(grid(edges="pad")), timer, effort), timer
+        monkeypatch.setattr("tuner.search.effort.monotonic", lambda: timer.now_s)
+        return search(space(grid(edges="pad")), timer, effort), timer
 
     return run
 
@@ -46,7 +45,7 @@ def test_a_winner_that_there_is_no_time_to_confirm_is_not_returned(run):
     outcome, _ = run(Effort(budget_s=1), launch_s=0.01, check_s=5)
     assert outcome.winner == DEFAULT
     assert outcome.kept == "budget"
-    assert "no time to confirm" in outcome.notes[0]
+    assert "no time to confirm" in outcome.reason.sentence
 
 
 def test_an_ample_budget_changes_nothing(run):

@@ -1,16 +1,15 @@
 """A search over more variants than can be built, and who is blamed for wrong outputs."""
 
-from dataclasses import dataclass
 from math import log2
 
 import optuna
 import pytest
 
-from tests.search.fakes import FakeTimer, bowl, grid, problem
+from tests.search.fakes import FakeSafety, FakeTimer, at, bowl, grid, nothing, number, space
 from tuner.model.choices import Choices
-from tuner.model.trial import Candidate, Failure
-from tuner.search import search
-from tuner.search.problem import Effort, Neighbour
+from tuner.model.config import Config, MacroValues
+from tuner.model.trial import Failure
+from tuner.search import Effort, Space, search
 
 WRONG = Failure("wrong", "it differs")
 POWERS = [1, 2, 4, 8, 16, 32]
@@ -18,39 +17,23 @@ BEST = {"A": 8, "B": 2, "C": 16}
 RAPID = Effort("rapid")
 
 
-@dataclass
-class Unbuilt:
-    choices: Choices
-
-    def allows(self, candidate):
-        return self.choices.allows(candidate.variant, candidate.lws)
-
-    def fit(self, candidate):
-        return candidate if self.allows(candidate) else None
-
-    def grid(self, variant):
-        return grid(sizes=self.choices.local_sizes, default_allowed=False)
-
-
 def case(macros=None, baseline=(8, 8), restrictions=(), sizes=None, **fields):
     choices = Choices((256, 256), macros or dict.fromkeys(BEST, POWERS), restrictions, sizes, (), baseline)
     first = grid(default_allowed=False) if baseline else grid().pinned_to(None)
-    return problem(
-        first, baseline=Candidate(choices.baseline), choices=choices, unbuilt=Unbuilt(choices), **fields
-    )
+    return Space("case", Config(choices.baseline, choices.macros_of(0)), first, choices=choices, **fields)
 
 
 def timer_for(searched, speed_up=lambda macros: 1, **fields):
-    def time_ns(candidate):
-        macros = searched.choices.macros_of(candidate.variant)
+    def time_ns(config):
+        macros = config.macros
         away = sum(abs(log2(macros[name] / best)) for name, best in BEST.items())
-        return bowl((32, 4), slope=0.1)(candidate) * (1 + 0.3 * away) / speed_up(macros)
+        return bowl((32, 4), slope=0.1)(config) * (1 + 0.3 * away) / speed_up(macros)
 
-    return FakeTimer(time_ns, builds_each_size=searched.builds_each_size, **fields)
+    return FakeTimer(time_ns, builds_each_size=searched.builds_each_size, built_grid=searched.grid, **fields)
 
 
 def where(searched, failure, holds):
-    return lambda c: failure if holds(searched.choices.macros_of(c.variant), c.lws) else None
+    return lambda c: failure if holds(c.macros, c.lws) else None
 
 
 @pytest.mark.parametrize("builds_each_size", [False, True])
@@ -72,12 +55,12 @@ def test_nothing_that_breaks_a_restriction_is_launched(effort):
     searched = case(
         restrictions=["local_x == local_y * A", "B < C"],
         sizes=[(8, 8), (16, 8), (32, 4), (3, 3)],
-        neighbours=(Neighbour((64, 64), Candidate((16, 4), 1)),),
+        similar=(Config((16, 4), MacroValues({"A": 1, "B": 1, "C": 4})),),
         builds_each_size=True,
     )
     timer = timer_for(searched)
     search(searched, timer, effort)
-    assert all(map(searched.unbuilt.allows, timer.log))
+    assert all(map(searched.choices.allows, timer.log))
     assert len(set(timer.log)) == (45 if effort.mode == "exhaustive" else 32)
 
 
@@ -92,16 +75,15 @@ def test_each_macro_is_a_parameter_of_the_study(tmp_path):
 
 def test_macros_are_searched_at_the_drivers_size_where_no_other_is_allowed():
     searched = case(baseline=None)
-    searched.unbuilt.grid = lambda variant: grid().pinned_to(None)
     timer = timer_for(searched)
-    assert searched.choices.macros_of(search(searched, timer, Effort()).winner.variant) == BEST
-    assert {candidate.lws for candidate in timer.log} == {None}
+    assert search(searched, timer, Effort()).winner.macros == BEST
+    assert {config.lws for config in timer.log} == {None}
 
 
 def test_builds_count_in_the_budget(monkeypatch):
     searched = case(builds_each_size=True)
     timer = timer_for(searched, compile_s=1.0)
-    monkeypatch.setattr("tuner.search.budget.monotonic", lambda: timer.now_s)
+    monkeypatch.setattr("tuner.search.effort.monotonic", lambda: timer.now_s)
     outcome = search(searched, timer, Effort(budget_s=20))
     assert 10 <= timer.builds == timer.now_s <= 15
     assert outcome.kept is None
@@ -114,7 +96,7 @@ def test_failed_builds_make_one_note_and_are_steered_around():
     failed = sum(trial.failure is not None for trial in outcome.trials)
     assert [note.split(",")[0] for note in outcome.notes if "too big" in note] == [f"{failed} builds failed"]
     assert failed < 40 and timer.builds == 100
-    assert searched.choices.macros_of(outcome.winner.variant) == BEST
+    assert outcome.winner.macros == BEST
 
 
 @pytest.mark.parametrize("builds_each_size", [False, True])
@@ -132,32 +114,34 @@ def test_macros_are_still_tuned_when_the_result_depends_on_the_size(builds_each_
     searched = case(builds_each_size=builds_each_size)
     timer = timer_for(searched, wrong=lambda c: WRONG if c.lws != (8, 8) else None)
     outcome = search(searched, timer, Effort())
-    assert (outcome.winner.lws, searched.choices.macros_of(outcome.winner.variant)) == ((8, 8), BEST)
+    assert (outcome.winner.lws, outcome.winner.macros) == ((8, 8), BEST)
     assert outcome.saw_wrong and "only the macros were tuned" in outcome.notes[0]
 
 
-def few(wrong, **fields):
+def few(wrong, stray_reads=nothing, **fields):
     timer = FakeTimer(
-        lambda c: bowl((16, 4))(c) * (1, 0.3)[c.variant], wrong=lambda c: WRONG if wrong(c) else None
+        lambda c: bowl((16, 4))(c) * (1, 0.3)[number(c)],
+        wrong=lambda c: WRONG if wrong(c) else None,
+        stray_reads=stray_reads,
     )
-    return search(problem(grid(), grid(), baseline=Candidate((8, 8)), **fields), timer, Effort())
+    return search(space(grid(), grid(), baseline=Config((8, 8)), **fields), timer, Effort())
 
 
 def test_a_variant_is_not_blamed_for_a_size_that_is_wrong_for_all():
-    assert few(lambda c: c.lws != (8, 8)).winner == Candidate((8, 8), 1)
+    assert few(lambda c: c.lws != (8, 8)).winner == at((8, 8), 1)
 
 
 def test_a_variant_that_is_right_only_at_the_baselines_size_wins_there():
-    outcome = few(lambda c: c.variant and c.lws != (8, 8))
-    assert outcome.winner == Candidate((8, 8), 1) and outcome.saw_wrong
+    outcome = few(lambda c: number(c) and c.lws != (8, 8))
+    assert outcome.winner == at((8, 8), 1) and outcome.saw_wrong
 
 
 def test_under_a_referee_a_wrong_size_rules_out_only_itself():
     outcome = few(lambda c: c.lws == (16, 4), has_referee=True)
-    assert outcome.winner.variant == 1 and bowl((16, 4))(outcome.winner) == 11_500
+    assert number(outcome.winner) == 1 and bowl((16, 4))(outcome.winner) == 11_500
     assert outcome.notes[0].startswith("the size 16x4 is ruled out")
 
 
 def test_a_winner_that_fails_the_last_check_gives_way():
-    outcome = few(lambda c: False, last_check=lambda c: WRONG if c.variant else None)
-    assert outcome.winner.variant == 0 and bowl((16, 4))(outcome.winner) <= 11_500
+    outcome = few(lambda c: False, lambda c: WRONG if number(c) else None, safety=FakeSafety(None, True))
+    assert number(outcome.winner) == 0 and bowl((16, 4))(outcome.winner) <= 11_500

@@ -11,10 +11,9 @@ import pytest
 
 from benchmarks import replay_baselines as baselines
 from benchmarks.replay import compare_noises, compare_strategies
-from benchmarks.replay_timer import ReplayTimer, problem_of, replay
+from benchmarks.replay_timer import ReplayTimer, replay, space_of
 from tuner.measure.landscape import read_landscapes, write_landscapes
-from tuner.search import search
-from tuner.search.problem import Effort
+from tuner.search import Effort, search
 from tuner.support.errors import TunerError
 
 RECORDING = Path(__file__).with_name("h200-part.jsonl.gz")
@@ -94,7 +93,7 @@ def test_the_replay_counts_every_sample_drawn(landscapes):
             drawn.append(super().sample(candidate))
             return drawn[-1]
 
-    winner = search(problem_of(landscapes[0]), Watched(landscapes[0], 0), Effort()).winner
+    winner = search(space_of(landscapes[0]), Watched(landscapes[0], 0), Effort()).winner
     choice = next(replay(landscapes, Effort()))
     assert (choice.lws, choice.launches, choice.device_ns) == (winner.lws, len(drawn), sum(drawn))
 

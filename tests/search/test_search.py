@@ -6,18 +6,27 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.search.fakes import DEFAULT, FakeTimer, bowl, flat, gpu_like, grid, problem
+from tests.search.fakes import (
+    DEFAULT,
+    FakeTimer,
+    at,
+    bowl,
+    flat,
+    gpu_like,
+    grid,
+    number,
+    space,
+)
+from tuner.model.config import Config
 from tuner.model.sizes import divides, is_legal
-from tuner.model.trial import Candidate
-from tuner.search import search
-from tuner.search.problem import Effort, Neighbour
-from tuner.search.space import legal_sizes
+from tuner.search import Effort, search
+from tuner.search.grid import legal_sizes
 
 
 @pytest.mark.parametrize("best", [(16, 8), (256, 1), (1, 64), (4, 4)])
 def test_the_best_of_thousands_of_sizes_is_found_in_a_few_dozen_launches(best):
     timer = FakeTimer(bowl((*best, 1)), noise=0.005)
-    outcome = search(problem(grid((256, 256, 32), edges="pad")), timer, Effort())
+    outcome = search(space(grid((256, 256, 32), edges="pad")), timer, Effort())
     assert timer.time_ns(outcome.winner) < 10_050
     assert timer.launches <= 50
     assert outcome.notes == ()
@@ -25,87 +34,86 @@ def test_the_best_of_thousands_of_sizes_is_found_in_a_few_dozen_launches(best):
 
 @pytest.mark.parametrize("best", [(3, 1, 1), (4, 1, 1), (1, 3, 1), (2, 2, 1)])
 def test_an_odd_winner_of_three_or_four_items_is_found(best):
-    def time_ns(candidate):
-        return min(bowl(best, default_ns=13_000, slope=0.1)(candidate), 13_000)
+    def time_ns(config):
+        return min(bowl(best, default_ns=13_000, slope=0.1)(config), 13_000)
 
-    case = problem(grid((56, 56, 288), edges="pad"), proposals=(Candidate((32, 4, 1)),))
+    case = space(grid((56, 56, 288), edges="pad"), proposals=(Config((32, 4, 1)),))
     winner = search(case, FakeTimer(time_ns, noise=0.003), Effort()).winner
-    assert winner == Candidate(best)
+    assert winner == Config(best)
 
 
 @pytest.mark.parametrize("edges", ["pad", "non-uniform"])
 def test_a_prime_global_size_gets_a_size_that_does_not_divide_it(edges):
-    outcome = search(problem(grid((1009, 101), edges=edges)), FakeTimer(gpu_like), Effort())
+    outcome = search(space(grid((1009, 101), edges=edges)), FakeTimer(gpu_like), Effort())
     assert not divides(outcome.winner.lws, (1009, 101))
     assert gpu_like(outcome.winner) == 10_000
 
 
 def test_hopeless_sizes_get_one_sample():
-    outcome = search(problem(), FakeTimer(bowl((16, 8)), noise=0.01), Effort())
-    hopeless = [trial for trial in outcome.trials if trial.candidate.lws and trial.time_ns > 15_000]
+    outcome = search(space(), FakeTimer(bowl((16, 8)), noise=0.01), Effort())
+    hopeless = [trial for trial in outcome.trials if trial.config.lws and trial.time_ns > 15_000]
     assert len(hopeless) > 5
-    # Two may be suspected of being outliers.
-    assert sum(trial.samples for trial in hopeless) <= len(hopeless) + 2
+    assert sum(trial.samples for trial in hopeless) == len(hopeless)
 
 
 def test_the_search_stops_early_when_there_is_nothing_to_win():
-    case = problem(grid((256, 256, 32), edges="pad"))
+    case = space(grid((256, 256, 32), edges="pad"))
     level, hilly = (search(case, FakeTimer(time_ns), Effort()) for time_ns in (flat, bowl((8, 2, 4))))
     assert len(level.trials) < len(hilly.trials)
 
 
 def test_a_similar_shapes_winner_and_the_heuristics_are_timed_first():
-    case = problem(
+    case = space(
         grid((28, 60)),
-        proposals=(Candidate((4, 4)),),
-        neighbours=(Neighbour((14, 64), Candidate((14, 8))), Neighbour((9, 9), DEFAULT)),
+        proposals=(Config((4, 4)),),
+        similar=(Config((14, 8)), DEFAULT),
     )
     trials = search(case, FakeTimer(flat), Effort()).trials
     # 8 does not divide 60.
-    assert [trial.candidate.lws for trial in trials[:3]] == [None, (14, 6), (4, 4)]
+    assert [trial.config.lws for trial in trials[:3]] == [None, (14, 6), (4, 4)]
 
 
 def test_a_neighbour_from_other_variants_or_axes_is_ignored():
-    neighbours = (Neighbour((64, 64), Candidate((8, 8), 5)), Neighbour((64,), Candidate((8,))))
-    outcome = search(problem(neighbours=neighbours), FakeTimer(bowl((16, 8))), Effort())
-    assert outcome.winner == Candidate((16, 8))
+    similar = (at((8, 8), 5), Config((8,)))
+    outcome = search(space(similar=similar), FakeTimer(bowl((16, 8))), Effort())
+    assert outcome.winner == Config((16, 8))
 
 
 @pytest.mark.parametrize("variants", [2, 4, 30])
 def test_variants_are_searched_jointly(variants):
-    def time_ns(candidate):
-        return bowl((16, 4))(candidate) * (1 if candidate.variant == variants - 1 else 1.3)
+    def time_ns(config):
+        return bowl((16, 4))(config) * (1 if number(config) == variants - 1 else 1.3)
 
     grids = [grid((256, 512 >> variant % 3), edges="pad") for variant in range(variants)]
     timer = FakeTimer(time_ns, noise=0.005)
-    assert search(problem(*grids), timer, Effort()).winner == Candidate((16, 4), variants - 1)
+    assert search(space(*grids), timer, Effort()).winner == at((16, 4), variants - 1)
     assert timer.launches <= 70 + 10 * variants
 
 
 def test_a_variant_that_did_not_build_is_never_launched():
     timer = FakeTimer(bowl((16, 4)))
-    search(problem(grid(), None, grid()), timer, Effort())
-    assert {candidate.variant for candidate in timer.log} == {0, 2}
+    search(space(grid(), None, grid()), timer, Effort())
+    assert {number(config) for config in timer.log} == {0, 2}
 
 
 @pytest.mark.parametrize("allowed", [True, False])
 def test_the_drivers_default_challenges_an_explicit_baseline_where_allowed(allowed):
-    case = problem(grid(default_allowed=allowed), baseline=Candidate((2, 2)))
+    case = space(grid(default_allowed=allowed), baseline=Config((2, 2)))
     timer = FakeTimer(bowl((16, 8), default_ns=5_000))
-    assert search(case, timer, Effort()).winner == (DEFAULT if allowed else Candidate((16, 8)))
+    assert search(case, timer, Effort()).winner == (DEFAULT if allowed else Config((16, 8)))
     assert (DEFAULT in timer.log) == allowed
 
 
 def test_a_baseline_outside_the_space_can_stay():
-    baseline = Candidate((512, 1))
-    outcome = search(problem(baseline=baseline), FakeTimer(bowl((512, 1))), Effort())
+    baseline = Config((512, 1))
+    outcome = search(space(baseline=baseline), FakeTimer(bowl((512, 1))), Effort())
     assert outcome.winner == baseline
 
 
 def test_a_required_size_is_timed_and_not_searched():
-    required = Candidate((8, 8))
+    required = Config((8, 8))
     timer = FakeTimer(flat)
-    outcome = search(problem(grid(required=(8, 8)), baseline=required), timer, Effort())
+    outcome = search(space(grid(required=(8, 8)), baseline=required), timer, Effort())
     assert set(timer.log) == {required}
     assert (outcome.winner, outcome.comparison.time_ns, outcome.comparison.interval) == (
         required,
@@ -113,26 +121,26 @@ def test_a_required_size_is_timed_and_not_searched():
         (1, 1),
     )
     assert outcome.kept == "required"
-    assert "requires the size 8x8" in outcome.notes[0]
+    assert "requires the size 8x8" in outcome.reason.sentence
 
 
 def test_variants_with_required_sizes_compete_at_those_sizes():
-    case = problem(grid(required=(8, 8)), grid(required=(16, 4)), baseline=Candidate((8, 8)))
+    case = space(grid(required=(8, 8)), grid(required=(16, 4)), baseline=Config((8, 8)))
     timer = FakeTimer(bowl((16, 4)))
-    assert search(case, timer, Effort()).winner == Candidate((16, 4), 1)
-    assert set(timer.log) == {Candidate((8, 8)), Candidate((16, 4), 1)}
+    assert search(case, timer, Effort()).winner == at((16, 4), 1)
+    assert set(timer.log) == {Config((8, 8)), at((16, 4), 1)}
 
 
 def test_exhaustive_mode_times_every_legal_size():
     padded = grid((30, 20, 4), edges="pad")
-    outcome = search(problem(padded), FakeTimer(bowl((5, 3, 2))), Effort("exhaustive"))
-    assert {trial.candidate.lws for trial in outcome.trials} == {None, *map(tuple, legal_sizes(padded))}
-    assert outcome.winner == Candidate((5, 3, 2))
+    outcome = search(space(padded), FakeTimer(bowl((5, 3, 2))), Effort("exhaustive"))
+    assert {trial.config.lws for trial in outcome.trials} == {None, *map(tuple, legal_sizes(padded))}
+    assert outcome.winner == Config((5, 3, 2))
 
 
 def test_rapid_mode_spends_less_than_normal_mode():
     rapid, normal = FakeTimer(bowl((16, 8)), noise=0.01), FakeTimer(bowl((16, 8)), noise=0.01)
-    case = problem(grid(edges="pad"))
+    case = space(grid(edges="pad"))
     assert search(case, rapid, Effort("rapid")).winner != DEFAULT
     search(case, normal, Effort("normal"))
     assert rapid.launches < min(normal.launches, 40)
@@ -142,7 +150,7 @@ def test_rapid_mode_spends_less_than_normal_mode():
 def test_a_seed_fixes_the_search(sampler):
     def run():
         timer = FakeTimer(bowl((16, 8)), noise=0.02)
-        return search(problem(grid(edges="pad")), timer, Effort(sampler=sampler, seed=-3))
+        return search(space(grid(edges="pad")), timer, Effort(sampler=sampler, seed=-3))
 
     assert run() == run()
     assert run().winner != DEFAULT
@@ -152,7 +160,7 @@ def test_a_cpu_with_hundreds_of_thousands_of_sizes_is_searched_as_briefly():
     wide = grid((4096, 4096, 512), max_items=8192, max_axes=(8192,) * 3, preferred_multiple=128, edges="pad")
     assert len(legal_sizes(wide)) > 300_000
     timer = FakeTimer(bowl((1024, 4, 1)))
-    assert timer.time_ns(search(problem(wide), timer, Effort()).winner) < 11_000
+    assert timer.time_ns(search(space(wide), timer, Effort()).winner) < 11_000
     assert timer.launches <= 50
 
 
@@ -168,7 +176,7 @@ def test_every_sampler_launches_only_legal_sizes_and_returns_the_fastest_it_saw(
     global_size, max_items, multiple, edges, sampler
 ):
     launch = grid(tuple(global_size), max_items=max_items, preferred_multiple=multiple, edges=edges)
-    timer = FakeTimer(lambda candidate: 1e6 if candidate.lws is None else 1e4 + 1e5 / prod(candidate.lws))
-    outcome = search(problem(launch, proposals=(Candidate((64, 2, 2)),)), timer, Effort("rapid", sampler))
-    assert all(is_legal(candidate.lws, launch.global_size, launch.limits) for candidate in timer.log)
+    timer = FakeTimer(lambda config: 1e6 if config.lws is None else 1e4 + 1e5 / prod(config.lws))
+    outcome = search(space(launch, proposals=(Config((64, 2, 2)),)), timer, Effort("rapid", sampler))
+    assert all(is_legal(config.lws, launch.global_size, launch.limits) for config in timer.log)
     assert timer.time_ns(outcome.winner) <= 1.02 * min(map(timer.time_ns, timer.log))

@@ -5,10 +5,11 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.search.fakes import grid, problem
+from tests.search.fakes import grid, space
+from tuner.model.config import Config, Variant
 from tuner.model.sizes import is_legal
-from tuner.model.trial import Candidate
-from tuner.search.space import Space, legal_sizes, tidy_sizes
+from tuner.search.grid import legal_sizes, tidy_sizes
+from tuner.search.samplers.candidates import Candidates
 
 grids = st.builds(
     grid,
@@ -21,12 +22,12 @@ grids = st.builds(
 
 @given(grids)
 def test_the_space_holds_only_legal_sizes_and_all_that_fit_the_global_size(launch):
-    space = Space.of(problem(launch), {0: legal_sizes(launch)})
-    sizes = [space[row].lws for row in range(len(space))]
+    rows = Candidates.of(space(launch), {Variant(): legal_sizes(launch)})
+    sizes = [rows[row].lws for row in range(len(rows))]
     assert len(set(sizes)) == len(sizes)
     assert all(is_legal(lws, launch.global_size, launch.limits) for lws in sizes)
     for lws in product(*(range(1, extent + 1) for extent in launch.global_size)):
-        row = space.find(Candidate(lws))
+        row = rows.find(Config(lws))
         assert (row is not None) == is_legal(lws, launch.global_size, launch.limits)
         assert row is None or sizes[row] == lws
 

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tuner import DeviceId, Entry, Table
-from tuner.model.launch import Variant
-from tuner.model.trial import Candidate, Trial
+from tuner.model.config import Config, MacroValues
+from tuner.model.trial import Trial
 from tuner.table.rewrite import Rewrite
 from tuner.table.trials import TrialLog
 
@@ -75,12 +75,12 @@ def saved(path, *items):
 
 def log_for(entry, *others, device=MALI, **fields):
     """The record of a search that tried the default, the entry's size and `others`."""
-    winner = Candidate(entry.lws)
+    winner = Config(entry.lws)
     defaults = {
-        "variants": (Variant(entry.global_size or (64, 64)),),
-        "baseline": Candidate(None),
+        "global_sizes": {MacroValues(): entry.global_size or (64, 64)},
+        "baseline": Config(None),
         "trials": (
-            Trial(Candidate(None), entry.baseline_time_ns, 3),
+            Trial(Config(None), entry.baseline_time_ns, 3),
             Trial(winner, entry.time_ns, 3),
             *others,
         ),

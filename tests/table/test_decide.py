@@ -21,12 +21,12 @@ from tests.table.samples import MALI, measured, table_of
 from tuner import DeviceId, Entry
 from tuner.model.arguments import Buffer, Inputs, LocalArg, ScalarArg
 from tuner.model.device import identify
-from tuner.model.launch import Launch, Variant
+from tuner.model.launch import Launch
 from tuner.model.options import source_hash
 from tuner.model.sizes import Limits
 from tuner.table.actions import is_outdated
 from tuner.table.decide import Call, Refusal, decide, other_driver
-from tuner.tuning.clearance import Clearance
+from tuner.tuning.safety import SizeSafety
 from tuner.tuning.staleness import needs_tuning
 
 
@@ -79,12 +79,10 @@ def test_staleness(found, name):
         Buffer("int32", 2), ScalarArg(np.int32(case.count).tobytes()), LocalArg(case.tile_bytes),
         global_offset=case.offset,
     )  # fmt: skip
-    launch = Launch(
-        name, SOURCE, "", name, (Variant(case.global_size),), inputs, case.lws, pad=entry.pad, any_size=True
-    )
+    launch = Launch(name, SOURCE, "", name, case.global_size, inputs, case.lws, pad=entry.pad, any_size=True)
     # An entry that applies is still renewed if it answers another question, or only on the caller's word.
     is_dated = case.lws != entry.baseline_lws or entry.driver_version or case.any_size
-    assert needs_tuning(entry, Clearance(launch, None), found.device) == bool(case.refusal or is_dated)
+    assert needs_tuning(entry, SizeSafety(launch, None), found.device) == bool(case.refusal or is_dated)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from tests.table.samples import (
     table_of,
 )
 from tuner import DeviceId, Entry, Table, TunerError
-from tuner.model.trial import Candidate, Failure
+from tuner.model.trial import Failure
 from tuner.table import codec, open_table
 from tuner.table.store import editing
 from tuner.table.trials import append_trials, read_trials, trials_path
@@ -53,8 +53,8 @@ def test_a_version_1_table_opens_with_every_field():
 
 def test_version_1_trials_open():
     log = read_trials(VERSION_1)[EXAMPLE_GPU, "blur_1080p"]
-    assert (log.baseline, log.winner) == (Candidate((16, 16)), Candidate((32, 4), 1))
-    assert (log.variants[1].global_size, log.variants[1].macros["ROWS"]) == ((1920, 270), 4)
+    assert (log.baseline.lws, log.winner.lws) == ((16, 16), (32, 4))
+    assert (log.global_sizes[log.winner.macros], log.winner.macros["ROWS"]) == ((1920, 270), 4)
     assert [trial.time_ns for trial in log.trials] == [610000, 390000, None]
     assert log.trials[2].failure == Failure("refused", "OUT_OF_RESOURCES")
 

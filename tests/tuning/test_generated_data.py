@@ -8,9 +8,10 @@ import pytest
 import tuner
 from tests.own_kernels import launch_of
 from tuner.model.arguments import Buffer, Constant
-from tuner.model.trial import Candidate
-from tuner.search.problem import Effort
-from tuner.tuning.pipeline import Job, clear, request_for, tune_launch
+from tuner.model.config import Config
+from tuner.search import Effort
+from tuner.tuning.pipeline import Job, tune_launch
+from tuner.tuning.safety import SizeSafety
 
 ITEMS = 256
 
@@ -24,9 +25,9 @@ def kernel(body, x="int", y="int"):
 
 
 def check(worker, launch, lws):
-    with worker.timer(request_for(clear(worker, launch))) as timer:
+    with worker.timer(SizeSafety.on(worker, launch).request()) as timer:
         assert timer.setup.unverifiable is None
-        return timer.check(Candidate(lws))
+        return timer.check(Config(lws))
 
 
 @pytest.mark.parametrize(("type_name", "dtype"), [("uchar", "uint8"), ("int", "int32"), ("float", "float32")])
@@ -69,10 +70,10 @@ def test_only_padding_goes_uncompared(worker, stored, is_wrong):
     """The built kernel differs from the one that is read, as a compiler may fill padding as it likes."""
     code = kernel("y[i] = x[i];", "float", f"float{stored}")
     launch = launch_of(code, blank(), Buffer("float32", 4 * ITEMS, Constant(0)), baseline=(4,))
-    request = request_for(clear(worker, launch))
+    request = SizeSafety.on(worker, launch).request()
     filling = kernel("y[i] = (float4)((float3)x[i], get_local_size(0));", "float", "float4")
     with worker.timer(replace(request, launch=replace(launch, code=filling))) as timer:
-        assert bool(timer.check(Candidate((8,)))) == is_wrong
+        assert bool(timer.check(Config((8,)))) == is_wrong
 
 
 def test_an_answer_need_not_know_the_padding(found):

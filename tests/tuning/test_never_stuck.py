@@ -13,8 +13,8 @@ import pytest
 from tests.own_kernels import CRASH, HANG, SCALE, failing, launch_of, write_launch
 from tuner import Table
 from tuner.measure.setup import Request
-from tuner.model.trial import Candidate
-from tuner.search.problem import Effort
+from tuner.model.config import Config
+from tuner.search import Effort
 from tuner.table.trials import read_trials
 from tuner.tuning.pipeline import Job, tune_launch
 from tuner.tuning.run import Settings, TuningRun, tune_here
@@ -38,7 +38,7 @@ def has_ended(process):
 def test_a_size_that_costs_the_worker_is_recorded_and_the_search_goes_on(cpu, worker, how, kind):
     launch = launch_of(failing(how, "get_local_size(0) == 4"), size=(16,), baseline=(1,))
     tuned = tune_launch(worker, Job(launch, Effort("exhaustive"), timeout_s=1))
-    outcomes = {trial.candidate.lws: trial.failure and trial.failure.kind for trial in tuned.log.trials}
+    outcomes = {trial.config.lws: trial.failure and trial.failure.kind for trial in tuned.log.trials}
     assert outcomes.pop((4,)) == kind
     assert {(1,), (2,), (8,), (16,)} <= {lws for lws, failure in outcomes.items() if failure is None}
     assert tuned.entry.lws != (4,)
@@ -64,7 +64,7 @@ def test_a_resumed_run_does_not_retry_the_crasher(cpu, worker, tmp_path, monkeyp
     assert worker.rig.link is link
     (log,) = read_trials(table).values()
     # The driver's default may be the size that crashes, too.
-    assert [t.candidate for t in log.trials if t.failure and t.candidate.lws] == [Candidate((4,))]
+    assert [t.config for t in log.trials if t.failure and t.config.lws] == [Config((4,))]
 
 
 def test_one_bad_launch_does_not_cost_the_others(cpu, lwstune, tmp_path):

@@ -6,7 +6,7 @@ from tests.own_kernels import SLOW_ALONE, launch_of
 from tuner.measure.client import WorkerTimer
 from tuner.model.arguments import Buffer, Constant
 from tuner.model.trial import Failure
-from tuner.search.problem import Effort
+from tuner.search import Effort
 from tuner.support.errors import TunerError
 from tuner.tuning.pipeline import Job, tune_launch
 
@@ -99,7 +99,7 @@ def test_a_required_size_is_honoured_without_a_search(worker):
     launch = launch_of("__attribute__((reqd_work_group_size(16, 1, 1)))" + SLOW_ALONE)
     tuned = tune_launch(worker, Job(launch, Effort()))
     assert tuned.entry.lws == (16,)
-    assert [trial.candidate.lws for trial in tuned.log.trials] == [(16,)]
+    assert [trial.config.lws for trial in tuned.log.trials] == [(16,)]
 
 
 def test_an_illegal_baseline_is_refused_with_the_reason(worker):

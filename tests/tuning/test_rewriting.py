@@ -10,10 +10,10 @@ from msgspec.structs import replace as changed
 
 import tuner
 from tests.own_kernels import FOLDS_AWAY, IN_AND_OUT, SCALE, int_arg, launch_of, write_launch
-from tuner.clsource.rewriting import Writer
+from tuner.clsource.rewriting import KernelSource
 from tuner.model.arguments import Buffer, Constant, Inputs, MemoryArg, ScalarArg
 from tuner.model.tolerance import Tolerance
-from tuner.search.problem import Effort
+from tuner.search import Effort
 from tuner.tuning import rewriting
 from tuner.tuning.audit import audit
 from tuner.tuning.pipeline import Job, tune_launch
@@ -32,15 +32,14 @@ def tune(worker, launch, mode="rapid", **effort):
 @pytest.fixture
 def off_by_a_bit(monkeypatch):
     """Stands for a compiler that rounds otherwise once it has constants."""
-    source = Writer.source
+    pieces = KernelSource.pieces.func
 
-    def rounding(writer, recipe, lws):
+    def rounding(kernel):
         return tuple(
-            text.replace("* 3", "* 3.000001f") if recipe.folds else text
-            for text in source(writer, recipe, lws)
+            text.replace("* 3", "* 3.000001f") if kernel.assumed_scalars else text for text in pieces(kernel)
         )
 
-    monkeypatch.setattr(Writer, "source", rounding)
+    monkeypatch.setattr(KernelSource, "pieces", property(rounding))
 
 
 def test_the_entry_has_the_rewrite_and_the_plain_size_and_passes_a_check(worker):

@@ -10,16 +10,17 @@ import pytest
 
 import tuner
 from tests.own_kernels import SCALE, int_arg, launch_of, write_launch
+from tuner.measure.client import WorkerTimer
 from tuner.model.arguments import Buffer
+from tuner.model.config import MacroValues
 from tuner.model.hazards import Hazard, Operation
-from tuner.model.launch import Variant
 from tuner.model.tolerance import Tolerance
-from tuner.model.trial import Candidate
-from tuner.search.problem import Effort
+from tuner.search import Effort
 from tuner.tuning import rounding
-from tuner.tuning.pipeline import Job, clear, driver_macros, tune_launch
-from tuner.tuning.rewritten_launch import RewrittenLaunch
+from tuner.tuning.pipeline import Job, tune_launch
+from tuner.tuning.rewriting import stored_form
 from tuner.tuning.rounding import Change, RoundingProbe
+from tuner.tuning.safety import SizeSafety, driver_macros
 
 ITEMS, ROUNDS = 192, 70
 TERMS = ("a[i * n + k]", "a[k * 192 + i] * b[k]", "a[i * n + k] * b[k] - b[i] * f", "b[k] / (2 + fabs(a[k]))")
@@ -51,19 +52,14 @@ def generated_kernel(seed):
 @pytest.fixture
 def rewrites_tried(monkeypatch):
     """Any of them might have won on another day, so each must be exact."""
-    tried, add = [], RewrittenLaunch.add
+    tried, time = {}, WorkerTimer.time
 
-    def noting(rewritten, recipe):
-        variant = add(rewritten, recipe)
-        if rewritten.launch.kernel == "k" and rewritten.launch.tolerance.is_exact:
-            tried.append(
-                rewritten.as_stored(
-                    Candidate((8,) if recipe.layout else rewritten.launch.baseline, variant), 1
-                )
-            )
-        return variant
+    def noting(timer, configs):
+        if timer.request.launch.tolerance.is_exact:
+            tried.update({each: stored_form(timer.request, each, 1) for each in configs if each.transforms})
+        return time(timer, configs)
 
-    monkeypatch.setattr(RewrittenLaunch, "add", noting)
+    monkeypatch.setattr(WorkerTimer, "time", noting)
     return tried
 
 
@@ -92,7 +88,7 @@ def test_a_kernel_tuned_on_whole_numbers_gives_the_same_bytes_on_any_data_and_sh
     assert wrapped.hits
     for tried in tuned.trials.lws:
         assert output(original, (ITEMS,), tried) == right, (code, tried)
-    for rewrite in rewrites_tried:
+    for rewrite in {config.variant: each for config, each in rewrites_tried.items()}.values():
         rewritten = cl.Program(queue.context, rewrite.code).build(rewrite.options).k
         assert output(rewritten, rewrite.global_size, rewrite.lws) == right, rewrite.code
 
@@ -137,17 +133,20 @@ def test_what_a_tolerance_would_gain_is_said(cpu, worker, sizes_move_sums):
     ("fields", "tolerance"),
     [
         ({}, (0, 0)),
-        ({"tolerance": Tolerance(0, 0), "variants": (Variant((64,)), Variant((64,), {"A": 1}))}, (0, 0)),
+        (
+            {"tolerance": Tolerance(0, 0), "variants": {MacroValues(): (64,), MacroValues({"A": 1}): (64,)}},
+            (0, 0),
+        ),
         ({"tolerance": Tolerance(absolute=1e-3)}, (0, 1e-3)),
         ({"any_size": True}, (1e-5, 0)),
         ({"answer": {1: bytes(256)}}, (1e-5, 0)),
-        ({"variants": (Variant((64,)), Variant((64,), {"A": 1}))}, (1e-5, 0)),
+        ({"variants": {MacroValues(): (64,), MacroValues({"A": 1}): (64,)}}, (1e-5, 0)),
     ],
 )
 def test_only_an_owner_who_asks_for_other_arithmetic_frees_it(worker, sizes_move_sums, fields, tolerance):
     launch = summing(**fields)
     assert launch.tolerance_in_force.bounds == tolerance
-    assert (clear(worker, launch).safety(0) == "proved") == any(tolerance)
+    assert (SizeSafety.on(worker, launch).basis(launch.macros) == "proved") == any(tolerance)
 
 
 def test_the_probe_sees_what_intels_runtime_does_to_a_sum(worker):

@@ -8,10 +8,11 @@ from msgspec.structs import replace as changed
 from tests.own_kernels import CRASH, SCALE, failing, launch_of
 from tuner.model.arguments import Buffer, Constant
 from tuner.model.choices import Choices
-from tuner.model.trial import Candidate
-from tuner.search.allowances import ALLOWANCES
-from tuner.search.problem import Effort
-from tuner.tuning.pipeline import Job, clear, tune_launch
+from tuner.model.config import Config
+from tuner.search import Effort
+from tuner.search.effort import MODE_LIMITS
+from tuner.tuning.pipeline import Job, tune_launch
+from tuner.tuning.safety import SizeSafety
 from tuner.tuning.staleness import why_stale
 
 WASTE = "volatile int waste = 0; for (int n = 0; n < SPINS; n++) waste += n;"
@@ -22,13 +23,13 @@ IDLE = {"A": range(100), "B": range(500)}
 
 @pytest.fixture(autouse=True)
 def few_builds(monkeypatch):
-    monkeypatch.setitem(ALLOWANCES, "rapid", replace(ALLOWANCES["rapid"], builds=10))
+    monkeypatch.setitem(MODE_LIMITS, "rapid", replace(MODE_LIMITS["rapid"], builds=10))
 
 
 def launch_with(code, macros, *args, size=(256,), any_size=False, **space):
     choices = Choices(size, macros, **space)
     given = {"variants": choices.variants, "baseline": choices.baseline, "local_macros": choices.local_macros}
-    return launch_of(code, *args, choices=choices, any_size=any_size, **given)
+    return launch_of(code, *args, size=choices.global_size, choices=choices, any_size=any_size, **given)
 
 
 def tune(worker, launch, **fields):
@@ -36,21 +37,21 @@ def tune(worker, launch, **fields):
 
 
 def tried(tuned):
-    return [(tuned.log.variants[t.candidate.variant].macros, t.candidate.lws) for t in tuned.log.trials]
+    return [(t.config.macros, t.config.lws) for t in tuned.log.trials]
 
 
 def test_only_tried_variants_are_read_and_logged_and_no_unproved_one_changes_size(worker, monkeypatch):
     code = SPINNING.replace("{ ", "{\n#if A % 2\nbarrier(CLK_LOCAL_MEM_FENCE);\n#endif\n", 1)
     launch = launch_with(code, SPINS | IDLE, baseline=(4,))
-    clearance, heard = clear(worker, launch), []
-    monkeypatch.setattr("tuner.tuning.pipeline.clear", lambda *_: clearance)
+    safety, heard = SizeSafety.on(worker, launch), []
+    monkeypatch.setattr(SizeSafety, "on", lambda *_: safety)
     tuned = tune(worker, launch, on_trial=heard.append)
-    assert clearance.kernel.cache_info().currsize <= len(tuned.log.variants) <= 10
+    assert safety.kernel.cache_info().currsize <= len(tuned.log.global_sizes) <= 10
     assert {lws for macros, lws in tried(tuned) if macros["A"] % 2} == {(4,)}
     assert len({lws for _, lws in tried(tuned)}) > 2
-    assert tuned.log.variants[tuned.log.winner.variant].macros == tuned.entry.macros
+    assert tuned.log.winner.macros == tuned.entry.macros
     assert tuned.entry.macros["SPINS"] == 1 and tuned.entry.reads_checked is not None
-    assert [trial.candidate for trial in tuned.log.trials_of(launch)] == [each.candidate for each in heard]
+    assert [trial.config for trial in tuned.log.trials_of(launch)] == [each.config for each in heard]
 
 
 @pytest.mark.parametrize("idle", [{}, IDLE], ids=["few", "many"])
@@ -62,8 +63,10 @@ def test_a_point_that_breaks_a_restriction_is_never_launched(worker, idle):
     tuned = tune(worker, launch)
     assert not any(trial.failure for trial in tuned.log.trials)
     assert (tuned.entry.macros["SPINS"], tuned.entry.tied) == (1, True)
-    assert why_stale(tuned.entry, clear(worker, launch), worker.device) is None
-    assert "restrictions" in why_stale(changed(tuned.entry, lws=(8,)), clear(worker, launch), worker.device)
+    assert why_stale(tuned.entry, SizeSafety.on(worker, launch), worker.device) is None
+    assert "restrictions" in why_stale(
+        changed(tuned.entry, lws=(8,)), SizeSafety.on(worker, launch), worker.device
+    )
 
 
 def test_one_listed_size_pins_it(worker):
@@ -91,7 +94,7 @@ def test_the_global_size_follows_the_local_one(worker):
     tuned = tune(worker, launch)
     assert len(tuned.log.trials) == 6 and not any(trial.failure for trial in tuned.log.trials)
     assert tuned.entry.global_size == (4 * tuned.entry.lws[0],) and tuned.entry.tied
-    assert why_stale(tuned.entry, clear(worker, launch), worker.device) is None
+    assert why_stale(tuned.entry, SizeSafety.on(worker, launch), worker.device) is None
 
 
 def test_a_size_that_does_not_build_leaves_its_variants_other_sizes(worker):
@@ -116,9 +119,9 @@ def test_a_variant_that_reads_past_its_buffer_is_not_stored(worker):
 def test_a_crash_is_remembered_by_its_macros(worker):
     launch, logs = launch_with(failing(CRASH, "V == 2"), {"V": [0, 1, 2]}, local_sizes=[8]), []
     tune(worker, launch, on_loss=logs.append)
-    assert [variant.macros for variant in logs[-1].variants] == [{"V": 0}, {"V": 2}]
+    assert list(logs[-1].global_sizes) == [{"V": 0}, {"V": 2}]
     reordered = launch_with(launch.code, {"V": [0, 5, 6, 2]}, local_sizes=[8])
-    assert [trial.candidate for trial in logs[-1].trials_of(reordered)] == [Candidate((8,), 3)]
+    assert [trial.config for trial in logs[-1].trials_of(reordered)] == [Config((8,), {"V": 2})]
 
 
 def test_a_baseline_that_the_restrictions_picked_is_checked_for_stray_reads(cpu, worker):
@@ -135,7 +138,7 @@ def test_a_listed_size_beyond_the_limit_that_a_driver_claims_is_searched(worker,
     make = rig.make_kernel
     monkeypatch.setattr(rig, "make_kernel", lambda *args: make(*args)._replace(max_items=2))
     tuned = tune(worker, launch_with(SCALE, {}, local_sizes=[2, 8]))
-    assert [(trial.candidate.lws, trial.failure) for trial in tuned.log.trials] == [
+    assert [(trial.config.lws, trial.failure) for trial in tuned.log.trials] == [
         ((2,), None),
         ((8,), None),
     ]

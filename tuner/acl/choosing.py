@@ -6,19 +6,18 @@ from msgspec.structs import replace
 
 from tuner.acl.hints import as_hint, size_used
 from tuner.measure.client import Worker
+from tuner.model.config import Config
 from tuner.model.launch import Launch
-from tuner.model.trial import Candidate, Kept
-from tuner.search.budget import Budget
-from tuner.search.confirm import MIN_GAIN, MIN_PAIRS, confirm, speedup
-from tuner.search.problem import Comparison
+from tuner.model.trial import Kept
+from tuner.search import Budget
+from tuner.search.comparison import Confirmation
+from tuner.search.evaluator import Check, CheckReads, run
+from tuner.search.outcome import MIN_GAIN, Comparison
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.entry import changes_launch
-from tuner.tuning.grids import Grids
-from tuner.tuning.pipeline import clear, request_for
-from tuner.tuning.reads import ReadsCheck
-
-_PAIRS = (MIN_PAIRS, 20)
+from tuner.tuning.plain_space import bare_space
+from tuner.tuning.safety import SizeSafety
 
 
 def entry_for(
@@ -33,7 +32,7 @@ def entry_for(
         return replace(entries[0], config_id=acl_id) if entries else None
     gains = [_gain(winner, launches, worker, budget) for winner in winners]
     if max(gains) < MIN_GAIN:
-        if any(clear(worker, launch).why_pinned() for launch in launches):
+        if any(SizeSafety.on(worker, launch).why_pinned() for launch in launches):
             return _unchanged(acl_id, winners[0], "unproved")
         return _unchanged(acl_id, winners[0], "in-program" if budget.allows(0) else "budget")
     best = winners[gains.index(max(gains))]
@@ -49,31 +48,33 @@ def _gain(winner: Entry, launches: Sequence[Launch], worker: Worker, budget: Bud
     """With the winner's value in the row, and at the sizes that ACL would then use. 0 if any is in doubt."""
     before_ns = after_ns = 0.0
     for launch in launches:
-        candidate = Candidate(size_used(as_hint(winner.lws), launch.global_size), 0, winner.batch_modifier)
-        if launch.config_id == winner.config_id and candidate.lws == winner.lws:
+        config = Config(
+            size_used(as_hint(winner.lws), launch.global_size), batch_modifier=winner.batch_modifier
+        )
+        if launch.config_id == winner.config_id and config.lws == winner.lws:
             gain = winner.speedup
-        elif candidate == Candidate(launch.baseline):
+        elif config == Config(launch.baseline):
             gain = 1.0
         else:
-            gain = _checked_gain(launch, candidate, worker) if budget.allows(0) else None
+            gain = _checked_gain(launch, config, worker) if budget.allows(0) else None
         if not gain:
             return 0.0
-        time_ns = max(1, launch.occasions.time_ns)
+        time_ns = max(1, launch.profile.time_ns)
         before_ns, after_ns = before_ns + time_ns, after_ns + time_ns / gain
     return before_ns / after_ns
 
 
-def _checked_gain(launch: Launch, candidate: Candidate, worker: Worker) -> float | None:
+def _checked_gain(launch: Launch, config: Config, worker: Worker) -> float | None:
     """None unless the size passes all that a search would ask of a winner."""
-    clearance = clear(worker, launch)
+    safety = SizeSafety.on(worker, launch)
     try:
-        with worker.timer(request_for(clearance)) as timer:
-            size = candidate.unmodified
-            if timer.setup.unverifiable or not Grids(clearance, timer, every_size=False).allows(size):
+        with worker.timer(safety.request()) as timer:
+            size = config.unmodified
+            if timer.setup.unverifiable or not bare_space(safety, timer).allows(size):
                 return None
-            if timer.check(candidate) or ReadsCheck(clearance, timer)(size):
-                return None
-            result = confirm(timer, candidate, timer.setup.baseline, _PAIRS, Budget(None), 0)
+            checks: list[Check | CheckReads] = [Check(config)]
+            checks += [CheckReads(size)] * safety.may_read_astray(size)
+            result = run(Confirmation(config, timer.setup.baseline, checks), timer)
     except TunerError:
         return None
-    return speedup(result) if isinstance(result, Comparison) else None
+    return result.speedup if isinstance(result, Comparison) else None

@@ -40,7 +40,7 @@ def launches_of(
         name = acl_id if len(groups) == 1 else f"{acl_id};{number}"
         is_vouched = acl_id in vouched or launch.kernel in vouched
         launches.append(replace(launch, config_id=name, place=acl_id, any_size=is_vouched))
-    return sorted(launches, key=lambda launch: -launch.occasions.time_ns)
+    return sorted(launches, key=lambda launch: -launch.profile.time_ns)
 
 
 def for_tuning(launch: Launch) -> Launch:
@@ -56,7 +56,7 @@ def by_expected_saving(launches: Iterable[Launch], tuned: Iterable[Entry]) -> li
 
     def saving_ns(launch: Launch) -> float:
         seen = savings[launch.kernel]
-        return launch.occasions.time_ns * (_PRIOR_SAVING + sum(seen)) / (1 + len(seen))
+        return launch.profile.time_ns * (_PRIOR_SAVING + sum(seen)) / (1 + len(seen))
 
     return sorted(launches, key=saving_ns, reverse=True)
 

@@ -24,14 +24,14 @@ from tuner.model.sizes import Size
 from tuner.optimizing.comparison import ProgramComparison, is_clearly_slower
 from tuner.optimizing.runs import ProgramRun, UserProgram
 from tuner.optimizing.workflow import Workflow, left_untuned, why_kept
-from tuner.search.budget import Budget
+from tuner.search import Budget
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted
 from tuner.table import Entry, Table
 from tuner.table.entry import changes_launch
 from tuner.table.program_result import ProgramResult
-from tuner.tuning.pipeline import driver_macros
 from tuner.tuning.run import Settings
+from tuner.tuning.safety import driver_macros
 
 _SHARE_FOR_SEARCHES = 0.8
 """Of the time for tuning, where a winner must then be tried on its id's other launches."""

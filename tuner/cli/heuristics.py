@@ -46,8 +46,7 @@ def suggest(
     from tuner.cli.measuring import open_launch_source, open_worker
     from tuner.inputs.selection import Selection
     from tuner.tuning import suggesting
-    from tuner.tuning.clearance import Clearance
-    from tuner.tuning.pipeline import driver_macros
+    from tuner.tuning.safety import SizeSafety, driver_macros
 
     work = open_launch_source(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target))
     suggestions = []
@@ -59,9 +58,9 @@ def suggest(
         launches = work.launches(worker.device if worker else None)
         macros = driver_macros(worker) if worker else None
         for launch in launches:
-            clearance = Clearance(replace(launch, pad=launch.pad or pad), macros)
+            safety = SizeSafety(replace(launch, pad=launch.pad or pad), macros)
             try:
-                suggestions.append(suggesting.suggest(clearance, chosen, worker))
+                suggestions.append(suggesting.suggest(safety, chosen, worker))
             except TunerError as error:
                 say(f"error: {launch.place or launch.config_id}: {error}")
     if as_json:

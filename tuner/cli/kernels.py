@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -128,7 +129,7 @@ def _of_launches(name: str, device: str | None) -> "tuple[list[Kernel], bool]":
         kernels = [
             read_launch(each, variant, macros)
             for each in launches
-            for variant in range(min(len(each.variants), _MOST_VARIANTS))
+            for variant in islice(each.variants or [each.macros], _MOST_VARIANTS)
         ]
     return kernels, not work.refusals
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from tuner.cli.measuring import describe_briefly
 from tuner.cli.terminal import labels_of, print_fitted, print_json, print_wrapped, say
 from tuner.model.sizes import format_size
-from tuner.search.problem import DRIFTED
+from tuner.search.outcome import DRIFTED
 from tuner.support.phrases import counted, first_few, format_duration, printable
 from tuner.table import Entry
 from tuner.table.entry import total_times_ns
@@ -16,7 +16,6 @@ from tuner.table.trials import read_trials
 from tuner.table.wording import describe_rewrite, describe_speedup
 from tuner.tuning.pipeline import LAUNCHES_FOR_A_SEARCH
 from tuner.tuning.run import TuningRun
-from tuner.tuning.tried import failed_builds
 
 
 def print_summary(runs: Sequence[TuningRun], *, as_json: bool, is_capture: bool) -> None:
@@ -47,7 +46,7 @@ def print_build_logs(runs: Sequence[TuningRun]) -> None:
         logs = read_trials(run.path)
         for launch in run.launches:
             if log := logs.get((run.device.id, launch.config_id)):
-                for options, text in failed_builds(log, launch.local_macros).items():
+                for options, text in log.failed_builds(launch.local_macros).items():
                     say(f"{launch.config_id} does not build with {options}:\n{text.rstrip()}\n")
 
 
@@ -60,7 +59,7 @@ def _print_table(run: TuningRun, is_capture: bool) -> None:
     entries, labels = run.entries, labels_of(run.entries)
     print_entries(entries, labels, run.priorities.costs_ns, has_total=True)
     if is_capture:
-        starting = {launch.config_id for launch in run.launches if launch.occasions.is_start_up}
+        starting = {launch.config_id for launch in run.launches if launch.profile.is_start_up}
         before_ns, after_ns = total_times_ns([entry for entry in entries if entry.config_id not in starting])
         saved = f"{(before_ns - after_ns) / 1e6:.3f} ms of {before_ns / 1e6:.3f} ms"
         saving = f"Predicted saving: {saved} of kernel time per run"

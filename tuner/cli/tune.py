@@ -84,7 +84,7 @@ def tune(
     from tuner.cli.measuring import open_launch_source
     from tuner.cli.summary import print_build_logs, print_summary
     from tuner.inputs.selection import Selection
-    from tuner.search.problem import Effort
+    from tuner.search import Effort
     from tuner.table.store import load_for_writing
     from tuner.tuning.run import Settings
 
@@ -127,11 +127,11 @@ def _tune_on_one_device(
     work: "LaunchSource", table: Path | None, settings: "Settings", device: str | None, remote: str | None
 ) -> list["TuningRun"]:
     from tuner.cli.measuring import file_named_after, open_worker, tune_with_progress
-    from tuner.tuning.pipeline import driver_macros
     from tuner.tuning.run import TuningRun
+    from tuner.tuning.safety import driver_macros
 
     # Optuna loads while the worker opens the device; each takes seconds on a small board.
-    loading = Thread(target=import_module, args=["tuner.search.contest"])
+    loading = Thread(target=import_module, args=["tuner.search.strategy"])
     loading.start()
     with open_board(remote) as board, open_worker(device, work.devices, board) as worker:
         loading.join()

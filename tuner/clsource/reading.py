@@ -11,6 +11,7 @@ from tuner.clsource.predefined import DriverMacros
 from tuner.clsource.program import read_program
 from tuner.clsource.reader_process import ReaderDied, read_apart
 from tuner.clsource.verdict_cache import remembered
+from tuner.model.config import Config, MacroValues
 from tuner.model.launch import Launch, Unit
 from tuner.model.options import with_macros
 from tuner.model.pattern import Pattern
@@ -34,9 +35,9 @@ def read_kernels(units: Sequence[Unit], ask: DriverMacros | None, only: str | No
         return read_kernels(units, None, only) if ask else ProgramKernels({}, str(error))
 
 
-def read_launch(launch: Launch, variant: int, ask: DriverMacros | None) -> Kernel:
-    """The launch's kernel, with the macros of that variant and of the baseline's size."""
-    if not (units := _units(launch, variant)):
+def read_launch(launch: Launch, macros: MacroValues, ask: DriverMacros | None) -> Kernel:
+    """The launch's kernel, with those macros and those of the baseline's size."""
+    if not (units := _units(launch, macros)):
         return Kernel(launch.kernel, None, "unknown", "there is only a binary, and no source to read")
     reading = read_kernels(units, ask, launch.kernel)
     if launch.kernel not in reading:
@@ -44,17 +45,19 @@ def read_launch(launch: Launch, variant: int, ask: DriverMacros | None) -> Kerne
             launch.kernel, None, "unknown", reading.error or "the source shows no kernel of that name"
         )
     kernel = reading[launch.kernel]
-    is_huge = max(launch.variants[variant].global_size) > _MAX_IDIOM_ITEMS
+    is_huge = max(launch.global_size_for(Config(launch.baseline, macros))) > _MAX_IDIOM_ITEMS
     if is_huge and kernel.needs_whole_groups and kernel.verdict == "independent":
         return kernel.as_unknown("its position in so large a grid may not fit an int")
     return kernel
 
 
-def read_pattern(launch: Launch, variant: int, ask: DriverMacros | None) -> Pattern | None:
+def read_pattern(launch: Launch, macros: MacroValues, ask: DriverMacros | None) -> Pattern | None:
     """How the launch walks memory, if that can be told."""
-    if not (units := _units(launch, variant)):
+    if not (units := _units(launch, macros)):
         return None
-    walk = PatternAnalysis.of(launch.variants[variant].global_size, launch.baseline, launch.inputs)
+    walk = PatternAnalysis.of(
+        launch.global_size_for(Config(launch.baseline, macros)), launch.baseline, launch.inputs
+    )
     try:
         return remembered(
             (_key(units, ask, launch.kernel), walk),
@@ -65,9 +68,9 @@ def read_pattern(launch: Launch, variant: int, ask: DriverMacros | None) -> Patt
         return None
 
 
-def read_data_flow(launch: Launch, variant: int, ask: DriverMacros | None) -> DataFlow:
+def read_data_flow(launch: Launch, macros: MacroValues, ask: DriverMacros | None) -> DataFlow:
     """Of a kernel that cannot be followed, the worst is assumed."""
-    if not (units := _units(launch, variant)):
+    if not (units := _units(launch, macros)):
         return UNTRACED
     try:
         return remembered(
@@ -79,10 +82,10 @@ def read_data_flow(launch: Launch, variant: int, ask: DriverMacros | None) -> Da
         return UNTRACED
 
 
-def _units(launch: Launch, variant: int) -> list[Unit]:
+def _units(launch: Launch, macros: MacroValues) -> list[Unit]:
     units = launch.units or ([Unit(launch.code, launch.options)] if isinstance(launch.code, str) else [])
-    macros = launch.macros_for(variant, launch.baseline)
-    return [Unit(unit.code, with_macros(unit.options, macros)) for unit in units]
+    defined = launch.macros_for(Config(launch.baseline, macros))
+    return [Unit(unit.code, with_macros(unit.options, defined)) for unit in units]
 
 
 def _key(units: Sequence[Unit], driver: DriverMacros | None, only: str | None) -> object:

@@ -20,9 +20,10 @@ from tuner.measure.setup import NOTHING_CHANGED, Doubt, Request, Setup, Spent
 from tuner.measure.uploads import Uploads
 from tuner.measure.variants import KEPT_LATEST, BuiltKernel, VariantKernels
 from tuner.measure.workspace import RaisedFlags, Workspace
+from tuner.model.config import Config
 from tuner.model.sizes import format_size
-from tuner.model.trial import Candidate, Failure
-from tuner.search.problem import Grid
+from tuner.model.trial import Failure
+from tuner.search.grid import Grid
 from tuner.support.errors import TunerError
 
 CHECK_SECONDS = 2.0
@@ -65,11 +66,12 @@ class Bench:
         given = [with_floats_named(each, request.uses) for each in (launch.inputs, *launch.more_inputs)]
         sets = [(inputs, tolerance) for inputs in given]
         # The owner's answer and function know only the owner's data.
-        is_judged = launch.answer or launch.check
-        if generated := not is_judged and generated_inputs(given[0], request.uses, tolerance, varied):
+        if generated := not launch.has_referee and generated_inputs(
+            given[0], request.uses, tolerance, varied
+        ):
             sets.append((generated, tolerance_for_generated(tolerance)))
         self._room = Room(rig.device, uploads, [inputs for inputs, _ in sets])
-        self._kernels = VariantKernels(rig, scope, launch, builds)
+        self._kernels = VariantKernels(rig, scope, request, builds)
         self._builds = builds
         self._baseline = self._kernels.baseline
         self._workspaces = [Workspace(rig, uploads, scope, inputs, request.seed, its) for inputs, its in sets]
@@ -88,7 +90,7 @@ class Bench:
         answered = answers.answered_slots(first, launch.answer)
         doubt = self._run_baseline()
         writable = first.writable_slots(request.read_only).union(first.outputs)
-        if answered and not launch.check:
+        if answered and not launch.has_check:
             first.uncompared = writable - answered
         if doubt is None:
             for number in range(len(given)):
@@ -96,7 +98,7 @@ class Bench:
             if not any(workspace.outputs for workspace in self._workspaces):
                 doubt = Doubt("unchanged", NOTHING_CHANGED)
         self._judged_places = [place for place, slot in first.slots_by_place.items() if slot in writable]
-        if answered or launch.check:
+        if answered or launch.has_check:
             self._adopt_owners_word(answered, writable)
         self._deadline_s = request.timeout_s or self._deadline_s
         self.setup = Setup(
@@ -116,14 +118,14 @@ class Bench:
         """For a size's first launch."""
         return self._deadline_s + self._compile_allowance_s
 
-    def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure | None]:
+    def samples(self, configs: Sequence[Config]) -> list[float | Failure | None]:
         """One round trip, which ends at the first failure. None marks a sample that is still to be taken."""
-        results: list[float | Failure | None] = [None] * len(candidates)
+        results: list[float | Failure | None] = [None] * len(configs)
         self._trim_kernels()
         kernels: list[BuiltKernel] = []
-        for place, candidate in enumerate(candidates):
+        for place, config in enumerate(configs):
             try:
-                kernels.append(self._kernels.kernel_for(candidate))
+                kernels.append(self._kernels.kernel_for(config))
             except DeviceError as error:
                 results[place] = error.failure
                 return results
@@ -131,7 +133,7 @@ class Bench:
                 break
         self._builds.make_way_for_timing(self._rig)
         sent = [
-            self._send_sample(candidates[place], kernel, chained=place > 0)
+            self._send_sample(configs[place], kernel, chained=place > 0)
             for place, kernel in enumerate(kernels)
         ]
         for place, (receipt, is_first, warm_ups) in enumerate(sent):
@@ -141,7 +143,7 @@ class Bench:
                 self._launches += 1
                 self._timing_args.clear()
                 for later in (later for later in range(place, len(sent)) if sent[later][1]):
-                    kernels[later].launched.discard(candidates[later].lws)
+                    kernels[later].launched.discard(configs[later].lws)
                 results[place] = failure
                 break
             # Some drivers compile at the first launch of a size; the others need no warm-up for each.
@@ -150,60 +152,58 @@ class Bench:
                 kernels[place].best_ns = min(kernels[place].best_ns, time_ns or inf)
         return results
 
-    def check(self, candidate: Candidate) -> Failure | None:
+    def check(self, config: Config) -> Failure | None:
         """Two round trips: the first round alone, so that a plainly wrong size does no further harm."""
         self._trim_kernels()
         self._timing_args.clear()
         self._needs_reset = True
         try:
-            kernel = self._kernels.kernel_for(candidate)
-            if self._request.launch.check:
-                return self._judge_by_reading_back(candidate, kernel)
-            return self._judge(candidate, kernel, is_first=True) or self._judge(
-                candidate, kernel, is_first=False
-            )
+            kernel = self._kernels.kernel_for(config)
+            if self._request.check:
+                return self._judge_by_reading_back(config, kernel)
+            return self._judge(config, kernel, is_first=True) or self._judge(config, kernel, is_first=False)
         except DeviceError as error:
             return error.failure
 
-    def grid_for(self, candidate: Candidate) -> Grid | Failure:
+    def grid_for(self, config: Config) -> Grid | Failure:
         self._trim_kernels()
         try:
-            return self._kernels.grid_for(candidate)
+            return self._kernels.grid_for(config)
         except DeviceError as error:
             return error.failure
 
     def _send_sample(
-        self, candidate: Candidate, kernel: BuiltKernel, *, chained: bool
+        self, config: Config, kernel: BuiltKernel, *, chained: bool
     ) -> tuple[Receipt, bool, int]:
-        """Also tells whether this is the candidate's first launch, and how many are only to warm it up."""
-        workspace, is_first = self._workspaces[0], candidate.lws not in kernel.launched
+        """Also tells whether this is the config's first launch, and how many are only to warm it up."""
+        workspace, is_first = self._workspaces[0], config.lws not in kernel.launched
         warm_ups = 1 if is_first and (not kernel.launched or self._rig.clock.fault) else 0
         commands = workspace.reset() if self._needs_reset else []
         self._needs_reset = False
-        items = kernel.items_at(candidate.lws) if self._request.launch.local_args else 0
+        items = kernel.items_at(config.lws) if self._request.launch.local_args else 0
         if self._timing_args.get(kernel.handle) != items:
             self._timing_args[kernel.handle] = items
             commands += workspace.set_args(kernel.handle, items)
-        commands += self._modifier(candidate, kernel)
+        commands += self._modifier(config, kernel)
         restore = workspace.restore_outputs(unread_too=False)
-        commands += [*restore, self._timed(candidate, kernel, workspace)]
-        kernel.launched.add(candidate.lws)
+        commands += [*restore, self._timed(config, kernel, workspace)]
+        kernel.launched.add(config.lws)
         if more := warm_ups + self._batch - 1:
-            commands += [*restore, self._timed(candidate, kernel, workspace)] * more
+            commands += [*restore, self._timed(config, kernel, workspace)] * more
         return self._rig.link.send(wire.RunBatch(tuple(commands), chained=chained)), is_first, warm_ups
 
-    def _judge(self, candidate: Candidate, kernel: BuiltKernel, *, is_first: bool) -> Failure | None:
+    def _judge(self, config: Config, kernel: BuiltKernel, *, is_first: bool) -> Failure | None:
         sent: list[tuple[Workspace, list[Receipt], Receipt]] = []
         for workspace in self._workspaces:
             if workspace is self._generated and not is_first and self._baseline_ns > _SLOW_NS:
                 continue
-            batches = self._check_batches(candidate, kernel, workspace, is_first=is_first)
+            batches = self._check_batches(config, kernel, workspace, is_first=is_first)
             # Only the first batch of all may follow a failure, which was another call's.
             batches[0] = wire.RunBatch(batches[0].commands, chained=bool(sent))
             sent.append((workspace, [self._rig.link.send(batch) for batch in batches], workspace.ask_flags()))
         for workspace, receipts, asked in sent:
             self._await_check_launches(receipts)
-            kernel.launched.add(candidate.lws)
+            kernel.launched.add(config.lws)
             found = workspace.raised_flags(asked)
             if found.overrun:
                 self.has_overrun = True
@@ -212,12 +212,12 @@ class Bench:
                 return Failure("wrong", self._difference(workspace, found.differing[0]))
         return None
 
-    def _judge_by_reading_back(self, candidate: Candidate, kernel: BuiltKernel) -> Failure | None:
+    def _judge_by_reading_back(self, config: Config, kernel: BuiltKernel) -> Failure | None:
         ends_s, accepted = time.monotonic() + READ_BACK_SECONDS, None
-        for done in range(check_rounds(self._request, self.setup, candidate)):
+        for done in range(check_rounds(self._request, self.setup, config)):
             if done >= MIN_READ_BACK_ROUNDS and time.monotonic() >= ends_s:
                 break
-            if failure := self._judge(candidate, kernel, is_first=True):
+            if failure := self._judge(config, kernel, is_first=True):
                 return failure
             outputs = answers.read_back(self._workspaces[0], self._judged_places)
             if outputs != accepted and not self._owner_accepts(outputs):
@@ -226,7 +226,7 @@ class Bench:
         return None
 
     def _owner_accepts(self, outputs: dict[int, bytes]) -> bool:
-        check = self._request.launch.check
+        check = self._request.check
         return check is None or bool(check(dict(outputs)))
 
     def _difference(self, workspace: Workspace, slot: int) -> str:
@@ -250,9 +250,9 @@ class Bench:
         _, found = self._run_once(workspace, workspace.reset(), workspace.compare_all())
         if found.differing:
             reason = self._difference(workspace, found.differing[0])
-        elif launch.check and not self._owner_accepts(answers.read_back(workspace, self._judged_places)):
+        elif launch.has_check and not self._owner_accepts(answers.read_back(workspace, self._judged_places)):
             reason = _REJECTED
-        elif written and written.isdisjoint(answered) and not launch.check:
+        elif written and written.isdisjoint(answered) and not launch.has_check:
             names = ", ".join(workspace.memories[slot].name for slot in sorted(written))
             raise TunerError(f"the answer covers nothing that the kernel writes; give one for {names}")
         else:
@@ -260,11 +260,11 @@ class Bench:
         raise TunerError(f"the baseline ({format_size(self._baseline.lws)}) is wrong: {reason}")
 
     def _check_batches(
-        self, candidate: Candidate, kernel: BuiltKernel, workspace: Workspace, *, is_first: bool
+        self, config: Config, kernel: BuiltKernel, workspace: Workspace, *, is_first: bool
     ) -> list[wire.RunBatch]:
-        bind = workspace.set_args(kernel.handle, kernel.items_at(candidate.lws))
-        bind += self._modifier(candidate, kernel)
-        timed = self._timed(candidate, kernel, workspace)
+        bind = workspace.set_args(kernel.handle, kernel.items_at(config.lws))
+        bind += self._modifier(config, kernel)
+        timed = self._timed(config, kernel, workspace)
         # Nobody reads these times, so the launch needs nothing ahead of it.
         timed = wire.Time(timed.timed, None, timed.deadline_ms)
         if is_first:
@@ -276,7 +276,7 @@ class Bench:
             return [wire.RunBatch((*bind, *launch, *workspace.compare_all()))]
         # Beside the first and the last round, the timed batch has at least one.
         certain = MIN_ROUNDS - 3
-        timed_rounds = check_rounds(self._request, self.setup, candidate) - certain - 2
+        timed_rounds = check_rounds(self._request, self.setup, config) - certain - 2
         return [
             wire.RunBatch((*bind, *each * certain)),
             wire.RunBatch(each, timed_rounds, self._check_ms_left(), chained=True),
@@ -380,17 +380,17 @@ class Bench:
             # Their handles will be given to other kernels.
             self._timing_args.clear()
 
-    def _modifier(self, candidate: Candidate, kernel: BuiltKernel) -> list[BatchCommand]:
-        """0 is set too, since candidates share a kernel and it keeps the last one's value."""
-        if self._rig.batch_unit or candidate.batch_modifier:
-            return [wire.SetBatchModifier(kernel.handle, candidate.batch_modifier)]
+    def _modifier(self, config: Config, kernel: BuiltKernel) -> list[BatchCommand]:
+        """0 is set too, since configs share a kernel and it keeps the last one's value."""
+        if self._rig.batch_unit or config.batch_modifier:
+            return [wire.SetBatchModifier(kernel.handle, config.batch_modifier)]
         return []
 
-    def _timed(self, candidate: Candidate, kernel: BuiltKernel, workspace: Workspace) -> wire.Time:
-        global_size = self._kernels.enqueued_size(candidate)
-        enqueue = wire.Enqueue(kernel.handle, global_size, candidate.lws, workspace.inputs.global_offset)
+    def _timed(self, config: Config, kernel: BuiltKernel, workspace: Workspace) -> wire.Time:
+        global_size = self._kernels.enqueued_size(config)
+        enqueue = wire.Enqueue(kernel.handle, global_size, config.lws, workspace.inputs.global_offset)
         return self._rig.timed(
-            enqueue, self._deadline_s if candidate.lws in kernel.launched else self.cold_deadline_s
+            enqueue, self._deadline_s if config.lws in kernel.launched else self.cold_deadline_s
         )
 
 

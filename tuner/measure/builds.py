@@ -12,9 +12,11 @@ from tuner.devices.link import PATIENCE_S, Transport
 from tuner.measure.builders import Builders
 from tuner.measure.memory import bytes_needed
 from tuner.measure.rig import DeviceError, Rig
+from tuner.measure.setup import Request
 from tuner.measure.spare_cores import room_for_builders, times_beside_builds
-from tuner.model.launch import Compilation, Launch
-from tuner.model.trial import Candidate, Failure
+from tuner.model.config import Config
+from tuner.model.launch import Compilation
+from tuner.model.trial import Failure
 
 MIN_BUILD_DEADLINE_S = 60.0
 DEADLINE_IN_BASELINE_BUILDS = 50
@@ -28,11 +30,12 @@ _BUILDER_START_S = 0.5
 
 class Builds:
     def __init__(
-        self, launch: Launch, transport: Transport, listed: ListedDevice, standing: Builders | None
+        self, request: Request, transport: Transport, listed: ListedDevice, standing: Builders | None
     ) -> None:
         """`standing` builders outlast the launch. Without them it starts its own, if that pays."""
-        self._launch, self._device, self._is_local = launch, listed.device, transport.is_local
-        self._baseline = launch.compilation_for(Candidate(launch.baseline))
+        self._request, self._launch = request, (launch := request.launch)
+        self._device, self._is_local = listed.device, transport.is_local
+        self._baseline = request.program_for(launch.at(launch.baseline)).compilation
         self._outcomes: dict[Compilation, Failure | None] = {}
         self._own_builds, self._own_s = 0, 0.0
         """Those that no builder made, from which the cost of the others is guessed."""
@@ -47,9 +50,9 @@ class Builds:
         """Of the programs that were needed, wherever they were built, so that a search is repeatable."""
         return len(self._outcomes)
 
-    def expect(self, candidates: Iterable[Candidate]) -> None:
+    def expect(self, configs: Iterable[Config]) -> None:
         if self._is_local and isinstance(self._launch.code, str):
-            wanted = map(self._launch.compilation_for, dict.fromkeys(candidates))
+            wanted = (self._request.program_for(each).compilation for each in dict.fromkeys(configs))
             self._builders.add([each for each in wanted if each not in self._outcomes], self._deadline_s)
             self._start_builders()
 
@@ -93,7 +96,7 @@ class Builds:
                 self._own_builds += 1
                 self._own_s += rig.build_s - earlier_s
             if self.count == 1:
-                least_s = _REWRITE_DEADLINE_S if self._launch.rewritten_code else MIN_BUILD_DEADLINE_S
+                least_s = _REWRITE_DEADLINE_S if self._request.kernel else MIN_BUILD_DEADLINE_S
                 self._deadline_s = max(least_s, DEADLINE_IN_BASELINE_BUILDS * self._own_s)
             self._start_builders()
 
@@ -101,7 +104,9 @@ class Builds:
         backlog = self._builders.backlog
         # A search is likely to go on for as long again, unless it runs out of programs.
         to_come = backlog + self.count
-        if not self._launch.local_macros:
+        if self._request.kernel:
+            to_come = backlog
+        elif not self._launch.local_macros:
             to_come = min(to_come, len(self._launch.variants) - self.count)
         to_come_s = to_come * self._own_s / max(1, self._own_builds)
         if backlog > 1 and to_come_s >= WORTH_BUILDERS_S:

@@ -1,8 +1,8 @@
-"""How many runs a candidate's output check has, by the risk that it carries."""
+"""How many runs a config's output check has, by the risk that it carries."""
 
 from tuner.measure.setup import Request, Setup
+from tuner.model.config import Config
 from tuner.model.sizes import divides
-from tuner.model.trial import Candidate
 
 FULL_ROUNDS = 40
 """A size that corrupts one run in nine, as has been seen on Adreno, passes this many under 1% of the time."""
@@ -12,16 +12,16 @@ MIN_ROUNDS = 5
 """Enough to show a kernel that seldom gives the same results twice."""
 
 
-def check_rounds(request: Request, setup: Setup, candidate: Candidate) -> int:
+def check_rounds(request: Request, setup: Setup, config: Config) -> int:
     """Fewer than in full only where nothing but the size of a proved kernel changes, in whole groups."""
-    launch, grid, lws = request.launch, setup.grid, candidate.lws
-    is_rewritten = launch.rewrite or launch.rewritten_code
-    if not request.is_proved or is_rewritten or candidate.variant or candidate.batch_modifier:
+    launch, grid, lws = request.launch, setup.grid, config.lws
+    is_rewritten = launch.rewrite or request.kernel
+    if not request.is_proved or is_rewritten or config != launch.at(lws):
         return FULL_ROUNDS
     only_divisors = grid.limits.edges == "divide"
-    if candidate == setup.baseline:
+    if config == setup.baseline:
         # That it agrees with itself is part of the case for any riskier challenger.
-        only_sizes = len(launch.variants) == 1 and not setup.batch_unit
+        only_sizes = not launch.has_variants and not setup.batch_unit
         return MIN_ROUNDS if only_divisors and only_sizes else FULL_ROUNDS
     is_whole = divides(lws, grid.global_size) if lws else only_divisors
     return PROVED_ROUNDS if is_whole else FULL_ROUNDS

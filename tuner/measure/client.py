@@ -25,13 +25,14 @@ from tuner.measure.generated import Varied
 from tuner.measure.rig import DeviceError, Rig, Scope
 from tuner.measure.setup import Request, Spent
 from tuner.measure.spare_cores import room_for_builders, times_beside_builds
-from tuner.measure.stray_reads import StrayReads, Unseen
+from tuner.measure.stray_reads import StrayReads
 from tuner.measure.uploads import KEPT_BYTES, Uploads
 from tuner.measure.variants import VariantKernels
+from tuner.model.config import Config
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
-from tuner.model.trial import Candidate, Failure
-from tuner.search.problem import Grid
+from tuner.model.trial import Failure, Unchecked
+from tuner.search.grid import Grid
 from tuner.support.errors import TunerError
 
 _Done = TypeVar("_Done")
@@ -94,7 +95,7 @@ class Worker:
             self.board.cool_down(deadline)
 
     def despite_a_loss(self, action: Callable[[], _Done]) -> _Done:
-        """For work that is no candidate's. A second lost connection is put down to that work."""
+        """For work that is no config's. A second lost connection is put down to that work."""
         try:
             return action()
         except TunerError:
@@ -125,9 +126,9 @@ class Worker:
 
     @contextmanager
     def timer(
-        self, request: Request, on_loss: Callable[[Candidate, Failure], None] = lambda *_: None
+        self, request: Request, on_loss: Callable[[Config, Failure], None] = lambda *_: None
     ) -> Iterator["WorkerTimer"]:
-        """`on_loss` hears at once of a candidate that cost the runner."""
+        """`on_loss` hears at once of a config that cost the runner."""
         try:
             with closing(WorkerTimer(self, request, on_loss)) as timer:
                 yield timer
@@ -136,9 +137,9 @@ class Worker:
 
     def built_grid(self, launch: Launch) -> Grid:
         """The first variant's, with its kernel's own limits. Nothing is launched."""
-        rig = self.revived()
-        with Scope(rig.link) as scope, closing(Builds(launch, self.transport, self.listed, None)) as builds:
-            kernels = VariantKernels(rig, scope, launch, builds)
+        rig, request = self.revived(), Request(launch)
+        with Scope(rig.link) as scope, closing(Builds(request, self.transport, self.listed, None)) as builds:
+            kernels = VariantKernels(rig, scope, request, builds)
             return kernels.grid_for(kernels.baseline)
 
     def evaluate(self, source: str, options: str, nbytes: int) -> bytes:
@@ -212,17 +213,15 @@ class Worker:
 
 
 class WorkerTimer:
-    """A `Timer` for the search."""
+    """The search's `Evaluator` on a worker's device."""
 
-    def __init__(
-        self, worker: Worker, request: Request, on_loss: Callable[[Candidate, Failure], None]
-    ) -> None:
-        self._worker, self._request, self._on_loss = worker, request, on_loss
+    def __init__(self, worker: Worker, request: Request, on_loss: Callable[[Config, Failure], None]) -> None:
+        self._worker, self.request, self._on_loss = worker, request, on_loss
         self._known_inputs: set[tuple[int, int]] = set()
         self._varied = Varied.UNLESS_IT_STEERS
-        self._have_run: set[Candidate] = set()
+        self._have_run: set[Config] = set()
         self._spent_by_the_dead = Spent()
-        self._builds = Builds(request.launch, worker.transport, worker.listed, worker.standing_builders)
+        self._builds = Builds(request, worker.transport, worker.listed, worker.standing_builders)
         self._began_s = time.monotonic()
         self._prepare()
         self.setup = self._bench.setup
@@ -245,50 +244,50 @@ class WorkerTimer:
         wait_s = self._worker.connection.round_trip_s if self._worker.connection else 0
         return min(_MOST_SAMPLES_PER_TRIP, 1 + int(wait_s / (self.setup.launch_s + _SAMPLE_OVERHEAD_S)))
 
-    def expect(self, candidates: Sequence[Candidate]) -> None:
-        self._builds.expect(candidates)
+    def prefetch(self, configs: Sequence[Config]) -> None:
+        self._builds.expect(configs)
 
-    def grid_for(self, candidate: Candidate) -> Grid | Failure:
+    def build(self, config: Config) -> Grid | Failure:
         """With its own kernel's limits, such as a required size. That may take a build, but no launch."""
-        grid = self._bench.grid_for(candidate)
+        grid = self._bench.grid_for(config)
         if isinstance(grid, Failure):
-            self._recover(candidate, grid)
+            self._recover(config, grid)
         return grid
 
-    def sample(self, candidate: Candidate) -> float | Failure:
-        return self.samples([candidate])[0]
+    def sample(self, config: Config) -> float | Failure:
+        return self.time([config])[0]
 
-    def samples(self, candidates: Sequence[Candidate]) -> list[float | Failure]:
+    def time(self, configs: Sequence[Config]) -> list[float | Failure]:
         results: dict[int, float | Failure] = {}
         may_retry = True
-        self.expect(candidates)
-        while places := [place for place in range(len(candidates)) if place not in results]:
-            taken = self._bench.samples([candidates[place] for place in places])
+        self.prefetch(configs)
+        while places := [place for place in range(len(configs)) if place not in results]:
+            taken = self._bench.samples([configs[place] for place in places])
             for place, result in zip(places, taken, strict=True):
                 if not isinstance(result, Failure):
                     if result is not None:
                         results[place] = result
-                        self._have_run.add(candidates[place])
-                elif may_retry and self._retries(candidates[place], result):
+                        self._have_run.add(configs[place])
+                elif may_retry and self._retries(configs[place], result):
                     may_retry = False
                 else:
-                    self._recover(candidates[place], result)
-                    same = (later for later in places if candidates[later] == candidates[place])
+                    self._recover(configs[place], result)
+                    same = (later for later in places if configs[later] == configs[place])
                     results |= {later: result for later in same if later not in results}
-        return [results[place] for place in range(len(candidates))]
+        return [results[place] for place in range(len(configs))]
 
-    def check(self, candidate: Candidate) -> Failure | None:
-        failure = self._bench.check(candidate)
-        if failure and self._retries(candidate, failure):
-            failure = self._bench.check(candidate)
+    def check(self, config: Config) -> Failure | None:
+        failure = self._bench.check(config)
+        if failure and self._retries(config, failure):
+            failure = self._bench.check(config)
         if failure:
-            self._recover(candidate, failure)
+            self._recover(config, failure)
         return failure
 
-    def check_reads(self, candidate: Candidate) -> Failure | Unseen | None:
-        """None if it was seen to stay inside its buffers. `Unseen` says why nothing could tell."""
-        reads = StrayReads(self._worker, self._request, self.setup.baseline, self._bench.cold_deadline_s)
-        verdict = reads.check(candidate)
+    def check_reads(self, config: Config) -> Failure | Unchecked | None:
+        """None if it was seen to stay inside its buffers. `Unchecked` says why nothing could tell."""
+        reads = StrayReads(self._worker, self.request, self.setup.baseline, self._bench.cold_deadline_s)
+        verdict = reads.check(config)
         if self._rig.link.loss:
             self._restart()
         return verdict
@@ -320,7 +319,7 @@ class WorkerTimer:
                         self._rig,
                         uploads,
                         self._scope,
-                        self._request,
+                        self.request,
                         self._builds,
                         self._known_inputs,
                         self._varied,
@@ -339,18 +338,18 @@ class WorkerTimer:
                 is_crash = error.failure.kind == "crash"
                 raise TunerError(f"the baseline itself failed: {error}{advice * is_crash}") from error
 
-    def _retries(self, candidate: Candidate, failure: Failure) -> bool:
+    def _retries(self, config: Config, failure: Failure) -> bool:
         """What has run before is hardly to blame for a lost connection, nor the baseline for any loss."""
         connection = self._worker.connection
-        is_cut_off = candidate in self._have_run and connection is not None and connection.is_lost
-        if not (is_cut_off or candidate == self.setup.baseline) or failure.kind == "wrong":
+        is_cut_off = config in self._have_run and connection is not None and connection.is_lost
+        if not (is_cut_off or config == self.setup.baseline) or failure.kind == "wrong":
             return False
         self._restart()
         return True
 
-    def _recover(self, candidate: Candidate, failure: Failure) -> None:
+    def _recover(self, config: Config, failure: Failure) -> None:
         if failure.kind in _FATAL:
-            self._on_loss(candidate, failure)
+            self._on_loss(config, failure)
         if self._rig.link.loss or (failure.kind == "wrong" and self._bench.has_overrun):
             self._restart()
 

@@ -6,9 +6,9 @@ from tuner.measure.landscape import Landscape
 from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size
-from tuner.model.trial import Candidate, Failure
-from tuner.search.problem import Grid, Timer
-from tuner.search.space import tidy_sizes
+from tuner.model.trial import Failure
+from tuner.search.evaluator import Evaluator
+from tuner.search.grid import Grid, tidy_sizes
 from tuner.support.errors import TunerError
 
 SAMPLES = 7
@@ -17,7 +17,7 @@ HOPELESS_SAMPLES = 2
 
 
 def record_landscape(
-    timer: Timer, launch: Launch, device: Device, grid: Grid, also: tuple[Size | None, ...] = (None,)
+    evaluator: Evaluator, launch: Launch, device: Device, grid: Grid, also: tuple[Size | None, ...] = (None,)
 ) -> Landscape:
     """Every size that the search could reach in the first variant, and those in `also`."""
     axes = len(grid.global_size)
@@ -29,7 +29,7 @@ def record_landscape(
         best_ns = min((min(samples) for samples in points.values() if samples), default=0.0)
         wanted = [lws for lws in points if done < HOPELESS_SAMPLES or min(points[lws]) <= 2 * best_ns]
         for lws in shuffler.sample(wanted, len(wanted)):
-            sample = timer.sample(Candidate(lws))
+            (sample,) = evaluator.time([launch.at(lws)])
             if isinstance(sample, Failure):
                 del points[lws]
             else:

@@ -1,4 +1,4 @@
-"""Launches a candidate once, on buffers that have no guard behind them, so that a stray access shows."""
+"""Launches a config once, on buffers that have no guard behind them, so that a stray access shows."""
 
 import struct
 from collections.abc import Callable
@@ -14,8 +14,9 @@ from tuner.measure.setup import Request
 from tuner.measure.uploads import Uploads
 from tuner.measure.workspace import Workspace
 from tuner.model.arguments import Buffer, MemoryArg
+from tuner.model.config import Config
 from tuner.model.sizes import enqueued_size, round_up
-from tuner.model.trial import Candidate, Failure
+from tuner.model.trial import Failure
 from tuner.support.errors import TunerError
 
 _LOCATE = """kernel void locate(global uchar *memory, global uint2 *address) {
@@ -41,7 +42,7 @@ def replay(
     rig: Rig,
     uploads: Uploads,
     request: Request,
-    candidate: Candidate,
+    config: Config,
     fences: Fences | None,
     deadline_s: float,
 ) -> Failure | None:
@@ -50,7 +51,7 @@ def replay(
     for inputs in (launch.inputs, *launch.more_inputs):
         with Scope(rig.link) as scope:
             kernel = scope.new_handle()
-            info = rig.make_kernel(kernel, launch.code, launch.options_for(candidate), launch.kernel)
+            info = rig.make_kernel(kernel, launch.code, launch.options_for(config), launch.kernel)
             limits = limits_for(
                 info,
                 rig.device,
@@ -61,14 +62,14 @@ def replay(
             )
             Room(rig.device, uploads, [inputs])
             workspace = Workspace(rig, uploads, scope, inputs, request.seed, launch.tolerance_in_force)
-            commands = workspace.set_args(kernel, prod(candidate.lws or (limits.max_items,)))
+            commands = workspace.set_args(kernel, prod(config.lws or (limits.max_items,)))
             make = (
                 partial(_fenced_buffer, rig, scope, fences) if fences else partial(_plain_buffer, rig, scope)
             )
             commands += _bind_bare_buffers(rig, scope, workspace, kernel, make)
             rig.require(rig.run(commands))
-            global_size = enqueued_size(launch.global_size_for(candidate), candidate.lws, limits)
-            enqueue = wire.Enqueue(kernel, global_size, candidate.lws, inputs.global_offset)
+            global_size = enqueued_size(launch.global_size_for(config), config.lws, limits)
+            enqueue = wire.Enqueue(kernel, global_size, config.lws, inputs.global_offset)
             if failure := rig.failure_of(rig.run([rig.timed(enqueue, deadline_s)])):
                 return failure
     return None

@@ -1,16 +1,40 @@
 """What measuring is asked for, and what it learns before the first sample."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
+from tuner.clsource.rewriting import KernelSource
+from tuner.clsource.rewriting.transforms import transformed
 from tuner.model.arguments import ArgumentUse
 from tuner.model.batch_modifier import BatchUnit
-from tuner.model.launch import Launch
-from tuner.model.trial import Candidate
-from tuner.search.problem import Grid
+from tuner.model.config import Config
+from tuner.model.launch import Compilation, Launch
+from tuner.model.sizes import Size
+from tuner.search.grid import Grid
+
+OutputCheck = Callable[[Mapping[int, bytes]], bool]
+"""An owner's function that judges the outputs, given by argument place from 0."""
 
 NOTHING_CHANGED = "the run changes no buffer, so it proves nothing about any other size"
+
+
+@dataclass(frozen=True)
+class StoredRewrite:
+    """Stands in a `Config` for the transforms of an entry, which keeps only their result."""
+
+    code: str
+    global_size: Size
+
+
+class Program(NamedTuple):
+    """What a config builds, and the grid that it runs on."""
+
+    compilation: Compilation
+    global_size: Size
+    pads: bool
+    """The global size may be rounded up to whole groups."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +49,35 @@ class Request:
     """The work items of the first variant are proved to do the same at any size."""
     uses: Mapping[int, ArgumentUse] = field(default_factory=dict)
     """By place. Data is generated only for these arguments."""
+    check: OutputCheck | None = None
+    kernel: KernelSource | None = None
+    """What transforms are applied to."""
+
+    def __post_init__(self) -> None:
+        assert self.launch.has_check == bool(self.check)
+
+    def program_for(self, config: Config) -> Program:
+        if config not in self._programs:
+            self._programs[config] = self._make_program(config)
+        return self._programs[config]
+
+    @cached_property
+    def _programs(self) -> dict[Config, Program]:
+        return {}
+
+    def _make_program(self, config: Config) -> Program:
+        launch = self.launch
+        code, global_size, pads = launch.code, launch.global_size_for(config), launch.pad
+        match config.transforms:
+            case [StoredRewrite() as stored]:
+                code, global_size = stored.code, stored.global_size
+            case [_, *_]:
+                assert self.kernel is not None
+                kernel = transformed(self.kernel, config)
+                code = kernel.code
+                if kernel.layout:
+                    global_size, pads = kernel.grid, True
+        return Program(Compilation(code, launch.options_for(config)), global_size, pads)
 
 
 @dataclass(frozen=True)
@@ -41,8 +94,8 @@ class Doubt:
 @dataclass(frozen=True)
 class Setup:
     grid: Grid
-    """The baseline's. No other variant is built yet; `WorkerTimer.grid_for` builds one and tells its own."""
-    baseline: Candidate
+    """The baseline's. No other variant is built yet; `WorkerTimer.build` builds one and tells its own."""
+    baseline: Config
     unverifiable: Doubt | None
     launch_s: float = 0.0
     """The wall time of one launch of the baseline."""

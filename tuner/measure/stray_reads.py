@@ -4,7 +4,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from tuner.measure.replay import Fences, NotInPlace, replay
 from tuner.measure.rig import DeviceError
 from tuner.measure.setup import Request
-from tuner.model.trial import Candidate, Failure
+from tuner.model.config import Config
+from tuner.model.trial import Failure, Unchecked
 from tuner.support.errors import TunerError
 
 if TYPE_CHECKING:
@@ -24,15 +25,8 @@ ELSEWHERE_SECONDS = 4.0
 _WIDEST_TYPE_BYTES = 128
 _OCLGRIND_REPORT = re.compile(rb"Invalid (read|write) of size \d+ at (global|constant) memory")
 
-_Watch = Callable[[Candidate], bool]
+_Watch = Callable[[Config], bool]
 """Whether a launch strays. Raises `TunerError` if it cannot tell."""
-
-
-@dataclass(frozen=True)
-class Unseen:
-    """Nothing could show whether the candidate reads outside its buffers."""
-
-    reason: str
 
 
 class _OutOfTime(TunerError):
@@ -44,24 +38,24 @@ class _CrashesAnyway(TunerError):
 
 
 class StrayReads:
-    def __init__(self, worker: "Worker", request: Request, baseline: Candidate, deadline_s: float) -> None:
+    def __init__(self, worker: "Worker", request: Request, baseline: Config, deadline_s: float) -> None:
         """`deadline_s` is for a launch on the worker's own device."""
         self._worker, self._request, self._baseline = worker, request, baseline
         self._deadline_s = deadline_s
 
-    def check(self, candidate: Candidate) -> Failure | Unseen | None:
+    def check(self, config: Config) -> Failure | Unchecked | None:
         """The first driver that can tell decides. The worker's runner may not survive."""
         if self._request.launch.is_bundled:
-            return Unseen("the project's own tests check the bundled operators")
+            return Unchecked("the project's own tests check the bundled operators")
         reasons = []
         for name, watches in self._watchers():
             try:
-                return self._verdict(candidate, watches)
+                return self._verdict(config, watches)
             except TunerError as error:
                 reasons.append(f"on {name}, {str(error).splitlines()[0]}")
                 if isinstance(error, _OutOfTime):
                     break
-        return Unseen("; ".join(reasons) or "it takes a CPU driver or Oclgrind to see them")
+        return Unchecked("; ".join(reasons) or "it takes a CPU driver or Oclgrind to see them")
 
     def _watchers(self) -> Iterator[tuple[str, dict[str, _Watch]]]:
         """For each driver, a watch by where it sees a launch stray."""
@@ -76,45 +70,45 @@ class StrayReads:
         if is_portable and (command := shutil.which("oclgrind")):
             yield "Oclgrind", {"outside": partial(self._is_reported, command)}
 
-    def _verdict(self, candidate: Candidate, watches: dict[str, _Watch]) -> Failure | Unseen | None:
+    def _verdict(self, config: Config, watches: dict[str, _Watch]) -> Failure | Unchecked | None:
         verdict = None
         for where, strays in watches.items():
-            if strays(candidate):
+            if strays(config):
                 if not self._baseline_strays(strays):
                     return Failure("wrong", f"it reads or writes {where} a buffer")
-                verdict = verdict or Unseen(f"the baseline itself reads or writes {where} a buffer")
+                verdict = verdict or Unchecked(f"the baseline itself reads or writes {where} a buffer")
         return verdict
 
     def _baseline_strays(self, strays: _Watch) -> bool:
         try:
             return strays(self._baseline)
         except TunerError:
-            # The candidate was seen to stray, and nothing excuses it.
+            # The config was seen to stray, and nothing excuses it.
             return False
 
-    def _hits(self, index: int, fences: Fences, candidate: Candidate) -> bool:
+    def _hits(self, index: int, fences: Fences, config: Config) -> bool:
         try:
-            return self._hits_as_placed(index, fences, candidate)
+            return self._hits_as_placed(index, fences, config)
         except (NotInPlace, _CrashesAnyway):
             if not fences.at_end:
                 raise
             # A buffer that ends at the fence may begin where a driver, or a kernel's vectors, cannot have it.
-            return self._hits_as_placed(index, replace(fences, alignment=_WIDEST_TYPE_BYTES), candidate)
+            return self._hits_as_placed(index, replace(fences, alignment=_WIDEST_TYPE_BYTES), config)
 
-    def _hits_as_placed(self, index: int, fences: Fences, candidate: Candidate) -> bool:
-        if not self._crashes(self._worker.sibling(index), fences, candidate):
+    def _hits_as_placed(self, index: int, fences: Fences, config: Config) -> bool:
+        if not self._crashes(self._worker.sibling(index), fences, config):
             return False
-        if self._crashes(self._worker.sibling(index), replace(fences, is_closed=False), candidate):
+        if self._crashes(self._worker.sibling(index), replace(fences, is_closed=False), config):
             raise _CrashesAnyway("it crashes even without guard pages")
         return True
 
-    def _is_reported(self, command: str, candidate: Candidate) -> bool:
+    def _is_reported(self, command: str, config: Config) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             log = Path(folder, "log")
             doubt: TunerError | None = None
             with self._worker.behind([command, "--log", str(log)], "oclgrind") as simulator:
                 try:
-                    if self._crashes(simulator, None, candidate):
+                    if self._crashes(simulator, None, config):
                         raise TunerError("it crashes")
                 except TunerError as error:
                     doubt = error
@@ -124,12 +118,12 @@ class StrayReads:
             raise doubt
         return is_reported
 
-    def _crashes(self, worker: "Worker", fences: Fences | None, candidate: Candidate) -> bool:
+    def _crashes(self, worker: "Worker", fences: Fences | None, config: Config) -> bool:
         rig, is_own = worker.revived(), worker is self._worker
         deadline_s = self._deadline_s if is_own else ELSEWHERE_SECONDS
         with rig.link.within(inf if is_own else deadline_s):
             try:
-                failure = replay(rig, worker.uploads, self._request, candidate, fences, deadline_s)
+                failure = replay(rig, worker.uploads, self._request, config, fences, deadline_s)
             except DeviceError as error:
                 failure = error.failure
                 if failure.kind != "timeout":

@@ -7,11 +7,12 @@ from math import inf, prod
 from tuner.devices.kernel_limits import KernelInfo, fixed_local_bytes, limits_for
 from tuner.measure.builds import Builds
 from tuner.measure.rig import DeviceError, Rig, Scope
-from tuner.model.launch import Compilation, Launch
-from tuner.model.options import with_macros
+from tuner.measure.setup import Request
+from tuner.model.config import Config
+from tuner.model.launch import Compilation
 from tuner.model.sizes import Limits, Size, divides, format_size, is_legal, round_up
-from tuner.model.trial import Candidate, Failure
-from tuner.search.problem import Grid
+from tuner.model.trial import Failure
+from tuner.search.grid import Grid
 from tuner.support.errors import TunerError
 
 KEPT_LATEST = 32
@@ -33,49 +34,49 @@ class BuiltKernel:
 
 
 class VariantKernels:
-    def __init__(self, rig: Rig, scope: Scope, launch: Launch, builds: Builds) -> None:
-        self._rig, self._launch, self._builds = rig, launch, builds
+    def __init__(self, rig: Rig, scope: Scope, request: Request, builds: Builds) -> None:
+        self._rig, self._request, self._builds = rig, request, builds
+        self._launch = launch = request.launch
         self._kernels: dict[Compilation, BuiltKernel] = {}
         """The least recently used first."""
         scope.callback(lambda: rig.link.release(each.handle for each in self._kernels.values()))
-        self._first = self._built(Candidate(launch.baseline))
+        self._first = self._built(launch.at(launch.baseline))
         if self._first.info.argument_count != len(launch.inputs.args):
             raise TunerError(
                 f"kernel {launch.kernel} takes {self._first.info.argument_count} arguments, "
                 f"but {len(launch.inputs.args)} are given"
             )
-        self.baseline = Candidate(launch.baseline or self._first.limits.required)
+        self.baseline = launch.at(launch.baseline or self._first.limits.required)
         # A launch that a program made has run. One typed by hand has not, and not every driver checks these.
         is_doubtful = self._shortage_of_local_memory(self._first) or self._is_baseline_ragged()
         if launch.check_signature and is_doubtful:
             raise TunerError(self.against_baseline())
 
-    def kernel_for(self, candidate: Candidate) -> BuiltKernel:
+    def kernel_for(self, config: Config) -> BuiltKernel:
         """It lasts until the next `trim`. Raises `DeviceError` if it must not be launched at that size."""
-        kernel = self._usable(candidate)
-        if candidate.unmodified != self.baseline:
+        kernel = self._usable(config)
+        if config.unmodified != self.baseline:
             # Every driver tests for itself whether a size divides, and some allow more than they admit.
-            limits = replace(self._limits_to_hold(kernel, candidate.lws), edges="pad")
-            if not is_legal(candidate.lws, self._launch.global_size, limits):
+            limits = replace(self._limits_to_hold(kernel, config.lws), edges="pad")
+            if not is_legal(config.lws, self._launch.global_size, limits):
                 raise DeviceError(Failure("refused", str(limits)))
         return kernel
 
-    def grid_for(self, candidate: Candidate) -> Grid:
+    def grid_for(self, config: Config) -> Grid:
         """Raises `DeviceError` if its kernel does not build."""
-        launch, kernel = self._launch, self._usable(candidate)
+        launch, kernel = self._launch, self._usable(config)
         listed = launch.choices and launch.choices.local_sizes
         # With a list, the search has none but sizes that the owner named.
         limits = self._limits_to_hold(kernel, listed[0] if listed else None)
         if launch.local_macros:
             # A required size then comes from the macros, and follows them.
             limits = replace(limits, required=None)
-        label = with_macros("", launch.variants[candidate.variant].macros)
-        global_size = launch.global_size_for(candidate)
-        return Grid(global_size, limits, label=label, default_allowed=not launch.local_macros)
+        global_size = self._request.program_for(config).global_size
+        return Grid(global_size, limits, default_allowed=not launch.local_macros)
 
-    def enqueued_size(self, candidate: Candidate) -> Size:
-        global_size = self._launch.global_size_for(candidate)
-        return round_up(global_size, candidate.lws) if self._launch.pads(candidate.variant) else global_size
+    def enqueued_size(self, config: Config) -> Size:
+        program = self._request.program_for(config)
+        return round_up(program.global_size, config.lws) if program.pads else program.global_size
 
     def trim(self) -> bool:
         """Release all but the baseline's, the latest and the fastest kernels, and tell whether any went."""
@@ -111,14 +112,14 @@ class VariantKernels:
         lws, global_size = self.baseline.lws, self._launch.global_size_for(self.baseline)
         return lws is not None and self._first.limits.edges == "divide" and not divides(lws, global_size)
 
-    def _usable(self, candidate: Candidate) -> BuiltKernel:
-        kernel = self._built(candidate)
+    def _usable(self, config: Config) -> BuiltKernel:
+        kernel = self._built(config)
         if kernel is not self._first and (shortage := self._shortage_of_local_memory(kernel)):
             raise DeviceError(Failure("build", shortage))
         return kernel
 
-    def _built(self, candidate: Candidate) -> BuiltKernel:
-        link, compilation = self._rig.link, self._launch.compilation_for(candidate)
+    def _built(self, config: Config) -> BuiltKernel:
+        link, compilation = self._rig.link, self._request.program_for(config).compilation
         kernel = self._kernels.pop(compilation, None)
         if kernel is None:
             handle = link.new_handle()

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cache
 from math import isfinite, prod
 from numbers import Integral, Real
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.model.launch import Variant
+from tuner.model.config import Config, MacroValues
 from tuner.model.options import Macros, with_macros
 from tuner.model.restrictions import Column, Expression, Undefined
 from tuner.model.sizes import Size, format_size, three_axes
@@ -50,7 +50,7 @@ class _Sifted:
 
 
 class Choices:
-    """Variant 0 is the baseline's. The others follow in the order of the values, the last macro's fastest.
+    """Arrays hold a variant as a number. 0 is the baseline's, and the others follow the order of the values.
 
     Raises `TunerError` for anything malformed, and if no point meets the restrictions.
     """
@@ -92,8 +92,10 @@ class Choices:
         """The baseline's place among those."""
         self.asked_baseline = None if baseline is None else self._size("local", baseline)
         self._first, self.baseline = self._find_baseline(pad)
-        self.variants: Sequence[Variant] = _Variants(self)
-        if prod(self.global_size_for(0, None)) > MAX_WORK_ITEMS:
+        self._numbers: dict[MacroValues, int | None] = {}
+        self.variants: Mapping[MacroValues, Size] = _Variants(self)
+        self.global_size = self.variants[self.macros_of(0)]
+        if prod(self.global_size) > MAX_WORK_ITEMS:
             raise TunerError("the global size is too large for any device")
 
     def __len__(self) -> int:
@@ -134,22 +136,17 @@ class Choices:
         variants = np.where(places == self._first, 0, places + (places < self._first))
         return np.where(self._codes[places] == codes, variants, -1)
 
-    def macros_of(self, variant: int) -> dict[str, _Value]:
+    def macros_of(self, variant: int) -> MacroValues:
         levels = self.levels(np.array(variant))
-        return {name: values[levels.get(name, 0)] for name, values in self.macros.items()}
+        macros = MacroValues({name: values[levels.get(name, 0)] for name, values in self.macros.items()})
+        self._numbers[macros] = variant
+        return macros
 
-    def variant_with(self, macros: Macros) -> int | None:
-        if macros.keys() != self.macros.keys():
-            return None
-        levels = {}
-        for name, values in self.macros.items():
-            # The compiler sees text, to which 1 and 1.0 differ.
-            if (level := _numbered(map(str, values)).get(str(macros[name]))) is None:
-                return None
-            if name in self._varied:
-                levels[name] = np.array(level)
-        variant = int(self.variants_at(levels))
-        return None if variant < 0 else variant
+    def number_of(self, macros: MacroValues) -> int | None:
+        """The reverse of `macros_of`. None if there is no such variant."""
+        if macros not in self._numbers:
+            self._numbers[macros] = self._look_up(macros)
+        return self._numbers[macros]
 
     def admit(self, variants: _Ints, sides: _Ints) -> tuple[_Mask, _Ints]:
         """Which points are allowed, and their global sizes. The last axis of either size has three values.
@@ -163,16 +160,33 @@ class Choices:
             allowed &= np.isin(_keys(sides), _keys(_rows(self.local_sizes)))
         return allowed, self._extents_at(variants, sides)
 
-    def allows(self, variant: int, lws: Size | None) -> bool:
-        if lws is None:
+    def allows(self, config: Config) -> bool:
+        if (variant := self.number_of(config.macros)) is None:
+            return False
+        if (lws := config.lws) is None:
             return not self.limits_size
         is_size = len(lws) == self.axes and all(1 <= side <= _MAX_SIDE for side in lws)
         return is_size and bool(self.admit(np.array([variant]), _rows([lws]))[0][0])
 
-    def global_size_for(self, variant: int, lws: Size | None) -> Size:
-        """Before padding. It means nothing for a point that is not allowed."""
-        extents = self._extents_at(np.array([variant]), _rows([lws or self.baseline or (1,)]))
+    def global_size_for(self, config: Config) -> Size:
+        """Before padding. It means nothing at a size that is not allowed."""
+        if (variant := self.number_of(config.macros)) is None:
+            raise KeyError(config.macros)
+        extents = self._extents_at(np.array([variant]), _rows([config.lws or self.baseline or (1,)]))
         return tuple(extents[0, : self.axes].tolist())
+
+    def _look_up(self, macros: Macros) -> int | None:
+        if macros.keys() != self.macros.keys():
+            return None
+        levels = {}
+        for name, values in self.macros.items():
+            # The compiler sees text, to which 1 and 1.0 differ.
+            if (level := _numbered(map(str, values)).get(str(macros[name]))) is None:
+                return None
+            if name in self._varied:
+                levels[name] = np.array(level)
+        variant = int(self.variants_at(levels))
+        return None if variant < 0 else variant
 
     def _check_names(self) -> None:
         names = [*self.macros, *self.local_macros]
@@ -334,28 +348,23 @@ class Choices:
         return TunerError(f"nothing is left to try: {rule} {verdict} choice of {among}{others}")
 
 
-class _Variants(Sequence[Variant]):
+class _Variants(Mapping[MacroValues, Size]):
     """Made as they are asked for. Where the global size follows the local one, it is at the baseline's."""
 
     def __init__(self, choices: Choices) -> None:
         self._choices = choices
-        self._made: dict[int, Variant] = {}
+        self._made: dict[MacroValues, Size] = {}
 
     def __len__(self) -> int:
         return len(self._choices)
 
-    @overload
-    def __getitem__(self, place: int) -> Variant: ...
-    @overload
-    def __getitem__(self, place: slice) -> tuple[Variant, ...]: ...
-    def __getitem__(self, place: int | slice) -> Variant | tuple[Variant, ...]:
-        variant = range(len(self))[place]
-        if isinstance(variant, range):
-            return tuple(self[each] for each in variant)
-        if variant not in self._made:
-            choices = self._choices
-            self._made[variant] = Variant(choices.global_size_for(variant, None), choices.macros_of(variant))
-        return self._made[variant]
+    def __iter__(self) -> Iterator[MacroValues]:
+        return map(self._choices.macros_of, range(len(self)))
+
+    def __getitem__(self, macros: MacroValues) -> Size:
+        if macros not in self._made:
+            self._made[macros] = self._choices.global_size_for(Config(None, macros))
+        return self._made[macros]
 
 
 def _values(name: str, values: Iterable[Any]) -> tuple[_Value, ...]:

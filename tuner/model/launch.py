@@ -1,28 +1,20 @@
 """A Launch: all that is needed to build, run and check one kernel call on any machine."""
 
 import hashlib
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from tuner.model.arguments import Inputs, LocalArg
+from tuner.model.config import NO_MACROS, Config, MacroValues
 from tuner.model.options import Macros, source_hash, with_macros
 from tuner.model.sizes import Size, format_size
 from tuner.model.tolerance import Tolerance
-from tuner.model.trial import Candidate
 
 if TYPE_CHECKING:
     from tuner.model.choices import Choices
-
-
-@dataclass(frozen=True)
-class Variant:
-    """One compile-time choice: macro values, and the global size that goes with them."""
-
-    global_size: Size
-    macros: Macros = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -35,7 +27,7 @@ class Unit:
 
 
 @dataclass(frozen=True)
-class Occasions:
+class LaunchProfile:
     """What a capture measured of a launch, inside its program."""
 
     time_ns: int = 0
@@ -60,11 +52,13 @@ class Launch:
     options: str
     """Build options, less the macros of the variants."""
     kernel: str
-    variants: Sequence[Variant]
-    """At least one. The first is what the caller builds today. There may be millions: do not walk them."""
+    global_size: Size
+    """Of the launch as its caller makes it today."""
     inputs: Inputs
     baseline: Size | None = None
     """The size that the caller uses today; None is the driver's default."""
+    variants: Mapping[MacroValues, Size] = field(default_factory=dict)
+    """The global size for each choice of macros, today's first. There may be millions: do not walk them."""
     pad: bool = False
     """The kernel guards its edges, so the global size may be rounded up."""
     local_macros: tuple[str, ...] = ()
@@ -97,26 +91,32 @@ class Launch:
     """The owner's space. `variants`, `baseline` and `local_macros` must then be its own."""
     answer: Mapping[int, bytes] = field(default_factory=dict)
     """The right outputs, by argument place from 0. They replace the baseline's."""
-    check: Callable[[Mapping[int, bytes]], bool] | None = None
-    """Judges the outputs, by argument place from 0, in place of a comparison."""
-    occasions: Occasions = Occasions()
+    has_check: bool = False
+    """A function of its owner's judges the outputs, in place of a comparison."""
+    profile: LaunchProfile = LaunchProfile()
     varying: frozenset[int] = frozenset()
     """The places of scalars that were seen to change, also beyond the sets of inputs."""
     rewrite: bool = False
     """Its owner asks for rewrites of the kernel to be tried."""
-    rewritten_code: Callable[[Candidate], str] | None = None
-    """Gives the source of every variant but the first, where those are rewrites."""
-    guarded_variants: Container[int] = ()
-    """Rewrites that guard their edges."""
 
     def __post_init__(self) -> None:
         if (choices := self.choices) is not None:
-            own = (choices.variants, choices.baseline, choices.local_macros)
-            assert (self.variants, self.baseline, self.local_macros) == own
+            assert self.variants is choices.variants
+            assert (self.baseline, self.local_macros) == (choices.baseline, choices.local_macros)
+
+    @cached_property
+    def macros(self) -> MacroValues:
+        """Those that the caller builds with today."""
+        return next(iter(self.variants), NO_MACROS)
 
     @property
-    def global_size(self) -> Size:
-        return self.variants[0].global_size
+    def has_variants(self) -> bool:
+        return len(self.variants) > 1
+
+    @property
+    def has_referee(self) -> bool:
+        """Whether its owner says which outputs are right."""
+        return bool(self.answer) or self.has_check
 
     @property
     def is_bundled(self) -> bool:
@@ -131,7 +131,7 @@ class Launch:
     @property
     def tolerance_in_force(self) -> Tolerance:
         """The default holds only for an owner who asked for other arithmetic."""
-        has_asked = self.answer or self.check or len(self.variants) > 1 or self.is_vouched
+        has_asked = self.has_referee or self.has_variants or self.is_vouched
         return self.tolerance if has_asked else self.tolerance.without_defaults()
 
     @cached_property
@@ -142,41 +142,36 @@ class Launch:
     def local_args(self) -> list[LocalArg]:
         return [arg for arg in self.inputs.args if isinstance(arg, LocalArg)]
 
-    def macros_for(self, variant: int, lws: Size | None) -> dict[str, int | float | str]:
-        """Every macro to define when building `variant` for `lws`."""
-        return {**self.variants[variant].macros, **dict(zip(self.local_macros, lws or (), strict=False))}
+    def at(self, lws: Size | None) -> Config:
+        """Today's macros at that size."""
+        return Config(lws, self.macros)
 
-    def options_for(self, candidate: Candidate) -> str:
-        return with_macros(self.options, self.macros_for(candidate.variant, candidate.lws))
+    def macros_for(self, config: Config) -> dict[str, int | float | str]:
+        """Every macro to define, those that hold the size included."""
+        return config.macros_with_size(self.local_macros)
 
-    def compilation_for(self, candidate: Candidate) -> Compilation:
-        code = self.rewritten_code(candidate) if self.rewritten_code and candidate.variant else self.code
-        return Compilation(code, self.options_for(candidate))
+    def options_for(self, config: Config) -> str:
+        return with_macros(self.options, self.macros_for(config))
 
     def is_constant(self, place: int) -> bool:
         """Whether that argument is the same on every occasion known."""
         arg = self.inputs.args[place]
         return place not in self.varying and all(inputs.args[place] == arg for inputs in self.more_inputs)
 
-    def pads(self, variant: int) -> bool:
-        return self.pad or variant in self.guarded_variants
+    def variant_with(self, macros: Macros) -> MacroValues | None:
+        """The choice that an entry's macros stand for, if it still exists."""
+        chosen = MacroValues({name: value for name, value in macros.items() if name not in self.local_macros})
+        return chosen if chosen == self.macros or chosen in self.variants else None
 
-    def variant_with(self, macros: Macros) -> int | None:
-        """The variant that an entry's macros stand for, if it still exists."""
-        chosen = {name: value for name, value in macros.items() if name not in self.local_macros}
-        if self.choices:
-            return self.choices.variant_with(chosen)
-        return next((index for index, known in enumerate(self.variants) if known.macros == chosen), None)
-
-    def global_size_for(self, candidate: Candidate) -> Size:
-        """Before padding."""
+    def global_size_for(self, config: Config) -> Size:
+        """Before padding, and before any transform."""
         if self.choices and self.choices.global_follows_size:
-            return self.choices.global_size_for(candidate.variant, candidate.lws)
-        return self.variants[candidate.variant].global_size
+            return self.choices.global_size_for(config)
+        return self.global_size if config.macros == self.macros else self.variants[config.macros]
 
-    def allows(self, candidate: Candidate) -> bool:
+    def allows(self, config: Config) -> bool:
         """Whether it meets the owner's restrictions. The device and the kernel have limits of their own."""
-        return not self.choices or self.choices.allows(candidate.variant, candidate.lws)
+        return not self.choices or self.choices.allows(config)
 
     def local_bytes_for(self, lws: Size | None) -> tuple[int, ...]:
         """The size of each local-memory argument at `lws`."""

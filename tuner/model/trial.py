@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tuner.model.sizes import Size
+from tuner.model.config import Config
 
 FailureKind = Literal["refused", "build", "timeout", "crash", "wrong"]
 Kept = Literal[
@@ -17,19 +17,6 @@ Kept = Literal[
 
 
 @dataclass(frozen=True)
-class Candidate:
-    lws: Size | None
-    variant: int = 0
-    """A place in `Launch.variants`."""
-    batch_modifier: int = 0
-    """Mali's; 0 leaves batches to the driver."""
-
-    @property
-    def unmodified(self) -> "Candidate":
-        return Candidate(self.lws, self.variant) if self.batch_modifier else self
-
-
-@dataclass(frozen=True)
 class Failure:
     kind: FailureKind
     reason: str
@@ -39,8 +26,15 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Unchecked:
+    """Nothing here could tell whether a config reads past its buffers."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class Trial:
-    candidate: Candidate
+    config: Config
     time_ns: float | None = None
     """The best estimate from its samples, corrected for drift. None if it never ran."""
     samples: int = 0

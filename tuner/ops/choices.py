@@ -6,11 +6,10 @@ from typing import Literal
 
 from tuner.heuristics import Proposal, Subject, known_tiles, propose, typical_limits
 from tuner.model.device import Device
-from tuner.model.launch import Variant
 from tuner.model.sizes import Limits, Size
 from tuner.model.target import Target
 from tuner.ops.kernel_cache import KernelCache
-from tuner.ops.plan import Step, is_tiled
+from tuner.ops.plan import Step, Variant, is_tiled
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.decide import Call, decide

@@ -10,10 +10,9 @@ import pyopencl as cl
 
 from tuner.devices.kernel_limits import limits_for, read_kernel_info
 from tuner.devices.local import describe_handle, set_batch_modifier
-from tuner.model.launch import Variant
 from tuner.model.options import with_macros
 from tuner.model.sizes import Limits, Size, round_up
-from tuner.ops.plan import Step, Tensor
+from tuner.ops.plan import Step, Tensor, Variant
 from tuner.support.errors import TunerError
 
 # Shared by all devices, since the filter that hides a driver's build chatter is global.

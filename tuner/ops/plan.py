@@ -11,7 +11,8 @@ import numpy as np
 
 from tuner.heuristics import Tile, choose_tiles
 from tuner.model.arguments import Buffer, Constant, Inputs, Random, ScalarArg
-from tuner.model.launch import Launch, Variant
+from tuner.model.config import MacroValues
+from tuner.model.launch import Launch
 from tuner.model.options import Macros, source_hash, with_macros
 from tuner.model.sizes import Size
 from tuner.model.target import Target
@@ -22,6 +23,14 @@ NUMPY_TYPES = {"f32": "float32", "f16": "float16", "qasymm8": "uint8", "qasymm8_
 QUANTIZED_VALUES = {"qasymm8": range(256), "qasymm8_signed": range(-128, 128)}
 MAX_ELEMENTS = 2**31 - 2**20
 """The kernels index with `int`, and need room for the work items that pad a launch."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A tile's macros, and the global size that goes with them."""
+
+    global_size: Size
+    macros: Macros
 
 
 @dataclass(frozen=True)
@@ -104,12 +113,14 @@ class Step:
         return tuple(map(self.variant, choose_tiles(target, self.kernel, self.all_traits)))
 
     def to_launch(self, target: Target, occurrences: int = 1, place: str = "") -> Launch:
+        variants = self.variants(target)
         return Launch(
             config_id=self.config_id,
             code=self.code,
             options=self.options,
             kernel=self.kernel,
-            variants=self.variants(target),
+            global_size=variants[0].global_size,
+            variants={MacroValues(each.macros): each.global_size for each in variants},
             inputs=Inputs.of(*map(self._sample_argument, self.packed_args)),
             pad=True,
             any_size=True,

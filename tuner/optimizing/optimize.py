@@ -20,9 +20,8 @@ from tuner.optimizing.workflow import Workflow
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.program_result import ProgramResult, save_program_result
-from tuner.tuning.clearance import Clearance
-from tuner.tuning.pipeline import driver_macros
 from tuner.tuning.run import TuningRun
+from tuner.tuning.safety import SizeSafety, driver_macros
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def _find_padding(launches: Sequence[Launch], entries: Sequence[Entry], driver: 
     return {
         (launch.kernel, place): use.padding
         for launch in kernels.values()
-        for place, use in Clearance(launch, driver).argument_uses().items()
+        for place, use in SizeSafety(launch, driver).argument_uses().items()
         if use.padding
     }
 

@@ -19,7 +19,7 @@ from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.optimizing.comparison import USUAL_RUNS, NotRepeatable, ProgramComparison, time_to_compare_s
 from tuner.optimizing.runs import ProgramRun, UserProgram, has_piped_input, how_it_ended
-from tuner.search.problem import Effort
+from tuner.search import Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.program_result import ProgramResult

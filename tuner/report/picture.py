@@ -78,7 +78,7 @@ def draw(log: TrialLog) -> bytes:
 
 
 def _draw_map(axes: Axes, log: TrialLog, best_ns: float, scale: LogNorm) -> None:
-    sizes = [trial.candidate.lws for trial in log.trials if trial.candidate.lws]
+    sizes = [trial.config.lws for trial in log.trials if trial.config.lws]
     axis_count = max(map(len, sizes), default=1)
     _size_axis(axes, "x", max((cell_of(size)[0] for size in sizes), default=1))
     _size_axis(axes, "y", max((cell_of(size)[1] for size in sizes), default=1))
@@ -96,10 +96,10 @@ def _draw_map(axes: Axes, log: TrialLog, best_ns: float, scale: LogNorm) -> None
         x, y = zip(*places, strict=True)
         axes.scatter(x, y, c=ratios, cmap=_COLOURS, norm=scale, s=60, edgecolors="white")
     failed = [
-        cell_of(trial.candidate.lws)
+        cell_of(trial.config.lws)
         for trial in log.trials
-        if trial.failure and trial.candidate.lws and trial.candidate.variant == mapped_variant(log)
-        if not trial.candidate.batch_modifier
+        if trial.failure and trial.config.lws and trial.config.variant == mapped_variant(log)
+        if not trial.config.batch_modifier
     ]
     if failed:
         x, y = zip(*set(failed), strict=True)
@@ -152,9 +152,9 @@ def _edges(centres: Sequence[int]) -> NDArray[np.float64]:
 
 def _draw_times(axes: Axes, log: TrialLog, best_ns: float, scale: LogNorm) -> None:
     points = [
-        (prod(trial.candidate.lws), trial.time_ns / best_ns, trial.candidate.variant == mapped_variant(log))
+        (prod(trial.config.lws), trial.time_ns / best_ns, trial.config.variant == mapped_variant(log))
         for trial in log.trials
-        if trial.candidate.lws and trial.time_ns and not trial.failure
+        if trial.config.lws and trial.time_ns and not trial.failure
     ]
     _size_axis(axes, "x", max((items for items, _, _ in points), default=1))
     _ratio_axis(axes, log, best_ns)
@@ -171,7 +171,7 @@ def _draw_times(axes: Axes, log: TrialLog, best_ns: float, scale: LogNorm) -> No
 
 def _draw_marks(map_axes: Axes, time_axes: Axes, log: TrialLog, best_ns: float) -> None:
     for mark in marks(log):
-        lws, style = mark.candidate.lws, _MARKS[mark.role]
+        lws, style = mark.config.lws, _MARKS[mark.role]
         ring = {"linestyle": "", "fillstyle": "none", "markeredgewidth": 1.7, "clip_on": False, **style}
         if lws is None:
             # The driver does not say what it chose, so its default has a time but no place.
@@ -182,7 +182,7 @@ def _draw_marks(map_axes: Axes, time_axes: Axes, log: TrialLog, best_ns: float) 
                     mark.time_ns / best_ns, color=style["color"], ls=dashes, lw=1.2, label=label
                 )
             continue
-        on_map = mark.candidate.variant == mapped_variant(log) and not is_mostly_macros(log)
+        on_map = mark.config.variant == mapped_variant(log) and not is_mostly_macros(log)
         if on_map:
             map_axes.plot(*cell_of(lws), label=mark.role, zorder=4, **ring)
         if mark.time_ns:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from math import inf, log2, prod
 
 from tuner.model.batch_modifier import format_modifier
-from tuner.model.options import Macros
+from tuner.model.config import Config, Variant
 from tuner.model.sizes import Size, format_size
-from tuner.model.trial import Candidate, Failure, FailureKind
+from tuner.model.trial import Failure, FailureKind
 from tuner.table import Entry
 from tuner.table.trials import TrialLog
 
@@ -35,7 +35,7 @@ class Mark:
     """A candidate that the picture points out."""
 
     role: str
-    candidate: Candidate
+    config: Config
     label: str
     time_ns: float | None
     failure: Failure | None
@@ -60,13 +60,13 @@ def led_to(log: TrialLog, entry: Entry) -> bool:
 
 
 def marks(log: TrialLog) -> list[Mark]:
-    trials = {trial.candidate: trial for trial in log.trials}
+    trials = {trial.config: trial for trial in log.trials}
     found = []
-    for role, candidate in (("baseline", log.baseline), ("heuristic", log.heuristic), ("winner", log.winner)):
-        if candidate is not None:
-            trial = trials.get(candidate)
+    for role, config in (("baseline", log.baseline), ("heuristic", log.heuristic), ("winner", log.winner)):
+        if config is not None:
+            trial = trials.get(config)
             time_ns, failure = (trial.time_ns, trial.failure) if trial else (None, None)
-            found.append(Mark(role, candidate, _label(log, candidate), time_ns, failure))
+            found.append(Mark(role, config, _label(log, config), time_ns, failure))
     return found
 
 
@@ -75,15 +75,15 @@ def failure_groups(log: TrialLog) -> list[FailureGroup]:
     labels = defaultdict(list)
     for trial in log.trials:
         if trial.failure:
-            labels[trial.failure.kind, trial.failure.reason].append(_label(log, trial.candidate))
+            labels[trial.failure.kind, trial.failure.reason].append(_label(log, trial.config))
     groups = [FailureGroup(FAILURE_MEANINGS[kind], reason, each) for (kind, reason), each in labels.items()]
     return sorted(groups, key=lambda group: -len(group.labels))
 
 
 def is_mostly_macros(log: TrialLog) -> bool:
     """Whether a map of the winning variant's sizes would leave out most of the search."""
-    own = len({each.candidate.lws for each in log.trials if each.candidate.variant == mapped_variant(log)})
-    return len(log.variants) > _MAPPED_VARIANTS or (len(log.variants) > 1 and own == 1)
+    own = len({each.config.lws for each in log.trials if each.config.variant == mapped_variant(log)})
+    return len(log.global_sizes) > _MAPPED_VARIANTS or (len(log.global_sizes) > 1 and own == 1)
 
 
 def macro_effects(log: TrialLog) -> dict[str, list[tuple[str, float | None]]]:
@@ -94,8 +94,8 @@ def macro_effects(log: TrialLog) -> dict[str, list[tuple[str, float | None]]]:
     best: dict[str, dict[str, float]] = defaultdict(dict)
     for trial in log.trials:
         for name, value in {
-            **_macros(log, trial.candidate),
-            _MODIFIER: trial.candidate.batch_modifier,
+            **trial.config.macros,
+            _MODIFIER: trial.config.batch_modifier,
         }.items():
             time_ns = inf if trial.failure else trial.time_ns or inf
             best[name][str(value)] = min(time_ns, best[name].get(str(value), inf))
@@ -114,7 +114,7 @@ def cell_of(lws: Size) -> Cell:
     return lws[0], prod(lws[1:])
 
 
-def mapped_variant(log: TrialLog) -> int:
+def mapped_variant(log: TrialLog) -> Variant:
     return (log.winner or log.baseline).variant
 
 
@@ -122,8 +122,8 @@ def best_times(log: TrialLog) -> dict[Cell, float]:
     """The best time in each cell of the map, among the winning variant's sizes that did not fail."""
     best: dict[Cell, float] = {}
     for trial in log.trials:
-        lws = trial.candidate.lws
-        if lws and trial.time_ns and not trial.failure and trial.candidate.variant == mapped_variant(log):
+        lws = trial.config.lws
+        if lws and trial.time_ns and not trial.failure and trial.config.variant == mapped_variant(log):
             best[cell_of(lws)] = min(trial.time_ns, best.get(cell_of(lws), inf))
     return best
 
@@ -154,17 +154,12 @@ def _fill_a_grid(cells: dict[Cell, float]) -> bool:
     return len(cells) >= _DENSE_SHARE * sum(x * y <= largest for x in columns for y in rows)
 
 
-def _macros(log: TrialLog, candidate: Candidate) -> Macros:
-    return log.variants[candidate.variant].macros if candidate.variant < len(log.variants) else {}
-
-
-def _label(log: TrialLog, candidate: Candidate) -> str:
+def _label(log: TrialLog, config: Config) -> str:
     """The size, any batch modifier, and the macros that the search varied."""
-    macros = _macros(log, candidate)
     varied = [
         f"{name}={value}"
-        for name, value in macros.items()
-        if any(variant.macros.get(name) != value for variant in log.variants)
+        for name, value in config.macros.items()
+        if any(other.get(name) != value for other in log.global_sizes)
     ]
-    size = format_size(candidate.lws) + format_modifier(candidate.batch_modifier)
+    size = format_size(config.lws) + format_modifier(config.batch_modifier)
     return f"{size} ({' '.join(varied)})" if varied else size

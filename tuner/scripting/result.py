@@ -7,17 +7,17 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from tuner.model.batch_modifier import format_modifier
+from tuner.model.config import Config
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.model.options import Macros
 from tuner.model.sizes import format_size
-from tuner.model.trial import Candidate, Trial
+from tuner.model.trial import Trial
 from tuner.report.searches import led_to
 from tuner.support.phrases import Listing, counted, format_duration
 from tuner.table import Entry
 from tuner.table.trials import RewriteTrial, TrialLog
 from tuner.table.wording import describe_choice, describe_rewrite, describe_speedup
-from tuner.tuning.tried import failed_builds, macros_tried
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +40,7 @@ class Result:
         """`wall_s` is None for an entry that was in the table. The launch and its data are not kept."""
         self.entry, self.device = entry, device
         self._wall_s = wall_s
-        self._names = list(launch.macros_for(0, launch.baseline))
+        self._names = list(launch.macros_for(launch.at(launch.baseline)))
         self._log = log if log and led_to(log, entry) else None
         self._local_macros = launch.local_macros
         self._trials = self._log.trials if self._log else ()
@@ -50,7 +50,7 @@ class Result:
         """A row for each candidate, in the order tried: `lws`, each macro, `time_ns` and any `failure`."""
         import pandas as pd
 
-        macros = [self._macros(trial.candidate) for trial in self._trials]
+        macros = [self._macros(trial.config) for trial in self._trials]
 
         def column_of(name: str) -> "pd.Series[Any]":
             values = [each.get(name) for each in macros]
@@ -59,9 +59,9 @@ class Result:
 
         return pd.DataFrame(
             {
-                "lws": pd.Series([trial.candidate.lws for trial in self._trials], dtype=object),
+                "lws": pd.Series([trial.config.lws for trial in self._trials], dtype=object),
                 **{f"-D{name}" if name in _OWN_COLUMNS else name: column_of(name) for name in self._names},
-                **_modifiers([trial.candidate.batch_modifier for trial in self._trials]),
+                **_modifiers([trial.config.batch_modifier for trial in self._trials]),
                 **_outcomes(self._trials),
             }
         )
@@ -84,7 +84,7 @@ class Result:
     @property
     def build_logs(self) -> dict[str, str]:
         """All that the compiler said of each failed build, by the build's `-D` options."""
-        return failed_builds(self._log, self._local_macros) if self._log else {}
+        return self._log.failed_builds(self._local_macros) if self._log else {}
 
     def __repr__(self) -> str:
         return self._listing().as_text()
@@ -92,9 +92,8 @@ class Result:
     def _repr_html_(self) -> str:
         return self._listing().as_html()
 
-    def _macros(self, candidate: Candidate) -> Macros:
-        assert self._log is not None
-        return macros_tried(self._log, candidate, self._local_macros)
+    def _macros(self, config: Config) -> Macros:
+        return config.macros_with_size(self._local_macros)
 
     def _listing(self) -> Listing:
         entry, log = self.entry, self._log
@@ -108,13 +107,13 @@ class Result:
         )
         rows = [
             (
-                format_size(trial.candidate.lws) + format_modifier(trial.candidate.batch_modifier),
-                *(str(self._macros(trial.candidate).get(name, "")) for name in self._names),
+                format_size(trial.config.lws) + format_modifier(trial.config.batch_modifier),
+                *(str(self._macros(trial.config).get(name, "")) for name in self._names),
                 format_duration(trial.time_ns),
-                roles.get(trial.candidate, ""),
+                roles.get(trial.config, ""),
             )
             for place, trial in enumerate(timed)
-            if place < _SHOWN_TRIALS or trial.candidate in roles
+            if place < _SHOWN_TRIALS or trial.config in roles
         ]
         notes = filter(None, [self._account(), describe_rewrite(entry), *entry.notes])
         return Listing(title, ("size", *self._names, "time in the search", ""), rows, list(notes))

@@ -25,20 +25,23 @@ from tuner.inputs.launchfile.draft import Draft
 from tuner.inputs.launchfile.schema import KernelKeys, Keys, read_keys
 from tuner.measure.client import Worker
 from tuner.model.choices import MAX_COMBINATIONS
+from tuner.model.config import Config
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.model.tolerance import Tolerance, Unstated
-from tuner.model.trial import Candidate, Trial
+from tuner.model.trial import Trial
 from tuner.scripting.arguments import Answer, Check, PythonArguments
 from tuner.scripting.result import Result
-from tuner.search.problem import Effort, Mode
+from tuner.search import Effort
+from tuner.search.effort import Mode
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, format_duration, printable
 from tuner.table import Table, TableLike
 from tuner.table.table import table_path
 from tuner.table.trials import TrialLog, append_trials, read_trials
-from tuner.tuning.pipeline import Job, Tuned, clear, driver_macros, tune_launch
+from tuner.tuning.pipeline import Job, Tuned, tune_launch
 from tuner.tuning.run import Settings, TuningRun
+from tuner.tuning.safety import SizeSafety, driver_macros
 from tuner.tuning.shared_worker import remote_worker, shared_worker
 from tuner.tuning.staleness import needs_tuning
 
@@ -118,10 +121,10 @@ def tune(
         raise TunerError(f"table must be a path or a tuner.Table, not {type(table).__name__}")
     draft = Draft(keys, *_read_code(source), Path())
     with _worker(_wanted(device), remote or os.environ.get("LWSTUNE_REMOTE")) as worker:
-        parameters = read_launch(draft.launch, 0, driver_macros(worker)).parameters
+        parameters = read_launch(draft.launch, draft.launch.macros, driver_macros(worker)).parameters
         given = PythonArguments(args, parameters)
         launch = draft.complete(
-            given.inputs, given.described, given.contents, given.read_answer(answer), given.adapt_check(check)
+            given.inputs, given.described, given.contents, given.read_answer(answer), check is not None
         )
         launch = replace(launch, rewrite=bool(rewrite))
         settings = Settings(
@@ -129,6 +132,7 @@ def tune(
             deadline=None if asked.budget is None else began_s + asked.budget,
             # Nothing tells whether a function is the one that judged a stored entry.
             retune=retune or check is not None,
+            check=given.adapt_check(check),
         )
         if (path := table_path(table)) is not None:
             return _through_file(worker, launch, settings, path)
@@ -148,10 +152,12 @@ def _through_file(worker: Worker, launch: Launch, settings: Settings, path: Path
 def _through_memory(worker: Worker, launch: Launch, settings: Settings, table: Table) -> Result:
     device, logs = worker.device, _logs_in_memory.setdefault(table, {})
     entry = table.usable_on(device.id).get(launch.config_id)
-    if entry and not settings.retune and not needs_tuning(entry, clear(worker, launch), device):
+    if entry and not settings.retune and not needs_tuning(entry, SizeSafety.on(worker, launch), device):
         return Result(launch, device.id, entry, logs.get((device.id, launch.config_id)))
     left_s = None if settings.deadline is None else max(0.0, settings.deadline - time.monotonic())
-    tuned = _search(worker, Job(launch, replace(settings.effort, budget_s=left_s)), None)
+    tuned = _search(
+        worker, Job(launch, replace(settings.effort, budget_s=left_s), check=settings.check), None
+    )
     if not tuned.got_no_time:
         table.put(device.id, tuned.entry)
         logs[device.id, launch.config_id] = tuned.log
@@ -225,13 +231,13 @@ def _wanted(device: object) -> "cl.Device | str | None":
 def progress_line(kernel: str, pause_s: float = _PAUSE_S) -> Iterator[Callable[[Trial], None]]:
     """Yields the call that counts a trial. The line goes when the block ends."""
     title, began_s = f"Tuning {printable(kernel)}", time.monotonic()
-    trials: dict[Candidate, Trial] = {}
+    trials: dict[Config, Trial] = {}
     drawn_s = -inf
     with _line(title) as draw:
 
         def count(trial: Trial) -> None:
             nonlocal drawn_s
-            trials[trial.candidate] = trial
+            trials[trial.config] = trial
             if (now_s := time.monotonic()) - drawn_s >= pause_s:
                 drawn_s = now_s
                 failed = sum(each.failure is not None for each in trials.values())

@@ -1,23 +1,21 @@
-"""Finds the best local size with the help of a `Timer`, and never touches a device itself."""
+"""Finds the fastest config of a launch. It proposes and is told, and never touches a device itself."""
 
 from collections.abc import Callable
 
 from tuner.model.trial import Trial
-from tuner.search.confirm import compare
-from tuner.search.problem import Effort, Outcome, Problem, Timer
+from tuner.search.effort import Budget, Effort
+from tuner.search.evaluator import Evaluator, run
+from tuner.search.outcome import Outcome
+from tuner.search.space import Space
 
-__all__ = ["compare", "search"]
+__all__ = ["Budget", "Effort", "Outcome", "Space", "search"]
 
 
 def search(
-    problem: Problem, timer: Timer, effort: Effort, on_trial: Callable[[Trial], None] = lambda _: None
+    space: Space, evaluator: Evaluator, effort: Effort, on_trial: Callable[[Trial], None] = lambda _: None
 ) -> Outcome:
-    """The baseline, or a candidate that gives the same outputs and beats it on fresh samples.
+    """Runs a `Search` to its end."""
+    # Optuna is slow to import, and a command that finds its table up to date needs none of it.
+    from tuner.search.strategy import Search
 
-    `on_trial` hears of each candidate when it is first tried.
-    Raises `TunerError` if the baseline cannot be launched or the storage cannot be used.
-    """
-    # Optuna is slow to import, and neither a measuring process nor `compare` needs it.
-    from tuner.search.contest import Contest
-
-    return Contest(problem, timer, effort, on_trial).run()
+    return run(Search(space, effort, on_trial), evaluator)

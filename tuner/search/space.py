@@ -1,239 +1,188 @@
-"""The legal sizes of a launch, and the part of them that is worth modelling."""
+"""The configs of a launch: which are legal and safe, which are near each other, and which share a build."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import chain
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tuner.model.sizes import Limits, Size, divides, divisors, is_legal, three_axes
-from tuner.model.trial import Candidate
-from tuner.search.problem import Dimensions, Grid, Problem
-from tuner.search.problem import Ints as Ints
-
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
-Rows = NDArray[np.intp]
-
-_UNTHINNED_ITEMS = 256
-"""Up to this limit on a group there are some thousands of padded sizes, and beyond it up to millions."""
-_TIGHT_GROUPS = 4
-"""A side that covers its axis in at most this many groups wastes little, however odd it is."""
-_ODD_FACTOR = 7
-"""Sides with no larger odd factor lie at most a quarter apart, and are still partly aligned."""
-FEW_SIZES = 64
-"""If fewer tidy sizes meet the restrictions, these may be asking for odd ones."""
-_OTHER_VARIANT = 1e4
-"""Farther than any two sizes lie apart."""
-SIDE_BITS = 16
-"""For each side in a row's sort key. Even CPU drivers stop at about 8,192 items."""
-_SIDES = range(1, 1 << SIDE_BITS)
+from tuner.model.batch_modifier import BatchUnit, format_modifier
+from tuner.model.config import Config, MacroValues, Variant
+from tuner.model.options import with_macros
+from tuner.model.sizes import Size, divides, format_size
+from tuner.model.trial import Failure
+from tuner.search.evaluator import Build, Steps
+from tuner.search.grid import Grid, Ints, Mask, nearest_size, sizes_within
+from tuner.search.outcome import Reason
 
 
-def legal_sizes(grid: Grid) -> Ints:
-    """A row of three sides for every size that the driver must accept, short of absurd padding."""
-    return _sizes(grid, tidy=False)
+class MacroChoices(Protocol):
+    """The owner's macros and restrictions. `tuner.model.choices.Choices` explains each member."""
+
+    @property
+    def macros(self) -> Mapping[str, Sequence[int | float | str]]: ...
+    @property
+    def local_sizes(self) -> tuple[Size, ...] | None: ...
+    @property
+    def global_follows_size(self) -> bool: ...
+    @property
+    def restricts_size(self) -> bool: ...
+    def __len__(self) -> int: ...
+    def levels(self, variants: Ints) -> dict[str, Ints]: ...
+    def variants_at(self, levels: Mapping[str, Ints]) -> Ints: ...
+    def macros_of(self, variant: int) -> MacroValues: ...
+    def number_of(self, macros: MacroValues) -> int | None: ...
+    def admit(self, variants: Ints, sides: Ints) -> tuple[Mask, Ints]: ...
+    def allows(self, config: Config) -> bool: ...
+    def global_size_for(self, config: Config) -> Size: ...
 
 
-def tidy_sizes(grid: Grid) -> Ints:
-    """As `legal_sizes`, but where those are very many, only the ones whose every side has a reason."""
-    return _sizes(grid, tidy=grid.limits.max_items > _UNTHINNED_ITEMS)
+class Safety:
+    """Which sizes cannot change a kernel's result. Here all are safe, as in a recording."""
 
+    def safe_part(self, grid: Grid, macros: MacroValues) -> Grid:
+        return grid
 
-def sizes_within(
-    grid: Grid, admits: Callable[[Ints], Mask] | None = None, *, every_size: bool = False
-) -> Ints:
-    """The legal sizes that pass the test: only the tidy ones, if that leaves enough."""
-    for sizes in (legal_sizes,) if every_size else (tidy_sizes, legal_sizes):
-        rows = sizes(grid)
-        rows = rows[are_legal(rows, grid)]
-        rows = rows[admits(rows)] if admits and len(rows) else rows
-        if len(rows) >= FEW_SIZES:
-            break
-    return rows
+    def is_safe(self, config: Config, grid: Grid) -> bool:
+        return self.safe_part(grid, config.macros).offers(config.lws)
 
+    def why_pinned(self) -> Reason | None:
+        """What holds the baseline's variant to its size."""
+        return None
 
-def nearest_size(lws: Size, sides: Ints) -> Size:
-    """The closest of those rows in shape and group size."""
-    return tuple(sides[np.argmin(_distances(np.log2(sides.T), lws)), : len(lws)].tolist())
-
-
-def _distances(log_sides: Floats, lws: Size) -> Floats:
-    offsets = log_sides - np.log2(three_axes(lws))[:, None]
-    return np.asarray((offsets**2).sum(axis=0) + offsets.sum(axis=0) ** 2)
-
-
-def are_legal(sides: Ints, grid: Grid) -> Mask:
-    limits = grid.limits
-    legal = (sides.prod(axis=1) <= limits.max_items) & (sides <= three_axes(limits.max_axes)).all(axis=1)
-    if limits.edges == "divide":
-        legal &= ~(three_axes(grid.global_size) % sides).any(axis=1)
-    return np.asarray(legal)
-
-
-def _sizes(grid: Grid, *, tidy: bool) -> Ints:
-    limits = grid.limits
-    if (listed := _listed(grid)) is not None:
-        return np.fromiter(chain.from_iterable(map(three_axes, listed)), dtype=np.int64).reshape(-1, 3)
-    by_axis = []
-    for extent, axis_limit in zip(three_axes(grid.global_size), three_axes(limits.max_axes), strict=True):
-        most = min(axis_limit, limits.max_items)
-        if limits.edges == "divide":
-            sides = np.array(divisors(extent, most))
-        else:
-            # Padding can align a side that overhangs the extent, so go on to the next power of two.
-            reach = 1 << (extent - 1).bit_length() if limits.edges == "pad" else extent
-            sides = np.arange(1, min(most, reach) + 1)
-            sides = sides[_is_tidy(sides, extent)] if tidy else sides
-        by_axis.append(sides)
-    return _combined(by_axis, limits.max_items)
-
-
-def divisors_of_any(extents: Ints, limits: Limits) -> Ints:
-    """The sizes within the limits of which each side divides that axis of one of these global sizes."""
-    by_axis = []
-    for column, axis_limit in zip(extents.T, three_axes(limits.max_axes), strict=True):
-        sides = np.arange(1, min(axis_limit, limits.max_items) + 1)
-        by_axis.append(sides[(np.unique(column)[:, None] % sides == 0).any(axis=0)])
-    return _combined(by_axis, limits.max_items)
-
-
-def _combined(by_axis: Sequence[Ints], max_items: int) -> Ints:
-    rows = np.ones((1, 0), dtype=np.int64)
-    for sides in by_axis:
-        fitting = np.searchsorted(sides, max_items // rows.prod(axis=1), side="right")
-        places = np.arange(fitting.sum()) - np.repeat(fitting.cumsum() - fitting, fitting)
-        rows = np.column_stack([np.repeat(rows, fitting, axis=0), sides[places]])
-    return rows
-
-
-def _listed(grid: Grid) -> tuple[Size, ...] | None:
-    if (required := grid.limits.required) is not None:
-        return (required,) if grid.sizes is None or required in grid.sizes else ()
-    if grid.sizes is None or grid.has_choice:
-        return grid.sizes
-    # A pin is the baseline's size, which another variant may not be able to take.
-    return tuple(lws for lws in grid.sizes if is_legal(lws, grid.global_size, grid.limits))
-
-
-def _is_tidy(sides: Ints, extent: int) -> Mask:
-    """Sides that divide the extent, cover it tightly in a few groups, or are 1, 3, 5 or 7 times 2**n."""
-    covers = -(-extent // np.arange(1, _TIGHT_GROUPS + 1))
-    tidy: Mask = (extent % sides == 0) | np.isin(sides, covers) | (sides // (sides & -sides) <= _ODD_FACTOR)
-    return tidy
-
-
-def overhangs(candidate: Candidate, problem: Problem) -> bool:
-    """Whether the candidate needs padding or ragged groups."""
-    if candidate.lws is None:
+    def may_read_astray(self, config: Config) -> bool:
+        """Whether its work items might read where the baseline's do not."""
         return False
-    if problem.choices and problem.unbuilt:
-        sides = np.array([three_axes(candidate.lws)])
-        return bool((problem.choices.admit(np.array([candidate.variant]), sides)[1] % sides).any())
-    return not divides(candidate.lws, problem.grids[candidate.variant].global_size)
 
 
-@dataclass(frozen=True, eq=False)
+class Neighbourhood(Protocol):
+    """Variants that each cost a build, and so are offered a few at a time. Each comes at its first size."""
+
+    @property
+    def rounds(self) -> int: ...
+    def around(self, leader: Config) -> Mapping[Config, Grid]: ...
+    def safer(self) -> Mapping[Config, Grid]:
+        """For when those around the baseline failed."""
+
+
+@dataclass
 class Space:
-    """Pairs of a variant and a size, as arrays with a row for each."""
+    name: str
+    baseline: Config
+    grid: Grid
+    """The baseline's, as it was built. Its limits are assumed of a variant until that is built too."""
+    grids: dict[Variant, Grid] = field(default_factory=dict)
+    """The sizes on offer for each variant. Empty where `choices` has too many variants to build."""
+    choices: MacroChoices | None = None
+    neighbourhood: Neighbourhood | None = None
+    safety: Safety = field(default_factory=Safety)
+    batch_unit: BatchUnit | None = None
+    """With one, Mali's batch modifier is a further dimension."""
+    proposals: tuple[Config, ...] = ()
+    """From the heuristics, best first."""
+    similar: tuple[Config, ...] = ()
+    """The winners at other shapes of the kernel, nearest first. They may be illegal at this one."""
+    excluded: frozenset[Config] = frozenset()
+    """Known to hang or crash."""
+    builds_each_size: bool = False
+    has_referee: bool = False
+    """The owner says which outputs are right, so one wrong size casts no doubt on the others."""
+    every_size: bool = False
+    """Otherwise restrictions are held against the tidy sizes only, if enough of those pass."""
 
-    variants: Ints
-    sides: Ints
-    extents: Ints
-    """The global size."""
-    axes: int
-    """0 where every row leaves its size to the driver."""
-    labels: int = 1
-    """How many variants there are, where no `choices` describe them."""
-    choices: Dimensions | None = None
-    _found: dict[tuple[int, Size], int | None] = field(default_factory=dict, init=False, repr=False)
+    @property
+    def has_variants(self) -> bool:
+        return len(self.choices or self.grids) > 1
 
-    @classmethod
-    def of(cls, problem: Problem, sizes: Mapping[int, Ints]) -> "Space":
-        """Joins the sizes of each variant."""
-        counts, grids = [len(rows) for rows in sizes.values()], problem.grids
-        return cls(
-            np.repeat(list(sizes), counts),
-            np.concatenate(list(sizes.values())),
-            np.repeat([three_axes(grids[variant].global_size) for variant in sizes], counts, axis=0),
-            max(len(grid.global_size) for grid in grids.values()),
-            max(grids) + 1,
-            problem.choices,
-        )
+    def build_key(self, config: Config) -> Hashable:
+        """Equal for configs that run the same program."""
+        return config.unmodified if self.builds_each_size else config.variant
 
-    def __len__(self) -> int:
-        return len(self.variants)
+    def number_of(self, variant: Variant) -> int | None:
+        """Arrays and Optuna's trials hold a variant as a number."""
+        if self.choices:
+            return self.choices.number_of(variant.macros)
+        return list(self.grids).index(variant) if variant in self.grids else None
 
-    def __getitem__(self, row: int) -> Candidate:
-        return Candidate(tuple(self.sides[row, : self.axes].tolist()) or None, int(self.variants[row]))
+    def variant_at(self, number: int) -> Variant:
+        return Variant(self.choices.macros_of(number)) if self.choices else list(self.grids)[number]
 
-    def part(self, rows: Rows) -> "Space":
-        return replace(self, variants=self.variants[rows], sides=self.sides[rows], extents=self.extents[rows])
+    def grid_of(self, variant: Variant) -> Grid:
+        """For one that is not built yet, the safe part of the baseline's."""
+        return self.grids.get(variant) or self.safety.safe_part(self.grid, self.baseline.macros)
 
-    def distinct_rows(self) -> Rows:
-        return self._order[np.flatnonzero(np.diff(self._sorted_keys, prepend=-1))]
+    def overhangs(self, config: Config) -> bool:
+        """Whether it needs padding or ragged groups."""
+        return config.lws is not None and not divides(config.lws, self._assumed(config).global_size)
 
-    def find(self, candidate: Candidate) -> int | None:
-        if candidate.batch_modifier or (candidate.lws is None) != (self.axes == 0):
-            return None
-        return self.row_at(candidate.variant, three_axes(candidate.lws or (1,)))
+    def allows(self, config: Config) -> bool:
+        """Whether it may be launched, as far as can be told without a build."""
+        if grid := self.grids.get(config.variant):
+            # A list of only the baseline's size is a pin, which the driver's default would escape.
+            return grid.offers(config.lws) and (config.lws is not None or grid.sizes != (self.baseline.lws,))
+        assumed = self._assumed(config)
+        return self._fits(config, replace(assumed, limits=replace(assumed.limits, required=None)))
 
-    def row_at(self, variant: int, sides: Size) -> int | None:
-        if (variant, sides) not in self._found:
-            self._found[variant, sides] = self._look_up(variant, sides)
-        return self._found[variant, sides]
+    def fit(self, config: Config) -> Steps[Config | None]:
+        """Itself, or else its variant at the nearest size that the built kernel may have, if any."""
+        if config.variant in self.grids:
+            return config if self.allows(config) else None
+        is_allowed = not self.choices or self.choices.allows(config)
+        own = (yield from self._built(config)) if is_allowed else self._assumed(config)
+        # A build that failed is reported when the config is timed.
+        if own is None or self._fits(config, own):
+            return config
+        sizes = sizes_within(self.narrowed(own, config.macros))
+        wanted = config.lws or (1,) * len(own.global_size)
+        nearest = config.variant.at(nearest_size(wanted, sizes) if len(sizes) else None)
+        own = replace(own, global_size=self._assumed(nearest).global_size)
+        return nearest if self._fits(nearest, own) else None
 
-    def _look_up(self, variant: int, sides: Size) -> int | None:
-        if not all(side in _SIDES for side in sides):
-            return None
-        size = int(self._size_keys.searchsorted(key := int(_size_key(np.array(sides, np.int64)))))
-        if size == len(self._size_keys) or self._size_keys[size] != key:
-            return None
-        place = int(self._sorted_keys.searchsorted(key := variant * len(self._size_keys) + size))
-        return int(self._order[place]) if place < len(self) and self._sorted_keys[place] == key else None
+    def add_built(self, variant: Variant) -> Steps[Grid | None]:
+        """Learns a variant's own limits. None if it does not build."""
+        if own := (yield from self._built(variant.at(self.baseline.lws))):
+            self.grids[variant] = self.narrowed(own, variant.macros)
+        return self.grids.get(variant)
 
-    def nearest(self, candidate: Candidate, among: Mask) -> int:
-        """The closest of those rows in shape and group size, of the same variant if there is one."""
-        return self.nearest_to(candidate.lws, self.variants != candidate.variant, among)
+    def add_neighbours(self, neighbours: Mapping[Config, Grid]) -> list[Config]:
+        """Returns those whose variants are new."""
+        new = [config for config in neighbours if config.variant not in self.grids]
+        self.grids |= {config.variant: neighbours[config] for config in new}
+        return new
 
-    def nearest_to(self, lws: Size | None, differences: Mask | Ints, among: Mask) -> int:
-        """The closest to that size, of those rows that have the fewest other differences."""
-        rows = np.flatnonzero(among)
-        distances = _distances(self.log_sides[:, rows], lws or (1,))
-        return int(rows[np.argmin(distances + _OTHER_VARIANT * differences[rows])])
+    def narrowed(self, own: Grid, macros: MacroValues) -> Grid:
+        """The part of a kernel's legal sizes that is safe, and that the owner allows."""
+        grid, choices = self.safety.safe_part(own, macros), self.choices
+        if not choices or not choices.restricts_size:
+            return grid
+        if grid.sizes is None:
+            grid = replace(grid, sizes=choices.local_sizes)
+        number = np.array([choices.number_of(macros)])
+        sizes = sizes_within(grid, lambda sides: choices.admit(number, sides)[0], every_size=self.every_size)
+        listed = tuple(map(tuple, sizes[:, : len(grid.global_size)].tolist()))
+        if macros == self.baseline.macros and self.baseline.lws and self.baseline.lws not in listed:
+            listed = (*listed, self.baseline.lws)
+        return replace(grid, sizes=listed, default_allowed=False)
 
-    @cached_property
-    def log_sides(self) -> Floats:
-        """A row for each axis."""
-        return np.log2(np.ascontiguousarray(self.sides.T))
+    def variant_name(self, variant: Variant) -> str:
+        return ", ".join(filter(None, [with_macros("", variant.macros), *map(str, variant.transforms)]))
 
-    @cached_property
-    def items(self) -> Ints:
-        items: Ints = self.sides.prod(axis=1)
-        return items
+    def name_of(self, config: Config) -> str:
+        variant = self.variant_name(config.variant) if self.has_variants else ""
+        size = format_size(config.lws) + format_modifier(config.batch_modifier)
+        return f"{size} with {variant}" if variant else size
 
-    @cached_property
-    def overhanging(self) -> Mask:
-        return np.asarray((self.extents % self.sides).any(axis=1))
+    def _assumed(self, config: Config) -> Grid:
+        if config.variant in self.grids or not self.choices:
+            return self.grids.get(config.variant, self.grid)
+        return replace(self.grid, global_size=self.choices.global_size_for(config))
 
-    @cached_property
-    def _size_keys(self) -> Ints:
-        return np.unique(_size_key(self.sides))
+    def _built(self, config: Config) -> Steps[Grid | None]:
+        if self.builds_each_size:
+            # Its limits hold for one size only, and the evaluator will test them.
+            return self._assumed(config)
+        grid: Grid | Failure = yield Build(config)
+        return None if isinstance(grid, Failure) else grid
 
-    @cached_property
-    def _keys(self) -> Ints:
-        return self.variants * len(self._size_keys) + self._size_keys.searchsorted(_size_key(self.sides))
-
-    @cached_property
-    def _order(self) -> Rows:
-        return np.argsort(self._keys, kind="stable")
-
-    @cached_property
-    def _sorted_keys(self) -> Ints:
-        return self._keys[self._order]
-
-
-def _size_key(sides: Ints) -> Ints:
-    return (sides[..., 0] << SIDE_BITS | sides[..., 1]) << SIDE_BITS | sides[..., 2]
+    def _fits(self, config: Config, own: Grid) -> bool:
+        return (not self.choices or self.choices.allows(config)) and self.safety.is_safe(config, own)

@@ -1,17 +1,19 @@
 """The record of what was tried, kept beside the table so that applications do not load it."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
 
 import msgspec
 
+from tuner.model.config import NO_MACROS, Config, MacroValues
 from tuner.model.device import DeviceId
-from tuner.model.launch import Launch, Variant
+from tuner.model.launch import Launch
+from tuner.model.options import with_macros
 from tuner.model.sizes import Size
-from tuner.model.trial import Candidate, Failure, Trial
+from tuner.model.trial import Failure, Trial
 from tuner.support.files import write_atomically
 from tuner.table.store import locked, restrict_like
 
@@ -36,50 +38,76 @@ class TrialLog:
     config_id: str
     source_hash: str
     driver_version: str
-    variants: tuple[Variant, ...]
-    """Those that were tried, the baseline's first. The candidates here count places among these."""
-    baseline: Candidate
+    baseline: Config
     trials: tuple[Trial, ...]
-    heuristic: Candidate | None = None
-    winner: Candidate | None = None
+    heuristic: Config | None = None
+    winner: Config | None = None
     """None in a record written in mid-search, to remember a crash."""
-    version: int = 1
     rewrites: tuple[RewriteTrial, ...] = ()
     """They were tried against `winner`."""
+    global_sizes: Mapping[MacroValues, Size] = field(default_factory=dict)
+    """Of each choice of macros that was tried, the baseline's first."""
 
-    def with_variants_from(self, launch: Launch) -> "TrialLog":
-        """For candidates that count places among the launch's variants, of which there may be millions."""
+    def with_sizes_from(self, launch: Launch) -> "TrialLog":
         marked = filter(None, (self.baseline, self.heuristic, self.winner))
-        tried = sorted({each.variant for each in (*marked, *(trial.candidate for trial in self.trials))})
-        places = {variant: place for place, variant in enumerate(tried)}
-
-        def moved(candidate: Candidate) -> Candidate:
-            return replace(candidate, variant=places[candidate.variant])
-
-        return replace(
-            self,
-            variants=tuple(launch.variants[variant] for variant in tried),
-            baseline=moved(self.baseline),
-            trials=tuple(replace(trial, candidate=moved(trial.candidate)) for trial in self.trials),
-            heuristic=self.heuristic and moved(self.heuristic),
-            winner=self.winner and moved(self.winner),
-        )
+        tried = dict.fromkeys(config.macros for config in (*marked, *(trial.config for trial in self.trials)))
+        return replace(self, global_sizes={macros: _global_size(launch, macros) for macros in tried})
 
     def trials_of(self, launch: Launch) -> tuple[Trial, ...]:
-        """The reverse: the trials whose variants the launch still has, by their places there."""
+        """Those whose programs and grids the launch still has."""
         if self.source_hash != launch.source_hash:
             return ()
-        places = {
-            place: variant
-            for place, tried in enumerate(self.variants)
-            if (variant := launch.variant_with(tried.macros)) is not None
-            and launch.variants[variant] == tried
+        kept = {
+            macros
+            for macros, global_size in self.global_sizes.items()
+            if launch.variant_with(macros) is not None and _global_size(launch, macros) == global_size
         }
-        return tuple(
-            replace(trial, candidate=replace(trial.candidate, variant=places[trial.candidate.variant]))
+        return tuple(trial for trial in self.trials if trial.config.macros in kept)
+
+    def failed_builds(self, local_macros: Sequence[str]) -> dict[str, str]:
+        """The compiler's log of each, by the build's `-D` options."""
+        return {
+            with_macros("", trial.config.macros_with_size(local_macros)): failure.log or failure.reason
             for trial in self.trials
-            if trial.candidate.variant in places
-        )
+            if (failure := trial.failure) and failure.kind == "build"
+        }
+
+
+def _global_size(launch: Launch, macros: MacroValues) -> Size:
+    return launch.variants.get(macros, launch.global_size)
+
+
+class _StoredVariant(msgspec.Struct):
+    global_size: Size
+    macros: dict[str, int | float | str] = {}
+
+
+class _StoredConfig(msgspec.Struct):
+    lws: Size | None
+    variant: int = 0
+    """A place among the record's variants, so that each one's macros are written once."""
+    batch_modifier: int = 0
+
+
+class _StoredTrial(msgspec.Struct):
+    candidate: _StoredConfig
+    time_ns: float | None = None
+    samples: int = 0
+    failure: Failure | None = None
+
+
+class _StoredLog(msgspec.Struct):
+    device: DeviceId
+    config_id: str
+    source_hash: str
+    driver_version: str
+    variants: list[_StoredVariant]
+    baseline: _StoredConfig
+    trials: list[_StoredTrial]
+    heuristic: _StoredConfig | None = None
+    winner: _StoredConfig | None = None
+    version: int = 1
+    rewrites: tuple[RewriteTrial, ...] = ()
 
 
 def best_of_each(trials: Iterable[RewriteTrial]) -> list[RewriteTrial]:
@@ -111,17 +139,56 @@ def move_trials(source: Path, target: Path, keys: Container[tuple[DeviceId, str]
 
 def _line(log: TrialLog) -> bytes:
     """The leading newline ends any line that a killed writer left torn."""
-    return b"\n" + msgspec.json.encode(log)
+    places = {macros: place for place, macros in enumerate(log.global_sizes)}
+
+    def stored(config: Config) -> _StoredConfig:
+        return _StoredConfig(config.lws, places.get(config.macros, 0), config.batch_modifier)
+
+    record = _StoredLog(
+        log.device,
+        log.config_id,
+        log.source_hash,
+        log.driver_version,
+        [_StoredVariant(global_size, dict(macros)) for macros, global_size in log.global_sizes.items()],
+        stored(log.baseline),
+        [_StoredTrial(stored(each.config), each.time_ns, each.samples, each.failure) for each in log.trials],
+        stored(log.heuristic) if log.heuristic else None,
+        stored(log.winner) if log.winner else None,
+        rewrites=log.rewrites,
+    )
+    return b"\n" + msgspec.json.encode(record)
+
+
+def _loaded(record: _StoredLog) -> TrialLog:
+    macros = {place: MacroValues(variant.macros) for place, variant in enumerate(record.variants)}
+
+    def config(stored: _StoredConfig) -> Config:
+        return Config(stored.lws, macros.get(stored.variant, NO_MACROS), (), stored.batch_modifier)
+
+    return TrialLog(
+        record.device,
+        record.config_id,
+        record.source_hash,
+        record.driver_version,
+        config(record.baseline),
+        tuple(
+            Trial(config(each.candidate), each.time_ns, each.samples, each.failure) for each in record.trials
+        ),
+        config(record.heuristic) if record.heuristic else None,
+        config(record.winner) if record.winner else None,
+        record.rewrites,
+        {macros[place]: variant.global_size for place, variant in enumerate(record.variants)},
+    )
 
 
 def read_trials(table: Path) -> dict[tuple[DeviceId, str], TrialLog]:
     """The latest record for each device and `config_id`."""
     logs = {}
-    decoder = msgspec.json.Decoder(TrialLog)
+    decoder = msgspec.json.Decoder(_StoredLog)
     with suppress(FileNotFoundError), trials_path(table).open("rb") as file:
         for line in file:
             # A torn line costs one picture in a report, never an entry.
             with suppress(msgspec.DecodeError, UnicodeError):
-                log = decoder.decode(line)
+                log = _loaded(decoder.decode(line))
                 logs[log.device, log.config_id] = log
     return logs

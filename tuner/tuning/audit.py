@@ -4,19 +4,23 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tuner.measure.client import Worker, WorkerTimer
+from tuner.model.config import Config
 from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size
-from tuner.model.trial import Candidate, Failure
-from tuner.search import compare
+from tuner.model.trial import Failure
+from tuner.search.comparison import Confirmation, is_precise
+from tuner.search.evaluator import Check, run
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.tuning.pipeline import clear, request_for
-from tuner.tuning.rewritten_launch import settled_at, with_stored
+from tuner.tuning.rewritten_launch import config_of, settled_at
+from tuner.tuning.safety import SizeSafety
 from tuner.tuning.staleness import decision_for, why_stale
 
 SLOWER_BELOW = 0.98
 """An entry is slower when the whole interval of its speed-up lies under this."""
+_PAIRS = (20, 100)
+"""The least and most. More than in a search, as a small loss must show and nothing else needs the time."""
 
 Status = Literal["ok", "missing", "stale", "illegal", "wrong", "slower", "failed"]
 
@@ -45,21 +49,18 @@ def audit(
 
 
 def _audit_once(worker: Worker, launch: Launch, entry: Entry, seed: int, timeout_s: float | None) -> Finding:
-    clearance, variant = clear(worker, launch), launch.variant_with(entry.macros) or 0
-    if reason := why_stale(entry, clearance, worker.device):
+    safety, macros = SizeSafety.on(worker, launch), launch.variant_with(entry.macros) or launch.macros
+    if reason := why_stale(entry, safety, worker.device):
         return Finding(launch.config_id, "stale", reason, entry.lws)
     try:
-        request = request_for(clearance, seed, timeout_s)
-        stored = Candidate(entry.lws, variant, entry.batch_modifier)
+        request = safety.request(seed, timeout_s)
+        stored = Config(entry.lws, macros, batch_modifier=entry.batch_modifier)
         with worker.timer(request) as timer:
             status, reason, speedup = _measure(timer, worker.device, launch, entry, stored)
         if status == "ok" and entry.rewrite:
-            settled = settled_at(launch, stored)
-            with worker.timer(replace(request, launch=with_stored(settled, entry.rewrite))) as timer:
+            with worker.timer(settled_at(request, stored)) as timer:
                 plain = replace(timer.setup.baseline, batch_modifier=entry.batch_modifier)
-                status, reason, gain = _judge(
-                    timer, Candidate(entry.rewrite.lws, 1, entry.rewrite.wbsm), plain
-                )
+                status, reason, gain = _judge(timer, config_of(entry.rewrite), plain)
             reason, speedup = reason and f"its rewrite: {reason}", gain and speedup and gain * speedup
     except TunerError as error:
         status, reason, speedup = "failed", str(error), None
@@ -67,11 +68,11 @@ def _audit_once(worker: Worker, launch: Launch, entry: Entry, seed: int, timeout
 
 
 def _measure(
-    timer: WorkerTimer, device: Device, launch: Launch, entry: Entry, stored: Candidate
+    timer: WorkerTimer, device: Device, launch: Launch, entry: Entry, stored: Config
 ) -> tuple[Status, str, float | None]:
     if stored == timer.setup.baseline:
         return "ok", "the entry is the baseline", 1.0
-    grid = timer.grid_for(stored)
+    grid = timer.build(stored)
     if isinstance(grid, Failure):
         return "illegal", "its macro values do not build", None
     if not (decision := decision_for(launch, entry, grid.limits, device)).is_hit:
@@ -79,12 +80,12 @@ def _measure(
     return _judge(timer, stored, timer.setup.baseline)
 
 
-def _judge(timer: WorkerTimer, stored: Candidate, rival: Candidate) -> tuple[Status, str, float | None]:
-    result = timer.check(stored) or compare(timer, stored, rival)
+def _judge(timer: WorkerTimer, stored: Config, rival: Config) -> tuple[Status, str, float | None]:
+    result = run(Confirmation(stored, rival, [Check(stored)], _PAIRS, is_precise), timer)
     if isinstance(result, Failure):
         statuses: dict[str, Status] = {"wrong": "wrong", "refused": "illegal"}
         return statuses.get(result.kind, "failed"), result.reason, None
-    speedup, (low, high) = result.baseline_time_ns / result.time_ns, result.interval
+    speedup, (low, high) = result.speedup, result.interval
     if high < SLOWER_BELOW:
         return "slower", f"its speed-up is now between {low:.2f} and {high:.2f}", speedup
     return "ok", "", speedup

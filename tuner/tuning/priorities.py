@@ -39,7 +39,7 @@ class Priorities:
         for family in self.families(launches):
             for place, launch in enumerate(family):
                 cost_ns = self.cost_ns(launch) if place else sum(map(self.cost_ns, family))
-                ranks[launch.config_id] = place >= _FIRST_SHAPES, launch.occasions.is_start_up, -cost_ns
+                ranks[launch.config_id] = place >= _FIRST_SHAPES, launch.profile.is_start_up, -cost_ns
         return sorted(launches, key=lambda launch: ranks[launch.config_id])
 
     def share(self, pending: Sequence[Launch]) -> float:

@@ -5,7 +5,7 @@ from tuner.clsource.kernel import DTYPES, pack_scalar
 from tuner.model.arguments import Buffer, Constant, Image, Inputs, Random
 from tuner.model.hazards import Hazard, Operation
 from tuner.model.image_formats import CHANNEL_ORDERS, CHANNEL_TYPES
-from tuner.model.launch import Launch, Variant
+from tuner.model.launch import Launch
 from tuner.model.tolerance import EXACT
 
 _ITEMS, _GROUP, _ROUNDS = 1536, 32, 100
@@ -110,9 +110,8 @@ def probe_launches(hazard: Hazard, switches: str) -> list[Launch]:
         for body in _BODIES.get(hazard.operation) or _CALLS.get(hazard.name) or _calls_of(hazard.name)
     ]
     options = f"{switches} {'-cl-fast-relaxed-math' * (hazard.operation == Operation.RELAXED)}".strip()
-    variants = (Variant((_ITEMS,)),)
     return [
-        Launch("probe", code, options, "probe", variants, inputs, (_GROUP,), tolerance=EXACT)
+        Launch("probe", code, options, "probe", (_ITEMS,), inputs, (_GROUP,), tolerance=EXACT)
         for code in sources
     ]
 

@@ -8,23 +8,23 @@ from statistics import geometric_mean
 from tuner.measure.client import Worker
 from tuner.measure.setup import Request
 from tuner.model.arguments import Inputs, ScalarArg
-from tuner.model.launch import Launch, Occasions, Variant
+from tuner.model.config import Config
+from tuner.model.launch import Launch, LaunchProfile
 from tuner.model.sizes import Size, size_at_shape
-from tuner.model.trial import Candidate
-from tuner.search.budget import Budget
-from tuner.search.confirm import MIN_GAIN, MIN_PAIRS, confirm, speedup, wins
-from tuner.search.problem import Comparison
+from tuner.search import Budget
+from tuner.search.comparison import Confirmation
+from tuner.search.evaluator import Check, run
+from tuner.search.outcome import MIN_GAIN, Comparison
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.entry import changes_launch
 from tuner.table.shapes import shapes_like
-from tuner.tuning.rewritten_launch import settled_at, with_stored
+from tuner.tuning.rewritten_launch import config_of
 
-_PAIRS = (MIN_PAIRS, 20)
 _OTHER_WORK = 1.5
 """Scalars under which the baseline takes this many times as long, or as short, may want another size."""
 _WEIGHTY_SHARE = 0.1
-_WITNESSES = 4
+_SAMPLED_SHAPES = 4
 _SMALLER_SHAPES = (0.75, 0.5)
 _USUAL_MULTIPLE = 8
 """Of the sides of images and matrices."""
@@ -47,55 +47,51 @@ class Retimer:
         """Those that the size may be lent to, if on a sample it gains on the whole and is never slower."""
         assert entry.lws is not None
         launch, confirmed, gains = self.request.launch, [self.request.launch.global_size], []
-        witnesses = witnesses_among(others)
-        if len(witnesses) < len(_SMALLER_SHAPES) and may_shrink:
-            witnesses += _shrunk(launch)
-        for witness in witnesses:
-            lws = size_at_shape(entry.lws, witness.global_size)
-            if lws is None or lws == witness.baseline:
+        sample = sample_of_shapes(others)
+        if len(sample) < len(_SMALLER_SHAPES) and may_shrink:
+            sample += _shrunk(launch)
+        for other in sample:
+            lws = size_at_shape(entry.lws, other.global_size)
+            if lws is None or lws == other.baseline:
                 continue
-            if (
-                not self.budget.allows(0)
-                or (loss := self._loss(witness, Candidate(lws), checks=True)) is None
-            ):
+            if not self.budget.allows(0) or (loss := self._loss(other, Config(lws), checks=True)) is None:
                 return None
-            if wins(loss):
+            if loss.is_win:
                 return None
-            confirmed.append(witness.global_size)
-            gains.append(1 / speedup(loss))
+            confirmed.append(other.global_size)
+            gains.append(1 / loss.speedup)
         return shapes_like(confirmed) if gains and geometric_mean(gains) >= MIN_GAIN else None
 
     def _disagrees(self, entry: Entry, group: Launch) -> bool:
         """`loss` has the baseline as its challenger."""
-        total_ns = self.request.launch.occasions.time_ns
-        is_weighty = bool(total_ns) and group.occasions.time_ns >= _WEIGHTY_SHARE * total_ns
+        total_ns = self.request.launch.profile.time_ns
+        is_weighty = bool(total_ns) and group.profile.time_ns >= _WEIGHTY_SHARE * total_ns
         if not changes_launch(entry) and not is_weighty:
             return False
-        if entry.rewrite:
-            stored = with_stored(settled_at(group, Candidate(group.baseline)), entry.rewrite)
-            loss = self._loss(stored, Candidate(entry.rewrite.lws, 1, entry.rewrite.wbsm))
-        else:
-            loss = self._loss(group, Candidate(entry.lws, 0, entry.batch_modifier))
-        if loss is None or (wins(loss) and changes_launch(entry)):
+        tuned = Config(entry.lws, batch_modifier=entry.batch_modifier)
+        loss = self._loss(group, config_of(entry.rewrite) if entry.rewrite else tuned)
+        if loss is None or (loss.is_win and changes_launch(entry)):
             return True
         ratio = loss.time_ns / (entry.baseline_time_ns or loss.time_ns)
         return is_weighty and not 1 / _OTHER_WORK < ratio < _OTHER_WORK
 
-    def _loss(self, launch: Launch, tuned: Candidate, *, checks: bool = False) -> Comparison | None:
-        """The baseline's speed-up over the tuned candidate. None if that cannot be told."""
+    def _loss(self, launch: Launch, tuned: Config, *, checks: bool = False) -> Comparison | None:
+        """The baseline's speed-up over the tuned config. None if that cannot be told."""
         try:
             with self.worker.timer(replace(self.request, launch=replace(launch, more_inputs=()))) as timer:
-                if checks and (timer.setup.unverifiable or timer.check(tuned)):
+                if checks and timer.setup.unverifiable:
                     return None
-                result = confirm(timer, timer.setup.baseline, tuned, _PAIRS, Budget(None), 0)
+                result = run(Confirmation(timer.setup.baseline, tuned, [Check(tuned)] * checks), timer)
         except TunerError:
             return None
         return result if isinstance(result, Comparison) else None
 
 
-def witnesses_among(others: Sequence[Launch]) -> list[Launch]:
+def sample_of_shapes(others: Sequence[Launch]) -> list[Launch]:
     """A few, from the smallest shape up."""
-    return sorted(others, key=lambda other: prod(other.global_size))[:: -(-len(others) // _WITNESSES) or 1]
+    return sorted(others, key=lambda other: prod(other.global_size))[
+        :: -(-len(others) // _SAMPLED_SHAPES) or 1
+    ]
 
 
 def differing_scalars(launch: Launch) -> set[int]:
@@ -111,7 +107,7 @@ def _by_scalars(launch: Launch) -> list[Launch]:
     """In the order of the sets, so the first is the costliest."""
     groups: dict[tuple[object, ...], list[tuple[Inputs, tuple[int, int]]]] = {}
     all_inputs = (launch.inputs, *launch.more_inputs)
-    for inputs, use in zip(all_inputs, launch.occasions.sets or [(1, 0)] * len(all_inputs), strict=True):
+    for inputs, use in zip(all_inputs, launch.profile.sets or [(1, 0)] * len(all_inputs), strict=True):
         key = tuple(arg.data for arg in inputs.args if isinstance(arg, ScalarArg))
         groups.setdefault(key, []).append((inputs, use))
     launches = []
@@ -119,7 +115,7 @@ def _by_scalars(launch: Launch) -> list[Launch]:
         (first, *more), uses = zip(*members, strict=True)
         count, time_ns = map(sum, zip(*uses, strict=True))
         own = {"inputs": first, "more_inputs": tuple(more), "occurrences": count}
-        launches.append(replace(launch, varying=frozenset(), occasions=Occasions(time_ns), **own))
+        launches.append(replace(launch, varying=frozenset(), profile=LaunchProfile(time_ns), **own))
     return launches
 
 
@@ -132,4 +128,4 @@ def _shrunk(launch: Launch) -> Iterator[Launch]:
             for extent, step in zip(launch.global_size, steps, strict=True)
         )
         if size != launch.global_size:
-            yield replace(launch, variants=(Variant(size),))
+            yield replace(launch, global_size=size)

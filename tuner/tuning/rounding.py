@@ -6,22 +6,31 @@ from enum import StrEnum
 
 from tuner.clsource import DriverMacros
 from tuner.clsource.frontend import read_options
-from tuner.clsource.rewriting import Layout, Recipe, Unrewritable, cut_launch
+from tuner.clsource.rewriting import Layout, Unrewritable, cut_launch
+from tuner.clsource.rewriting.transforms import (
+    FoldIntegers,
+    KeepOrder,
+    Remap,
+    Restrict,
+    Unroll,
+    combine,
+    without,
+)
 from tuner.clsource.verdict_cache import remembered
 from tuner.measure.client import Worker
 from tuner.measure.setup import Request
+from tuner.model.config import Config
 from tuner.model.hazards import Hazard, Operation
 from tuner.model.launch import Launch
-from tuner.model.trial import Candidate
 from tuner.support.errors import TunerError
 from tuner.tuning.probe_kernels import probe_launches
-from tuner.tuning.rewritten_launch import RewrittenLaunch
+from tuner.tuning.rewritten_launch import kernel_source
 
 _OTHER_SIZES = ((1,), (6,), (48,))
 """A CPU's compiler runs items in packets of 4 to 32, and has other code for those that are left over."""
-_RECIPES = (
-    Recipe(Layout(), restricts=True),
-    Recipe(Layout(items=4), folds=True, restricts=True, unroll=8),
+_REWRITES = (
+    combine(Remap(Layout()), Restrict()),
+    combine(Remap(Layout(items=4)), FoldIntegers(), Restrict(), Unroll(8)),
 )
 _NEEDS_ITS_OWN_REWRITE = (
     Operation.SUM,
@@ -65,7 +74,7 @@ class RoundingProbe:
                 return False
         if (hazard, change, switches) not in self._known:
             launches = probe_launches(hazard, switches)
-            key = self._driver.key, launches, change.name, _OTHER_SIZES, _RECIPES
+            key = self._driver.key, launches, change.name, _OTHER_SIZES, _REWRITES
             try:
                 moves = remembered(key, bool, lambda: any(self._differs(each, change) for each in launches))
             except TunerError:
@@ -74,25 +83,26 @@ class RoundingProbe:
         return self._known[hazard, change, switches]
 
     def _differs(self, launch: Launch, change: Change) -> bool:
-        candidates = list(map(Candidate, _OTHER_SIZES))
+        request, configs = Request(launch, is_proved=True), list(map(Config, _OTHER_SIZES))
         if change != Change.SIZE:
             if isinstance(parts := cut_launch(launch, self._driver), Unrewritable):
                 raise TunerError(parts.reason)
-            rewritten = RewrittenLaunch(launch, parts)
-            launch, candidates = rewritten.launch, list(_rewrites(rewritten, change))
-        with self._worker.timer(Request(launch, is_proved=True)) as timer:
+            request, configs = (
+                replace(request, kernel=kernel_source(launch, parts)),
+                list(_rewrites(launch, change)),
+            )
+        with self._worker.timer(request) as timer:
             if timer.setup.unverifiable:
                 raise TunerError(timer.setup.unverifiable.reason)
-            for failure in filter(None, map(timer.check, candidates)):
+            for failure in filter(None, map(timer.check, configs)):
                 if failure.kind != "wrong":
                     raise TunerError(failure.reason)
                 return True
         return False
 
 
-def _rewrites(rewritten: RewrittenLaunch, change: Change) -> Iterator[Candidate]:
-    for recipe in _RECIPES:
-        variant = rewritten.add(
-            replace(recipe, keeps_order=True, unroll=0) if change == Change.ORDERED_REWRITE else recipe
-        )
-        yield from (Candidate(lws, variant) for lws in (_OTHER_SIZES[1], rewritten.launch.baseline))
+def _rewrites(launch: Launch, change: Change) -> Iterator[Config]:
+    for transforms in _REWRITES:
+        if change == Change.ORDERED_REWRITE:
+            transforms = combine(*without(transforms, Unroll), KeepOrder())
+        yield from (Config(lws, transforms=transforms) for lws in (_OTHER_SIZES[1], launch.baseline))

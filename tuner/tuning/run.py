@@ -12,11 +12,11 @@ import msgspec
 from tuner.clsource import DriverMacros
 from tuner.inputs.capture.launches import MOST_INPUT_SETS
 from tuner.measure.client import Worker
+from tuner.measure.setup import OutputCheck
 from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.target import Target
-from tuner.search.budget import Budget
-from tuner.search.problem import Effort
+from tuner.search import Budget, Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.decide import Call
@@ -25,9 +25,9 @@ from tuner.table.shapes import nearest_entries
 from tuner.table.store import editing, load_for_writing
 from tuner.table.table import remove_entry
 from tuner.table.trials import TrialLog, append_trials, read_trials
-from tuner.tuning.clearance import Clearance
 from tuner.tuning.pipeline import LAUNCHES_FOR_A_SEARCH, Job, Tuned, total_cost_ns, tune_launch
 from tuner.tuning.priorities import Priorities
+from tuner.tuning.safety import SizeSafety
 from tuner.tuning.staleness import call_of, has_key_of, needs_tuning
 
 _LEAST_SHARE_S = 1.0
@@ -49,6 +49,8 @@ class Settings:
     costliest_first: bool = False
     least_share: float = 0.0
     """Of a captured program's device time. A launch with less is left alone."""
+    check: OutputCheck | None = None
+    """For launches that have one."""
 
 
 def further_ids(entries: Mapping[str, Entry], config_id: str) -> list[str]:
@@ -88,7 +90,7 @@ class TuningRun:
             for launch in launches
             if settings.retune
             or launch.config_id in self._cut_short
-            or needs_tuning(self._entries.get(launch.config_id), Clearance(launch, driver), device)
+            or needs_tuning(self._entries.get(launch.config_id), SizeSafety(launch, driver), device)
         )
         self._unfinished = {launch.config_id for launch in self.pending}
         self._lost = {} if settings.retune else self._read_losses()
@@ -100,7 +102,7 @@ class TuningRun:
         """They had their turn, but too little time for anything to be learnt."""
         self.failed: list[Launch] = []
         self.negligible: list[Launch] = []
-        self.priorities = Priorities({launch.config_id: launch.occasions.time_ns for launch in launches})
+        self.priorities = Priorities({launch.config_id: launch.profile.time_ns for launch in launches})
         self._other_shapes: dict[str, tuple[Launch, ...]] = {}
         self._refresh_counts()
 
@@ -119,9 +121,7 @@ class TuningRun:
         if not self.settings.costliest_first:
             return
         costs_ns, deadline = dict(self.priorities.costs_ns), self.settings.deadline
-        untimed = [launch for launch in self.pending if not launch.occasions.time_ns] * (
-            len(self.pending) > 1
-        )
+        untimed = [launch for launch in self.pending if not launch.profile.time_ns] * (len(self.pending) > 1)
         budget = Budget(deadline and deadline - time.monotonic())
         while untimed and budget.allows(0, _ORDERING_SHARE):
             batch, untimed = untimed[:at_once], untimed[at_once:]
@@ -200,6 +200,7 @@ class TuningRun:
             tuple(each.entry for each in nearest),
             log.trials_of(launch) if log else (),
             self._other_shapes.get(launch.config_id),
+            self.settings.check,
         )
 
     def _offers(self, launch: Launch) -> Iterator[tuple[Entry, Call]]:

@@ -8,9 +8,9 @@ from tuner.measure.record import record_landscape
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size
 from tuner.model.target import Target
-from tuner.model.trial import Candidate
-from tuner.tuning.grids import within_restrictions
-from tuner.tuning.pipeline import clear, request_for
+from tuner.search.space import Safety
+from tuner.tuning.plain_space import bare_space
+from tuner.tuning.safety import SizeSafety
 from tuner.tuning.suggesting import proposals_within, subject_of
 
 
@@ -30,13 +30,14 @@ class Score:
 def score_heuristics(
     worker: Worker, launch: Launch, target: Target, timeout_s: float | None = None
 ) -> tuple[Score, Landscape]:
-    clearance = clear(worker, launch)
-    with worker.timer(request_for(clearance, timeout_s=timeout_s)) as timer:
-        grid = within_restrictions(launch, timer.setup.grid, 0)
-        subject = subject_of(clearance, 0, grid, target)
+    safety = SizeSafety.on(worker, launch)
+    with worker.timer(safety.request(timeout_s=timeout_s)) as timer:
+        # No size is stored, so unsafe ones are scored too.
+        grid = replace(bare_space(safety, timer), safety=Safety()).narrowed(timer.setup.grid, launch.macros)
+        subject = subject_of(safety, launch.macros, grid, target)
         proposal = proposals_within(grid, subject, target)[0]
         wanted = (proposal.lws, None if grid.default_allowed else timer.setup.baseline.lws)
-        also = tuple(lws for lws in wanted if launch.allows(Candidate(lws)))
+        also = tuple(lws for lws in wanted if launch.allows(launch.at(lws)))
         landscape = record_landscape(timer, launch, worker.device, grid, also)
     scores = {lws: landscape.score(lws) for lws in landscape.points}
     best = max(scores, key=scores.__getitem__)

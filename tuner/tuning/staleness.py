@@ -6,20 +6,20 @@ from msgspec import structs
 
 from tuner.devices.kernel_limits import unpadded_edges
 from tuner.model.arguments import ScalarArg
+from tuner.model.config import Config, MacroValues
 from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.sizes import Limits, format_size
-from tuner.model.trial import Candidate
 from tuner.table import Entry
 from tuner.table.decide import Call, Decision, Refusal, decide, other_driver
-from tuner.tuning.clearance import Clearance
+from tuner.tuning.safety import SizeSafety
 
 
-def call_of(launch: Launch, entry: Entry, variant: int, limits: Limits, device: Device) -> Call:
+def call_of(launch: Launch, entry: Entry, variant: MacroValues, limits: Limits, device: Device) -> Call:
     """The launch as its owner makes it, with the entry's macros and local memory."""
     args = launch.inputs.args
     return Call(
-        global_size=launch.global_size_for(Candidate(entry.lws if _fits(entry, launch) else None, variant)),
+        global_size=launch.global_size_for(Config(entry.lws if _fits(entry, launch) else None, variant)),
         limits=limits,
         lws=launch.baseline,
         offset=launch.inputs.global_offset,
@@ -37,7 +37,7 @@ def has_key_of(launch: Launch, entry: Entry) -> bool:
 
 def decision_for(launch: Launch, entry: Entry, limits: Limits, device: Device) -> Decision:
     """Whether the entry serves the launch at its own shape, with a kernel that has these limits."""
-    call = call_of(launch, entry, launch.variant_with(entry.macros) or 0, limits, device)
+    call = call_of(launch, entry, launch.variant_with(entry.macros) or launch.macros, limits, device)
     return decide([structs.replace(entry, shapes=None)] if has_key_of(launch, entry) else [], call)
 
 
@@ -45,12 +45,12 @@ def _fits(entry: Entry, launch: Launch) -> bool:
     return len(entry.lws or ()) == len(launch.global_size)
 
 
-def why_stale(entry: Entry, clearance: Clearance, device: Device) -> str | None:
-    launch = clearance.launch
+def why_stale(entry: Entry, safety: SizeSafety, device: Device) -> str | None:
+    launch = safety.launch
     variant = launch.variant_with(entry.macros)
     if variant is None and entry.macros:
         return "its macro values are no longer among the choices, or break a restriction"
-    if variant is not None and not launch.allows(Candidate(entry.lws, variant)):
+    if variant is not None and not launch.allows(Config(entry.lws, variant)):
         return f"its size {format_size(entry.lws)} no longer meets the restrictions or local_sizes"
     # A kernel that requires a size has that as its baseline, whether or not the launch gives it.
     if (
@@ -70,13 +70,13 @@ def why_stale(entry: Entry, clearance: Clearance, device: Device) -> str | None:
         return f"it was {stale}, and this is {device.driver_version}"
     if decision.is_hit and decision.batch_modifier != entry.batch_modifier:
         return f"its batch modifier, {entry.batch_modifier}, has another meaning on this device, or none"
-    return _why_uncleared(entry, clearance, variant)
+    return _why_uncleared(entry, safety, variant)
 
 
-def needs_tuning(entry: Entry | None, clearance: Clearance, device: Device) -> bool:
-    if entry is None or why_stale(entry, clearance, device):
+def needs_tuning(entry: Entry | None, safety: SizeSafety, device: Device) -> bool:
+    if entry is None or why_stale(entry, safety, device):
         return True
-    launch = clearance.launch
+    launch = safety.launch
     if launch.rewrite and not entry.rewrites_tried:
         return True
     if device.batch_unit not in (None, entry.batch_unit):
@@ -86,12 +86,12 @@ def needs_tuning(entry: Entry | None, clearance: Clearance, device: Device) -> b
     return not decision_for(launch, entry, limits, device).is_hit
 
 
-def _why_uncleared(entry: Entry, clearance: Clearance, variant: int) -> str | None:
+def _why_uncleared(entry: Entry, safety: SizeSafety, variant: MacroValues) -> str | None:
     """The kernel is read only for an entry that does not already hold the answer."""
-    launch = clearance.launch
-    if entry.pad != launch.pad and (entry.pad or clearance.may_pad(variant)):
+    launch = safety.launch
+    if entry.pad != launch.pad and (entry.pad or safety.may_pad(variant)):
         return "the padding has changed"
-    if entry.driver_bound and clearance.driver and clearance.safety(variant) == "neither":
+    if entry.driver_bound and safety.driver and safety.basis(variant) == "neither":
         return "the kernel is no longer proved right at any size"
     if entry.safety == "vouched" and not launch.is_vouched:
         return "it was tuned on its owner's word that any size is right, which is no longer given"

@@ -9,13 +9,14 @@ import pyopencl as cl
 
 from tuner.clsource import expand
 from tuner.model.arguments import Inputs
-from tuner.model.launch import Launch, Variant, derive_config_id
-from tuner.search.problem import Effort
+from tuner.model.launch import Launch, derive_config_id
+from tuner.search import Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.decide import Call
-from tuner.tuning.pipeline import Job, clear, tune_launch
+from tuner.tuning.pipeline import Job, tune_launch
 from tuner.tuning.run import Settings, TuningRun, tune_here
+from tuner.tuning.safety import SizeSafety
 from tuner.tuning.shared_worker import shared_worker
 from tuner.wrapping.lookup import WrapOptions
 from tuner.wrapping.program import BuiltKernel
@@ -45,7 +46,7 @@ def tune_call(
     queue.finish()
     with shared_worker(built.handle) as worker:
         launch = _launch_of(built, call, options, varies)
-        kernel = clear(worker, launch).kernel(0)
+        kernel = SizeSafety.on(worker, launch).kernel(launch.macros)
         launch = replace(
             launch,
             varying=varying,
@@ -67,7 +68,7 @@ def _launch_of(built: BuiltKernel, call: Call, options: WrapOptions, varies: boo
         code=built.code,
         options=built.options,
         kernel=built.name,
-        variants=(Variant(call.global_size),),
+        global_size=call.global_size,
         inputs=Inputs.of(),
         baseline=call.lws,
         pad=options.pad and not varies,

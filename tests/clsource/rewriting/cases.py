@@ -1,4 +1,4 @@
-"""Runs a kernel under many recipes against the original. Also a script, to run a sample under Oclgrind."""
+"""Runs a kernel under many rewrites against the original. Also a script, to run a sample under Oclgrind."""
 
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -7,8 +7,19 @@ from math import prod
 import numpy as np
 import pyopencl as cl
 
-from tuner.clsource.rewriting import Givens, Layout, Recipe, Writer
+from tuner.clsource.rewriting import KernelSource, KnownValues, Layout
 from tuner.clsource.rewriting.cutting import cut
+from tuner.clsource.rewriting.transforms import (
+    FixSize,
+    FoldIntegers,
+    Remap,
+    Restrict,
+    Unroll,
+    combine,
+    find,
+    transformed,
+)
+from tuner.model.config import Config
 from tuner.model.launch import Unit
 from tuner.model.sizes import round_up
 
@@ -121,17 +132,17 @@ HAND_WRITTEN = {
 }
 
 
-def every_recipe(axes, *, lays_out):
+def every_rewrite(axes, *, lays_out):
     """Each kind of step at least once, and each with and without the others."""
-    full = {"folds": True, "restricts": True, "unroll": 4, "knows_size": True}
-    recipes = [Recipe(**full), Recipe(folds=True)]
+    full = combine(FoldIntegers(), Restrict(), Unroll(4), FixSize())
+    rewrites = [full, combine(FoldIntegers())]
     if lays_out:
         orders = [(*order, *range(axes, 3)) for order in permutations(range(axes))]
         layouts = [Layout(), Layout(orders[-1]), Layout(is_flat=True)]
         layouts += [Layout(items=2 + axis, axis=axis, is_adjacent=axis != 0) for axis in range(axes)]
         layouts.append(Layout(orders[len(orders) // 2], is_flat=True, items=4))
-        recipes += [Recipe(layout, **(full if place % 2 else {})) for place, layout in enumerate(layouts)]
-    return recipes
+        rewrites += [combine(Remap(layout), *full * (place % 2)) for place, layout in enumerate(layouts)]
+    return rewrites
 
 
 def parts_of(case):
@@ -152,26 +163,26 @@ def outputs(queue, case, source, extents, grid, lws, offset):
     return arrays
 
 
-def differing(queue, case, parts, recipes, extents, lws, offset=None):
+def differing(queue, case, parts, rewrites, extents, lws, offset=None):
     """`lws` is for new layouts, and need not divide anything."""
     own = case.lws[: len(extents)] if case.lws else (1,) * len(extents)
     extents = round_up(extents, own)
     scalars = {place: value.tobytes() for place, value in SCALARS.items()}
-    writer = Writer(parts, Givens(extents, scalars, frozenset({0, 1}), has_offset=bool(offset)))
+    original = KernelSource(parts, KnownValues(extents, scalars, frozenset({0, 1}), has_offset=bool(offset)))
     expected = outputs(queue, case, case.code, extents, extents, own, offset)
 
-    def differs(recipe):
-        size = lws if recipe.layout else own
-        grid = round_up(recipe.layout.grid(extents), size) if recipe.layout else extents
-        found = outputs(queue, case, "".join(writer.source(recipe, size)), extents, grid, size, offset)
+    def differs(transforms):
+        size = lws if find(transforms, Remap) else own
+        rewritten = transformed(original, Config(size, transforms=transforms))
+        found = outputs(queue, case, rewritten.code, extents, round_up(rewritten.grid, size), size, offset)
         return not np.array_equal(found, expected)
 
-    return list(filter(differs, recipes))
+    return list(filter(differs, rewrites))
 
 
 if __name__ == "__main__":
     simulated = cl.CommandQueue(cl.create_some_context(interactive=False))
     print(simulated.device.name)
     for each in HAND_WRITTEN.values():
-        sample = every_recipe(2, lays_out=not each.lws)[::2]
+        sample = every_rewrite(2, lays_out=not each.lws)[::2]
         print(differing(simulated, each, parts_of(each), sample, (7, 5), (4, 3)))

@@ -7,12 +7,22 @@ from hypothesis import strategies as st
 
 from tests.clsource.rewriting.cases import HAND_WRITTEN, SIGNATURE, Case, kernel, parts_of
 from tuner.clsource import expand, read_kernels
-from tuner.clsource.rewriting import Givens, Layout, Recipe, Unrewritable, Writer
+from tuner.clsource.rewriting import KernelSource, KnownValues, Layout, Unrewritable
+from tuner.clsource.rewriting.transforms import (
+    FoldIntegers,
+    Remap,
+    Unroll,
+    combine,
+    transformed,
+)
+from tuner.model.config import Config
 from tuner.model.launch import Unit
 
 
-def source_of(case, recipe, **givens):
-    return "".join(Writer(parts_of(case), Givens((8,), **givens)).source(recipe, (4,)))
+def source_of(case, transforms, **known):
+    return transformed(
+        KernelSource(parts_of(case), KnownValues((8,), **known)), Config((4,), transforms=transforms)
+    ).code
 
 
 def test_only_what_the_kernel_needs_is_kept():
@@ -28,7 +38,9 @@ def test_only_what_the_kernel_needs_is_kept():
         for (;;) x[0] = vendors_own();
     #define INNER 3
     }"""
-    source = source_of(Case(kernel("out[0] = GLUE(TWICE_, 2)(INNER); // why", before)), Recipe(folds=True))
+    source = source_of(
+        Case(kernel("out[0] = GLUE(TWICE_, 2)(INNER); // why", before)), combine(FoldIntegers())
+    )
     assert all(word in source for word in ("TWICE_2", "define INNER", "// why"))
     assert not any(word in source for word in ("remark", "UNUSED", "never", "other", "pragma", "reqd"))
 
@@ -43,14 +55,14 @@ def test_data_and_types_that_the_kernel_does_not_need_are_left_out():
     #define TABLES constant int used[] = {7}; constant int unused[] = {4714};
     TABLES"""
     body = "#pragma unroll TIMES\nfor (int i = 0; i < n; i++) out[i] = outer.to[i] + used[0];"
-    source = source_of(Case(kernel(body, before)), Recipe(folds=True))
+    source = source_of(Case(kernel(body, before)), combine(FoldIntegers()))
     assert "{5, 6}" in source
     assert "471" not in source and "hidden" not in source
 
 
 def test_the_licence_stays_at_the_top():
     notice = "// Copyright 2020 A. Author\n// and friends\n\n/* Redistribution is allowed. */\n"
-    source = source_of(Case(f"{notice}\n// A remark.\n{kernel('out[PLACE] = 1;')}"), Recipe(Layout()))
+    source = source_of(Case(f"{notice}\n// A remark.\n{kernel('out[PLACE] = 1;')}"), combine(Remap(Layout())))
     assert source.startswith(notice) and "remark" not in source
 
 
@@ -59,7 +71,7 @@ def test_no_path_of_the_users_is_kept(tmp_path):
     options = f"-I {tmp_path} -DHOME={tmp_path} -DHALF=1/2 -cl-mad-enable"
     code = expand(kernel("out[0] = THREE * HALF;", f'#include "{header}"'), options).code
     assert str(tmp_path) in code
-    assert str(tmp_path) not in source_of(Case(code, options), Recipe(folds=True))
+    assert str(tmp_path) not in source_of(Case(code, options), combine(FoldIntegers()))
     assert parts_of(Case(code, options)).options == "-DHALF=1/2 -cl-mad-enable"
 
 
@@ -111,7 +123,7 @@ def test_a_kernel_that_a_second_program_could_not_stand_in_for_is_refused(code, 
 
 def test_a_table_of_constant_numbers_may_be_copied():
     case = Case(kernel("out[0] = primes[n & 1][0];", "const int primes[2][1] = {{2}, {3}};"), "-cl-std=CL2.0")
-    assert "primes[2][1]" in source_of(case, Recipe(folds=True))
+    assert "primes[2][1]" in source_of(case, combine(FoldIntegers()))
 
 
 def test_a_call_that_gets_past_the_macros_forbids_a_new_layout():
@@ -134,7 +146,7 @@ def test_restrict_stays_off_memory_that_work_items_may_share(body, places):
 
 
 def test_only_innermost_loops_without_a_hint_are_unrolled():
-    source = source_of(HAND_WRITTEN["an update in place, in loops"], Recipe(unroll=8))
+    source = source_of(HAND_WRITTEN["an update in place, in loops"], combine(Unroll(8)))
     assert [text.split(";")[0] for text in source.split('_Pragma("unroll 8") ')[1:]] == [
         "for (int j = 0",
         "while (n++ < 0) out[PLACE] += m--",
@@ -147,7 +159,7 @@ def test_the_extremes_of_each_integer_type_become_constants(dtype):
     name, info = "u" * dtype.startswith("u") + name, np.iinfo(dtype)
     case = Case(f"kernel void k(global {name}2 *out, {name} a, {name}2 b) {{ *out = a + b; }}")
     scalars = {1: np.array(info.min, dtype).tobytes(), 2: np.array([info.max, info.min], dtype).tobytes()}
-    source = source_of(case, Recipe(folds=True), scalars=scalars)
+    source = source_of(case, combine(FoldIntegers()), scalars=scalars)
     assert str(info.max) in source
     assert read_kernels([Unit(source, "")], None)["k"].verdict == "independent"
 

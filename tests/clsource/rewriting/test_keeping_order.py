@@ -1,11 +1,19 @@
-"""`Recipe.keeps_order` reaches every loop, or `Parts.can_keep_order` says that it cannot."""
+"""`KeepOrder` reaches every loop, or `Parts.can_keep_order` says that it cannot."""
 
 import re
 
 import pytest
 
 from tests.clsource.rewriting.cases import Case, differing, kernel, parts_of
-from tuner.clsource.rewriting import Givens, Layout, Recipe, Writer
+from tuner.clsource.rewriting import KernelSource, KnownValues, Layout
+from tuner.clsource.rewriting.transforms import (
+    KeepOrder,
+    Remap,
+    Unroll,
+    combine,
+    transformed,
+)
+from tuner.model.config import Config
 
 EVERY_KIND = Case(
     kernel(
@@ -24,10 +32,10 @@ EVERY_KIND = Case(
 
 
 def test_every_loop_is_kept_in_order_beside_its_unroll_hint(queue):
-    parts, recipe = parts_of(EVERY_KIND), Recipe(Layout(items=2), unroll=4, keeps_order=True)
-    source = "".join(Writer(parts, Givens((8,))).source(recipe, None))
+    parts, transforms = parts_of(EVERY_KIND), combine(Remap(Layout(items=2)), Unroll(4), KeepOrder())
+    source = transformed(KernelSource(parts, KnownValues((8,))), Config(None, transforms=transforms)).code
     assert source.count("vectorize(disable)") == len(re.findall(r"\b(for|while)\b", source)) == 8
-    assert differing(queue, EVERY_KIND, parts, [recipe, Recipe(keeps_order=True)], (37,), (8,)) == []
+    assert differing(queue, EVERY_KIND, parts, [transforms, combine(KeepOrder())], (37,), (8,)) == []
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,18 @@
 import pytest
 
 from tests.clsource.rewriting.cases import PLACE, SIGNATURE, Case, differing, kernel, parts_of
-from tuner.clsource.rewriting import Givens, Layout, Recipe, Unrewritable, Writer
+from tuner.clsource.rewriting import KernelSource, KnownValues, Layout, Unrewritable
+from tuner.clsource.rewriting.transforms import (
+    FoldIntegers,
+    Remap,
+    Restrict,
+    Unroll,
+    combine,
+    transformed,
+)
+from tuner.model.config import Config
 
-RECIPES = [Recipe(folds=True, restricts=True), Recipe(Layout(items=2), unroll=2)]
+REWRITES = [combine(FoldIntegers(), Restrict()), combine(Remap(Layout(items=2)), Unroll(2))]
 GLUE = "#define GLUE_NOW(a, b) a##b\n#define GLUE(a, b) GLUE_NOW(a, b)\n"
 UNCONTRACTED = '_Pragma("OPENCL FP_CONTRACT OFF")'
 CANCELLING = "float x = in[PLACE] % 9973 / 7.0f; out[PLACE] = as_uint(x * x - x * x);"
@@ -68,11 +77,13 @@ REWRITTEN = {
 @pytest.mark.parametrize("name", REWRITTEN)
 def test_a_rewrite_gives_the_same_bytes(queue, name):
     case = REWRITTEN[name]
-    assert differing(queue, case, parts_of(case), RECIPES, (37,), (8,)) == []
+    assert differing(queue, case, parts_of(case), REWRITES, (37,), (8,)) == []
 
 
-def source_of(case, recipe):
-    return "".join(Writer(parts_of(case), Givens((8,))).source(recipe, None))
+def source_of(case, transforms):
+    return transformed(
+        KernelSource(parts_of(case), KnownValues((8,))), Config(None, transforms=transforms)
+    ).code
 
 
 def test_the_drivers_constants_keep_their_names():
@@ -80,13 +91,13 @@ def test_the_drivers_constants_keep_their_names():
         "#define KERNEL kernel void k(global float (*out)[sizeof(size_t)]) { **out = NAN + CLK_R + M_E_F; }\n"
         "KERNEL"
     )
-    source = source_of(case, Recipe(Layout()))
+    source = source_of(case, combine(Remap(Layout())))
     assert all(name in source for name in ("[sizeof(size_t)]", "NAN", "CLK_R", "M_E_F"))
 
 
 def test_a_rewrite_of_latin_1_is_utf_8():
     case = Case(f"// Copyright \udca9 Andr\udce9\n{REWRITTEN['Latin-1'].code}")
-    assert source_of(case, Recipe(Layout())).encode().startswith("// Copyright © André".encode())
+    assert source_of(case, combine(Remap(Layout()))).encode().startswith("// Copyright © André".encode())
 
 
 @pytest.mark.parametrize(

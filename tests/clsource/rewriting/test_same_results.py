@@ -10,8 +10,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.clsource.rewriting.cases import HAND_WRITTEN, Case, differing, every_recipe, kernel, parts_of
-from tuner.clsource.rewriting import Layout, Recipe
+from tests.clsource.rewriting.cases import HAND_WRITTEN, Case, differing, every_rewrite, kernel, parts_of
+from tuner.clsource.rewriting import Layout
+from tuner.clsource.rewriting.transforms import (
+    FixSize,
+    FoldIntegers,
+    Remap,
+    Restrict,
+    Unroll,
+    combine,
+)
 
 SHAPES = [((13, 5), (4, 3), None), ((7, 1, 3), (2, 2, 2), (5, 0, 2)), ((1031,), (24,), None)]
 
@@ -21,8 +29,8 @@ def test_hand_written_kernels_give_the_same_bytes(queue, number, name):
     case, (extents, lws, offset) = HAND_WRITTEN[name], SHAPES[number % len(SHAPES)]
     parts = parts_of(case)
     assert (parts.for_any_item is None) == bool(case.lws)
-    recipes = every_recipe(len(extents), lays_out=not case.lws)
-    assert differing(queue, case, parts, recipes, extents, lws, offset) == []
+    rewrites = every_rewrite(len(extents), lays_out=not case.lws)
+    assert differing(queue, case, parts, rewrites, extents, lws, offset) == []
 
 
 @pytest.mark.parametrize(
@@ -36,16 +44,18 @@ def test_hand_written_kernels_give_the_same_bytes(queue, number, name):
 def test_an_axis_of_one_work_item_is_guarded(queue, layout, extents, lws):
     """With a 32-bit test of that axis, Intel's CPU runtime hangs or crashes here."""
     case = Case(kernel("out[PLACE] += in[PLACE];"))
-    assert differing(queue, case, parts_of(case), [Recipe(layout)], extents, lws) == []
+    assert differing(queue, case, parts_of(case), [combine(Remap(layout))], extents, lws) == []
 
 
 def test_the_comparison_sees_a_rewrite_that_skips_items(queue):
-    case, recipe = HAND_WRITTEN["early returns"], Recipe(Layout(items=2))
+    case, transforms = HAND_WRITTEN["early returns"], combine(Remap(Layout(items=2)))
     parts = parts_of(case)
     text = replace(
         parts.for_any_item, body=parts.for_any_item.body.replace("{", "{ if (ID(0) == 6) return;", 1)
     )
-    assert differing(queue, case, replace(parts, for_any_item=text), [recipe], (7, 3), (2, 2)) == [recipe]
+    assert differing(queue, case, replace(parts, for_any_item=text), [transforms], (7, 3), (2, 2)) == [
+        transforms
+    ]
 
 
 _AXIS = st.integers(0, 2)
@@ -78,9 +88,9 @@ def launches(draw):
     order = (*draw(st.permutations(range(axes))), *range(axes, 3))
     items, axis = draw(st.sampled_from([1, 2, 3, 8])), draw(st.integers(0, axes - 1))
     layout = Layout(order, draw(st.booleans()), items, axis, draw(st.booleans()))
-    flags = draw(st.booleans()), draw(st.booleans()), draw(st.sampled_from([0, 2])), draw(st.booleans())
+    others = draw(st.sets(st.sampled_from([FoldIntegers(), Restrict(), Unroll(2), FixSize()])))
     return (
-        Recipe(layout, *flags),
+        combine(Remap(layout), *others),
         sides(7, 1, 2, 13, 16),
         sides(2, 1, 3, 4),
         draw(st.booleans()) and sides(9, 0, 1),
@@ -90,9 +100,9 @@ def launches(draw):
 @settings(max_examples=30)
 @given(st.lists(_STATEMENTS, min_size=1, max_size=4), launches())
 def test_generated_kernels_give_the_same_bytes(queue, statements, launch):
-    recipe, extents, lws, offset = launch
+    transforms, extents, lws, offset = launch
     case = Case(kernel("\n".join(["out[PLACE] += f(in) + 1;", *statements]), _HELPERS))
-    assert differing(queue, case, parts_of(case), [recipe], extents, lws, offset or None) == []
+    assert differing(queue, case, parts_of(case), [transforms], extents, lws, offset or None) == []
 
 
 def test_oclgrind_finds_nothing_in_a_sample(need):

@@ -19,13 +19,13 @@ from tuner.devices.remote.board import Board, BoardGone, Connection
 from tuner.measure.client import Worker
 from tuner.measure.setup import Request
 from tuner.model.arguments import Buffer, Constant
-from tuner.model.trial import Candidate
-from tuner.search.problem import Effort
+from tuner.model.config import Config
+from tuner.search import Effort
 from tuner.tuning.pipeline import Job, tune_launch
 
 SSH = URLS["ssh"]
 MIB = 2**20
-FOUR, EIGHT = Candidate((4,)), Candidate((8,))
+FOUR, EIGHT = Config((4,)), Config((8,))
 
 
 def test_devices_tune_check_and_score(lwstune, url, cpu, tmp_path):
@@ -122,7 +122,7 @@ def test_a_pulled_cable_costs_one_candidate_and_the_board_clears_up_by_itself(bo
         worker.timer(Request(launch_of(SCALE))) as timer,
     ):
         board.pull_cable()
-        lost, timed = timer.samples([FOUR, EIGHT])
+        lost, timed = timer.time([FOUR, EIGHT])
     assert lost.reason == f"the connection to {url} was lost" and timed > 0
     assert len(warnings) == 1
 

@@ -12,6 +12,7 @@ from tuner.clsource.predefined import DriverMacros, LookUp
 from tuner.clsource.program import UnitReader
 from tuner.clsource.reader_process import read_apart
 from tuner.clsource.rewriting.encoding import as_utf8
+from tuner.clsource.rewriting.layout import Layout
 from tuner.clsource.rewriting.licence import licence_in
 from tuner.clsource.rewriting.obstacles import why_unrewritable
 from tuner.clsource.rewriting.parts import PREFIX, Parts, Unrewritable
@@ -24,10 +25,11 @@ from tuner.clsource.rewriting.preprocessing import (
 )
 from tuner.clsource.rewriting.pruning import function_ranges, pruned
 from tuner.clsource.rewriting.reached import Reached
-from tuner.clsource.rewriting.recipe import Layout, Recipe
 from tuner.clsource.rewriting.splitting import split
-from tuner.clsource.rewriting.writer import REPLACED, Givens, Writer
+from tuner.clsource.rewriting.transforms import KeepOrder, Remap, Transform, Unroll, transformed
+from tuner.clsource.rewriting.writer import REPLACED, KernelSource, KnownValues
 from tuner.clsource.syntax import ParsedUnit
+from tuner.model.config import Config
 from tuner.model.launch import Launch, Unit
 from tuner.model.options import split_options, without_includes
 from tuner.support.errors import TunerError
@@ -120,32 +122,29 @@ class _Cutter:
         parts = split(small, self._options) if small.is_sound else None
         if parts is None:
             return _ENTANGLED
-        if (
-            not (again := self._parsed_again(parts, Recipe())).is_sound
-            or again.meaning != self._original.meaning
-        ):
+        if not (again := self._parsed_again(parts)).is_sound or again.meaning != self._original.meaning:
             return _ENTANGLED
         options = self._options_for(small.parsed.code)
         if not frontend.is_utf8(frontend.encode(options)):
             return Unrewritable("its build options are not UTF-8")
         # A loop's own hint may contradict ours.
-        in_order = Recipe(unroll=2, keeps_order=True)
+        in_order = Unroll(2), KeepOrder()
         return replace(
             parts,
             for_any_item=parts.for_any_item if self._is_independent and self._can_lay_out(parts) else None,
-            can_keep_order=parts.can_keep_order and self._parsed_again(parts, in_order).is_sound,
+            can_keep_order=parts.can_keep_order and self._parsed_again(parts, *in_order).is_sound,
             licence=licence_in(whole.code, function_ranges(whole)),
             options=options,
         )
 
     def _can_lay_out(self, parts: Parts) -> bool:
         """A call can get past our macros, as after an `#undef`."""
-        again = self._parsed_again(parts, Recipe(Layout()))
+        again = self._parsed_again(parts, Remap(Layout()))
         theirs = [each for each in again.functions if not each.name.startswith(f"{PREFIX}launched")]
         return again.is_sound and REPLACED.isdisjoint(again.judge.built_ins_of(theirs))
 
-    def _parsed_again(self, parts: Parts, recipe: Recipe) -> Reached:
-        source = "".join(Writer(parts, Givens((1,))).source(recipe, None))
+    def _parsed_again(self, parts: Parts, *transforms: Transform) -> Reached:
+        source = transformed(KernelSource(parts, KnownValues((1,))), Config(None, transforms=transforms)).code
         return Reached(self._reader.parse(source.encode()), self._name)
 
     def _options_for(self, code: bytes) -> str:

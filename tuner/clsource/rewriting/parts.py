@@ -44,7 +44,7 @@ class Parts:
     """The places of the buffers that `restrict` is safe on, if no other argument overlaps them."""
     requires_size: bool
     can_keep_order: bool
-    """`Recipe.keeps_order` reaches every loop that the kernel can run, if it has any."""
+    """`KeepOrder` reaches every loop that the kernel can run, if it has any."""
     prologue: str
     """The start of the body, which nothing of ours may come before."""
     licence: str = ""
@@ -54,5 +54,5 @@ class Parts:
 
     @property
     def has_loops(self) -> bool:
-        """Any that `Recipe.unroll` would reach."""
+        """Any that `Unroll` would reach."""
         return any(UNROLL_MARK in text for text in vars(self.as_written).values())

@@ -1,19 +1,17 @@
-"""Joins a kernel's parts into the source of one rewrite."""
+"""A kernel as the transforms have left it, and the source text that this stands for."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
-
-import numpy as np
+from typing import Self
 
 from tuner.clsource.built_ins import GROUP_ID, LOCAL_ID, LOCAL_SIZES
-from tuner.clsource.kernel import DTYPES, VECTOR_WIDTHS, Parameter
+from tuner.clsource.kernel import DTYPES, VECTOR_WIDTHS
+from tuner.clsource.rewriting.layout import Layout
 from tuner.clsource.rewriting.parts import ITEM, ORDER_MARK, PREFIX, UNROLL_MARK, Parts, SplitSource
-from tuner.clsource.rewriting.recipe import Layout, Recipe
 from tuner.model.sizes import AXIS_NAMES, Size, divides, round_up, three_axes
-from tuner.model.spans import ALIGNMENT
-from tuner.support.phrases import first_few
 
 _INTEGERS, _WIDTHS = ("char", "short", "int", "long"), ("", *VECTOR_WIDTHS)
 
@@ -30,12 +28,10 @@ OWN_WORDS = frozenset(
 _AXIS, _COUNT = f"{PREFIX}axis", f"{PREFIX}n"
 # Without `static`, which OpenCL C 1.1 lacks, only this makes sure that the function has a definition.
 _INLINE = "inline __attribute__((always_inline))"
-_IN_ORDER = '_Pragma("clang loop vectorize(disable) interleave(disable)") '
-_SUFFIXES = {"uint32": "u", "int64": "L", "uint64": "UL"}
 
 
 @dataclass(frozen=True)
-class Givens:
+class KnownValues:
     """What held on every occasion of a launch, and so may be assumed."""
 
     extents: Size
@@ -46,54 +42,66 @@ class Givens:
     has_offset: bool = False
 
 
-class Writer:
-    def __init__(self, parts: Parts, givens: Givens) -> None:
-        self.parts, self.givens = parts, givens
+@dataclass(frozen=True)
+class KernelSource:
+    parts: Parts
+    known: KnownValues
+    lws: Size | None = None
+    """What it will be launched with."""
+    layout: Layout | None = None
+    """None leaves each work item where it is."""
+    replaced_parameters: Mapping[int, tuple[str, str]] = field(default_factory=dict)
+    """By place: the new kernel's declaration, and the value that the original's parameter then gets."""
+    has_constant_extents: bool = False
+    fixed_size: Size | None = None
+    attributes: str = ""
+    """They stand before the new kernel."""
+    loop_hint: str = ""
+    """It stands before every loop."""
+    inner_loop_hint: str = ""
+    """It stands before each innermost loop that has no hint of its own."""
+    steps: tuple[str, ...] = ()
+    """What was done, in words."""
+    assumed_scalars: Mapping[int, bytes] = field(default_factory=dict)
+    """A call must have these values for the result to be right."""
+    assumed_distinct: frozenset[int] = frozenset()
+    """And these buffers must be aligned, and overlap no other argument."""
 
-    def source(self, recipe: Recipe, lws: Size | None) -> tuple[str, ...]:
-        """In pieces, of which the long ones are the same for many launches."""
-        known = lws if recipe.knows_size else None
-        if recipe.layout is None:
-            pieces = self._in_place(self.parts.as_written, recipe, known)
+    def with_steps(self, *steps: str) -> Self:
+        return replace(self, steps=(*self.steps, *steps))
+
+    def with_parameter(self, place: int, declaration: str, value: str) -> Self:
+        return replace(self, replaced_parameters={**self.replaced_parameters, place: (declaration, value)})
+
+    @property
+    def grid(self) -> Size:
+        """Before padding."""
+        return self.layout.grid(self.known.extents) if self.layout else self.known.extents
+
+    @cached_property
+    def pieces(self) -> tuple[str, ...]:
+        """Of the source. The long ones are the same for many launches."""
+        if self.layout is None:
+            pieces = self._in_place(self.parts.as_written, self.fixed_size)
         else:
             assert self.parts.for_any_item is not None
-            pieces = self._laid_out(self.parts.for_any_item, recipe, recipe.layout, known)
-        unroll = f'_Pragma("unroll {recipe.unroll}") ' if recipe.unroll else ""
-        hints = str.maketrans({ORDER_MARK: _IN_ORDER * recipe.keeps_order, UNROLL_MARK: unroll})
+            pieces = self._laid_out(self.parts.for_any_item, self.layout, self.fixed_size)
+        hints = str.maketrans({ORDER_MARK: self.loop_hint, UNROLL_MARK: self.inner_loop_hint})
         return tuple(f"{piece.translate(hints)}\n" for piece in (self.parts.licence, *pieces) if piece)
 
-    def steps(self, recipe: Recipe) -> tuple[str, ...]:
-        def names(places: Iterable[int]) -> str:
-            return first_few([self.parts.parameters[place].name for place in sorted(places)], 4, spell=str)
+    @property
+    def code(self) -> str:
+        return "".join(self.pieces)
 
-        steps = recipe.layout.steps(len(self.givens.extents)) if recipe.layout else []
-        if folded := self.folded(recipe):
-            steps.append(f"constant {names(folded)}")
-        if restricted := self.restricted(recipe):
-            steps.append(f"restrict on {names(restricted)}")
-        if recipe.unroll:
-            steps.append(f"loops unrolled by {recipe.unroll}")
-        if recipe.keeps_order:
-            steps.append("sums kept in order")
-        return (*steps, *["built for its size"] * recipe.knows_size)
-
-    def folded(self, recipe: Recipe) -> Mapping[int, bytes]:
-        return self.givens.scalars if recipe.folds else {}
-
-    def restricted(self, recipe: Recipe) -> frozenset[int]:
-        return self.givens.distinct & self.parts.restrictable if recipe.restricts else frozenset()
-
-    def _in_place(self, text: SplitSource, recipe: Recipe, known: Size | None) -> Iterator[str]:
-        parts, extents = self.parts, self.givens.extents
-        answers = {"get_global_size": _by_axis(extents, 1)} if recipe.folds else {}
-        if known:
-            groups = [whole // side for whole, side in zip(round_up(extents, known), known, strict=True)]
-            answers |= dict.fromkeys(LOCAL_SIZES, _by_axis(known, 1)) | {
-                "get_num_groups": _by_axis(groups, 1)
-            }
+    def _in_place(self, text: SplitSource, lws: Size | None) -> Iterator[str]:
+        parts, extents = self.parts, self.known.extents
+        answers = {"get_global_size": _by_axis(extents, 1)} if self.has_constant_extents else {}
+        if lws:
+            groups = [whole // side for whole, side in zip(round_up(extents, lws), lws, strict=True)]
+            answers |= dict.fromkeys(LOCAL_SIZES, _by_axis(lws, 1)) | {"get_num_groups": _by_axis(groups, 1)}
         yield self._replacing(answers)
         yield text.before
-        declarations, arguments = self._passing(recipe)
+        declarations, arguments = self._parameters()
         locals_ = "".join(
             f"\n    {declaration} = {argument};"
             for parameter, declaration, argument in zip(
@@ -101,18 +109,16 @@ class Writer:
             )
             if argument != parameter.name
         )
-        attribute = "" if parts.requires_size else _requiring(known)
-        heading = f"{attribute}{parts.heading[0]}{_listed(declarations)}{parts.heading[1]}"
+        attribute = "" if parts.requires_size else _requiring(lws)
+        heading = f"{self.attributes}{attribute}{parts.heading[0]}{_listed(declarations)}{parts.heading[1]}"
         yield f"{heading}\n{parts.prologue}{locals_}"
         yield text.body.removeprefix(parts.prologue).removeprefix("\n")
         yield text.after
 
-    def _laid_out(
-        self, text: SplitSource, recipe: Recipe, layout: Layout, known: Size | None
-    ) -> Iterator[str]:
-        parts, extents = self.parts, self.givens.extents
+    def _laid_out(self, text: SplitSource, layout: Layout, lws: Size | None) -> Iterator[str]:
+        parts, extents = self.parts, self.known.extents
         position = _by_axis([f"{ITEM}.s{axis}" for axis in range(len(extents))], 0)
-        offset = f" + get_global_offset({_AXIS})" * self.givens.has_offset
+        offset = f" + get_global_offset({_AXIS})" * self.known.has_offset
         linear = " + ".join(f"{ITEM}.s{axis} * {prod(extents[:axis])}" for axis in range(len(extents)))
         # The idiom adds up to the same position in groups of one.
         answers = {
@@ -132,25 +138,17 @@ class Writer:
         )
         yield f"\n{_INLINE} void {PREFIX}{parts.name}{parameters}\n{text.body}"
         yield text.after
-        declarations, arguments = self._passing(recipe)
-        lines = _dealing_out(layout, extents, known, f"{PREFIX}{parts.name}", arguments)
-        heading = f"{_requiring(known)}__kernel void {parts.name}{_listed(declarations)}"
+        declarations, arguments = self._parameters()
+        lines = _dealing_out(layout, extents, lws, f"{PREFIX}{parts.name}", arguments)
+        heading = f"{self.attributes}{_requiring(lws)}__kernel void {parts.name}{_listed(declarations)}"
         yield "\n".join([f"\n{heading}", "{", *(f"    {line}" for line in lines), "}"])
 
-    def _passing(self, recipe: Recipe) -> tuple[list[str], list[str]]:
-        """The new kernel's parameters, and the value that each of the original's gets."""
-        parameters, declarations = self.parts.parameters, list(self.parts.declarations)
-        arguments = [parameter.name for parameter in parameters]
-        for place, data in self.folded(recipe).items():
-            declarations[place] = f"{parameters[place].type_name} {PREFIX}unused_{arguments[place]}"
-            arguments[place] = _literal(parameters[place], data)
-        for place in self.restricted(recipe):
-            # The wide type tells the alignment, so loads can be joined. NVIDIA heeds no attribute for it.
-            parameter, pointee = parameters[place], declarations[place].rpartition("*")[0]
-            wide = f"{'const ' * parameter.is_const}__{parameter.address_space} uint{ALIGNMENT // 4}"
-            declarations[place] = f"{wide} *restrict {PREFIX}wide_{parameter.name}"
-            arguments[place] = f"({pointee}*){PREFIX}wide_{parameter.name}"
-        return declarations, arguments
+    def _parameters(self) -> tuple[list[str], list[str]]:
+        """The new kernel's declarations, and the value that each of the original's parameters gets."""
+        declarations, values = list(self.parts.declarations), [each.name for each in self.parts.parameters]
+        for place, (declaration, value) in self.replaced_parameters.items():
+            declarations[place], values[place] = declaration, value
+        return declarations, values
 
     def _replacing(self, answers: Mapping[str, str]) -> str:
         """Macros reach every call, also one that another macro makes."""
@@ -165,13 +163,13 @@ class Writer:
 
 
 def _dealing_out(
-    layout: Layout, extents: Size, known: Size | None, function: str, arguments: list[str]
+    layout: Layout, extents: Size, lws: Size | None, function: str, arguments: list[str]
 ) -> Iterator[str]:
     """The body of the new kernel: it guards its edges, and runs its share of the original work items."""
     thinned, grid, order = layout.thinned(extents), layout.grid(extents), layout.order[: len(extents)]
     names = [f"{PREFIX}{AXIS_NAMES[axis]}" for axis in range(len(extents))]
     ids = [f"(uint){PREFIX}launched_id({axis})" for axis in range(len(extents))]
-    if not (known and divides(known, grid)):
+    if not (lws and divides(lws, grid)):
         yield f"if ({' || '.join(_is_beyond(axis, extent) for axis, extent in enumerate(grid))})"
         yield "    return;"
     for place, axis in enumerate(order):
@@ -216,15 +214,3 @@ def _listed(declarations: Iterable[str]) -> str:
 
 def _requiring(lws: Size | None) -> str:
     return f"__attribute__((reqd_work_group_size{three_axes(lws)}))\n" if lws else ""
-
-
-def _literal(parameter: Parameter, data: bytes) -> str:
-    assert parameter.element is not None
-    dtype, width = parameter.element
-    suffix, least = _SUFFIXES.get(dtype, ""), np.iinfo(dtype).min
-    # The least value has no literal of its own type.
-    numbers = [
-        f"({value + 1}{suffix} - 1)" if value == least < 0 else f"{value}{suffix}"
-        for value in np.frombuffer(data, dtype, width).tolist()
-    ]
-    return numbers[0] if width == 1 else f"({parameter.type_name})({', '.join(numbers)})"

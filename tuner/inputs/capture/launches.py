@@ -17,7 +17,7 @@ from tuner.inputs.capture.folder import (
 from tuner.inputs.capture.programs import CapturedProgram, read_program
 from tuner.model.arguments import Argument, Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.model.device import DeviceId
-from tuner.model.launch import Launch, Occasions, Variant, derive_config_id
+from tuner.model.launch import Launch, LaunchProfile, derive_config_id
 from tuner.model.options import source_hash
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
@@ -198,13 +198,13 @@ def _to_launch(
         headers=program.headers,
         units=program.units,
         kernel=record.kernel,
-        variants=(Variant(record.global_size),),
+        global_size=record.global_size,
         inputs=first,
         more_inputs=tuple(more),
         baseline=record.local_size,
         tolerance=Tolerance(0, 0),
         occurrences=captured.count,
-        occasions=Occasions(
+        profile=LaunchProfile(
             captured.time_ns, tuple(captured.uses[each.contents] for each in sets), captured.is_start_up
         ),
         varying=captured.varying,

@@ -1,6 +1,6 @@
 """The one rule by which an owner's description becomes a Launch, for launch files and for `tuner.tune`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,6 +41,7 @@ class Draft:
             code=expanded.code,
             options=options,
             kernel=keys.kernel,
+            global_size=choices.global_size,
             variants=choices.variants,
             choices=choices,
             inputs=Inputs.of(),
@@ -63,7 +64,7 @@ class Draft:
         described: object,
         data: Sequence[bytes],
         answer: Mapping[int, bytes],
-        check: Callable[[Mapping[int, bytes]], bool] | None = None,
+        has_check: bool = False,
     ) -> Launch:
         """`described`, which JSON can hold, and `data` together tell these arguments from any others."""
         keys, launch = self._keys, self.launch
@@ -84,7 +85,7 @@ class Draft:
             "restrictions": keys.restrictions,
             "local_sizes": keys.local_sizes,
             "answer": sorted(answer),
-            "check": check is not None,
+            "check": has_check,
         }
         # What a launch does not use stays out, so that a new key changes no hash in anyone's table.
         edits = [described, keys.offset, keys.macros, keys.rtol, keys.atol, *["any_size"] * keys.any_size]
@@ -98,7 +99,7 @@ class Draft:
             setup_hash=source_hash(b"".join(setup), ""),
             any_size=launch.any_size or any(arg.bytes_per_item for arg in local_args),
             answer=answer,
-            check=check,
+            has_check=has_check,
         )
 
 

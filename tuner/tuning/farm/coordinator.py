@@ -31,7 +31,7 @@ from tuner.tuning.farm.station import (
     tune_reporting_losses,
 )
 from tuner.tuning.pipeline import Job, Tuned, total_cost_ns
-from tuner.tuning.retiming import witnesses_among
+from tuner.tuning.retiming import sample_of_shapes
 from tuner.tuning.run import Progress, TuningRun
 
 CONNECT_TIMEOUT_S = 5
@@ -158,7 +158,7 @@ class Farm:
         return frozenset(address for address, kind in self._live.items() if kind.id == device.id)
 
     def _submit(self, device: Device, action: Callable[[Worker, Job], object], job: Job) -> Any:
-        others = job.other_shapes and tuple(map(_with_files_read, witnesses_among(job.other_shapes)))
+        others = job.other_shapes and tuple(map(_with_files_read, sample_of_shapes(job.other_shapes)))
         job = replace(job, launch=_with_files_read(job.launch), other_shapes=others)
         # Bound into the function, so that Dask does not search the job's fields for tasks of its own.
         return self._client.submit(

@@ -1,0 +1,1 @@
+"""Optuna samplers that pick the next config to time. One algorithm to a module."""

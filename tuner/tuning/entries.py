@@ -1,0 +1,98 @@
+"""Turns what the searches of a launch found into its entry."""
+
+from msgspec.structs import replace
+
+from tuner.measure.client import WorkerTimer
+from tuner.model.device import Device
+from tuner.model.sizes import divides
+from tuner.model.trial import Failure
+from tuner.search import Outcome
+from tuner.support.errors import TunerError
+from tuner.table import Entry
+from tuner.table.entry import BATCH_UNIT
+from tuner.tuning.rewriting import Rewritten
+from tuner.tuning.safety import SizeSafety
+
+
+def plain_entry(safety: SizeSafety, device: Device, timer: WorkerTimer, outcome: Outcome) -> Entry:
+    """It has no notes yet."""
+    launch = safety.launch
+    winner, comparison = outcome.winner.unmodified, outcome.comparison
+    grid = timer.setup.grid if winner == timer.setup.baseline else timer.build(winner)
+    if isinstance(grid, Failure):
+        raise TunerError(f"the winner no longer builds: {grid.reason}")
+    choices = launch.choices
+    kernel, tolerance = safety.kernel(winner.macros), launch.tolerance_in_force
+    is_padded = launch.pad and winner.lws is not None and not divides(winner.lws, grid.global_size)
+    follows_size = bool(launch.local_macros) or any(arg.bytes_per_item for arg in launch.local_args)
+    follows_size |= bool(choices and choices.limits_size)
+    return Entry(
+        config_id=launch.config_id,
+        lws=winner.lws,
+        kernel=launch.kernel,
+        global_size=grid.global_size,
+        global_offset=launch.inputs.global_offset,
+        pad=is_padded or safety.may_pad(winner.macros),
+        macros=launch.macros_for(winner),
+        local_bytes=launch.local_bytes_for(winner.lws or (grid.limits.max_items,)),
+        baseline_lws=launch.baseline,
+        time_ns=round(comparison.time_ns, 1),
+        baseline_time_ns=round(comparison.baseline_time_ns, 1),
+        interval=(round(comparison.interval[0], 3), round(comparison.interval[1], 3)),
+        samples=comparison.samples,
+        launches=timer.spent.launches,
+        check_launches=timer.spent.check_launches,
+        occurrences=launch.occurrences,
+        driver_version=device.driver_version,
+        source_hash=launch.source_hash,
+        setup_hash=launch.setup_hash,
+        program_keys=launch.program_keys,
+        wbsm=outcome.winner.batch_modifier or None,
+        extensions={BATCH_UNIT: device.batch_unit} if device.batch_unit else {},
+        safety=safety.basis(winner.macros),
+        verdict=kernel.verdict if kernel else None,
+        kept=outcome.kept,
+        saw_wrong=outcome.saw_wrong,
+        headers=dict(launch.headers),
+        scalars=safety.assumed_scalars(winner.macros) if is_padded else {},
+        tied=follows_size and winner.lws is not None,
+        local_macros=launch.local_macros,
+        driver_bound=safety.is_driver_bound(winner.macros, device),
+        needs_given_size=bool(safety.rounding_obstacle(winner.macros)),
+        tolerance=tolerance.bounds
+        if not tolerance.is_exact and (not kernel or safety.may_round(winner.macros))
+        else None,
+        reads_checked=outcome.reads_checked,
+    )
+
+
+def notes_of(safety: SizeSafety, outcome: Outcome, rewritten: Rewritten) -> tuple[str, ...]:
+    choices, reason = safety.launch.choices, outcome.reason
+    subject = "the size stays" if outcome.winner.batch_modifier else "the baseline stays"
+    notes = (
+        choices and choices.baseline_note,
+        reason and f"{'the original keeps its size' if rewritten.rewrite else subject}: {reason.sentence}",
+        *outcome.notes,
+        rewritten.note,
+    )
+    return tuple(safety.with_argument_names(note) for note in notes if note)
+
+
+def with_rewrite(plain: Entry, rewritten: Rewritten) -> Entry:
+    entry = replace(
+        plain,
+        launches=plain.launches + rewritten.spent.launches,
+        check_launches=plain.check_launches + rewritten.spent.check_launches,
+        rewrites_tried=rewritten.is_finished,
+    )
+    if (rewrite := rewritten.rewrite) is None or (gain := rewritten.gain) is None:
+        return entry
+    # Both comparisons had fresh samples, so their ratios multiply.
+    low, high = (a * b for a, b in zip(plain.interval or (1, 1), gain.interval, strict=True))
+    return replace(
+        entry,
+        rewrite=rewrite,
+        tolerance=plain.tolerance or rewrite.tolerance,
+        time_ns=round(rewrite.plain_time_ns / gain.speedup, 1),
+        interval=(round(low, 3), round(high, 3)),
+    )
