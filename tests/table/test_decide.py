@@ -94,7 +94,7 @@ def test_staleness(found, name):
     ],
 )
 def test_the_operators(found, queue, name):
-    """They make one call only, so each case lends its entry, and `decide` says what to expect."""
+    """They make one call only, so each case gives only its entry, and `decide` says what to expect."""
     changes = {key: value for key, value in CASES[name].changes.items() if key != "baseline_lws"}
     entry = entry_for(found, **changes)
     call = Call(entry.global_size, found.device.widest_limits, any_size=True)

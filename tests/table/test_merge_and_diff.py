@@ -117,11 +117,11 @@ def test_tables_of_one_device_each_are_compared_by_id():
 
 
 KEPT = {"lws": (4, 4), "baseline_lws": (4, 4), "speedup": 1.0}
-BOLD = measured(lws=(64, 1), baseline_lws=(4, 4), speedup=5.0)
+RESIZED = measured(lws=(64, 1), baseline_lws=(4, 4), speedup=5.0)
 
 
 @pytest.mark.parametrize(
-    "wary",
+    "unchanged",
     [
         measured(**KEPT, saw_wrong=True),
         measured(**KEPT, saw_wrong=True, driver_version="2"),
@@ -129,20 +129,20 @@ BOLD = measured(lws=(64, 1), baseline_lws=(4, 4), speedup=5.0)
     ],
     ids=["wrong", "wrong on another driver", "wrong when padded"],
 )
-def test_evidence_of_wrongness_beats_any_speedup_in_any_order(paths, wary):
+def test_evidence_of_wrongness_beats_any_speedup_in_any_order(paths, unchanged):
     a, b, out = paths
-    for sources in ([saved(a, wary), saved(b, BOLD)], [b, a], [b]):
+    for sources in ([saved(a, unchanged), saved(b, RESIZED)], [b, a], [b]):
         if len(sources) > 1:
             out.unlink(missing_ok=True)
         assert [conflict.reason for conflict in merge(sources, out).conflicts] == ["found another size wrong"]
-        assert Table.load(out).get(MALI, "blur") == wary
+        assert Table.load(out).get(MALI, "blur") == unchanged
 
 
 def test_evidence_of_a_race_beats_a_batch_modifier(paths):
     a, b, out = paths
-    wary = measured(**KEPT, saw_wrong=True)
-    merge([saved(a, wary), saved(b, replace(BOLD, lws=BOLD.baseline_lws, wbsm=2))], out)
-    assert Table.load(out).get(MALI, "blur") == wary
+    unchanged = measured(**KEPT, saw_wrong=True)
+    merge([saved(a, unchanged), saved(b, replace(RESIZED, lws=RESIZED.baseline_lws, wbsm=2))], out)
+    assert Table.load(out).get(MALI, "blur") == unchanged
 
 
 def test_wrongness_that_version_1_put_in_a_note_counts_too(paths):
@@ -153,13 +153,13 @@ def test_wrongness_that_version_1_put_in_a_note_counts_too(paths):
         .to_json()
         .replace(b'"version": 3', b'"version": 1')
     )
-    merge([a, saved(b, BOLD)], out)
+    merge([a, saved(b, RESIZED)], out)
     assert Table.load(out).get(MALI, "blur").lws == (4, 4)
 
 
 def test_wrongness_of_other_source_and_a_want_of_vouching_are_no_evidence(paths):
     a, b, out = paths
-    vouched = replace(BOLD, verdict="dependent", safety="vouched")
+    vouched = replace(RESIZED, verdict="dependent", safety="vouched")
     for old in (measured(**KEPT, saw_wrong=True, source_hash="old"), measured(**KEPT, verdict="dependent")):
         merge([saved(a, old), saved(b, vouched)], out)
         assert Table.load(out).get(MALI, "blur") == vouched
@@ -174,8 +174,8 @@ def test_diff_calls_only_a_change_of_evidence_retimed(name):
     )
 
 
-def test_an_entry_that_was_checked_by_todays_rules_beats_a_bolder_one_that_was_not(paths):
+def test_an_entry_that_was_checked_by_todays_rules_beats_a_faster_one_that_was_not(paths):
     a, b, out = paths
-    wary = measured(**KEPT, safety="neither", verdict="dependent")
-    merge([saved(a, wary), saved(b, replace(BOLD, outdated=True))], out)
-    assert Table.load(out).get(MALI, "blur") == wary
+    unchanged = measured(**KEPT, safety="neither", verdict="dependent")
+    merge([saved(a, unchanged), saved(b, replace(RESIZED, outdated=True))], out)
+    assert Table.load(out).get(MALI, "blur") == unchanged

@@ -302,13 +302,13 @@ def test_a_kernel_built_for_an_earlier_winner_still_gets_its_own_size(wrapped):
     assert (call((60,), None), call.kernel.misses) == ((4, 60), 1)
 
 
-def test_a_size_that_nobody_proved_or_vouched_for_is_neither_applied_nor_lent(wrapped):
+def test_a_size_that_nobody_proved_or_vouched_for_is_neither_applied_nor_borrowed(wrapped):
     call = wrapped(borrow=True, safety="neither")
     assert (call((60,), (2,)), call((50,), (2,))) == ((2, 60), (2, 50))
     assert "neither proved nor vouched for" in call.kernel.decisions[0].reason
 
 
-def test_a_size_is_not_lent_where_little_of_it_would_be_left(wrapped):
+def test_a_size_is_not_borrowed_where_little_of_it_would_be_left(wrapped):
     call = wrapped(borrow=True, lws=(30,))
     call((53,), None)
     assert call.kernel.decisions[0].origin == "caller"

@@ -7,7 +7,7 @@ from tuner.model.sizes import Size, three_axes
 Hint = Size | None
 """Three sides, or None for `0;0;0`, which leaves the size to the driver."""
 
-SURE_ITEMS = 32
+MIN_GROUP_LIMIT = 32
 """Every kernel takes a group this large. ACL drops a hint that is over its kernel's limit."""
 
 
@@ -22,4 +22,6 @@ def size_used(hint: Hint, global_size: Size) -> Size | None:
 
 
 def could_give(hint: Hint, global_size: Size, seen: Hint) -> bool:
-    return seen == as_hint(size_used(hint, global_size)) or (seen is None and prod(hint or ()) > SURE_ITEMS)
+    return seen == as_hint(size_used(hint, global_size)) or (
+        seen is None and prod(hint or ()) > MIN_GROUP_LIMIT
+    )

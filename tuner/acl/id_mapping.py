@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.acl.hints import SURE_ITEMS, Hint, as_hint, could_give, size_used
+from tuner.acl.hints import MIN_GROUP_LIMIT, Hint, as_hint, could_give, size_used
 from tuner.acl.rows import TRIAL_MARK, Rows, row_for
 from tuner.acl.tuner_file import BackedUpTunerFile
 from tuner.inputs.capture.folder import CapturedLaunch, read_launches
@@ -31,7 +31,9 @@ _SIDES = (1, 2, 3, 4, 5, 6, 7, 8, 16, 32)
 # Of equally telling values the larger comes first.
 _HINTS: tuple[Hint, ...] = (
     None,
-    *sorted((each for each in product(_SIDES, repeat=3) if prod(each) <= SURE_ITEMS), key=prod, reverse=True),
+    *sorted(
+        (each for each in product(_SIDES, repeat=3) if prod(each) <= MIN_GROUP_LIMIT), key=prod, reverse=True
+    ),
 )
 _SECOND_LAUNCH_ODDS = 0.01
 """The odds that an id controls a further launch, against one whose first launch is still to be found."""

@@ -113,7 +113,7 @@ def export(
         _protect_own_source(output)
     if not len(table) and file_format != Format.ACL:
         warn(f"{path} has no entries")
-    _deliver(_exported(table, file_format), output)
+    _write_output(_exported(table, file_format), output)
 
 
 def _exported(table: Table, file_format: Format) -> str:
@@ -246,7 +246,9 @@ def report(
 
     table = narrowed(Table.load(path), device, only)
     _protect_tables(output, path)
-    _deliver(render_report(table, read_trials(path), path.name, pictures, read_program_result(path)), output)
+    _write_output(
+        render_report(table, read_trials(path), path.name, pictures, read_program_result(path)), output
+    )
 
 
 def _protect_tables(output: Path | None, source: Path) -> None:
@@ -269,7 +271,7 @@ def _protect_own_source(output: Path | None) -> None:
         raise TunerError(f"{output} exists and is not an earlier export; give -o another name")
 
 
-def _deliver(text: str, output: Path | None) -> None:
+def _write_output(text: str, output: Path | None) -> None:
     if output is None or output == Path("-"):
         # As bytes, so that neither the locale nor the platform's line ends change the file.
         sys.stdout.buffer.write(text.encode())

@@ -69,14 +69,14 @@ def _resolve(sources: Sequence[Path]) -> tuple[dict[_Key, SourcedEntry], list[Co
             sourced = SourcedEntry(entry, source)
             earlier = chosen.setdefault((device, entry.config_id), sourced)
             if earlier.entry != entry:
-                conflict = _judge(device, earlier, sourced)
+                conflict = _conflict_between(device, earlier, sourced)
                 chosen[device, entry.config_id] = conflict.kept
                 if changed_fields(earlier.entry, entry):
                     conflicts.append(conflict)
     return chosen, conflicts
 
 
-def _judge(device: DeviceId, earlier: SourcedEntry, later: SourcedEntry) -> Conflict:
+def _conflict_between(device: DeviceId, earlier: SourcedEntry, later: SourcedEntry) -> Conflict:
     if conflict := _by_precedence(device, earlier, later):
         return conflict
     if _gains_more(earlier.entry, later.entry):

@@ -74,8 +74,8 @@ class BuiltKernel:
     def _read_header(self, name: str) -> str | None:
         """None if it is missing, or if drivers could take different files: some look in `.` first."""
         found = [folder / name for folder in self.folders if (folder / name).is_file()]
-        rivals = [*found[:1], *(header for header in found if header == self.folders[-1] / name)]
-        hashes = {text_hash(header.read_text("utf-8-sig", errors="surrogateescape")) for header in rivals}
+        candidates = [*found[:1], *(header for header in found if header == self.folders[-1] / name)]
+        hashes = {text_hash(header.read_text("utf-8-sig", errors="surrogateescape")) for header in candidates}
         return hashes.pop() if len(hashes) == 1 else None
 
     def _query_limits(self, axes: int) -> Limits:

@@ -49,7 +49,7 @@ def import_file(
     text = verbatim_text(source, read_bytes(source, codec.MAX_FILE_BYTES))
     with editing(path) as table:
         incoming = _parse(source, text, None if device is None else _device_named(table, device), warn)
-        added, replaced, spared = 0, [], []
+        added, replaced, kept = 0, [], []
         for owner, entry in incoming:
             held = table.get(owner, entry.config_id)
             if held is None:
@@ -57,16 +57,16 @@ def import_file(
             elif set(changed_fields(held, entry)) <= set(LOST_ON_IMPORT):
                 continue
             elif is_checked(held) and not replace:
-                spared.append(entry.config_id)
+                kept.append(entry.config_id)
                 continue
             else:
                 replaced.append(entry.config_id)
             table.put(owner, entry)
     if replaced:
         warn(f"replaced the table's entry for {first_few(replaced)}")
-    if spared:
+    if kept:
         warn(
-            f"kept {counted(len(spared), 'measured entry')} where the file differs: {first_few(spared)}. "
+            f"kept {counted(len(kept), 'measured entry')} where the file differs: {first_few(kept)}. "
             "--replace takes the file's"
         )
     return Imported(incoming.devices, added, len(replaced), len(incoming) - added - len(replaced))

@@ -41,7 +41,7 @@ _MAX_TITLE_LINES = 20
 _MAX_SNIFFED = 1000
 """Characters. On a long line the sniffer's patterns can take very long."""
 # Text that a spreadsheet would run as a formula, turn into a number or date, or trim.
-_NEEDS_GUARD = re.compile(
+_NEEDS_APOSTROPHE = re.compile(
     r"[=+\-@'\s\uff1d\uff0b\uff0d\uff20].*|.*\s|[\d.,:/e%+\- ]+|true|false", re.I | re.S
 )
 # Where another separator is in force, unquoted text after one of these would start a cell of its own.
@@ -75,7 +75,7 @@ def _cell(name: str, value: Any) -> str:
     if name in _SIZES:
         return format_size(value)
     if isinstance(value, str):
-        return _guarded(value)
+        return _escaped(value)
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, int | float):
@@ -84,8 +84,8 @@ def _cell(name: str, value: Any) -> str:
 
 
 @lru_cache(maxsize=64)
-def _guarded(text: str) -> str:
-    return f"'{text}" if text and _NEEDS_GUARD.fullmatch(text) else text
+def _escaped(text: str) -> str:
+    return f"'{text}" if text and _NEEDS_APOSTROPHE.fullmatch(text) else text
 
 
 def _text(cell: str) -> str:

@@ -70,16 +70,27 @@ static bool queries_allow(const struct launch *launch, const lwstune_entry *entr
            (!required[0] || lwstune_same_size_(required, launch->local_size, launch->work_dim));
 }
 
+static bool gives_baseline(const struct launch *launch, const struct action *action)
+{
+    return lwstune_same_size_(action->fields.guards.given_sizes[0], launch->local_size, launch->work_dim);
+}
+
 /* Would the driver accept the local size that the program gave? One that it would refuse is never replaced, since
    programs search for a size by the errors. Only the limits: decide.h tests that the size divides. False if that is
    not certain. tuner/wrapping/lookup.py asks the same. */
-static bool is_within_limits(const struct launch *launch, const struct action *action)
+static bool is_within_limits(const struct launch *launch, struct action *action)
 {
+    /* Nearly every launch gives the baseline, and this spares it the lock and the map. */
+    bool is_baseline = gives_baseline(launch, action);
+    if (is_baseline && action->baseline_is_accepted)
+        return true;
     pthread_mutex_lock(&accepted_lock);
     bool is_known = map_get(&accepted, key_of(launch, action));
     pthread_mutex_unlock(&accepted_lock);
     if (!is_known && (is_known = queries_allow(launch, &action->fields)))
         note_accepted(launch, action);
+    if (is_known && is_baseline)
+        action->baseline_is_accepted = true;
     return is_known;
 }
 
@@ -130,8 +141,7 @@ static void choose_among(struct action *actions, const struct launch *launch, st
                 match->refusal = refusal;
             continue;
         }
-        bool is_baseline =
-            lwstune_same_size_(action->fields.guards.given_sizes[0], launch->local_size, launch->work_dim);
+        bool is_baseline = gives_baseline(launch, action);
         if (is_baseline || !match->action) {
             match->action = action;
             match->refusal = refusal;

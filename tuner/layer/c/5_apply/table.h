@@ -32,10 +32,10 @@ struct action {
     /* What a profile knows its entry by. */
     uint64_t id;
     bool entry_has_rewrite;
-    _Atomic bool refused;
+    _Atomic bool refused, baseline_is_accepted;
 };
 
-/* One device's part of the table. Never freed, and once it is loaded only the `refused` flags change. */
+/* One device's part of the table. Never freed, and once it is loaded only the atomic flags change. */
 struct table {
     const struct device *device;
     /* By `bucket_of`, the first action for one global size. */
