@@ -15,7 +15,7 @@ from benchmarks import slow_link
 from benchmarks.results import save_result
 from tuner.devices.remote.board import Board
 from tuner.inputs.workloads import load_workload
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.search import Effort
 from tuner.tuning.pipeline import Job, tune_launch
 
@@ -50,7 +50,7 @@ def main(
         wall_s, build_s, earlier_trips = (
             {near: 0.0, far: 0.0},
             {near: 0.0, far: 0.0},
-            far.rig.link.round_trips,
+            far.link.round_trips,
         )
         for number, launch in enumerate(launches):
             # Whichever goes second may find the program in the driver's cache.
@@ -63,7 +63,7 @@ def main(
             "workload": workload,
             "configurations": len(launches),
             "round_trip_ms": round_trip_ms,
-            "round_trips_each": round((far.rig.link.round_trips - earlier_trips) / len(launches), 1),
+            "round_trips_each": round((far.link.round_trips - earlier_trips) / len(launches), 1),
             "local_s": round(wall_s[near], 2),
             "local_build_s": round(build_s[near], 2),
             "linked_s": round(wall_s[far], 2),

@@ -15,7 +15,7 @@ import typer
 from benchmarks.referee import time_again
 from benchmarks.results import save_result
 from tuner.inputs.workloads import load_workload
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.model.config import Config
 
 

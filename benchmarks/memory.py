@@ -8,7 +8,7 @@ import psutil
 import typer
 
 from benchmarks.results import save_result
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.model.arguments import Buffer, Inputs
 from tuner.model.launch import Launch
 from tuner.search import Effort

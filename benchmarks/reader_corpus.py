@@ -21,7 +21,7 @@ from tuner.clsource import DriverMacros, expand, read_kernels, read_source
 from tuner.clsource.directives import lex
 from tuner.clsource.program import read_program
 from tuner.devices.local import select_device
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.model.launch import Unit
 from tuner.model.options import without_includes
 
@@ -106,7 +106,7 @@ def main() -> None:
     found = select_device(arguments.device)
     with Worker(str(found.index)) as worker, contextlib.chdir(arguments.manifest.parent):
         witnesses = Witnesses(found, arguments.clang, Path("compiled"))
-        figures = measure(rows, witnesses, DriverMacros(found.device, worker.evaluate))
+        figures = measure(rows, witnesses, DriverMacros(found.device, worker.query))
     print(msgspec.json.format(msgspec.json.encode(figures)).decode())
     if arguments.results:
         save_result(arguments.results, "reader", found.device, figures)

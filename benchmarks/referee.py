@@ -4,8 +4,8 @@ import random
 from collections.abc import Iterable
 from statistics import mean
 
-from tuner.measure.client import Worker
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
+from tuner.measure.worker import Worker
 from tuner.model.config import Config
 from tuner.model.launch import Launch
 from tuner.model.trial import Failure
@@ -17,8 +17,8 @@ def time_again(worker: Worker, launch: Launch, configs: Iterable[Config], rounds
     shuffler = random.Random(0)
     samples: dict[Config, list[float]] = {config: [] for config in configs}
     order = [each for _ in range(rounds) for each in shuffler.sample(list(samples), len(samples))]
-    with worker.timer(Request(launch)) as timer:
-        for config, sample in zip(order, timer.time(order), strict=True):
+    with worker.evaluator(MeasureTask(launch)) as evaluator:
+        for config, sample in zip(order, evaluator.time(order), strict=True):
             if isinstance(sample, Failure):
                 raise TunerError(f"{launch.config_id}, {config}: {sample.reason}")
             samples[config].append(sample)

@@ -36,9 +36,10 @@ from tuner.clsource.rewriting.transforms import (
 )
 from tuner.inputs.selection import LaunchSource, Selection
 from tuner.measure import check_rounds
-from tuner.measure.client import Worker, WorkerTimer
+from tuner.measure.evaluator import DeviceEvaluator
 from tuner.measure.generated import Varied, generated_inputs
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
+from tuner.measure.worker import Worker
 from tuner.model.config import NO_MACROS, Config, Transforms
 from tuner.model.hazards import Hazard
 from tuner.model.launch import Launch
@@ -96,13 +97,13 @@ def ragged_size(grid: Size) -> Size:
     return (next(side for side in count(8, 8) if first % side), *sides)
 
 
-def why_incomparable(timer: WorkerTimer, *, any_size: bool) -> Finding | None:
-    plain, doubt = timer.setup.baseline, timer.setup.unverifiable
+def why_incomparable(evaluator: DeviceEvaluator, *, any_size: bool) -> Finding | None:
+    plain, doubt = evaluator.setup.baseline, evaluator.setup.unverifiable
     if doubt:
         return "changes nothing" if doubt.code == "unchanged" else "fails", doubt.reason
     # On a CPU, a race may well come out the same way each time at one size.
-    others = [Config((1,) * len(timer.setup.grid.global_size))] * any_size
-    failures = filter(None, map(timer.check, [plain, *others]))
+    others = [Config((1,) * len(evaluator.setup.grid.global_size))] * any_size
+    failures = filter(None, map(evaluator.check, [plain, *others]))
     return next((("disagrees with itself", each.reason) for each in failures if each.kind == "wrong"), None)
 
 
@@ -128,13 +129,13 @@ def allowed_rewrites(
 def examine(worker: Worker, launch: Launch) -> Iterator[Finding]:
     yield "kernels", ""
     plain = launch.at(launch.baseline)
-    settled = settled_at(Request(replace(launch, tolerance=Tolerance())), plain).launch
+    settled = settled_at(MeasureTask(replace(launch, tolerance=Tolerance())), plain).launch
     safety = SizeSafety.on(worker, settled)
     read = safety.kernel(NO_MACROS)
     assert read is not None
     try:
         is_unknown, plain = read.verdict == "unknown", Config(settled.baseline)
-        prepared = Unrewritable(str(read.reason)) if is_unknown else prepare(safety, safety.request(), plain)
+        prepared = Unrewritable(str(read.reason)) if is_unknown else prepare(safety, safety.task(), plain)
         if isinstance(prepared, Unrewritable):
             yield f"refused: {prepared.reason}", "no rewrite"
         else:
@@ -144,61 +145,61 @@ def examine(worker: Worker, launch: Launch) -> Iterator[Finding]:
 
 
 def compare_all(
-    worker: Worker, safety: SizeSafety, request: Request, rules: Allowed | Hazard
+    worker: Worker, safety: SizeSafety, task: MeasureTask, rules: Allowed | Hazard
 ) -> Iterator[Finding]:
-    launch, kernel = request.launch, request.kernel
+    launch, kernel = task.launch, task.kernel
     assert kernel is not None
-    with worker.timer(request) as timer:
-        obstacle, lws = why_incomparable(timer, any_size=safety.is_proved), timer.setup.baseline.lws
+    with worker.evaluator(task) as evaluator:
+        obstacle, lws = why_incomparable(evaluator, any_size=safety.is_proved), evaluator.setup.baseline.lws
     if obstacle:
         yield f"not compared: the original {obstacle[0]}", obstacle[1]
         return
     yield "compared", ""
-    if not generated_inputs(launch.inputs, request.uses, launch.tolerance, Varied.UNLESS_IT_STEERS):
+    if not generated_inputs(launch.inputs, task.uses, launch.tolerance, Varied.UNLESS_IT_STEERS):
         yield "compared on captured data alone", "no input may be generated"
     is_free = safety.is_proved or safety.rounding_obstacle(NO_MACROS) is not None
     rewrites = rewrites_for(launch, lws, remaps=is_free and kernel.parts.for_any_item is not None)
     allowed, rule = allowed_rewrites(safety, kernel, rules, rewrites)
-    yield from compare(worker, safety, request, allowed, "allowed")
+    yield from compare(worker, safety, task, allowed, "allowed")
     # The others show what the rules are for.
     sources = {transformed(kernel, Config(lws, transforms=each)).code for each in allowed}
     unruled = kernel_source(launch, kernel.parts)
     others = [
         each for each in rewrites if transformed(unruled, Config(lws, transforms=each)).code not in sources
     ]
-    for tag, detail in compare(worker, safety, replace(request, kernel=unruled), others, "ruled out"):
+    for tag, detail in compare(worker, safety, replace(task, kernel=unruled), others, "ruled out"):
         yield tag, detail and f"{detail} | {rule}"
 
 
 def compare(
-    worker: Worker, safety: SizeSafety, request: Request, rewrites: list[Transforms], group: str
+    worker: Worker, safety: SizeSafety, task: MeasureTask, rewrites: list[Transforms], group: str
 ) -> Iterator[Finding]:
-    assert request.kernel is not None
-    failures = dict(failures_of(worker, request, rewrites))
+    assert task.kernel is not None
+    failures = dict(failures_of(worker, task, rewrites))
     yield from [(group, "")] * len(rewrites)
     yield from [(f"{group}: match", "")] * (len(rewrites) - len(failures))
     differing = [transforms for transforms, failure in failures.items() if failure.kind == "wrong"]
     # A race or undefined data can pass a second check by chance, which would look like rounding.
     suspects = differing if safety.may_round(NO_MACROS) else []
-    tolerant = replace(request, launch=replace(request.launch, tolerance=_ROUNDING))
+    tolerant = replace(task, launch=replace(task.launch, tolerance=_ROUNDING))
     rounded = set(suspects) - dict(failures_of(worker, tolerant, suspects)).keys()
     for transforms, failure in failures.items():
         how = "differ by rounding" if transforms in rounded else "differ otherwise"
-        steps = ", ".join(transformed(request.kernel, Config(None, transforms=transforms)).steps)
+        steps = ", ".join(transformed(task.kernel, Config(None, transforms=transforms)).steps)
         yield f"{group}: {how if transforms in differing else failure.kind}", f"{steps} | {failure.reason}"
 
 
 def failures_of(
-    worker: Worker, request: Request, rewrites: list[Transforms]
+    worker: Worker, task: MeasureTask, rewrites: list[Transforms]
 ) -> Iterator[tuple[Transforms, Failure]]:
     if not rewrites:
         return
-    with worker.timer(request) as timer:
+    with worker.evaluator(task) as evaluator:
         for transforms in rewrites:
-            config = replace(timer.setup.baseline, transforms=transforms)
+            config = replace(evaluator.setup.baseline, transforms=transforms)
             if find(transforms, Remap):
-                config = replace(config, lws=ragged_size(request.program_for(config).global_size))
-            if failure := timer.check(config):
+                config = replace(config, lws=ragged_size(task.program_for(config).global_size))
+            if failure := evaluator.check(config):
                 yield transforms, failure
 
 

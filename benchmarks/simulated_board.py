@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from benchmarks.replay_timer import ReplayTimer, nearest_listed, space_of
 from tuner.measure.landscape import Landscape, read_landscapes
-from tuner.measure.setup import Request, Setup, Spent
+from tuner.measure.task import MeasureTask, Setup, Spent
 from tuner.model.config import Config
 from tuner.model.device import Device, DeviceId
 
@@ -40,7 +40,7 @@ class SimulatedTimer(ReplayTimer):
 
 
 class SimulatedBoard:
-    """Takes the place of `tuner.measure.client.Worker`. A launch's code is its place in the recording."""
+    """Takes the place of `tuner.measure.worker.Worker`. A launch's code is its place in the recording."""
 
     board = None
 
@@ -49,10 +49,10 @@ class SimulatedBoard:
         self._landscapes, self._launch_s = read_landscapes(recording), launch_s
 
     @contextmanager
-    def timer(self, request: Request, _on_loss: object = None) -> Iterator[SimulatedTimer]:
-        yield SimulatedTimer(self._landscapes[int(request.launch.code)], self._launch_s)
+    def evaluator(self, task: MeasureTask, _on_loss: object = None) -> Iterator[SimulatedTimer]:
+        yield SimulatedTimer(self._landscapes[int(task.launch.code)], self._launch_s)
 
-    def evaluate(self, *_: object) -> NoReturn:
+    def query(self, *_: object) -> NoReturn:
         raise NotImplementedError("a recording has no compiler to ask")
 
     def cool_down(self) -> None:

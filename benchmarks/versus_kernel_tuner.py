@@ -19,8 +19,8 @@ from benchmarks.referee import time_again
 from benchmarks.results import save_result
 from tuner.devices.local import select_device
 from tuner.inputs.workloads import load_workload
-from tuner.measure.client import Worker
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
+from tuner.measure.worker import Worker
 from tuner.model.arguments import MemoryArg, ScalarArg
 from tuner.model.image_formats import as_buffer
 from tuner.model.launch import Launch
@@ -45,8 +45,8 @@ def arguments_of(launch: Launch) -> list[Any]:
 
 def their_search(worker: Worker, handle: cl.Device, launch: Launch, sizes: int) -> tuple[Size, float, float]:
     """Their winner among divisors and powers of two, their wall time, and the part spent compiling."""
-    with worker.timer(Request(launch)) as timer:
-        grid = timer.setup.grid
+    with worker.evaluator(MeasureTask(launch)) as evaluator:
+        grid = evaluator.setup.grid
     assert grid is not None
     limits = grid.limits
     sides = {

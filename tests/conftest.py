@@ -11,7 +11,7 @@ from hypothesis import settings
 from tests.boards import URLS, LoopbackBoard, can_make_a_board, wait_until
 from tests.forked import run_forked
 from tuner.devices.local import select_device
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

@@ -10,4 +10,4 @@ def empty_cache(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def driver(worker):
-    return DriverMacros(worker.device, worker.evaluate)
+    return DriverMacros(worker.device, worker.query)

@@ -15,17 +15,17 @@ def test_in_a_file_and_its_header(worker, tmp_path):
     (tmp_path / "text.h").write_bytes(b'#define HEAD "\xe9"')
     (tmp_path / "k.cl").write_bytes(b'#include "text.h"\n#define TEXT HEAD "\xfc"\n' + ASK.encode())
     code = expand(read_source(tmp_path / "k.cl"), folders=[tmp_path]).code
-    assert worker.evaluate(code, "", 2) == b"\xe9\xfc"
+    assert worker.query(code, "", 2) == b"\xe9\xfc"
 
 
 def test_in_an_option(worker):
     quoting = "#define QUOTE_NOW(x) #x\n#define QUOTE(x) QUOTE_NOW(x)\n#define TEXT QUOTE(WORD)\n"
-    assert worker.evaluate(quoting + ASK, "-DWORD=\udce9z", 2) == b"\xe9z"
+    assert worker.query(quoting + ASK, "-DWORD=\udce9z", 2) == b"\xe9z"
 
 
 def test_a_failed_build_is_still_explained(worker):
     with pytest.raises(TunerError, match=r"the build failed.*caf"):
-        worker.evaluate("#error caf\udce9\n", "-DWORD=\udce9", 1)
+        worker.query("#error caf\udce9\n", "-DWORD=\udce9", 1)
 
 
 def test_wrap_finds_what_was_tuned_from_the_file(queue, tmp_path):

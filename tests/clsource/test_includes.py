@@ -27,7 +27,7 @@ def write(folder, files):
 
 def value_of(worker, code, options=""):
     """Built by the real driver, which is told of no folder."""
-    return worker.evaluate(code, options, 1)[0]
+    return worker.query(code, options, 1)[0]
 
 
 def test_text_with_no_header_comes_back_as_it_is():

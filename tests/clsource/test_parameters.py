@@ -111,6 +111,4 @@ def test_layouts_are_the_drivers(worker):
         "kernel void ask(global uchar *out) { out[0] = sizeof(A); out[1] = sizeof(B); out[2] = sizeof(C); }"
     )
     parameters = read(types + "kernel void k(A a, B b, global C *c) {}").parameters
-    assert [each.size for each in parameters] == list(
-        np.frombuffer(worker.evaluate(types + sizes, "", 3), "u1")
-    )
+    assert [each.size for each in parameters] == list(np.frombuffer(worker.query(types + sizes, "", 3), "u1"))

@@ -23,7 +23,7 @@ def driver_with(worker, empty_cache):
     def make(definitions):
         def ask(source, options, nbytes):
             make.probes += 1
-            return worker.evaluate(f"{definitions}\n{source}", options, nbytes)
+            return worker.query(f"{definitions}\n{source}", options, nbytes)
 
         return DriverMacros(replace(worker.device, driver_version=definitions), ask)
 
@@ -81,7 +81,7 @@ def test_branches_that_are_never_reached_or_never_build_do_not_count():
 @pytest.mark.parametrize("options", ["", "-cl-fast-relaxed-math"])
 def test_the_branch_is_the_one_that_the_driver_takes(worker, driver, condition, options):
     witness = f"kernel void ask(global uchar *out) {{\n#if {condition}\n*out = 1;\n#endif\n}}"
-    is_taken = worker.evaluate(witness, options, 1) == b"\1"
+    is_taken = worker.query(witness, options, 1) == b"\1"
     assert read(under(condition), options, driver).verdict == ("dependent" if is_taken else "independent")
 
 

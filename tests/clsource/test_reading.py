@@ -93,7 +93,7 @@ def test_a_verdict_is_kept_for_other_processes_until_it_is_damaged_or_the_releas
 
 def test_other_source_options_or_drivers_get_verdicts_of_their_own(empty_cache, worker, driver, tmp_path):
     code, stored = kernel_of("/* kept apart */"), []
-    newer = DriverMacros(replace(worker.device, driver_version="newer"), worker.evaluate)
+    newer = DriverMacros(replace(worker.device, driver_version="newer"), worker.query)
     for request in ((code, "", driver), (code + " ", "", driver), (code, "-DX", driver), (code, "", newer)):
         read(*request)
         stored.append(frozenset(file.read_bytes() for file in tmp_path.rglob("*.msgpack")))

@@ -6,7 +6,7 @@ import pytest
 
 from tuner.devices.link import Link, Transport
 from tuner.devices.protocol import Describe, Reply, StatusCode, Write, frame
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.support.errors import TunerError
 
 

@@ -15,7 +15,7 @@ from tuner import Table
 from tuner.clsource import check_arguments, read_launch
 from tuner.inputs.launchfile.reader import read_argument
 from tuner.inputs.selection import LaunchSource, Selection
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
 from tuner.model.arguments import Buffer, Image, LocalArg, Random
 from tuner.model.config import NO_MACROS, Config
 from tuner.support.errors import TunerError
@@ -74,9 +74,9 @@ def test_every_kind_of_argument_runs_and_an_image_output_is_checked(worker, tmp_
         (tmp_path / name).write_text(text)
     np.save(tmp_path / "deep.npy", np.ones((3, 8, 18), np.float32))
     (launch,) = read(tmp_path / "k.toml")
-    with worker.timer(Request(launch)) as timer:
-        assert timer.setup.unverifiable is None
-        failure = timer.check(Config((8, 4)))
+    with worker.evaluator(MeasureTask(launch)) as evaluator:
+        assert evaluator.setup.unverifiable is None
+        failure = evaluator.check(Config((8, 4)))
     assert (failure and failure.reason) == ("the output in argument 4 differs" if dependent else None)
 
 
@@ -287,7 +287,7 @@ def test_a_launch_that_does_not_fit_its_kernel_is_refused(worker, tmp_path, code
     (launch,) = read(write_launch(tmp_path, code, args=args))
     with pytest.raises(TunerError, match=message):
         check_arguments(read_launch(launch, NO_MACROS, None).parameters, launch.inputs)
-        with worker.timer(Request(launch)):
+        with worker.evaluator(MeasureTask(launch)):
             pass
 
 
@@ -376,5 +376,5 @@ def test_init_writes_what_the_compiler_sees_and_the_driver_takes(worker, lwstune
     assert "# k is independent" in text
     assert "# tiled is dependent: it uses local memory tile at line 13." in text
     assert text.count("# any_size = true") == 1
-    with worker.timer(Request(launches[0])) as timer:
-        assert (timer.setup.unverifiable, timer.check(Config((8,)))) == (None, None)
+    with worker.evaluator(MeasureTask(launches[0])) as evaluator:
+        assert (evaluator.setup.unverifiable, evaluator.check(Config((8,)))) == (None, None)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.own_kernels import SCALE, write_launch
 from tuner.inputs.selection import LaunchSource, Selection
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
 from tuner.model.config import Config
 from tuner.support.errors import TunerError
 
@@ -127,9 +127,9 @@ def test_the_example_product_is_right_at_every_kind_of_tile(worker, tmp_path):
     file = tmp_path / "product.toml"
     file.write_text(file.read_text().replace("1024", "37"))
     launch = read(file)
-    with worker.timer(Request(launch)) as timer:
-        assert timer.setup.unverifiable is None
+    with worker.evaluator(MeasureTask(launch)) as evaluator:
+        assert evaluator.setup.unverifiable is None
         for lws, rows, columns in [((4, 1), 4, 8), ((16, 8), 2, 1), ((32, 4), 8, 2)]:
             candidate = Config(lws, launch.variant_with({"ROWS": rows, "COLUMNS": columns}))
-            assert (launch.allows(candidate), timer.check(candidate)) == (True, None)
+            assert (launch.allows(candidate), evaluator.check(candidate)) == (True, None)
     assert not launch.allows(launch.at((16, 8)))

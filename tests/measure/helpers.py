@@ -2,7 +2,7 @@ import numpy as np
 
 from tests.own_kernels import launch_of
 from tuner.devices.protocol import Read
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
 from tuner.model.config import Config, MacroValues
 
 EIGHT = Config((8,))
@@ -17,17 +17,17 @@ def writing(expression, element="float"):
 
 
 def timing(worker, launch, **fields):
-    return worker.timer(Request(launch, **fields))
+    return worker.evaluator(MeasureTask(launch, **fields))
 
 
 def setup_of(worker, launch):
-    with timing(worker, launch) as timer:
-        return timer.setup
+    with timing(worker, launch) as evaluator:
+        return evaluator.setup
 
 
 def check_launch(worker, launch, config=EIGHT, **fields):
-    with timing(worker, launch, **fields) as timer:
-        return timer.check(config)
+    with timing(worker, launch, **fields) as evaluator:
+        return evaluator.check(config)
 
 
 def check(worker, code, /, *args, check=None, **fields):
@@ -36,11 +36,11 @@ def check(worker, code, /, *args, check=None, **fields):
     )
 
 
-def contents(timer, slot, dtype):
+def contents(evaluator, slot, dtype):
     """What the kernel's buffer holds now."""
-    memory = timer._bench._workspaces[0].memories[slot]
+    memory = evaluator._bench._workspaces[0].memories[slot]
     return np.frombuffer(
-        timer._rig.link.send(Read(memory.flat, 0, memory.layout.data_bytes)).reply.data, dtype
+        evaluator._context.link.send(Read(memory.flat, 0, memory.layout.data_bytes)).reply.data, dtype
     )
 
 

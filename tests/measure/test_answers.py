@@ -31,8 +31,8 @@ def summing(worker, judge, **fields):
 
 
 def judged(worker, judge):
-    with summing(worker, judge) as timer:
-        return timer.check(EIGHT)
+    with summing(worker, judge) as evaluator:
+        return evaluator.check(EIGHT)
 
 
 def adds_up(outputs):
@@ -89,16 +89,18 @@ def test_scratch_memory_may_differ_and_is_restored_but_its_guard_holds(worker):
     }"""
     launch = variants_of(code, 3, ZEROS, ZEROS, baseline=(4,))
     assert check_launch(worker, launch, Config((4,), v(1))).kind == "wrong"
-    with timing(worker, replace(launch, answer={1: ONES})) as timer:
-        assert timer.check(Config((4,), v(1))) is None
-        assert timer.check(Config((4,), v(2))).reason == "it writes past the end of argument 1"
-        assert timer.check(Config((8,), v(0))) is None
+    with timing(worker, replace(launch, answer={1: ONES})) as evaluator:
+        assert evaluator.check(Config((4,), v(1))) is None
+        assert evaluator.check(Config((4,), v(2))).reason == "it writes past the end of argument 1"
+        assert evaluator.check(Config((8,), v(0))) is None
 
 
 def test_an_input_known_to_be_read_only_is_still_compared(worker):
     code = writing("y[i] = 1; if (other) ((global float *)x)[i] = 5")
-    with timing(worker, launch_of(code, baseline=(4,), answer={1: ONES}), read_only=frozenset([0])) as timer:
-        assert timer.check(EIGHT).reason == "the output in argument 1 differs"
+    with timing(
+        worker, launch_of(code, baseline=(4,), answer={1: ONES}), read_only=frozenset([0])
+    ) as evaluator:
+        assert evaluator.check(EIGHT).reason == "the output in argument 1 differs"
 
 
 def test_an_output_that_starts_as_the_answer_may_not_be_skipped_and_its_upload_is_untouched(worker):
@@ -126,20 +128,20 @@ def test_a_sub_buffer_and_an_image_take_an_answer(worker):
 
 def test_the_owners_function_judges_outputs_whose_layout_follows_the_size(worker):
     assert judged(worker, None).kind == "wrong"
-    with summing(worker, adds_up) as timer:
-        assert timer.check(EIGHT) is None
-        assert timer.check(Config((16,))) == Failure("wrong", "the check rejects its outputs")
+    with summing(worker, adds_up) as evaluator:
+        assert evaluator.check(EIGHT) is None
+        assert evaluator.check(Config((16,))) == Failure("wrong", "the check rejects its outputs")
 
 
 def test_the_function_gets_what_may_be_written_and_not_the_same_twice(worker, monkeypatch):
     monkeypatch.setattr("tuner.measure.bench.READ_BACK_SECONDS", 600)
     seen = []
-    with summing(worker, lambda outputs: not seen.append(outputs), read_only=frozenset([0])) as timer:
-        counts = [timer.spent.check_launches]
+    with summing(worker, lambda outputs: not seen.append(outputs), read_only=frozenset([0])) as evaluator:
+        counts = [evaluator.spent.check_launches]
         for seconds in (600, 0):
             monkeypatch.setattr("tuner.measure.bench.READ_BACK_SECONDS", seconds)
-            timer.check(EIGHT)
-            counts.append(timer.spent.check_launches)
+            evaluator.check(EIGHT)
+            counts.append(evaluator.spent.check_launches)
     assert np.diff(counts).tolist() == [40, 2]
     assert [{place: len(data) for place, data in outputs.items()} for outputs in seen] == [{1: 1024}] * 3
 

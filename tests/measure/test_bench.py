@@ -15,13 +15,13 @@ from tuner.support.errors import TunerError
 
 
 def test_a_right_size_passes_and_is_timed(worker):
-    with timing(worker, launch_of(SCALE)) as timer:
-        assert timer.setup.unverifiable is None
-        before = timer.spent
-        assert timer.check(EIGHT) is None
-        assert timer.spent.check_launches - before.check_launches in range(5, 41)
-        assert timer.sample(EIGHT) > 0
-        assert timer.launches > before.launches
+    with timing(worker, launch_of(SCALE)) as evaluator:
+        assert evaluator.setup.unverifiable is None
+        before = evaluator.spent
+        assert evaluator.check(EIGHT) is None
+        assert evaluator.spent.check_launches - before.check_launches in range(5, 41)
+        assert evaluator.sample(EIGHT) > 0
+        assert evaluator.launches > before.launches
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_write_past_the_end_is_caught(worker, expression):
 @pytest.mark.parametrize("bad_run", [2, 9, 39, 40])
 def test_a_size_that_fails_only_now_and_then_is_caught(worker, monkeypatch, bad_run):
     monkeypatch.setattr("tuner.measure.bench.CHECK_SECONDS", 600)
-    link, runs = worker.rig.link, iter(range(1, 1000))
+    link, runs = worker.link, iter(range(1, 1000))
     send = link.send
 
     def shortened(command):
@@ -96,26 +96,26 @@ def test_a_size_that_fails_only_now_and_then_is_caught(worker, monkeypatch, bad_
             message = RunBatch(tuple(map(shortened, message.commands * message.repeats)))
         return send(message)
 
-    with timing(worker, launch_of(SCALE)) as timer:
+    with timing(worker, launch_of(SCALE)) as evaluator:
         monkeypatch.setattr(link, "send", send_with_one_bad_run)
-        assert timer.check(EIGHT).kind == "wrong"
+        assert evaluator.check(EIGHT).kind == "wrong"
     assert next(runs) == 41
 
 
 def test_a_slow_kernels_check_ends_after_five_rounds(worker, monkeypatch):
     monkeypatch.setattr("tuner.measure.bench.CHECK_SECONDS", 0)
-    with timing(worker, launch_of(SCALE)) as timer:
-        before = timer.spent.check_launches
-        assert timer.check(EIGHT) is None
-        assert timer.spent.check_launches - before == 5
+    with timing(worker, launch_of(SCALE)) as evaluator:
+        before = evaluator.spent.check_launches
+        assert evaluator.check(EIGHT) is None
+        assert evaluator.spent.check_launches - before == 5
 
 
 def test_every_sample_of_an_in_place_kernel_starts_from_the_same_data(worker):
     code = "kernel void k(global int *x) { x[get_global_id(0)] += 1; }"
-    with timing(worker, launch_of(code, Buffer("int32", 256, Constant(5)))) as timer:
-        timer.time([EIGHT] * 4)
-        assert (contents(timer, 0, np.int32) == 6).all()
-        assert timer.check(EIGHT) is None
+    with timing(worker, launch_of(code, Buffer("int32", 256, Constant(5)))) as evaluator:
+        evaluator.time([EIGHT] * 4)
+        assert (contents(evaluator, 0, np.int32) == 6).all()
+        assert evaluator.check(EIGHT) is None
 
 
 def test_further_inputs_are_checked_too(worker):
@@ -135,31 +135,31 @@ def test_a_sub_buffer_is_checked_through_its_parent(worker):
 
 def test_a_size_that_the_driver_refuses_is_a_value_and_measuring_goes_on(worker):
     refusal = Failure("refused", "the driver answered INVALID_WORK_GROUP_SIZE")
-    with timing(worker, launch_of(SCALE)) as timer:
-        first, refused, second, again = timer.time([EIGHT, Config((7,))] * 2)
-        assert refused == again == timer.check(Config((7,))) == refusal
+    with timing(worker, launch_of(SCALE)) as evaluator:
+        first, refused, second, again = evaluator.time([EIGHT, Config((7,))] * 2)
+        assert refused == again == evaluator.check(Config((7,))) == refusal
         assert min(first, second) > 0
-        assert timer.check(EIGHT) is None
+        assert evaluator.check(EIGHT) is None
 
 
 @pytest.mark.parametrize(("busy_ns", "kept"), [(3000, True), (9500, False), (0, False)])
 def test_a_lead_in_is_kept_only_where_it_shortens_an_empty_launch(worker, monkeypatch, busy_ns, kept):
-    rig = worker.revived()
-    monkeypatch.setattr(rig, "_lead_in", None)
+    context = worker.supervisor.live_context()
+    monkeypatch.setattr(context, "_lead_in", None)
     with monkeypatch.context() as patched:
         patched.setattr(
-            rig, "_spin", lambda _, n: [Reading(0, busy_ns if rig._lead_in else 10_000, 40_000)] * n
+            context, "_spin", lambda _, n: [Reading(0, busy_ns if context._lead_in else 10_000, 40_000)] * n
         )
-        rig._try_lead_in(rig._spinner)
-    assert (rig.timed(Enqueue(1, (1,), None), 1).ahead is not None) == (kept and not rig.clock.fault)
-    with timing(worker, launch_of(SCALE)) as timer:
-        assert timer.sample(EIGHT) > 0
+        context._try_lead_in(context._spinner)
+    assert (context.timed(Enqueue(1, (1,), None), 1).ahead is not None) == (kept and not context.clock.fault)
+    with timing(worker, launch_of(SCALE)) as evaluator:
+        assert evaluator.sample(EIGHT) > 0
 
 
 def test_a_lost_context_is_told_from_a_refusal(worker, monkeypatch):
-    with timing(worker, launch_of(SCALE)) as timer:
-        monkeypatch.setattr(worker.rig, "is_healthy", lambda: False)
-        before, lost, after = timer.time([EIGHT, Config((7,)), EIGHT])
+    with timing(worker, launch_of(SCALE)) as evaluator:
+        monkeypatch.setattr(worker.supervisor.context, "is_healthy", lambda: False)
+        before, lost, after = evaluator.time([EIGHT, Config((7,)), EIGHT])
     assert lost == Failure("crash", "the context was lost (INVALID_WORK_GROUP_SIZE)")
     assert min(before, after) > 0
 
@@ -167,9 +167,9 @@ def test_a_lost_context_is_told_from_a_refusal(worker, monkeypatch):
 def test_non_uniform_groups_need_both_the_device_and_the_option(worker):
     assert setup_of(worker, launch_of(SCALE)).grid.limits.edges == "divide"
     for option in worker.device.non_uniform_options:
-        with timing(worker, launch_of(SCALE, options=option)) as timer:
-            assert timer.setup.grid.limits.edges == "non-uniform"
-            assert timer.check(Config((7,))) is None
+        with timing(worker, launch_of(SCALE, options=option)) as evaluator:
+            assert evaluator.setup.grid.limits.edges == "non-uniform"
+            assert evaluator.check(Config((7,))) is None
 
 
 def test_local_memory_limits_the_group(worker):
@@ -187,11 +187,11 @@ def test_each_kernel_keeps_its_own_arguments_while_others_come_and_go(worker, mo
     monkeypatch.setattr("tuner.measure.variants.KEPT_FASTEST", 0)
     code = "kernel void k(global int *y) { y[get_global_id(0)] = SIDE; }"
     launch = launch_of(code, Buffer("int32", 256), baseline=(4,), local_macros=("SIDE",))
-    with timing(worker, launch) as timer:
-        assert not timer.setup.grid.default_allowed
+    with timing(worker, launch) as evaluator:
+        assert not evaluator.setup.grid.default_allowed
         for sides in ([2, 4, 8], [2], [4], [8, 2]):
-            assert min(timer.time([Config((side,)) for side in sides])) > 0
-            assert (contents(timer, 0, np.int32) == sides[-1]).all()
+            assert min(evaluator.time([Config((side,)) for side in sides])) > 0
+            assert (contents(evaluator, 0, np.int32) == sides[-1]).all()
 
 
 def test_a_wrong_count_of_arguments_and_one_that_the_driver_refuses_are_named(worker):
@@ -203,12 +203,12 @@ def test_a_wrong_count_of_arguments_and_one_that_the_driver_refuses_are_named(wo
 
 def test_a_baseline_beyond_the_drivers_own_limit_is_tried(worker, monkeypatch):
     # As NVIDIA's driver does, this one now reports a limit far below what runs.
-    rig = worker.revived()
-    make = rig.make_kernel
-    monkeypatch.setattr(rig, "make_kernel", lambda *args: make(*args)._replace(max_items=4))
+    context = worker.supervisor.live_context()
+    make = context.make_kernel
+    monkeypatch.setattr(context, "make_kernel", lambda *args: make(*args)._replace(max_items=4))
     for typed_by_hand in (False, True):
-        with timing(worker, launch_of(SCALE, baseline=(64,), check_signature=typed_by_hand)) as timer:
-            assert timer.sample(timer.setup.baseline) > 0
+        with timing(worker, launch_of(SCALE, baseline=(64,), check_signature=typed_by_hand)) as evaluator:
+            assert evaluator.sample(evaluator.setup.baseline) > 0
 
 
 def test_a_ragged_baseline_is_tried_unless_it_was_typed_by_hand(worker, monkeypatch):
@@ -216,7 +216,9 @@ def test_a_ragged_baseline_is_tried_unless_it_was_typed_by_hand(worker, monkeypa
         pytest.skip("needs non-uniform groups")
     launch = launch_of(SCALE, baseline=(7,), options=worker.device.non_uniform_options[0])
     # Like a binary that is loaded with no options, it now gives no sign that it allows this.
-    monkeypatch.setattr(worker.revived(), "device", replace(worker.device, non_uniform_options=()))
+    monkeypatch.setattr(
+        worker.supervisor.live_context(), "device", replace(worker.device, non_uniform_options=())
+    )
     assert setup_of(worker, launch).unverifiable is None
     with pytest.raises(TunerError, match="7 is illegal: it does not divide"):
         setup_of(worker, replace(launch, check_signature=True))
@@ -230,6 +232,6 @@ def test_a_baseline_that_the_driver_refuses_is_explained_by_the_limits(worker):
 
 def test_a_question_is_answered_in_a_zeroed_buffer(worker):
     code = "kernel void ask(global uchar *out) { out[1] = N; }"
-    assert worker.evaluate(code, "-DN=7", 3) == bytes([0, 7, 0])
+    assert worker.query(code, "-DN=7", 3) == bytes([0, 7, 0])
     with pytest.raises(TunerError, match="build failed"):
-        worker.evaluate(code, "", 3)
+        worker.query(code, "", 3)

@@ -15,8 +15,8 @@ from tuner.devices import protocol as wire
 from tuner.devices.link import Transport
 from tuner.measure import spare_cores
 from tuner.measure.build_logs import build_failure
-from tuner.measure.client import Worker
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
+from tuner.measure.worker import Worker
 from tuner.model.arguments import Buffer, Constant
 from tuner.model.choices import Choices
 from tuner.model.config import Config
@@ -52,11 +52,11 @@ def builders(monkeypatch):
 
 
 def test_only_what_is_timed_is_built(worker, monkeypatch):
-    sent = sent_to(worker.revived().link, monkeypatch)
-    with timing(worker, unbuilt(WRITES_V, 1000)) as timer:
-        assert min(timer.time(at_four(700, 3, 700))) > 0
-        assert (contents(timer, 0, np.int32) == 701).all()
-        assert timer.builds == 3
+    sent = sent_to(worker.supervisor.live_context().link, monkeypatch)
+    with timing(worker, unbuilt(WRITES_V, 1000)) as evaluator:
+        assert min(evaluator.time(at_four(700, 3, 700))) > 0
+        assert (contents(evaluator, 0, np.int32) == 701).all()
+        assert evaluator.builds == 3
     assert [build.options for build in builds_in(sent)] == [b"-DV=0", b"-DV=700", b"-DV=3"]
 
 
@@ -65,37 +65,45 @@ def test_the_global_size_follows_the_macros_and_the_local_size(worker):
     code = "kernel void k(global int *y) { y[get_global_id(0)] = 1; }"
     with timing(
         worker, launch_of(code, ZEROS, size=(8,), variants=choices.variants, baseline=(4,), choices=choices)
-    ) as timer:
-        timer.sample(Config((8,), v(5)))
-        assert contents(timer, 0, np.int32).sum() == 40
+    ) as evaluator:
+        evaluator.sample(Config((8,), v(5)))
+        assert contents(evaluator, 0, np.int32).sum() == 40
 
 
 def test_few_kernels_are_kept_and_the_fastest_is_among_them(worker, monkeypatch):
-    for name in ("variants.KEPT_LATEST", "bench.KEPT_LATEST", "variants.KEPT_FASTEST", "rig._KEPT_PROGRAMS"):
+    for name in (
+        "variants.KEPT_LATEST",
+        "bench.KEPT_LATEST",
+        "variants.KEPT_FASTEST",
+        "context._KEPT_PROGRAMS",
+    ):
         monkeypatch.setattr(f"tuner.measure.{name}", 1)
-    link = worker.revived().link
+    link = worker.supervisor.live_context().link
     code = "kernel void k(global int *y) { for (volatile int n = 0; n < (V == 1 ? 1 : 99999); n++) *y = 1; }"
-    with timing(worker, unbuilt(code, 8)) as timer:
-        timer.time(at_four(1, 1, 1, 2, 3))
+    with timing(worker, unbuilt(code, 8)) as evaluator:
+        evaluator.time(at_four(1, 1, 1, 2, 3))
         held = link._last_handle - len(link._free_handles)
-        assert min(timer.time(at_four(4, 5, 6, 7))) > 0
+        assert min(evaluator.time(at_four(4, 5, 6, 7))) > 0
         assert link._last_handle - len(link._free_handles) <= held
         sent = sent_to(link, monkeypatch)
-        timer.time(at_four(0, 1))
+        evaluator.time(at_four(0, 1))
         assert builds_in(sent) == []
 
 
 def test_a_size_that_the_variant_does_not_allow_is_not_launched(worker):
     code = f"#if V\n__attribute__((reqd_work_group_size(8, 1, 1)))\n#endif\n{WRITES_V}"
     too_many = Config((2 * worker.device.max_work_group_size,), v(0))
-    with timing(worker, unbuilt(code, 2)) as timer:
-        before = timer.spent
-        refusals = [*timer.time([*at_four(1), Config(None, v(1)), too_many]), timer.check(*at_four(1))]
+    with timing(worker, unbuilt(code, 2)) as evaluator:
+        before = evaluator.spent
+        refusals = [
+            *evaluator.time([*at_four(1), Config(None, v(1)), too_many]),
+            evaluator.check(*at_four(1)),
+        ]
         assert {refusal.kind for refusal in refusals} == {"refused"}
         assert refusals[0].reason == "the kernel allows only 8"
-        assert replace(timer.spent, build_s=0) == replace(before, build_s=0)
-        assert timer.build(*at_four(1)).limits.required == (8,)
-        assert timer.sample(Config((8,), v(1))) > 0
+        assert replace(evaluator.spent, build_s=0) == replace(before, build_s=0)
+        assert evaluator.build(*at_four(1)).limits.required == (8,)
+        assert evaluator.sample(Config((8,), v(1))) > 0
 
 
 def test_a_variant_with_too_much_local_memory_is_not_launched(worker):
@@ -105,27 +113,27 @@ def test_a_variant_with_too_much_local_memory_is_not_launched(worker):
         barrier(CLK_LOCAL_MEM_FENCE);
         y[get_global_id(0)] = tile[y[get_global_id(0)]];
     }}"""
-    with timing(worker, unbuilt(code, 2)) as timer:
-        before = timer.launches
-        assert (timer.sample(*at_four(1)).kind, timer.launches) == ("build", before)
+    with timing(worker, unbuilt(code, 2)) as evaluator:
+        before = evaluator.launches
+        assert (evaluator.sample(*at_four(1)).kind, evaluator.launches) == ("build", before)
 
 
 def test_the_owners_size_is_tried_beyond_a_limit_that_every_kernel_claims(worker, monkeypatch):
-    rig = worker.revived()
-    make = rig.make_kernel
+    context = worker.supervisor.live_context()
+    make = context.make_kernel
     claims = {"-DV=0": 2, "-DV=1": 2, "-DV=2": 1}
-    monkeypatch.setattr(rig, "make_kernel", lambda *args: make(*args)._replace(max_items=claims[args[2]]))
-    with timing(worker, unbuilt(WRITES_V, 3)) as timer:
-        tried, lower, other = timer.time([*at_four(1, 2), Config((8,), v(1))])
+    monkeypatch.setattr(context, "make_kernel", lambda *args: make(*args)._replace(max_items=claims[args[2]]))
+    with timing(worker, unbuilt(WRITES_V, 3)) as evaluator:
+        tried, lower, other = evaluator.time([*at_four(1, 2), Config((8,), v(1))])
     assert (tried > 0, lower.kind, other.kind) == (True, "refused", "refused")
 
 
 def test_a_failed_build_is_one_line_with_a_log_and_is_not_repeated(worker, monkeypatch):
-    with timing(worker, unbuilt(only_in(1, "#warning mild\n#error first\n#error second"), 2)) as timer:
-        sent = sent_to(worker.rig.link, monkeypatch)
-        failure = timer.sample(*at_four(1))
-        assert timer.check(Config((8,), v(1))) == timer.build(*at_four(1)) == failure
-        assert (len(builds_in(sent)), timer.builds) == (1, 2)
+    with timing(worker, unbuilt(only_in(1, "#warning mild\n#error first\n#error second"), 2)) as evaluator:
+        sent = sent_to(worker.link, monkeypatch)
+        failure = evaluator.sample(*at_four(1))
+        assert evaluator.check(Config((8,), v(1))) == evaluator.build(*at_four(1)) == failure
+        assert (len(builds_in(sent)), evaluator.builds) == (1, 2)
     assert (failure.kind, failure.reason.endswith("first"), "\n" in failure.reason) == ("build", True, False)
     assert "second" in failure.log
 
@@ -167,19 +175,19 @@ def endless_header(tmp_path, monkeypatch):
 
 def test_a_compiler_that_hangs_costs_one_candidate(cpu, worker, endless_header):
     losses = []
-    with worker.timer(
-        Request(unbuilt(only_in(1, endless_header), 3)), lambda *loss: losses.append(loss)
-    ) as timer:
-        hung, after = timer.time(at_four(1, 2))
-        link = worker.rig.link
-        assert (timer.sample(Config((8,), v(1))).kind, worker.rig.link) == ("build", link)
+    with worker.evaluator(
+        MeasureTask(unbuilt(only_in(1, endless_header), 3)), lambda *loss: losses.append(loss)
+    ) as evaluator:
+        hung, after = evaluator.time(at_four(1, 2))
+        link = worker.link
+        assert (evaluator.sample(Config((8,), v(1))).kind, worker.link) == ("build", link)
     assert (hung.kind, "build hung" in hung.reason, after > 0) == ("timeout", True, True)
     assert losses == [(*at_four(1), hung)]
 
 
 def test_a_compiler_that_crashes_costs_one_candidate(worker, monkeypatch):
-    with timing(worker, unbuilt(WRITES_V, 4)) as timer:
-        link = worker.rig.link
+    with timing(worker, unbuilt(WRITES_V, 4)) as evaluator:
+        link = worker.link
         send = link.send
 
         def dying_in_a_build(message):
@@ -188,7 +196,7 @@ def test_a_compiler_that_crashes_costs_one_candidate(worker, monkeypatch):
             return send(message)
 
         monkeypatch.setattr(link, "send", dying_in_a_build)
-        before, crashed, after = timer.time(at_four(1, 2, 3))
+        before, crashed, after = evaluator.time(at_four(1, 2, 3))
     assert (crashed.kind, crashed.reason.startswith("its build"), min(before, after) > 0) == (
         "crash",
         True,
@@ -197,16 +205,16 @@ def test_a_compiler_that_crashes_costs_one_candidate(worker, monkeypatch):
 
 
 def test_builders_hand_back_binaries_and_failures_and_end_with_the_launch(worker, builders, monkeypatch):
-    worker.revived()
+    worker.supervisor.live_context()
     children = set(psutil.Process().children())
-    with timing(worker, unbuilt(only_in(2, "#error two"), 9)) as timer:
-        sent = sent_to(worker.rig.link, monkeypatch)
-        timer.prefetch(at_four(1, 2, 3, 4))
-        timer._builds._builders.settle()
-        assert (len(set(psutil.Process().children()) - children), timer.builds) == (2, 1)
-        one, two, three = timer.time(at_four(1, 2, 3))
-        assert (contents(timer, 0, np.int32) == 4).all()
-        assert (min(one, three) > 0, two.reason.endswith("two"), timer.builds) == (True, True, 4)
+    with timing(worker, unbuilt(only_in(2, "#error two"), 9)) as evaluator:
+        sent = sent_to(worker.link, monkeypatch)
+        evaluator.prefetch(at_four(1, 2, 3, 4))
+        evaluator._builds._builders.settle()
+        assert (len(set(psutil.Process().children()) - children), evaluator.builds) == (2, 1)
+        one, two, three = evaluator.time(at_four(1, 2, 3))
+        assert (contents(evaluator, 0, np.int32) == 4).all()
+        assert (min(one, three) > 0, two.reason.endswith("two"), evaluator.builds) == (True, True, 4)
         assert [build.is_binary for build in builds_in(sent)] == [True, True]
     assert set(psutil.Process().children()) == children
 
@@ -214,28 +222,28 @@ def test_builders_hand_back_binaries_and_failures_and_end_with_the_launch(worker
 def test_a_builder_that_hangs_costs_neither_the_runner_nor_other_builds(
     cpu, worker, builders, endless_header
 ):
-    with timing(worker, unbuilt(only_in(1, endless_header), 4)) as timer:
-        link = worker.rig.link
-        timer.prefetch(at_four(1, 2, 3))
-        timer._builds._builders.settle()
-        hung, *others = timer.time(at_four(1, 2, 3))
-        assert (hung.kind, min(others) > 0, worker.rig.link) == ("timeout", True, link)
+    with timing(worker, unbuilt(only_in(1, endless_header), 4)) as evaluator:
+        link = worker.link
+        evaluator.prefetch(at_four(1, 2, 3))
+        evaluator._builds._builders.settle()
+        hung, *others = evaluator.time(at_four(1, 2, 3))
+        assert (hung.kind, min(others) > 0, worker.link) == ("timeout", True, link)
 
 
 @pytest.mark.parametrize("command", [["false"], ["/absent"]])
 def test_builders_that_do_not_start_are_not_missed(worker, builders, monkeypatch, command):
-    worker.revived()
-    monkeypatch.setattr(worker, "transport", Transport(command, is_local=True))
-    with timing(worker, unbuilt(WRITES_V, 3)) as timer:
-        timer.prefetch(at_four(1, 2))
-        timer._builds._builders.settle()
-        assert min(timer.time(at_four(1, 2))) > 0
+    worker.supervisor.live_context()
+    monkeypatch.setattr(worker.supervisor, "transport", Transport(command, is_local=True))
+    with timing(worker, unbuilt(WRITES_V, 3)) as evaluator:
+        evaluator.prefetch(at_four(1, 2))
+        evaluator._builds._builders.settle()
+        assert min(evaluator.time(at_four(1, 2))) > 0
 
 
 def test_a_binary_that_the_driver_refuses_is_built_from_source(worker, monkeypatch):
-    with timing(worker, unbuilt(WRITES_V, 2)) as timer:
-        monkeypatch.setattr(timer._builds._builders, "take", lambda _: b"no binary")
-        assert timer.sample(*at_four(1)) > 0
+    with timing(worker, unbuilt(WRITES_V, 2)) as evaluator:
+        monkeypatch.setattr(evaluator._builds._builders, "take", lambda _: b"no binary")
+        assert evaluator.sample(*at_four(1)) > 0
 
 
 @pytest.mark.parametrize(
@@ -244,12 +252,14 @@ def test_a_binary_that_the_driver_refuses_is_built_from_source(worker, monkeypat
 )
 def test_builders_start_only_where_they_pay(worker, monkeypatch, variants, build_s, is_local, started):
     monkeypatch.setattr("tuner.measure.builds.room_for_builders", lambda *_: 14)
-    monkeypatch.setattr(worker, "transport", replace(worker.transport, is_local=is_local))
+    monkeypatch.setattr(
+        worker.supervisor, "transport", replace(worker.supervisor.transport, is_local=is_local)
+    )
     counts = [0]
-    with timing(worker, unbuilt(WRITES_V, variants)) as timer:
-        monkeypatch.setattr(timer._builds._builders, "grow_to", counts.append)
-        timer._builds._own_s = build_s
-        timer.prefetch(at_four(1, 2, 3, 4))
+    with timing(worker, unbuilt(WRITES_V, variants)) as evaluator:
+        monkeypatch.setattr(evaluator._builds._builders, "grow_to", counts.append)
+        evaluator._builds._own_s = build_s
+        evaluator.prefetch(at_four(1, 2, 3, 4))
     assert max(counts) == started
 
 
@@ -280,7 +290,7 @@ def test_builders_take_only_what_is_spare(
 def test_with_nvidias_cache_off_no_build_outlasts_its_launch(found, monkeypatch):
     monkeypatch.setenv("CUDA_CACHE_DISABLE", "1")
     with Worker(str(found.index)) as worker:
-        variables = psutil.Process(worker.rig.link.process.pid).environ()
+        variables = psutil.Process(worker.link.process.pid).environ()
         cache = Path(variables["CUDA_CACHE_PATH"])
         with timing(worker, launch_of(SCALE)):
             cache.mkdir(exist_ok=True)

@@ -5,7 +5,7 @@ import pytest
 from tests.own_kernels import SCALE, launch_of
 from tuner.clsource.rewriting.transforms import Unroll
 from tuner.measure.check_rounds import check_rounds
-from tuner.measure.setup import Request, Setup
+from tuner.measure.task import MeasureTask, Setup
 from tuner.model.config import Config, MacroValues
 from tuner.model.sizes import Limits
 from tuner.search.grid import Grid
@@ -32,7 +32,7 @@ BASELINE, EIGHT = Config((4,)), Config((8,))
     ids=["padding", "ragged", "macros", "modifier", "before rewrites", "rewrites"],
 )
 def test_a_riskier_change_and_its_baseline_get_every_round(fields, edges, batch_unit, risky, rounds_of_eight):
-    request = Request(launch_of(SCALE, **fields), is_proved=True)
+    task = MeasureTask(launch_of(SCALE, **fields), is_proved=True)
     setup = Setup(Grid((256,), Limits(256, (256,), edges=edges)), BASELINE, None, batch_unit=batch_unit)
-    rounds = [check_rounds(request, setup, config) for config in (risky, BASELINE, EIGHT)]
+    rounds = [check_rounds(task, setup, config) for config in (risky, BASELINE, EIGHT)]
     assert rounds == [40, 40, rounds_of_eight]

@@ -74,7 +74,7 @@ def test_a_real_driver_with_constant_event_times_is_timed_by_the_host(lwstune, t
     launch = write_launch(tmp_path, SCALE, size=64)
     args = ["tune", launch, "--device", "llvmpipe", "--mode", "rapid", "--json"]
     (entry,) = json.loads(lwstune(*args, env=rusticl).stdout)
-    # Later releases of Mesa have a working timer; either way, no launch takes 1 ns.
+    # Later releases of Mesa have a working evaluator; either way, no launch takes 1 ns.
     assert entry["time_ns"] > 100
     if entry["driver_version"].startswith("22."):
         assert any("constant, so the host clock" in note for note in entry["notes"])

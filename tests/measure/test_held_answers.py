@@ -20,11 +20,11 @@ def given(array):
 
 
 def assert_a_skipped_write_is_caught(worker, code, *args, argument):
-    with timing(worker, launch_of(code, *args, baseline=(4,))) as timer:
-        assert timer.setup.unverifiable is None
-        assert timer.sample(EIGHT) > 0
-        assert timer.check(EIGHT) is None
-        assert timer.check(SIXTEEN) == Failure("wrong", f"the output in argument {argument} differs")
+    with timing(worker, launch_of(code, *args, baseline=(4,))) as evaluator:
+        assert evaluator.setup.unverifiable is None
+        assert evaluator.sample(EIGHT) > 0
+        assert evaluator.check(EIGHT) is None
+        assert evaluator.check(SIXTEEN) == Failure("wrong", f"the output in argument {argument} differs")
 
 
 @pytest.mark.parametrize(
@@ -63,9 +63,9 @@ def test_indices_that_share_a_buffer_with_the_answer_are_left_as_they_are(worker
         const int i = get_global_id(0);
         if (!({SKIPS})) records[2 * i + 1] = as_int(x[records[2 * i]]);
     }}"""
-    link = worker.revived().link
+    link = worker.supervisor.live_context().link
     assert_a_skipped_write_is_caught(worker, code, given(X), given(records.view(np.int32)), argument=2)
-    assert worker.rig.link is link
+    assert worker.link is link
 
 
 def test_an_image_may_hold_the_answer(worker):
@@ -86,9 +86,9 @@ def test_an_index_buffer_is_never_sent_out_of_bounds(cpu, worker, element):
         if (at[i] < 0 || at[i] >= 200) {{ {CRASH} }}
         if (!({SKIPS})) y[i] = x[at[i]];
     }}"""
-    link = worker.revived().link
+    link = worker.supervisor.live_context().link
     assert_a_skipped_write_is_caught(worker, code, given(X), given(X[indices]), given(indices), argument=2)
-    assert worker.rig.link is link
+    assert worker.link is link
 
 
 @pytest.mark.parametrize("how", [CRASH, HANG])
@@ -98,13 +98,13 @@ def test_an_input_that_bears_no_change_costs_a_worker_and_nothing_else(cpu, work
         y[get_global_id(0)] = 1;
     }}"""
     buffers = Buffer("float32", 256), Buffer("float32", 256, Constant(1)), Buffer("int32", 1, Constant(12345))
-    launch, link = launch_of(code, *buffers), worker.revived().link
+    launch, link = launch_of(code, *buffers), worker.supervisor.live_context().link
     with timing(worker, launch, read_only=frozenset({2})):
-        assert worker.rig.link is link
-    with timing(worker, launch) as timer:
-        assert worker.rig.link is not link
-        assert timer.setup.unverifiable is None
-        assert timer.check(EIGHT) is None
+        assert worker.link is link
+    with timing(worker, launch) as evaluator:
+        assert worker.link is not link
+        assert evaluator.setup.unverifiable is None
+        assert evaluator.check(EIGHT) is None
 
 
 @pytest.mark.parametrize("expression", ["", "y[i] = fmax(y[i], 0)", "if (x[i] > 5) y[i] = 1"])

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from tests.measure.helpers import EIGHT, check, check_launch, contents, setup_of, timing, writing
 from tests.own_kernels import SCALE, launch_of
-from tuner.measure.client import Worker
 from tuner.measure.instruments import instruments_source
+from tuner.measure.worker import Worker
 from tuner.model.arguments import Buffer, Constant, Image, Random
 from tuner.model.config import Config
 from tuner.model.image_formats import CHANNEL_ORDERS, CHANNEL_TYPES
@@ -27,8 +27,8 @@ def made(worker, *buffers, seed=0):
     """The contents that the device gives these buffers."""
     parameters = ", ".join(f"global int *x{place}" for place in range(len(buffers)))
     launch = launch_of(f"kernel void k({parameters}) {{}}", *buffers, size=(1,))
-    with timing(worker, launch, seed=seed, read_only=frozenset(range(len(buffers)))) as timer:
-        return [contents(timer, slot, buffer.dtype) for slot, buffer in enumerate(buffers)]
+    with timing(worker, launch, seed=seed, read_only=frozenset(range(len(buffers)))) as evaluator:
+        return [contents(evaluator, slot, buffer.dtype) for slot, buffer in enumerate(buffers)]
 
 
 @st.composite
@@ -145,10 +145,10 @@ def test_every_type_of_image_is_filled_and_checked(found, worker, type_name):
     image = Image(channel_order=order, channel_type=FLOAT, **fields)
     images = replace(image, contents=pixels.tobytes()), image
     launch = launch_of(code, *images, size=(64,), baseline=(4,), options="-cl-std=CL2.0" * is_depth)
-    with timing(worker, launch) as timer:
-        assert timer.check(EIGHT) is None
-        assert (contents(timer, 1, np.float32) == pixels + 1).all()
-        assert timer.check(Config((16,))) == Failure("wrong", "the output in argument 2 differs")
+    with timing(worker, launch) as evaluator:
+        assert evaluator.check(EIGHT) is None
+        assert (contents(evaluator, 1, np.float32) == pixels + 1).all()
+        assert evaluator.check(Config((16,))) == Failure("wrong", "the output in argument 2 differs")
 
 
 def test_an_image_in_a_format_that_can_only_be_read_is_replayed(found, worker):
@@ -185,10 +185,14 @@ def test_the_refusal_of_too_much_data_counts_the_copies_needed(
     image = Image((256, 256), CHANNEL_ORDERS["rgba"][0], FLOAT)
     memory = image if "image" in parameter else Buffer("float32", MIB // 4)
     launch = launch_of(f"kernel void k({parameter}) {{ {statement} }}", memory, size=(8,))
-    rig = worker.revived()
-    monkeypatch.setattr(rig, "device", replace(rig.device, global_memory_bytes=copies * MIB + MIB // 2))
+    context = worker.supervisor.live_context()
+    monkeypatch.setattr(
+        context, "device", replace(context.device, global_memory_bytes=copies * MIB + MIB // 2)
+    )
     assert check_launch(worker, launch) is None
-    monkeypatch.setattr(rig, "device", replace(rig.device, global_memory_bytes=copies * MIB - MIB // 2))
+    monkeypatch.setattr(
+        context, "device", replace(context.device, global_memory_bytes=copies * MIB - MIB // 2)
+    )
     with pytest.raises(TunerError, match="the data is too large"):
         setup_of(worker, launch)
 
@@ -197,4 +201,4 @@ def test_the_tuners_own_kernels_build_as_opencl_1_1_with_no_long_or_double(worke
     forbidden = "".join(f"#define {name} forbidden\n" for name in ("long", "ulong", "double", "double2"))
     ask = "kernel void ask(global uchar *out) { *out = 1; }"
     source = f"#undef cl_khr_fp64\n{forbidden}{instruments_source()}{ask}"
-    assert worker.evaluate(source, "-cl-std=CL1.1", 1) == b"\1"
+    assert worker.query(source, "-cl-std=CL1.1", 1) == b"\1"

@@ -10,8 +10,9 @@ from tests.own_kernels import CRASH, HANG, SCALE, failing, launch_of
 from tuner.devices import protocol as wire
 from tuner.devices.link import Link
 from tuner.devices.local import find_devices
-from tuner.measure.client import Worker
 from tuner.measure.stray_reads import Unchecked
+from tuner.measure.supervisor import Supervisor
+from tuner.measure.worker import Worker
 from tuner.model.arguments import Buffer, Constant, Image, Inputs, LocalArg, MemoryArg
 from tuner.model.trial import Failure
 
@@ -26,8 +27,8 @@ def reading(index, count=256, when="get_local_size(0) != 4", **fields):
 
 
 def reads_of(worker, launch):
-    with timing(worker, launch) as timer:
-        return timer.check_reads(EIGHT)
+    with timing(worker, launch) as evaluator:
+        return evaluator.check_reads(EIGHT)
 
 
 @pytest.fixture(scope="module", params=["Intel", "Portable Computing Language"])
@@ -40,30 +41,32 @@ def on_each_cpu(request, cpu, need):
 
 @pytest.fixture
 def no_other_watcher(cpu, worker, monkeypatch):
-    monkeypatch.setattr(Worker, "cpus", property(lambda self: [self.listed]))
+    monkeypatch.setattr(Supervisor, "cpus", property(lambda self: [self.listed]))
     monkeypatch.setattr(shutil, "which", lambda _: None)
 
 
 @pytest.fixture
 def elsewhere(cpu, worker, need, monkeypatch):
     """As if the worker's device were a GPU, beside one CPU driver."""
-    others = need([each for each in worker.cpus[1:] if each.device.platform != "rusticl"], "two CPU drivers")
-    monkeypatch.setattr(Worker, "cpus", property(lambda _: others[:1]))
+    others = need(
+        [each for each in worker.supervisor.cpus[1:] if each.device.platform != "rusticl"], "two CPU drivers"
+    )
+    monkeypatch.setattr(Supervisor, "cpus", property(lambda _: others[:1]))
     monkeypatch.setattr(shutil, "which", lambda _: None)
     monkeypatch.setattr("tuner.measure.stray_reads.ELSEWHERE_SECONDS", 120)
 
 
 def test_reads_up_to_the_last_element_pass_and_cost_no_runner(on_each_cpu):
-    link = on_each_cpu.revived().link
+    link = on_each_cpu.supervisor.live_context().link
     assert reads_of(on_each_cpu, reading(256, count=257)) is None
-    assert on_each_cpu.rig.link is link
+    assert on_each_cpu.link is link
 
 
 def test_a_read_of_the_very_next_element_is_seen_and_measuring_goes_on(on_each_cpu):
-    with timing(on_each_cpu, reading(257, count=257)) as timer:
-        assert timer.check(EIGHT) is None
-        assert timer.check_reads(EIGHT) == PAST_THE_END
-        assert timer.sample(EIGHT) > 0
+    with timing(on_each_cpu, reading(257, count=257)) as evaluator:
+        assert evaluator.check(EIGHT) is None
+        assert evaluator.check_reads(EIGHT) == PAST_THE_END
+        assert evaluator.sample(EIGHT) > 0
 
 
 def test_a_read_before_the_start_is_seen(worker, no_other_watcher):
@@ -119,16 +122,16 @@ def test_a_driver_that_copies_unaligned_memory_sees_as_near_as_it_allows(
 
 
 def test_another_devices_winner_is_replayed_on_a_cpu(worker, elsewhere):
-    link = worker.revived().link
+    link = worker.supervisor.live_context().link
     assert reads_of(worker, reading(255)) is None
     assert reads_of(worker, reading(256)) == PAST_THE_END
-    assert worker.rig.link is link
+    assert worker.link is link
 
 
 def test_what_goes_wrong_only_there_is_not_the_winners_fault(worker, elsewhere, monkeypatch):
     def reason_with(body):
         def with_option(link, message):
-            if isinstance(message, wire.Build) and link is not worker.rig.link and b"void k(" in message.code:
+            if isinstance(message, wire.Build) and link is not worker.link and b"void k(" in message.code:
                 message = wire.Build(message.handle, message.code, False, b"-DHERE=1")
             return send(link, message)
 
@@ -148,7 +151,7 @@ def test_what_goes_wrong_only_there_is_not_the_winners_fault(worker, elsewhere, 
 
 def test_oclgrind_serves_where_there_is_no_cpu_driver(cpu, worker, need, monkeypatch):
     need(shutil.which("oclgrind"), "Oclgrind")
-    monkeypatch.setattr(Worker, "cpus", [])
+    monkeypatch.setattr(Supervisor, "cpus", [])
     monkeypatch.setattr("tuner.measure.stray_reads.ELSEWHERE_SECONDS", 120)
     assert reads_of(worker, reading(255)) is None
     assert reads_of(worker, reading(256)) == Failure("wrong", "it reads or writes outside a buffer")
@@ -156,6 +159,6 @@ def test_oclgrind_serves_where_there_is_no_cpu_driver(cpu, worker, need, monkeyp
 
 def test_with_nothing_to_see_them_or_for_a_bundled_operator_reads_are_unseen(worker, monkeypatch):
     assert "bundled" in reads_of(worker, launch_of(SCALE, traits={})).reason
-    monkeypatch.setattr(Worker, "cpus", [])
+    monkeypatch.setattr(Supervisor, "cpus", [])
     monkeypatch.setattr(shutil, "which", lambda _: None)
     assert reads_of(worker, launch_of(SCALE)) == Unchecked("it takes a CPU driver or Oclgrind to see them")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.measure.helpers import EIGHT, setup_of, timing
 from tests.own_kernels import CRASH, HANG, SCALE, failing, launch_of
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
 from tuner.measure.uploads import Uploads
 from tuner.model.arguments import Buffer
 from tuner.model.config import Config
@@ -25,19 +25,19 @@ def growth(link, counter, action):
 
 def test_a_sample_and_a_batch_of_them_take_one_round_trip_and_a_check_two(worker, monkeypatch):
     monkeypatch.setattr("tuner.measure.bench.CHECK_SECONDS", 600)
-    with timing(worker, launch_of(SCALE)) as timer:
-        link = worker.rig.link
+    with timing(worker, launch_of(SCALE)) as evaluator:
+        link = worker.link
         # A size's first sample is taken again where the driver compiled for it.
-        timer.time(SIZES)
-        assert growth(link, "round_trips", lambda: timer.sample(EIGHT)) == 1
-        assert growth(link, "round_trips", lambda: timer.time(SIZES * 40)) == 1
-        before = timer.spent.check_launches
-        assert growth(link, "round_trips", lambda: timer.check(EIGHT)) == 2
-        assert timer.spent.check_launches - before == 40
+        evaluator.time(SIZES)
+        assert growth(link, "round_trips", lambda: evaluator.sample(EIGHT)) == 1
+        assert growth(link, "round_trips", lambda: evaluator.time(SIZES * 40)) == 1
+        before = evaluator.spent.check_launches
+        assert growth(link, "round_trips", lambda: evaluator.check(EIGHT)) == 2
+        assert evaluator.spent.check_launches - before == 40
 
 
 def test_preparing_a_launch_takes_a_few_round_trips_and_seeded_data_is_not_sent(worker):
-    link, launch = worker.revived().link, launch_of(SCALE, size=(MIB,))
+    link, launch = worker.supervisor.live_context().link, launch_of(SCALE, size=(MIB,))
     assert growth(link, "round_trips", lambda: setup_of(worker, launch)) <= 6
     assert growth(link, "bytes_sent", lambda: setup_of(worker, launch)) < 4096
 
@@ -50,32 +50,35 @@ def test_given_data_is_sent_once_until_it_changes(worker, tmp_path, in_a_file):
             file.write_bytes(data)
         buffers = Buffer("uint8", MIB, file if in_a_file else data), Buffer("float32", 256)
         launch = launch_of(SCALE, *buffers, options=options)
-        return growth(worker.revived().link, "bytes_sent", lambda: setup_of(worker, launch)) // MIB
+        return (
+            growth(worker.supervisor.live_context().link, "bytes_sent", lambda: setup_of(worker, launch))
+            // MIB
+        )
 
     assert [sent_for(1), sent_for(1), sent_for(1, "-DOTHER"), sent_for(2)] == [1, 0, 0, 1]
 
 
 def test_the_device_holds_no_more_after_many_launches_than_after_a_few(worker, monkeypatch):
-    rig = worker.revived()
-    monkeypatch.setattr(worker, "uploads", Uploads(rig, kept_bytes=3000))
+    context = worker.supervisor.live_context()
+    monkeypatch.setattr(worker.supervisor, "uploads", Uploads(context, kept_bytes=3000))
     held = []
     for seed in range(12):
         data = Buffer("uint8", 1024, np.random.default_rng(seed).bytes(1024))
         setup_of(worker, launch_of(SCALE, data, Buffer("float32", 256)))
-        held.append(rig.link._last_handle - len(rig.link._free_handles))
+        held.append(context.link._last_handle - len(context.link._free_handles))
     assert held[0] + 1 == held[1] == held[-1]
-    worker.uploads.shrink_to(0)
+    worker.supervisor.uploads.shrink_to(0)
 
 
 @pytest.mark.parametrize(("how", "kind"), [(HANG, "timeout"), (CRASH, "crash")])
 def test_a_loss_in_the_middle_of_a_batch_is_blamed_on_its_size_alone(cpu, worker, how, kind):
     launch, losses = launch_of(failing(how, "get_local_size(0) == 4"), size=(16,), baseline=(1,)), []
-    with worker.timer(Request(launch, timeout_s=1), lambda *loss: losses.append(loss)) as timer:
-        results = timer.time(SIZES * 2)
+    with worker.evaluator(MeasureTask(launch, timeout_s=1), lambda *loss: losses.append(loss)) as evaluator:
+        results = evaluator.time(SIZES * 2)
     assert [getattr(result, "kind", None) for result in results] == [None, None, kind, None, None] * 2
     assert losses == [(SIZES[2], results[2])]
 
 
 def test_measuring_loads_neither_pyopencl_nor_optuna():
-    code = "import sys, tuner.measure.client; print({'pyopencl', 'optuna'} & set(sys.modules))"
+    code = "import sys, tuner.measure.worker; print({'pyopencl', 'optuna'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -162,11 +162,11 @@ def test_a_macro_may_have_a_columns_name(found):
 
 def test_every_way_to_name_a_device_shares_one_worker(found):
     with shared_worker(found.handle) as worker:
-        process = worker.revived().link.process
+        process = worker.supervisor.live_context().link.process
     for device in (found.handle, found.index, str(found.index), None):
         assert tune(local_sizes=[4], device=device).device == found.device.id
     with shared_worker(None) as worker:
-        assert worker.rig.link.process is process
+        assert worker.link.process is process
 
 
 @pytest.mark.parametrize(

@@ -25,9 +25,9 @@ def kernel(body, x="int", y="int"):
 
 
 def check(worker, launch, lws):
-    with worker.timer(SizeSafety.on(worker, launch).request()) as timer:
-        assert timer.setup.unverifiable is None
-        return timer.check(Config(lws))
+    with worker.evaluator(SizeSafety.on(worker, launch).task()) as evaluator:
+        assert evaluator.setup.unverifiable is None
+        return evaluator.check(Config(lws))
 
 
 @pytest.mark.parametrize(("type_name", "dtype"), [("uchar", "uint8"), ("int", "int32"), ("float", "float32")])
@@ -70,10 +70,10 @@ def test_only_padding_goes_uncompared(worker, stored, is_wrong):
     """The built kernel differs from the one that is read, as a compiler may fill padding as it likes."""
     code = kernel("y[i] = x[i];", "float", f"float{stored}")
     launch = launch_of(code, blank(), Buffer("float32", 4 * ITEMS, Constant(0)), baseline=(4,))
-    request = SizeSafety.on(worker, launch).request()
+    request = SizeSafety.on(worker, launch).task()
     filling = kernel("y[i] = (float4)((float3)x[i], get_local_size(0));", "float", "float4")
-    with worker.timer(replace(request, launch=replace(launch, code=filling))) as timer:
-        assert bool(timer.check(Config((8,)))) == is_wrong
+    with worker.evaluator(replace(request, launch=replace(launch, code=filling))) as evaluator:
+        assert bool(evaluator.check(Config((8,)))) == is_wrong
 
 
 def test_an_answer_need_not_know_the_padding(found):

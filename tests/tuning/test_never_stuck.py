@@ -12,7 +12,7 @@ import pytest
 
 from tests.own_kernels import CRASH, HANG, SCALE, failing, launch_of, write_launch
 from tuner import Table
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
 from tuner.model.config import Config
 from tuner.search import Effort
 from tuner.table.trials import read_trials
@@ -46,9 +46,9 @@ def test_a_size_that_costs_the_worker_is_recorded_and_the_search_goes_on(cpu, wo
 
 def test_the_baseline_is_not_blamed_for_a_damaged_worker(worker):
     losses = []
-    with worker.timer(Request(launch_of(SCALE)), lambda *loss: losses.append(loss)) as timer:
-        worker.rig.link.process.kill()
-        assert timer.sample(timer.setup.baseline) > 0
+    with worker.evaluator(MeasureTask(launch_of(SCALE)), lambda *loss: losses.append(loss)) as evaluator:
+        worker.link.process.kill()
+        assert evaluator.sample(evaluator.setup.baseline) > 0
     assert losses == []
 
 
@@ -58,10 +58,10 @@ def test_a_resumed_run_does_not_retry_the_crasher(cpu, worker, tmp_path, monkeyp
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
         patched.setattr(TuningRun, "save", Mock(side_effect=KeyboardInterrupt))
         tune_here(TuningRun(table, worker.device, [launch], settings), worker)
-    with worker.timer(Request(launch)):
-        link = worker.rig.link
+    with worker.evaluator(MeasureTask(launch)):
+        link = worker.link
     tune_here(TuningRun(table, worker.device, [launch], settings), worker)
-    assert worker.rig.link is link
+    assert worker.link is link
     (log,) = read_trials(table).values()
     # The driver's default may be the size that crashes, too.
     assert [t.config for t in log.trials if t.failure and t.config.lws] == [Config((4,))]

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.own_kernels import SLOW_ALONE, launch_of
-from tuner.measure.client import WorkerTimer
+from tuner.measure.evaluator import DeviceEvaluator
 from tuner.model.arguments import Buffer, Constant
 from tuner.model.trial import Failure
 from tuner.search import Effort
@@ -80,7 +80,9 @@ def test_a_run_that_proves_nothing_says_so(worker, body, note):
 
 def test_a_baseline_that_disagrees_with_itself_stays(worker, monkeypatch):
     # No driver races dependably, so the comparison's verdict is supplied.
-    monkeypatch.setattr(WorkerTimer, "check", lambda *_: Failure("wrong", "the output in argument 2 differs"))
+    monkeypatch.setattr(
+        DeviceEvaluator, "check", lambda *_: Failure("wrong", "the output in argument 2 differs")
+    )
     entry = tune(worker, launch_of(SLOW_ALONE, baseline=(1,)))
     assert entry.lws == (1,)
     assert "disagrees with itself" in entry.notes[0]

@@ -10,7 +10,7 @@ import pytest
 
 import tuner
 from tests.own_kernels import SCALE, int_arg, launch_of, write_launch
-from tuner.measure.client import WorkerTimer
+from tuner.measure.evaluator import DeviceEvaluator
 from tuner.model.arguments import Buffer
 from tuner.model.config import MacroValues
 from tuner.model.hazards import Hazard, Operation
@@ -52,14 +52,14 @@ def generated_kernel(seed):
 @pytest.fixture
 def rewrites_tried(monkeypatch):
     """Any of them might have won on another day, so each must be exact."""
-    tried, time = {}, WorkerTimer.time
+    tried, time = {}, DeviceEvaluator.time
 
-    def noting(timer, configs):
-        if timer.request.launch.tolerance.is_exact:
-            tried.update({each: stored_form(timer.request, each, 1) for each in configs if each.transforms})
-        return time(timer, configs)
+    def noting(evaluator, configs):
+        if evaluator.task.launch.tolerance.is_exact:
+            tried.update({each: stored_form(evaluator.task, each, 1) for each in configs if each.transforms})
+        return time(evaluator, configs)
 
-    monkeypatch.setattr(WorkerTimer, "time", noting)
+    monkeypatch.setattr(DeviceEvaluator, "time", noting)
     return tried
 
 
@@ -167,7 +167,7 @@ def test_the_probe_is_run_once_for_each_driver_version(worker, monkeypatch, tmp_
     runs = []
     monkeypatch.setattr(RoundingProbe, "_differs", lambda *_: runs.append(1))
     for version, total in [("1", 1), ("1", 1), ("2", 2)]:
-        driver = rounding.DriverMacros(replace(worker.device, driver_version=version), worker.evaluate)
+        driver = rounding.DriverMacros(replace(worker.device, driver_version=version), worker.query)
         RoundingProbe(worker, driver).first_moved([Hazard(Operation.SUM, "float")], Change.SIZE, "")
         assert len(runs) == total
 

@@ -62,11 +62,11 @@ def test_a_proved_kernel_is_searched_whether_or_not_it_gave_a_size(worker, basel
 )
 def test_a_proof_shortens_the_checks_and_the_owners_word_does_not(worker, monkeypatch, code, rounds):
     monkeypatch.setattr("tuner.measure.bench.CHECK_SECONDS", 600)
-    with worker.timer(SizeSafety.on(worker, launch_of(code)).request()) as timer:
+    with worker.evaluator(SizeSafety.on(worker, launch_of(code)).task()) as evaluator:
         for candidate, expected in zip((Config(None), Config((8,))), rounds, strict=True):
-            before = timer.spent.check_launches
-            assert timer.check(candidate) is None
-            assert timer.spent.check_launches - before == expected
+            before = evaluator.spent.check_launches
+            assert evaluator.check(candidate) is None
+            assert evaluator.spent.check_launches - before == expected
 
 
 @pytest.mark.parametrize("baseline", [None, (4,)])

@@ -134,7 +134,7 @@ def test_a_baseline_that_the_restrictions_picked_is_checked_for_stray_reads(cpu,
 
 
 def test_a_listed_size_beyond_the_limit_that_a_driver_claims_is_searched(worker, monkeypatch):
-    rig = worker.revived()
+    rig = worker.supervisor.live_context()
     make = rig.make_kernel
     monkeypatch.setattr(rig, "make_kernel", lambda *args: make(*args)._replace(max_items=2))
     tuned = tune(worker, launch_with(SCALE, {}, local_sizes=[2, 8]))

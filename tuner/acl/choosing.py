@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from tuner.acl.hints import as_hint, size_used
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.model.config import Config
 from tuner.model.launch import Launch
 from tuner.model.trial import Kept
@@ -68,13 +68,13 @@ def _checked_gain(launch: Launch, config: Config, worker: Worker) -> float | Non
     """None unless the size passes all that a search would ask of a winner."""
     safety = SizeSafety.on(worker, launch)
     try:
-        with worker.timer(safety.request()) as timer:
+        with worker.evaluator(safety.task()) as evaluator:
             size = config.unmodified
-            if timer.setup.unverifiable or not bare_space(safety, timer).allows(size):
+            if evaluator.setup.unverifiable or not bare_space(safety, evaluator).allows(size):
                 return None
             checks: list[Check | CheckReads] = [Check(config)]
             checks += [CheckReads(size)] * safety.may_read_astray(size)
-            result = run(Confirmation(config, timer.setup.baseline, checks), timer)
+            result = run(Confirmation(config, evaluator.setup.baseline, checks), evaluator)
     except TunerError:
         return None
     return result.speedup if isinstance(result, Comparison) else None

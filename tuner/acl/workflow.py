@@ -16,7 +16,7 @@ from tuner.acl.rows import Rows, row_for
 from tuner.acl.tuner_file import BackedUpTunerFile, LocalTunerFile, RemoteTunerFile
 from tuner.inputs.capture.launches import vouched_names
 from tuner.layer.table_file import id_in_profiles
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.model.arguments import ScalarArg
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch

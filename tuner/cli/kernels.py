@@ -148,11 +148,11 @@ def driver_if_any(wanted: str | None, preferred: Sequence[DeviceId] = ()) -> "It
             warn(f"with no driver to ask, a kernel whose verdict depends on one is unknown: {error}")
             yield None
         else:
-            yield DriverMacros(worker.device, worker.evaluate)
+            yield DriverMacros(worker.device, worker.query)
 
 
 def _has_a_device() -> bool:
-    from tuner.measure.client import Worker
+    from tuner.measure.worker import Worker
 
     try:
         with Worker():

@@ -14,7 +14,7 @@ from tuner.cli.terminal import say, warn
 from tuner.clsource import DriverMacros
 from tuner.devices.remote.board import Board
 from tuner.inputs.selection import LaunchSource, Selection
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.model.device import Device, DeviceId
 from tuner.model.launch import Launch
 from tuner.support.phrases import printable

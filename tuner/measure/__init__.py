@@ -1,1 +1,1 @@
-"""Times and checks launches on a device. `client` is the side that the pipeline sees."""
+"""Times and checks launches on a device. `worker` is the side that the other packages see."""

@@ -13,10 +13,10 @@ from tuner.measure import answers, held_answers
 from tuner.measure.builds import Builds
 from tuner.measure.check_rounds import MIN_ROUNDS, check_rounds
 from tuner.measure.clock import Reading
+from tuner.measure.context import DeviceContext, DeviceError, Scope, readings_in
 from tuner.measure.generated import Varied, generated_inputs, tolerance_for_generated, with_floats_named
-from tuner.measure.rig import DeviceError, Rig, Scope, readings_in
 from tuner.measure.room import Room
-from tuner.measure.setup import NOTHING_CHANGED, Doubt, Request, Setup, Spent
+from tuner.measure.task import NOTHING_CHANGED, Doubt, MeasureTask, Setup, Spent
 from tuner.measure.uploads import Uploads
 from tuner.measure.variants import KEPT_LATEST, BuiltKernel, VariantKernels
 from tuner.measure.workspace import RaisedFlags, Workspace
@@ -52,44 +52,44 @@ class GeneratedDataFailed(Exception):
 class Bench:
     def __init__(
         self,
-        rig: Rig,
+        context: DeviceContext,
         uploads: Uploads,
         scope: Scope,
-        request: Request,
+        task: MeasureTask,
         builds: Builds,
         known_inputs: set[tuple[int, int]],
         varied: Varied,
     ) -> None:
         """`known_inputs` gains the memories, by set of inputs and place, that hold no answer."""
-        launch, tolerance = request.launch, request.launch.tolerance_in_force
-        self._rig, self._request, self._earlier_build_s = rig, request, rig.build_s
-        given = [with_floats_named(each, request.uses) for each in (launch.inputs, *launch.more_inputs)]
+        launch, tolerance = task.launch, task.launch.tolerance_in_force
+        self._context, self._task, self._earlier_build_s = context, task, context.build_s
+        given = [with_floats_named(each, task.uses) for each in (launch.inputs, *launch.more_inputs)]
         sets = [(inputs, tolerance) for inputs in given]
         # The owner's answer and function know only the owner's data.
-        if generated := not launch.has_referee and generated_inputs(
-            given[0], request.uses, tolerance, varied
-        ):
+        if generated := not launch.has_referee and generated_inputs(given[0], task.uses, tolerance, varied):
             sets.append((generated, tolerance_for_generated(tolerance)))
-        self._room = Room(rig.device, uploads, [inputs for inputs, _ in sets])
-        self._kernels = VariantKernels(rig, scope, request, builds)
+        self._room = Room(context.device, uploads, [inputs for inputs, _ in sets])
+        self._kernels = VariantKernels(context, scope, task, builds)
         self._builds = builds
         self._baseline = self._kernels.baseline
-        self._workspaces = [Workspace(rig, uploads, scope, inputs, request.seed, its) for inputs, its in sets]
+        self._workspaces = [
+            Workspace(context, uploads, scope, inputs, task.seed, its) for inputs, its in sets
+        ]
         self._generated = self._workspaces[-1] if generated else None
         for workspace in self._workspaces:
-            workspace.ignore_padding(request.uses)
+            workspace.ignore_padding(task.uses)
         self.has_overrun = False
         """A launch wrote to a guard, and so perhaps beyond it."""
         self._launches = self._check_launches = 0
         self._timing_args: dict[int, int] = {}
         """The kernels whose arguments are set for timing, with the size of group that they are set for."""
         self._needs_reset = False
-        self._deadline_s = request.timeout_s or BASELINE_DEADLINE_S
+        self._deadline_s = task.timeout_s or BASELINE_DEADLINE_S
         self._compile_allowance_s = 5.0
         first = self._workspaces[0]
         answered = answers.answered_slots(first, launch.answer)
         doubt = self._run_baseline()
-        writable = first.writable_slots(request.read_only).union(first.outputs)
+        writable = first.writable_slots(task.read_only).union(first.outputs)
         if answered and not launch.has_check:
             first.uncompared = writable - answered
         if doubt is None:
@@ -100,18 +100,18 @@ class Bench:
         self._judged_places = [place for place, slot in first.slots_by_place.items() if slot in writable]
         if answered or launch.has_check:
             self._adopt_owners_word(answered, writable)
-        self._deadline_s = request.timeout_s or self._deadline_s
+        self._deadline_s = task.timeout_s or self._deadline_s
         self.setup = Setup(
             self._kernels.grid_for(self._baseline),
             self._baseline,
             doubt,
             self._baseline_ns / 1e9,
-            rig.batch_unit,
+            context.batch_unit,
         )
 
     @property
     def spent(self) -> Spent:
-        return Spent(self._launches, self._check_launches, self._rig.build_s - self._earlier_build_s)
+        return Spent(self._launches, self._check_launches, self._context.build_s - self._earlier_build_s)
 
     @property
     def cold_deadline_s(self) -> float:
@@ -131,7 +131,7 @@ class Bench:
                 return results
             if len(set(kernels)) >= KEPT_LATEST:
                 break
-        self._builds.make_way_for_timing(self._rig)
+        self._builds.make_way_for_timing(self._context)
         sent = [
             self._send_sample(configs[place], kernel, chained=place > 0)
             for place, kernel in enumerate(kernels)
@@ -139,7 +139,7 @@ class Bench:
         for place, (receipt, is_first, warm_ups) in enumerate(sent):
             readings = readings_in(receipt.reply)
             self._launches += len(readings)
-            if failure := self._rig.failure_of(receipt):
+            if failure := self._context.failure_of(receipt):
                 self._launches += 1
                 self._timing_args.clear()
                 for later in (later for later in range(place, len(sent)) if sent[later][1]):
@@ -148,7 +148,7 @@ class Bench:
                 break
             # Some drivers compile at the first launch of a size; the others need no warm-up for each.
             if warm_ups or not is_first or readings[0].host_ns - readings[0].event_ns <= _COMPILING_NS:
-                results[place] = time_ns = self._rig.clock.time_ns(readings[warm_ups:])
+                results[place] = time_ns = self._context.clock.time_ns(readings[warm_ups:])
                 kernels[place].best_ns = min(kernels[place].best_ns, time_ns or inf)
         return results
 
@@ -159,7 +159,7 @@ class Bench:
         self._needs_reset = True
         try:
             kernel = self._kernels.kernel_for(config)
-            if self._request.check:
+            if self._task.check:
                 return self._judge_by_reading_back(config, kernel)
             return self._judge(config, kernel, is_first=True) or self._judge(config, kernel, is_first=False)
         except DeviceError as error:
@@ -177,10 +177,10 @@ class Bench:
     ) -> tuple[Receipt, bool, int]:
         """Also tells whether this is the config's first launch, and how many are only to warm it up."""
         workspace, is_first = self._workspaces[0], config.lws not in kernel.launched
-        warm_ups = 1 if is_first and (not kernel.launched or self._rig.clock.fault) else 0
+        warm_ups = 1 if is_first and (not kernel.launched or self._context.clock.fault) else 0
         commands = workspace.reset() if self._needs_reset else []
         self._needs_reset = False
-        items = kernel.items_at(config.lws) if self._request.launch.local_args else 0
+        items = kernel.items_at(config.lws) if self._task.launch.local_args else 0
         if self._timing_args.get(kernel.handle) != items:
             self._timing_args[kernel.handle] = items
             commands += workspace.set_args(kernel.handle, items)
@@ -190,7 +190,7 @@ class Bench:
         kernel.launched.add(config.lws)
         if more := warm_ups + self._batch - 1:
             commands += [*restore, self._timed(config, kernel, workspace)] * more
-        return self._rig.link.send(wire.RunBatch(tuple(commands), chained=chained)), is_first, warm_ups
+        return self._context.link.send(wire.RunBatch(tuple(commands), chained=chained)), is_first, warm_ups
 
     def _judge(self, config: Config, kernel: BuiltKernel, *, is_first: bool) -> Failure | None:
         sent: list[tuple[Workspace, list[Receipt], Receipt]] = []
@@ -200,7 +200,9 @@ class Bench:
             batches = self._check_batches(config, kernel, workspace, is_first=is_first)
             # Only the first batch of all may follow a failure, which was another call's.
             batches[0] = wire.RunBatch(batches[0].commands, chained=bool(sent))
-            sent.append((workspace, [self._rig.link.send(batch) for batch in batches], workspace.ask_flags()))
+            sent.append(
+                (workspace, [self._context.link.send(batch) for batch in batches], workspace.ask_flags())
+            )
         for workspace, receipts, asked in sent:
             self._await_check_launches(receipts)
             kernel.launched.add(config.lws)
@@ -214,7 +216,7 @@ class Bench:
 
     def _judge_by_reading_back(self, config: Config, kernel: BuiltKernel) -> Failure | None:
         ends_s, accepted = time.monotonic() + READ_BACK_SECONDS, None
-        for done in range(check_rounds(self._request, self.setup, config)):
+        for done in range(check_rounds(self._task, self.setup, config)):
             if done >= MIN_READ_BACK_ROUNDS and time.monotonic() >= ends_s:
                 break
             if failure := self._judge(config, kernel, is_first=True):
@@ -226,11 +228,11 @@ class Bench:
         return None
 
     def _owner_accepts(self, outputs: dict[int, bytes]) -> bool:
-        check = self._request.check
+        check = self._task.check
         return check is None or bool(check(dict(outputs)))
 
     def _difference(self, workspace: Workspace, slot: int) -> str:
-        launch = self._request.launch
+        launch = self._task.launch
         answer = launch.answer if workspace is self._workspaces[0] else {}
         detail = answers.how_it_differs(workspace, slot, answer, launch.tolerance_in_force)
         where = " on generated data" * (workspace is self._generated)
@@ -238,7 +240,7 @@ class Bench:
 
     def _adopt_owners_word(self, answered: set[int], writable: set[int]) -> None:
         """The owner's answer and function replace the baseline's outputs, which must pass them too."""
-        launch, workspace = self._request.launch, self._workspaces[0]
+        launch, workspace = self._task.launch, self._workspaces[0]
         written = set(workspace.outputs)
         self._room.add_outputs(0, sorted(answered))
         answers.adopt(workspace, launch.answer)
@@ -276,7 +278,7 @@ class Bench:
             return [wire.RunBatch((*bind, *launch, *workspace.compare_all()))]
         # Beside the first and the last round, the timed batch has at least one.
         certain = MIN_ROUNDS - 3
-        timed_rounds = check_rounds(self._request, self.setup, config) - certain - 2
+        timed_rounds = check_rounds(self._task, self.setup, config) - certain - 2
         return [
             wire.RunBatch((*bind, *each * certain)),
             wire.RunBatch(each, timed_rounds, self._check_ms_left(), chained=True),
@@ -292,7 +294,7 @@ class Bench:
         for receipt in receipts:
             finished = readings_in(receipt.reply)
             self._check_launches += len(finished) + (receipt.reply.status != StatusCode.SUCCESS)
-            self._rig.require(receipt)
+            self._context.require(receipt)
             readings += finished
         return readings
 
@@ -317,12 +319,12 @@ class Bench:
             *workspace.restore_outputs(unread_too=False),
             self._timed(self._baseline, kernel, workspace),
         ]
-        receipt = self._rig.run(commands)
-        if failure := self._rig.failure_of(receipt):
+        receipt = self._context.run(commands)
+        if failure := self._context.failure_of(receipt):
             raise self._baseline_error(failure)
         (warm,) = readings_in(receipt.reply)
         self._launches += 1
-        self._batch, self._baseline_ns = self._rig.clock.batch_for(warm), warm.host_ns
+        self._batch, self._baseline_ns = self._context.clock.batch_for(warm), warm.host_ns
         self._deadline_s = max(MIN_DEADLINE_S, DEADLINE_IN_BASELINES * warm.host_ns / 1e9)
         first_ns = max(reading.host_ns for reading, _ in runs)
         self._compile_allowance_s = 1 + 3 * max(0, first_ns - warm.host_ns) / 1e9
@@ -343,7 +345,7 @@ class Bench:
     def _find_held_answers(self, number: int, known_inputs: set[tuple[int, int]]) -> None:
         workspace = self._workspaces[number]
         run = partial(self._probe, workspace)
-        for slot in held_answers.suspects(workspace, self._request.read_only):
+        for slot in held_answers.suspects(workspace, self._task.read_only):
             if (number, slot) in known_inputs:
                 continue
             known_inputs.add((number, slot))
@@ -369,7 +371,7 @@ class Bench:
     ) -> tuple[Reading, RaisedFlags]:
         kernel = self._kernels.kernel_for(self._baseline)
         bind = workspace.set_args(kernel.handle, kernel.items_at(self._baseline.lws))
-        receipt = self._rig.run([*before, *bind, self._timed(self._baseline, kernel, workspace), *after])
+        receipt = self._context.run([*before, *bind, self._timed(self._baseline, kernel, workspace), *after])
         asked = workspace.ask_flags()
         (reading,) = self._await_check_launches([receipt])
         kernel.launched.add(self._baseline.lws)
@@ -382,14 +384,14 @@ class Bench:
 
     def _modifier(self, config: Config, kernel: BuiltKernel) -> list[BatchCommand]:
         """0 is set too, since configs share a kernel and it keeps the last one's value."""
-        if self._rig.batch_unit or config.batch_modifier:
+        if self._context.batch_unit or config.batch_modifier:
             return [wire.SetBatchModifier(kernel.handle, config.batch_modifier)]
         return []
 
     def _timed(self, config: Config, kernel: BuiltKernel, workspace: Workspace) -> wire.Time:
         global_size = self._kernels.enqueued_size(config)
         enqueue = wire.Enqueue(kernel.handle, global_size, config.lws, workspace.inputs.global_offset)
-        return self._rig.timed(
+        return self._context.timed(
             enqueue, self._deadline_s if config.lws in kernel.launched else self.cold_deadline_s
         )
 

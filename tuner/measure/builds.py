@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from tuner.devices.discovery import ListedDevice
 from tuner.devices.kernel_limits import KernelInfo
-from tuner.devices.link import PATIENCE_S, Transport
+from tuner.devices.link import PATIENCE_S
 from tuner.measure.builders import Builders
+from tuner.measure.context import DeviceContext, DeviceError
 from tuner.measure.memory import bytes_needed
-from tuner.measure.rig import DeviceError, Rig
-from tuner.measure.setup import Request
 from tuner.measure.spare_cores import room_for_builders, times_beside_builds
+from tuner.measure.supervisor import Supervisor
+from tuner.measure.task import MeasureTask
 from tuner.model.config import Config
 from tuner.model.launch import Compilation
 from tuner.model.trial import Failure
@@ -29,13 +29,12 @@ _BUILDER_START_S = 0.5
 
 
 class Builds:
-    def __init__(
-        self, request: Request, transport: Transport, listed: ListedDevice, standing: Builders | None
-    ) -> None:
+    def __init__(self, task: MeasureTask, supervisor: Supervisor, standing: Builders | None) -> None:
         """`standing` builders outlast the launch. Without them it starts its own, if that pays."""
-        self._request, self._launch = request, (launch := request.launch)
+        transport, listed = supervisor.transport, supervisor.listed
+        self._task, self._launch = task, (launch := task.launch)
         self._device, self._is_local = listed.device, transport.is_local
-        self._baseline = request.program_for(launch.at(launch.baseline)).compilation
+        self._baseline = task.program_for(launch.at(launch.baseline)).compilation
         self._outcomes: dict[Compilation, Failure | None] = {}
         self._own_builds, self._own_s = 0, 0.0
         """Those that no builder made, from which the cost of the others is guessed."""
@@ -52,29 +51,33 @@ class Builds:
 
     def expect(self, configs: Iterable[Config]) -> None:
         if self._is_local and isinstance(self._launch.code, str):
-            wanted = (self._request.program_for(each).compilation for each in dict.fromkeys(configs))
+            wanted = (self._task.program_for(each).compilation for each in dict.fromkeys(configs))
             self._builders.add([each for each in wanted if each not in self._outcomes], self._deadline_s)
             self._start_builders()
 
-    def make_kernel(self, rig: Rig, handle: int, compilation: Compilation) -> KernelInfo:
+    def make_kernel(self, context: DeviceContext, handle: int, compilation: Compilation) -> KernelInfo:
         """Raises `DeviceError`. A build that has failed is not tried again, unless it is the baseline's."""
         if failure := self._outcomes.get(compilation):
             raise DeviceError(replace(failure, kind="build"))
         self._outcomes[compilation] = None
         try:
-            return self._from_builder(rig, handle, compilation) or self._from_source(rig, handle, compilation)
+            return self._from_builder(context, handle, compilation) or self._from_source(
+                context, handle, compilation
+            )
         except DeviceError as error:
             if compilation != self._baseline:
                 self._outcomes[compilation] = error.failure
             raise
 
-    def make_way_for_timing(self, rig: Rig) -> None:
-        if rig.clock.fault or not times_beside_builds(self._device):
+    def make_way_for_timing(self, context: DeviceContext) -> None:
+        if context.clock.fault or not times_beside_builds(self._device):
             began_s = time.perf_counter()
             self._builders.settle()
             self.waited_s += time.perf_counter() - began_s
 
-    def _from_builder(self, rig: Rig, handle: int, compilation: Compilation) -> KernelInfo | None:
+    def _from_builder(
+        self, context: DeviceContext, handle: int, compilation: Compilation
+    ) -> KernelInfo | None:
         began_s = time.perf_counter()
         built = self._builders.take(compilation)
         self.waited_s += time.perf_counter() - began_s
@@ -82,21 +85,21 @@ class Builds:
             raise DeviceError(built)
         if built is not None:
             # A driver may refuse even its own binary.
-            with suppress(DeviceError), rig.link.within(self._deadline_s):
-                return rig.make_kernel(handle, built, compilation.options, self._launch.kernel)
+            with suppress(DeviceError), context.link.within(self._deadline_s):
+                return context.make_kernel(handle, built, compilation.options, self._launch.kernel)
         return None
 
-    def _from_source(self, rig: Rig, handle: int, compilation: Compilation) -> KernelInfo:
-        earlier_s = rig.build_s
+    def _from_source(self, context: DeviceContext, handle: int, compilation: Compilation) -> KernelInfo:
+        earlier_s = context.build_s
         try:
-            with rig.link.within(self._deadline_s):
-                return rig.make_kernel(handle, *compilation, self._launch.kernel)
+            with context.link.within(self._deadline_s):
+                return context.make_kernel(handle, *compilation, self._launch.kernel)
         finally:
-            if rig.build_s > earlier_s and rig.link.is_alive:
+            if context.build_s > earlier_s and context.link.is_alive:
                 self._own_builds += 1
-                self._own_s += rig.build_s - earlier_s
+                self._own_s += context.build_s - earlier_s
             if self.count == 1:
-                least_s = _REWRITE_DEADLINE_S if self._request.kernel else MIN_BUILD_DEADLINE_S
+                least_s = _REWRITE_DEADLINE_S if self._task.kernel else MIN_BUILD_DEADLINE_S
                 self._deadline_s = max(least_s, DEADLINE_IN_BASELINE_BUILDS * self._own_s)
             self._start_builders()
 
@@ -104,7 +107,7 @@ class Builds:
         backlog = self._builders.backlog
         # A search is likely to go on for as long again, unless it runs out of programs.
         to_come = backlog + self.count
-        if self._request.kernel:
+        if self._task.kernel:
             to_come = backlog
         elif not self._launch.local_macros:
             to_come = min(to_come, len(self._launch.variants) - self.count)

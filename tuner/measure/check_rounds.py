@@ -1,6 +1,6 @@
 """How many runs a config's output check has, by the risk that it carries."""
 
-from tuner.measure.setup import Request, Setup
+from tuner.measure.task import MeasureTask, Setup
 from tuner.model.config import Config
 from tuner.model.sizes import divides
 
@@ -12,11 +12,11 @@ MIN_ROUNDS = 5
 """Enough to show a kernel that seldom gives the same results twice."""
 
 
-def check_rounds(request: Request, setup: Setup, config: Config) -> int:
+def check_rounds(task: MeasureTask, setup: Setup, config: Config) -> int:
     """Fewer than in full only where nothing but the size of a proved kernel changes, in whole groups."""
-    launch, grid, lws = request.launch, setup.grid, config.lws
-    is_rewritten = launch.rewrite or request.kernel
-    if not request.is_proved or is_rewritten or config != launch.at(lws):
+    launch, grid, lws = task.launch, setup.grid, config.lws
+    is_rewritten = launch.rewrite or task.kernel
+    if not task.is_proved or is_rewritten or config != launch.at(lws):
         return FULL_ROUNDS
     only_divisors = grid.limits.edges == "divide"
     if config == setup.baseline:

@@ -5,9 +5,9 @@ from pathlib import Path
 from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
 from tuner.devices.protocol import BatchCommand, StatusCode
+from tuner.measure.context import DeviceContext, Scope
 from tuner.measure.data import key_for, lane_type, recipe_for
 from tuner.measure.instruments import MemoryLayout, whole_chunks
-from tuner.measure.rig import Rig, Scope
 from tuner.measure.uploads import Uploads
 from tuner.model.arguments import Buffer, Image
 from tuner.model.image_formats import as_buffer, image_type, size_in_bytes
@@ -22,9 +22,15 @@ class Memory:
     """A buffer followed by a guard, or an image with such a buffer through which it is compared."""
 
     def __init__(
-        self, rig: Rig, uploads: Uploads, scope: Scope, described: Buffer | Image, name: str, seed: object
+        self,
+        context: DeviceContext,
+        uploads: Uploads,
+        scope: Scope,
+        described: Buffer | Image,
+        name: str,
+        seed: object,
     ) -> None:
-        self._rig, self._scope, self.name = rig, scope, name
+        self._context, self._scope, self.name = context, scope, name
         self._unconfirmed: list[Receipt] = []
         flat, nbytes = as_buffer(described), size_in_bytes(described)
         self.lane = lane_type(flat.dtype)
@@ -37,14 +43,14 @@ class Memory:
         else:
             self.start = self.new_copy()
             recipe = recipe_for(flat.contents, flat.dtype, key_for(seed))
-            self._unconfirmed.append(rig.run(rig.instruments.fill(self.start, nbytes, recipe)))
+            self._unconfirmed.append(context.run(context.instruments.fill(self.start, nbytes, recipe)))
         self.expected = self.start
         self.padding, self.padding_mask = b"", wire.NULL
         self.flat = self._new_buffer(self.layout.total_bytes)
         self._image = self._new_image(described) if isinstance(described, Image) else wire.NULL
         self._region = _region_to_copy(described)
         self.argument = self._image or self.flat
-        if not self._image and self.is_read and nbytes <= rig.max_constant_bytes:
+        if not self._image and self.is_read and nbytes <= context.max_constant_bytes:
             # It may be `constant`, and a binary does not say. The guard must not count towards the limit on
             # that, so the kernel is given the data alone, with the guard still behind it.
             self.argument = self.sub_buffer(0, max(1, nbytes))
@@ -52,7 +58,7 @@ class Memory:
     def confirm(self) -> None:
         """Raise unless all that was asked of the device for this memory has worked."""
         while self._unconfirmed:
-            self._rig.require(self._unconfirmed.pop(0), f"the device cannot hold {self.name}")
+            self._context.require(self._unconfirmed.pop(0), f"the device cannot hold {self.name}")
 
     def new_copy(self) -> int:
         handle = self._new_buffer(self.layout.padded_bytes)
@@ -73,18 +79,18 @@ class Memory:
         if self.expected == self.start or self.expected not in self._copies:
             shared = self.expected
             self.take_as_output(self.new_copy())
-            self._unconfirmed.append(self._rig.run(self.copy(shared, self.expected)))
-        self._unconfirmed += self._rig.write(self.expected, origin, answer)
+            self._unconfirmed.append(self._context.run(self.copy(shared, self.expected)))
+        self._unconfirmed += self._context.write(self.expected, origin, answer)
         self.has_tolerance = self.lane.kind == "f"
         self.confirm()
 
     def ignore(self, padding: bytes) -> None:
         """The bytes of each element that `padding` marks are not compared."""
         self.padding, self.padding_mask = padding, self._new_buffer(len(padding))
-        self._unconfirmed += self._rig.write(self.padding_mask, 0, padding)
+        self._unconfirmed += self._context.write(self.padding_mask, 0, padding)
 
     def read(self, origin: int, nbytes: int) -> bytes:
-        return self._rig.read(self.flat, origin, nbytes)
+        return self._context.read(self.flat, origin, nbytes)
 
     def restore(self) -> list[BatchCommand]:
         if self._region:
@@ -111,7 +117,7 @@ class Memory:
         shape, layers = (image.extent[:-1], image.extent[-1]) if image.is_array else (image.extent, 0)
         buffer = self.flat if image.is_buffer else wire.NULL
         for access in _IMAGE_ACCESS:
-            receipt = self._rig.link.send(
+            receipt = self._context.link.send(
                 wire.MakeImage(handle, access, *kind, _three(shape), layers, buffer)
             )
             if receipt.reply.status != StatusCode.IMAGE_FORMAT_NOT_SUPPORTED:
@@ -120,7 +126,7 @@ class Memory:
         return handle
 
     def _send(self, message: wire.Message) -> None:
-        self._unconfirmed.append(self._rig.link.send(message))
+        self._unconfirmed.append(self._context.link.send(message))
 
 
 def guarded_bytes(data_bytes: int) -> int:

@@ -8,9 +8,9 @@ from math import prod
 
 from tuner.devices import protocol as wire
 from tuner.devices.kernel_limits import limits_for
-from tuner.measure.rig import Rig, Scope
+from tuner.measure.context import DeviceContext, Scope
 from tuner.measure.room import Room
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
 from tuner.measure.uploads import Uploads
 from tuner.measure.workspace import Workspace
 from tuner.model.arguments import Buffer, MemoryArg
@@ -39,44 +39,46 @@ class Fences:
 
 
 def replay(
-    rig: Rig,
+    context: DeviceContext,
     uploads: Uploads,
-    request: Request,
+    task: MeasureTask,
     config: Config,
     fences: Fences | None,
     deadline_s: float,
 ) -> Failure | None:
     """What became of the launch itself. Raises `TunerError` if it did not come to that."""
-    launch = request.launch
+    launch = task.launch
     for inputs in (launch.inputs, *launch.more_inputs):
-        with Scope(rig.link) as scope:
+        with Scope(context.link) as scope:
             kernel = scope.new_handle()
-            info = rig.make_kernel(kernel, launch.code, launch.options_for(config), launch.kernel)
+            info = context.make_kernel(kernel, launch.code, launch.options_for(config), launch.kernel)
             limits = limits_for(
                 info,
-                rig.device,
+                context.device,
                 axes=len(launch.global_size),
                 options=launch.options,
                 pad=launch.pad,
                 local_args=launch.local_args,
             )
-            Room(rig.device, uploads, [inputs])
-            workspace = Workspace(rig, uploads, scope, inputs, request.seed, launch.tolerance_in_force)
+            Room(context.device, uploads, [inputs])
+            workspace = Workspace(context, uploads, scope, inputs, task.seed, launch.tolerance_in_force)
             commands = workspace.set_args(kernel, prod(config.lws or (limits.max_items,)))
             make = (
-                partial(_fenced_buffer, rig, scope, fences) if fences else partial(_plain_buffer, rig, scope)
+                partial(_fenced_buffer, context, scope, fences)
+                if fences
+                else partial(_plain_buffer, context, scope)
             )
-            commands += _bind_bare_buffers(rig, scope, workspace, kernel, make)
-            rig.require(rig.run(commands))
+            commands += _bind_bare_buffers(context, scope, workspace, kernel, make)
+            context.require(context.run(commands))
             global_size = enqueued_size(launch.global_size_for(config), config.lws, limits)
             enqueue = wire.Enqueue(kernel, global_size, config.lws, inputs.global_offset)
-            if failure := rig.failure_of(rig.run([rig.timed(enqueue, deadline_s)])):
+            if failure := context.failure_of(context.run([context.timed(enqueue, deadline_s)])):
                 return failure
     return None
 
 
 def _bind_bare_buffers(
-    rig: Rig, scope: Scope, workspace: Workspace, kernel: int, make: Callable[[int], int]
+    context: DeviceContext, scope: Scope, workspace: Workspace, kernel: int, make: Callable[[int], int]
 ) -> list[wire.BatchCommand]:
     """Images stay as they are, since the driver bounds what is read of them."""
     commands: list[wire.BatchCommand] = []
@@ -91,29 +93,29 @@ def _bind_bare_buffers(
         if isinstance(arg, MemoryArg) and (handle := bare.get(arg.index)):
             if arg.region:
                 handle = scope.new_handle()
-                rig.require(rig.link.send(wire.MakeSubBuffer(handle, bare[arg.index], *arg.region)))
+                context.require(context.link.send(wire.MakeSubBuffer(handle, bare[arg.index], *arg.region)))
             commands.append(wire.SetObject(kernel, place, handle))
     return commands
 
 
-def _plain_buffer(rig: Rig, scope: Scope, nbytes: int) -> int:
+def _plain_buffer(context: DeviceContext, scope: Scope, nbytes: int) -> int:
     handle = scope.new_handle()
-    rig.require(rig.link.send(wire.MakeBuffer(handle, nbytes)))
+    context.require(context.link.send(wire.MakeBuffer(handle, nbytes)))
     return handle
 
 
-def _fenced_buffer(rig: Rig, scope: Scope, fences: Fences, nbytes: int) -> int:
+def _fenced_buffer(context: DeviceContext, scope: Scope, fences: Fences, nbytes: int) -> int:
     handle, (aligned,) = scope.new_handle(), round_up((nbytes,), (fences.alignment,))
-    made = rig.link.send(wire.MakeFencedBuffer(handle, aligned, fences.at_end, fences.is_closed))
-    if rig.require(made, "it has no guard pages").numbers != _address_in_kernels(rig, handle):
+    made = context.link.send(wire.MakeFencedBuffer(handle, aligned, fences.at_end, fences.is_closed))
+    if context.require(made, "it has no guard pages").numbers != _address_in_kernels(context, handle):
         raise NotInPlace("it copies host memory, so guard pages see nothing")
     return handle
 
 
-def _address_in_kernels(rig: Rig, buffer: int) -> tuple[int, ...]:
-    with Scope(rig.link) as scope:
-        locate, out = scope.new_handle(), _plain_buffer(rig, scope, _ADDRESS.size)
-        rig.make_kernel(locate, _LOCATE, "", "locate")
+def _address_in_kernels(context: DeviceContext, buffer: int) -> tuple[int, ...]:
+    with Scope(context.link) as scope:
+        locate, out = scope.new_handle(), _plain_buffer(context, scope, _ADDRESS.size)
+        context.make_kernel(locate, _LOCATE, "", "locate")
         arguments = wire.SetObject(locate, 0, buffer), wire.SetObject(locate, 1, out)
-        rig.require(rig.run([*arguments, wire.Enqueue(locate, (1,), (1,))]))
-        return _ADDRESS.unpack(rig.read(out, 0, _ADDRESS.size))
+        context.require(context.run([*arguments, wire.Enqueue(locate, (1,), (1,))]))
+        return _ADDRESS.unpack(context.read(out, 0, _ADDRESS.size))

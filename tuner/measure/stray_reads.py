@@ -4,21 +4,20 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from tuner.devices.link import Transport
+from tuner.measure.context import DeviceError
 from tuner.measure.replay import Fences, NotInPlace, replay
-from tuner.measure.rig import DeviceError
-from tuner.measure.setup import Request
+from tuner.measure.supervisor import Supervisor
+from tuner.measure.task import MeasureTask
 from tuner.model.config import Config
 from tuner.model.trial import Failure, Unchecked
 from tuner.support.errors import TunerError
-
-if TYPE_CHECKING:
-    from tuner.measure.client import Worker
 
 ELSEWHERE_SECONDS = 4.0
 """For one replay on another device, with its build and its data. A GPU's work may take a CPU very long."""
@@ -38,14 +37,16 @@ class _CrashesAnyway(TunerError):
 
 
 class StrayReads:
-    def __init__(self, worker: "Worker", request: Request, baseline: Config, deadline_s: float) -> None:
+    def __init__(
+        self, supervisor: Supervisor, task: MeasureTask, baseline: Config, deadline_s: float
+    ) -> None:
         """`deadline_s` is for a launch on the worker's own device."""
-        self._worker, self._request, self._baseline = worker, request, baseline
+        self._supervisor, self._task, self._baseline = supervisor, task, baseline
         self._deadline_s = deadline_s
 
     def check(self, config: Config) -> Failure | Unchecked | None:
         """The first driver that can tell decides. The worker's runner may not survive."""
-        if self._request.launch.is_bundled:
+        if self._task.launch.is_bundled:
             return Unchecked("the project's own tests check the bundled operators")
         reasons = []
         for name, watches in self._watchers():
@@ -59,9 +60,9 @@ class StrayReads:
 
     def _watchers(self) -> Iterator[tuple[str, dict[str, _Watch]]]:
         """For each driver, a watch by where it sees a launch stray."""
-        is_portable = isinstance(self._request.launch.code, str)
-        for listed in self._worker.cpus:
-            if is_portable or listed == self._worker.listed:
+        is_portable = isinstance(self._task.launch.code, str)
+        for listed in self._supervisor.cpus:
+            if is_portable or listed == self._supervisor.listed:
                 sides = {"past the end of": Fences(at_end=True), "before the start of": Fences(at_end=False)}
                 yield (
                     listed.device.platform,
@@ -96,9 +97,9 @@ class StrayReads:
             return self._hits_as_placed(index, replace(fences, alignment=_WIDEST_TYPE_BYTES), config)
 
     def _hits_as_placed(self, index: int, fences: Fences, config: Config) -> bool:
-        if not self._crashes(self._worker.sibling(index), fences, config):
+        if not self._crashes(self._supervisor.sibling(index), fences, config):
             return False
-        if self._crashes(self._worker.sibling(index), replace(fences, is_closed=False), config):
+        if self._crashes(self._supervisor.sibling(index), replace(fences, is_closed=False), config):
             raise _CrashesAnyway("it crashes even without guard pages")
         return True
 
@@ -106,7 +107,9 @@ class StrayReads:
         with tempfile.TemporaryDirectory() as folder:
             log = Path(folder, "log")
             doubt: TunerError | None = None
-            with self._worker.behind([command, "--log", str(log)], "oclgrind") as simulator:
+            local = Transport.local()
+            transport = Transport([command, "--log", str(log), *local.command], local.environment)
+            with closing(Supervisor(transport, "oclgrind")) as simulator:
                 try:
                     if self._crashes(simulator, None, config):
                         raise TunerError("it crashes")
@@ -118,17 +121,17 @@ class StrayReads:
             raise doubt
         return is_reported
 
-    def _crashes(self, worker: "Worker", fences: Fences | None, config: Config) -> bool:
-        rig, is_own = worker.revived(), worker is self._worker
+    def _crashes(self, supervisor: Supervisor, fences: Fences | None, config: Config) -> bool:
+        context, is_own = supervisor.live_context(), supervisor is self._supervisor
         deadline_s = self._deadline_s if is_own else ELSEWHERE_SECONDS
-        with rig.link.within(inf if is_own else deadline_s):
+        with context.link.within(inf if is_own else deadline_s):
             try:
-                failure = replay(rig, worker.uploads, self._request, config, fences, deadline_s)
+                failure = replay(context, supervisor.uploads, self._task, config, fences, deadline_s)
             except DeviceError as error:
                 failure = error.failure
                 if failure.kind != "timeout":
                     raise
-        if failure and worker.connection and (loss := worker.connection.loss()):
+        if failure and supervisor.connection and (loss := supervisor.connection.loss()):
             raise DeviceError(loss)
         if failure and failure.kind == "timeout":
             raise _OutOfTime(f"it takes more than {deadline_s:.3g} s")

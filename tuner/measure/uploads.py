@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tuner.devices.protocol import LoadFile, MakeBuffer
 from tuner.devices.remote.agent import RemoteCache, identity_of
+from tuner.measure.context import DeviceContext, Scope
 from tuner.measure.instruments import whole_chunks
-from tuner.measure.rig import Rig, Scope
 from tuner.support.errors import TunerError
 
 KEPT_BYTES = 512 * 2**20
@@ -27,13 +27,13 @@ class _Upload:
 class Uploads:
     def __init__(
         self,
-        rig: Rig,
+        context: DeviceContext,
         kept_bytes: int = KEPT_BYTES,
         shared_bytes: int | None = None,
         remote_cache: RemoteCache | None = None,
     ) -> None:
         """`shared_bytes` are free on the device's machine, if the device has no memory of its own."""
-        self._rig, self._remote_cache, self._shared_bytes = rig, remote_cache, shared_bytes
+        self._context, self._remote_cache, self._shared_bytes = context, remote_cache, shared_bytes
         self._kept_bytes = min(kept_bytes, self.memory_bytes // 4)
         self._uploads: dict[Hashable, _Upload] = {}
         """The least recently used first."""
@@ -41,7 +41,7 @@ class Uploads:
     @property
     def memory_bytes(self) -> int:
         """What measuring may use in all."""
-        own, shared = self._rig.device.global_memory_bytes, self._shared_bytes
+        own, shared = self._context.device.global_memory_bytes, self._shared_bytes
         return own if shared is None else min(own, int(_SHARE_OF_FREE_MEMORY * shared))
 
     def buffer_with(self, contents: bytes | Path, nbytes: int, name: str, scope: Scope) -> int:
@@ -67,7 +67,7 @@ class Uploads:
                 break
             excess -= upload.nbytes
             released.append(self._uploads.pop(key).handle)
-        self._rig.link.release(released)
+        self._context.link.release(released)
 
     def _let_go(self, upload: _Upload) -> None:
         upload.users -= 1
@@ -82,16 +82,16 @@ class Uploads:
         if not (shelved := self._remote_cache and self._remote_cache.find(key)):
             data = contents.read_bytes() if isinstance(contents, Path) else contents
             shelved = self._remote_cache and self._remote_cache.put(key, data)
-        link = self._rig.link
+        link = self._context.link
         upload = _Upload(link.new_handle(), whole_chunks(nbytes))
         receipts = [link.send(MakeBuffer(upload.handle, upload.nbytes))]
         if shelved:
             receipts.append(link.send(LoadFile(upload.handle, shelved)))
         else:
-            receipts += self._rig.write(upload.handle, 0, data)
+            receipts += self._context.write(upload.handle, 0, data)
         try:
             for receipt in receipts:
-                self._rig.require(receipt, f"the device cannot hold {name}")
+                self._context.require(receipt, f"the device cannot hold {name}")
         except TunerError:
             link.release([upload.handle])
             raise

@@ -6,8 +6,8 @@ from math import inf, prod
 
 from tuner.devices.kernel_limits import KernelInfo, fixed_local_bytes, limits_for
 from tuner.measure.builds import Builds
-from tuner.measure.rig import DeviceError, Rig, Scope
-from tuner.measure.setup import Request
+from tuner.measure.context import DeviceContext, DeviceError, Scope
+from tuner.measure.task import MeasureTask
 from tuner.model.config import Config
 from tuner.model.launch import Compilation
 from tuner.model.sizes import Limits, Size, divides, format_size, is_legal, round_up
@@ -34,12 +34,12 @@ class BuiltKernel:
 
 
 class VariantKernels:
-    def __init__(self, rig: Rig, scope: Scope, request: Request, builds: Builds) -> None:
-        self._rig, self._request, self._builds = rig, request, builds
-        self._launch = launch = request.launch
+    def __init__(self, context: DeviceContext, scope: Scope, task: MeasureTask, builds: Builds) -> None:
+        self._context, self._task, self._builds = context, task, builds
+        self._launch = launch = task.launch
         self._kernels: dict[Compilation, BuiltKernel] = {}
         """The least recently used first."""
-        scope.callback(lambda: rig.link.release(each.handle for each in self._kernels.values()))
+        scope.callback(lambda: context.link.release(each.handle for each in self._kernels.values()))
         self._first = self._built(launch.at(launch.baseline))
         if self._first.info.argument_count != len(launch.inputs.args):
             raise TunerError(
@@ -71,11 +71,11 @@ class VariantKernels:
         if launch.local_macros:
             # A required size then comes from the macros, and follows them.
             limits = replace(limits, required=None)
-        global_size = self._request.program_for(config).global_size
+        global_size = self._task.program_for(config).global_size
         return Grid(global_size, limits, default_allowed=not launch.local_macros)
 
     def enqueued_size(self, config: Config) -> Size:
-        program = self._request.program_for(config)
+        program = self._task.program_for(config)
         return round_up(program.global_size, config.lws) if program.pads else program.global_size
 
     def trim(self) -> bool:
@@ -84,7 +84,7 @@ class VariantKernels:
         fastest = nsmallest(KEPT_FASTEST, kernels, key=lambda kernel: kernel.best_ns)
         kept = {self._first, *kernels[-KEPT_LATEST:], *fastest}
         self._kernels = {key: kernel for key, kernel in self._kernels.items() if kernel in kept}
-        self._rig.link.release(kernel.handle for kernel in kernels if kernel not in kept)
+        self._context.link.release(kernel.handle for kernel in kernels if kernel not in kept)
         return len(self._kernels) < len(kernels)
 
     def against_baseline(self) -> str | None:
@@ -119,12 +119,12 @@ class VariantKernels:
         return kernel
 
     def _built(self, config: Config) -> BuiltKernel:
-        link, compilation = self._rig.link, self._request.program_for(config).compilation
+        link, compilation = self._context.link, self._task.program_for(config).compilation
         kernel = self._kernels.pop(compilation, None)
         if kernel is None:
             handle = link.new_handle()
             try:
-                info = self._builds.make_kernel(self._rig, handle, compilation)
+                info = self._builds.make_kernel(self._context, handle, compilation)
             except DeviceError:
                 link.release([handle])
                 raise
@@ -141,13 +141,13 @@ class VariantKernels:
         named = (self.baseline.lws, kernel.limits.required, *((choices and choices.local_sizes) or ()))
         if lws is None or lws not in named or kernel.info.max_items < self._first.info.max_items:
             return kernel.limits
-        return self._limits(kernel.info._replace(max_items=self._rig.device.max_work_group_size))
+        return self._limits(kernel.info._replace(max_items=self._context.device.max_work_group_size))
 
     def _limits(self, info: KernelInfo) -> Limits:
         launch = self._launch
         return limits_for(
             info,
-            self._rig.device,
+            self._context.device,
             axes=len(launch.global_size),
             options=launch.options,
             pad=launch.pad,
@@ -156,6 +156,6 @@ class VariantKernels:
 
     def _shortage_of_local_memory(self, kernel: BuiltKernel) -> str | None:
         needed = fixed_local_bytes(kernel.info, self._launch.local_args)
-        if needed <= (there := self._rig.device.local_memory_bytes):
+        if needed <= (there := self._context.device.local_memory_bytes):
             return None
         return f"the local memory is too large: {needed:,} bytes, and the device has {there:,}"

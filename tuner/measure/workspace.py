@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
 from tuner.devices.protocol import BatchCommand
+from tuner.measure.context import DeviceContext, Scope
 from tuner.measure.generated import Uses, uses_by_slot
 from tuner.measure.instruments import FillRecipe, Flag, Stage
 from tuner.measure.memory import Memory
-from tuner.measure.rig import Rig, Scope
 from tuner.measure.uploads import Uploads
 from tuner.model.arguments import Buffer, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.model.tolerance import Tolerance
@@ -30,21 +30,27 @@ class RaisedFlags:
 
 class Workspace:
     def __init__(
-        self, rig: Rig, uploads: Uploads, scope: Scope, inputs: Inputs, seed: int, tolerance: Tolerance
+        self,
+        context: DeviceContext,
+        uploads: Uploads,
+        scope: Scope,
+        inputs: Inputs,
+        seed: int,
+        tolerance: Tolerance,
     ) -> None:
-        self._rig, self._tolerance, self.inputs = rig, tolerance, inputs
+        self._context, self._tolerance, self.inputs = context, tolerance, inputs
         self.slots_by_place = {
             place: arg.index for place, arg in enumerate(inputs.args) if isinstance(arg, MemoryArg)
         }
         self.memories = [
-            Memory(rig, uploads, scope, described, self._name_of(slot), (abs(seed), slot))
+            Memory(context, uploads, scope, described, self._name_of(slot), (abs(seed), slot))
             for slot, described in enumerate(inputs.memories)
         ]
         self.outputs: list[int] = []
         self.uncompared: set[int] = set()
         """The memories in which a launch may leave anything. Their guards are still compared."""
         self._flags, self._flag_bytes = scope.new_handle(), _FLAGS.size * max(1, len(self.memories))
-        rig.link.send(wire.MakeBuffer(self._flags, self._flag_bytes))
+        context.link.send(wire.MakeBuffer(self._flags, self._flag_bytes))
         self._objects: dict[int, int] = {}
         """The sub-buffers and samplers, by their argument's place."""
         samplers = {}
@@ -54,11 +60,11 @@ class Workspace:
             elif isinstance(arg, SamplerArg):
                 self._objects[place] = scope.new_handle()
                 modes = (bool(arg.normalized), arg.addressing_mode, arg.filter_mode)
-                samplers[place] = rig.link.send(wire.MakeSampler(self._objects[place], *modes))
+                samplers[place] = context.link.send(wire.MakeSampler(self._objects[place], *modes))
         for memory in self.memories:
             memory.confirm()
         for place, receipt in samplers.items():
-            rig.require(receipt, f"the device has no sampler like argument {place + 1}")
+            context.require(receipt, f"the device has no sampler like argument {place + 1}")
 
     def set_args(self, kernel: int, items: int) -> list[BatchCommand]:
         """`items` is the size of the group, which local-memory arguments may depend on."""
@@ -75,7 +81,7 @@ class Workspace:
 
     def reset(self) -> list[BatchCommand]:
         """Put all memory as it was at first, and forget what was found."""
-        instruments = self._rig.instruments
+        instruments = self._context.instruments
         commands = instruments.fill(self._flags, self._flag_bytes, FillRecipe())
         for memory in self.memories:
             commands += memory.restore() + instruments.lay_guard(memory.flat, memory.layout)
@@ -96,14 +102,14 @@ class Workspace:
     def disturb(self, slot: int, stage: Stage, new_start: int | None = None) -> list[BatchCommand]:
         memory = self.memories[slot]
         buffers = (memory.flat, memory.start, new_start or memory.flat, self._flags)
-        return self._rig.instruments.disturb(buffers, memory.layout, slot, stage)
+        return self._context.instruments.disturb(buffers, memory.layout, slot, stage)
 
     def ask_flags(self) -> Receipt:
         """For `raised_flags`: all that was noted since the last reset."""
-        return self._rig.link.send(wire.Read(self._flags, 0, self._flag_bytes))
+        return self._context.link.send(wire.Read(self._flags, 0, self._flag_bytes))
 
     def raised_flags(self, asked: Receipt) -> RaisedFlags:
-        rows = list(_FLAGS.iter_unpack(self._rig.require(asked).data))
+        rows = list(_FLAGS.iter_unpack(self._context.require(asked).data))
         return RaisedFlags(*([slot for slot, row in enumerate(rows) if row[flag]] for flag in Flag))
 
     def adopt_as_expected(self, changed: RaisedFlags) -> None:
@@ -117,10 +123,10 @@ class Workspace:
             if slot not in changed.differing:
                 # The whole update is within the tolerance, which would therefore pass a size that skips it.
                 memory.has_tolerance = False
-        copied = self._rig.run(copies)
+        copied = self._context.run(copies)
         for memory in self.memories:
             memory.confirm()
-        self._rig.require(copied, "the device cannot hold a copy of the outputs")
+        self._context.require(copied, "the device cannot hold a copy of the outputs")
 
     def ignore_padding(self, uses: Uses) -> None:
         for slot, use in uses_by_slot(self.inputs, uses).items():
@@ -142,7 +148,7 @@ class Workspace:
             float_bytes = memory.lane.itemsize if memory.has_tolerance and not self._tolerance.is_exact else 0
             expected = memory.flat if slot in self.uncompared else memory.expected
             buffers = (memory.flat, expected, self._flags, memory.padding_mask or memory.start)
-            commands += memory.to_flat() + self._rig.instruments.compare(
+            commands += memory.to_flat() + self._context.instruments.compare(
                 buffers,
                 memory.layout,
                 slot,

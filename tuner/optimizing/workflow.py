@@ -14,7 +14,7 @@ from tuner.inputs.capture import captured_devices
 from tuner.layer.local import LocalMachine
 from tuner.layer.remote import RemoteMachine
 from tuner.layer.session import RunOutcome, explain_no_launch, write_failure
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.optimizing.comparison import USUAL_RUNS, NotRepeatable, ProgramComparison, time_to_compare_s

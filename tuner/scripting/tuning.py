@@ -23,7 +23,7 @@ from rich.text import Text
 from tuner.clsource import read_launch, read_source
 from tuner.inputs.launchfile.draft import Draft
 from tuner.inputs.launchfile.schema import KernelKeys, Keys, read_keys
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.model.choices import MAX_COMBINATIONS
 from tuner.model.config import Config
 from tuner.model.device import DeviceId

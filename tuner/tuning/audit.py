@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tuner.measure.client import Worker, WorkerTimer
+from tuner.measure.evaluator import DeviceEvaluator
+from tuner.measure.worker import Worker
 from tuner.model.config import Config
 from tuner.model.device import Device
 from tuner.model.launch import Launch
@@ -40,7 +41,7 @@ def audit(
 ) -> Finding:
     if entry is None:
         return Finding(launch.config_id, "missing", f"the table has no entry for {worker.device.id}")
-    connection = worker.connection
+    connection = worker.supervisor.connection
     finding = _audit_once(worker, launch, entry, seed, timeout_s)
     # A stored size has run before, so one lost connection is not held against it.
     if finding.status == "failed" and connection and connection.is_lost:
@@ -53,14 +54,14 @@ def _audit_once(worker: Worker, launch: Launch, entry: Entry, seed: int, timeout
     if reason := why_stale(entry, safety, worker.device):
         return Finding(launch.config_id, "stale", reason, entry.lws)
     try:
-        request = safety.request(seed, timeout_s)
+        task = safety.task(seed, timeout_s)
         stored = Config(entry.lws, macros, batch_modifier=entry.batch_modifier)
-        with worker.timer(request) as timer:
-            status, reason, speedup = _measure(timer, worker.device, launch, entry, stored)
+        with worker.evaluator(task) as evaluator:
+            status, reason, speedup = _measure(evaluator, worker.device, launch, entry, stored)
         if status == "ok" and entry.rewrite:
-            with worker.timer(settled_at(request, stored)) as timer:
-                plain = replace(timer.setup.baseline, batch_modifier=entry.batch_modifier)
-                status, reason, gain = _judge(timer, config_of(entry.rewrite), plain)
+            with worker.evaluator(settled_at(task, stored)) as evaluator:
+                plain = replace(evaluator.setup.baseline, batch_modifier=entry.batch_modifier)
+                status, reason, gain = _judge(evaluator, config_of(entry.rewrite), plain)
             reason, speedup = reason and f"its rewrite: {reason}", gain and speedup and gain * speedup
     except TunerError as error:
         status, reason, speedup = "failed", str(error), None
@@ -68,20 +69,20 @@ def _audit_once(worker: Worker, launch: Launch, entry: Entry, seed: int, timeout
 
 
 def _measure(
-    timer: WorkerTimer, device: Device, launch: Launch, entry: Entry, stored: Config
+    evaluator: DeviceEvaluator, device: Device, launch: Launch, entry: Entry, stored: Config
 ) -> tuple[Status, str, float | None]:
-    if stored == timer.setup.baseline:
+    if stored == evaluator.setup.baseline:
         return "ok", "the entry is the baseline", 1.0
-    grid = timer.build(stored)
+    grid = evaluator.build(stored)
     if isinstance(grid, Failure):
         return "illegal", "its macro values do not build", None
     if not (decision := decision_for(launch, entry, grid.limits, device)).is_hit:
         return "illegal", decision.reason, None
-    return _judge(timer, stored, timer.setup.baseline)
+    return _judge(evaluator, stored, evaluator.setup.baseline)
 
 
-def _judge(timer: WorkerTimer, stored: Config, rival: Config) -> tuple[Status, str, float | None]:
-    result = run(Confirmation(stored, rival, [Check(stored)], _PAIRS, is_precise), timer)
+def _judge(evaluator: DeviceEvaluator, stored: Config, rival: Config) -> tuple[Status, str, float | None]:
+    result = run(Confirmation(stored, rival, [Check(stored)], _PAIRS, is_precise), evaluator)
     if isinstance(result, Failure):
         statuses: dict[str, Status] = {"wrong": "wrong", "refused": "illegal"}
         return statuses.get(result.kind, "failed"), result.reason, None

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tuner.measure.client import WorkerTimer
+from tuner.measure.evaluator import DeviceEvaluator
 from tuner.model.device import Device
 from tuner.model.sizes import divides
 from tuner.model.trial import Failure
@@ -14,11 +14,11 @@ from tuner.tuning.rewriting import Rewritten
 from tuner.tuning.safety import SizeSafety
 
 
-def plain_entry(safety: SizeSafety, device: Device, timer: WorkerTimer, outcome: Outcome) -> Entry:
+def plain_entry(safety: SizeSafety, device: Device, evaluator: DeviceEvaluator, outcome: Outcome) -> Entry:
     """It has no notes yet."""
     launch = safety.launch
     winner, comparison = outcome.winner.unmodified, outcome.comparison
-    grid = timer.setup.grid if winner == timer.setup.baseline else timer.build(winner)
+    grid = evaluator.setup.grid if winner == evaluator.setup.baseline else evaluator.build(winner)
     if isinstance(grid, Failure):
         raise TunerError(f"the winner no longer builds: {grid.reason}")
     choices = launch.choices
@@ -40,8 +40,8 @@ def plain_entry(safety: SizeSafety, device: Device, timer: WorkerTimer, outcome:
         baseline_time_ns=round(comparison.baseline_time_ns, 1),
         interval=(round(comparison.interval[0], 3), round(comparison.interval[1], 3)),
         samples=comparison.samples,
-        launches=timer.spent.launches,
-        check_launches=timer.spent.check_launches,
+        launches=evaluator.spent.launches,
+        check_launches=evaluator.spent.check_launches,
         occurrences=launch.occurrences,
         driver_version=device.driver_version,
         source_hash=launch.source_hash,

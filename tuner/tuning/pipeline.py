@@ -6,8 +6,9 @@ from statistics import median
 
 from msgspec.structs import replace as changed
 
-from tuner.measure.client import Worker, WorkerTimer
-from tuner.measure.setup import OutputCheck, Request
+from tuner.measure.evaluator import DeviceEvaluator
+from tuner.measure.task import MeasureTask, OutputCheck
+from tuner.measure.worker import Worker
 from tuner.model.arguments import ScalarArg
 from tuner.model.config import Config
 from tuner.model.launch import Launch
@@ -91,7 +92,7 @@ def tune_launch(
 
     has_more = launch.more_inputs or job.other_shapes is not None
     tuned, safety = tune(launch, _SHARE_BEFORE_RETIMING if has_more else 1), SizeSafety.on(worker, launch)
-    entry, retimer = tuned.entry, Retimer(worker, safety.request(job.effort.seed, job.timeout_s), budget)
+    entry, retimer = tuned.entry, Retimer(worker, safety.task(job.effort.seed, job.timeout_s), budget)
     is_searched = entry.rewrite or entry.batch_modifier or entry.kept in (None, "tie")
     if is_searched and (groups := retimer.groups_that_disagree(entry)):
         parts = []
@@ -136,29 +137,33 @@ def _tune_inputs(
     if launch.rewrite:
         worker.keep_builders()
     safety, target = SizeSafety.on(worker, launch), job.target or device.target
-    request = safety.request(job.effort.seed, job.timeout_s, job.check)
-    with worker.timer(request, remember) as timer:
-        effort = replace(job.effort, samples_per_trip=timer.samples_per_trip)
+    task = safety.task(job.effort.seed, job.timeout_s, job.check)
+    with worker.evaluator(task, remember) as evaluator:
+        effort = replace(job.effort, samples_per_trip=evaluator.samples_per_trip)
         plain_budget = Budget(budget.left_of(_PLAIN_SHARE if launch.rewrite else 1))
         heuristic = None
-        if (outcome := _unsearched(timer, safety, plain_budget.left_s)) is None:
+        if (outcome := _unsearched(evaluator, safety, plain_budget.left_s)) is None:
             lost, is_sweep = [trial.config for trial in job.lost], effort.mode == "exhaustive"
             space = plain_space(
-                safety, timer, target, plain_budget, similar=job.similar, excluded=lost, every_size=is_sweep
+                safety,
+                evaluator,
+                target,
+                plain_budget,
+                similar=job.similar,
+                excluded=lost,
+                every_size=is_sweep,
             )
-            outcome = search(space, timer, replace(effort, budget_s=plain_budget.left_s), on_trial)
+            outcome = search(space, evaluator, replace(effort, budget_s=plain_budget.left_s), on_trial)
             heuristic = next(iter(space.proposals), None)
-        outcome = _with_later_findings(outcome, safety, timer)
-        entry, build_s = plain_entry(safety, device, timer, outcome), timer.spent.build_s
+        outcome = _with_later_findings(outcome, safety, evaluator)
+        entry, build_s = plain_entry(safety, device, evaluator, outcome), evaluator.spent.build_s
         trials = (*job.lost, *outcome.trials)
         log = replace(
-            log, baseline=timer.setup.baseline, trials=trials, heuristic=heuristic, winner=outcome.winner
+            log, baseline=evaluator.setup.baseline, trials=trials, heuristic=heuristic, winner=outcome.winner
         )
     rewritten = Rewritten()
     if launch.rewrite:
-        rewritten = find_rewrite(
-            worker, RewriteJob(safety, outcome, request, effort, budget, target, on_trial)
-        )
+        rewritten = find_rewrite(worker, RewriteJob(safety, outcome, task, effort, budget, target, on_trial))
         entry, log = with_rewrite(entry, rewritten), replace(log, rewrites=rewritten.trials)
     entry = changed(entry, notes=notes_of(safety, outcome, rewritten))
     if outcome.kept == "rounding" or rewritten.is_held_back:
@@ -168,15 +173,15 @@ def _tune_inputs(
     return Tuned(entry, log.with_sizes_from(launch), budget.spent_s, build_s + rewritten.spent.build_s)
 
 
-def _with_later_findings(outcome: Outcome, safety: SizeSafety, timer: WorkerTimer) -> Outcome:
+def _with_later_findings(outcome: Outcome, safety: SizeSafety, evaluator: DeviceEvaluator) -> Outcome:
     choices, unread = safety.launch.choices, None
     # No program has ever run a baseline that the restrictions picked.
-    if outcome.winner.unmodified == timer.setup.baseline and choices and choices.baseline_note:
-        verdict = timer.check_reads(timer.setup.baseline)
+    if outcome.winner.unmodified == evaluator.setup.baseline and choices and choices.baseline_note:
+        verdict = evaluator.check_reads(evaluator.setup.baseline)
         outcome = replace(outcome, reads_checked=verdict is None)
         unread = unchecked_note(verdict.reason) if verdict else None
     unpadded = safety.why_unpadded() if len(outcome.trials) > 1 else None
-    return replace(outcome, notes=(*outcome.notes, *filter(None, (unpadded, unread, timer.clock_note()))))
+    return replace(outcome, notes=(*outcome.notes, *filter(None, (unpadded, unread, evaluator.clock_note()))))
 
 
 def _with_forgone_gain(entry: Entry, worker: Worker, job: Job, safety: SizeSafety) -> Entry:
@@ -196,32 +201,34 @@ def _with_forgone_gain(entry: Entry, worker: Worker, job: Job, safety: SizeSafet
 def total_cost_ns(worker: Worker, job: Job) -> float:
     """What all occurrences of the launch take today; 0 if it cannot run, which tuning will report."""
     try:
-        with worker.timer(Request(job.launch, job.effort.seed, job.timeout_s, check=job.check)) as timer:
-            return _baseline_time_ns(timer) * job.launch.occurrences
+        with worker.evaluator(
+            MeasureTask(job.launch, job.effort.seed, job.timeout_s, check=job.check)
+        ) as evaluator:
+            return _baseline_time_ns(evaluator) * job.launch.occurrences
     except TunerError:
         return 0.0
 
 
-def _unsearched(timer: WorkerTimer, safety: SizeSafety, budget_s: float | None) -> Outcome | None:
+def _unsearched(evaluator: DeviceEvaluator, safety: SizeSafety, budget_s: float | None) -> Outcome | None:
     """The outcome, where no search could change it."""
-    setup = timer.setup
+    setup = evaluator.setup
     if setup.unverifiable:
-        return _baseline_alone(timer, Reason("unverifiable", setup.unverifiable.reason))
+        return _baseline_alone(evaluator, Reason("unverifiable", setup.unverifiable.reason))
     # No result rests on the batch modifier, so it is searched even where the size must stay.
     has_more = safety.launch.has_variants or setup.batch_unit or setup.grid.limits.required
     if not has_more and (pin := safety.why_pinned()):
-        return _baseline_alone(timer, pin)
+        return _baseline_alone(evaluator, pin)
     if budget_s is not None and budget_s < (needed_s := LAUNCHES_FOR_A_SEARCH * setup.launch_s):
         return _baseline_alone(
-            timer, Reason("budget", f"a search of its sizes needs at least {needed_s:.2g} s")
+            evaluator, Reason("budget", f"a search of its sizes needs at least {needed_s:.2g} s")
         )
-    if disagreement := _self_disagreement(timer, safety.launch):
-        return _baseline_alone(timer, Reason("unverifiable", disagreement))
+    if disagreement := _self_disagreement(evaluator, safety.launch):
+        return _baseline_alone(evaluator, Reason("unverifiable", disagreement))
     return None
 
 
-def _self_disagreement(timer: WorkerTimer, launch: Launch) -> str | None:
-    failure = timer.check(timer.setup.baseline)
+def _self_disagreement(evaluator: DeviceEvaluator, launch: Launch) -> str | None:
+    failure = evaluator.check(evaluator.setup.baseline)
     if failure is None:
         return None
     if failure.kind != "wrong":
@@ -231,21 +238,25 @@ def _self_disagreement(timer: WorkerTimer, launch: Launch) -> str | None:
     return f"it disagrees with itself from run to run ({failure.reason})"
 
 
-def _baseline_samples(timer: WorkerTimer) -> int:
-    return _BASELINE_SAMPLES if timer.setup.launch_s < _STEADY_S else 1
+def _baseline_samples(evaluator: DeviceEvaluator) -> int:
+    return _BASELINE_SAMPLES if evaluator.setup.launch_s < _STEADY_S else 1
 
 
-def _baseline_time_ns(timer: WorkerTimer) -> float:
+def _baseline_time_ns(evaluator: DeviceEvaluator) -> float:
     times_ns = []
-    for sample in timer.time([timer.setup.baseline] * _baseline_samples(timer)):
+    for sample in evaluator.time([evaluator.setup.baseline] * _baseline_samples(evaluator)):
         if isinstance(sample, Failure):
             raise TunerError(f"the baseline itself failed: {sample.reason}")
         times_ns.append(sample)
     return median(times_ns)
 
 
-def _baseline_alone(timer: WorkerTimer, reason: Reason) -> Outcome:
-    baseline, time_ns, samples = timer.setup.baseline, _baseline_time_ns(timer), _baseline_samples(timer)
+def _baseline_alone(evaluator: DeviceEvaluator, reason: Reason) -> Outcome:
+    baseline, time_ns, samples = (
+        evaluator.setup.baseline,
+        _baseline_time_ns(evaluator),
+        _baseline_samples(evaluator),
+    )
     comparison = Comparison(time_ns, time_ns, samples, (1.0, 1.0))
     trials = (Trial(baseline, time_ns, samples),)
     return Outcome(baseline, comparison, trials, reason)

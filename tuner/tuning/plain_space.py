@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from tuner.measure.client import WorkerTimer
+from tuner.measure.evaluator import DeviceEvaluator
 from tuner.model.config import Config, Variant
 from tuner.model.launch import Launch
 from tuner.model.target import Target
@@ -20,9 +20,9 @@ _BUILDING_SHARE = 1 / 3
 """Of the budget. After it, variants are built only if the search comes to them."""
 
 
-def bare_space(safety: SizeSafety, timer: WorkerTimer) -> Space:
+def bare_space(safety: SizeSafety, evaluator: DeviceEvaluator) -> Space:
     """It knows what is legal and safe, and has no variant built but the baseline's."""
-    launch, setup = safety.launch, timer.setup
+    launch, setup = safety.launch, evaluator.setup
     return Space(
         launch.config_id,
         setup.baseline,
@@ -37,7 +37,7 @@ def bare_space(safety: SizeSafety, timer: WorkerTimer) -> Space:
 
 def plain_space(
     safety: SizeSafety,
-    timer: WorkerTimer,
+    evaluator: DeviceEvaluator,
     target: Target,
     budget: Budget,
     *,
@@ -47,13 +47,13 @@ def plain_space(
 ) -> Space:
     launch = safety.launch
     space = replace(
-        bare_space(safety, timer),
+        bare_space(safety, evaluator),
         similar=tuple(_winners(launch, similar)),
-        excluded=frozenset(excluded) - {timer.setup.baseline},
+        excluded=frozenset(excluded) - {evaluator.setup.baseline},
         every_size=every_size,
     )
     if not _has_many_variants(launch):
-        space.grids = _grids(space, launch, timer, budget)
+        space.grids = _grids(space, launch, evaluator, budget)
         space.proposals = tuple(filter(launch.allows, _proposals(space, safety, target)))
     return space
 
@@ -65,7 +65,7 @@ def _has_many_variants(launch: Launch) -> bool:
     return choices.global_follows_size or len(choices) > (1 if choices.local_macros else FEW_VARIANTS)
 
 
-def _grids(space: Space, launch: Launch, timer: WorkerTimer, budget: Budget) -> dict[Variant, Grid]:
+def _grids(space: Space, launch: Launch, evaluator: DeviceEvaluator, budget: Budget) -> dict[Variant, Grid]:
     """Those that have some size, with their own limits for as long as there is time to build them."""
     others = {}
     for macros, global_size in list(launch.variants.items())[1:]:
@@ -75,10 +75,10 @@ def _grids(space: Space, launch: Launch, timer: WorkerTimer, budget: Budget) -> 
             others[Variant(macros)] = grid
     to_build = [] if launch.local_macros else [variant.at(launch.baseline) for variant in others]
     if budget.left_s is None:
-        timer.prefetch(to_build)
+        evaluator.prefetch(to_build)
     for config in to_build:
         # One that does not build stays, so that its failure becomes a trial.
-        if budget.has_room(0, _BUILDING_SHARE) and not isinstance(own := timer.build(config), Failure):
+        if budget.has_room(0, _BUILDING_SHARE) and not isinstance(own := evaluator.build(config), Failure):
             others[config.variant] = space.narrowed(own, config.macros)
     return {space.baseline.variant: space.narrowed(space.grid, launch.macros)} | others
 

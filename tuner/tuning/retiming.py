@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from math import prod
 from statistics import geometric_mean
 
-from tuner.measure.client import Worker
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
+from tuner.measure.worker import Worker
 from tuner.model.arguments import Inputs, ScalarArg
 from tuner.model.config import Config
 from tuner.model.launch import Launch, LaunchProfile
@@ -33,12 +33,12 @@ _USUAL_MULTIPLE = 8
 @dataclass(frozen=True)
 class Retimer:
     worker: Worker
-    request: Request
+    task: MeasureTask
     budget: Budget
 
     def groups_that_disagree(self, entry: Entry) -> list[Launch]:
         """A launch for each set of scalars, if one size does not suit them all. Otherwise none."""
-        groups = _by_scalars(self.request.launch)
+        groups = _by_scalars(self.task.launch)
         return groups if any(self._disagrees(entry, group) for group in groups[1:]) else []
 
     def shapes_served(
@@ -46,7 +46,7 @@ class Retimer:
     ) -> tuple[Size, Size] | None:
         """Those that the size may be lent to, if on a sample it gains on the whole and is never slower."""
         assert entry.lws is not None
-        launch, confirmed, gains = self.request.launch, [self.request.launch.global_size], []
+        launch, confirmed, gains = self.task.launch, [self.task.launch.global_size], []
         sample = sample_of_shapes(others)
         if len(sample) < len(_SMALLER_SHAPES) and may_shrink:
             sample += _shrunk(launch)
@@ -64,7 +64,7 @@ class Retimer:
 
     def _disagrees(self, entry: Entry, group: Launch) -> bool:
         """`loss` has the baseline as its challenger."""
-        total_ns = self.request.launch.profile.time_ns
+        total_ns = self.task.launch.profile.time_ns
         is_weighty = bool(total_ns) and group.profile.time_ns >= _WEIGHTY_SHARE * total_ns
         if not changes_launch(entry) and not is_weighty:
             return False
@@ -78,10 +78,14 @@ class Retimer:
     def _loss(self, launch: Launch, tuned: Config, *, checks: bool = False) -> Comparison | None:
         """The baseline's speed-up over the tuned config. None if that cannot be told."""
         try:
-            with self.worker.timer(replace(self.request, launch=replace(launch, more_inputs=()))) as timer:
-                if checks and timer.setup.unverifiable:
+            with self.worker.evaluator(
+                replace(self.task, launch=replace(launch, more_inputs=()))
+            ) as evaluator:
+                if checks and evaluator.setup.unverifiable:
                     return None
-                result = run(Confirmation(timer.setup.baseline, tuned, [Check(tuned)] * checks), timer)
+                result = run(
+                    Confirmation(evaluator.setup.baseline, tuned, [Check(tuned)] * checks), evaluator
+                )
         except TunerError:
             return None
         return result if isinstance(result, Comparison) else None

@@ -19,7 +19,7 @@ from tuner.clsource.rewriting.transforms import (
     without,
 )
 from tuner.heuristics import Subject, propose
-from tuner.measure.setup import Setup
+from tuner.measure.task import Setup
 from tuner.model.config import Config, Transforms
 from tuner.model.sizes import Size, divides, make_legal
 from tuner.model.target import Target

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from tuner.clsource.rewriting import Unrewritable, cut_launch
 from tuner.clsource.rewriting.transforms import transformed
-from tuner.measure.client import Worker, WorkerTimer
-from tuner.measure.setup import Request, Spent
+from tuner.measure.evaluator import DeviceEvaluator
+from tuner.measure.task import MeasureTask, Spent
+from tuner.measure.worker import Worker
 from tuner.model.config import Config
 from tuner.model.hazards import Hazard
 from tuner.model.launch import Launch
@@ -54,7 +55,7 @@ class Rewritten:
 class RewriteJob:
     safety: SizeSafety
     plain: Outcome
-    request: Request
+    task: MeasureTask
     effort: Effort
     budget: Budget
     target: Target
@@ -66,17 +67,17 @@ def find_rewrite(worker: Worker, job: RewriteJob) -> Rewritten:
         _LAUNCHES_FOR_A_ROUND * job.plain.comparison.time_ns / 1e9
     ):
         return Rewritten(note=_NO_TIME, is_finished=False)
-    prepared = Unrewritable(reason) if reason else prepare(job.safety, job.request, job.plain.winner)
+    prepared = Unrewritable(reason) if reason else prepare(job.safety, job.task, job.plain.winner)
     if isinstance(prepared, Unrewritable):
         return _refused(prepared.reason)
-    request, allowed = prepared
+    task, allowed = prepared
     if isinstance(allowed, Hazard):
         return replace(
             _refused(f"{allowed}, which this driver may round otherwise in a rewrite"), is_held_back=True
         )
     try:
-        with worker.timer(request) as timer:
-            return replace(_search(job, request, allowed, timer), spent=timer.spent)
+        with worker.evaluator(task) as evaluator:
+            return replace(_search(job, task, allowed, evaluator), spent=evaluator.spent)
     except TunerError as error:
         # The plain size has been checked already, and is worth keeping.
         return _refused(str(error).splitlines()[0])
@@ -104,30 +105,30 @@ def why_not_tried(safety: SizeSafety, plain: Outcome) -> str | None:
 
 
 def prepare(
-    safety: SizeSafety, request: Request, plain: Config
-) -> tuple[Request, Allowed | Hazard] | Unrewritable:
-    """A request that can build rewrites, and those that have a reason to be exact on any data."""
-    request, macros = settled_at(request, plain), plain.macros
-    launch = request.launch
+    safety: SizeSafety, task: MeasureTask, plain: Config
+) -> tuple[MeasureTask, Allowed | Hazard] | Unrewritable:
+    """A task that can build rewrites, and those that have a reason to be exact on any data."""
+    task, macros = settled_at(task, plain), plain.macros
+    launch = task.launch
     assert safety.driver is not None
     if isinstance(parts := cut_launch(launch, safety.driver), Unrewritable):
         return parts
     allowed = Allowed(any_size=safety.basis(macros) != "neither", padding=launch.pad)
     if not launch.tolerance.is_exact:
-        return replace(request, kernel=kernel_source(launch, parts)), allowed
+        return replace(task, kernel=kernel_source(launch, parts)), allowed
     made_floats, hazard = safety.data_flow(macros).made_floats, safety.moved_by(Change.REWRITE, macros)
-    request = replace(request, kernel=kernel_source(launch, parts, frozenset(made_floats)))
+    task = replace(task, kernel=kernel_source(launch, parts, frozenset(made_floats)))
     if hazard and (not parts.can_keep_order or safety.moved_by(Change.ORDERED_REWRITE, macros)):
-        return request, hazard
-    return request, replace(allowed, keeps_order=bool(hazard), constants=None not in made_floats)
+        return task, hazard
+    return task, replace(allowed, keeps_order=bool(hazard), constants=None not in made_floats)
 
 
-def stored_form(request: Request, config: Config, plain_time_ns: float) -> Rewrite:
-    assert request.kernel is not None
-    kernel, program = transformed(request.kernel, config), request.program_for(config)
+def stored_form(task: MeasureTask, config: Config, plain_time_ns: float) -> Rewrite:
+    assert task.kernel is not None
+    kernel, program = transformed(task.kernel, config), task.program_for(config)
     kinds = {"buffer": stored.MEMORY, "image": stored.MEMORY, "sampler": stored.SAMPLER}
     kinds["local memory"] = stored.LOCAL_MEMORY
-    tolerance = request.launch.tolerance
+    tolerance = task.launch.tolerance
     return Rewrite(
         steps=kernel.steps,
         global_size=round_up(program.global_size, config.lws) if program.pads else program.global_size,
@@ -148,26 +149,28 @@ def stored_form(request: Request, config: Config, plain_time_ns: float) -> Rewri
     )
 
 
-def _search(job: RewriteJob, request: Request, allowed: Allowed, timer: WorkerTimer) -> Rewritten:
-    setup, kernel = timer.setup, request.kernel
+def _search(job: RewriteJob, task: MeasureTask, allowed: Allowed, evaluator: DeviceEvaluator) -> Rewritten:
+    setup, kernel = evaluator.setup, task.kernel
     assert kernel is not None
     plain = replace(setup.baseline, batch_modifier=job.plain.winner.batch_modifier)
     if setup.unverifiable:
         return _refused(setup.unverifiable.reason)
-    is_stricter = request.launch.tolerance != job.safety.launch.tolerance_in_force
-    if (is_stricter or job.plain.kept == "budget") and timer.check(plain):
+    is_stricter = task.launch.tolerance != job.safety.launch.tolerance_in_force
+    if (is_stricter or job.plain.kept == "budget") and evaluator.check(plain):
         return _refused("its bytes differ from run to run; give rtol or atol")
     rewrites = RewriteSpace(kernel, setup, allowed, job.target, _ROUNDS[job.effort.mode])
     if not rewrites.around(plain):
         return Rewritten(note="no rewrite suits it")
     grid = rewrites.pinned(plain.lws, setup.grid.global_size)
-    name = f"{request.launch.config_id} rewrites"
+    name = f"{task.launch.config_id} rewrites"
     space = Space(
         name, plain, grid, {plain.variant: grid}, neighbourhood=rewrites, batch_unit=setup.batch_unit
     )
     # A sweep of padded sizes would never end.
     mode: Mode = "rapid" if job.effort.mode == "rapid" else "normal"
-    outcome = search(space, timer, replace(job.effort, mode=mode, budget_s=job.budget.left_s), job.on_trial)
+    outcome = search(
+        space, evaluator, replace(job.effort, mode=mode, budget_s=job.budget.left_s), job.on_trial
+    )
     trials = tuple(
         RewriteTrial(
             transformed(kernel, c).steps, c.lws, each.time_ns, each.samples, each.failure, c.batch_modifier
@@ -176,7 +179,7 @@ def _search(job: RewriteJob, request: Request, allowed: Allowed, timer: WorkerTi
         if (c := each.config).transforms
     )
     if outcome.winner.transforms and outcome.comparison.speedup >= MIN_REWRITE_GAIN:
-        rewrite = stored_form(request, outcome.winner, round(job.plain.comparison.time_ns, 1))
+        rewrite = stored_form(task, outcome.winner, round(job.plain.comparison.time_ns, 1))
         return Rewritten(rewrite, outcome.comparison, trials=trials)
     if outcome.kept == "budget":
         return Rewritten(note=_NO_TIME, trials=trials, is_finished=False)

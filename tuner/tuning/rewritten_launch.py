@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tuner.clsource.rewriting import KernelSource, KnownValues, Parts
-from tuner.measure.setup import Request, StoredRewrite
+from tuner.measure.task import MeasureTask, StoredRewrite
 from tuner.model.arguments import ScalarArg
 from tuner.model.config import Config
 from tuner.model.launch import Launch
@@ -13,9 +13,9 @@ from tuner.model.tolerance import EXACT, Tolerance
 from tuner.table.rewrite import Rewrite
 
 
-def settled_at(request: Request, plain: Config) -> Request:
+def settled_at(task: MeasureTask, plain: Config) -> MeasureTask:
     """With that config as its only variant and its baseline, whose very bytes a rewrite must give."""
-    launch = request.launch
+    launch = task.launch
     is_exact = not launch.tolerance.is_stated
     settled = replace(
         launch,
@@ -30,7 +30,7 @@ def settled_at(request: Request, plain: Config) -> Request:
         answer={} if is_exact else launch.answer,
         has_check=launch.has_check and not is_exact,
     )
-    return replace(request, launch=settled, check=None if is_exact else request.check)
+    return replace(task, launch=settled, check=None if is_exact else task.check)
 
 
 def config_of(rewrite: Rewrite) -> Config:

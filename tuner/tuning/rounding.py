@@ -17,8 +17,8 @@ from tuner.clsource.rewriting.transforms import (
     without,
 )
 from tuner.clsource.verdict_cache import remembered
-from tuner.measure.client import Worker
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
+from tuner.measure.worker import Worker
 from tuner.model.config import Config
 from tuner.model.hazards import Hazard, Operation
 from tuner.model.launch import Launch
@@ -83,18 +83,18 @@ class RoundingProbe:
         return self._known[hazard, change, switches]
 
     def _differs(self, launch: Launch, change: Change) -> bool:
-        request, configs = Request(launch, is_proved=True), list(map(Config, _OTHER_SIZES))
+        task, configs = MeasureTask(launch, is_proved=True), list(map(Config, _OTHER_SIZES))
         if change != Change.SIZE:
             if isinstance(parts := cut_launch(launch, self._driver), Unrewritable):
                 raise TunerError(parts.reason)
-            request, configs = (
-                replace(request, kernel=kernel_source(launch, parts)),
+            task, configs = (
+                replace(task, kernel=kernel_source(launch, parts)),
                 list(_rewrites(launch, change)),
             )
-        with self._worker.timer(request) as timer:
-            if timer.setup.unverifiable:
-                raise TunerError(timer.setup.unverifiable.reason)
-            for failure in filter(None, map(timer.check, configs)):
+        with self._worker.evaluator(task) as evaluator:
+            if evaluator.setup.unverifiable:
+                raise TunerError(evaluator.setup.unverifiable.reason)
+            for failure in filter(None, map(evaluator.check, configs)):
                 if failure.kind != "wrong":
                     raise TunerError(failure.reason)
                 return True

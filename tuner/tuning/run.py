@@ -11,8 +11,8 @@ import msgspec
 
 from tuner.clsource import DriverMacros
 from tuner.inputs.capture.launches import MOST_INPUT_SETS
-from tuner.measure.client import Worker
-from tuner.measure.setup import OutputCheck
+from tuner.measure.task import OutputCheck
+from tuner.measure.worker import Worker
 from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.target import Target

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Self
 
 from tuner.clsource import DataFlow, DriverMacros, Kernel, check_arguments, read_data_flow, read_launch
-from tuner.measure.client import Worker
-from tuner.measure.setup import OutputCheck, Request
+from tuner.measure.task import MeasureTask, OutputCheck
+from tuner.measure.worker import Worker
 from tuner.model.arguments import ArgumentUse, ScalarArg
 from tuner.model.config import Config, MacroValues
 from tuner.model.device import Device
@@ -23,7 +23,7 @@ from tuner.tuning.rounding import Change, RoundingProbe
 
 
 def driver_macros(worker: Worker) -> DriverMacros:
-    return DriverMacros(worker.device, worker.evaluate)
+    return DriverMacros(worker.device, worker.query)
 
 
 class SizeSafety(Safety):
@@ -41,13 +41,13 @@ class SizeSafety(Safety):
         driver = driver_macros(worker)
         return cls(launch, driver, RoundingProbe(worker, driver))
 
-    def request(
+    def task(
         self, seed: int = 0, timeout_s: float | None = None, check: OutputCheck | None = None
-    ) -> Request:
+    ) -> MeasureTask:
         """Raises `TunerError` for arguments that do not suit the kernel, which a driver may not notice."""
         self.check_arguments()
         read_only, uses = self._unwritten_arguments(), self.argument_uses()
-        return Request(self.launch, seed, timeout_s, read_only, self.is_proved, uses, check)
+        return MeasureTask(self.launch, seed, timeout_s, read_only, self.is_proved, uses, check)
 
     @property
     def is_proved(self) -> bool:

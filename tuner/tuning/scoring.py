@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from tuner.measure.client import Worker
-from tuner.measure.landscape import Landscape
-from tuner.measure.record import record_landscape
+from tuner.measure.landscape import Landscape, record_landscape
+from tuner.measure.worker import Worker
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size
 from tuner.model.target import Target
@@ -31,14 +30,16 @@ def score_heuristics(
     worker: Worker, launch: Launch, target: Target, timeout_s: float | None = None
 ) -> tuple[Score, Landscape]:
     safety = SizeSafety.on(worker, launch)
-    with worker.timer(safety.request(timeout_s=timeout_s)) as timer:
+    with worker.evaluator(safety.task(timeout_s=timeout_s)) as evaluator:
         # No size is stored, so unsafe ones are scored too.
-        grid = replace(bare_space(safety, timer), safety=Safety()).narrowed(timer.setup.grid, launch.macros)
+        grid = replace(bare_space(safety, evaluator), safety=Safety()).narrowed(
+            evaluator.setup.grid, launch.macros
+        )
         subject = subject_of(safety, launch.macros, grid, target)
         proposal = proposals_within(grid, subject, target)[0]
-        wanted = (proposal.lws, None if grid.default_allowed else timer.setup.baseline.lws)
+        wanted = (proposal.lws, None if grid.default_allowed else evaluator.setup.baseline.lws)
         also = tuple(lws for lws in wanted if launch.allows(launch.at(lws)))
-        landscape = record_landscape(timer, launch, worker.device, grid, also)
+        landscape = record_landscape(evaluator, launch, worker.device, grid, also)
     scores = {lws: landscape.score(lws) for lws in landscape.points}
     best = max(scores, key=scores.__getitem__)
     return Score(

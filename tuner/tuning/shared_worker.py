@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from tuner.devices.local import find_devices
 from tuner.devices.remote.board import Board, BoardGone
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.support.errors import TunerError
 
 _ONE_AT_A_TIME = threading.Lock()

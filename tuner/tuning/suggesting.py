@@ -6,7 +6,7 @@ from math import prod
 from tuner.clsource import read_pattern
 from tuner.heuristics import Proposal, Subject, propose, typical_limits, uses_patterns
 from tuner.heuristics.rules import fills_warps
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.model.config import MacroValues
 from tuner.model.options import Macros
 from tuner.model.sizes import Size, format_size, is_legal, round_up

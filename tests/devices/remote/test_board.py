@@ -16,8 +16,8 @@ from tests.own_kernels import CRASH, HANG, SCALE, SLOW_ALONE, failing, launch_of
 from tuner import Table, TunerError
 from tuner.devices.remote import board as board_module
 from tuner.devices.remote.board import Board, BoardGone, Connection
-from tuner.measure.client import Worker
-from tuner.measure.setup import Request
+from tuner.measure.task import MeasureTask
+from tuner.measure.worker import Worker
 from tuner.model.arguments import Buffer, Constant
 from tuner.model.config import Config
 from tuner.search import Effort
@@ -72,7 +72,7 @@ def test_a_login_script_that_prints_and_an_awkward_folder_do_no_harm(board, url,
     (board.home / ".bashrc").write_text("echo Welcome")
     try:
         with Board(f"{url}?folder={folder}") as remote, Worker(board=remote) as worker:
-            assert worker.evaluate("kernel void ask(global uchar *out) { *out = 7; }", "", 1) == b"\7"
+            assert worker.query("kernel void ask(global uchar *out) { *out = 7; }", "", 1) == b"\7"
             assert remote.connection.folder.startswith(str(folder))
     finally:
         (board.home / ".bashrc").unlink()
@@ -89,10 +89,10 @@ def test_a_hang_or_a_crash_costs_its_candidate_and_data_crosses_once(board, url,
     with (
         Board(url) as remote,
         Worker(board=remote) as worker,
-        worker.timer(Request(launch, timeout_s=3)) as timer,
+        worker.evaluator(MeasureTask(launch, timeout_s=3)) as evaluator,
     ):
-        assert timer.sample(FOUR).kind == kind
-        assert timer.check(EIGHT) is None
+        assert evaluator.sample(FOUR).kind == kind
+        assert evaluator.check(EIGHT) is None
         wait_until(lambda: sum(" serve " in line and "sh -c" not in line for line in board.processes()) == 1)
     assert 8 * MIB < board.bytes_carried() - before < 10 * MIB
 
@@ -102,9 +102,9 @@ def test_seeded_data_and_outputs_stay_on_the_board(board):
     with (
         Board(SSH) as remote,
         Worker(board=remote) as worker,
-        worker.timer(Request(launch_of(SCALE, size=(4 * MIB,)))) as timer,
+        worker.evaluator(MeasureTask(launch_of(SCALE, size=(4 * MIB,)))) as evaluator,
     ):
-        assert timer.check(EIGHT) is None
+        assert evaluator.check(EIGHT) is None
     assert board.bytes_carried() - before < MIB
 
 
@@ -119,10 +119,10 @@ def test_a_pulled_cable_costs_one_candidate_and_the_board_clears_up_by_itself(bo
     with (
         Board(f"{url}?patience=4", mend) as remote,
         Worker(board=remote) as worker,
-        worker.timer(Request(launch_of(SCALE))) as timer,
+        worker.evaluator(MeasureTask(launch_of(SCALE))) as evaluator,
     ):
         board.pull_cable()
-        lost, timed = timer.time([FOUR, EIGHT])
+        lost, timed = evaluator.time([FOUR, EIGHT])
     assert lost.reason == f"the connection to {url} was lost" and timed > 0
     assert len(warnings) == 1
 
@@ -150,12 +150,12 @@ def test_a_candidate_that_has_run_is_not_blamed_for_a_reboot(board):
     with (
         Board(SSH, lambda _: None) as remote,
         Worker(board=remote) as worker,
-        worker.timer(Request(launch_of(SCALE))) as timer,
+        worker.evaluator(MeasureTask(launch_of(SCALE))) as evaluator,
     ):
-        assert timer.sample(FOUR) > 0
+        assert evaluator.sample(FOUR) > 0
         board.cut_power()
         board.boot()
-        assert timer.sample(FOUR) > 0
+        assert evaluator.sample(FOUR) > 0
 
 
 @pytest.mark.parametrize("late", ["disk", "driver"])

@@ -15,7 +15,7 @@ import msgspec
 from distributed import Client, KilledWorker, wait
 from distributed.comm import CommClosedError
 
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.model.device import Device, DeviceId
 from tuner.model.launch import Launch
 from tuner.support.errors import TunerError

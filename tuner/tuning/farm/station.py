@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from tuner.clsource.reader_process import stop_reader
 from tuner.devices.remote.board import Board, BoardGone
-from tuner.measure.client import Worker
+from tuner.measure.worker import Worker
 from tuner.model.device import Device
 from tuner.support.errors import TunerError
 from tuner.tuning.pipeline import Job, Tuned, tune_launch

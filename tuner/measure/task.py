@@ -38,7 +38,7 @@ class Program(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class MeasureTask:
     launch: Launch
     seed: int = 0
     timeout_s: float | None = None
@@ -94,7 +94,7 @@ class Doubt:
 @dataclass(frozen=True)
 class Setup:
     grid: Grid
-    """The baseline's. No other variant is built yet; `WorkerTimer.build` builds one and tells its own."""
+    """The baseline's. No other variant is built yet; `DeviceEvaluator.build` builds one and tells its own."""
     baseline: Config
     unverifiable: Doubt | None
     launch_s: float = 0.0

@@ -48,7 +48,7 @@ class Scope(ExitStack):
         return self._handles[-1]
 
 
-class Rig:
+class DeviceContext:
     def __init__(self, link: Link, listed: ListedDevice, facts: DeviceFacts) -> None:
         self.link, self.device = link, listed.device
         self.max_constant_bytes = facts.max_constant_buffer_size
