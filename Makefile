@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: tune test lint driver
+.PHONY: tune test quick lint driver
 
 # The budget matters only on drivers that compile for every size, as PoCL does.
 tune: driver
@@ -11,7 +12,11 @@ tune: driver
 
 test: $(VENV)/has-test driver
 	$(BIN)/python -m compileall -q tuner
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
+
+# The tests of pure logic, and those on the fake device. tests/conftest.py marks them.
+quick: $(VENV)/has-test
+	$(PYTEST) -m quick $(PYTEST_ARGS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

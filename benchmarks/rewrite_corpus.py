@@ -35,7 +35,7 @@ from tuner.clsource.rewriting.transforms import (
     without,
 )
 from tuner.inputs.selection import LaunchSource, Selection
-from tuner.measure import check_rounds
+from tuner.measure import checks
 from tuner.measure.evaluator import DeviceEvaluator
 from tuner.measure.generated import Varied, generated_inputs
 from tuner.measure.task import MeasureTask
@@ -98,9 +98,9 @@ def ragged_size(grid: Size) -> Size:
 
 
 def why_incomparable(evaluator: DeviceEvaluator, *, any_size: bool) -> Finding | None:
-    plain, doubt = evaluator.setup.baseline, evaluator.setup.unverifiable
-    if doubt:
-        return "changes nothing" if doubt.code == "unchanged" else "fails", doubt.reason
+    plain, unverifiable = evaluator.setup.baseline, evaluator.setup.unverifiable
+    if unverifiable:
+        return "changes nothing" if unverifiable.code == "unchanged" else "fails", unverifiable.reason
     # On a CPU, a race may well come out the same way each time at one size.
     others = [Config((1,) * len(evaluator.setup.grid.global_size))] * any_size
     failures = filter(None, map(evaluator.check, [plain, *others]))
@@ -226,7 +226,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path)
     arguments = parser.parse_args()
     # A wrong rewrite shows at once. The usual number of rounds is for rare races.
-    check_rounds.FULL_ROUNDS = check_rounds.MIN_ROUNDS
+    checks.FULL_ROUNDS = checks.MIN_ROUNDS
     with Worker(arguments.device) as worker:
         figures = measure(arguments.folder, worker, arguments.only)
     print(msgspec.json.format(msgspec.json.encode(figures)).decode())

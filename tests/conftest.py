@@ -1,4 +1,4 @@
-"""Fixtures for a real device. `LWSTUNE_DEVICE` picks it, here and in the commands that tests start."""
+"""Fixtures for the fake device and a real one, which `LWSTUNE_DEVICE` picks here and in commands."""
 
 import os
 import subprocess
@@ -9,18 +9,26 @@ import pytest
 from hypothesis import settings
 
 from tests.boards import URLS, LoopbackBoard, can_make_a_board, wait_until
+from tests.fake_device import fake_transport
 from tests.forked import run_forked
+from tuner.cli import main
+from tuner.devices.link import Transport
 from tuner.devices.local import select_device
 from tuner.measure.worker import Worker
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
+_SLOW_FIXTURES = {"found", "need", "lwstune"}
+"""A driver, a system package and a new process. A test that uses none of them is marked `quick`."""
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if "found" in item.fixturenames:
             item.add_marker(pytest.mark.device)
+        if _SLOW_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker(pytest.mark.quick)
 
 
 @pytest.fixture(scope="session")
@@ -87,6 +95,31 @@ def lwstune(tmp_path):
 def worker(found):
     with Worker(str(found.index)) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def fake():
+    """A worker on the fake device."""
+    with Worker(transport=fake_transport()) as opened:
+        yield opened
+
+
+@pytest.fixture
+def fake_lwstune(tmp_path, monkeypatch, capsys):
+    """Like `lwstune`, but in this process, and the fake device is the only one."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LWSTUNE_DEVICE", raising=False)
+    monkeypatch.setattr(Transport, "local", lambda **_: fake_transport())
+
+    def run(*args, code=0):
+        monkeypatch.setattr(sys, "argv", ["lwstune", *map(str, args)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        result = subprocess.CompletedProcess(args, ended.value.code, *capsys.readouterr())
+        assert result.returncode == code, result.stdout + result.stderr
+        return result
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,10 @@ A kernel is ordinary OpenCL C, so that the tuner can read it, but the fake never
     // fake: crash = local_x == 4
 
 Each is a Python expression over the macros of the build options and, at a launch, `local_x`, `local_y`,
-`local_z`, `items` and `run`, which counts the launches of that kernel at that size from 1. A launch sets the
-first byte of every buffer whose parameter is not `const`. `DEFAULTS` lists what a comment can set.
+`local_z`, `items` and `run`, which counts the launches of that kernel at that size from 1. With
+`exists(path)`, a test can change what happens and leave the source alone. `DEFAULTS` lists the names to set.
+
+A launch sets the first byte of every buffer whose parameter is not `const`. There are no images.
 """
 
 import json
@@ -21,6 +23,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 from math import prod
+from os.path import exists
 
 import msgspec
 
@@ -65,7 +68,7 @@ FACTS = {
     "max_mem_alloc_size": 2**30,
     "max_constant_buffer_size": 2**16,
     "profiling_timer_resolution": 1,
-    "image_support": 1,
+    "image_support": 0,
     "non_uniform_work_group_support": 0,
 }
 GPU = 4
@@ -79,9 +82,9 @@ def faking(code, **formulas):
     return "".join(f"// fake: {name} = {formula}\n" for name, formula in formulas.items()) + code
 
 
-def fake_transport(idle_delay_ns=0, **facts):
-    """`facts` replace those of `FACTS`. Events are `idle_delay_ns` longer with no launch ahead of them."""
-    command = [sys.executable, "-P", __file__, json.dumps(facts), str(idle_delay_ns)]
+def fake_transport(lead_in_factor=1, **facts):
+    """`facts` replace those of `FACTS`. A launch with another ahead of it takes `lead_in_factor` as long."""
+    command = [sys.executable, "-P", __file__, json.dumps(facts), str(lead_in_factor)]
     return Transport(command, os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, is_local=True)
 
 
@@ -97,11 +100,12 @@ class Program:
         self.formulas = {name: compile(formula, name, "eval") for name, formula in formulas.items()}
         self.macros = {name: int(value) for name, value in re.findall(r"-D ?(\w+)=(\d+)\b", options)}
         self.parameters = {
-            name: parameters.split(",") for name, parameters in re.findall(r"kernel void (\w+)\((.*?)\)", code, re.S)
+            name: parameters.split(",")
+            for name, parameters in re.findall(r"kernel void (\w+)\((.*?)\)", code, re.S)
         }
 
     def says(self, name, **names):
-        return eval(self.formulas[name], self.macros | names)
+        return eval(self.formulas[name], self.macros | names | {"exists": exists})
 
 
 @dataclass
@@ -138,7 +142,7 @@ class HelperKernels:
         if bytes(got.data[data_bytes:total_bytes]) != b"\x38" * (total_bytes - data_bytes):
             words[first + 2] = 1
 
-    def disturb(*_):
+    def perturb(*_):
         """No output here holds its result before the launch, so there is nothing to find."""
 
     def locate(_memory, address):
@@ -156,8 +160,8 @@ def _extents(layout):
 
 
 class FakeRunner:
-    def __init__(self, facts, idle_delay_ns):
-        self.facts, self.idle_delay_ns = wire.DeviceFacts(**FACTS | facts), idle_delay_ns
+    def __init__(self, facts, lead_in_factor):
+        self.facts, self.lead_in_factor = wire.DeviceFacts(**FACTS | facts), lead_in_factor
         self.objects, self.noise = {}, random.Random(0)
         self.now_ns, self.has_context, self.last_batch_failed = 0, True, False
 
@@ -262,7 +266,7 @@ class FakeRunner:
                 if event_ns > 1e6 * deadline_ms:
                     signal.raise_signal(signal.SIGALRM)
                 start_ns = self.now_ns
-                self.now_ns += round(event_ns) + (0 if ahead else self.idle_delay_ns)
+                self.now_ns += round(event_ns * (self.lead_in_factor if ahead else 1))
                 return [start_ns, self.now_ns, self.now_ns - start_ns + _HOST_DELAY_NS]
             case _:
                 raise DriverError(StatusCode.INVALID_OPERATION)
@@ -310,7 +314,7 @@ class FakeRunner:
 
 
 def main():
-    runner = FakeRunner(json.loads(sys.argv[1]), int(sys.argv[2]))
+    runner = FakeRunner(json.loads(sys.argv[1]), float(sys.argv[2]))
     messages, replies, decoder = sys.stdin.buffer, sys.stdout.buffer, msgspec.msgpack.Decoder(wire.Message)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     while head := messages.read(wire.FRAME_HEAD.size):

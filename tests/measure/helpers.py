@@ -1,7 +1,7 @@
 import numpy as np
 
 from tests.own_kernels import launch_of
-from tuner.devices.protocol import Read
+from tuner.devices import protocol as wire
 from tuner.measure.task import MeasureTask
 from tuner.model.config import Config, MacroValues
 
@@ -36,12 +36,26 @@ def check(worker, code, /, *args, check=None, **fields):
     )
 
 
-def contents(evaluator, slot, dtype):
-    """What the kernel's buffer holds now."""
-    memory = evaluator._bench._workspaces[0].memories[slot]
-    return np.frombuffer(
-        evaluator._context.link.send(Read(memory.flat, 0, memory.layout.data_bytes)).reply.data, dtype
+def contents(worker, sent, dtype, count=256):
+    """What the first argument of the last timed launch holds now. `sent` is from `sent_to`."""
+    commands = [command for each in sent if isinstance(each, wire.RunBatch) for command in each.commands]
+    *_, kernel = (each.timed.kernel for each in commands if isinstance(each, wire.Time))
+    *_, buffer = (
+        each.handle
+        for each in commands
+        if isinstance(each, wire.SetObject) and (each.kernel, each.place) == (kernel, 0)
     )
+    return np.frombuffer(
+        worker.link.send(wire.Read(buffer, 0, count * np.dtype(dtype).itemsize)).reply.data, dtype
+    )
+
+
+def objects_left(sent):
+    """How many more objects these messages made than they released."""
+    made = sum(
+        isinstance(each, wire.Build | wire.MakeKernel | wire.MakeBuffer | wire.MakeSubBuffer) for each in sent
+    )
+    return made - sum(len(each.handles) for each in sent if isinstance(each, wire.Release))
 
 
 def v(number):
@@ -54,8 +68,9 @@ def variants_of(code, count, *args, size=(256,), **fields):
     return launch_of(code, *args, size=size, variants=variants, **fields)
 
 
-def sent_to(link, monkeypatch):
-    """A list that gains every message for this runner."""
+def sent_to(worker, monkeypatch):
+    """A list that gains every message for the worker's present runner."""
+    link = worker.supervisor.live_context().link
     messages, send = [], link.send
     monkeypatch.setattr(link, "send", lambda message: messages.append(message) or send(message))
     return messages

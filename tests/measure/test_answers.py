@@ -134,12 +134,12 @@ def test_the_owners_function_judges_outputs_whose_layout_follows_the_size(worker
 
 
 def test_the_function_gets_what_may_be_written_and_not_the_same_twice(worker, monkeypatch):
-    monkeypatch.setattr("tuner.measure.bench.READ_BACK_SECONDS", 600)
+    monkeypatch.setattr("tuner.measure.checks.READ_BACK_SECONDS", 600)
     seen = []
     with summing(worker, lambda outputs: not seen.append(outputs), read_only=frozenset([0])) as evaluator:
         counts = [evaluator.spent.check_launches]
         for seconds in (600, 0):
-            monkeypatch.setattr("tuner.measure.bench.READ_BACK_SECONDS", seconds)
+            monkeypatch.setattr("tuner.measure.checks.READ_BACK_SECONDS", seconds)
             evaluator.check(EIGHT)
             counts.append(evaluator.spent.check_launches)
     assert np.diff(counts).tolist() == [40, 2]

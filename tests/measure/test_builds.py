@@ -9,12 +9,13 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.measure.helpers import contents, sent_to, setup_of, timing, v, variants_of
+from tests.fake_device import faking
+from tests.measure.helpers import contents, objects_left, sent_to, setup_of, timing, v, variants_of
 from tests.own_kernels import SCALE, launch_of
 from tuner.devices import protocol as wire
 from tuner.devices.link import Transport
-from tuner.measure import spare_cores
-from tuner.measure.build_logs import build_failure
+from tuner.measure import builds
+from tuner.measure.context import build_failure
 from tuner.measure.task import MeasureTask
 from tuner.measure.worker import Worker
 from tuner.model.arguments import Buffer, Constant
@@ -35,6 +36,16 @@ def unbuilt(code, count, **fields):
     return variants_of(f"{code}\n// {uuid4()}", count, ZEROS, baseline=(4,), **fields)
 
 
+def faked(count, **formulas):
+    return variants_of(faking(WRITES_V, **formulas), count, ZEROS, baseline=(4,))
+
+
+def build_ahead(evaluator, configs):
+    """Timing waits for the builders, except on NVIDIA's cards."""
+    evaluator.prefetch(configs)
+    evaluator.time(at_four(0))
+
+
 def only_in(variant, line):
     return f"#if V == {variant}\n{line}\n#endif\n{WRITES_V}"
 
@@ -46,48 +57,46 @@ def builds_in(messages):
 @pytest.fixture
 def builders(monkeypatch):
     """Two are started at once, whatever the device and the machine."""
-    monkeypatch.setattr("tuner.measure.builds.room_for_builders", lambda *_: 2)
+    monkeypatch.setattr("tuner.measure.builds.max_builders", lambda *_: 2)
     monkeypatch.setattr("tuner.measure.builds.WORTH_BUILDERS_S", 0)
-    monkeypatch.setattr("tuner.measure.builds._BUILDER_START_S", 1e-9)
+    monkeypatch.setattr("tuner.measure.builds.BUILDER_START_S", 1e-9)
 
 
 def test_only_what_is_timed_is_built(worker, monkeypatch):
-    sent = sent_to(worker.supervisor.live_context().link, monkeypatch)
+    sent = sent_to(worker, monkeypatch)
     with timing(worker, unbuilt(WRITES_V, 1000)) as evaluator:
         assert min(evaluator.time(at_four(700, 3, 700))) > 0
-        assert (contents(evaluator, 0, np.int32) == 701).all()
-        assert evaluator.builds == 3
+        assert (contents(worker, sent, np.int32) == 701).all()
     assert [build.options for build in builds_in(sent)] == [b"-DV=0", b"-DV=700", b"-DV=3"]
 
 
-def test_the_global_size_follows_the_macros_and_the_local_size(worker):
+def test_the_global_size_follows_the_macros_and_the_local_size(worker, monkeypatch):
+    sent = sent_to(worker, monkeypatch)
     choices = Choices(["local_x * V"], {"V": [2, 5]}, baseline=(4,))
     code = "kernel void k(global int *y) { y[get_global_id(0)] = 1; }"
     with timing(
         worker, launch_of(code, ZEROS, size=(8,), variants=choices.variants, baseline=(4,), choices=choices)
     ) as evaluator:
-        evaluator.sample(Config((8,), v(5)))
-        assert contents(evaluator, 0, np.int32).sum() == 40
+        evaluator.time([Config((8,), v(5))])
+        assert contents(worker, sent, np.int32).sum() == 40
 
 
-def test_few_kernels_are_kept_and_the_fastest_is_among_them(worker, monkeypatch):
+def test_few_kernels_are_kept_and_the_fastest_is_among_them(fake, monkeypatch):
     for name in (
-        "variants.KEPT_LATEST",
-        "bench.KEPT_LATEST",
-        "variants.KEPT_FASTEST",
-        "context._KEPT_PROGRAMS",
+        "kernels.KEPT_LATEST",
+        "evaluator.KEPT_LATEST",
+        "kernels.KEPT_FASTEST",
+        "context.KEPT_PROGRAMS",
     ):
         monkeypatch.setattr(f"tuner.measure.{name}", 1)
-    link = worker.supervisor.live_context().link
-    code = "kernel void k(global int *y) { for (volatile int n = 0; n < (V == 1 ? 1 : 99999); n++) *y = 1; }"
-    with timing(worker, unbuilt(code, 8)) as evaluator:
+    with timing(fake, faked(8, time_ns="1000 if V == 1 else 9000")) as evaluator:
         evaluator.time(at_four(1, 1, 1, 2, 3))
-        held = link._last_handle - len(link._free_handles)
+        sent = sent_to(fake, monkeypatch)
         assert min(evaluator.time(at_four(4, 5, 6, 7))) > 0
-        assert link._last_handle - len(link._free_handles) <= held
-        sent = sent_to(link, monkeypatch)
+        assert objects_left(sent) <= 0
+        sent.clear()
         evaluator.time(at_four(0, 1))
-        assert builds_in(sent) == []
+        assert not any(isinstance(message, wire.MakeKernel) for message in sent)
 
 
 def test_a_size_that_the_variant_does_not_allow_is_not_launched(worker):
@@ -103,7 +112,7 @@ def test_a_size_that_the_variant_does_not_allow_is_not_launched(worker):
         assert refusals[0].reason == "the kernel allows only 8"
         assert replace(evaluator.spent, build_s=0) == replace(before, build_s=0)
         assert evaluator.build(*at_four(1)).limits.required == (8,)
-        assert evaluator.sample(Config((8,), v(1))) > 0
+        assert evaluator.time([Config((8,), v(1))])[0] > 0
 
 
 def test_a_variant_with_too_much_local_memory_is_not_launched(worker):
@@ -114,26 +123,22 @@ def test_a_variant_with_too_much_local_memory_is_not_launched(worker):
         y[get_global_id(0)] = tile[y[get_global_id(0)]];
     }}"""
     with timing(worker, unbuilt(code, 2)) as evaluator:
-        before = evaluator.launches
-        assert (evaluator.sample(*at_four(1)).kind, evaluator.launches) == ("build", before)
+        before = evaluator.spent.launches
+        assert (evaluator.time(at_four(1))[0].kind, evaluator.spent.launches) == ("build", before)
 
 
-def test_the_owners_size_is_tried_beyond_a_limit_that_every_kernel_claims(worker, monkeypatch):
-    context = worker.supervisor.live_context()
-    make = context.make_kernel
-    claims = {"-DV=0": 2, "-DV=1": 2, "-DV=2": 1}
-    monkeypatch.setattr(context, "make_kernel", lambda *args: make(*args)._replace(max_items=claims[args[2]]))
-    with timing(worker, unbuilt(WRITES_V, 3)) as evaluator:
+def test_the_owners_size_is_tried_beyond_a_limit_that_every_kernel_claims(fake):
+    with timing(fake, faked(3, max_items="1 if V == 2 else 2")) as evaluator:
         tried, lower, other = evaluator.time([*at_four(1, 2), Config((8,), v(1))])
     assert (tried > 0, lower.kind, other.kind) == (True, "refused", "refused")
 
 
 def test_a_failed_build_is_one_line_with_a_log_and_is_not_repeated(worker, monkeypatch):
     with timing(worker, unbuilt(only_in(1, "#warning mild\n#error first\n#error second"), 2)) as evaluator:
-        sent = sent_to(worker.link, monkeypatch)
-        failure = evaluator.sample(*at_four(1))
+        sent = sent_to(worker, monkeypatch)
+        failure = evaluator.time(at_four(1))[0]
         assert evaluator.check(Config((8,), v(1))) == evaluator.build(*at_four(1)) == failure
-        assert (len(builds_in(sent)), evaluator.builds) == (1, 2)
+        assert len(builds_in(sent)) == 1
     assert (failure.kind, failure.reason.endswith("first"), "\n" in failure.reason) == ("build", True, False)
     assert "second" in failure.log
 
@@ -180,85 +185,75 @@ def test_a_compiler_that_hangs_costs_one_candidate(cpu, worker, endless_header):
     ) as evaluator:
         hung, after = evaluator.time(at_four(1, 2))
         link = worker.link
-        assert (evaluator.sample(Config((8,), v(1))).kind, worker.link) == ("build", link)
+        assert (evaluator.time([Config((8,), v(1))])[0].kind, worker.link) == ("build", link)
     assert (hung.kind, "build hung" in hung.reason, after > 0) == ("timeout", True, True)
     assert losses == [(*at_four(1), hung)]
 
 
-def test_a_compiler_that_crashes_costs_one_candidate(worker, monkeypatch):
-    with timing(worker, unbuilt(WRITES_V, 4)) as evaluator:
-        link = worker.link
-        send = link.send
-
-        def dying_in_a_build(message):
-            if getattr(message, "options", None) == b"-DV=2":
-                link.process.kill()
-            return send(message)
-
-        monkeypatch.setattr(link, "send", dying_in_a_build)
+def test_a_compiler_that_crashes_costs_one_candidate(fake):
+    with timing(fake, faked(4, build_crash="V == 2")) as evaluator:
         before, crashed, after = evaluator.time(at_four(1, 2, 3))
-    assert (crashed.kind, crashed.reason.startswith("its build"), min(before, after) > 0) == (
-        "crash",
-        True,
-        True,
-    )
+    assert (crashed.kind, crashed.reason.startswith("its build")) == ("crash", True)
+    assert min(before, after) > 0
 
 
 def test_builders_hand_back_binaries_and_failures_and_end_with_the_launch(worker, builders, monkeypatch):
-    worker.supervisor.live_context()
+    monkeypatch.setattr(builds, "times_beside_builds", lambda _: False)
+    sent = sent_to(worker, monkeypatch)
     children = set(psutil.Process().children())
     with timing(worker, unbuilt(only_in(2, "#error two"), 9)) as evaluator:
-        sent = sent_to(worker.link, monkeypatch)
-        evaluator.prefetch(at_four(1, 2, 3, 4))
-        evaluator._builds._builders.settle()
-        assert (len(set(psutil.Process().children()) - children), evaluator.builds) == (2, 1)
+        build_ahead(evaluator, at_four(1, 2, 3, 4))
+        assert len(set(psutil.Process().children()) - children) == 2
         one, two, three = evaluator.time(at_four(1, 2, 3))
-        assert (contents(evaluator, 0, np.int32) == 4).all()
-        assert (min(one, three) > 0, two.reason.endswith("two"), evaluator.builds) == (True, True, 4)
-        assert [build.is_binary for build in builds_in(sent)] == [True, True]
+        assert (contents(worker, sent, np.int32) == 4).all()
+        assert (min(one, three) > 0, two.reason.endswith("two")) == (True, True)
+        assert [build.is_binary for build in builds_in(sent)] == [False, True, True]
     assert set(psutil.Process().children()) == children
 
 
-def test_a_builder_that_hangs_costs_neither_the_runner_nor_other_builds(
-    cpu, worker, builders, endless_header
-):
-    with timing(worker, unbuilt(only_in(1, endless_header), 4)) as evaluator:
-        link = worker.link
-        evaluator.prefetch(at_four(1, 2, 3))
-        evaluator._builds._builders.settle()
+def test_a_builder_that_hangs_costs_neither_the_runner_nor_other_builds(fake, builders, monkeypatch):
+    monkeypatch.setattr(builds, "MIN_BUILD_DEADLINE_S", 1)
+    with timing(fake, faked(4, build_s="600 * (V == 1)")) as evaluator:
+        link = fake.link
+        build_ahead(evaluator, at_four(1, 2, 3))
         hung, *others = evaluator.time(at_four(1, 2, 3))
-        assert (hung.kind, min(others) > 0, worker.link) == ("timeout", True, link)
+        assert (hung.kind, min(others) > 0, fake.link) == ("timeout", True, link)
 
 
 @pytest.mark.parametrize("command", [["false"], ["/absent"]])
-def test_builders_that_do_not_start_are_not_missed(worker, builders, monkeypatch, command):
-    worker.supervisor.live_context()
-    monkeypatch.setattr(worker.supervisor, "transport", Transport(command, is_local=True))
-    with timing(worker, unbuilt(WRITES_V, 3)) as evaluator:
-        evaluator.prefetch(at_four(1, 2))
-        evaluator._builds._builders.settle()
+def test_builders_that_do_not_start_are_not_missed(fake, builders, monkeypatch, command):
+    fake.supervisor.live_context()
+    monkeypatch.setattr(fake.supervisor, "transport", Transport(command, is_local=True))
+    with timing(fake, faked(3)) as evaluator:
+        build_ahead(evaluator, at_four(1, 2))
         assert min(evaluator.time(at_four(1, 2))) > 0
 
 
-def test_a_binary_that_the_driver_refuses_is_built_from_source(worker, monkeypatch):
-    with timing(worker, unbuilt(WRITES_V, 2)) as evaluator:
-        monkeypatch.setattr(evaluator._builds._builders, "take", lambda _: b"no binary")
-        assert evaluator.sample(*at_four(1)) > 0
+def test_a_binary_that_the_driver_refuses_is_built_from_source(fake, builders, monkeypatch):
+    with timing(fake, faked(3, bad_binary=True)) as evaluator:
+        build_ahead(evaluator, at_four(1, 2))
+        sent = sent_to(fake, monkeypatch)
+        assert evaluator.time(at_four(1))[0] > 0
+    assert [build.is_binary for build in builds_in(sent)] == [True, False]
 
 
 @pytest.mark.parametrize(
     ("variants", "build_s", "is_local", "started"),
-    [(1000, 1.0, True, 4), (1000, 0.1, True, 0), (5, 0.7, True, 0), (1000, 1.0, False, 0)],
+    [(1000, 1.0, True, 4), (1000, 0.1, True, 0), (5, 0.5, True, 0), (1000, 1.0, False, 0)],
 )
-def test_builders_start_only_where_they_pay(worker, monkeypatch, variants, build_s, is_local, started):
-    monkeypatch.setattr("tuner.measure.builds.room_for_builders", lambda *_: 14)
-    monkeypatch.setattr(
-        worker.supervisor, "transport", replace(worker.supervisor.transport, is_local=is_local)
-    )
-    counts = [0]
-    with timing(worker, unbuilt(WRITES_V, variants)) as evaluator:
-        monkeypatch.setattr(evaluator._builds._builders, "grow_to", counts.append)
-        evaluator._builds._own_s = build_s
+def test_builders_start_only_where_they_pay(fake, monkeypatch, variants, build_s, is_local, started):
+    context, counts = fake.supervisor.live_context(), [0]
+    make_kernel = context.make_kernel
+
+    def slow_build(*args):
+        context.build_s += build_s
+        return make_kernel(*args)
+
+    monkeypatch.setattr(context, "make_kernel", slow_build)
+    monkeypatch.setattr(builds, "max_builders", lambda *_: 14)
+    monkeypatch.setattr(builds.Builders, "grow_to", lambda _, count: counts.append(count))
+    monkeypatch.setattr(fake.supervisor, "transport", replace(fake.supervisor.transport, is_local=is_local))
+    with timing(fake, faked(variants)) as evaluator:
         evaluator.prefetch(at_four(1, 2, 3, 4))
     assert max(counts) == started
 
@@ -275,16 +270,16 @@ def test_builders_start_only_where_they_pay(worker, monkeypatch, variants, build
     ],
 )
 def test_builders_take_only_what_is_spare(
-    found, monkeypatch, tmp_path, kind, busy_cores, quota, device_gib, room
+    fake, monkeypatch, tmp_path, kind, busy_cores, quota, device_gib, room
 ):
     (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(spare_cores, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(builds, "CPU_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
     monkeypatch.setattr(psutil, "cpu_percent", lambda *_, **__: [100] * busy_cores + [0] * (64 - busy_cores))
     plenty = psutil.virtual_memory()._replace(available=2**40)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: plenty)
-    device = replace(found.device, kind=kind, global_memory_bytes=device_gib << 30)
-    assert spare_cores.room_for_builders(device, 2**30) == room
+    device = replace(fake.device, kind=kind, global_memory_bytes=device_gib << 30)
+    assert builds.max_builders(device, 2**30) == room
 
 
 def test_with_nvidias_cache_off_no_build_outlasts_its_launch(found, monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.own_kernels import SCALE, launch_of
 from tuner.clsource.rewriting.transforms import Unroll
-from tuner.measure.check_rounds import check_rounds
+from tuner.measure.checks import check_rounds
 from tuner.measure.task import MeasureTask, Setup
 from tuner.model.config import Config, MacroValues
 from tuner.model.sizes import Limits

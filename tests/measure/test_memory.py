@@ -9,9 +9,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tests.measure.helpers import EIGHT, check, check_launch, contents, setup_of, timing, writing
+from tests.measure.helpers import EIGHT, check, check_launch, setup_of, timing, writing
 from tests.own_kernels import SCALE, launch_of
-from tuner.measure.instruments import instruments_source
+from tuner.measure.helper_kernels import helper_source
 from tuner.measure.worker import Worker
 from tuner.model.arguments import Buffer, Constant, Image, Random
 from tuner.model.config import Config
@@ -24,11 +24,11 @@ FLOAT = CHANNEL_TYPES["float32", False]
 
 
 def made(worker, *buffers, seed=0):
-    """The contents that the device gives these buffers."""
+    """The contents that the device gives these buffers, as the owner's function sees them."""
     parameters = ", ".join(f"global int *x{place}" for place in range(len(buffers)))
-    launch = launch_of(f"kernel void k({parameters}) {{}}", *buffers, size=(1,))
-    with timing(worker, launch, seed=seed, read_only=frozenset(range(len(buffers)))) as evaluator:
-        return [contents(evaluator, slot, buffer.dtype) for slot, buffer in enumerate(buffers)]
+    launch, seen = launch_of(f"kernel void k({parameters}) {{}}", *buffers, size=(1,), has_check=True), {}
+    with timing(worker, launch, seed=seed, check=lambda outputs: not seen.update(outputs)):
+        return [np.frombuffer(seen[place], buffer.dtype) for place, buffer in enumerate(buffers)]
 
 
 @st.composite
@@ -147,8 +147,8 @@ def test_every_type_of_image_is_filled_and_checked(found, worker, type_name):
     launch = launch_of(code, *images, size=(64,), baseline=(4,), options="-cl-std=CL2.0" * is_depth)
     with timing(worker, launch) as evaluator:
         assert evaluator.check(EIGHT) is None
-        assert (contents(evaluator, 1, np.float32) == pixels + 1).all()
         assert evaluator.check(Config((16,))) == Failure("wrong", "the output in argument 2 differs")
+    assert check_launch(worker, replace(launch, answer={1: (pixels + 1).tobytes()})) is None
 
 
 def test_an_image_in_a_format_that_can_only_be_read_is_replayed(found, worker):
@@ -165,9 +165,9 @@ def test_an_image_in_a_format_that_can_only_be_read_is_replayed(found, worker):
     assert check(worker, code, Image((256, 1), *srgba), Buffer("float32", 1024)) is None
 
 
-def test_an_argument_too_large_is_refused_before_it_is_made(worker):
+def test_an_argument_too_large_is_refused_before_it_is_made(fake):
     with pytest.raises(TunerError, match="argument 2 is too large"):
-        setup_of(worker, launch_of(SCALE, Buffer("float32", 1), Buffer("float32", 2**44)))
+        setup_of(fake, launch_of(SCALE, Buffer("float32", 1), Buffer("float32", 2**44)))
 
 
 @pytest.mark.parametrize(
@@ -200,5 +200,5 @@ def test_the_refusal_of_too_much_data_counts_the_copies_needed(
 def test_the_tuners_own_kernels_build_as_opencl_1_1_with_no_long_or_double(worker):
     forbidden = "".join(f"#define {name} forbidden\n" for name in ("long", "ulong", "double", "double2"))
     ask = "kernel void ask(global uchar *out) { *out = 1; }"
-    source = f"#undef cl_khr_fp64\n{forbidden}{instruments_source()}{ask}"
+    source = f"#undef cl_khr_fp64\n{forbidden}{helper_source()}{ask}"
     assert worker.query(source, "-cl-std=CL1.1", 1) == b"\1"

@@ -66,7 +66,7 @@ def test_a_read_of_the_very_next_element_is_seen_and_measuring_goes_on(on_each_c
     with timing(on_each_cpu, reading(257, count=257)) as evaluator:
         assert evaluator.check(EIGHT) is None
         assert evaluator.check_reads(EIGHT) == PAST_THE_END
-        assert evaluator.sample(EIGHT) > 0
+        assert evaluator.time([EIGHT])[0] > 0
 
 
 def test_a_read_before_the_start_is_seen(worker, no_other_watcher):

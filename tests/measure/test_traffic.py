@@ -6,10 +6,11 @@ import sys
 import numpy as np
 import pytest
 
-from tests.measure.helpers import EIGHT, setup_of, timing
+from tests.fake_device import fake_transport
+from tests.measure.helpers import EIGHT, objects_left, sent_to, setup_of, timing
 from tests.own_kernels import CRASH, HANG, SCALE, failing, launch_of
 from tuner.measure.task import MeasureTask
-from tuner.measure.uploads import Uploads
+from tuner.measure.worker import Worker
 from tuner.model.arguments import Buffer
 from tuner.model.config import Config
 
@@ -23,27 +24,24 @@ def growth(link, counter, action):
     return getattr(link, counter) - before
 
 
-def test_a_sample_and_a_batch_of_them_take_one_round_trip_and_a_check_two(worker, monkeypatch):
-    monkeypatch.setattr("tuner.measure.bench.CHECK_SECONDS", 600)
-    with timing(worker, launch_of(SCALE)) as evaluator:
-        link = worker.link
-        # A size's first sample is taken again where the driver compiled for it.
-        evaluator.time(SIZES)
-        assert growth(link, "round_trips", lambda: evaluator.sample(EIGHT)) == 1
+def test_a_sample_and_a_batch_of_them_take_one_round_trip_and_a_check_two(fake):
+    with timing(fake, launch_of(SCALE)) as evaluator:
+        link = fake.link
+        assert growth(link, "round_trips", lambda: evaluator.time([EIGHT])) == 1
         assert growth(link, "round_trips", lambda: evaluator.time(SIZES * 40)) == 1
         before = evaluator.spent.check_launches
         assert growth(link, "round_trips", lambda: evaluator.check(EIGHT)) == 2
         assert evaluator.spent.check_launches - before == 40
 
 
-def test_preparing_a_launch_takes_a_few_round_trips_and_seeded_data_is_not_sent(worker):
-    link, launch = worker.supervisor.live_context().link, launch_of(SCALE, size=(MIB,))
-    assert growth(link, "round_trips", lambda: setup_of(worker, launch)) <= 6
-    assert growth(link, "bytes_sent", lambda: setup_of(worker, launch)) < 4096
+def test_preparing_a_launch_takes_a_few_round_trips_and_seeded_data_is_not_sent(fake):
+    link, launch = fake.supervisor.live_context().link, launch_of(SCALE, size=(MIB,))
+    assert growth(link, "round_trips", lambda: setup_of(fake, launch)) <= 6
+    assert growth(link, "bytes_sent", lambda: setup_of(fake, launch)) < 4096
 
 
 @pytest.mark.parametrize("in_a_file", [False, True])
-def test_given_data_is_sent_once_until_it_changes(worker, tmp_path, in_a_file):
+def test_given_data_is_sent_once_until_it_changes(fake, tmp_path, in_a_file):
     def sent_for(seed, options=""):
         data, file = np.random.default_rng([seed, in_a_file]).bytes(MIB), tmp_path / "data"
         if not file.exists() or file.read_bytes() != data:
@@ -51,23 +49,20 @@ def test_given_data_is_sent_once_until_it_changes(worker, tmp_path, in_a_file):
         buffers = Buffer("uint8", MIB, file if in_a_file else data), Buffer("float32", 256)
         launch = launch_of(SCALE, *buffers, options=options)
         return (
-            growth(worker.supervisor.live_context().link, "bytes_sent", lambda: setup_of(worker, launch))
-            // MIB
+            growth(fake.supervisor.live_context().link, "bytes_sent", lambda: setup_of(fake, launch)) // MIB
         )
 
     assert [sent_for(1), sent_for(1), sent_for(1, "-DOTHER"), sent_for(2)] == [1, 0, 0, 1]
 
 
-def test_the_device_holds_no_more_after_many_launches_than_after_a_few(worker, monkeypatch):
-    context = worker.supervisor.live_context()
-    monkeypatch.setattr(worker.supervisor, "uploads", Uploads(context, kept_bytes=3000))
-    held = []
-    for seed in range(12):
-        data = Buffer("uint8", 1024, np.random.default_rng(seed).bytes(1024))
-        setup_of(worker, launch_of(SCALE, data, Buffer("float32", 256)))
-        held.append(context.link._last_handle - len(context.link._free_handles))
+def test_the_device_holds_no_more_after_many_launches_than_after_a_few(monkeypatch):
+    with Worker(transport=fake_transport(), kept_bytes=3000) as worker:
+        sent, held = sent_to(worker, monkeypatch), []
+        for seed in range(12):
+            data = Buffer("uint8", 1024, np.random.default_rng(seed).bytes(1024))
+            setup_of(worker, launch_of(SCALE, data, Buffer("float32", 256)))
+            held.append(objects_left(sent))
     assert held[0] + 1 == held[1] == held[-1]
-    worker.supervisor.uploads.shrink_to(0)
 
 
 @pytest.mark.parametrize(("how", "kind"), [(HANG, "timeout"), (CRASH, "crash")])

@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import psutil
 import pytest
 
+from tests.fake_device import faking
 from tests.own_kernels import CRASH, HANG, SCALE, failing, launch_of, write_launch
 from tuner import Table
 from tuner.measure.task import MeasureTask
@@ -44,27 +45,26 @@ def test_a_size_that_costs_the_worker_is_recorded_and_the_search_goes_on(cpu, wo
     assert tuned.entry.lws != (4,)
 
 
-def test_the_baseline_is_not_blamed_for_a_damaged_worker(worker):
+def test_the_baseline_is_not_blamed_for_a_damaged_worker(fake):
     losses = []
-    with worker.evaluator(MeasureTask(launch_of(SCALE)), lambda *loss: losses.append(loss)) as evaluator:
-        worker.link.process.kill()
-        assert evaluator.sample(evaluator.setup.baseline) > 0
+    with fake.evaluator(MeasureTask(launch_of(SCALE)), lambda *loss: losses.append(loss)) as evaluator:
+        fake.link.process.kill()
+        assert evaluator.time([evaluator.setup.baseline])[0] > 0
     assert losses == []
 
 
-def test_a_resumed_run_does_not_retry_the_crasher(cpu, worker, tmp_path, monkeypatch):
-    launch = launch_of(failing(CRASH, "get_local_size(0) == 4"), size=(8,), baseline=(1,))
+def test_a_resumed_run_does_not_retry_the_crasher(fake, tmp_path, monkeypatch):
+    launch = launch_of(faking(SCALE, crash="local_x == 4"), size=(8,), baseline=(1,))
     table, settings = tmp_path / "t.json", Settings(Effort("exhaustive"))
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
         patched.setattr(TuningRun, "save", Mock(side_effect=KeyboardInterrupt))
-        tune_here(TuningRun(table, worker.device, [launch], settings), worker)
-    with worker.evaluator(MeasureTask(launch)):
-        link = worker.link
-    tune_here(TuningRun(table, worker.device, [launch], settings), worker)
-    assert worker.link is link
+        tune_here(TuningRun(table, fake.device, [launch], settings), fake)
+    with fake.evaluator(MeasureTask(launch)):
+        link = fake.link
+    tune_here(TuningRun(table, fake.device, [launch], settings), fake)
+    assert fake.link is link
     (log,) = read_trials(table).values()
-    # The driver's default may be the size that crashes, too.
-    assert [t.config for t in log.trials if t.failure and t.config.lws] == [Config((4,))]
+    assert [t.config for t in log.trials if t.failure] == [Config((4,))]
 
 
 def test_one_bad_launch_does_not_cost_the_others(cpu, lwstune, tmp_path):

@@ -2,10 +2,9 @@
 
 import pytest
 
+from tests.fake_device import faking
 from tests.own_kernels import SLOW_ALONE, launch_of
-from tuner.measure.evaluator import DeviceEvaluator
 from tuner.model.arguments import Buffer, Constant
-from tuner.model.trial import Failure
 from tuner.search import Effort
 from tuner.support.errors import TunerError
 from tuner.tuning.pipeline import Job, tune_launch
@@ -78,14 +77,11 @@ def test_a_run_that_proves_nothing_says_so(worker, body, note):
     assert note in entry.notes[0]
 
 
-def test_a_baseline_that_disagrees_with_itself_stays(worker, monkeypatch):
-    # No driver races dependably, so the comparison's verdict is supplied.
-    monkeypatch.setattr(
-        DeviceEvaluator, "check", lambda *_: Failure("wrong", "the output in argument 2 differs")
-    )
-    entry = tune(worker, launch_of(SLOW_ALONE, baseline=(1,)))
+def test_a_baseline_that_disagrees_with_itself_stays(fake):
+    # No real driver races dependably.
+    entry = tune(fake, launch_of(faking(SLOW_ALONE, wrong="run == 9"), baseline=(1,)))
     assert entry.lws == (1,)
-    assert "disagrees with itself" in entry.notes[0]
+    assert "disagrees with itself from run to run (the output in y differs)" in entry.notes[0]
 
 
 def test_a_kernel_that_remembers_earlier_runs_disagrees_with_itself(worker):

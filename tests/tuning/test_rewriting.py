@@ -1,4 +1,4 @@
-"""Searches that go on into rewrites, on a real driver."""
+"""Searches that go on into rewrites."""
 
 import json
 from dataclasses import replace
@@ -126,8 +126,8 @@ def test_a_kernel_that_is_left_alone_says_why(worker, launch, reason):
     assert entry.rewrite is None and reason in entry.notes[-1]
 
 
-def test_a_budget_that_leaves_no_time_is_no_verdict(worker):
-    entry = tune(worker, folding(), budget_s=0).entry
+def test_a_budget_that_leaves_no_time_is_no_verdict(fake):
+    entry = tune(fake, folding(), budget_s=0).entry
     assert (entry.rewrite, entry.rewrites_tried) == (None, False)
 
 
@@ -178,6 +178,6 @@ def test_the_commands_tune_show_export_and_report_a_rewrite(found, queue, lwstun
     assert "by size alone" in (page := (tmp_path / "report.html").read_text()) and "constant n" in page
 
 
-def test_a_bundled_operator_is_tuned_and_not_rewritten(worker):
-    entry = tune(worker, launch_of(SCALE, size=(8,), traits={}, rewrite=True)).entry
+def test_a_bundled_operator_is_tuned_and_not_rewritten(fake):
+    entry = tune(fake, launch_of(SCALE, size=(8,), traits={}, rewrite=True)).entry
     assert "variants of their own" in entry.notes[-1]

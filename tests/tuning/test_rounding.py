@@ -9,6 +9,7 @@ import pyopencl as cl
 import pytest
 
 import tuner
+from tests.fake_device import faking
 from tests.own_kernels import SCALE, int_arg, launch_of, write_launch
 from tuner.measure.evaluator import DeviceEvaluator
 from tuner.model.arguments import Buffer
@@ -109,23 +110,25 @@ def summing(**fields):
 
 @pytest.fixture
 def sizes_move_sums(monkeypatch):
-    """Stands for a driver that rounds by size, on one that does not."""
-    monkeypatch.setattr(RoundingProbe, "_moves", lambda _, hazard, *__: hazard.operation == Operation.SUM)
+    """Stands for a driver that rounds by size."""
+
+    def first_sum(_probe, hazards, *_):
+        return next((hazard for hazard in hazards if hazard.operation == Operation.SUM), None)
+
+    monkeypatch.setattr(RoundingProbe, "first_moved", first_sum)
 
 
-def test_an_exposed_kernel_keeps_its_size_and_its_source_and_is_told_why(worker, sizes_move_sums):
-    tuned = tune_launch(worker, Job(summing(rewrite=True), Effort("rapid")))
+def test_an_exposed_kernel_keeps_its_size_and_its_source_and_is_told_why(fake, sizes_move_sums):
+    tuned = tune_launch(fake, Job(summing(rewrite=True), Effort("rapid")))
     entry = tuned.entry
     assert (entry.lws, entry.rewrite, entry.kept, entry.safety) == ((1,), None, "rounding", "neither")
     assert len(tuned.log.trials) == 1 and "rtol" in entry.notes[0]
 
 
-def test_what_a_tolerance_would_gain_is_said(cpu, worker, sizes_move_sums):
-    code = SUM.replace("k < n", "k < 1")
-    buffers = (Buffer("float32", 2**18),) * 2
-    launch = launch_of(code, *buffers, int_arg(0), size=(2**18,), any_size=False, baseline=(1,))
-    entry = tune_launch(worker, Job(launch, Effort("rapid"))).entry
-    assert entry.lws == (1,) and entry.speedup_with_tolerance > 1
+def test_what_a_tolerance_would_gain_is_said(fake, sizes_move_sums):
+    launch = replace(summing(), code=faking(SUM, time_ns="3e4 if items == 1 else 1e4"))
+    entry = tune_launch(fake, Job(launch, Effort("rapid"))).entry
+    assert (entry.lws, entry.speedup_with_tolerance) == ((1,), pytest.approx(3, rel=0.02))
     assert f"rtol = 0.001 it would be {entry.speedup_with_tolerance:.2f}x" in entry.notes[-1]
 
 
@@ -143,10 +146,10 @@ def test_what_a_tolerance_would_gain_is_said(cpu, worker, sizes_move_sums):
         ({"variants": {MacroValues(): (64,), MacroValues({"A": 1}): (64,)}}, (1e-5, 0)),
     ],
 )
-def test_only_an_owner_who_asks_for_other_arithmetic_frees_it(worker, sizes_move_sums, fields, tolerance):
+def test_only_an_owner_who_asks_for_other_arithmetic_frees_it(fake, sizes_move_sums, fields, tolerance):
     launch = summing(**fields)
     assert launch.tolerance_in_force.bounds == tolerance
-    assert (SizeSafety.on(worker, launch).basis(launch.macros) == "proved") == any(tolerance)
+    assert (SizeSafety.on(fake, launch).basis(launch.macros) == "proved") == any(tolerance)
 
 
 def test_the_probe_sees_what_intels_runtime_does_to_a_sum(worker):
@@ -162,14 +165,13 @@ def test_the_probe_sees_what_intels_runtime_does_to_a_sum(worker):
     assert not moves(Operation.SUM_IN_MEMORY, Change.ORDERED_REWRITE)
 
 
-def test_the_probe_is_run_once_for_each_driver_version(worker, monkeypatch, tmp_path):
+def test_the_probe_is_run_once_for_each_driver_version(fake, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    runs = []
-    monkeypatch.setattr(RoundingProbe, "_differs", lambda *_: runs.append(1))
-    for version, total in [("1", 1), ("1", 1), ("2", 2)]:
-        driver = rounding.DriverMacros(replace(worker.device, driver_version=version), worker.query)
-        RoundingProbe(worker, driver).first_moved([Hazard(Operation.SUM, "float")], Change.SIZE, "")
-        assert len(runs) == total
+    for version, is_run in [("1", True), ("1", False), ("2", True)]:
+        driver = rounding.DriverMacros(replace(fake.device, driver_version=version), fake.query)
+        before = fake.link.round_trips
+        assert not RoundingProbe(fake, driver).first_moved([Hazard(Operation.SUM, "float")], Change.SIZE, "")
+        assert (fake.link.round_trips > before) == is_run
 
 
 def test_a_probe_that_does_not_build_has_not_passed(worker):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace as changed
 
+from tests.fake_device import faking
 from tests.ops import variant_cases
 from tests.own_kernels import SCALE, SLOW_ALONE, int_arg, launch_of
 from tuner.clsource import read_launch
@@ -51,8 +52,8 @@ def tried(tuned):
 
 
 @pytest.mark.parametrize("baseline", [None, (4,)])
-def test_a_proved_kernel_is_searched_whether_or_not_it_gave_a_size(worker, baseline):
-    tuned = tune(worker, unvouched(SCALE, size=(16,), baseline=baseline))
+def test_a_proved_kernel_is_searched_whether_or_not_it_gave_a_size(fake, baseline):
+    tuned = tune(fake, unvouched(SCALE, size=(16,), baseline=baseline))
     assert (tuned.entry.safety, tuned.entry.verdict) == ("proved", "independent")
     assert len(tried(tuned)) > 3
 
@@ -60,9 +61,8 @@ def test_a_proved_kernel_is_searched_whether_or_not_it_gave_a_size(worker, basel
 @pytest.mark.parametrize(
     ("code", "rounds"), [(SCALE, [5, 26]), (RARE_BRANCH, [40, 40])], ids=["proved", "not"]
 )
-def test_a_proof_shortens_the_checks_and_the_owners_word_does_not(worker, monkeypatch, code, rounds):
-    monkeypatch.setattr("tuner.measure.bench.CHECK_SECONDS", 600)
-    with worker.evaluator(SizeSafety.on(worker, launch_of(code)).task()) as evaluator:
+def test_a_proof_shortens_the_checks_and_the_owners_word_does_not(fake, code, rounds):
+    with fake.evaluator(SizeSafety.on(fake, launch_of(code)).task()) as evaluator:
         for candidate, expected in zip((Config(None), Config((8,))), rounds, strict=True):
             before = evaluator.spent.check_launches
             assert evaluator.check(candidate) is None
@@ -70,8 +70,8 @@ def test_a_proof_shortens_the_checks_and_the_owners_word_does_not(worker, monkey
 
 
 @pytest.mark.parametrize("baseline", [None, (4,)])
-def test_a_branch_that_no_check_reaches_keeps_the_size_and_names_its_line(worker, baseline):
-    tuned = tune(worker, unvouched(RARE_BRANCH, baseline=baseline))
+def test_a_branch_that_no_check_reaches_keeps_the_size_and_names_its_line(fake, baseline):
+    tuned = tune(fake, unvouched(RARE_BRANCH, baseline=baseline))
     entry = tuned.entry
     assert tried(tuned) == {baseline} == {entry.lws}
     assert (entry.safety, entry.verdict, entry.kept) == ("neither", "dependent", "unproved")
@@ -91,23 +91,23 @@ def test_a_binary_keeps_its_size_until_it_is_vouched_for():
     assert SizeSafety(replace(launch, any_size=True), None).safe_part(grid, NO_MACROS) == grid
 
 
-def test_vouching_frees_the_size_and_taking_it_back_renews_the_entry(worker):
-    launch = unvouched(SLOW_ALONE, size=(4096,), baseline=(1,))
+def test_vouching_frees_the_size_and_taking_it_back_renews_the_entry(fake):
+    launch = unvouched(faking(SLOW_ALONE, time_ns="1e6 / items"), size=(4096,), baseline=(1,))
     vouched = replace(launch, any_size=True)
-    kept, tuned = tune(worker, launch).entry, tune(worker, vouched).entry
+    kept, tuned = tune(fake, launch).entry, tune(fake, vouched).entry
     assert (kept.lws, tuned.safety) == ((1,), "vouched") and tuned.lws != (1,)
     needs = [
-        needs_tuning(entry, SizeSafety.on(worker, each), worker.device)
+        needs_tuning(entry, SizeSafety.on(fake, each), fake.device)
         for entry in (kept, tuned)
         for each in (launch, vouched)
     ]
     assert needs == [False, True, True, False]
 
 
-def test_macros_are_tuned_at_a_size_that_must_stay(worker):
+def test_macros_are_tuned_at_a_size_that_must_stay(fake):
     variants = {MacroValues({"SPINS": 3000}): (256,), MacroValues({"SPINS": 1}): (256,)}
     code = RARE_BRANCH.replace("    y[get_global_id(0)] =", f"    {SPIN}\n    y[get_global_id(0)] =")
-    tuned = tune(worker, unvouched(code, variants=variants, baseline=(1,)))
+    tuned = tune(fake, unvouched(faking(code, time_ns="1000 + SPINS"), variants=variants, baseline=(1,)))
     assert (tried(tuned), tuned.entry.macros) == ({(1,)}, {"SPINS": 1})
     assert "only the macros were tuned" in " ".join(tuned.entry.notes)
 
@@ -119,22 +119,23 @@ def test_each_variant_has_its_own_verdict():
     assert [safety.safe_part(grid, macros).sizes for macros in variants] == [None, ()]
 
 
-def test_a_padded_entry_holds_the_integers_that_it_was_checked_with(worker):
+def test_a_padded_entry_holds_the_integers_that_it_was_checked_with(fake):
     args = Buffer("float32", 100003), ScalarArg(np.float32(2).tobytes()), int_arg(100003), ScalarArg(bytes(8))
-    entry = tune(worker, unvouched(GUARDED, *args, size=(100003,), baseline=(1,), pad=True)).entry
+    code = faking(GUARDED, time_ns="1e6 / items")
+    entry = tune(fake, unvouched(code, *args, size=(100003,), baseline=(1,), pad=True)).entry
     assert entry.enqueued_size > (100003,)
     assert entry.scalars == {2: np.int32(100003).tobytes().hex(), 3: "00" * 8}
 
 
 @pytest.mark.parametrize("any_size", [False, True])
-def test_a_kernel_that_reads_its_global_size_is_never_padded(worker, any_size):
+def test_a_kernel_that_reads_its_global_size_is_never_padded(fake, any_size):
     launch = launch_of(
         STRIDED, Buffer("float32", 202), int_arg(202), size=(202,), pad=True, any_size=any_size
     )
-    tuned = tune(worker, launch)
+    tuned = tune(fake, launch)
     assert tried(tuned) <= {None, (1,), (2,), (101,), (202,)}
     assert not tuned.entry.pad and "get_global_size" in " ".join(tuned.entry.notes)
-    assert not needs_tuning(tuned.entry, SizeSafety.on(worker, launch), worker.device)
+    assert not needs_tuning(tuned.entry, SizeSafety.on(fake, launch), fake.device)
 
 
 def test_a_position_worked_out_from_the_group_needs_whole_groups():
@@ -148,18 +149,18 @@ def test_a_position_worked_out_from_the_group_needs_whole_groups():
 
 
 @pytest.mark.parametrize("code", [SCALE, RARE_BRANCH])
-def test_an_entry_with_neither_proof_nor_vouching_is_stale(worker, code):
+def test_an_entry_with_neither_proof_nor_vouching_is_stale(fake, code):
     launch = unvouched(code, size=(16,), baseline=(4,))
-    old = changed(tune(worker, launch).entry, lws=(8,), safety="neither", verdict=None, kept=None)
-    assert needs_tuning(old, SizeSafety.on(worker, launch), worker.device)
-    assert audit(worker, launch, old).status == "stale"
+    old = changed(tune(fake, launch).entry, lws=(8,), safety="neither", verdict=None, kept=None)
+    assert needs_tuning(old, SizeSafety.on(fake, launch), fake.device)
+    assert audit(fake, launch, old).status == "stale"
 
 
-def test_taking_the_size_out_of_a_launch_renews_an_entry_that_kept_it(worker):
+def test_taking_the_size_out_of_a_launch_renews_an_entry_that_kept_it(fake):
     launch = unvouched(RARE_BRANCH, baseline=(4,))
-    entry, without = tune(worker, launch).entry, replace(launch, baseline=None)
-    assert needs_tuning(entry, SizeSafety.on(worker, without), worker.device)
-    assert audit(worker, without, entry).status == "stale"
+    entry, without = tune(fake, launch).entry, replace(launch, baseline=None)
+    assert needs_tuning(entry, SizeSafety.on(fake, without), fake.device)
+    assert audit(fake, without, entry).status == "stale"
 
 
 def test_a_required_size_is_not_tuned_again_and_again(worker):
@@ -187,8 +188,8 @@ def test_the_bundled_kernels_are_right_at_any_size_and_under_padding(worker, dty
 
 
 @pytest.mark.parametrize(("branch", "is_bound"), [("#define PLACE get_local_id(0)", True), ("", False)])
-def test_a_proof_that_rests_on_the_drivers_macros_binds_the_entry_to_it(worker, branch, is_bound):
+def test_a_proof_that_rests_on_the_drivers_macros_binds_the_entry_to_it(fake, branch, is_bound):
     code = f"#ifdef cl_later_extension\n{branch}\n#endif\n#ifndef PLACE\n#define PLACE 0\n#endif\n" * is_bound
     code += SCALE.replace("2 *", "PLACE + 2 *" if is_bound else "2 *")
-    entry = tune(worker, unvouched(code, size=(4,))).entry
+    entry = tune(fake, unvouched(code, size=(4,))).entry
     assert (entry.safety, entry.driver_bound) == ("proved", is_bound)

@@ -1,11 +1,12 @@
-"""Spaces of macros on a real driver: what is built, read, launched and stored."""
+"""Spaces of macros: what is built, read, launched and stored."""
 
 from dataclasses import replace
 
 import pytest
 from msgspec.structs import replace as changed
 
-from tests.own_kernels import CRASH, SCALE, failing, launch_of
+from tests.fake_device import faking
+from tests.own_kernels import SCALE, launch_of
 from tuner.model.arguments import Buffer, Constant
 from tuner.model.choices import Choices
 from tuner.model.config import Config
@@ -16,7 +17,7 @@ from tuner.tuning.safety import SizeSafety
 from tuner.tuning.staleness import why_stale
 
 WASTE = "volatile int waste = 0; for (int n = 0; n < SPINS; n++) waste += n;"
-SPINNING = SCALE.replace("{ y", f"{{ {WASTE} y")
+SPINNING = faking(SCALE.replace("{ y", f"{{ {WASTE} y"), time_ns="1000 + SPINS")
 SPINS = {"SPINS": [4000, 1]}
 IDLE = {"A": range(100), "B": range(500)}
 
@@ -40,12 +41,12 @@ def tried(tuned):
     return [(t.config.macros, t.config.lws) for t in tuned.log.trials]
 
 
-def test_only_tried_variants_are_read_and_logged_and_no_unproved_one_changes_size(worker, monkeypatch):
+def test_only_tried_variants_are_read_and_logged_and_no_unproved_one_changes_size(fake, monkeypatch):
     code = SPINNING.replace("{ ", "{\n#if A % 2\nbarrier(CLK_LOCAL_MEM_FENCE);\n#endif\n", 1)
     launch = launch_with(code, SPINS | IDLE, baseline=(4,))
-    safety, heard = SizeSafety.on(worker, launch), []
+    safety, heard = SizeSafety.on(fake, launch), []
     monkeypatch.setattr(SizeSafety, "on", lambda *_: safety)
-    tuned = tune(worker, launch, on_trial=heard.append)
+    tuned = tune(fake, launch, on_trial=heard.append)
     assert safety.kernel.cache_info().currsize <= len(tuned.log.global_sizes) <= 10
     assert {lws for macros, lws in tried(tuned) if macros["A"] % 2} == {(4,)}
     assert len({lws for _, lws in tried(tuned)}) > 2
@@ -55,31 +56,32 @@ def test_only_tried_variants_are_read_and_logged_and_no_unproved_one_changes_siz
 
 
 @pytest.mark.parametrize("idle", [{}, IDLE], ids=["few", "many"])
-def test_a_point_that_breaks_a_restriction_is_never_launched(worker, idle):
-    code = failing(CRASH, "get_local_size(0) % (SPINS == 1 ? 16 : 2) != 0").replace("y[get", f"{WASTE} y[get")
+def test_a_point_that_breaks_a_restriction_is_never_launched(fake, idle):
+    code = faking(SPINNING, crash="local_x % (16 if SPINS == 1 else 2)")
     launch = launch_with(
         code, SPINS | idle, restrictions=["local_x % (16 if SPINS == 1 else 2) == 0"], baseline=(2,)
     )
-    tuned = tune(worker, launch)
+    tuned = tune(fake, launch)
     assert not any(trial.failure for trial in tuned.log.trials)
     assert (tuned.entry.macros["SPINS"], tuned.entry.tied) == (1, True)
-    assert why_stale(tuned.entry, SizeSafety.on(worker, launch), worker.device) is None
+    assert why_stale(tuned.entry, SizeSafety.on(fake, launch), fake.device) is None
     assert "restrictions" in why_stale(
-        changed(tuned.entry, lws=(8,)), SizeSafety.on(worker, launch), worker.device
+        changed(tuned.entry, lws=(8,)), SizeSafety.on(fake, launch), fake.device
     )
 
 
-def test_one_listed_size_pins_it(worker):
-    tuned = tune(worker, launch_with(SPINNING, SPINS, local_sizes=[8]))
+def test_one_listed_size_pins_it(fake):
+    tuned = tune(fake, launch_with(SPINNING, SPINS, local_sizes=[8]))
     assert tried(tuned) == [({"SPINS": 4000}, (8,)), ({"SPINS": 1}, (8,))]
     assert tuned.entry.notes[0].startswith("the baseline is 8 with -DSPINS=4000")
-    assert tune(worker, launch_with(SCALE, {}, local_sizes=[8])).entry.kept == "required"
+    assert tune(fake, launch_with(SCALE, {}, local_sizes=[8])).entry.kept == "required"
 
 
 @pytest.mark.parametrize("idle", [{}, IDLE], ids=["few", "many"])
-def test_each_variant_is_timed_at_the_size_that_it_requires(worker, idle):
-    code = "__attribute__((reqd_work_group_size(SPINS == 1 ? 32 : 8, 1, 1)))" + SPINNING
-    entry = tune(worker, launch_with(code, SPINS | idle)).entry
+def test_each_variant_is_timed_at_the_size_that_it_requires(fake, idle):
+    attribute = "__attribute__((reqd_work_group_size(SPINS == 1 ? 32 : 8, 1, 1)))\n"
+    code = faking(attribute + SPINNING, required="32 if SPINS == 1 else 8")
+    entry = tune(fake, launch_with(code, SPINS | idle)).entry
     assert (entry.macros["SPINS"], entry.lws) == (1, (32,))
 
 
@@ -97,10 +99,10 @@ def test_the_global_size_follows_the_local_one(worker):
     assert why_stale(tuned.entry, SizeSafety.on(worker, launch), worker.device) is None
 
 
-def test_a_size_that_does_not_build_leaves_its_variants_other_sizes(worker):
-    code = "#if SPINS == 1 && X != 16\n#error no\n#endif\n" + SPINNING
+def test_a_size_that_does_not_build_leaves_its_variants_other_sizes(fake):
+    code = faking(SPINNING, build_error="SPINS == 1 and X != 16 and 'error: no'")
     launch = launch_with(code, SPINS, local_sizes=[4, 8, 16], local_macros=["X"], any_size=True)
-    entry = tune(worker, launch).entry
+    entry = tune(fake, launch).entry
     assert entry.macros == {"SPINS": 1, "X": 16}
     assert sum(note.startswith("2 builds failed") and "\n" not in note for note in entry.notes) == 1
 
@@ -116,9 +118,9 @@ def test_a_variant_that_reads_past_its_buffer_is_not_stored(worker):
     assert any("ruled out: it reads" in note for note in entry.notes)
 
 
-def test_a_crash_is_remembered_by_its_macros(worker):
-    launch, logs = launch_with(failing(CRASH, "V == 2"), {"V": [0, 1, 2]}, local_sizes=[8]), []
-    tune(worker, launch, on_loss=logs.append)
+def test_a_crash_is_remembered_by_its_macros(fake):
+    launch, logs = launch_with(faking(SCALE, crash="V == 2"), {"V": [0, 1, 2]}, local_sizes=[8]), []
+    tune(fake, launch, on_loss=logs.append)
     assert list(logs[-1].global_sizes) == [{"V": 0}, {"V": 2}]
     reordered = launch_with(launch.code, {"V": [0, 5, 6, 2]}, local_sizes=[8])
     assert [trial.config for trial in logs[-1].trials_of(reordered)] == [Config((8,), {"V": 2})]
@@ -133,12 +135,6 @@ def test_a_baseline_that_the_restrictions_picked_is_checked_for_stray_reads(cpu,
     assert any("the baseline itself reads or writes past the end" in note for note in entry.notes)
 
 
-def test_a_listed_size_beyond_the_limit_that_a_driver_claims_is_searched(worker, monkeypatch):
-    rig = worker.supervisor.live_context()
-    make = rig.make_kernel
-    monkeypatch.setattr(rig, "make_kernel", lambda *args: make(*args)._replace(max_items=2))
-    tuned = tune(worker, launch_with(SCALE, {}, local_sizes=[2, 8]))
-    assert [(trial.config.lws, trial.failure) for trial in tuned.log.trials] == [
-        ((2,), None),
-        ((8,), None),
-    ]
+def test_a_listed_size_beyond_the_limit_that_a_driver_claims_is_searched(fake):
+    tuned = tune(fake, launch_with(faking(SCALE, max_items=2), {}, local_sizes=[2, 8]))
+    assert [(trial.config.lws, trial.failure) for trial in tuned.log.trials] == [((2,), None), ((8,), None)]

@@ -63,9 +63,9 @@ def how_it_differs(
             else ""
         )
         return (
-            f"the output in argument {place + 1} differs from the answer in {off.size:,} of {got.size:,} "
-            f"values, first at index {off[0]}. The worst is at index {worst}: {got[worst]!s} where the "
-            f"answer is {wanted[worst]!s} (off by {gap:.3g}{share})"
+            f"the output in {workspace.argument_name(place)} differs from the answer in {off.size:,} of "
+            f"{got.size:,} values, first at index {off[0]}. The worst is at index {worst}: {got[worst]!s} "
+            f"where the answer is {wanted[worst]!s} (off by {gap:.3g}{share})"
         )
     return None
 

@@ -1,5 +1,6 @@
-"""A device made ready for measuring, behind one life of one runner: its clock, programs and instruments."""
+"""An open device in one runner: its clock, its programs, the helper kernels, and what its errors mean."""
 
+import re
 import struct
 import time
 from collections.abc import Iterable
@@ -11,19 +12,23 @@ from tuner.devices.discovery import ListedDevice
 from tuner.devices.kernel_limits import KernelInfo
 from tuner.devices.link import Link, Receipt
 from tuner.devices.protocol import BatchCommand, DeviceFacts, Enqueue, Reply, StatusCode, status_name
-from tuner.measure.build_logs import build_failure, kernel_failure, lost_in_build
 from tuner.measure.clock import Clock, Reading
-from tuner.measure.instruments import Instruments, instruments_source
+from tuner.measure.helper_kernels import HelperKernels, helper_source
 from tuner.model.trial import Failure
 from tuner.support.errors import TunerError
 
-_KEPT_PROGRAMS = 32
+KEPT_PROGRAMS = 32
 """Bounded, so that memory stays flat over any number of configurations."""
 _PIECE_BYTES = 4 * 2**20
 _OWN_DEADLINE_S = 600.0
 _LEAD_IN_SAMPLES = 15
 _LEAD_IN_ROUND_TRIPS = 2
 _PROBE_STEPS = 2**14
+_LOG_CHARACTERS = 2**16
+_LINE_CHARACTERS = 200
+_FIRST_ERROR = (r"(?im)^.*\berror\s*:.*", r"(?im)^.*\berror\b.*", r".+")
+"""The most telling first. Warnings, and the source lines that they quote, may come before the error."""
+_TEMPORARY_FILE = re.compile(r"/\S*/tempfile\S*?\.cl:")
 
 
 class DeviceError(TunerError):
@@ -57,13 +62,13 @@ class DeviceContext:
         self._spinner = wire.NULL
         self._lead_in: Enqueue | None = None
         self.require(link.send(wire.Open(listed.place)), "it does not open")
-        source = instruments_source()
+        source = helper_source()
 
         def own_kernel(name: str) -> tuple[int, KernelInfo]:
             handle = link.new_handle()
             return handle, self.make_kernel(handle, source, "", name)
 
-        self.instruments = Instruments(self.device, own_kernel)
+        self.helpers = HelperKernels(self.device, own_kernel)
         self._spun = link.new_handle()
         link.send(wire.MakeBuffer(self._spun, 4))
         self._spinner, _ = own_kernel("spin")
@@ -91,10 +96,10 @@ class DeviceContext:
                 self.link.release([program])
                 raise DeviceError(loss or build_failure(built.reply))
         self._programs[code, options] = program
-        if len(self._programs) > _KEPT_PROGRAMS:
+        if len(self._programs) > KEPT_PROGRAMS:
             self.link.release([self._programs.pop(next(iter(self._programs)))])
         if made.status:
-            raise DeviceError(loss or kernel_failure(made, name))
+            raise DeviceError(loss or _kernel_failure(made, name))
         return KernelInfo(*made.numbers)
 
     def timed(self, enqueue: Enqueue, deadline_s: float) -> wire.Time:
@@ -185,3 +190,30 @@ def readings_in(reply: Reply) -> list[Reading]:
     """One for each timed launch that a batch finished."""
     times = reply.numbers
     return list(map(Reading, times[1::3], times[2::3], times[3::3]))
+
+
+def build_failure(reply: Reply) -> Failure:
+    log = reply.data.decode(errors="replace").strip("\0 \t\r\n")
+    found = (match[0] for pattern in _FIRST_ERROR if (match := re.search(pattern, log)))
+    line = " ".join(_TEMPORARY_FILE.sub("", next(found, status_name(reply.status))).split())
+    is_foreign = reply.status == StatusCode.INVALID_BINARY
+    what = "the program's binary is not for this device" if is_foreign else "the build failed"
+    return Failure("build", f"{what}: {_cut(line, _LINE_CHARACTERS)}", _cut(log, _LOG_CHARACTERS))
+
+
+def _kernel_failure(reply: Reply, name: str) -> Failure:
+    names = reply.data.decode(errors="replace").split(";")
+    if name in names:
+        return Failure("build", f"the driver cannot make the kernel {name!r} ({status_name(reply.status)})")
+    return Failure("build", f"the program has no kernel {name!r}; its kernels: {', '.join(names) or 'none'}")
+
+
+def lost_in_build(loss: Failure) -> Failure:
+    """For a runner that ended while it was building."""
+    if loss.kind == "timeout":
+        return Failure("timeout", "its build hung, or ran past its deadline")
+    return Failure(loss.kind, f"its build failed: {loss.reason}")
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."

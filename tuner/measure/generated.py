@@ -33,18 +33,18 @@ def generated_inputs(inputs: Inputs, uses: Uses, tolerance: Tolerance, varied: V
     """None if they would show no more than `inputs`."""
     if varied == Varied.NOTHING:
         return None
-    memories, is_news = list(inputs.memories), False
+    memories, shows_more = list(inputs.memories), False
     for slot, use in uses_by_slot(inputs, uses).items():
         if not use.steers and (varied == Varied.UNLESS_IT_STEERS or not use.decides):
             memories[slot] = _generated(inputs.memories[slot], use, is_signed=tolerance.is_exact)
-            is_news |= use.is_read and memories[slot] != inputs.memories[slot]
+            shows_more |= use.is_read and memories[slot] != inputs.memories[slot]
     args = tuple(
         _with_full_mantissas(arg, uses[place])
         if isinstance(arg, ScalarArg) and place in uses and tolerance.is_exact
         else arg
         for place, arg in enumerate(inputs.args)
     )
-    return Inputs(args, tuple(memories), inputs.global_offset) if is_news or args != inputs.args else None
+    return Inputs(args, tuple(memories), inputs.global_offset) if shows_more or args != inputs.args else None
 
 
 def tolerance_for_generated(tolerance: Tolerance) -> Tolerance:

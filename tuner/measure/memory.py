@@ -1,16 +1,18 @@
-"""One buffer or image of a launch on the device, with the copies that restore it and check it."""
+"""A launch's buffers and images on the device, the copies that restore and check them, and their total."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
 from tuner.devices.protocol import BatchCommand, StatusCode
 from tuner.measure.context import DeviceContext, Scope
-from tuner.measure.data import key_for, lane_type, recipe_for
-from tuner.measure.instruments import MemoryLayout, whole_chunks
+from tuner.measure.helper_kernels import MemoryLayout, key_for, lane_type, recipe_for, whole_chunks
 from tuner.measure.uploads import Uploads
-from tuner.model.arguments import Buffer, Image
+from tuner.model.arguments import Buffer, Image, Inputs, MemoryArg
+from tuner.model.device import Device
 from tuner.model.image_formats import as_buffer, image_type, size_in_bytes
+from tuner.support.errors import TunerError
 
 GUARD_BYTES = 64 * 1024
 _PAGE_BYTES = 4096
@@ -39,12 +41,12 @@ class Memory:
         self._copies: set[int] = set()
         self.is_read = not flat.write_only
         if isinstance(flat.contents, bytes | Path):
-            self.start = uploads.buffer_with(flat.contents, nbytes, name, scope)
+            self.initial = uploads.buffer_with(flat.contents, nbytes, name, scope)
         else:
-            self.start = self.new_copy()
+            self.initial = self.new_copy()
             recipe = recipe_for(flat.contents, flat.dtype, key_for(seed))
-            self._unconfirmed.append(context.run(context.instruments.fill(self.start, nbytes, recipe)))
-        self.expected = self.start
+            self._unconfirmed.append(context.run(context.helpers.fill(self.initial, nbytes, recipe)))
+        self.expected = self.initial
         self.padding, self.padding_mask = b"", wire.NULL
         self.flat = self._new_buffer(self.layout.total_bytes)
         self._image = self._new_image(described) if isinstance(described, Image) else wire.NULL
@@ -76,7 +78,7 @@ class Memory:
 
     def expect(self, origin: int, answer: bytes) -> None:
         """Replace this part of the right result."""
-        if self.expected == self.start or self.expected not in self._copies:
+        if self.expected == self.initial or self.expected not in self._copies:
             shared = self.expected
             self.take_as_output(self.new_copy())
             self._unconfirmed.append(self._context.run(self.copy(shared, self.expected)))
@@ -94,8 +96,8 @@ class Memory:
 
     def restore(self) -> list[BatchCommand]:
         if self._region:
-            return [wire.CopyToImage(self.start, self._image, self._region)]
-        return self.copy(self.start, self.flat)
+            return [wire.CopyToImage(self.initial, self._image, self._region)]
+        return self.copy(self.initial, self.flat)
 
     def copy(self, source: int, target: int) -> list[BatchCommand]:
         return [wire.Copy(source, target, self.layout.data_bytes)] if self.layout.data_bytes else []
@@ -134,7 +136,7 @@ def guarded_bytes(data_bytes: int) -> int:
 
 
 def bytes_needed(described: Buffer | Image, *, is_written: bool) -> int:
-    """Its start and a guarded buffer; for an image, that too; and if it is written, the right result."""
+    """Its initial data, a guarded buffer, an image if it is one, and the right result if it is written."""
     nbytes = size_in_bytes(described)
     return guarded_bytes(nbytes) + whole_chunks(nbytes) * (1 + bool(_region_to_copy(described)) + is_written)
 
@@ -147,3 +149,50 @@ def _region_to_copy(described: Buffer | Image) -> tuple[int, int, int] | None:
 def _three(sides: tuple[int, ...]) -> tuple[int, int, int]:
     x, y, z, *_ = (*sides, 1, 1, 1)
     return x, y, z
+
+
+class MemoryBudget:
+    """Refuses a launch that does not fit before it is allocated, and releases kept data for one that does."""
+
+    def __init__(self, device: Device, uploads: Uploads, all_inputs: Sequence[Inputs]) -> None:
+        self._device, self._uploads, self._all_inputs = device, uploads, all_inputs
+        self._written = {
+            (number, slot)
+            for number, inputs in enumerate(all_inputs)
+            for slot, memory in enumerate(inputs.memories)
+            if as_buffer(memory).write_only
+        }
+        for inputs in all_inputs:
+            _refuse_oversized_argument(inputs, device)
+        self._enforce()
+
+    def add_outputs(self, number: int, slots: Sequence[int]) -> None:
+        """Only the baseline's run shows which memories of these inputs need one more copy."""
+        self._written.update((number, slot) for slot in slots)
+        self._enforce()
+
+    def _enforce(self) -> None:
+        needed = sum(
+            bytes_needed(memory, is_written=(number, slot) in self._written)
+            for number, inputs in enumerate(self._all_inputs)
+            for slot, memory in enumerate(inputs.memories)
+        )
+        usable = self._uploads.memory_bytes
+        if needed > usable:
+            is_shared = usable < self._device.global_memory_bytes
+            raise TunerError(
+                f"the data is too large: checking needs at least {needed >> 20:,} MiB (two copies of a "
+                "buffer, three of an image, and one more of each output), and the device has "
+                f"{usable >> 20:,} MiB" + " to spare of the memory that it shares with its host" * is_shared
+            )
+        self._uploads.shrink_to(usable - needed)
+
+
+def _refuse_oversized_argument(inputs: Inputs, device: Device) -> None:
+    for place, arg in enumerate(inputs.args, 1):
+        nbytes = guarded_bytes(size_in_bytes(inputs.memories[arg.index])) if isinstance(arg, MemoryArg) else 0
+        if nbytes > device.max_allocation_bytes:
+            raise TunerError(
+                f"argument {place} is too large: it needs {nbytes >> 20:,} MiB, and the device "
+                f"allocates at most {device.max_allocation_bytes >> 20:,} MiB at once"
+            )

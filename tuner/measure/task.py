@@ -11,13 +11,11 @@ from tuner.model.arguments import ArgumentUse
 from tuner.model.batch_modifier import BatchUnit
 from tuner.model.config import Config
 from tuner.model.launch import Compilation, Launch
-from tuner.model.sizes import Size
+from tuner.model.sizes import Size, round_up
 from tuner.search.grid import Grid
 
 OutputCheck = Callable[[Mapping[int, bytes]], bool]
 """An owner's function that judges the outputs, given by argument place from 0."""
-
-NOTHING_CHANGED = "the run changes no buffer, so it proves nothing about any other size"
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,9 @@ class Program(NamedTuple):
     pads: bool
     """The global size may be rounded up to whole groups."""
 
+    def enqueued_size(self, lws: Size | None) -> Size:
+        return round_up(self.global_size, lws) if self.pads else self.global_size
+
 
 @dataclass(frozen=True)
 class MeasureTask:
@@ -52,9 +53,17 @@ class MeasureTask:
     check: OutputCheck | None = None
     kernel: KernelSource | None = None
     """What transforms are applied to."""
+    parameter_names: Mapping[int, str] = field(default_factory=dict)
+    """By place, where the kernel could be read."""
 
     def __post_init__(self) -> None:
         assert self.launch.has_check == bool(self.check)
+
+    def argument_name(self, place: int) -> str:
+        return self.parameter_names.get(place) or f"argument {place + 1}"
+
+    def accepts(self, outputs: Mapping[int, bytes]) -> bool:
+        return self.check is None or bool(self.check(dict(outputs)))
 
     def program_for(self, config: Config) -> Program:
         if config not in self._programs:
@@ -81,14 +90,11 @@ class MeasureTask:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class Unverifiable:
     """Why no check could show another size to be right, so that the baseline must stay."""
 
     code: Literal["overrun", "unchanged"]
     reason: str
-
-    def __str__(self) -> str:
-        return self.reason
 
 
 @dataclass(frozen=True)
@@ -96,7 +102,7 @@ class Setup:
     grid: Grid
     """The baseline's. No other variant is built yet; `DeviceEvaluator.build` builds one and tells its own."""
     baseline: Config
-    unverifiable: Doubt | None
+    unverifiable: Unverifiable | None
     launch_s: float = 0.0
     """The wall time of one launch of the baseline."""
     batch_unit: BatchUnit | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 from tuner.devices.protocol import LoadFile, MakeBuffer
 from tuner.devices.remote.agent import RemoteCache, identity_of
 from tuner.measure.context import DeviceContext, Scope
-from tuner.measure.instruments import whole_chunks
+from tuner.measure.helper_kernels import whole_chunks
 from tuner.support.errors import TunerError
 
 KEPT_BYTES = 512 * 2**20
@@ -55,7 +55,7 @@ class Uploads:
             raise TunerError(f"the host has no memory for the data of {name}") from error
         self._uploads[key] = upload
         upload.users += 1
-        scope.callback(self._let_go, upload)
+        scope.callback(self._drop_user, upload)
         return upload.handle
 
     def shrink_to(self, idle_bytes: int) -> None:
@@ -69,7 +69,7 @@ class Uploads:
             released.append(self._uploads.pop(key).handle)
         self._context.link.release(released)
 
-    def _let_go(self, upload: _Upload) -> None:
+    def _drop_user(self, upload: _Upload) -> None:
         upload.users -= 1
         self.shrink_to(self._kept_bytes)
 
@@ -79,14 +79,14 @@ class Uploads:
             raise TunerError(
                 f"{contents if isinstance(contents, Path) else name} holds {size} bytes, not {nbytes}"
             )
-        if not (shelved := self._remote_cache and self._remote_cache.find(key)):
+        if not (cached_path := self._remote_cache and self._remote_cache.find(key)):
             data = contents.read_bytes() if isinstance(contents, Path) else contents
-            shelved = self._remote_cache and self._remote_cache.put(key, data)
+            cached_path = self._remote_cache and self._remote_cache.put(key, data)
         link = self._context.link
         upload = _Upload(link.new_handle(), whole_chunks(nbytes))
         receipts = [link.send(MakeBuffer(upload.handle, upload.nbytes))]
-        if shelved:
-            receipts.append(link.send(LoadFile(upload.handle, shelved)))
+        if cached_path:
+            receipts.append(link.send(LoadFile(upload.handle, cached_path)))
         else:
             receipts += self._context.write(upload.handle, 0, data)
         try:

@@ -7,23 +7,21 @@ from typing import Self
 from tuner.devices import protocol as wire
 from tuner.devices.link import Link, LocalRunners, Transport
 from tuner.devices.remote.board import Board
-from tuner.measure.bench import BASELINE_DEADLINE_S
-from tuner.measure.builders import Builders
-from tuner.measure.builds import Builds
+from tuner.measure.builds import Builders, Builds, max_builders, times_beside_builds
 from tuner.measure.context import Scope
 from tuner.measure.evaluator import DeviceEvaluator
-from tuner.measure.spare_cores import room_for_builders, times_beside_builds
+from tuner.measure.kernels import KernelCache
+from tuner.measure.preparation import BASELINE_DEADLINE_S
 from tuner.measure.supervisor import Supervisor
 from tuner.measure.task import MeasureTask
 from tuner.measure.uploads import KEPT_BYTES
-from tuner.measure.variants import VariantKernels
 from tuner.model.config import Config
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.model.trial import Failure
 from tuner.search.grid import Grid
 
-_STANDING_BUILDERS = 4
+_SHARED_BUILDERS = 4
 """With the runner that times, they build most rounds of rewrites in one or two goes."""
 
 
@@ -74,7 +72,7 @@ class Worker:
         """The first variant's, with its kernel's own limits. Nothing is launched."""
         context, task = self.supervisor.live_context(), MeasureTask(launch)
         with Scope(context.link) as scope, closing(Builds(task, self.supervisor, None)) as builds:
-            kernels = VariantKernels(context, scope, task, builds)
+            kernels = KernelCache(context, scope, task, builds)
             return kernels.grid_for(kernels.baseline)
 
     def query(self, source: str, options: str, nbytes: int) -> bytes:
@@ -86,7 +84,7 @@ class Worker:
         transport = self.supervisor.transport
         if self._builders is None and transport.is_local and times_beside_builds(self.device):
             self._builders = Builders(transport, self.supervisor.listed.place)
-            self._builders.grow_to(min(_STANDING_BUILDERS, room_for_builders(self.device, 0)))
+            self._builders.grow_to(min(_SHARED_BUILDERS, max_builders(self.device, 0)))
 
     def dismiss_builders(self) -> None:
         if self._builders:

@@ -9,8 +9,9 @@ from tuner.devices.link import Receipt
 from tuner.devices.protocol import BatchCommand
 from tuner.measure.context import DeviceContext, Scope
 from tuner.measure.generated import Uses, uses_by_slot
-from tuner.measure.instruments import FillRecipe, Flag, Stage
+from tuner.measure.helper_kernels import FillRecipe, Flag, Stage
 from tuner.measure.memory import Memory
+from tuner.measure.task import MeasureTask
 from tuner.measure.uploads import Uploads
 from tuner.model.arguments import Buffer, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.model.tolerance import Tolerance
@@ -25,7 +26,7 @@ class RaisedFlags:
     differing: list[int]
     bits_differing: list[int]
     overrun: list[int]
-    disturbed: list[int]
+    poisoned: list[int]
 
 
 class Workspace:
@@ -34,16 +35,17 @@ class Workspace:
         context: DeviceContext,
         uploads: Uploads,
         scope: Scope,
+        task: MeasureTask,
         inputs: Inputs,
-        seed: int,
         tolerance: Tolerance,
     ) -> None:
         self._context, self._tolerance, self.inputs = context, tolerance, inputs
+        self.argument_name = task.argument_name
         self.slots_by_place = {
             place: arg.index for place, arg in enumerate(inputs.args) if isinstance(arg, MemoryArg)
         }
         self.memories = [
-            Memory(context, uploads, scope, described, self._name_of(slot), (abs(seed), slot))
+            Memory(context, uploads, scope, described, self._name_of(slot), (abs(task.seed), slot))
             for slot, described in enumerate(inputs.memories)
         ]
         self.outputs: list[int] = []
@@ -81,10 +83,10 @@ class Workspace:
 
     def reset(self) -> list[BatchCommand]:
         """Put all memory as it was at first, and forget what was found."""
-        instruments = self._context.instruments
-        commands = instruments.fill(self._flags, self._flag_bytes, FillRecipe())
+        helpers = self._context.helpers
+        commands = helpers.fill(self._flags, self._flag_bytes, FillRecipe())
         for memory in self.memories:
-            commands += memory.restore() + instruments.lay_guard(memory.flat, memory.layout)
+            commands += memory.restore() + helpers.lay_guard(memory.flat, memory.layout)
         return commands
 
     def restore_outputs(self, *, unread_too: bool) -> list[BatchCommand]:
@@ -99,10 +101,10 @@ class Workspace:
     def compare_all(self) -> list[BatchCommand]:
         return self._compare(range(len(self.memories)), guard_too=True)
 
-    def disturb(self, slot: int, stage: Stage, new_start: int | None = None) -> list[BatchCommand]:
+    def perturb(self, slot: int, stage: Stage, poisoned: int | None = None) -> list[BatchCommand]:
         memory = self.memories[slot]
-        buffers = (memory.flat, memory.start, new_start or memory.flat, self._flags)
-        return self._context.instruments.disturb(buffers, memory.layout, slot, stage)
+        buffers = (memory.flat, memory.initial, poisoned or memory.flat, self._flags)
+        return self._context.helpers.perturb(buffers, memory.layout, slot, stage)
 
     def ask_flags(self) -> Receipt:
         """For `raised_flags`: all that was noted since the last reset."""
@@ -111,6 +113,9 @@ class Workspace:
     def raised_flags(self, asked: Receipt) -> RaisedFlags:
         rows = list(_FLAGS.iter_unpack(self._context.require(asked).data))
         return RaisedFlags(*([slot for slot, row in enumerate(rows) if row[flag]] for flag in Flag))
+
+    def describe_overrun(self, found: RaisedFlags) -> str:
+        return f"writes past the end of {self.memories[found.overrun[0]].name}"
 
     def adopt_as_expected(self, changed: RaisedFlags) -> None:
         """Take what the baseline left as the right result. `compare_all` found what it `changed`."""
@@ -147,8 +152,8 @@ class Workspace:
             memory = self.memories[slot]
             float_bytes = memory.lane.itemsize if memory.has_tolerance and not self._tolerance.is_exact else 0
             expected = memory.flat if slot in self.uncompared else memory.expected
-            buffers = (memory.flat, expected, self._flags, memory.padding_mask or memory.start)
-            commands += memory.to_flat() + self._context.instruments.compare(
+            buffers = (memory.flat, expected, self._flags, memory.padding_mask or memory.initial)
+            commands += memory.to_flat() + self._context.helpers.compare(
                 buffers,
                 memory.layout,
                 slot,
@@ -160,5 +165,5 @@ class Workspace:
         return commands
 
     def _name_of(self, slot: int) -> str:
-        names = (f"argument {place + 1}" for place, its in self.slots_by_place.items() if its == slot)
+        names = (self.argument_name(place) for place, its in self.slots_by_place.items() if its == slot)
         return next(names, f"memory {slot + 1}")

@@ -75,7 +75,7 @@ def notes_of(safety: SizeSafety, outcome: Outcome, rewritten: Rewritten) -> tupl
         *outcome.notes,
         rewritten.note,
     )
-    return tuple(safety.with_argument_names(note) for note in notes if note)
+    return tuple(note for note in notes if note)
 
 
 def with_rewrite(plain: Entry, rewritten: Rewritten) -> Entry:

@@ -1,6 +1,5 @@
 """Which sizes a launch may be given: others than its own only if that is proved safe, or vouched for."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -46,8 +45,18 @@ class SizeSafety(Safety):
     ) -> MeasureTask:
         """Raises `TunerError` for arguments that do not suit the kernel, which a driver may not notice."""
         self.check_arguments()
-        read_only, uses = self._unwritten_arguments(), self.argument_uses()
-        return MeasureTask(self.launch, seed, timeout_s, read_only, self.is_proved, uses, check)
+        kernel = self.kernel(self.launch.macros)
+        parameters = list(enumerate((kernel and kernel.parameters) or ()))
+        return MeasureTask(
+            self.launch,
+            seed,
+            timeout_s,
+            read_only=frozenset(place for place, parameter in parameters if parameter.is_const),
+            is_proved=self.is_proved,
+            uses=self.argument_uses(),
+            check=check,
+            parameter_names={place: parameter.name for place, parameter in parameters},
+        )
 
     @property
     def is_proved(self) -> bool:
@@ -158,19 +167,6 @@ class SizeSafety(Safety):
         kernel = self.kernel(self.launch.macros)
         verb = "may read" if kernel and kernel.verdict == "unknown" else "reads"
         return f"no padded size was tried, since the kernel {verb} get_global_size, which padding changes"
-
-    def _unwritten_arguments(self) -> frozenset[int]:
-        kernel = self.kernel(self.launch.macros)
-        parameters = (kernel and kernel.parameters) or ()
-        return frozenset(place for place, parameter in enumerate(parameters) if parameter.is_const)
-
-    def with_argument_names(self, note: str) -> str:
-        """Measuring knows arguments only by their place."""
-        parameters = (
-            kernel.parameters if "argument" in note and (kernel := self.kernel(self.launch.macros)) else None
-        ) or ()
-        names = {f"argument {place}": each.name for place, each in enumerate(parameters, 1) if each.name}
-        return re.sub(r"argument \d+", lambda found: names.get(found[0], found[0]), note)
 
     def assumed_scalars(self, macros: MacroValues) -> dict[int, str]:
         """What a padded size rests on: edges are guarded by comparing with integer arguments."""

@@ -91,7 +91,7 @@ def test_a_hang_or_a_crash_costs_its_candidate_and_data_crosses_once(board, url,
         Worker(board=remote) as worker,
         worker.evaluator(MeasureTask(launch, timeout_s=3)) as evaluator,
     ):
-        assert evaluator.sample(FOUR).kind == kind
+        assert evaluator.time([FOUR])[0].kind == kind
         assert evaluator.check(EIGHT) is None
         wait_until(lambda: sum(" serve " in line and "sh -c" not in line for line in board.processes()) == 1)
     assert 8 * MIB < board.bytes_carried() - before < 10 * MIB
@@ -152,10 +152,10 @@ def test_a_candidate_that_has_run_is_not_blamed_for_a_reboot(board):
         Worker(board=remote) as worker,
         worker.evaluator(MeasureTask(launch_of(SCALE))) as evaluator,
     ):
-        assert evaluator.sample(FOUR) > 0
+        assert evaluator.time([FOUR])[0] > 0
         board.cut_power()
         board.boot()
-        assert evaluator.sample(FOUR) > 0
+        assert evaluator.time([FOUR])[0] > 0
 
 
 @pytest.mark.parametrize("late", ["disk", "driver"])

@@ -10,7 +10,7 @@ from tuner.measure.context import DeviceContext, DeviceError, Scope
 from tuner.measure.task import MeasureTask
 from tuner.model.config import Config
 from tuner.model.launch import Compilation
-from tuner.model.sizes import Limits, Size, divides, format_size, is_legal, round_up
+from tuner.model.sizes import Limits, Size, divides, format_size, is_legal
 from tuner.model.trial import Failure
 from tuner.search.grid import Grid
 from tuner.support.errors import TunerError
@@ -33,7 +33,7 @@ class BuiltKernel:
         return prod(lws) if lws else self.limits.max_items
 
 
-class VariantKernels:
+class KernelCache:
     def __init__(self, context: DeviceContext, scope: Scope, task: MeasureTask, builds: Builds) -> None:
         self._context, self._task, self._builds = context, task, builds
         self._launch = launch = task.launch
@@ -48,9 +48,9 @@ class VariantKernels:
             )
         self.baseline = launch.at(launch.baseline or self._first.limits.required)
         # A launch that a program made has run. One typed by hand has not, and not every driver checks these.
-        is_doubtful = self._shortage_of_local_memory(self._first) or self._is_baseline_ragged()
-        if launch.check_signature and is_doubtful:
-            raise TunerError(self.against_baseline())
+        is_illegal = self._shortage_of_local_memory(self._first) or self._is_baseline_ragged()
+        if launch.check_signature and is_illegal:
+            raise TunerError(self.why_baseline_is_illegal())
 
     def kernel_for(self, config: Config) -> BuiltKernel:
         """It lasts until the next `trim`. Raises `DeviceError` if it must not be launched at that size."""
@@ -74,20 +74,15 @@ class VariantKernels:
         global_size = self._task.program_for(config).global_size
         return Grid(global_size, limits, default_allowed=not launch.local_macros)
 
-    def enqueued_size(self, config: Config) -> Size:
-        program = self._task.program_for(config)
-        return round_up(program.global_size, config.lws) if program.pads else program.global_size
-
-    def trim(self) -> bool:
-        """Release all but the baseline's, the latest and the fastest kernels, and tell whether any went."""
+    def trim(self) -> None:
+        """Release all but the baseline's, the latest and the fastest kernels."""
         kernels = list(self._kernels.values())
         fastest = nsmallest(KEPT_FASTEST, kernels, key=lambda kernel: kernel.best_ns)
         kept = {self._first, *kernels[-KEPT_LATEST:], *fastest}
         self._kernels = {key: kernel for key, kernel in self._kernels.items() if kernel in kept}
         self._context.link.release(kernel.handle for kernel in kernels if kernel not in kept)
-        return len(self._kernels) < len(kernels)
 
-    def against_baseline(self) -> str | None:
+    def why_baseline_is_illegal(self) -> str | None:
         """What the driver's own limits hold against the baseline. It may run all the same."""
         lws, limits = self.baseline.lws, self._first.limits
         global_size = self._launch.global_size_for(self.baseline)

@@ -8,11 +8,11 @@
 #endif
 
 // A memory's four flags.
-enum { DIFFERS, BITS_DIFFER, GUARD_DIFFERS, DISTURBED };
+enum { DIFFERS, BITS_DIFFER, GUARD_DIFFERS, POISONED };
 // What `fill` makes.
 enum { PATTERN, INTEGERS, FLOATS };
-// The stages of `disturb`.
-enum { NUDGE, SPOIL, KEEP_REWRITTEN };
+// The stages of `perturb`.
+enum { PERTURB, POISON, KEEP_REWRITTEN };
 
 #define SCRAMBLE(x) (x ^= x >> 16, x *= 0x85ebca6bu, x ^= x >> 13, x *= 0xc2b2ae35u, x ^= x >> 16)
 
@@ -174,7 +174,7 @@ kernel void compare(global const uint4 *got, global const uint4 *wanted, global 
 // Other data that is nearly always as safe to index with: a word loses its lowest set bit, so it only shrinks,
 // in lanes of any width. Zeros, powers of two (strides) and small negative numbers (markers) stay, unless the
 // chunk has nothing else.
-uint4 nudged(uint4 words, uint4 is_data)
+uint4 perturbed(uint4 words, uint4 is_data)
 {
     const uint4 data = words & is_data, smaller = data & (data - 1u);
     uint4 result = select(data, smaller, (smaller != 0u) & (data < 0xff800000u));
@@ -183,35 +183,35 @@ uint4 nudged(uint4 words, uint4 is_data)
     return bitselect(words, result, is_data);
 }
 
-// Finds the bytes that a launch writes although they hold the answer already; see held_answers.py.
+// Finds the bytes that a launch writes although they hold its results already; see preparation.py.
 // `task` is the place of the memory's flags, and the stage.
-kernel void disturb(global uint4 *memory, global const uint4 *original, global uint4 *start, global uint *flags,
-                    uint4 layout, uint4 task)
+kernel void perturb(global uint4 *memory, global const uint4 *original, global uint4 *poisoned,
+                    global uint *flags, uint4 layout, uint4 task)
 {
     const size_t chunk = get_global_id(0);
     if (chunk >= layout.z)
         return;
     const uint4 is_data = data_mask(chunk, layout), now = memory[chunk];
     const uint4 answer = bitselect(now, original[chunk], is_data);
-    if (task.y == NUDGE) {
-        memory[chunk] = nudged(answer, is_data);
+    if (task.y == PERTURB) {
+        memory[chunk] = perturbed(answer, is_data);
         return;
     }
     uint4 result;
-    if (task.y == SPOIL) {
-        // A word that was not nudged goes the way of the nudged ones in its chunk.
-        const uint4 before = nudged(answer, is_data);
+    if (task.y == POISON) {
+        // A word that was not perturbed goes the way of the perturbed ones in its chunk.
+        const uint4 before = perturbed(answer, is_data);
         int4 is_written = now != before;
         if (any(is_written) && all(is_written | (before == answer)))
             is_written = (int4)(-1);
         result = answer ^ (as_uint4(is_written) & is_data & 0x55555555u);
         memory[chunk] = result;
     } else {
-        result = bitselect(answer, start[chunk], as_uint4(as_uchar16(now) == as_uchar16(answer)) & is_data);
-        start[chunk] = result;
+        result = bitselect(answer, poisoned[chunk], as_uint4(as_uchar16(now) == as_uchar16(answer)) & is_data);
+        poisoned[chunk] = result;
     }
     if (any_bit(result ^ answer))
-        raise_flag(flags, task.x + DISTURBED);
+        raise_flag(flags, task.x + POISONED);
 }
 
 // A load with which to test the clock.

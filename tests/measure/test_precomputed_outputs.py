@@ -1,4 +1,4 @@
-"""Outputs that hold the answer before the baseline has run."""
+"""Outputs that hold the baseline's results before it has run."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ def given(array):
 def assert_a_skipped_write_is_caught(worker, code, *args, argument):
     with timing(worker, launch_of(code, *args, baseline=(4,))) as evaluator:
         assert evaluator.setup.unverifiable is None
-        assert evaluator.sample(EIGHT) > 0
+        assert evaluator.time([EIGHT])[0] > 0
         assert evaluator.check(EIGHT) is None
         assert evaluator.check(SIXTEEN) == Failure("wrong", f"the output in argument {argument} differs")
 

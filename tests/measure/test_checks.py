@@ -1,12 +1,13 @@
+"""Checking and timing on a real driver."""
+
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from tests.measure.helpers import EIGHT, check, check_launch, contents, setup_of, timing, writing
+from tests.measure.helpers import EIGHT, check, check_launch, contents, sent_to, setup_of, timing, writing
 from tests.own_kernels import SCALE, int_arg, launch_of
 from tuner.devices.protocol import Enqueue, RunBatch, Time
-from tuner.measure.clock import Reading
 from tuner.model.arguments import Buffer, Constant, Inputs, LocalArg, MemoryArg
 from tuner.model.config import Config
 from tuner.model.tolerance import Tolerance
@@ -20,8 +21,8 @@ def test_a_right_size_passes_and_is_timed(worker):
         before = evaluator.spent
         assert evaluator.check(EIGHT) is None
         assert evaluator.spent.check_launches - before.check_launches in range(5, 41)
-        assert evaluator.sample(EIGHT) > 0
-        assert evaluator.launches > before.launches
+        assert evaluator.time([EIGHT])[0] > 0
+        assert evaluator.spent.launches > before.launches
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def test_a_write_past_the_end_is_caught(worker, expression):
 
 @pytest.mark.parametrize("bad_run", [2, 9, 39, 40])
 def test_a_size_that_fails_only_now_and_then_is_caught(worker, monkeypatch, bad_run):
-    monkeypatch.setattr("tuner.measure.bench.CHECK_SECONDS", 600)
+    monkeypatch.setattr("tuner.measure.checks.CHECK_SECONDS", 600)
     link, runs = worker.link, iter(range(1, 1000))
     send = link.send
 
@@ -102,19 +103,12 @@ def test_a_size_that_fails_only_now_and_then_is_caught(worker, monkeypatch, bad_
     assert next(runs) == 41
 
 
-def test_a_slow_kernels_check_ends_after_five_rounds(worker, monkeypatch):
-    monkeypatch.setattr("tuner.measure.bench.CHECK_SECONDS", 0)
-    with timing(worker, launch_of(SCALE)) as evaluator:
-        before = evaluator.spent.check_launches
-        assert evaluator.check(EIGHT) is None
-        assert evaluator.spent.check_launches - before == 5
-
-
-def test_every_sample_of_an_in_place_kernel_starts_from_the_same_data(worker):
+def test_every_sample_of_an_in_place_kernel_starts_from_the_same_data(worker, monkeypatch):
+    sent = sent_to(worker, monkeypatch)
     code = "kernel void k(global int *x) { x[get_global_id(0)] += 1; }"
     with timing(worker, launch_of(code, Buffer("int32", 256, Constant(5)))) as evaluator:
         evaluator.time([EIGHT] * 4)
-        assert (contents(evaluator, 0, np.int32) == 6).all()
+        assert (contents(worker, sent, np.int32) == 6).all()
         assert evaluator.check(EIGHT) is None
 
 
@@ -142,28 +136,6 @@ def test_a_size_that_the_driver_refuses_is_a_value_and_measuring_goes_on(worker)
         assert evaluator.check(EIGHT) is None
 
 
-@pytest.mark.parametrize(("busy_ns", "kept"), [(3000, True), (9500, False), (0, False)])
-def test_a_lead_in_is_kept_only_where_it_shortens_an_empty_launch(worker, monkeypatch, busy_ns, kept):
-    context = worker.supervisor.live_context()
-    monkeypatch.setattr(context, "_lead_in", None)
-    with monkeypatch.context() as patched:
-        patched.setattr(
-            context, "_spin", lambda _, n: [Reading(0, busy_ns if context._lead_in else 10_000, 40_000)] * n
-        )
-        context._try_lead_in(context._spinner)
-    assert (context.timed(Enqueue(1, (1,), None), 1).ahead is not None) == (kept and not context.clock.fault)
-    with timing(worker, launch_of(SCALE)) as evaluator:
-        assert evaluator.sample(EIGHT) > 0
-
-
-def test_a_lost_context_is_told_from_a_refusal(worker, monkeypatch):
-    with timing(worker, launch_of(SCALE)) as evaluator:
-        monkeypatch.setattr(worker.supervisor.context, "is_healthy", lambda: False)
-        before, lost, after = evaluator.time([EIGHT, Config((7,)), EIGHT])
-    assert lost == Failure("crash", "the context was lost (INVALID_WORK_GROUP_SIZE)")
-    assert min(before, after) > 0
-
-
 def test_non_uniform_groups_need_both_the_device_and_the_option(worker):
     assert setup_of(worker, launch_of(SCALE)).grid.limits.edges == "divide"
     for option in worker.device.non_uniform_options:
@@ -183,15 +155,16 @@ def test_local_memory_limits_the_group(worker):
 
 
 def test_each_kernel_keeps_its_own_arguments_while_others_come_and_go(worker, monkeypatch):
-    monkeypatch.setattr("tuner.measure.variants.KEPT_LATEST", 1)
-    monkeypatch.setattr("tuner.measure.variants.KEPT_FASTEST", 0)
+    sent = sent_to(worker, monkeypatch)
+    monkeypatch.setattr("tuner.measure.kernels.KEPT_LATEST", 1)
+    monkeypatch.setattr("tuner.measure.kernels.KEPT_FASTEST", 0)
     code = "kernel void k(global int *y) { y[get_global_id(0)] = SIDE; }"
     launch = launch_of(code, Buffer("int32", 256), baseline=(4,), local_macros=("SIDE",))
     with timing(worker, launch) as evaluator:
         assert not evaluator.setup.grid.default_allowed
         for sides in ([2, 4, 8], [2], [4], [8, 2]):
             assert min(evaluator.time([Config((side,)) for side in sides])) > 0
-            assert (contents(evaluator, 0, np.int32) == sides[-1]).all()
+            assert (contents(worker, sent, np.int32) == sides[-1]).all()
 
 
 def test_a_wrong_count_of_arguments_and_one_that_the_driver_refuses_are_named(worker):
@@ -199,16 +172,6 @@ def test_a_wrong_count_of_arguments_and_one_that_the_driver_refuses_are_named(wo
         setup_of(worker, launch_of(SCALE, Buffer("float32", 256)))
     with pytest.raises(TunerError, match=r"argument 2 does not suit the kernel \(INVALID_ARG_SIZE"):
         setup_of(worker, launch_of(SCALE, Buffer("float32", 256), int_arg(1)))
-
-
-def test_a_baseline_beyond_the_drivers_own_limit_is_tried(worker, monkeypatch):
-    # As NVIDIA's driver does, this one now reports a limit far below what runs.
-    context = worker.supervisor.live_context()
-    make = context.make_kernel
-    monkeypatch.setattr(context, "make_kernel", lambda *args: make(*args)._replace(max_items=4))
-    for typed_by_hand in (False, True):
-        with timing(worker, launch_of(SCALE, baseline=(64,), check_signature=typed_by_hand)) as evaluator:
-            assert evaluator.sample(evaluator.setup.baseline) > 0
 
 
 def test_a_ragged_baseline_is_tried_unless_it_was_typed_by_hand(worker, monkeypatch):

@@ -1,13 +1,18 @@
-"""The commands that run the kernels of instruments.cl."""
+"""Commands for the kernels of helper_kernels.cl, which make and compare data without moving it."""
 
 import struct
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from importlib.resources import files
+from typing import Any
+
+import numpy as np
 
 from tuner.devices.kernel_limits import KernelInfo
 from tuner.devices.protocol import BatchCommand, Enqueue, SetObject, SetValue
+from tuner.model.arguments import Constant, Random
 from tuner.model.device import Device
 from tuner.model.sizes import divisors, round_up
 from tuner.model.tolerance import Tolerance
@@ -17,6 +22,7 @@ _WORDS = struct.Struct("<4I")
 _RULE = struct.Struct("<2I2f")
 _LARGEST_FLOAT = 3.4e38
 _GROUP_ITEMS = 256
+_DEFAULT_RANGES = {"uint8": (0, 256), "int8": (-128, 128), "bool": (0, 2)}
 
 
 class Flag(IntEnum):
@@ -25,12 +31,12 @@ class Flag(IntEnum):
     DIFFERS = 0
     BITS_DIFFER = 1
     GUARD_DIFFERS = 2
-    DISTURBED = 3
+    POISONED = 3
 
 
 class Stage(IntEnum):
-    NUDGE = 0
-    SPOIL = 1
+    PERTURB = 0
+    POISON = 1
     KEEP_REWRITTEN = 2
 
 
@@ -74,14 +80,14 @@ def whole_chunks(nbytes: int) -> int:
     return max(1, -(-nbytes // CHUNK_BYTES)) * CHUNK_BYTES
 
 
-def instruments_source() -> str:
-    return files("tuner.measure").joinpath("instruments.cl").read_text()
+def helper_source() -> str:
+    return files("tuner.measure").joinpath("helper_kernels.cl").read_text()
 
 
-class Instruments:
+class HelperKernels:
     def __init__(self, device: Device, kernel_named: Callable[[str], tuple[int, KernelInfo]]) -> None:
         self._kernels: dict[str, tuple[int, int]] = {}
-        for name in ("fill", "lay_guard", "compare", "disturb"):
+        for name in ("fill", "lay_guard", "compare", "perturb"):
             handle, info = kernel_named(name)
             # Given, not left to the driver: PoCL aborts when it must choose under a small limit.
             items = divisors(_GROUP_ITEMS, min(info.max_items, device.max_work_item_sizes[0]))[-1]
@@ -116,12 +122,12 @@ class Instruments:
         element = struct.pack("<I", padded_element_bytes)
         return self._over(covered, "compare", *buffers, layout.packed(covered), rule, element)
 
-    def disturb(
+    def perturb(
         self, buffers: tuple[int, int, int, int], layout: MemoryLayout, slot: int, stage: Stage
     ) -> list[BatchCommand]:
-        """`buffers` are the memory, its original contents, its new start, and the flags."""
+        """`buffers` are the memory, its original contents, its poisoned initial data, and the flags."""
         covered, task = layout.padded_bytes, _WORDS.pack(slot * len(Flag), stage, 0, 0)
-        return self._over(covered, "disturb", *buffers, layout.packed(covered), task)
+        return self._over(covered, "perturb", *buffers, layout.packed(covered), task)
 
     def _over(self, nbytes: int, name: str, *args: int | bytes) -> list[BatchCommand]:
         kernel, items = self._kernels[name]
@@ -130,3 +136,41 @@ class Instruments:
             for place, arg in enumerate(args)
         ]
         return [*commands, Enqueue(kernel, round_up((nbytes // CHUNK_BYTES,), (items,)), (items,))]
+
+
+def key_for(*seeds: object) -> int:
+    return zlib.crc32(repr(seeds).encode())
+
+
+def lane_type(dtype: str) -> np.dtype[Any]:
+    """The numbers that an element is made of: two floats for a complex one, bytes for a record."""
+    whole = np.dtype(dtype)
+    if whole.kind == "c":
+        return np.dtype(f"f{whole.itemsize // 2}")
+    return whole if whole.kind in "fiub" else np.dtype(np.uint8)
+
+
+def recipe_for(contents: Random | Constant, dtype: str, key: int) -> FillRecipe:
+    lane = lane_type(dtype)
+    if isinstance(contents, Constant):
+        element = np.array(contents.value).astype(dtype if np.dtype(dtype).kind == "c" else lane).tobytes()
+        return FillRecipe(Filling.PATTERN, element * (CHUNK_BYTES // len(element)))
+    default = (0, 1) if lane.kind == "f" else _DEFAULT_RANGES.get(lane.name, (0, 100))
+    low = default[0] if contents.low is None else contents.low
+    high = default[1] if contents.high is None else contents.high
+    if lane.kind == "f":
+        return FillRecipe(Filling.FLOATS, _float_ends(low, high, lane), lane.itemsize, key)
+    count = min(max(1, int(high) - int(low)), 2**64 - 1)
+    return FillRecipe(Filling.INTEGERS, struct.pack("<2Q", int(low) % 2**64, count), lane.itemsize, key)
+
+
+def _float_ends(low: float, high: float, lane: np.dtype[Any]) -> bytes:
+    """The first and the last value of the type in [low, high)."""
+    most = float(np.finfo(lane).max)
+    first, last = np.clip([float(low), float(high)], -most, most).astype(lane)
+    if float(first) < low:
+        first = np.nextafter(first, lane.type(most))
+    if float(last) >= high:
+        last = np.nextafter(last, lane.type(-most))
+    ends = np.array([first, max(first, last)], "<f8" if lane.itemsize == 8 else "<f4")
+    return ends.tobytes().ljust(CHUNK_BYTES, b"\0")
