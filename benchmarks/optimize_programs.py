@@ -18,7 +18,7 @@ from benchmarks.results import save_result
 
 _FIELDS = (
     "kernel_before_s", "kernel_speedup", "kernel_interval", "wall_before_s", "wall_speedup", "wall_interval",
-    "same_output", "changed", "launches", "runs", "answer",
+    "outputs", "same_output", "changed", "launches", "runs", "answer",
 )  # fmt: skip
 
 

@@ -185,5 +185,5 @@ def test_arithmetic_that_goes_wrong_leaves_the_rest_of_the_pattern():
 def test_a_pattern_is_recalled_only_for_the_same_scalars(empty_cache, monkeypatch):
     first = loads("v = a[x * n]", n=3)
     assert loads("v = a[x * n]", n=5).steps == (20, 0)
-    monkeypatch.setattr(reading, "read_apart", None)
+    monkeypatch.setattr(reading, "read_in_subprocess", None)
     assert loads("v = a[x * n]", n=3) == first

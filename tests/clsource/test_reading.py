@@ -103,7 +103,7 @@ def test_other_source_options_or_drivers_get_verdicts_of_their_own(empty_cache, 
 def test_the_cache_is_bounded_and_what_was_displaced_is_read_again(empty_cache, monkeypatch, tmp_path):
     monkeypatch.setattr(verdict_cache, "SLOTS", 1)
     reads = itertools.count()
-    assert [verdict_cache.remembered(key, int, lambda: next(reads)) for key in "aaba"] == [0, 0, 1, 2]
+    assert [verdict_cache.cached(key, int, lambda: next(reads)) for key in "aaba"] == [0, 0, 1, 2]
     assert len(list(tmp_path.rglob("*.msgpack"))) == 1
 
 

@@ -89,7 +89,7 @@ _idle: dict[int, _ReaderProcess] = {}
 _lock = threading.Lock()
 
 
-def read_apart(
+def read_in_subprocess(
     reading: _Reading[_Found], units: Sequence[Unit], look_up: LookUp | None, only: str | None
 ) -> _Found:
     """As `reading`, but raises ReaderDied where that would crash or never end."""

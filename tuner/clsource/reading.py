@@ -9,8 +9,8 @@ from tuner.clsource.directives import is_word, lex
 from tuner.clsource.kernel import Kernel, ProgramKernels
 from tuner.clsource.predefined import DriverMacros
 from tuner.clsource.program import read_program
-from tuner.clsource.reader_process import ReaderDied, read_apart
-from tuner.clsource.verdict_cache import remembered
+from tuner.clsource.reader_process import ReaderDied, read_in_subprocess
+from tuner.clsource.verdict_cache import cached
 from tuner.model.config import Config, MacroValues
 from tuner.model.launch import Launch, Unit
 from tuner.model.options import with_macros
@@ -59,10 +59,10 @@ def read_pattern(launch: Launch, macros: MacroValues, ask: DriverMacros | None) 
         launch.global_size_for(Config(launch.baseline, macros)), launch.baseline, launch.inputs
     )
     try:
-        return remembered(
+        return cached(
             (_key(units, ask, launch.kernel), walk),
             Pattern | None,
-            lambda: read_apart(walk, units, ask.look_up if ask else None, launch.kernel),
+            lambda: read_in_subprocess(walk, units, ask.look_up if ask else None, launch.kernel),
         )
     except TunerError:
         return None
@@ -73,10 +73,10 @@ def read_data_flow(launch: Launch, macros: MacroValues, ask: DriverMacros | None
     if not (units := _units(launch, macros)):
         return UNTRACED
     try:
-        return remembered(
+        return cached(
             (_key(units, ask, launch.kernel), "data flow"),
             DataFlow,
-            lambda: read_apart(trace_kernel, units, ask.look_up if ask else None, launch.kernel),
+            lambda: read_in_subprocess(trace_kernel, units, ask.look_up if ask else None, launch.kernel),
         )
     except TunerError:
         return UNTRACED
@@ -94,10 +94,10 @@ def _key(units: Sequence[Unit], driver: DriverMacros | None, only: str | None) -
 
 @lru_cache(maxsize=256)
 def _read(units: tuple[Unit, ...], driver: DriverMacros | None, only: str | None) -> ProgramKernels:
-    return remembered(
+    return cached(
         _key(units, driver, only),
         ProgramKernels,
-        lambda: read_apart(read_program, units, driver.look_up if driver else None, only),
+        lambda: read_in_subprocess(read_program, units, driver.look_up if driver else None, only),
     )
 
 

@@ -22,7 +22,7 @@ _MAX_BYTES = 2**16
 _Found = TypeVar("_Found")
 
 
-def remembered(key: object, kind: Any, read: Callable[[], _Found]) -> _Found:
+def cached(key: object, kind: Any, read: Callable[[], _Found]) -> _Found:
     """`key` holds all that `read` depends on, besides our own code and libclang. `kind` is its type."""
     digest = hashlib.sha256(_reader_version() + ascii(key).encode()).hexdigest()
     name = f"{int(digest, 16) % SLOTS}.msgpack"

@@ -16,7 +16,7 @@ from tuner.clsource.rewriting.transforms import (
     combine,
     without,
 )
-from tuner.clsource.verdict_cache import remembered
+from tuner.clsource.verdict_cache import cached
 from tuner.measure.task import MeasureTask
 from tuner.measure.worker import Worker
 from tuner.model.config import Config
@@ -76,7 +76,7 @@ class RoundingProbe:
             launches = probe_launches(hazard, switches)
             key = self._driver.key, launches, change.name, _OTHER_SIZES, _REWRITES
             try:
-                moves = remembered(key, bool, lambda: any(self._differs(each, change) for each in launches))
+                moves = cached(key, bool, lambda: any(self._differs(each, change) for each in launches))
             except TunerError:
                 moves = True
             self._known[hazard, change, switches] = moves

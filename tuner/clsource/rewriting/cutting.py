@@ -10,7 +10,7 @@ from tuner.clsource.directives import code_tokens, lex, tokens_in
 from tuner.clsource.frontend import read_options
 from tuner.clsource.predefined import DriverMacros, LookUp
 from tuner.clsource.program import UnitReader
-from tuner.clsource.reader_process import read_apart
+from tuner.clsource.reader_process import read_in_subprocess
 from tuner.clsource.rewriting.encoding import as_utf8
 from tuner.clsource.rewriting.layout import Layout
 from tuner.clsource.rewriting.licence import licence_in
@@ -49,7 +49,7 @@ def cut_launch(launch: Launch, driver: DriverMacros) -> Parts | Unrewritable:
 
 @lru_cache(maxsize=16)
 def _cut_apart(unit: Unit, driver: DriverMacros, name: str) -> Parts | Unrewritable:
-    return read_apart(cut, [unit], driver.look_up, name)
+    return read_in_subprocess(cut, [unit], driver.look_up, name)
 
 
 def cut(units: Sequence[Unit], look_up: LookUp | None, name: str | None) -> Parts | Unrewritable:
