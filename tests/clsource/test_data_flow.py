@@ -34,13 +34,16 @@ LOOP = "for (int k = 0; k < n; k++)"
     ("body", "operations"),
     [
         ("y[i] = a[i] + a[i + 1];", ""),
-        ("y[i] = fma(a[i], f, fmax(a[1], 0));", ""),
+        ("y[i] = fma(a[i], f, fabs(a[1]));", ""),
         (f"int s = 0; {LOOP} s += b[k]; y[i] = s;", ""),
         (f"{LOOP} {{ float t = a[k]; t += 1; y[i * n + k] = t; }}", ""),
         (f"{LOOP} y[i * n + k] += 1;", ""),
-        ("y[i] = (uchar)clamp(a[i], 0.0f, 255.0f) + convert_uchar_sat(a[1]) + (int)a[2];", ""),
+        ("y[i] = (uchar)clamp(a[i], 0.0f, 255.0f) + convert_uchar_sat(a[1]) + (int)a[2];", "SPECIAL_VALUES"),
+        ("y[i] = step(f, a[i]);", "SPECIAL_VALUES"),
+        ("int whole = a[i]; y[i] = a[i] - whole;", "ROUND_TRIP"),
+        ("vstore2(convert_float2(convert_int2(vload2(i, a))), i, y);", "ROUND_TRIP"),
         (f"float s = 0; {LOOP} s += a[k]; y[i] = s;", "SUM"),
-        (f"float s = 0; {LOOP} s = fmax(s, a[k]); y[i] = s;", "SUM"),
+        (f"float s = 0; {LOOP} s = fmax(s, a[k]); y[i] = s;", "SUM SPECIAL_VALUES"),
         (f"float4 s = 0; {LOOP} s.y = s.y + a[k]; y[i] = s.y;", "SUM"),
         (f"float s[2] = {{0}}; {LOOP} s[0] += a[k]; y[i] = s[0];", "SUM"),
         (f"float s = 0; {LOOP} add_to(&s, a[k]); y[i] = s;", "SUM"),
@@ -135,9 +138,25 @@ def test_padding_is_what_the_kernel_has_no_name_for(parameter, body, padding):
     assert list(trace(body, f"global {parameter} *y").uses[0].padding) == padding
 
 
+def test_data_that_an_integer_is_divided_by_stays_as_it_is():
+    assert [trace(body).uses[1].steers for body in ("y[i] = 9 % (b[i] - b[0]);", "y[i] = b[i] / 9;")] == [
+        True,
+        False,
+    ]
+
+
 @pytest.mark.parametrize(
     ("body", "made_floats"),
-    [("y[i] = a[i] * n;", {3}), ("y[i] = i + n + b[n];", set()), (f"{LOOP} y[i * n + k] = k;", {None})],
+    [
+        ("y[i] = a[i] * n;", {3}),
+        ("y[i] = i + n + b[n];", set()),
+        (f"{LOOP} y[i * n + k] = k;", {None}),
+        ("float w = n == 3 ? 0.3f : 0.7f; y[i] = w * 1.7f + a[i];", {3}),
+        ("float w = 1.0f / 3; if (i < 9) { if (n) w = a[i]; } y[i] = w * 1.7f + a[i];", {3}),
+        ("const float w[] = {0.3f, 0.7f}; y[i] = w[n] * 1.7f + a[i];", {3}),
+        (f"{LOOP} y[i * n + k] = (k ? a[k] : 0.3f) * 1.7f + a[i];", {None}),
+        ("if (i < n) y[i] = (n ? a[i] : f) * 1.7f + (i < n ? a[i] : 0);", set()),
+    ],
 )
 def test_integers_that_become_floats_by_themselves_are_found(body, made_floats):
     assert trace(body).made_floats == made_floats

@@ -1,13 +1,20 @@
 """Entries wait beside the user's table until they are confirmed."""
 
 import stat
+from dataclasses import replace
 
+import pytest
+
+from tests.own_kernels import FOLDS_AWAY, int_arg, launch_of
 from tests.table.samples import MALI, measured
 from tuner import Table
+from tuner.model.arguments import Buffer
 from tuner.model.config import Config
 from tuner.optimizing.pending import pending_beside
+from tuner.search import Effort
 from tuner.table.store import editing
 from tuner.table.trials import TrialLog, append_trials, read_trials, trials_path
+from tuner.tuning.run import Settings, TuningRun, tune_here
 
 
 def store(path, *entries):
@@ -30,7 +37,10 @@ def test_only_what_is_confirmed_moves_with_its_trials_and_the_rest_waits_in_priv
     private = (pending.path.parent, pending.path, trials_path(pending.path))
     assert [stat.S_IMODE(each.stat().st_mode) for each in private] == [0o700, 0o600, 0o600]
     with pending_beside(table) as pending:
-        assert list(pending.proposed(MALI)) == ["good", "unsure"]
+        assert [list(pending.proposed(MALI, each)) for each in ([], [unsure])] == [
+            ["good"],
+            ["good", "unsure"],
+        ]
         pending.confirm(MALI, [unsure])
     assert not pending.path.parent.exists()
 
@@ -40,7 +50,10 @@ def test_a_new_entry_outdates_those_for_other_scalars_only_once_it_is_confirmed(
     store(table := tmp_path / "t.json", *old)
     with pending_beside(table) as pending:
         store(pending.path, new := measured("k"))
-        assert (list(pending.held(MALI).values()), list(pending.proposed(MALI).values())) == (old, [new])
+        assert (list(pending.held(MALI).values()), list(pending.proposed(MALI, [new]).values())) == (
+            old,
+            [new],
+        )
         pending.confirm(MALI, [new])
         assert list(pending.held(MALI).values()) == [new]
 
@@ -49,7 +62,10 @@ def test_an_entry_under_suspicion_leaves_the_table_and_waits(tmp_path):
     store(table := tmp_path / "t.json", suspect := measured("k"))
     with pending_beside(table) as pending:
         pending.reject(MALI, baseline := measured("k", None), suspect)
-        assert (pending.held(MALI), pending.proposed(MALI)) == ({"k": baseline}, {"k": suspect})
+        assert (pending.held(MALI), Table.load(pending.path).entries(MALI)) == (
+            {"k": baseline},
+            {"k": suspect},
+        )
 
 
 def test_trials_are_no_more_open_than_a_table_that_was_closed_later(tmp_path):
@@ -58,3 +74,15 @@ def test_trials_are_no_more_open_than_a_table_that_was_closed_later(tmp_path):
     table.chmod(0o600)
     store(table, measured("b"))
     assert stat.S_IMODE(trials_path(table).stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("rewrite", [True, False])
+def test_a_waiting_rewrite_is_taken_up_only_by_a_run_that_allows_rewrites(worker, tmp_path, rewrite):
+    launch = launch_of(FOLDS_AWAY, *[Buffer("float32", 61)] * 2, int_arg(0), size=(61,), rewrite=True)
+    settings = Settings(Effort("rapid"))
+    with pending_beside(table := tmp_path / "t.json") as pending:
+        tune_here(first := TuningRun(pending.path, worker.device, [launch], settings, base=table), worker)
+        later = TuningRun(
+            pending.path, worker.device, [replace(launch, rewrite=rewrite)], settings, base=table
+        )
+    assert first.entries[0].rewrite and later.entries == first.entries * rewrite

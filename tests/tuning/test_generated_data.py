@@ -9,6 +9,7 @@ import tuner
 from tests.own_kernels import launch_of
 from tuner.model.arguments import Buffer, Constant
 from tuner.model.config import Config
+from tuner.model.tolerance import Tolerance
 from tuner.search import Effort
 from tuner.tuning.pipeline import Job, tune_launch
 from tuner.tuning.safety import SizeSafety
@@ -92,3 +93,13 @@ def test_a_list_that_an_atomic_appends_to_needs_vouching(worker, any_size):
     tuned = tune_launch(worker, Job(launch, Effort("rapid")))
     assert (len(tuned.log.trials) > 1, bool(tuned.log.rewrites)) == (any_size, any_size)
     assert any_size or "the value that atomic_inc returns" in tuned.entry.notes[0]
+
+
+@pytest.mark.parametrize(("other", "passes"), [("y[i] = x[i] * 1.00002f", True), ("return", False)])
+def test_a_tolerance_holds_where_the_output_is_nearly_there_and_skipped_work_still_shows(
+    worker, other, passes
+):
+    code = kernel(f"if (get_local_size(0) == 4) y[i] = x[i] * 1.00001f; else {other};", "float", "float")
+    ones = Buffer("float32", ITEMS, Constant(1))
+    launch = launch_of(code, ones, ones, baseline=(4,), tolerance=Tolerance(1e-3))
+    assert (check(worker, launch, (8,)) is None) == passes

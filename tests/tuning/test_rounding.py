@@ -34,6 +34,9 @@ VALUES = (
     "float v = b[i] < 3 ? b[i] : native_divide(a[i], b[i]);",
     "float v = b[i] < 3 ? b[i] : rsqrt(b[i]) + exp(-b[i]);",
     "float v = a[i] * b[i]; if (n > 2) v += native_sin((float)n);",
+    "float v = (n == 70 ? 0.3f : 0.7f) * 1.7f + a[i];",
+    "float v = (int)(a[i] / 4) * 8.0f;",
+    "float v = step(f, b[i] < -3 ? a[i] * INFINITY * 0 : a[i]);",
 )
 ENDINGS = ("y[i] = v;", "y[i] = rint(64 * v);", "y[i] = v > 3 ? v : 0;")
 OPTIONS = ("", "", "", "-cl-fast-relaxed-math")

@@ -27,7 +27,7 @@ RemoteOption = Annotated[
         "--remote",
         metavar="URL",
         envvar="LWSTUNE_REMOTE",
-        help="LaunchSource on a board or a phone: ssh://[user@]host[:port] or adb://[serial].",
+        help="Work on a board or a phone: ssh://[user@]host[:port] or adb://[serial].",
     ),
 ]
 TargetOption = Annotated[

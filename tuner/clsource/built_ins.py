@@ -58,6 +58,10 @@ _ROUNDING_BY_ARITY = {
 }
 ROUNDING_FUNCTIONS = {name: arity for arity, names in _ROUNDING_BY_ARITY.items() for name in names.split()}
 """Those that the specification allows an error, with their number of operands."""
+SELECTING_FUNCTIONS = {"sign": 1, "clamp": 3} | dict.fromkeys(
+    ("step", "min", "max", "fmin", "fmax", "minmag", "maxmag"), 2
+)
+"""Those whose result follows from comparing floats, with their number of operands."""
 NEED_POSITIVE = ("sqrt", "log", "log2", "log10", "log1p", "pow", "powr", "rootn", "acosh")
 """As endings, so that they cover the `native_` forms."""
 LOADS, STORES = ("vload", "read_image", "prefetch", "printf"), ("vstore", "write_image")

@@ -9,7 +9,7 @@ from tuner.support.phrases import first_few, printable
 from tuner.table.decide import Refusal
 
 _WORDS = {
-    "no-entry": "the table has no entry for this kernel on this device",
+    "no-entry": "the table has no entry for this kernel on this device, or only a stale one",
     "other-program": "its source, a header or a build option is not what was captured",
     "left-alone": "it is only recorded, or an argument is shared virtual memory or set through an extension",
     "limits": "the driver may refuse the local size that the program gave, so it was left to judge it",

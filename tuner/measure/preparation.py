@@ -15,7 +15,7 @@ from tuner.measure.memory import MemoryBudget
 from tuner.measure.task import MeasureTask, Setup, Spent, Unverifiable
 from tuner.measure.uploads import Uploads
 from tuner.measure.workspace import RaisedFlags, Workspace
-from tuner.model.arguments import Random
+from tuner.model.arguments import Inputs, MemoryArg, Random
 from tuner.model.sizes import format_size
 from tuner.model.trial import Failure
 from tuner.support.errors import TunerError
@@ -120,7 +120,8 @@ class PreparedLaunch:
             raise self._generate_less()
         for number, (workspace, (_, changed)) in enumerate(zip(self.workspaces, runs, strict=True)):
             self._budget.add_outputs(number, changed.bits_differing)
-            workspace.adopt_as_expected(changed)
+            has_its_slots = self.generated and _slots(workspace.inputs) == _slots(self.generated.inputs)
+            workspace.adopt_as_expected(changed, runs[-1][1].differing if has_its_slots else ())
         self._calibrate_runner(cold_ns=max(reading.host_ns for reading, _ in runs))
         for workspace, (_, changed) in zip(self.workspaces, runs, strict=True):
             if changed.overrun:
@@ -247,3 +248,7 @@ class PreparedLaunch:
         (reading,) = self.runner.await_check_launches([receipt])
         kernel.launched.add(self._baseline.lws)
         return reading, workspace.raised_flags(asked)
+
+
+def _slots(inputs: Inputs) -> list[MemoryArg | None]:
+    return [arg if isinstance(arg, MemoryArg) else None for arg in inputs.args]

@@ -1,7 +1,7 @@
 """One set of inputs on the device, and the commands that bind, restore and compare it there."""
 
 import struct
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass
 
 from tuner.devices import protocol as wire
@@ -117,15 +117,18 @@ class Workspace:
     def describe_overrun(self, found: RaisedFlags) -> str:
         return f"writes past the end of {self.memories[found.overrun[0]].name}"
 
-    def adopt_as_expected(self, changed: RaisedFlags) -> None:
-        """Take what the baseline left as the right result. `compare_all` found what it `changed`."""
+    def adopt_as_expected(self, changed: RaisedFlags, moved_elsewhere: Container[int] = ()) -> None:
+        """Take what the baseline left as the right result. `compare_all` found what it `changed`.
+
+        On other data, it changed the slots in `moved_elsewhere` by more than the tolerance.
+        """
         self.outputs = list(changed.bits_differing)
         copies: list[BatchCommand] = []
         for slot in self.outputs:
             memory = self.memories[slot]
             memory.take_as_output(memory.new_copy())
             copies += memory.copy(memory.flat, memory.expected)
-            if slot not in changed.differing:
+            if slot not in changed.differing and slot not in moved_elsewhere:
                 # The whole update is within the tolerance, which would therefore pass a size that skips it.
                 memory.has_tolerance = False
         copied = self._context.run(copies)

@@ -21,6 +21,10 @@ class Operation(StrEnum):
     NARROWING = "converts a float, without saturation, to"
     """To 8 or 16 bits, which ordinary values overflow."""
     NARROWING_STORE = "stores a float, without saturation, as"
+    ROUND_TRIP = "converts a float to an integer and back"
+    """A compiler may truncate in place, which keeps the sign of a zero."""
+    SPECIAL_VALUES = "may pass a NaN or a zero to"
+    """Such a function is exact, but a library's scalar and vector forms can disagree on those."""
     INTERPOLATION = "reads floats from an image"
 
 

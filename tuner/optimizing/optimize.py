@@ -99,7 +99,7 @@ def _confirm(
         workflow.program,
         first,
         device,
-        entries_in_reach(pending.proposed(device).values(), launches),
+        entries_in_reach(pending.proposed(device, run.entries if run else ()).values(), launches),
         workflow.deadline,
         held=entries_in_reach(pending.held(device).values(), launches),
         on_rejection=partial(pending.reject, device),

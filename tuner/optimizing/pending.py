@@ -3,7 +3,7 @@
 import fcntl
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,9 +28,9 @@ class PendingTable:
         """What applies today."""
         return dict(load_for_writing(self.table).usable_on(device))
 
-    def proposed(self, device: DeviceId) -> dict[str, Entry]:
-        """What would apply if all were confirmed."""
-        return overlaid(self.held(device), load_for_writing(self.path).usable_on(device))
+    def proposed(self, device: DeviceId, up_to_date: Iterable[Entry]) -> dict[str, Entry]:
+        """What would apply if those were confirmed. Others may be left from a run with a tolerance."""
+        return overlaid(self.held(device), {entry.config_id: entry for entry in up_to_date})
 
     def confirm(self, device: DeviceId, entries: Sequence[Entry]) -> None:
         """The user's table is written first, so that an interruption loses nothing."""

@@ -1,6 +1,6 @@
 """For each kind of arithmetic, small kernels in which any change of its rounding shows."""
 
-from tuner.clsource.built_ins import ROUNDING_FUNCTIONS
+from tuner.clsource.built_ins import ROUNDING_FUNCTIONS, SELECTING_FUNCTIONS
 from tuner.clsource.kernel import DTYPES, pack_scalar
 from tuner.model.arguments import Buffer, Constant, Image, Inputs, Random
 from tuner.model.hazards import Hazard, Operation
@@ -14,6 +14,7 @@ _SOURCE = """\
 {extension}
 #define OUT(n) y[n * {items} + i]
 #define OUT4(x) vstore4(x, i, y)
+#define CONVERT4 convert_{T}4
 typedef {T} T;
 typedef {T}4 T4;
 kernel void probe(global const T *a, global const T *b, global T *y, int n{image})
@@ -65,6 +66,10 @@ _BODIES = {
         "((global {name} *)y)[i] = q * exp10(8 * p);",
         "((global {name}4 *)y)[i] = convert_{name}4(q4 * exp10(8 * p4));",
     ],
+    Operation.ROUND_TRIP: [
+        "OUT(0) = (int)q; OUT(1) = (long)(p * q) / (T)4; OUT(2) = (short)q * p;",
+        "OUT4(CONVERT4(convert_int4(q4)));",
+    ],
     Operation.INTERPOLATION: [
         """const sampler_t linear = CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_LINEAR;
         OUT4(read_imagef(image, linear, (float2)(4 * p, 4 + 2 * q)));"""
@@ -79,6 +84,11 @@ _CALLS = {
     "smoothstep": ["OUT(0) = smoothstep(-p, 2 * p, q);", "OUT4(smoothstep(-p4, 2 * p4, q4));"],
 }
 """For functions that do not take just any floats."""
+_SPECIAL_VALUES = """const T zero = p * (n < 0);
+    const T values[] = {{zero, -zero, zero / zero, 1 / zero, -1 / zero, q}};
+    const T u = values[i % 6], v = values[i / 6 % 6], w = values[i / 36 % 6], result = CALL;
+    OUT(0) = isnan(result) ? 9 : result;"""
+"""Which NaN comes out is left aside, since it differs for nearly every operation."""
 _OPERANDS = (
     ("p", "q", "p / 2"),
     ("q / 2", "p", "p / 3"),
@@ -107,7 +117,7 @@ def probe_launches(hazard: Hazard, switches: str) -> list[Launch]:
             image=", read_only image2d_t image" * has_image,
             body=body.format(name=hazard.name),
         )
-        for body in _BODIES.get(hazard.operation) or _CALLS.get(hazard.name) or _calls_of(hazard.name)
+        for body in _bodies_for(hazard)
     ]
     options = f"{switches} {'-cl-fast-relaxed-math' * (hazard.operation == Operation.RELAXED)}".strip()
     return [
@@ -116,9 +126,18 @@ def probe_launches(hazard: Hazard, switches: str) -> list[Launch]:
     ]
 
 
-def _calls_of(function: str) -> list[str]:
-    def call(*operands: str) -> str:
-        return f"{function}({', '.join(operands[: ROUNDING_FUNCTIONS[function]])})"
+def _bodies_for(hazard: Hazard) -> list[str]:
+    if hazard.operation == Operation.SPECIAL_VALUES:
+        return [_SPECIAL_VALUES.replace("CALL", _call(hazard.name, "u", "v", "w"))]
+    return _BODIES.get(hazard.operation) or _CALLS.get(hazard.name) or _calls_of(hazard.name)
 
-    scalars = " ".join(f"OUT({number}) = {call(*operands)};" for number, operands in enumerate(_OPERANDS))
-    return [scalars, f"OUT4((T4)({call('p4', 'q4', 'p4.wzyx / 2')}));"]
+
+def _call(function: str, *operands: str) -> str:
+    return f"{function}({', '.join(operands[: (ROUNDING_FUNCTIONS | SELECTING_FUNCTIONS)[function]])})"
+
+
+def _calls_of(function: str) -> list[str]:
+    scalars = " ".join(
+        f"OUT({number}) = {_call(function, *operands)};" for number, operands in enumerate(_OPERANDS)
+    )
+    return [scalars, f"OUT4((T4)({_call(function, 'p4', 'q4', 'p4.wzyx / 2')}));"]

@@ -98,7 +98,7 @@ def why_not_tried(safety: SizeSafety, plain: Outcome) -> str | None:
     if plain.saw_wrong and kernel.verdict == "independent":
         if _is_wrong_only_padded(safety.launch, plain):
             return "it does not guard its edges, as pad says; without pad, a rewrite adds the guard"
-        return "its result changed with the size, so it has a race"
+        return "its result changed with the size, so it may have a race"
     if plain.winner.lws is None and safety.basis(macros) == "neither":
         return "it looks at its group, and the driver might give a rewritten kernel another size"
     return None

@@ -79,7 +79,11 @@ class TuningRun:
         self.path, self.device, self.launches, self.settings = path, device, launches, settings
         self._base = base
         held = load_for_writing(base).usable_on(device.id) if base else {}
-        self._entries = overlaid(held, load_for_writing(path).usable_on(device.id))
+        own = load_for_writing(path).usable_on(device.id)
+        if base and not any(launch.rewrite for launch in launches):
+            # An earlier run left them waiting, and this one was asked to put no code in `base`.
+            own = {config_id: entry for config_id, entry in own.items() if not entry.rewrite}
+        self._entries = overlaid(held, own)
         self._cut_short = {
             config_id
             for config_id, entry in self._entries.items()

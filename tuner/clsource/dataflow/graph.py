@@ -37,7 +37,21 @@ class Product(NamedTuple):
     """Its run of statements with no branch. None once it has been stored through a pointer."""
 
 
-Fact = Address | Input | Foldable | Product
+@dataclass(frozen=True)
+class Chosen:
+    """The condition in this cell has a part in which value this is."""
+
+    condition: Cell
+
+
+class Origin(Enum):
+    """What a value may be as it stands, with no arithmetic since."""
+
+    LITERAL = auto()
+    FLOAT_AS_INTEGER = auto()
+
+
+Fact = Address | Input | Foldable | Product | Chosen | Origin
 
 
 class Edge(Enum):
@@ -51,6 +65,8 @@ class Edge(Enum):
     def carry(self, fact: Fact) -> Fact | None:
         if isinstance(fact, Product):
             return {Edge.COPY: fact, Edge.STORE: fact._replace(block=None)}.get(self)
+        if isinstance(fact, Chosen | Origin):
+            return fact if self in (Edge.COPY, Edge.STORE) else None
         return None if self is Edge.CONDITION and isinstance(fact, Address) else fact
 
 
@@ -112,3 +128,9 @@ class Graph:
 
     def products(self, cell: Cell) -> list[Product]:
         return [fact for fact in self._facts[cell] if isinstance(fact, Product)]
+
+    def has_origin(self, cell: Cell, origin: Origin) -> bool:
+        return origin in self._facts[cell]
+
+    def conditions(self, cell: Cell) -> list[Cell]:
+        return [fact.condition for fact in self._facts[cell] if isinstance(fact, Chosen)]

@@ -8,6 +8,7 @@ from itertools import product
 from math import prod
 
 from tuner.clsource import built_ins
+from tuner.clsource.dataflow.graph import Origin
 from tuner.clsource.dataflow.operands import Types
 from tuner.clsource.dataflow.tracer import Trace, Tracer, Untraceable
 from tuner.clsource.kernel import Field, Parameter, split_type
@@ -32,7 +33,7 @@ class DataFlow:
     """Of buffers, images and floats, by their place. One that is missing may be used in any way."""
     hazards: frozenset[Hazard]
     made_floats: frozenset[int | None]
-    """The integer arguments that alone make up some float; None stands for sizes and loop counters.
+    """The integer arguments that alone make up or choose some float; None stands for sizes and loop counters.
 
     Were they constants, a compiler could work that float out in its own way.
     """
@@ -84,19 +85,26 @@ def _summarised(traces: Sequence[tuple[Trace, list[Parameter]]], *, is_relaxed: 
     return DataFlow(
         {place: use for place, use in first.items() if all(other.get(place) == use for other in others)},
         frozenset(hazards),
-        frozenset(
-            place
-            for trace, _ in traces
-            for value in trace.made_floats
-            if not trace.graph.inputs(value)
-            for place in trace.graph.foldables(value)
-        ),
+        frozenset(place for trace, _ in traces for place in _made_floats(trace)),
     )
+
+
+def _made_floats(trace: Trace) -> Iterator[int | None]:
+    graph = trace.graph
+    values = [*(value for value, _ in trace.conversions), *trace.float_operands]
+    # A constant condition would leave only the literal of `n ? 0.3f : x[i]`.
+    literals = (each for each in trace.float_operands if graph.has_origin(each, Origin.LITERAL))
+    for value in (*values, *(condition for each in literals for condition in graph.conditions(each))):
+        if not graph.inputs(value):
+            yield from graph.foldables(value)
 
 
 def _hazards(trace: Trace) -> Iterator[Hazard]:
     graph = trace.graph
     yield from trace.hazards
+    for value, type_name in trace.conversions:
+        if graph.has_origin(value, Origin.FLOAT_AS_INTEGER):
+            yield Hazard(Operation.ROUND_TRIP, type_name)
     for pointer, value, hazard in trace.loop_stores:
         # A private array may become registers, and a buffer carries a sum only if its own data comes back.
         places = {trace.memories.get(cell) for cell in graph.pointees(pointer)}
@@ -116,7 +124,12 @@ def _uses(trace: Trace, parameters: Sequence[Parameter]) -> Iterator[tuple[int, 
     addressing = graph.inputs(*(access.pointer for access in trace.accesses)) - {None}
     deciding = graph.inputs(*trace.branch_conditions)
     # Where data holds addresses, a branch may be what keeps a bad one from being used.
-    steering = addressing | graph.inputs(*trace.loop_conditions) | (deciding if addressing else set())
+    # Another divisor could be 0, which is undefined for integers.
+    steering = (
+        addressing
+        | graph.inputs(*trace.loop_conditions, *trace.divisors)
+        | (deciding if addressing else set())
+    )
     is_signed = not any(name.endswith(built_ins.NEED_POSITIVE) for name in trace.calls)
     cells = {place: cell for cell, place in trace.memories.items()}
     for place, parameter in enumerate(parameters):

@@ -5,9 +5,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tuner.clsource import built_ins
+from tuner.clsource import built_ins, frontend
 from tuner.clsource.dataflow import operands
-from tuner.clsource.dataflow.graph import Address, Cell, Edge, Foldable, Graph, Input, Product
+from tuner.clsource.dataflow.graph import (
+    Address,
+    Cell,
+    Chosen,
+    Edge,
+    Fact,
+    Foldable,
+    Graph,
+    Input,
+    Origin,
+    Product,
+)
 from tuner.clsource.dataflow.operands import TypeFacts
 from tuner.clsource.kernel import Field
 from tuner.clsource.syntax import Function, Node, Operator, Syntax, Unary, words_of
@@ -18,6 +29,7 @@ _MOST_NODES = 200_000
 _ADDITIONS = (Operator.ADD, Operator.SUBTRACT, Operator.ADD_ASSIGN, Operator.SUBTRACT_ASSIGN)
 _PRODUCTS = (Operator.MULTIPLY, Operator.MULTIPLY_ASSIGN)
 _QUOTIENTS = (Operator.DIVIDE, Operator.DIVIDE_ASSIGN)
+_DIVISIONS = (*_QUOTIENTS, Operator.REMAINDER, Operator.REMAINDER_ASSIGN)
 _POSITIONS = ("get_global_id", "get_global_linear_id", "get_local_linear_id", "get_local_id", "get_group_id")
 
 
@@ -65,8 +77,11 @@ class Trace:
     loop_conditions: list[Cell] = field(default_factory=list)
     additions: list[Addition] = field(default_factory=list)
     loop_stores: list[LoopStore] = field(default_factory=list)
-    made_floats: list[Cell] = field(default_factory=list)
-    """Integers that are converted, and are no constants as the source stands."""
+    divisors: list[Cell] = field(default_factory=list)
+    """Of integers."""
+    conversions: list[tuple[Cell, str]] = field(default_factory=list)
+    """Integers that become floats of that type, and are no constants as the source stands."""
+    float_operands: list[Cell] = field(default_factory=list)
     hazards: set[Hazard] = field(default_factory=set)
     """Those that need no graph to tell."""
     calls: set[str] = field(default_factory=set)
@@ -143,7 +158,9 @@ class Tracer:
                 self._block += 1
         values = [self._value(child) for child in node.children]
         if node.kind in (Syntax.IMPLICIT, Syntax.CAST) and values and node.children[-1].is_expression:
-            self._note_conversion(node.children[-1], node, values[-1])
+            values[-1] = self._converted(node.children[-1], node, values[-1])
+        if not values and node.is_expression:
+            return self._graph.cell(Origin.LITERAL)
         return values[0] if len(values) == 1 else self._graph.joined(values, Edge.COPY)
 
     def _declared(self) -> _Variable:
@@ -235,7 +252,7 @@ class Tracer:
             value, place = self._value(right), self._place(left, is_read=True)
             held = self._held(place)
             if self._types.of(right).float_name and not self._types.of(left).float_name:
-                self._note_conversion(right, left, value)
+                self._converted(right, left, value)
             return self._assign(place, self._operated(operator, node, [held, value]), node)
         if operator in (Operator.BOTH, Operator.EITHER):
             return self._branch(node)
@@ -247,8 +264,10 @@ class Tracer:
     def _operated(self, operator: int, node: Node, values: list[Cell]) -> Cell:
         trace, name = self.trace, self._types.of(node.children[-1]).float_name
         if not name:
+            trace.divisors += values[-1:] * (operator in _DIVISIONS)
             return self._graph.joined(values, Edge.ARITHMETIC)
         trace.has_arithmetic = True
+        trace.float_operands += values
         if operator in _QUOTIENTS:
             trace.hazards.add(Hazard(Operation.DIVISION, name))
         elif operator in _ADDITIONS and any(map(operands.is_product, node.children)):
@@ -256,21 +275,26 @@ class Tracer:
         elif operator in _ADDITIONS:
             trace.additions.append(Addition(self._graph.joined(values, Edge.COPY), self._here(), name))
         is_product = operator in (*_PRODUCTS, *_QUOTIENTS)
-        return self._graph.joined(values, Edge.ARITHMETIC, *[self._here()] * is_product)
+        is_literal = frontend.number_value(node.cursor) is not None
+        facts: list[Fact] = [*[self._here()] * is_product, *[Origin.LITERAL] * is_literal]
+        return self._graph.joined(values, Edge.ARITHMETIC, *facts)
 
     def _here(self) -> Product:
         self._steps += 1
         return Product(self._steps, frozenset(self._loops), self._block)
 
-    def _note_conversion(self, source: Node, target: Node, value: Cell) -> None:
+    def _converted(self, source: Node, target: Node, value: Cell) -> Cell:
         before, after = self._types.of(source), self._types.of(target)
         if before.lanes != after.lanes:
-            return
+            return value
         if before.integer_name and after.float_name and source.constant is None:
-            self.trace.made_floats.append(value)
-        elif before.float_name and operands.may_overflow(source, after.integer_name):
+            self.trace.conversions.append((value, after.float_name))
+        if not (before.float_name and after.integer_name):
+            return value
+        if operands.may_overflow(source, after.integer_name):
             operation = Operation.NARROWING_STORE if target in self._stored else Operation.NARROWING
             self.trace.hazards.add(Hazard(operation, before.float_name, after.integer_name))
+        return self._graph.joined([value], Edge.COPY, Origin.FLOAT_AS_INTEGER)
 
     def _call(self, node: Node) -> Cell:
         callee, *arguments = node.children
@@ -299,16 +323,21 @@ class Tracer:
         if name.startswith("get_image_"):
             return self._nothing
         if name.startswith("convert_") and ("_sat" not in name or types[0].integer_name):
-            self._note_conversion(arguments[0], node, values[0])
+            values = [self._converted(arguments[0], node, values[0])]
         rounded = next(filter(None, (each.float_name for each in (*types, self._types.of(node)))), "")
         hazard = operands.hazard_of_call(name, rounded) if rounded else None
         if hazard:
             self.trace.hazards.add(hazard)
-        self.trace.has_arithmetic |= bool(hazard) or name == "fma"
+        if rounded and name in built_ins.SELECTING_FUNCTIONS:
+            self.trace.hazards.add(Hazard(Operation.SPECIAL_VALUES, rounded, name))
+        is_computed = bool(hazard) or name == "fma"
+        self.trace.has_arithmetic |= is_computed
+        self.trace.float_operands += [
+            value for value, type_ in zip(values, types, strict=True) if is_computed and type_.float_name
+        ]
         if any(each.is_pointer or each.is_image for each in types):
             return self._through_pointers(name, types, values)
         # A library function may end in a multiplication, once it is inlined.
-        is_computed = hazard or name == "fma"
         edge = Edge.ARITHMETIC if is_computed else Edge.COPY
         return graph.joined(values, edge, *[self._here()] * bool(hazard and name != "mad"))
 
@@ -335,7 +364,8 @@ class Tracer:
 
     def _branch(self, node: Node) -> Cell:
         first, *rest = node.children
-        condition = self._graph.joined([self._value(first)], Edge.CONDITION)
+        tested = self._value(first)
+        condition = self._graph.joined([tested], Edge.CONDITION, Chosen(tested))
         self.trace.branch_conditions.append(condition)
         outer, jumps, values = len(self._conditions), self._jumps, [condition]
         self._conditions.append(condition)
