@@ -10,7 +10,7 @@ from tuner.search.comparison import Confirmation, is_precise
 from tuner.search.evaluator import one_by_one, run
 from tuner.search.grid import Grid
 from tuner.search.outcome import Reason
-from tuner.search.space import Safety, Space
+from tuner.search.space import SafetyFilter, Space
 
 DEFAULT = Config(None)
 UNREAD = Reason("unproved", "it was not read")
@@ -31,15 +31,15 @@ def number(config):
 
 
 @dataclass
-class FakeSafety(Safety):
+class FakeSafety(SafetyFilter):
     reason: Reason | None = UNREAD
-    reads_astray: bool = False
+    reads_out_of_bounds: bool = False
 
     def why_pinned(self):
         return self.reason
 
-    def may_read_astray(self, config):
-        return self.reads_astray
+    def may_read_out_of_bounds(self, config):
+        return self.reads_out_of_bounds
 
 
 def space(*grids, baseline=DEFAULT, **fields):

@@ -136,8 +136,8 @@ def test_a_variant_that_is_right_only_at_the_baselines_size_wins_there():
     assert outcome.winner == at((8, 8), 1) and outcome.saw_wrong
 
 
-def test_under_a_referee_a_wrong_size_rules_out_only_itself():
-    outcome = few(lambda c: c.lws == (16, 4), has_referee=True)
+def test_with_an_oracle_a_wrong_size_rules_out_only_itself():
+    outcome = few(lambda c: c.lws == (16, 4), has_oracle=True)
     assert number(outcome.winner) == 1 and bowl((16, 4))(outcome.winner) == 11_500
     assert outcome.notes[0].startswith("the size 16x4 is ruled out")
 
@@ -145,3 +145,9 @@ def test_under_a_referee_a_wrong_size_rules_out_only_itself():
 def test_a_winner_that_fails_the_last_check_gives_way():
     outcome = few(lambda c: False, lambda c: WRONG if number(c) else None, safety=FakeSafety(None, True))
     assert number(outcome.winner) == 0 and bowl((16, 4))(outcome.winner) <= 11_500
+
+
+def test_a_similar_shapes_macros_are_not_built_without_time_for_it():
+    searched = case(builds_each_size=True, similar=(Config((8, 8), MacroValues(BEST)),))
+    search(searched, timer := timer_for(searched), Effort(budget_s=0))
+    assert timer.builds == 1

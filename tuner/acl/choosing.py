@@ -73,7 +73,7 @@ def _checked_gain(launch: Launch, config: Config, worker: Worker) -> float | Non
             if evaluator.setup.unverifiable or not bare_space(safety, evaluator).allows(size):
                 return None
             checks: list[Check | CheckReads] = [Check(config)]
-            checks += [CheckReads(size)] * safety.may_read_astray(size)
+            checks += [CheckReads(size)] * safety.may_read_out_of_bounds(size)
             result = run(Confirmation(config, evaluator.setup.baseline, checks), evaluator)
     except TunerError:
         return None

@@ -58,7 +58,7 @@ class PreparedLaunch:
         given = [with_floats_named(each, task.uses) for each in (launch.inputs, *launch.more_inputs)]
         sets = [(inputs, tolerance) for inputs in given]
         # The owner's answer and function know only the owner's data.
-        generated = not launch.has_referee and generated_inputs(given[0], task.uses, tolerance, limits.varied)
+        generated = not launch.has_oracle and generated_inputs(given[0], task.uses, tolerance, limits.varied)
         if generated:
             sets.append((generated, tolerance_for_generated(tolerance)))
         self._budget = MemoryBudget(context.device, uploads, [inputs for inputs, _ in sets])

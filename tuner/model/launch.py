@@ -114,7 +114,7 @@ class Launch:
         return len(self.variants) > 1
 
     @property
-    def has_referee(self) -> bool:
+    def has_oracle(self) -> bool:
         """Whether its owner says which outputs are right."""
         return bool(self.answer) or self.has_check
 
@@ -131,7 +131,7 @@ class Launch:
     @property
     def tolerance_in_force(self) -> Tolerance:
         """The default holds only for an owner who asked for other arithmetic."""
-        has_asked = self.has_referee or self.has_variants or self.is_vouched
+        has_asked = self.has_oracle or self.has_variants or self.is_vouched
         return self.tolerance if has_asked else self.tolerance.without_defaults()
 
     @cached_property

@@ -58,8 +58,8 @@ class Exploration:
         self._pool: Pool | None = None
         self._drawn_at = 0
         self._has_modifiers_left = bool(space.batch_unit)
-        self._sampler = self._sampler_of_sizes(space.proposals, effort) if space.grids else self._draw()
-        self.study = Study(space, effort.storage, history, failures, self._sampler)
+        first = self._sampler_of_sizes(space.proposals, effort) if space.grids else self._draw()
+        self.study = Study(space, effort.storage, history, failures, first)
 
     @property
     def has_pool(self) -> bool:
@@ -96,16 +96,17 @@ class Exploration:
         space, limits, due = self._space, self._effort.limits, _FIRST_SCREENING
         assert space.choices is not None
         similar = list(dict.fromkeys(space.similar))[:_SIMILAR_SHAPES]
-        if starters := (yield from self._time_unbuilt(similar)):
+        if similar and self._may_go_on():
+            starters = yield from self._time_unbuilt(similar[: self._batch_size(len(similar))])
             self._picks += (timed := list(filter(None, starters)))
             self.study.add(timed)
-            self._sampler = self._draw()
+            self.study.use(self._draw())
         most = _PICKS_PER_BUILD * limits.builds
         if not space.builds_each_size:
             most = min(most, limits.plain_sizes + limits.sizes_per_variant * len(space.choices))
         while self._builds_left > 0 and len(self._picks) < most and self._may_go_on():
             if self._is_pool_stale():
-                self._sampler = self._draw()
+                self.study.use(self._draw())
             if not (yield from self._sample_once(most - len(self._picks))):
                 break
             # Wrong variants are often the fastest, and would draw the whole search to themselves.
@@ -123,7 +124,7 @@ class Exploration:
             return False
         self._space.grids[leader.variant] = self._space.grids[leader.variant].pinned_to(leader.lws)
         self._variants = [leader.variant, *(start.variant for start in starts)]
-        self._sampler = self._sampler_of_sizes(starts, effort)
+        self.study.use(self._sampler_of_sizes(starts, effort))
         yield Prefetch(starts)
         yield from self.time(start for start in starts if start.lws is None)
         yield from self._sample(effort.most_sizes(len(self._variants)))
@@ -172,6 +173,10 @@ class Exploration:
             if config.batch_modifier or space.allows(config)
         ]
         while left and self._may_go_on():
+            needs_build = space.build_key(left[0]) not in self._history.builds
+            if self.has_pool and needs_build and self._builds_left <= 0:
+                del left[0]
+                continue
             count = self._batch_size(len(left))
             batch, left = left[:count], left[count:]
             self.study.add(filter(None, (yield from self._time_batch(batch))))
@@ -189,7 +194,7 @@ class Exploration:
 
     def _sample_once(self, most: int) -> Steps[list[Config]]:
         """Asks the study for a batch, times it and tells the study. Empty if the sampler is done."""
-        if not (wanted := min(most, self.study.next_batch_size(self._sampler))):
+        if not (wanted := min(most, self.study.next_batch_size())):
             return []
         picks = self.study.ask(self._batch_size(wanted))
         self.study.tell(picks, (yield from self._time_batch(picks)))
@@ -231,7 +236,7 @@ class Exploration:
             return
         if (grid := (yield from self._space.add_built(leader.variant))) and grid.has_choice:
             self._variants = [leader.variant]
-            self._sampler = self._sampler_of_sizes([leader], self._effort)
+            self.study.use(self._sampler_of_sizes([leader], self._effort))
             yield from self.time([leader.variant.at(None)])
             yield from self._sample(self._effort.most_sizes())
             self._variants = []
@@ -283,7 +288,7 @@ class Exploration:
         if self._pool.grid != self._grid_of_macros():
             return True
         is_old = self._effort.is_modelled and len(self._picks) >= self._drawn_at + _REDRAW_EVERY
-        return not self._pool.is_whole and (is_old or not self.study.next_batch_size(self._sampler))
+        return not self._pool.is_whole and (is_old or not self.study.next_batch_size())
 
     def _grid_of_macros(self) -> Grid:
         space = self._space

@@ -32,31 +32,31 @@ class FailureIsolation:
         self._wrong_configs: dict[Config, str] = {}
         self._wrong_sizes: dict[Size | None, str] = {}
         self._wrong_modifier: str | None = None
-        self._gained_nothing: Config | None = None
+        self._unhelped_leader: Config | None = None
 
     @property
-    def closed_variants(self) -> set[Variant]:
+    def excluded_variants(self) -> set[Variant]:
         """No further size of these is worth timing."""
         return self.wrong_variants.keys() | self.pinned_variants | self.unbuildable_variants
 
     @property
     def exclusions(self) -> int:
         """How often many configs were ruled out at a stroke."""
-        return len(self.closed_variants) + bool(self.overhang)
+        return len(self.excluded_variants) + bool(self.overhang)
 
     @property
     def allows_modifiers(self) -> bool:
         if not self._space.batch_unit or self._wrong_modifier:
             return False
-        if (leader := self._gained_nothing) is None:
+        if (leader := self._unhelped_leader) is None:
             return True
         # Once that leader is out, others may need a modifier.
         is_out = leader in self._history.failures or not self.may_win(leader)
         return is_out and leader != self._space.baseline
 
-    def pass_over_modifiers(self, fastest: Config) -> None:
+    def skip_modifiers(self, fastest: Config) -> None:
         """Its own gained nothing. To go on testing slower ones would only find a gain by chance."""
-        self._gained_nothing = fastest.unmodified
+        self._unhelped_leader = fastest.unmodified
 
     def note_if_unbuildable(self, config: Config) -> None:
         space, failure = self._space, self._history.failures.get(config)
@@ -81,11 +81,11 @@ class FailureIsolation:
         """Unless it has passed before. Whatever explains wrong outputs is ruled out."""
         failure = yield from self._result(kind(config))
         if failure and failure.kind == "wrong":
-            if config.batch_modifier:
-                yield from self._isolate_modifier(config, failure, kind)
-            elif config.transforms:
-                # A rewrite that is wrong at any size is not trusted at another.
+            if config.transforms:
+                # A rewrite that is wrong at any size, or with any modifier, is not trusted with another.
                 self.wrong_variants[config.variant] = failure.reason
+            elif config.batch_modifier:
+                yield from self._isolate_modifier(config, failure, kind)
             elif config.variant == self._space.baseline.variant:
                 self._rule_out_size(config, failure)
             else:
@@ -130,7 +130,7 @@ class FailureIsolation:
             return None
         if (yield from space.fit(config)) != config:
             return None
-        if kind is CheckReads and not space.safety.may_read_astray(config):
+        if kind is CheckReads and not space.safety.may_read_out_of_bounds(config):
             return True
         failure = yield from self._result(kind(config))
         return None if failure and failure.kind != "wrong" else not failure
@@ -151,7 +151,7 @@ class FailureIsolation:
         # Where each check costs a build, only a size that might be wrong for all is worth one.
         skips = wrong == at_own_size or (is_size_right and space.builds_each_size)
         is_right_there = None if skips else (yield from self._is_right(at_own_size, kind))
-        if is_right_there is False or (is_right_there is None and self._is_hopeless(variant)):
+        if is_right_there is False or (is_right_there is None and self._is_wrong_at_any_size(variant)):
             self.wrong_variants[variant] = failure.reason
             return
         if is_right_there:
@@ -167,7 +167,7 @@ class FailureIsolation:
         if is_right_there and self._wrong_counts[variant] >= _WRONG_SIZES:
             self.pinned_variants.add(variant)
 
-    def _is_hopeless(self, variant: Variant) -> bool:
+    def _is_wrong_at_any_size(self, variant: Variant) -> bool:
         if any(each.config.variant == variant for each in self.passed):
             return False
         has_other_sizes = self._space.grid_of(variant).has_choice and not self.size_dependence
@@ -178,7 +178,7 @@ class FailureIsolation:
         self.saw_wrong_size = True
         if self._space.overhangs(wrong):
             self.overhang = evidence
-        elif self._space.has_referee:
+        elif self._space.has_oracle:
             self._wrong_sizes.setdefault(wrong.lws, failure.reason)
         else:
             self.size_dependence = f"the result depends on the local size ({evidence})"

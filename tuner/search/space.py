@@ -37,7 +37,7 @@ class MacroChoices(Protocol):
     def global_size_for(self, config: Config) -> Size: ...
 
 
-class Safety:
+class SafetyFilter:
     """Which sizes cannot change a kernel's result. Here all are safe, as in a recording."""
 
     def safe_part(self, grid: Grid, macros: MacroValues) -> Grid:
@@ -50,7 +50,7 @@ class Safety:
         """What holds the baseline's variant to its size."""
         return None
 
-    def may_read_astray(self, config: Config) -> bool:
+    def may_read_out_of_bounds(self, config: Config) -> bool:
         """Whether its work items might read where the baseline's do not."""
         return False
 
@@ -75,7 +75,7 @@ class Space:
     """The sizes on offer for each variant. Empty where `choices` has too many variants to build."""
     choices: MacroChoices | None = None
     neighbourhood: Neighbourhood | None = None
-    safety: Safety = field(default_factory=Safety)
+    safety: SafetyFilter = field(default_factory=SafetyFilter)
     batch_unit: BatchUnit | None = None
     """With one, Mali's batch modifier is a further dimension."""
     proposals: tuple[Config, ...] = ()
@@ -85,7 +85,7 @@ class Space:
     excluded: frozenset[Config] = frozenset()
     """Known to hang or crash."""
     builds_each_size: bool = False
-    has_referee: bool = False
+    has_oracle: bool = False
     """The owner says which outputs are right, so one wrong size casts no doubt on the others."""
     every_size: bool = False
     """Otherwise restrictions are held against the tidy sizes only, if enough of those pass."""
@@ -129,8 +129,10 @@ class Space:
             return config if self.allows(config) else None
         is_allowed = not self.choices or self.choices.allows(config)
         own = (yield from self._built(config)) if is_allowed else self._assumed(config)
-        # A build that failed is reported when the config is timed.
-        if own is None or self._fits(config, own):
+        if own is None:
+            # Its build failed, which is reported when it is timed.
+            return config if self.allows(config) else None
+        if self._fits(config, own):
             return config
         sizes = sizes_within(self.narrowed(own, config.macros))
         wanted = config.lws or (1,) * len(own.global_size)

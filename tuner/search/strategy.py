@@ -7,7 +7,7 @@ from math import ceil
 from tuner.model.config import Config
 from tuner.model.sizes import format_size, three_axes
 from tuner.model.trial import Failure, Trial
-from tuner.search.comparison import compare
+from tuner.search.comparison import MIN_PAIRS, compare
 from tuner.search.effort import Budget, Effort
 from tuner.search.evaluator import AskAndTell, Build, Check, CheckReads, Prefetch, Request, Steps, Time
 from tuner.search.exploration import Exploration
@@ -100,11 +100,16 @@ class Search(AskAndTell[Outcome]):
             leader, effort = best, replace(effort, mode="rapid") if times_ns[best] > _COSTLY_NS else effort
 
     def _checked_leader(self) -> Steps[Config | None]:
-        for _ in range(len(self._history.times_ns)):
+        failed = 0
+        while failed < _FAILED_FINALISTS and not self._explore.gave_up:
             if not (best := (yield from self._fastest_challenger())) or not self._may_halve():
                 return best
-            if not (yield from self._check(best)):
+            if not (failure := (yield from self._check(best))):
                 return best
+            if failure.kind == "wrong":
+                yield from self._explore.more_sizes()
+            else:
+                failed += 1
         return None
 
     def _has_failed_variants(self) -> bool:
@@ -139,14 +144,11 @@ class Search(AskAndTell[Outcome]):
         failed: list[str] = []
         failures, read_checks = self._failures, 0
         while len(failed) < _FAILED_FINALISTS:
-            if failures.allows_modifiers:
-                yield from self._history.settle()
-                yield from self._explore.modifiers(self._ranked())
             if not (challenger := (yield from self._fastest_challenger())):
                 break
             self._require_baseline()
-            if challenger.batch_modifier and not (yield from self._earns_its_modifier(challenger)):
-                failures.pass_over_modifiers(challenger)
+            if challenger.batch_modifier and not (yield from self._modifier_helps(challenger)):
+                failures.skip_modifiers(challenger)
                 continue
             is_checked = Check(challenger) in failures.passed
             if not is_checked and not self._budget.allows(_CHECK_LAUNCHES * self._history.repeat_cost_s):
@@ -171,6 +173,9 @@ class Search(AskAndTell[Outcome]):
     def _fastest_challenger(self) -> Steps[Config | None]:
         """Successive halving: each finalist gets another sample, and the slower half goes."""
         history = self._history
+        if self._failures.allows_modifiers:
+            yield from history.settle()
+            yield from self._explore.modifiers(self._ranked())
         # The finalists are picked from corrected times only.
         yield from history.settle()
         while eligible := list(filter(self._failures.may_win, history.times_ns)):
@@ -227,11 +232,11 @@ class Search(AskAndTell[Outcome]):
     def _check_reads(self, challenger: Config) -> Steps[Failure | None]:
         """It costs more than the other check, and looks at what work items do, which no modifier changes."""
         config = challenger.unmodified
-        if config == self._baseline or not self._space.safety.may_read_astray(config):
+        if config == self._baseline or not self._space.safety.may_read_out_of_bounds(config):
             return None
         return (yield from self._check(config, CheckReads))
 
-    def _earns_its_modifier(self, challenger: Config) -> Steps[bool]:
+    def _modifier_helps(self, challenger: Config) -> Steps[bool]:
         """Against itself without one, since a good size would beat the baseline with any value."""
         if not self._budget.allows(2 * self._explore.confirmation_cost_s()):
             return False
@@ -245,8 +250,11 @@ class Search(AskAndTell[Outcome]):
         if min(history.of(challenger)) >= history.times_ns[self._baseline]:
             others = sum(map(self._failures.may_win, history.times_ns))
             return Reason("tie", f"none of the {others} other candidates was faster")
-        # Rounds of builds would all be lost for want of these few launches.
-        budget = Budget(None) if self._space.neighbourhood else self._budget
+        budget = self._budget
+        if self._space.neighbourhood and budget.left_s is not None:
+            # Rounds of builds would all be lost for want of the fewest pairs.
+            least_s = (MIN_PAIRS + 1) * (history.cost_s(challenger) + history.cost_s(self._baseline))
+            budget = Budget(max(budget.left_s, least_s))
         if (result := (yield from self._compare(challenger, self._baseline, budget))) is None:
             return Reason("budget", f"there was no time to confirm {name}")
         if isinstance(result, Failure) or result.is_win:

@@ -34,12 +34,20 @@ class Study:
         self._replaced: dict[Config, Config | None] = {}
         """Picks that their kernels could not take, with what was timed in their place."""
         self._changes_shown = self._exclusions_shown = 0
-        self._start_with(first)
+        self.use(first)
 
-    def next_batch_size(self, sampler: Sampler) -> int:
-        """Makes it the study's sampler, and shows it the history. 0 if it has nothing more worth timing."""
-        if sampler is not self._sampler:
-            self._start_with(sampler)
+    def use(self, sampler: Sampler) -> None:
+        self._study.sampler = self._sampler = sampler
+        self._changes_shown = self._exclusions_shown = 0
+        for config in self._space.excluded:
+            if (row := sampler.candidates.find(config)) is not None:
+                sampler.seen.add_failure(row, "crash")
+        for pick, timed in self._replaced.items():
+            self._show(pick, timed)
+
+    def next_batch_size(self) -> int:
+        """Shows the sampler the history. 0 if it has nothing more worth timing."""
+        sampler = self._sampler
         for config in self._history.changes[self._changes_shown :]:
             self._show(config, config)
         self._changes_shown, sampler.seen.noise = len(self._history.changes), self._history.noise
@@ -98,15 +106,6 @@ class Study:
         with storage_errors():
             self._study.set_user_attr("winner", named)
 
-    def _start_with(self, sampler: Sampler) -> None:
-        self._study.sampler = self._sampler = sampler
-        self._changes_shown = self._exclusions_shown = 0
-        for config in self._space.excluded:
-            if (row := sampler.candidates.find(config)) is not None:
-                sampler.seen.add_failure(row, "crash")
-        for pick, timed in self._replaced.items():
-            self._show(pick, timed)
-
     def _show(self, pick: Config, timed: Config | None) -> None:
         seen, history = self._sampler.seen, self._history
         if (row := self._sampler.candidates.find(pick)) is None:
@@ -118,7 +117,7 @@ class Study:
 
     def _show_exclusions(self) -> None:
         candidates, failures = self._sampler.candidates, self._failures
-        variants = map(self._space.number_of, failures.closed_variants)
+        variants = map(self._space.number_of, failures.excluded_variants)
         is_out = np.isin(candidates.variants, np.array(list(variants)))
         self._sampler.seen.rule_out(is_out | candidates.overhanging if failures.overhang else is_out)
         self._exclusions_shown = failures.exclusions

@@ -167,7 +167,7 @@ def _tune_inputs(
         entry, log = with_rewrite(entry, rewritten), replace(log, rewrites=rewritten.trials)
     entry = changed(entry, notes=notes_of(safety, outcome, rewritten))
     if outcome.kept == "rounding" or rewritten.is_held_back:
-        entry = _with_forgone_gain(
+        entry = _with_tolerance_gain(
             entry, worker, replace(job, effort=replace(effort, budget_s=budget.left_s)), safety
         )
     return Tuned(entry, log.with_sizes_from(launch), budget.spent_s, build_s + rewritten.spent.build_s)
@@ -184,7 +184,7 @@ def _with_later_findings(outcome: Outcome, safety: SizeSafety, evaluator: Device
     return replace(outcome, notes=(*outcome.notes, *filter(None, (unpadded, unread, evaluator.clock_note()))))
 
 
-def _with_forgone_gain(entry: Entry, worker: Worker, job: Job, safety: SizeSafety) -> Entry:
+def _with_tolerance_gain(entry: Entry, worker: Worker, job: Job, safety: SizeSafety) -> Entry:
     """Tunes quickly as if a tolerance were given, only to say what one would gain."""
     launch = replace(job.launch, tolerance=Tolerance(_OFFERED_RTOL, 0))
     quick = replace(job, launch=launch, effort=replace(job.effort, mode="rapid", storage=None))
@@ -233,7 +233,7 @@ def _self_disagreement(evaluator: DeviceEvaluator, launch: Launch) -> str | None
         return None
     if failure.kind != "wrong":
         raise TunerError(f"the baseline itself failed: {failure.reason}")
-    if launch.has_referee:
+    if launch.has_oracle:
         raise TunerError(f"the baseline is wrong on some runs: {failure.reason}")
     return f"it disagrees with itself from run to run ({failure.reason})"
 

@@ -31,7 +31,7 @@ def bare_space(safety: SizeSafety, evaluator: DeviceEvaluator) -> Space:
         safety=safety,
         batch_unit=setup.batch_unit,
         builds_each_size=bool(launch.local_macros),
-        has_referee=launch.has_referee,
+        has_oracle=launch.has_oracle,
     )
 
 

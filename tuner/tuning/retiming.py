@@ -54,28 +54,30 @@ class Retimer:
             lws = size_at_shape(entry.lws, other.global_size)
             if lws is None or lws == other.baseline:
                 continue
-            if not self.budget.allows(0) or (loss := self._loss(other, Config(lws), checks=True)) is None:
+            if (
+                not self.budget.allows(0)
+                or (baseline_gain := self._baseline_gain(other, Config(lws), checks=True)) is None
+            ):
                 return None
-            if loss.is_win:
+            if baseline_gain.is_win:
                 return None
             confirmed.append(other.global_size)
-            gains.append(1 / loss.speedup)
+            gains.append(1 / baseline_gain.speedup)
         return shapes_like(confirmed) if gains and geometric_mean(gains) >= MIN_GAIN else None
 
     def _disagrees(self, entry: Entry, group: Launch) -> bool:
-        """`loss` has the baseline as its challenger."""
         total_ns = self.task.launch.profile.time_ns
         is_weighty = bool(total_ns) and group.profile.time_ns >= _WEIGHTY_SHARE * total_ns
         if not changes_launch(entry) and not is_weighty:
             return False
         tuned = Config(entry.lws, batch_modifier=entry.batch_modifier)
-        loss = self._loss(group, config_of(entry.rewrite) if entry.rewrite else tuned)
-        if loss is None or (loss.is_win and changes_launch(entry)):
+        baseline_gain = self._baseline_gain(group, config_of(entry.rewrite) if entry.rewrite else tuned)
+        if baseline_gain is None or (baseline_gain.is_win and changes_launch(entry)):
             return True
-        ratio = loss.time_ns / (entry.baseline_time_ns or loss.time_ns)
+        ratio = baseline_gain.time_ns / (entry.baseline_time_ns or baseline_gain.time_ns)
         return is_weighty and not 1 / _OTHER_WORK < ratio < _OTHER_WORK
 
-    def _loss(self, launch: Launch, tuned: Config, *, checks: bool = False) -> Comparison | None:
+    def _baseline_gain(self, launch: Launch, tuned: Config, *, checks: bool = False) -> Comparison | None:
         """The baseline's speed-up over the tuned config. None if that cannot be told."""
         try:
             with self.worker.evaluator(

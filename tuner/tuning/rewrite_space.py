@@ -68,7 +68,7 @@ class RewriteSpace:
         )
         is_whole = lws is not None and (allowed.padding or divides(lws, setup.grid.global_size))
         self._fix_size = FixSize() if may_remap or (is_whole and allowed.constants) else None
-        self._fullest = self._effective(
+        self._specialised = self._effective(
             combine(
                 Remap(Layout()) if may_remap else self._fix_size,
                 FoldIntegers() if allowed.constants else None,
@@ -78,14 +78,16 @@ class RewriteSpace:
         )
 
     def around(self, leader: Config) -> dict[Config, Grid]:
-        offers = self._neighbours(leader.transforms) if leader.transforms else self._opening(self._fullest)
+        offers = (
+            self._neighbours(leader.transforms) if leader.transforms else self._first_round(self._specialised)
+        )
         return self._placed(offers, leader)
 
     def safer(self) -> dict[Config, Grid]:
         """For when the opening changed the outputs. Layouts alone leave each item's arithmetic as it was."""
-        halves = [without(self._fullest, FoldIntegers), without(self._fullest, Restrict)]
-        bare = without(self._fullest, FoldIntegers, Restrict)
-        return self._placed([*halves, *self._opening(bare)], self._setup.baseline)
+        halves = [without(self._specialised, FoldIntegers), without(self._specialised, Restrict)]
+        bare = without(self._specialised, FoldIntegers, Restrict)
+        return self._placed([*halves, *self._first_round(bare)], self._setup.baseline)
 
     def pinned(self, lws: Size | None, global_size: Size) -> Grid:
         """Such a size has run, whatever limit the driver claims."""
@@ -93,12 +95,12 @@ class RewriteSpace:
         most = max(grid.limits.max_items, prod(lws or ()))
         return replace(grid, limits=replace(grid.limits, max_items=most)).pinned_to(lws)
 
-    def _opening(self, base: Transforms) -> Iterator[Transforms]:
-        """The first round. A new transform is offered here, beside `base` or as a part of `_fullest`."""
+    def _first_round(self, base: Transforms) -> Iterator[Transforms]:
+        """The first round. A new transform is offered here, beside `base` or as a part of `_specialised`."""
         yield base
         yield combine(*base, Unroll(_FIRST_UNROLL))
         if remap := find(base, Remap):
-            for layout in (*self._reordered(remap.layout), *self._thinned(remap.layout)):
+            for layout in (*self._reordered(remap.layout), *self._coarsened(remap.layout)):
                 yield combine(*base, Remap(layout))
 
     def _neighbours(self, leader: Transforms) -> Iterator[Transforms]:
@@ -118,7 +120,7 @@ class RewriteSpace:
                 replace(layout, items=items) for items in (2 * layout.items, layout.items // 2) if items > 1
             )
         else:
-            yield from self._thinned(layout)
+            yield from self._coarsened(layout)
         if (layout.order, layout.is_flat) == (Layout.order, False):
             yield from self._reordered(layout)
 
@@ -130,7 +132,7 @@ class RewriteSpace:
             order[self._long_axes[0]], order[axis] = axis, self._long_axes[0]
             yield replace(layout, order=tuple(order))
 
-    def _thinned(self, layout: Layout) -> Iterator[Layout]:
+    def _coarsened(self, layout: Layout) -> Iterator[Layout]:
         for axis in self._long_axes:
             yield replace(layout, items=_FIRST_ITEMS, axis=axis)
         # Along the axis that a warp runs on, a stride keeps each load together.

@@ -16,8 +16,8 @@ from tuner.model.launch import Launch
 from tuner.model.sizes import divides
 from tuner.search.grid import Grid
 from tuner.search.outcome import Reason
-from tuner.search.space import Safety
-from tuner.table.entry import Safety as Basis
+from tuner.search.space import SafetyFilter
+from tuner.table.entry import Safety
 from tuner.tuning.rounding import Change, RoundingProbe
 
 
@@ -25,7 +25,7 @@ def driver_macros(worker: Worker) -> DriverMacros:
     return DriverMacros(worker.device, worker.query)
 
 
-class SizeSafety(Safety):
+class SizeSafety(SafetyFilter):
     """Reads each variant only once something depends on it."""
 
     def __init__(
@@ -106,7 +106,7 @@ class SizeSafety(Safety):
         if self.launch.check_signature and (kernel := self.kernel(self.launch.macros)):
             check_arguments(kernel.parameters, self.launch.inputs)
 
-    def basis(self, macros: MacroValues) -> Basis:
+    def basis(self, macros: MacroValues) -> Safety:
         """What shows that the result does not depend on the size."""
         if self._obstacle(macros) is None:
             return "proved"
@@ -136,7 +136,7 @@ class SizeSafety(Safety):
             return grid.offers(lws)
         return super().is_safe(config, grid)
 
-    def may_read_astray(self, config: Config) -> bool:
+    def may_read_out_of_bounds(self, config: Config) -> bool:
         """At a new size, the work items of a proved kernel do just what they did."""
         launch = self.launch
         is_todays = config.macros == launch.macros and (config.lws == launch.baseline or self.is_proved)
@@ -153,8 +153,8 @@ class SizeSafety(Safety):
         how = "any_size = true in a launch file, or any_size=True in Python"
         if launch.program_keys:
             how = f"--any-size {launch.kernel}"
-        doubt = f"the result may depend on the local size, since {obstacle}"
-        return Reason("unproved", f"{doubt}. If it does not, say so with {how}")
+        cause = f"the result may depend on the local size, since {obstacle}"
+        return Reason("unproved", f"{cause}. If it does not, say so with {how}")
 
     def how_to_tolerate(self, rtol: float | None = None) -> str:
         if self.launch.program_keys:

@@ -7,7 +7,7 @@ from tuner.measure.worker import Worker
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size
 from tuner.model.target import Target
-from tuner.search.space import Safety
+from tuner.search.space import SafetyFilter
 from tuner.tuning.plain_space import bare_space
 from tuner.tuning.safety import SizeSafety
 from tuner.tuning.suggesting import proposals_within, subject_of
@@ -32,7 +32,7 @@ def score_heuristics(
     safety = SizeSafety.on(worker, launch)
     with worker.evaluator(safety.task(timeout_s=timeout_s)) as evaluator:
         # No size is stored, so unsafe ones are scored too.
-        grid = replace(bare_space(safety, evaluator), safety=Safety()).narrowed(
+        grid = replace(bare_space(safety, evaluator), safety=SafetyFilter()).narrowed(
             evaluator.setup.grid, launch.macros
         )
         subject = subject_of(safety, launch.macros, grid, target)

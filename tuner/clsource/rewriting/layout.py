@@ -22,7 +22,7 @@ class Layout:
     is_adjacent: bool = True
     """Otherwise they lie a stride apart, so that neighbouring work items still touch neighbouring memory."""
 
-    def thinned(self, extents: Size) -> Size:
+    def coarsened(self, extents: Size) -> Size:
         """The new work items along each original axis."""
         count = -(-extents[self.axis] // self.items)
         if not self.is_adjacent and count >= _LONG_STRIDE:
@@ -31,10 +31,10 @@ class Layout:
 
     def grid(self, extents: Size) -> Size:
         """Before padding. It keeps the number of axes, so `get_work_dim` and the offset stay as they were."""
-        thinned = self.thinned(extents)
+        coarsened = self.coarsened(extents)
         if self.is_flat:
-            return (prod(thinned), 1, 1)[: len(extents)]
-        return tuple(thinned[axis] for axis in self.order[: len(extents)])
+            return (prod(coarsened), 1, 1)[: len(extents)]
+        return tuple(coarsened[axis] for axis in self.order[: len(extents)])
 
     def steps(self, axes: int) -> list[str]:
         steps = ["guarded"]

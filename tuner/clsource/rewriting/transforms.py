@@ -16,14 +16,19 @@ from tuner.clsource.rewriting.layout import Layout
 from tuner.clsource.rewriting.parts import PREFIX
 from tuner.clsource.rewriting.writer import KernelSource
 from tuner.model.config import Config, Transforms
+from tuner.model.sizes import three_axes
 from tuner.model.spans import ALIGNMENT
 from tuner.support.phrases import first_few
 
+_IN_ORDER: list[type["Transform"]] = []
 _SUFFIXES = {"uint32": "u", "int64": "L", "uint64": "UL"}
 
 
 class Transform(ABC):
     """A frozen dataclass, so that it can be part of a `Config`."""
+
+    def __init_subclass__(cls) -> None:
+        _IN_ORDER.append(cls)
 
     @abstractmethod
     def apply(self, kernel: KernelSource) -> KernelSource:
@@ -99,6 +104,10 @@ class FixSize(Transform):
     """The kernel is built for the one local size that it is launched with."""
 
     def apply(self, kernel: KernelSource) -> KernelSource:
+        # A remapped kernel has a new heading, without the original's own attribute.
+        if kernel.lws and (kernel.layout or not kernel.parts.requires_size):
+            attribute = f"__attribute__((reqd_work_group_size{three_axes(kernel.lws)}))\n"
+            kernel = replace(kernel, attributes=kernel.attributes + attribute)
         return replace(kernel, fixed_size=kernel.lws).with_steps("built for its size")
 
 
@@ -116,7 +125,7 @@ def transformed(kernel: KernelSource, config: Config) -> KernelSource:
 def combine(*transforms: object) -> Transforms:
     """In the order of applying. A later one replaces an earlier one of its kind, and None adds nothing."""
     by_kind = {type(transform): transform for transform in transforms if transform is not None}
-    return tuple(by_kind[kind] for kind in Transform.__subclasses__() if kind in by_kind)
+    return tuple(by_kind[kind] for kind in _IN_ORDER if kind in by_kind)
 
 
 def without(transforms: Transforms, *kinds: type[Transform]) -> Transforms:

@@ -11,7 +11,7 @@ from tuner.clsource.built_ins import GROUP_ID, LOCAL_ID, LOCAL_SIZES
 from tuner.clsource.kernel import DTYPES, VECTOR_WIDTHS
 from tuner.clsource.rewriting.layout import Layout
 from tuner.clsource.rewriting.parts import ITEM, ORDER_MARK, PREFIX, UNROLL_MARK, Parts, SplitSource
-from tuner.model.sizes import AXIS_NAMES, Size, divides, round_up, three_axes
+from tuner.model.sizes import AXIS_NAMES, Size, divides, round_up
 
 _INTEGERS, _WIDTHS = ("char", "short", "int", "long"), ("", *VECTOR_WIDTHS)
 
@@ -109,8 +109,7 @@ class KernelSource:
             )
             if argument != parameter.name
         )
-        attribute = "" if parts.requires_size else _requiring(lws)
-        heading = f"{self.attributes}{attribute}{parts.heading[0]}{_listed(declarations)}{parts.heading[1]}"
+        heading = f"{self.attributes}{parts.heading[0]}{_listed(declarations)}{parts.heading[1]}"
         yield f"{heading}\n{parts.prologue}{locals_}"
         yield text.body.removeprefix(parts.prologue).removeprefix("\n")
         yield text.after
@@ -140,7 +139,7 @@ class KernelSource:
         yield text.after
         declarations, arguments = self._parameters()
         lines = _dealing_out(layout, extents, lws, f"{PREFIX}{parts.name}", arguments)
-        heading = f"{self.attributes}{_requiring(lws)}__kernel void {parts.name}{_listed(declarations)}"
+        heading = f"{self.attributes}__kernel void {parts.name}{_listed(declarations)}"
         yield "\n".join([f"\n{heading}", "{", *(f"    {line}" for line in lines), "}"])
 
     def _parameters(self) -> tuple[list[str], list[str]]:
@@ -166,7 +165,7 @@ def _dealing_out(
     layout: Layout, extents: Size, lws: Size | None, function: str, arguments: list[str]
 ) -> Iterator[str]:
     """The body of the new kernel: it guards its edges, and runs its share of the original work items."""
-    thinned, grid, order = layout.thinned(extents), layout.grid(extents), layout.order[: len(extents)]
+    coarsened, grid, order = layout.coarsened(extents), layout.grid(extents), layout.order[: len(extents)]
     names = [f"{PREFIX}{AXIS_NAMES[axis]}" for axis in range(len(extents))]
     ids = [f"(uint){PREFIX}launched_id({axis})" for axis in range(len(extents))]
     if not (lws and divides(lws, grid)):
@@ -175,13 +174,13 @@ def _dealing_out(
     for place, axis in enumerate(order):
         value = ids[0 if layout.is_flat else place]
         if layout.is_flat:
-            inner = prod(thinned[each] for each in order[:place])
-            value += f" / {inner}" * (inner > 1) + f" % {thinned[axis]}" * (place < len(order) - 1)
+            inner = prod(coarsened[each] for each in order[:place])
+            value += f" / {inner}" * (inner > 1) + f" % {coarsened[axis]}" * (place < len(order) - 1)
         # A constant keeps later tests from becoming the one that `_is_beyond` avoids.
-        yield f"const uint {names[axis]} = {value if thinned[axis] > 1 else 0};"
+        yield f"const uint {names[axis]} = {value if coarsened[axis] > 1 else 0};"
     indent = ""
     if layout.items > 1:
-        axis, count = layout.axis, thinned[layout.axis]
+        axis, count = layout.axis, coarsened[layout.axis]
         names[axis] += f" * {layout.items} + {_COUNT}" if layout.is_adjacent else f" + {_COUNT} * {count}"
         yield '_Pragma("unroll")'
         yield f"{ORDER_MARK}for (uint {_COUNT} = 0; {_COUNT} < {layout.items}; {_COUNT}++)"
@@ -210,7 +209,3 @@ def _by_axis(values: Iterable[object], beyond: int) -> str:
 
 def _listed(declarations: Iterable[str]) -> str:
     return "(\n    " + ",\n    ".join(declarations) + ")"
-
-
-def _requiring(lws: Size | None) -> str:
-    return f"__attribute__((reqd_work_group_size{three_axes(lws)}))\n" if lws else ""

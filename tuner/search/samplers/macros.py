@@ -83,8 +83,8 @@ class MacroSampler(Sampler):
     def _choose(self, among: Mask) -> list[int]:
         seen, variants, finished = self.seen, self.candidates.variants, list(self.seen.finished)
         if len(finished) < _RANDOM_POINTS or not seen.times:
-            luck = np.random.default_rng([self._seed, len(finished)]).gumbel(size=len(among))
-            order = np.argsort(_RANDOM_AVERSION * self._penalties - luck)
+            gumbel = np.random.default_rng([self._seed, len(finished)]).gumbel(size=len(among))
+            order = np.argsort(_RANDOM_AVERSION * self._penalties - gumbel)
             return list(order[among[order]][: max(_RANDOM_POINTS - len(finished), _BATCH)].tolist())
         scores = _normal_scores(
             np.array([seen.times[row] if seen.may_win[row] else np.inf for row in finished])

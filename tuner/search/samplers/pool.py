@@ -153,8 +153,8 @@ class Pool:
         for begin in range(0, len(variants), step):
             some, sizes = variants[begin : begin + step], self._sizes
             if drawn < len(odd):
-                demerit = _SIZE_AVERSION * odd - self._random.gumbel(size=len(odd))
-                sizes = sizes[np.argpartition(demerit, drawn)[:drawn]]
+                penalties = _SIZE_AVERSION * odd - self._random.gumbel(size=len(odd))
+                sizes = sizes[np.argpartition(penalties, drawn)[:drawn]]
             allowed, extents = self._choices.admit(some[:, None], sizes)
             if self.grid.limits.edges == "divide":
                 for axis in range(len(self.grid.global_size)):
