@@ -139,6 +139,10 @@ def move_trials(source: Path, target: Path, keys: Container[tuple[DeviceId, str]
 
 def _line(log: TrialLog) -> bytes:
     """The leading newline ends any line that a killed writer left torn."""
+    return b"\n" + encode_log(log)
+
+
+def encode_log(log: TrialLog) -> bytes:
     places = {macros: place for place, macros in enumerate(log.global_sizes)}
 
     def stored(config: Config) -> _StoredConfig:
@@ -156,10 +160,11 @@ def _line(log: TrialLog) -> bytes:
         stored(log.winner) if log.winner else None,
         rewrites=log.rewrites,
     )
-    return b"\n" + msgspec.json.encode(record)
+    return msgspec.json.encode(record)
 
 
-def _loaded(record: _StoredLog) -> TrialLog:
+def decode_log(data: bytes | str) -> TrialLog:
+    record = msgspec.json.decode(data, type=_StoredLog)
     macros = {place: MacroValues(variant.macros) for place, variant in enumerate(record.variants)}
 
     def config(stored: _StoredConfig) -> Config:
@@ -184,11 +189,10 @@ def _loaded(record: _StoredLog) -> TrialLog:
 def read_trials(table: Path) -> dict[tuple[DeviceId, str], TrialLog]:
     """The latest record for each device and `config_id`."""
     logs = {}
-    decoder = msgspec.json.Decoder(_StoredLog)
     with suppress(FileNotFoundError), trials_path(table).open("rb") as file:
         for line in file:
             # A torn line costs one picture in a report, never an entry.
             with suppress(msgspec.DecodeError, UnicodeError):
-                log = _loaded(decoder.decode(line))
+                log = decode_log(line)
                 logs[log.device, log.config_id] = log
     return logs

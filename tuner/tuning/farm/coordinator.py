@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import msgspec
 from distributed import Client, KilledWorker, wait
 from distributed.comm import CommClosedError
 
@@ -19,7 +18,7 @@ from tuner.measure.worker import Worker
 from tuner.model.device import Device, DeviceId
 from tuner.model.launch import Launch
 from tuner.support.errors import TunerError
-from tuner.table.trials import TrialLog, append_trials
+from tuner.table.trials import append_trials, decode_log
 from tuner.tuning.farm.station import (
     OpenWorker,
     Station,
@@ -220,5 +219,5 @@ def _with_files_read(launch: Launch) -> Launch:
 
 
 def _save_loss(runs: Sequence[TuningRun], event: tuple[float, str]) -> None:
-    log = msgspec.json.decode(event[1], type=TrialLog)
+    log = decode_log(event[1])
     append_trials(next(run.path for run in runs if run.device.id == log.device), [log])

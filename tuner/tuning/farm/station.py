@@ -10,7 +10,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
 from distributed import WorkerPlugin, get_worker
 from filelock import FileLock
 
@@ -19,6 +18,7 @@ from tuner.devices.remote.board import Board, BoardGone
 from tuner.measure.worker import Worker
 from tuner.model.device import Device
 from tuner.support.errors import TunerError
+from tuner.table.trials import encode_log
 from tuner.tuning.pipeline import Job, Tuned, tune_launch
 
 IDLE_S = 60
@@ -122,6 +122,4 @@ def run_on_station(name: str, action: Callable[[Worker, Job], Result], job: Job)
 
 def tune_reporting_losses(name: str, worker: Worker, job: Job) -> Tuned:
     """The coordinator hears of each hang or crash at once, on the topic `name`."""
-    return tune_launch(
-        worker, job, lambda log: get_worker().log_event(name, msgspec.json.encode(log).decode())
-    )
+    return tune_launch(worker, job, lambda log: get_worker().log_event(name, encode_log(log).decode()))
