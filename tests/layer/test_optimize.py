@@ -175,7 +175,8 @@ def test_a_size_is_lent_to_shapes_never_seen_and_run_says_why_the_others_missed(
     lwstune("capture", "-o", "cap", "--", *command, 1 << 17)
     lwstune("tune", "cap", "--table", "tuned.json", "--mode", "rapid")
     ((_, entry),) = Table.load("tuned.json")
-    assert entry.shapes == ((1 << 15,), (1 << 18,))
+    # The driver's own size may win, and says nothing of other shapes.
+    assert entry.lws != (1,) and entry.shapes == (entry.lws and ((1 << 15,), (1 << 18,)))
 
     write_table(lambda _: (64,), shapes=((100,), (1000,)))
     spy.take()

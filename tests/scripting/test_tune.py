@@ -165,7 +165,7 @@ def test_every_way_to_name_a_device_shares_one_worker(found):
         process = worker.supervisor.live_context().link.process
     for device in (found.handle, found.index, str(found.index), None):
         assert tune(local_sizes=[4], device=device).device == found.device.id
-    with shared_worker(None) as worker:
+    with shared_worker(os.environ.get("LWSTUNE_DEVICE")) as worker:
         assert worker.link.process is process
 
 

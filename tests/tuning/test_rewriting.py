@@ -115,15 +115,17 @@ def test_a_gain_under_the_threshold_is_not_kept(worker, monkeypatch):
         (folding(FOLDS_AWAY.replace("* 3", "* get_local_size(0)")), "the driver might give"),
         (folding(FOLDS_AWAY.replace("* 3", '* 3 + (n && printf("a"))')), "it prints"),
         (folding(FOLDS_AWAY.replace("y[get", "if (n) y[get")), "cannot be checked"),
-        (
-            folding(pad=True, baseline=(1,), buffers=(Buffer("float32", 4096),) * 2),
-            "does not guard its edges",
-        ),
     ],
 )
 def test_a_kernel_that_is_left_alone_says_why(worker, launch, reason):
     entry = tune(worker, launch).entry
     assert entry.rewrite is None and reason in entry.notes[-1]
+
+
+def test_a_kernel_that_is_wrong_only_when_padded_is_told_that_it_has_no_guard(fake):
+    faults = "// fake: time_ns = 20000 if 61 % local_x == 0 else 9000\n// fake: wrong = 61 % local_x != 0\n"
+    entry = tune(fake, folding(faults + FOLDS_AWAY, pad=True, baseline=(1,))).entry
+    assert entry.rewrite is None and "does not guard its edges" in entry.notes[-1]
 
 
 def test_a_budget_that_leaves_no_time_is_no_verdict(fake):
