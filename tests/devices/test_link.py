@@ -45,3 +45,15 @@ def test_a_missing_command_and_another_version_are_clear_errors(tmp_path):
     (tmp_path / "reply").write_bytes(frame(Reply(0, (99,))))
     with pytest.raises(TunerError, match="does not speak version 1"):
         Worker(transport=shell(f"cat {shlex.quote(str(tmp_path / 'reply'))}; exec sleep 60"))
+
+
+@pytest.mark.parametrize(
+    ("given", "cores", "expected"), [(None, {0, 1}, "1"), ("0", {0, 1}, "0"), (None, {1}, None)]
+)
+def test_pocl_is_pinned_unless_the_user_chose_the_cores(monkeypatch, given, cores, expected):
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: cores)
+    monkeypatch.delenv("POCL_AFFINITY", raising=False)
+    if given:
+        monkeypatch.setenv("POCL_AFFINITY", given)
+    assert Transport.local().environment.get("POCL_AFFINITY") == expected

@@ -67,7 +67,14 @@ class Transport:
         """A plain subprocess: fork is unsafe once OpenCL runs, and spawn would rerun an unguarded script."""
         command = [sys.executable, "-P", "-m", "tuner.devices.local_runner"]
         variables["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))
-        return cls(command, os.environ | variables, is_local=True)
+        # Linux often wakes PoCL's threads on one core, which makes a short kernel's time jump by the number
+        # of cores. PoCL pins them to cores 0 and up, so the process must be free to use those.
+        pinned = {"POCL_AFFINITY": "1"} if _may_use_every_core() else {}
+        return cls(command, {**pinned, **os.environ, **variables}, is_local=True)
+
+
+def _may_use_every_core() -> bool:
+    return sys.platform == "linux" and len(os.sched_getaffinity(0)) == os.cpu_count()
 
 
 class Receipt:
