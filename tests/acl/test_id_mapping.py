@@ -40,7 +40,7 @@ class Model:
             )
             captured = SimpleNamespace(name=f"{number:016x}", launch=record)
             name = self.captured.setdefault((layer.global_size, lws), captured).name
-            rows.append((int(name, 16), 0, time_ns, 1))
+            rows.append((int(name, 16), 0, time_ns, time_ns, 1))
         # The library writes timings as launches end, which is in no order.
         self.observations.append(Observation(hints, read_timings(np.array(rows[::-1], "=u8").tobytes())))
         return find_groups(list(self.captured.values()), self.observations)

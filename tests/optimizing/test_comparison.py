@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.optimizing.fakes import program_run
 from tests.table.samples import MALI, measured
 from tuner import TunerError
-from tuner.layer.session import Window
+from tuner.layer.capturing import Window
 from tuner.layer.table_file import id_in_profiles
 from tuner.optimizing.comparison import NotRepeatable, ProgramComparison, entries_in_reach
 from tuner.optimizing.estimates import estimate

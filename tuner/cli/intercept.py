@@ -54,8 +54,9 @@ def capture(
     """Run a program and record each distinct kernel launch, for `lwstune tune`."""
     from tuner.inputs.capture.folder import open_for_adding, read_launches, stored_bytes
     from tuner.inputs.capture.launches import list_binaries, list_skipped, with_programs
+    from tuner.layer.capturing import Window, run_capturing
     from tuner.layer.local import exit_like
-    from tuner.layer.session import Window, explain_no_launch, run_capturing, write_failure
+    from tuner.layer.session import explain_no_launch, write_failure
 
     part = Window.parse(window) if window else None
     with open_board(remote) as board:

@@ -63,7 +63,7 @@ def optimize(
             print_optimize_result,
             print_optimize_result_as_json,
         )
-        from tuner.layer.session import Window
+        from tuner.layer.capturing import Window
         from tuner.optimizing.optimize import optimize_program
         from tuner.table.store import load_for_writing
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tuner.inputs.capture.records import LaunchProfile, RunProfile
 
-_TIMING = np.dtype([(name, "=u8") for name in ("id", "scalars", "enqueued_ns", "duration_ns")])
+_TIMING = np.dtype([(name, "=u8") for name in ("id", "scalars", "enqueued_ns", "start_ns", "duration_ns")])
 _MOST_SETS = 16
 """Of a launch's sets of scalars, the most frequent. Of the others a capture has only the first three."""
 

@@ -18,9 +18,9 @@ from tuner.devices.remote.shells import GREET, GREETING
 from tuner.inputs.capture.folder import bytes_used, receive_run
 from tuner.layer import aliases
 from tuner.layer.aliases import OPENCV_FOLDER
+from tuner.layer.capturing import on_another_clock
 from tuner.layer.deploy import FOLDERS, LAUNCHER_NAME, deployment_files
 from tuner.layer.local import Streams, ended_after
-from tuner.layer.session import on_another_clock
 from tuner.support.errors import TunerError
 from tuner.table import Table
 

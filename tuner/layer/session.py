@@ -3,16 +3,12 @@
 import errno
 import os
 import struct
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from math import inf
 from pathlib import Path
-from typing import Self
 
-from tuner.inputs.capture.folder import add_profile, add_program_keys
-from tuner.layer.aliases import building_from_source, evict_oldest, recognise_cached_binaries
+from tuner.layer.aliases import evict_oldest, recognise_cached_binaries
 from tuner.layer.local import path_to_descriptor, supervise
 from tuner.layer.logs import (
     Padding,
@@ -21,68 +17,18 @@ from tuner.layer.logs import (
     encode_padding,
     parse_read_backs,
     read_timings,
-    summarise_timings,
 )
 from tuner.layer.misses import explain_misses
 from tuner.layer.table_file import encode_for_library
 from tuner.support.errors import TunerError
-from tuner.support.phrases import counted
 from tuner.table import Table
 
-_NEVER = 2**64 - 1
-_PROFILE, _MISSES, _DIGESTS = "LWSTUNE_PROFILE", "LWSTUNE_MISSES", "LWSTUNE_DIGESTS"
-_SIZE_LOG, _FIRST_SIZES = "LWSTUNE_SIZE_LOG", "LWSTUNE_FIRST_SIZES"
+PROFILE, MISSES, DIGESTS = "LWSTUNE_PROFILE", "LWSTUNE_MISSES", "LWSTUNE_DIGESTS"
+SIZE_LOG, FIRST_SIZES = "LWSTUNE_SIZE_LOG", "LWSTUNE_FIRST_SIZES"
 _NOT_FOUND = 127
 """As a shell reports it."""
 _COUNTERS = struct.Struct("=13Q")
 """`struct counters` in c/1_base/session.h."""
-
-
-@dataclass(frozen=True)
-class Window:
-    """The part of a run that a capture records."""
-
-    start: float
-    end: float
-    is_in_seconds: bool
-    """Otherwise it counts launches, from 0."""
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """`100:200` or `2s:5s`. Either end may be left out."""
-        start, colon, end = (part.strip() for part in text.lower().partition(":"))
-        in_seconds = {part.endswith("s") for part in (start, end) if part}
-        read = float if in_seconds == {True} else int
-        try:
-            window = cls(
-                read(start.removesuffix("s") or 0), read(end.removesuffix("s")) if end else inf, read is float
-            )
-        except ValueError:
-            window = None
-        if not colon or len(in_seconds) != 1 or window is None or not 0 <= window.start < window.end:
-            raise TunerError(
-                f"--window takes launches, as in 100:200, or seconds, as in 2s:5s, and not {text!r}"
-            )
-        return window
-
-    @staticmethod
-    def missed(launches: int) -> str:
-        return f"no launch fell inside --window; the program made {counted(launches, 'launch')}"
-
-    def for_library(self) -> str:
-        """For a program that starts now."""
-        origin, scale = (time.monotonic_ns(), 1e9) if self.is_in_seconds else (0, 1)
-        start, end = (int(min(origin + scale * each, _NEVER)) for each in (self.start, self.end))
-        return f"{'@' if self.is_in_seconds else '#'}{start} {end}"
-
-
-def on_another_clock(setting: str, now_ns: int) -> str:
-    """What `for_library` gave, for a machine whose monotonic clock now shows `now_ns`."""
-    if not setting.startswith("@"):
-        return setting
-    times = [int(each) for each in setting[1:].split()]
-    shift_ns = now_ns - time.monotonic_ns()
-    return "@{} {}".format(*(max(0, min(each + shift_ns, _NEVER)) for each in times))
 
 
 class SharingError(TunerError):
@@ -117,42 +63,6 @@ StartProgram = Callable[[Sequence[str], Mapping[str, str]], int]
 """Runs a command in an environment, and gives its status."""
 
 
-def run_capturing(
-    command: Sequence[str],
-    environment: Mapping[str, str],
-    folder: Path,
-    scratch: Path,
-    limit_bytes: int,
-    start: StartProgram = supervise,
-    *,
-    window: Window | None = None,
-    every_shape: bool = False,
-    digests: bool = False,
-    logs_sizes: bool = False,
-    first_sizes: bytes | None = None,
-) -> RunOutcome:
-    """`scratch` is what `open_for_adding` yields.
-
-    With `first_sizes`, an earlier run's `sizes`, the driver gets those whatever the program asks for.
-    """
-    run = f"{time.time_ns():016x}"
-    settings = {
-        "LWSTUNE_CAPTURE": str(folder.absolute()),
-        "LWSTUNE_CAPTURE_LIMIT": str(limit_bytes),
-        "LWSTUNE_CAPTURE_RUN": run,
-        **({"LWSTUNE_CAPTURE_EVERY_SHAPE": "1"} if every_shape else {}),
-    }
-    logs = [_PROFILE] + [_DIGESTS] * digests + [_SIZE_LOG] * logs_sizes
-    inputs = {} if first_sizes is None else {_FIRST_SIZES: first_sizes}
-    with building_from_source(environment, scratch) as bypass:
-        settings |= {"LWSTUNE_CAPTURE_WINDOW": window.for_library()} if window else {}
-        outcome = _run(command, {**environment, **bypass, **settings}, start, logs, inputs)
-    add_program_keys(folder, recognise_cached_binaries(environment))
-    add_profile(folder, run, summarise_timings(outcome.timings))
-    evict_oldest()
-    return outcome
-
-
 def run_with_table(
     command: Sequence[str],
     environment: Mapping[str, str],
@@ -166,10 +76,12 @@ def run_with_table(
     padding: Padding | None = None,
 ) -> RunOutcome:
     recognise_cached_binaries(environment)
-    logs = [_PROFILE] * is_timed + [_MISSES] * explains + [_DIGESTS] * digests
+    logs = [PROFILE] * is_timed + [MISSES] * explains + [DIGESTS] * digests
     inputs = {"LWSTUNE_LAYER_TABLE": encode_for_library(table)}
     inputs |= {"LWSTUNE_PADDING": encode_padding(padding)} if digests and padding else {}
-    outcome = _run(command, {**environment, **({"LWSTUNE_DRY": "1"} if is_dry else {})}, start, logs, inputs)
+    outcome = run_under_library(
+        command, {**environment, **({"LWSTUNE_DRY": "1"} if is_dry else {})}, start, logs, inputs
+    )
     evict_oldest()
     return outcome
 
@@ -190,7 +102,7 @@ def explain_no_launch(outcome: RunOutcome) -> str:
     )
 
 
-def _run(
+def run_under_library(
     command: Sequence[str],
     environment: Mapping[str, str],
     start: StartProgram,
@@ -210,8 +122,8 @@ def _run(
             counters.read_bytes()
         )
         written = {name: path.read_bytes() for name, path in paths.items()}
-    timings, reasons = read_timings(written.get(_PROFILE, b"")), explain_misses(written.get(_MISSES, b""))
-    read_backs = parse_read_backs(written[_DIGESTS], *reads) if _DIGESTS in written else None
+    timings, reasons = read_timings(written.get(PROFILE, b"")), explain_misses(written.get(MISSES, b""))
+    read_backs = parse_read_backs(written[DIGESTS], *reads) if DIGESTS in written else None
     return RunOutcome(
         status,
         hits,
@@ -224,7 +136,7 @@ def _run(
         timings,
         reasons,
         read_backs,
-        written.get(_SIZE_LOG, b""),
+        written.get(SIZE_LOG, b""),
     )
 
 

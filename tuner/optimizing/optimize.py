@@ -9,8 +9,8 @@ from tuner.clsource import DriverMacros
 from tuner.inputs.capture.folder import read_launches
 from tuner.inputs.capture.launches import NothingToTune
 from tuner.inputs.selection import LaunchSource, Selection
+from tuner.layer.capturing import Window
 from tuner.layer.logs import Padding
-from tuner.layer.session import Window
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.optimizing.comparison import ProgramComparison, entries_in_reach

@@ -21,9 +21,10 @@ from typing import IO, Any
 from tuner.devices.remote.shells import retry_if_lost
 from tuner.inputs.capture.folder import open_for_adding
 from tuner.layer import DEFAULT_CAPTURE_MIB
+from tuner.layer.capturing import run_capturing
 from tuner.layer.local import Machine, Streams
 from tuner.layer.logs import Padding, ReadBacks, total_by_id
-from tuner.layer.session import RunOutcome, run_capturing, run_with_table
+from tuner.layer.session import RunOutcome, run_with_table
 from tuner.support.errors import TunerError
 from tuner.table import Table
 from tuner.table.program_result import EXIT_STATUS, STANDARD_OUTPUT

@@ -37,7 +37,10 @@
     X(clGetEventProfilingInfo)                                                                   \
     X(clEnqueueCopyImageToBuffer) X(clFlush) X(clCreateUserEvent)                                \
     X(clGetKernelWorkGroupInfo) X(clGetProgramBuildInfo)                                         \
-    X(clSetUserEventStatus) X(clRetainEvent) X(clReleaseEvent)
+    X(clSetUserEventStatus) X(clRetainEvent) X(clReleaseEvent)                                   \
+    X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetDeviceIDs) X(clCreateContext)                \
+    X(clReleaseContext) X(clSetMemObjectDestructorCallback) X(clEnqueueWriteBuffer)              \
+    X(clEnqueueCopyBufferToImage) X(clEnqueueMarkerWithWaitList) X(clEnqueueMarker)
 
 /* Filled in by layer.c or stand_in.c before any hook runs. */
 extern struct driver {

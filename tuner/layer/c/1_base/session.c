@@ -68,9 +68,13 @@ void start_session(void)
         .padding_path = setting("LWSTUNE_PADDING"),
         .size_log_path = setting("LWSTUNE_SIZE_LOG"),
         .first_sizes_path = setting("LWSTUNE_FIRST_SIZES"),
+        .tuner_address = setting("LWSTUNE_TUNER"),
         .is_dry_run = getenv("LWSTUNE_DRY"),
+        .paired_launches = strtoull(getenv("LWSTUNE_PAIRED") ?: "0", NULL, 10),
         .counters = shared ? shared : &own_counters,
     };
+    session.describes_launches = session.capture_folder || session.tuner_address;
+    session.times_launches = session.profile_path || session.tuner_address;
     if (window && *window)
         sscanf(window + 1, "%" SCNu64 " %" SCNu64, &session.window_start, &session.window_end);
     session.counters->processes++;

@@ -31,8 +31,15 @@ extern struct session {
     const char *profile_path, *miss_path, *digest_path, *padding_path;
     /* A capture logs each launch's size to the first, or takes it from the second. */
     const char *size_log_path, *first_sizes_path;
-    /* Launches are looked up, so that a profile can name them, and left as they are. */
+    /* The name of the socket at which a tuner waits to work inside this program, or NULL. */
+    const char *tuner_address;
+    /* No launch is changed. Or, with `paired_launches`, only every other block of that many is. */
     bool is_dry_run;
+    uint64_t paired_launches;
+    /* For a capture or a tuner, all is kept that it takes to make a launch again. */
+    bool describes_launches;
+    /* A profile or a tuner needs the launches' times. */
+    bool times_launches;
     struct counters *counters;
 } session;
 

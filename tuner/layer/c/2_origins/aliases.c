@@ -29,7 +29,7 @@ static char *read_alias(const char *path)
 /* A write fails if the folder is read-only or the disk is full; neither calls for action. */
 void remember_origin(program_key binary, const struct origin *origin)
 {
-    if (session.source_folder && origin->json && is_trusted_folder(session.source_folder)) {
+    if (session.capture_folder && session.source_folder && origin->json && is_trusted_folder(session.source_folder)) {
         SCOPED char *path = path_in(session.source_folder, origin->key);
         if (!mark_as_used(path))
             write_file(path, origin->json, strlen(origin->json));
@@ -57,7 +57,7 @@ struct origin recall_origin(program_key binary)
         size_t size;
         mark_as_used(path);
         mark_as_used(source_path);
-        origin.json = session.capture_folder && is_trusted(source_path) ? read_file(source_path, &size) : NULL;
+        origin.json = session.describes_launches && is_trusted(source_path) ? read_file(source_path, &size) : NULL;
     }
     return origin;
 }

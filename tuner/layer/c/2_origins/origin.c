@@ -30,7 +30,7 @@ bool options_allow_non_uniform(const char *options)
 static program_key take_text(const char *source, const char *options, bool *has_includes, char **headers)
 {
     struct scan scan = scan_source(source, options);
-    for (size_t i = 0; session.capture_folder && i < scan.header_count; i++) {
+    for (size_t i = 0; session.describes_launches && i < scan.header_count; i++) {
         SCOPED char *text = json_text(scan.headers[i].text);
         json_append(headers, format("{\"paths\": [%s], \"text\": %s}", scan.headers[i].paths, text));
     }
@@ -56,7 +56,7 @@ struct origin origin_of_source(const char *source, const char *options, size_t e
         json_append(&given, format("{\"paths\": [%s], \"text\": %s}", name, text));
     }
     origin.key = key ? as_source_key(key ^ embedded_hash) : 0;
-    if (origin.key && session.capture_folder) {
+    if (origin.key && session.describes_launches) {
         SCOPED char *working_folder = getcwd(NULL, 0), *folder = json_text(working_folder ?: "/"),
                     *text = json_text(source), *quoted_options = json_text(options);
         /* The folder is left out where it means nothing, so that equal programs are stored once. */

@@ -97,7 +97,7 @@ struct kernel *track_kernel(cl_kernel handle, cl_program program, const char *na
     kernel->program = attach_program(program);
     kernel->references = 1;
     cl_uint count;
-    if (session.capture_folder && QUERY(clGetKernelInfo, handle, CL_KERNEL_NUM_ARGS, count))
+    if (session.describes_launches && QUERY(clGetKernelInfo, handle, CL_KERNEL_NUM_ARGS, count))
         grow_arguments(kernel, count);
     pthread_mutex_lock(&lock);
     struct kernel *previous = map_set(&kernels, (uintptr_t)handle, kernel);
@@ -165,9 +165,9 @@ static struct argument classify(cl_kernel handle, cl_uint index, size_t size, co
         return (struct argument){
             .kind = ARG_LOCAL,
             .size = size,
-            .is_null_buffer = session.capture_folder && size == sizeof(cl_mem) && takes_buffer(handle, index),
+            .is_null_buffer = session.describes_launches && size == sizeof(cl_mem) && takes_buffer(handle, index),
         };
-    if (!session.capture_folder)
+    if (!session.describes_launches)
         return (struct argument){ARG_SCALAR, .size = size, .value = size > KEPT_BYTES ? (void *)value : NULL};
     void *object = NULL;
     if (size == sizeof object)

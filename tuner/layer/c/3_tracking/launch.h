@@ -18,7 +18,17 @@ struct launch {
     struct kernel *kernel;
     struct device *device;
     bool is_recorded;
+    /* It is looked up, so that a profile can name it, and left as it is. */
+    bool is_dry;
 };
+
+/* Hands the launch to the driver. */
+static inline cl_int enqueue_at(const struct launch *launch, const size_t *local_size)
+{
+    return driver.clEnqueueNDRangeKernel(launch->queue, launch->handle, launch->work_dim, launch->global_offset,
+                                         launch->global_size, local_size, launch->wait_count, launch->wait_list,
+                                         launch->event);
+}
 
 /* Why the launch is neither captured nor changed: a code from skips.h, or NULL. */
 static inline const char *why_skipped(const struct launch *launch)

@@ -7,19 +7,17 @@
 
 enum { MAX_UNCOLLECTED = 256, MAX_TIMINGS = 4 << 20 };
 
-struct timing {
-    uint64_t id, scalars, enqueued_ns, duration_ns;
-};
-
 struct pending_launch {
     cl_event event;
+    timing_callback *on_end;
     struct timing timing;
     struct pending_launch *next;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct pending_launch *waiting;
-static size_t waiting_count, collect_at = MAX_UNCOLLECTED;
+static _Atomic size_t waiting_count;
+static size_t collect_at = MAX_UNCOLLECTED;
 
 /* True once it is time to collect. */
 static bool add(struct pending_launch *launch)
@@ -32,20 +30,20 @@ static bool add(struct pending_launch *launch)
     return is_due;
 }
 
-void time_launch(cl_event event, uint64_t id, uint64_t scalars)
+void time_launch(cl_event event, timing_callback *on_end, uint64_t id, uint64_t detail)
 {
-    if (session.counters->timed++ >= MAX_TIMINGS) {
+    if (!on_end && session.counters->timed++ >= MAX_TIMINGS) {
         driver.clReleaseEvent(event);
         return;
     }
-    struct pending_launch launch = {event, {id, scalars, now_ns(), 0}, NULL};
+    struct pending_launch launch = {event, on_end, {id, detail, now_ns(), 0, 0}, NULL};
     if (add(copy_bytes(&launch, sizeof launch)))
         collect_timings();
 }
 
 void collect_timings(void)
 {
-    if (!session.profile_path)
+    if (!waiting_count)
         return;
     pthread_mutex_lock(&lock);
     struct pending_launch *list = waiting;
@@ -65,7 +63,11 @@ void collect_timings(void)
         if (status == CL_COMPLETE && QUERY(clGetEventProfilingInfo, each->event, CL_PROFILING_COMMAND_START, start) &&
             QUERY(clGetEventProfilingInfo, each->event, CL_PROFILING_COMMAND_END, end) && end >= start) {
             each->timing.duration_ns = end - start;
-            ended[count++] = each->timing;
+            each->timing.start_ns = start;
+            if (each->on_end)
+                each->on_end(&each->timing);
+            else
+                ended[count++] = each->timing;
         }
         driver.clReleaseEvent(each->event);
         free(each);

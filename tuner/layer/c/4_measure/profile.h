@@ -3,8 +3,15 @@
 
 #include "../1_base/driver.h"
 
-/* Takes over a reference to the launch's event. `id` and `scalars` say what was launched. */
-void time_launch(cl_event event, uint64_t id, uint64_t scalars);
+struct timing {
+    /* `id` and `detail` say what was launched. `start_ns` is by the device's clock. */
+    uint64_t id, detail, enqueued_ns, start_ns, duration_ns;
+};
+
+typedef void timing_callback(const struct timing *);
+
+/* Takes over a reference to the launch's event. Its time goes to `on_end`, or without one to the profile. */
+void time_launch(cl_event event, timing_callback *on_end, uint64_t id, uint64_t detail);
 
 /* Records the launches that have ended. */
 void collect_timings(void);

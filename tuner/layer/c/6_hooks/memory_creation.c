@@ -62,7 +62,7 @@ cl_mem hook_clCreateSubBuffer(cl_mem parent, cl_mem_flags flags, cl_buffer_creat
         span.start += ((const cl_buffer_region *)region)->origin;
         span.end = span.start + ((const cl_buffer_region *)region)->size;
     }
-    return created(MEMORY_OBJECT, handle, span, session.capture_folder ? parent : NULL);
+    return created(MEMORY_OBJECT, handle, span, session.describes_launches ? parent : NULL);
 }
 
 cl_mem hook_clImportMemoryARM(cl_context context, cl_mem_flags flags, const cl_import_properties_arm *properties,

@@ -9,7 +9,7 @@
 /* A queue that records is left as the program made it. */
 static cl_command_queue_properties with_profiling(cl_command_queue_properties flags)
 {
-    return session.profile_path && !(flags & QUEUE_RECORDABLE_QCOM) ? flags | CL_QUEUE_PROFILING_ENABLE : flags;
+    return session.times_launches && !(flags & QUEUE_RECORDABLE_QCOM) ? flags | CL_QUEUE_PROFILING_ENABLE : flags;
 }
 
 cl_command_queue hook_clCreateCommandQueue(cl_context context, cl_device_id device,
@@ -21,7 +21,7 @@ cl_command_queue hook_clCreateCommandQueue(cl_context context, cl_device_id devi
 cl_command_queue hook_clCreateCommandQueueWithProperties(cl_context context, cl_device_id device,
                                                          const cl_queue_properties *given, cl_int *error)
 {
-    if (!session.profile_path)
+    if (!session.times_launches)
         return driver.clCreateCommandQueueWithProperties(context, device, given, error);
     size_t length = 0;
     while (given && given[length])
