@@ -16,8 +16,8 @@ from tuner.table import Entry, Table
 from tuner.table.actions import Action, actions_of, change_rank, is_checked
 from tuner.table.rewrite import MEMORY, SAMPLER, Rewrite
 
-_HEADING = "lws-tuner layer table 2"
-"""Version 1 did not say whether a size was proved or vouched for, so the library refuses it."""
+_HEADING = "lws-tuner layer table 3"
+"""The library reads only its own version, and a deployed folder holds both."""
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\t": "\\t"})
 
 
@@ -28,6 +28,12 @@ def applies_to_programs(entry: Entry) -> bool:
 
 def id_in_profiles(entry: Entry) -> int:
     return int(hashlib.sha256(entry.config_id.encode()).hexdigest()[:15], 16)
+
+
+def rewrite_digest(rewrite: Rewrite) -> int:
+    """What the library's cache knows its binary by."""
+    built_from = f"{rewrite.options}\0{rewrite.code}".encode(errors="surrogateescape")
+    return int(hashlib.sha256(built_from).hexdigest()[:16], 16)
 
 
 def encode_for_library(table: Table) -> bytes:
@@ -51,19 +57,26 @@ def _records(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
         yield "driver", version
     if any(all(map(is_binary_key, _keys(entry))) for entry in entries):
         yield "needs", "binaries"
+    # These take the place of what a running program has under the same ids.
+    yield from (("entry", f"{id_in_profiles(entry):x}") for entry in entries)
     pieces = dict.fromkeys(piece for entry in entries for each in entry.rewrites for piece in each.source)
     yield from (("source", piece.translate(_ESCAPES)) for piece in pieces)
     numbers = {piece: number for number, piece in enumerate(pieces)}
     actions = sorted(
         (action for entry in entries for action in actions_of(entry)),
-        key=lambda each: (not each.rewrite, change_rank(each.entry), each.entry.config_id),
+        key=lambda each: (_rank(each), each.entry.config_id),
     )
-    # The library tries a launch's actions from the last to the first.
+    # Within a rank, the library tries a launch's actions from the last to the first.
     for action in reversed(actions):
         for key in _keys(action.entry):
-            yield "action", key, *_action_fields(action)
             if action.rewrite:
                 yield "rewrite", *_rewrite_fields(action.rewrite, numbers)
+            yield "action", key, *_action_fields(action)
+
+
+def _rank(action: Action) -> int:
+    flags = not action.rewrite, *change_rank(action.entry)
+    return sum(flag << place for place, flag in enumerate(reversed(flags)))
 
 
 def _action_fields(action: Action) -> tuple[object, ...]:
@@ -72,6 +85,7 @@ def _action_fields(action: Action) -> tuple[object, ...]:
     return (
         entry.kernel,
         f"{id_in_profiles(entry):x}",
+        _rank(action),
         int(bool(entry.rewrite) and not action.is_for_range),
         int(action.is_for_range),
         _listed(entry.lws),
@@ -96,13 +110,12 @@ def _rewrite_fields(rewrite: Rewrite, numbers: Mapping[str, int]) -> tuple[objec
         "d" if place in rewrite.distinct else letters.get(kind, "v")
         for place, kind in enumerate(rewrite.parameters)
     )
-    built_from = f"{rewrite.options}\0{rewrite.code}".encode(errors="surrogateescape")
     return (
         _listed(rewrite.global_size),
         _listed(rewrite.lws),
         parameters,
         rewrite.options.translate(_ESCAPES),
-        hashlib.sha256(built_from).hexdigest()[:16],
+        f"{rewrite_digest(rewrite):x}",
         _listed(map(numbers.get, rewrite.source)),
     )
 

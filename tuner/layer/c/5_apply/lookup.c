@@ -159,13 +159,13 @@ static void look_up(const struct launch *launch, bool with_binaries, struct matc
     struct keys keys = program_keys(launch->kernel->program, launch->device->handle, with_binaries);
     for (size_t i = 0; i < keys.count && !match->action; i++) {
         uint64_t bucket = bucket_of(name_hash, launch->work_dim, launch->global_size, keys.all[i]);
-        choose_among(map_get(&table->actions, bucket), launch, match);
+        choose_among(get_from_table(&table->actions, bucket), launch, match);
     }
     /* A shape that has entries of its own is theirs to refuse. */
     for (size_t i = 0; i < keys.count && !match->action && !match->refusal; i++) {
         uint64_t kernel_hash = hash_number(name_hash, keys.all[i]);
-        choose_among(map_get(&table->ranges, kernel_hash), launch, match);
-        if (!match->action && !match->refusal && map_get(&table->kernels, kernel_hash))
+        choose_among(get_from_table(&table->ranges, kernel_hash), launch, match);
+        if (!match->action && !match->refusal && get_from_table(&table->kernels, kernel_hash))
             match->refusal = LWSTUNE_SHAPE;
     }
 }
@@ -177,24 +177,13 @@ void next_match(const struct launch *launch, struct match *match)
     choose_among(rest, launch, match);
 }
 
-struct rewrite *rewrites_of(const struct kernel *kernel, const struct device *device)
-{
-    if (!device->table->rewrites.count)
-        return NULL;
-    struct keys keys = program_keys(kernel->program, device->handle, false);
-    struct rewrite *found = NULL;
-    for (size_t i = 0; i < keys.count && !found; i++)
-        found = map_get(&device->table->rewrites, hash_number(kernel->name_hash, keys.all[i]));
-    return found;
-}
-
 void find_match(const struct launch *launch, struct match *match)
 {
     const struct device *device = launch->device;
     match->action = match->withheld = NULL;
     match->refusal = LWSTUNE_APPLIES;
     bool is_skipped = why_skipped(launch);
-    if (device->table->actions.count && !is_skipped) {
+    if (device->table->has_entries && !is_skipped) {
         look_up(launch, false, match);
         if (!match->action && device->table->needs_binaries)
             look_up(launch, true, match);
@@ -206,7 +195,7 @@ void find_match(const struct launch *launch, struct match *match)
     }
     if (match->action || match->withheld || !session.miss_path)
         return;
-    bool has_same_name = map_get(&device->table->kernels, launch->kernel->name_hash);
+    bool has_same_name = get_from_table(&device->table->kernels, launch->kernel->name_hash);
     SCOPED char *number = format("%d", match->refusal);
     note_miss(launch, is_skipped ? MISS_LEFT_ALONE : match->refusal ? number
                                     : has_same_name     ? MISS_OTHER_PROGRAM

@@ -3,9 +3,6 @@
 
 #include "table.h"
 
-/* The kernel's rewrites at any size, or NULL. */
-struct rewrite *rewrites_of(const struct kernel *kernel, const struct device *device);
-
 struct match {
     /* The one that applies to the launch, or NULL. */
     struct action *action;

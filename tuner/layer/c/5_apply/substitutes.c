@@ -8,7 +8,6 @@
 #include "../1_base/session.h"
 #include "../1_base/support.h"
 #include "../2_origins/binaries.h"
-#include "lookup.h"
 
 static cl_program built(cl_program program, cl_device_id device, const char *options)
 {
@@ -18,12 +17,24 @@ static cl_program built(cl_program program, cl_device_id device, const char *opt
     return NULL;
 }
 
+static uint64_t binary_key(const struct device *device, uint64_t digest)
+{
+    return hash_text(hash_text(hash_text(digest, device->name), device->version), device->driver_version);
+}
+
+/* NULL if there is no cache. */
+static char *binary_path(uint64_t key)
+{
+    bool has_cache = session.binary_folder && is_trusted_folder(session.binary_folder);
+    return has_cache ? format("%s/%016" PRIx64, session.binary_folder, key) : NULL;
+}
+
 /* A file is a checksum and then the binary: drivers may crash on a damaged one. */
-static cl_program load_binary(const char *path, uint64_t key, cl_context context, cl_device_id device)
+static cl_program load_binary(uint64_t key, cl_context context, cl_device_id device)
 {
     size_t size;
     uint64_t checksum;
-    SCOPED char *file = is_trusted(path) ? read_file(path, &size) : NULL;
+    SCOPED char *path = binary_path(key), *file = path && is_trusted(path) ? read_file(path, &size) : NULL;
     if (!file || size <= sizeof checksum)
         return NULL;
     const unsigned char *binary = (unsigned char *)file + sizeof checksum;
@@ -35,35 +46,36 @@ static cl_program load_binary(const char *path, uint64_t key, cl_context context
 }
 
 /* A cache that cannot be written costs only time. */
-static void save_binary(const char *path, uint64_t key, cl_program program, cl_device_id device)
+void keep_rewrite_binary(const struct device *device, uint64_t digest, const void *binary, size_t size)
+{
+    uint64_t key = binary_key(device, digest), checksum = hash_bytes(key, binary, size);
+    SCOPED char *path = binary_path(key);
+    if (!path || !size)
+        return;
+    SCOPED char *file = allocate_zeroed(sizeof checksum + size);
+    memcpy(file, &checksum, sizeof checksum);
+    memcpy(file + sizeof checksum, binary, size);
+    write_file(path, file, sizeof checksum + size);
+}
+
+static void save_binary(cl_program program, const struct device *device, uint64_t digest)
 {
     struct binaries binaries = fetch_binaries(program);
-    for (size_t i = 0; i < binaries.count; i++) {
-        size_t size = binaries.sizes[i];
-        if (binaries.devices[i] != device || !size)
-            continue;
-        uint64_t checksum = hash_bytes(key, binaries.data[i], size);
-        SCOPED char *file = allocate_zeroed(sizeof checksum + size);
-        memcpy(file, &checksum, sizeof checksum);
-        memcpy(file + sizeof checksum, binaries.data[i], size);
-        write_file(path, file, sizeof checksum + size);
-    }
+    for (size_t i = 0; i < binaries.count; i++)
+        if (binaries.devices[i] == device->handle)
+            keep_rewrite_binary(device, digest, binaries.data[i], binaries.sizes[i]);
     free_binaries(&binaries);
 }
 
 /* Keeps the binary on disk for later runs. NULL if the driver does not build it. */
 static cl_program build_rewrite(cl_context context, const struct device *device, const struct rewrite *rewrite)
 {
-    uint64_t key = hash_text(hash_text(hash_text(rewrite->digest, device->name), device->version),
-                             device->driver_version);
-    bool has_cache = session.binary_folder && is_trusted_folder(session.binary_folder);
-    SCOPED char *path = has_cache ? format("%s/%016" PRIx64, session.binary_folder, key) : NULL;
-    cl_program program = path ? load_binary(path, key, context, device->handle) : NULL;
+    cl_program program = load_binary(binary_key(device, rewrite->digest), context, device->handle);
     if ((program = built(program, device->handle, rewrite->options)))
         return program;
     program = driver.clCreateProgramWithSource(context, rewrite->string_count, rewrite->strings, NULL, NULL);
-    if ((program = built(program, device->handle, rewrite->options)) && path)
-        save_binary(path, key, program, device->handle);
+    if ((program = built(program, device->handle, rewrite->options)) && session.binary_folder)
+        save_binary(program, device, rewrite->digest);
     return program;
 }
 
@@ -172,22 +184,6 @@ struct substitute *acquire_substitute(cl_kernel handle, const struct kernel *ker
                   kernel->name);
     }
     return substitute;
-}
-
-void build_ahead(cl_kernel handle, const struct kernel *kernel)
-{
-    enum { MAX_AHEAD = 3 };
-    const struct device *device = kernel->program->only_device;
-    struct rewrite *first = device && !session.is_dry_run ? rewrites_of(kernel, device) : NULL;
-    size_t count = 0;
-    for (struct rewrite *each = first; each && count <= MAX_AHEAD; each = each->next)
-        count++;
-    /* Of many shapes, this run may launch few. */
-    for (struct rewrite *each = first; each && count <= MAX_AHEAD; each = each->next) {
-        struct substitute *substitute = may_run(each, device) ? acquire_substitute(handle, kernel, device, each) : NULL;
-        if (substitute)
-            release_substitute(substitute);
-    }
 }
 
 void release_substitute(struct substitute *substitute)

@@ -19,8 +19,8 @@ struct substitute {
     struct set_argument arguments[];
 };
 
-/* For a new kernel. A program expects builds while it sets up, and may be timing its launches. */
-void build_ahead(cl_kernel handle, const struct kernel *kernel);
+/* Puts a binary that another process built in the cache, so that the rewrite with this digest is not compiled. */
+void keep_rewrite_binary(const struct device *device, uint64_t digest, const void *binary, size_t size);
 
 /* Builds the rewrite if need be. NULL if that fails, and while another thread is at it. */
 struct substitute *acquire_substitute(cl_kernel handle, const struct kernel *kernel, const struct device *device,

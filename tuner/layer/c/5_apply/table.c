@@ -8,6 +8,9 @@
 #include "../1_base/session.h"
 #include "../1_base/support.h"
 
+/* Guards the maps of every table. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
 static uint32_t crc32(const char *data, size_t size)
 {
     uint32_t steps[256], crc = UINT32_MAX;
@@ -26,7 +29,7 @@ static char *checked_body(char *text, size_t size)
 {
     unsigned stored_crc;
     char *body = strchr(text, '\n');
-    if (!body++ || sscanf(text, "lws-tuner layer table 2 %8x", &stored_crc) != 1)
+    if (!body++ || sscanf(text, "lws-tuner layer table 3 %8x", &stored_crc) != 1)
         return NULL;
     return crc32(body, size - (body - text)) == stored_crc ? body : NULL;
 }
@@ -72,7 +75,8 @@ static void check_driver(struct table *table, const char *tuned_with)
     if (strncmp(tuned_with, device->driver_version, length) == 0) {
         const char *rest = tuned_with + length;
         if (!*rest || (*rest == ' ' && strstr(device->version, rest + 1))) {
-            table->driver_in_table = format("%s", tuned_with);
+            if (!table->driver_in_table || strcmp(table->driver_in_table, tuned_with) != 0)
+                table->driver_in_table = format("%s", tuned_with);
             return;
         }
     }
@@ -123,14 +127,50 @@ static cl_uint parse_guards(lwstune_guards *guards, char *line)
     return axes;
 }
 
-/* `kernel_hash` gets the hash of its program's key and its kernel's name. */
-static struct action *add_action(struct table *table, char *line, uint64_t *kernel_hash)
+static struct map *lists_for(struct table *table, const struct action *action)
+{
+    return action->fields.is_for_range ? &table->ranges : &table->actions;
+}
+
+static void link_after(struct table *table, const struct action *member, struct action *before, struct action *next)
+{
+    if (before)
+        before->next = next;
+    else
+        map_set(lists_for(table, member), member->key, next);
+}
+
+/* It goes ahead of those of its own rank. */
+static void insert(struct table *table, struct action *action)
+{
+    struct action *before = NULL, *next = map_get(lists_for(table, action), action->key);
+    for (; next && next->rank < action->rank; next = next->next)
+        before = next;
+    action->next = next;
+    link_after(table, action, before, action);
+    action->sibling = map_set(&table->entries, action->id, action);
+    table->has_entries = true;
+}
+
+static void remove_entry(struct table *table, uint64_t id)
+{
+    for (struct action *action = map_set(&table->entries, id, NULL); action; action = action->sibling) {
+        struct action *before = NULL;
+        for (struct action *each = map_get(lists_for(table, action), action->key); each != action; each = each->next)
+            before = each;
+        link_after(table, action, before, action->next);
+    }
+}
+
+/* It is in no list yet. */
+static struct action *parse_action(struct table *table, char *line)
 {
     program_key key = strtoull(next_field(&line), NULL, 16);
     uint64_t name_hash = hash_text(0, next_field(&line));
     struct action *action = allocate_zeroed(sizeof *action);
     lwstune_entry *fields = &action->fields;
     action->id = strtoull(next_field(&line), NULL, 16);
+    action->rank = next_number(&line);
     action->entry_has_rewrite = next_number(&line);
     fields->measured = true;
     fields->is_for_range = next_number(&line);
@@ -142,14 +182,14 @@ static struct action *add_action(struct table *table, char *line, uint64_t *kern
     /* Launches then need not know whether the device takes it. */
     if (fields->wbsm)
         fields->wbsm = lwstune_modifier_for_(fields, scheduling_controls(table->device->handle));
-    table->has_modifiers |= fields->wbsm != 0;
+    if (fields->wbsm)
+        table->has_modifiers = true;
 
-    *kernel_hash = hash_number(name_hash, key);
+    uint64_t kernel_hash = hash_number(name_hash, key);
     map_set(&table->kernels, name_hash, action);
-    map_set(&table->kernels, *kernel_hash, action);
-    uint64_t bucket = bucket_of(name_hash, fields->work_dim, fields->guards.least, key);
-    action->next =
-        fields->is_for_range ? map_set(&table->ranges, *kernel_hash, action) : map_set(&table->actions, bucket, action);
+    map_set(&table->kernels, kernel_hash, action);
+    action->key =
+        fields->is_for_range ? kernel_hash : bucket_of(name_hash, fields->work_dim, fields->guards.least, key);
     return action;
 }
 
@@ -163,11 +203,15 @@ static char *unescaped(const char *field)
     return text;
 }
 
-static void add_rewrite(struct table *table, struct action *action, uint64_t kernel_hash, char *line)
+/* The source of the rewrites, in pieces that they share. */
+struct strings {
+    const char **all;
+    size_t count;
+};
+
+static struct rewrite *parse_rewrite(const struct strings *strings, char *line)
 {
-    struct rewrite *rewrite = action->rewrite = allocate_zeroed(sizeof *rewrite);
-    rewrite->next = map_set(&table->rewrites, kernel_hash, rewrite);
-    rewrite->driver_version = action->fields.guards.driver ?: "";
+    struct rewrite *rewrite = allocate_zeroed(sizeof *rewrite);
     next_size(&line, rewrite->global_size);
     next_size(&line, rewrite->lws);
     rewrite->parameters = format("%s", next_field(&line));
@@ -176,26 +220,40 @@ static void add_rewrite(struct table *table, struct action *action, uint64_t ker
     SCOPED size_t *numbers = next_list(&line, &rewrite->string_count);
     rewrite->strings = allocate_zeroed(rewrite->string_count * sizeof *rewrite->strings);
     for (size_t i = 0; i < rewrite->string_count; i++)
-        rewrite->strings[i] = map_get(&table->strings, numbers[i]) ?: "";
+        rewrite->strings[i] = numbers[i] < strings->count ? strings->all[numbers[i]] : "";
+    return rewrite;
 }
 
+static void add_string(struct strings *strings, const char *field)
+{
+    strings->all = checked(realloc(strings->all, (strings->count + 1) * sizeof *strings->all));
+    strings->all[strings->count++] = unescaped(field);
+}
+
+/* A rewrite's record comes just before its action's, so that an action is whole when it joins a list. */
 static void add_rows(struct table *table, char *rows)
 {
-    struct action *last = NULL;
-    uint64_t kernel_hash = 0;
+    struct strings strings = {0};
+    struct rewrite *rewrite = NULL;
     for (char *line; (line = strsep(&rows, "\n"));) {
         const char *kind = next_field(&line);
-        if (strcmp(kind, "action") == 0)
-            last = add_action(table, line, &kernel_hash);
-        else if (last && strcmp(kind, "rewrite") == 0)
-            add_rewrite(table, last, kernel_hash, line);
+        if (strcmp(kind, "action") == 0) {
+            struct action *action = parse_action(table, line);
+            action->rewrite = rewrite;
+            rewrite = NULL;
+            insert(table, action);
+        } else if (strcmp(kind, "rewrite") == 0)
+            rewrite = parse_rewrite(&strings, line);
+        else if (strcmp(kind, "entry") == 0)
+            remove_entry(table, strtoull(next_field(&line), NULL, 16));
         else if (strcmp(kind, "source") == 0)
-            map_set(&table->strings, table->strings.count, unescaped(line ?: ""));
+            add_string(&strings, line ?: "");
         else if (line && strcmp(kind, "driver") == 0)
             check_driver(table, line);
         else if (strcmp(kind, "needs") == 0)
             table->needs_binaries = true;
     }
+    free(strings.all);
 }
 
 /* Cuts the text, which starts with a line break, into each device's line and its rows. */
@@ -219,18 +277,13 @@ static size_t split_sections(char *text, lwstune_device **devices, char ***rows)
     return count;
 }
 
-static void read_entries(struct table *table)
+/* Call with the lock held. False if the text is damaged. */
+static bool add_entries(struct table *table, char *text, size_t size)
 {
     const struct device *device = table->device;
-    size_t size;
-    SCOPED char *text = read_file(session.table_path, &size);
-    char *body = text ? checked_body(text, size) : NULL;
-    if (!body) {
-        warn_once(TABLE_UNUSABLE, "cannot use table %s: %s. No launch is changed", session.table_path,
-                  text ? "it is damaged, or was not written by `lwstune deploy` with this library"
-                       : strerror(errno));
-        return;
-    }
+    char *body = checked_body(text, size);
+    if (!body)
+        return false;
     SCOPED lwstune_device *stored = NULL;
     SCOPED char **rows = NULL;
     size_t count = split_sections(body - 1, &stored, &rows);
@@ -248,11 +301,21 @@ static void read_entries(struct table *table)
                   "the table is for another device (%s), not for %s with %u compute units. "
                   "No launch on it is changed",
                   stored->name, device->name, device->compute_units);
+    return true;
+}
+
+static void read_entries(struct table *table)
+{
+    size_t size;
+    SCOPED char *text = read_file(session.table_path, &size);
+    if (!text || !add_entries(table, text, size))
+        warn_once(TABLE_UNUSABLE, "cannot use table %s: %s. No launch is changed", session.table_path,
+                  text ? "it is damaged, or was not written by `lwstune deploy` with this library"
+                       : strerror(errno));
 }
 
 const struct table *load_table(struct device *device)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     if (!device->table) {
         struct table *table = copy_bytes(&(struct table){.device = device}, sizeof *table);
@@ -262,4 +325,22 @@ const struct table *load_table(struct device *device)
     }
     pthread_mutex_unlock(&lock);
     return device->table;
+}
+
+void add_to_table(struct device *device, const char *text, size_t size)
+{
+    struct table *table = (struct table *)load_table(device);
+    SCOPED char *copy = memcpy(allocate_zeroed(size + 1), text, size);
+    pthread_mutex_lock(&lock);
+    if (!add_entries(table, copy, size))
+        warn_once(TABLE_UNUSABLE, "new entries arrived damaged, and are not used");
+    pthread_mutex_unlock(&lock);
+}
+
+struct action *get_from_table(const struct map *map, uint64_t key)
+{
+    pthread_mutex_lock(&lock);
+    struct action *action = map_get(map, key);
+    pthread_mutex_unlock(&lock);
+    return action;
 }

@@ -12,14 +12,12 @@ enum { TAKES_VALUE = 'v', TAKES_SAMPLER = 's', TAKES_MEMORY = 'm', TAKES_DISTINC
 
 struct rewrite {
     size_t global_size[3], lws[3];
-    const char *parameters, *options, *driver_version;
+    const char *parameters, *options;
     const char **strings;
     size_t string_count;
     /* Of the source and the options. */
     uint64_t digest;
     _Atomic bool refused;
-    /* Another of the same kernel. */
-    struct rewrite *next;
 };
 
 /* One way to run a launch. An entry has one for its size, one for each rewrite, and one for its range of shapes. */
@@ -27,48 +25,52 @@ struct action {
     lwstune_entry fields;
     /* Runs in place of the kernel, or NULL. */
     struct rewrite *rewrite;
-    /* The next for the same launches. Rewrites come first, and then sizes, from the one that changes least. */
-    struct action *next;
+    /* The next for the same launches, by rank. A superseded action keeps it, for the threads that are passing by. */
+    struct action *_Atomic next;
+    /* Rewrites come first, and then sizes, from the one that changes least. */
+    unsigned rank;
+    /* The key of its list, and another action of its entry. */
+    uint64_t key;
+    struct action *sibling;
     /* What a profile knows its entry by. */
     uint64_t id;
     bool entry_has_rewrite;
     _Atomic bool refused, baseline_is_accepted;
 };
 
-/* One device's part of the table. Never freed, and once it is loaded only the atomic flags change. */
+/* One device's part of the table. No action is ever freed, so a launch may use one without a lock. */
 struct table {
     const struct device *device;
-    /* By `bucket_of`, the first action for one global size. */
+    /* Read these three with `get_from_table`. By `bucket_of`, the first action for one global size. */
     struct map actions;
-    /* The source of the rewrites, by the number of each string. */
-    struct map strings;
-    /* For a program's key and a kernel's name, its first rewrite. */
-    struct map rewrites;
-    /* For the same, its first action for a range of shapes. */
+    /* For a program's key and a kernel's name, its first action for a range of shapes. */
     struct map ranges;
     /* For the same, and for a kernel's name alone, whether it has any action. */
     struct map kernels;
+    /* By an entry's id, one of its actions. */
+    struct map entries;
     /* This driver's version as the table spells it, if any entry was tuned with it. */
-    const char *driver_in_table;
+    const char *_Atomic driver_in_table;
+    _Atomic bool has_entries;
     /* Some entry was tuned with another version. */
-    bool has_other_driver;
+    _Atomic bool has_other_driver;
     /* Some entries know their program only as a binary. */
-    bool needs_binaries;
+    _Atomic bool needs_binaries;
     /* Some entry has a batch modifier that this device takes. */
-    bool has_modifiers;
+    _Atomic bool has_modifiers;
 };
 
 /* Sets `device->table`, unless that is done. It says once why a table cannot be used, and then leaves it empty. */
 const struct table *load_table(struct device *device);
 
+/* `text` is as in a table's file. Its entries apply at once, in place of any with the same ids, and other threads
+   may launch meanwhile. */
+void add_to_table(struct device *device, const char *text, size_t size);
+
+struct action *get_from_table(const struct map *map, uint64_t key);
+
 /* The key in `actions`. */
 static inline uint64_t bucket_of(uint64_t name_hash, cl_uint work_dim, const size_t *global_size, program_key key)
 {
     return hash_number(hash_sizes(name_hash, work_dim, global_size, NULL), key);
-}
-
-static inline bool may_run(const struct rewrite *rewrite, const struct device *device)
-{
-    return !rewrite->refused && device->table->driver_in_table &&
-           strcmp(device->table->driver_in_table, rewrite->driver_version) == 0;
 }
