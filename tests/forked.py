@@ -11,7 +11,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         "pytest",
-        "tuner.cli",
+        "tuner.cli.commands",
         "tuner.cli.summary",
         "tuner.search.strategy",
         "tuner.layer.session",

@@ -1,15 +1,13 @@
 """Describes what users may rely on. `python -m tests.released.surface` prints today's description."""
 
-import enum
 import inspect
 import json
-import typing
 
+import click
 import pyopencl as cl
-import typer
 
 import tuner
-from tuner.cli import app
+from tuner.cli.commands import lwstune
 
 
 def parameters_of(function):
@@ -40,24 +38,24 @@ def describe_python():
 
 def describe_commands():
     """For each command, every spelling of its flags and the place of each argument."""
-    root = typer.main.get_command(app)
-    return {name: _describe_command(command) for name, command in {"": root, **root.commands}.items()}
+    context = click.Context(lwstune)
+    commands = {name: lwstune.get_command(context, name) for name in lwstune.list_commands(context)}
+    return {name: _describe_command(command) for name, command in {"": lwstune, **commands}.items()}
 
 
 def _describe_command(command):
-    described, place, types = {}, 0, typing.get_type_hints(command.callback)
+    described, place = {}, 0
     for each in command.params:
         is_argument = each.param_type_name == "argument"
         place += is_argument
-        kind = types[each.name]
-        default = each.default.value if isinstance(each.default, enum.Enum) else each.default
+        default = each.to_info_dict()["default"]
         for spelling in [f"argument {place}"] if is_argument else each.opts:
             described[spelling] = {
                 "required": each.required,
                 "takes_value": not getattr(each, "is_flag", False),
                 "default": None if default is None else str(default),
                 "variable": each.envvar,
-                "choices": sorted(kind) if isinstance(kind, enum.EnumType) else [],
+                "choices": sorted(getattr(each.type, "choices", ())),
             }
     return described
 

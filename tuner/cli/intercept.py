@@ -1,19 +1,15 @@
 """`capture`, `run` and `deploy`: tuning a program without changing it."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
+import click
 import msgspec
-import typer
 
+from tuner.cli import options
 from tuner.cli.options import (
-    WRAPS_A_PROGRAM,
-    Command,
-    NoRewriteFlag,
-    RemoteOption,
-    StandInOption,
-    WindowOption,
     open_board,
 )
 from tuner.cli.terminal import say, warn
@@ -26,30 +22,40 @@ if TYPE_CHECKING:
     from tuner.devices.remote.board import Board
     from tuner.layer.local import Machine
 
-app = typer.Typer()
+
+_table = click.option(
+    "--table",
+    type=Path,
+    required=True,
+    envvar="LWSTUNE_TABLE",
+    show_envvar=True,
+    help="A table tuned from a capture.",
+)
 
 
-TableOption = Annotated[
-    Path,
-    typer.Option("--table", envvar="LWSTUNE_TABLE", readable=False, help="A table tuned from a capture."),
-]
-
-
-@app.command(context_settings=WRAPS_A_PROGRAM)
+@click.command(context_settings=options.WRAPS_A_PROGRAM)
+@options.command
+@click.option(
+    "--output", "-o", type=Path, required=True, help="The capture's folder. An existing capture is added to."
+)
+@click.option(
+    "--max-mib",
+    type=click.IntRange(1, 2**40),
+    default=DEFAULT_CAPTURE_MIB,
+    help="Store at most this many MiB.",
+)
+@options.window
+@click.option("--every-shape", is_flag=True, help="Store all of a kernel's shapes, not a sample.")
+@options.stand_in
+@options.remote
 def capture(
-    command: Command,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The capture's folder. An existing capture is added to.")
-    ],
-    max_mib: Annotated[
-        int, typer.Option("--max-mib", min=1, max=2**40, help="Store at most this many MiB.")
-    ] = DEFAULT_CAPTURE_MIB,
-    window: WindowOption = None,
-    every_shape: Annotated[
-        bool, typer.Option("--every-shape", help="Store all of a kernel's shapes, not a sample.")
-    ] = False,
-    stand_in: StandInOption = None,
-    remote: RemoteOption = None,
+    command: Sequence[str],
+    output: Path,
+    max_mib: int,
+    window: str | None,
+    every_shape: bool,
+    stand_in: Path | None,
+    remote: str | None,
 ) -> None:
     """Run a program and record each distinct kernel launch, for `lwstune tune`."""
     from tuner.inputs.capture.folder import open_for_adding, read_launches, stored_bytes
@@ -95,14 +101,20 @@ def capture(
     exit_like(outcome.status)
 
 
-@app.command(context_settings=WRAPS_A_PROGRAM)
+@click.command(context_settings=options.WRAPS_A_PROGRAM)
+@options.command
+@_table
+@options.stand_in
+@options.remote
+@options.no_rewrite
+@click.option("--why", is_flag=True, help="Say why each miss missed.")
 def run(
-    command: Command,
-    table: TableOption,
-    stand_in: StandInOption = None,
-    remote: RemoteOption = None,
-    no_rewrite: NoRewriteFlag = False,
-    why: Annotated[bool, typer.Option("--why", help="Say why each miss missed.")] = False,
+    command: Sequence[str],
+    table: Path,
+    stand_in: Path | None,
+    remote: str | None,
+    no_rewrite: bool,
+    why: bool,
 ) -> None:
     """Run a program with the sizes and rewrites in a table, and count the hits and misses."""
     from tuner.layer.local import exit_like, supervise
@@ -138,14 +150,13 @@ def run(
     exit_like(outcome.status)
 
 
-@app.command()
-def deploy(
-    table: TableOption,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
-    stand_in: StandInOption = None,
-    remote: RemoteOption = None,
-    no_rewrite: NoRewriteFlag = False,
-) -> None:
+@click.command()
+@_table
+@click.option("--output", "-o", type=Path, required=True, help="The folder to write.")
+@options.stand_in
+@options.remote
+@options.no_rewrite
+def deploy(table: Path, output: Path, stand_in: Path | None, remote: str | None, no_rewrite: bool) -> None:
     """Write out the library and a table, for a machine without Python. --remote builds them for that one."""
     from tuner.layer.deploy import LAUNCHER_NAME, write_deployment
     from tuner.layer.local import library_without_layers

@@ -1,15 +1,16 @@
 """`init` and `explain`: commands that read a kernel's source."""
 
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from tuner.cli.options import DeviceOption, JsonFlag
+from tuner.cli import options as shared
 from tuner.cli.terminal import print_json, print_rows, say, warn
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
@@ -19,25 +20,21 @@ from tuner.support.phrases import printable
 if TYPE_CHECKING:
     from tuner.clsource import DriverMacros, Kernel, ProgramKernels
 
-app = typer.Typer()
 
 _MOST_VARIANTS = 256
 
-BuildOptionsOption = Annotated[
-    str, typer.Option("--options", metavar="TEXT", help='Build options, as in --options="-DN=4 -I lib".')
-]
+_build_options = click.option(
+    "--options", default="", metavar="TEXT", help='Build options, as in --options="-DN=4 -I lib".'
+)
 
 
-@app.command()
-def init(
-    source: Annotated[Path, typer.Argument(help="An OpenCL C file.")],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Default: the source's name, ending in .toml.")
-    ] = None,
-    kernel: Annotated[str | None, typer.Option(help="Only this kernel. Default: all in the file.")] = None,
-    options: BuildOptionsOption = "",
-    device: DeviceOption = None,
-) -> None:
+@click.command()
+@click.argument("source", type=Path, help="An OpenCL C file.")
+@click.option("--output", "-o", type=Path, help="Default: the source's name, ending in .toml.")
+@click.option("--kernel", help="Only this kernel. Default: all in the file.")
+@_build_options
+@shared.device
+def init(source: Path, output: Path | None, kernel: str | None, options: str, device: str | None) -> None:
     """Write a starting launch file from a kernel's signature."""
     from tuner.inputs.launchfile.template import template_text
 
@@ -63,13 +60,12 @@ def init(
     say(f"Wrote {path}. Put in your real sizes, then run: lwstune tune {shlex.quote(str(path))}")
 
 
-@app.command()
-def explain(
-    source: Annotated[str, typer.Argument(help="An OpenCL C file, a launch file or a capture folder.")],
-    options: BuildOptionsOption = "",
-    device: DeviceOption = None,
-    as_json: JsonFlag = False,
-) -> None:
+@click.command()
+@click.argument("source", help="An OpenCL C file, a launch file or a capture folder.")
+@_build_options
+@shared.device
+@shared.as_json
+def explain(source: str, options: str, device: str | None, as_json: bool) -> None:
     """Tell whether each kernel's result can depend on the local size, and why."""
     path = Path(source)
     if path.is_file() and path.suffix.lower() != ".toml":
@@ -84,7 +80,7 @@ def explain(
     else:
         print_rows(("kernel", "verdict", "reason"), (list(map(printable, row[:3])) for row in rows))
     if not is_complete:
-        raise typer.Exit(1)
+        sys.exit(1)
 
 
 def _read_file(path: Path, options: str, device: str | None) -> "ProgramKernels":

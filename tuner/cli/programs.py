@@ -4,12 +4,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from tuner.cli import options
 from tuner.cli.terminal import say
@@ -17,44 +17,61 @@ from tuner.cli.terminal import say
 if TYPE_CHECKING:
     from tuner.optimizing.workflow import Workflow
 
-app = typer.Typer()
 
 _FINISHING_S = 1.0
 """Of the budget, kept for saving, printing and timing the start of `lwstune run`."""
 
-OutputOption = Annotated[
-    list[Path] | None,
-    typer.Option(
-        "--output", metavar="FILE", help="A file that the program writes, to compare. May be repeated."
-    ),
-]
-RunsOption = Annotated[
-    int | None,
-    typer.Option("--runs", min=1, help="Timed runs with the table, and as many without. Default: up to 5."),
-]
-BudgetOption = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Wall time for everything.")]
+_output = click.option(
+    "--output",
+    type=Path,
+    multiple=True,
+    metavar="FILE",
+    help="A file that the program writes, to compare. May be repeated.",
+)
+_runs = click.option(
+    "--runs", type=click.IntRange(1), help="Timed runs with the table, and as many without. Default: up to 5."
+)
 
 
-@app.command(context_settings=options.WRAPS_A_PROGRAM)
+@click.command(context_settings=options.WRAPS_A_PROGRAM)
+@options.command
+@click.option(
+    "--table",
+    type=Path,
+    required=True,
+    envvar="LWSTUNE_TABLE",
+    show_envvar=True,
+    help="The table to write or extend.",
+)
+@_output
+@_runs
+@click.option(
+    "--budget", type=options.NumberRange(0), default=120, metavar="SECONDS", help="Wall time for everything."
+)
+@options.window
+@options.any_size
+@options.rtol
+@options.atol
+@options.no_rewrite
+@click.option("--capture", type=Path, metavar="FOLDER", help="Keep the capture here.")
+@options.stand_in
+@options.remote
+@options.as_json
 def optimize(
-    command: options.Command,
-    table: Annotated[
-        Path, typer.Option("--table", envvar="LWSTUNE_TABLE", help="The table to write or extend.")
-    ],
-    output: OutputOption = None,
-    runs: RunsOption = None,
-    budget: BudgetOption = 120,
-    window: options.WindowOption = None,
-    any_size: options.AnySizeOption = None,
-    rtol: options.RtolOption = None,
-    atol: options.AtolOption = None,
-    no_rewrite: options.NoRewriteFlag = False,
-    capture: Annotated[
-        Path | None, typer.Option("--capture", metavar="FOLDER", help="Keep the capture here.")
-    ] = None,
-    stand_in: options.StandInOption = None,
-    remote: options.RemoteOption = None,
-    as_json: options.JsonFlag = False,
+    command: Sequence[str],
+    table: Path,
+    output: Sequence[Path],
+    runs: int | None,
+    budget: float,
+    window: str | None,
+    any_size: Sequence[str],
+    rtol: float | None,
+    atol: float | None,
+    no_rewrite: bool,
+    capture: Path | None,
+    stand_in: Path | None,
+    remote: str | None,
+    as_json: bool,
 ) -> None:
     """Profile and tune a program, and measure what it gained. The program is run several times."""
     with _workflow(command, output, runs, budget, any_size, stand_in, remote, as_json) as workflow:
@@ -82,24 +99,28 @@ def optimize(
     )
 
 
-@app.command()
+@click.command()
+@click.argument("file", type=Path, help="The tuner file that the program loads, on the board if --remote.")
+@options.command
+@_output
+@_runs
+@click.option(
+    "--budget", type=options.NumberRange(0), default=300, metavar="SECONDS", help="Wall time for everything."
+)
+@options.any_size
+@options.stand_in
+@options.remote
+@options.as_json
 def acl(
-    file: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FILE",
-            readable=False,
-            help="The tuner file that the program loads, on the board if --remote.",
-        ),
-    ],
-    command: options.Command,
-    output: OutputOption = None,
-    runs: RunsOption = None,
-    budget: BudgetOption = 300,
-    any_size: options.AnySizeOption = None,
-    stand_in: options.StandInOption = None,
-    remote: options.RemoteOption = None,
-    as_json: options.JsonFlag = False,
+    file: Path,
+    command: Sequence[str],
+    output: Sequence[Path],
+    runs: int | None,
+    budget: float,
+    any_size: Sequence[str],
+    stand_in: Path | None,
+    remote: str | None,
+    as_json: bool,
 ) -> None:
     """Tune a program of Arm Compute Library or Arm NN, and write the sizes into its own tuner file."""
     with _workflow(command, output, runs, budget, any_size, stand_in, remote, as_json) as workflow:
@@ -112,11 +133,11 @@ def acl(
 
 @contextmanager
 def _workflow(
-    command: list[str],
-    outputs: list[Path] | None,
+    command: Sequence[str],
+    outputs: Sequence[Path],
     runs: int | None,
     budget_s: float,
-    any_size: list[str] | None,
+    any_size: Sequence[str],
     stand_in: Path | None,
     remote: str | None,
     as_json: bool,
@@ -135,10 +156,10 @@ def _workflow(
     ):
         yield Workflow(
             command,
-            outputs or [],
+            outputs,
             runs,
             deadline,
-            any_size or [],
+            any_size,
             board,
             stand_in,
             scratch,
