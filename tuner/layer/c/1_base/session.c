@@ -36,19 +36,9 @@ static struct counters *shared_counters(const char *path)
     return mapped == MAP_FAILED ? NULL : mapped;
 }
 
-static void report(void)
-{
-    uint64_t rewritten = session.counters->rewritten;
-    SCOPED char *first = format("%" PRIu64 " of the hits ran a rewritten kernel\n", rewritten);
-    write_all(STDERR_FILENO, first, rewritten ? strlen(first) : 0);
-    SCOPED char *line = format("%" PRIu64 " hits, %" PRIu64 " misses\n", atomic_load(&session.counters->hits),
-                               atomic_load(&session.counters->misses));
-    write_all(STDERR_FILENO, line, strlen(line));
-}
-
 void start_session(void)
 {
-    const char *limit = getenv("LWSTUNE_CAPTURE_LIMIT"), *wants_report = getenv("LWSTUNE_REPORT");
+    const char *limit = getenv("LWSTUNE_CAPTURE_LIMIT");
     const char *run = getenv("LWSTUNE_CAPTURE_RUN"), *window = getenv("LWSTUNE_CAPTURE_WINDOW");
     struct counters *shared = shared_counters(getenv("LWSTUNE_COUNTERS"));
     session = (struct session){
@@ -69,6 +59,7 @@ void start_session(void)
         .size_log_path = setting("LWSTUNE_SIZE_LOG"),
         .first_sizes_path = setting("LWSTUNE_FIRST_SIZES"),
         .tuner_address = setting("LWSTUNE_TUNER"),
+        .wants_report = !shared && strcmp(getenv("LWSTUNE_REPORT") ?: "", "1") == 0,
         .is_dry_run = getenv("LWSTUNE_DRY"),
         .paired_launches = strtoull(getenv("LWSTUNE_PAIRED") ?: "0", NULL, 10),
         .counters = shared ? shared : &own_counters,
@@ -78,8 +69,6 @@ void start_session(void)
     if (window && *window)
         sscanf(window + 1, "%" SCNu64 " %" SCNu64, &session.window_start, &session.window_end);
     session.counters->processes++;
-    if (!shared && wants_report && strcmp(wants_report, "1") == 0)
-        atexit(report);
 }
 
 void warn_once(enum warning warning, const char *pattern, ...)

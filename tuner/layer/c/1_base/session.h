@@ -40,6 +40,8 @@ extern struct session {
     bool describes_launches;
     /* A profile or a tuner needs the launches' times. */
     bool times_launches;
+    /* No `lwstune` reads the counters, and the user asked to see them. */
+    bool wants_report;
     struct counters *counters;
 } session;
 

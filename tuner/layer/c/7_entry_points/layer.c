@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "../1_base/driver.h"
+#include "../1_base/report.h"
 #include "../1_base/session.h"
 
 /* Spelled out because many distributions' headers lack all or part of cl_layer.h. */
@@ -55,6 +56,7 @@ static void connect_to(const cl_icd_dispatch *target, size_t target_bytes)
     HOOKED_CALLS(X)
 #undef X
     start_session();
+    report_at_end();
 }
 
 EXPORT cl_int clInitLayer(cl_uint target_length, const cl_icd_dispatch *target, cl_uint *length,

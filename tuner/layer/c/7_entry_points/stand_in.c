@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "../1_base/driver.h"
+#include "../1_base/report.h"
 #include "../1_base/session.h"
 #include "../1_base/support.h"
 #include "../6_hooks/extensions.h"
@@ -90,6 +91,7 @@ static void connect_to(void *library)
     if (!vendor) {
         driver = found;
         start_session();
+        report_at_end();
         vendor = library;
     }
     pthread_mutex_unlock(&lock);
