@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -166,6 +167,36 @@ def test_scalars_beyond_those_kept_are_reported(lwstune, script):
     [warning] = warnings
     assert warning.startswith("captured in part: 'add at 64': it ran with more than three sets")
     assert warning in result.stderr
+
+
+def test_a_kernel_that_may_follow_pointers_is_listed_and_left_alone(
+    lwstune, compile_program, spy, monkeypatch
+):
+    monkeypatch.setenv("SPY_ANY_EXEC_INFO", "1")
+    switches = ["11B7", "40B9", "4200", "4201", "4202"]
+    harmless = [f"{each}=0" for each in switches] + ["41E5=1", "41E6=1", "41E8=1", "41F1=1"]
+    # Lists of SVM, unified and device pointers, and a property that no specification has yet.
+    granting = [f"{each}=1" for each in [*switches, "11B6", "40B8", "4203", "5002", "7777"]]
+    program = compile_program("exec_info", "-lOpenCL")
+    result = lwstune("capture", "-o", "cap", "--every-shape", "--", program, *harmless, *granting)
+    assert sorted(launch.global_size[0] for launch in launches_in()) == list(range(1, len(harmless) + 1))
+    assert "it may reach other memory than its arguments" in result.stderr
+    write_table()
+    applied = lwstune("run", "--table", "app.json", "--", program, "4200=1", "4200=0")
+    assert last_line(applied) == "1 hits, 1 misses"
+
+
+def test_show_says_that_an_open_capture_will_get_its_times(lwstune, script):
+    command = [sys.executable, "-m", "tuner", "capture", "-o", "cap", "--", *script(ONE_LAUNCH + "input()")]
+    with subprocess.Popen(command, env=os.environ, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as capture:
+        capture.stdout.readline()
+        during = lwstune("show", "cap")
+        capture.communicate(b"\n")
+    assert "still open" in during.stderr and "Capture again" not in during.stderr
+    after = lwstune("show", "cap")
+    assert "100.0%" in after.stdout and "This capture" not in after.stderr
+    next(Path("cap").glob("profile-*.json")).unlink()
+    assert "Capture again" in lwstune("show", "cap").stderr
 
 
 def test_svm_is_listed_and_left_alone(lwstune, script, spy):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.cli.terminal import print_fitted, print_wrapped
+from tuner.cli.terminal import print_fitted
 from tuner.clsource import DriverMacros, read_kernels
 from tuner.inputs.capture.folder import CapturedLaunch, read_launches
 from tuner.inputs.capture.launches import with_programs
@@ -69,8 +69,6 @@ def print_profile(kernels: Sequence[KernelProfile], most: int | None = None) -> 
             print_fitted((heading, "share", "time", "launches", "shapes", "verdict"), rows)
     if rest:
         print(f"and {counted(len(rest), 'more kernel')}, with {sum(each.share or 0 for each in rest):.1%}")
-    if kernels and kernels[0].share is None:
-        print_wrapped("This capture has no times. Capture again to measure them inside the program.")
 
 
 def _verdict(folder: Path, group: Sequence[CapturedLaunch], driver: DriverMacros | None) -> str:

@@ -70,10 +70,16 @@ def _show_capture(folder: Path, device: str | None, only: str | None, as_json: b
     from tuner.cli.kernels import driver_if_any
     from tuner.cli.profile import print_profile, profile_of
     from tuner.inputs.capture import captured_devices
+    from tuner.inputs.capture.folder import is_being_written
 
+    is_open = is_being_written(folder)
     with driver_if_any(device, captured_devices(folder)) as driver:
         kernels = [each for each in profile_of(folder, driver) if id_matches(each.kernel, only or "")]
     (print_json if as_json else print_profile)(kernels)
+    if is_open:
+        say("This capture is still open. The times of its run are added when the program ends.")
+    elif kernels and kernels[0].share is None:
+        say("This capture has no times. Capture again to measure them inside the program.")
 
 
 @click.command("import")

@@ -35,6 +35,12 @@ static cl_int describe(cl_device_id device, cl_device_info property, size_t room
     return CL_SUCCESS;
 }
 
+/* With $SPY_ANY_EXEC_INFO, the driver seems to have every vendor's extensions. */
+static cl_int accept_exec_info(cl_kernel kernel, cl_kernel_exec_info property, size_t size, const void *value)
+{
+    return CL_SUCCESS;
+}
+
 cl_int clGetLayerInfo(cl_uint property, size_t room, void *value, size_t *needed)
 {
     if (property != 0x4240)
@@ -51,6 +57,7 @@ cl_int clInitLayer(cl_uint count, const cl_icd_dispatch *target, cl_uint *length
     next = target;
     hooks.clEnqueueNDRangeKernel = enqueue;
     hooks.clGetDeviceInfo = describe;
+    hooks.clSetKernelExecInfo = getenv("SPY_ANY_EXEC_INFO") ? accept_exec_info : NULL;
     *length = sizeof hooks / sizeof(void *);
     *own = &hooks;
     return CL_SUCCESS;

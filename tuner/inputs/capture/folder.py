@@ -55,6 +55,7 @@ SKIP_REASONS = {
     "unwritable": "its data could not be written",
     "host-memory": "the host has too little memory for a copy of its arguments",
     "svm": "it uses shared virtual memory (SVM)",
+    "pointers": "it may reach other memory than its arguments, by what was set with clSetKernelExecInfo",
     "extension-argument": "an argument was set through an extension, such as unified shared memory",
     "recorded": "its queue only records it, and a replay may change its arguments",
     "other-memory": "an argument is a pipe or another kind that cannot be replayed",
@@ -135,6 +136,17 @@ def _join_writers(folder: Path, handle: int) -> None:
             else:
                 path.unlink(missing_ok=True)
     fcntl.flock(handle, fcntl.LOCK_SH)
+
+
+def is_being_written(folder: Path) -> bool:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(handle)
+    return False
 
 
 def add_program_keys(folder: Path, pairs: Iterable[tuple[str, str]]) -> None:

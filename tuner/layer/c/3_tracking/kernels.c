@@ -42,7 +42,7 @@ const char *why_arguments_are_unknown(const struct kernel *kernel)
         if (kernel->arguments[i].kind == ARG_UNSEEN)
             return SKIP_EXTENSION_ARGUMENT;
     }
-    return kernel->uses_svm ? SKIP_SVM : NULL;
+    return kernel->follows_pointers ? SKIP_POINTERS : NULL;
 }
 
 static void grow_arguments(struct kernel *kernel, cl_uint count)
@@ -111,7 +111,7 @@ struct kernel *track_clone(cl_kernel handle, cl_kernel original_handle)
     struct kernel *original = find_kernel(original_handle);
     struct kernel *clone = original ? track_kernel(handle, original->program->handle, original->name) : NULL;
     if (clone) {
-        clone->uses_svm = original->uses_svm;
+        clone->follows_pointers = original->follows_pointers;
         clone->modifier.value = original->modifier.value;
         for (cl_uint i = 0; i < original->argument_count; i++)
             set_argument(clone, i, original->arguments[i]);
@@ -210,14 +210,34 @@ cl_int hook_clSetKernelArgSVMPointer(cl_kernel handle, cl_uint index, const void
     return error;
 }
 
+/* Each kind of pointer has brought properties of its own: SVM, Arm's SVM, Intel's unified shared memory and
+   device addresses. So a property counts unless it is known not to. Older headers lack these names. */
+static bool may_grant_memory(cl_kernel_exec_info property, size_t size, const void *value)
+{
+    switch (property) {
+    /* cl_arm_scheduling_controls: the batch size, its modifier, and the limits on warps and queued batches. */
+    case 0x41E5:
+    case LWSTUNE_BATCH_MODIFIER:
+    case 0x41E8:
+    case 0x41F1:
+        return false;
+    /* Switches: all system memory, in OpenCL and for Arm, and Intel's host, device and shared memory. */
+    case CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM:
+    case 0x40B9:
+    case 0x4200 ... 0x4202:
+        return !value || size != sizeof(cl_bool) || *(const cl_bool *)value;
+    default:
+        return true;
+    }
+}
+
 cl_int hook_clSetKernelExecInfo(cl_kernel handle, cl_kernel_exec_info property, size_t size,
                                 const void *value)
 {
     cl_int error = driver.clSetKernelExecInfo(handle, property, size, value);
     struct kernel *kernel = error == CL_SUCCESS ? find_kernel(handle) : NULL;
-    if (kernel && (property == CL_KERNEL_EXEC_INFO_SVM_PTRS ||
-                   (property == CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM && *(const cl_bool *)value)))
-        kernel->uses_svm = true;
+    if (kernel && may_grant_memory(property, size, value))
+        kernel->follows_pointers = true;
     if (kernel && property == LWSTUNE_BATCH_MODIFIER && value && size == sizeof kernel->modifier.value)
         memcpy(&kernel->modifier.value, value, size);
     return error;

@@ -51,7 +51,8 @@ struct kernel {
     char *name;
     uint64_t name_hash;
     size_t references;
-    bool uses_svm;
+    /* The program has told the driver that it reaches memory which is not among its arguments. */
+    bool follows_pointers;
     struct batch_modifier modifier;
     cl_uint argument_count, argument_capacity;
     struct argument *arguments;

@@ -9,6 +9,7 @@
 #define SKIP_UNWRITABLE "unwritable"
 #define SKIP_HOST_MEMORY "host-memory"
 #define SKIP_SVM "svm"
+#define SKIP_POINTERS "pointers"
 #define SKIP_EXTENSION_ARGUMENT "extension-argument"
 #define SKIP_RECORDED "recorded"
 #define SKIP_OTHER_MEMORY "other-memory"
