@@ -12,6 +12,7 @@ _CONTEXT.set_forkserver_preload(
     [
         "pytest",
         "tuner.cli.commands",
+        "tuner.layer.logs",
         "tuner.cli.summary",
         "tuner.search.strategy",
         "tuner.layer.session",

@@ -23,7 +23,7 @@ from tests.layer.helpers import (
 from tuner.inputs.capture import load_capture
 from tuner.layer import aliases
 from tuner.layer.aliases import recognise_cached_binaries
-from tuner.support.cache import cache_folder
+from tuner.support.cache import cache_folder, is_due
 
 CACHE_ON_EVERY_DRIVER = """
 import pyopencl.characterize
@@ -170,6 +170,18 @@ def test_the_oldest_sources_are_forgotten_first(own_cache):
         os.utime(folder / name, (0, 1000 - age))
     aliases.evict_oldest()
     assert {file.name for file in folder.iterdir()} == {"new", "middle"}
+
+
+def test_run_looks_through_the_cache_only_once_an_hour(lwstune, own_cache):
+    oversized, stamp = cache_folder(aliases.SOURCES) / "oversized", cache_folder("chores") / "evicted"
+    with oversized.open("wb") as file:
+        file.truncate(2**30)
+    stamp.touch()
+    lwstune("run", "--table", "none.json", "--", "true")
+    assert oversized.exists()
+    os.utime(stamp, (0, stamp.stat().st_mtime - 3601))
+    lwstune("run", "--table", "none.json", "--", "true")
+    assert not oversized.exists() and not is_due("evicted", 3600)
 
 
 @given(data=st.binary(max_size=400), start=st.sampled_from([b"", b"\0\0\0\0\1\0\0\0\x0c\0\0\0"]))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.layer.helpers import launches_in, write_files, write_table
+from tests.layer.helpers import last_line, launches_in, write_files, write_table
 from tuner.inputs.capture.folder import open_for_adding
 from tuner.support.cache import cache_folder
 
@@ -54,6 +54,16 @@ def test_a_deployment_at_a_path_that_loaders_split_says_so(lwstune, dlopened, lo
         result = subprocess.run([board / "run.sh", dlopened], env=environment, capture_output=True, text=True)
         assert result.stdout == (default if culprit else "7\n")
         assert f"because of the '{culprit}'" in result.stderr if culprit else not result.stderr
+
+
+@pytest.mark.parametrize("lacking", ["cache", "compiler"])
+def test_run_starts_the_program_without_its_library(lacking, fake_lwstune, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    Path("file").touch()
+    place = tmp_path / ("file" if lacking == "cache" else "folder") / "cache"
+    monkeypatch.setattr("tuner.support.cache._places", lambda: [place])
+    result = fake_lwstune("run", "--table", "none.json", "--", "sh", "-c", "exit 7", code=7)
+    assert lacking in last_line(result) and last_line(result).endswith("No launch is changed.")
 
 
 @pytest.mark.parametrize("command", [("run", "--table", "none.json"), ("capture", "-o", "cap")])

@@ -1,23 +1,16 @@
 """The `lwstune` command. Commands import what they need when they run, so that each starts quickly."""
 
-import io
-import sys
+import gc
 
-from tuner.support.errors import TunerError
+from tuner.cli.interrupts import exiting_on_interrupt
 
 
 def main() -> None:
-    from tuner.cli.commands import lwstune
-    from tuner.cli.terminal import say
+    with exiting_on_interrupt():
+        # Imports make many objects and no garbage, so searching them for cycles would only cost time.
+        gc.disable()
+        from tuner.cli.commands import run_command_line
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # An id may hold letters that the terminal's encoding lacks.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        lwstune(prog_name="lwstune")
-    except (TunerError, OSError) as error:
-        say(f"error: {error}")
-        sys.exit(1)
-    except MemoryError:
-        say("error: the host is out of memory")
-        sys.exit(1)
+        gc.freeze()
+        gc.enable()
+        run_command_line()

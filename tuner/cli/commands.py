@@ -1,11 +1,15 @@
 """The list of commands. Only the module of the one that runs is imported, so that it starts quickly."""
 
+import io
+import sys
 from importlib import import_module
-from typing import Any
+from typing import NoReturn
 
 import click
 
 from tuner import __version__
+from tuner.cli.terminal import say
+from tuner.support.errors import TunerError
 
 _IN_ORDER_OF_HELP = {
     "programs": ("optimize", "acl"),
@@ -31,15 +35,25 @@ class _LazyGroup(click.Group):
                     self.add_command(member)
         return super().get_command(ctx, cmd_name)
 
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except KeyboardInterrupt:
-            # Click would exit with 1, which here means an error.
-            ctx.exit(130)
-
 
 @click.group(cls=_LazyGroup, context_settings={"show_default": True})
 @click.version_option(__version__, message="lws-tuner %(version)s", help="Print the version.")
 def lwstune() -> None:
     """Find, check and apply the best local work size for OpenCL kernels."""
+
+
+def run_command_line() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # An id may hold letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        # Left to itself, Click would end a Ctrl-C with the status of an error.
+        sys.exit(lwstune(prog_name="lwstune", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (TunerError, OSError) as error:
+        say(f"error: {error}")
+    except MemoryError:
+        say("error: the host is out of memory")
+    sys.exit(1)

@@ -120,6 +120,7 @@ def run(
     from tuner.layer.local import exit_like, supervise
     from tuner.layer.session import SharingError, explain_no_launch, run_with_table
     from tuner.support.cache import CacheError
+    from tuner.support.toolchain import BuildError
 
     try:
         sizes = _load_for_programs(table, no_rewrite)
@@ -129,7 +130,7 @@ def run(
     with open_board(remote) as board:
         try:
             machine = _machine_for(board, stand_in, sizes)
-        except CacheError as error:
+        except (CacheError, BuildError) as error:
             if board:
                 raise
             warn(f"{error}. No launch is changed.")
@@ -141,7 +142,7 @@ def run(
             exit_like(machine.start(command, machine.environment))
     if not outcome.hits and not outcome.misses:
         warn(f"no kernel launch was seen. {explain_no_launch(outcome)}.")
-    for reason in outcome.reasons:
+    for reason in outcome.reasons if why else ():
         say(reason)
     say(f"{counted(outcome.changed + outcome.rewritten, 'launch')} changed")
     if outcome.rewritten:

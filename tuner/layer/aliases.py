@@ -10,9 +10,7 @@ or later, was built from that source. PyOpenCL's cache needs none of this: see c
 
 import hashlib
 import os
-import pickletools
 import re
-import sqlite3
 import struct
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -203,6 +201,10 @@ def _tinygrad_file(environment: Mapping[str, str]) -> Path:
 
 def _in_tinygrad(environment: Mapping[str, str]) -> _Cached:
     """A table for each device and driver, with the source as `key` and the pickled binary as `val`."""
+    # Most runs never get here, and should not wait for these imports.
+    import pickletools
+    import sqlite3
+
     file = _tinygrad_file(environment).absolute()
     # A mere reader would leave a log beside a database that has none.
     address = f"{file.as_uri()}?{'mode=ro' if Path(f'{file}-wal').exists() else 'mode=ro&immutable=1'}"

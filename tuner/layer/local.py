@@ -1,6 +1,7 @@
 """Runs a user's program on this machine, in an environment that loads the library."""
 
 import ctypes
+import gc
 import hashlib
 import os
 import resource
@@ -184,6 +185,8 @@ def exit_like(status: int) -> NoReturn:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
+    # Python would otherwise search all its objects for cycles as it ends, while the user waits.
+    gc.freeze()
     sys.exit(status if status >= 0 else 128 - status)
 
 

@@ -6,25 +6,25 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tuner.layer.aliases import evict_oldest, recognise_cached_binaries
 from tuner.layer.local import path_to_descriptor, supervise
-from tuner.layer.logs import (
-    Padding,
-    ReadBacks,
-    Timings,
-    encode_padding,
-    parse_read_backs,
-    read_timings,
-)
-from tuner.layer.misses import explain_misses
 from tuner.layer.table_file import encode_for_library
+from tuner.support.cache import is_due
 from tuner.support.errors import TunerError
 from tuner.table import Table
 
+# What reads the logs is imported only for a run that keeps them: NumPy alone would double the start of `run`.
+if TYPE_CHECKING:
+    from tuner.layer.logs import Padding, ReadBacks, Timings
+
 PROFILE, MISSES, DIGESTS = "LWSTUNE_PROFILE", "LWSTUNE_MISSES", "LWSTUNE_DIGESTS"
 SIZE_LOG, FIRST_SIZES = "LWSTUNE_SIZE_LOG", "LWSTUNE_FIRST_SIZES"
+_EVICT_EVERY_S = 3600
+"""Looking at every file of a full cache takes longer than all else in a run, which adds only a few."""
 _NOT_FOUND = 127
 """As a shell reports it."""
 _COUNTERS = struct.Struct("=13Q")
@@ -51,12 +51,27 @@ class RunOutcome:
     """The hits that ran a rewritten kernel."""
     changed: int
     """The other hits whose size was changed."""
-    timings: Timings
-    reasons: list[str]
-    """Why launches missed. This and the last are empty unless they were asked for."""
-    read_backs: ReadBacks | None = None
-    sizes: bytes = b""
-    """The local size of each launch, for the library alone to read (c/5_capture/size_replay.c)."""
+    logs: Mapping[str, bytes]
+    """Those that were asked for, by their variables."""
+    read_backs: "ReadBacks | None" = None
+
+    @cached_property
+    def timings(self) -> "Timings":
+        from tuner.layer.logs import read_timings
+
+        return read_timings(self.logs.get(PROFILE, b""))
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why launches missed."""
+        from tuner.layer.misses import explain_misses
+
+        return explain_misses(self.logs.get(MISSES, b""))
+
+    @property
+    def sizes(self) -> bytes:
+        """The local size of each launch, for the library alone to read (c/5_capture/size_replay.c)."""
+        return self.logs.get(SIZE_LOG, b"")
 
 
 StartProgram = Callable[[Sequence[str], Mapping[str, str]], int]
@@ -73,16 +88,20 @@ def run_with_table(
     is_dry: bool = False,
     explains: bool = False,
     digests: bool = False,
-    padding: Padding | None = None,
+    padding: "Padding | None" = None,
 ) -> RunOutcome:
     recognise_cached_binaries(environment)
     logs = [PROFILE] * is_timed + [MISSES] * explains + [DIGESTS] * digests
     inputs = {"LWSTUNE_LAYER_TABLE": encode_for_library(table)}
-    inputs |= {"LWSTUNE_PADDING": encode_padding(padding)} if digests and padding else {}
+    if digests and padding:
+        from tuner.layer.logs import encode_padding
+
+        inputs["LWSTUNE_PADDING"] = encode_padding(padding)
     outcome = run_under_library(
         command, {**environment, **({"LWSTUNE_DRY": "1"} if is_dry else {})}, start, logs, inputs
     )
-    evict_oldest()
+    if is_due("evicted", _EVICT_EVERY_S):
+        evict_oldest()
     return outcome
 
 
@@ -122,22 +141,12 @@ def run_under_library(
             counters.read_bytes()
         )
         written = {name: path.read_bytes() for name, path in paths.items()}
-    timings, reasons = read_timings(written.get(PROFILE, b"")), explain_misses(written.get(MISSES, b""))
-    read_backs = parse_read_backs(written[DIGESTS], *reads) if DIGESTS in written else None
-    return RunOutcome(
-        status,
-        hits,
-        misses,
-        processes,
-        seen,
-        error,
-        rewritten,
-        changed,
-        timings,
-        reasons,
-        read_backs,
-        written.get(SIZE_LOG, b""),
-    )
+    read_backs = None
+    if DIGESTS in written:
+        from tuner.layer.logs import parse_read_backs
+
+        read_backs = parse_read_backs(written[DIGESTS], *reads)
+    return RunOutcome(status, hits, misses, processes, seen, error, rewritten, changed, written, read_backs)
 
 
 @contextmanager

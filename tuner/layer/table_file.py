@@ -18,7 +18,7 @@ from tuner.table.rewrite import MEMORY, SAMPLER, Rewrite
 
 _HEADING = "lws-tuner layer table 3"
 """The library reads only its own version, and a deployed folder holds both."""
-_ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\t": "\\t"})
+_KEY = re.compile(KEY_PATTERN)
 
 
 def applies_to_programs(entry: Entry) -> bool:
@@ -38,13 +38,24 @@ def rewrite_digest(rewrite: Rewrite) -> int:
 
 def encode_for_library(table: Table) -> bytes:
     records = [record for device in table.devices for record in _records(table, device)]
-    lines = ("\t".join(re.sub(r"[\t\n\0]", " ", str(field)) for field in each) + "\n" for each in records)
-    body = "".join(lines).encode(errors="surrogateescape")
+    body = "".join(map(_line, records)).encode(errors="surrogateescape")
     return f"{_HEADING} {zlib.crc32(body):08x}\n".encode() + body
 
 
+def _line(record: tuple[object, ...]) -> str:
+    line = "\t".join(map(str, record))
+    # Nearly every line is clean, and `run` waits while this goes through thousands.
+    if line.count("\t") >= len(record) or "\n" in line or "\0" in line:
+        line = "\t".join(re.sub(r"[\t\n\0]", " ", str(field)) for field in record)
+    return line + "\n"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace("\n", "\\n").replace("\t", "\\t")
+
+
 def _keys(entry: Entry) -> list[str]:
-    return [key for key in entry.program_keys if re.fullmatch(KEY_PATTERN, key)]
+    return list(filter(_KEY.fullmatch, entry.program_keys))
 
 
 def _records(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
@@ -60,7 +71,7 @@ def _records(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
     # These take the place of what a running program has under the same ids.
     yield from (("entry", f"{id_in_profiles(entry):x}") for entry in entries)
     pieces = dict.fromkeys(piece for entry in entries for each in entry.rewrites for piece in each.source)
-    yield from (("source", piece.translate(_ESCAPES)) for piece in pieces)
+    yield from (("source", _escaped(piece)) for piece in pieces)
     numbers = {piece: number for number, piece in enumerate(pieces)}
     actions = sorted(
         (action for entry in entries for action in actions_of(entry)),
@@ -68,15 +79,19 @@ def _records(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
     )
     # Within a rank, the library tries a launch's actions from the last to the first.
     for action in reversed(actions):
+        fields = _action_fields(action)
+        rewrite = action.rewrite and _rewrite_fields(action.rewrite, numbers)
         for key in _keys(action.entry):
-            if action.rewrite:
-                yield "rewrite", *_rewrite_fields(action.rewrite, numbers)
-            yield "action", key, *_action_fields(action)
+            if rewrite:
+                yield "rewrite", *rewrite
+            yield "action", key, *fields
 
 
 def _rank(action: Action) -> int:
-    flags = not action.rewrite, *change_rank(action.entry)
-    return sum(flag << place for place, flag in enumerate(reversed(flags)))
+    rank = int(not action.rewrite)
+    for flag in change_rank(action.entry):
+        rank = rank << 1 | flag
+    return rank
 
 
 def _action_fields(action: Action) -> tuple[object, ...]:
@@ -114,11 +129,11 @@ def _rewrite_fields(rewrite: Rewrite, numbers: Mapping[str, int]) -> tuple[objec
         _listed(rewrite.global_size),
         _listed(rewrite.lws),
         parameters,
-        rewrite.options.translate(_ESCAPES),
+        _escaped(rewrite.options),
         f"{rewrite_digest(rewrite):x}",
         _listed(map(numbers.get, rewrite.source)),
     )
 
 
 def _listed(items: Iterable[object] | None) -> str:
-    return ",".join(map(str, items or ()))
+    return ",".join(map(str, items)) if items else ""

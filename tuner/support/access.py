@@ -1,9 +1,7 @@
 """Who may read and write a file. layer/c/1_base/access.c and layer/run.sh ask the same question."""
 
 import os
-import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -56,6 +54,9 @@ def make_folders(folder: Path, mode: int = PRIVATE_FOLDER) -> None:
 
 def discard(folder: Path) -> None:
     """Its name is free at once, even if some of what others put there cannot be removed."""
+    import shutil
+    import tempfile
+
     aside = tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent)
     try:
         folder.rename(Path(aside, folder.name))

@@ -2,14 +2,10 @@
 
 import errno
 import os
-import shutil
-import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-
-from filelock import FileLock
-from platformdirs import user_cache_path
 
 from tuner.support import access
 from tuner.support.errors import TunerError
@@ -40,6 +36,8 @@ def made_once(file: Path, make: Callable[[Path], None]) -> Path:
         return file.exists() and access.is_trusted(folder)
 
     if not is_made():
+        from filelock import FileLock
+
         try:
             with FileLock(folder.with_suffix(".lock"), mode=access.PRIVATE_FILE):
                 if not is_made():
@@ -49,10 +47,24 @@ def made_once(file: Path, make: Callable[[Path], None]) -> Path:
     return file
 
 
+def is_due(chore: str, period_s: float) -> bool:
+    """True at most once in each period, for all processes of this user."""
+    with suppress(OSError, CacheError):
+        stamp = cache_folder("chores") / chore
+        if stamp.exists() and abs(time.time() - stamp.stat().st_mtime) < period_s:
+            return False
+        stamp.touch(access.PRIVATE_FILE)
+    return True
+
+
 def _places() -> Iterator[Path]:
-    yield user_cache_path(_NAME)
+    # The XDG specification has a relative path ignored.
+    if (chosen := Path(os.environ.get("XDG_CACHE_HOME", ""))).is_absolute():
+        yield chosen / _NAME
     with suppress(RuntimeError):
         yield Path.home() / ".cache" / _NAME
+    import tempfile
+
     with suppress(FileNotFoundError):
         yield Path(tempfile.gettempdir(), f"{_NAME}-{os.geteuid()}")
     yield Path("/tmp", f"{_NAME}-{os.geteuid()}")
@@ -82,6 +94,8 @@ def _claim(folder: Path) -> Path:
 
 
 def _make_whole(folder: Path, make: Callable[[Path], None]) -> None:
+    import shutil
+
     scratch = folder.with_suffix(".tmp")
     for leftover in (scratch, folder):
         shutil.rmtree(leftover, ignore_errors=True)

@@ -4,9 +4,8 @@ import glob
 import io
 import os
 import re
-import shutil
+import stat
 import time
-import tomllib
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -47,6 +46,8 @@ def read_text(path: Path, max_bytes: int = 64 * 2**20) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
     text = read_text(path)
     try:
         return tomllib.loads(text)
@@ -82,7 +83,7 @@ def write_private(path: Path, data: bytes) -> None:
 def copy_access(source: Path, target: Path) -> None:
     """Give `target` the permissions of `source`, and its group and owner where this user may."""
     status = source.stat()
-    shutil.copymode(source, target)
+    target.chmod(stat.S_IMODE(status.st_mode))
     for owners in ((-1, status.st_gid), (status.st_uid, -1)):
         with suppress(OSError, AttributeError):
             os.chown(target, *owners)

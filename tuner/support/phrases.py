@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from html import escape
 
 MAX_ROWS = 20
 
@@ -50,6 +49,8 @@ class Listing:
         return "\n".join([printable(self.title), *table, *map(printable, self.notes)])
 
     def as_html(self) -> str:
+        from html import escape
+
         table = self._table("html") if self.rows else ""
         notes = "".join(f"<p>{escape(printable(note))}</p>" for note in self.notes)
         # The classes keep Jupyter from reading what stands between two dollar signs as a formula.

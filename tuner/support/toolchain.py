@@ -4,7 +4,6 @@ import hashlib
 import os
 import platform
 import shlex
-import shutil
 import subprocess
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -20,6 +19,10 @@ _HEADER_ADVICE = (
     "install them (Debian, Ubuntu: apt install opencl-c-headers; Fedora: dnf install opencl-headers), "
     "or name their folder with CFLAGS=-I/path"
 )
+
+
+class BuildError(TunerError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,10 @@ class Toolchain:
 
     def compile(self, product: str, *arguments: str | Path) -> str:
         """What the compiler printed. Errors name the `product`."""
+        import shutil
+
         if not shutil.which(self.command[0]):
-            raise TunerError(
+            raise BuildError(
                 f"{product} is built at first use, but the C compiler {self.command[0]!r} was not "
                 f"found: {_COMPILER_ADVICE}, or name another with CC"
             )
@@ -50,8 +55,8 @@ class Toolchain:
         if result.returncode == 0:
             return result.stdout
         if self.finds("stdio.h") and not self.finds("CL/cl_icd.h"):
-            raise TunerError(f"{product} needs the OpenCL headers (CL/cl_icd.h): {_HEADER_ADVICE}")
-        raise TunerError(
+            raise BuildError(f"{product} needs the OpenCL headers (CL/cl_icd.h): {_HEADER_ADVICE}")
+        raise BuildError(
             f"cannot build {product}. It needs a C compiler with the C library's headers, and "
             "OpenCL 3.0 headers (Debian, Ubuntu: apt install gcc libc6-dev opencl-c-headers). "
             f"{self.command[0]} said:\n" + "\n".join(result.stderr.splitlines()[:12])
@@ -74,4 +79,4 @@ def words_of(variable: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(os.environ.get(variable, "")))
     except ValueError as error:
-        raise TunerError(f"cannot read {variable}: {error}") from error
+        raise BuildError(f"cannot read {variable}: {error}") from error
