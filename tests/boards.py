@@ -54,7 +54,7 @@ class LoopbackBoard:
         for each in (self.disk, self.sysfs, self.home, self.tools, folder / "vendors"):
             each.mkdir()
         is_intel = "Intel" in device.platform
-        driver = str(CPU_RUNTIME) if is_intel else Path("/etc/OpenCL/vendors/pocl.icd").read_text()
+        driver = CPU_RUNTIME if is_intel else Path("/etc/OpenCL/vendors/pocl.icd").read_text()
         (folder / "vendors/driver.icd").write_text(driver)
         self._variables = {"OCL_ICD_VENDORS": str(folder / "vendors"), "HOME": str(self.home)}
         self._network = subprocess.Popen(

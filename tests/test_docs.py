@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tuner.devices.pyopencl_setup import CPU_RUNTIME
+from tuner.devices.pyopencl_setup import CPU_RUNTIME, HAS_CPU_RUNTIME
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -38,9 +38,9 @@ def test_the_examples_of_a_page_run(page, found, tmp_path, need):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYOPENCL_CTX": f"{found.device.platform}:{found.device.id.name}",
     }
-    if CPU_RUNTIME.exists():
+    if HAS_CPU_RUNTIME:
         # A captured program is offered this runtime only on a machine that has no other.
-        env.setdefault("OCL_ICD_FILENAMES", str(CPU_RUNTIME))
+        env.setdefault("OCL_ICD_FILENAMES", CPU_RUNTIME)
 
     def run(*command):
         result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

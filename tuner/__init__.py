@@ -1,12 +1,15 @@
 """Find, check and apply the best local work size for OpenCL kernels."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
 from tuner.devices.pyopencl_setup import keep_programs, register_cpu_runtime
 from tuner.support.errors import TunerError
 
+# Until this module is loaded, `lwstune` cannot catch Ctrl-C, and `typing` is slow to import.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from tuner import ops
     from tuner.model.device import DeviceId
     from tuner.scripting import Result, tune
@@ -41,7 +44,7 @@ register_cpu_runtime()
 keep_programs()
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     """Names load at first use, so that the command line starts quickly."""
     if name == "ops":
         return import_module("tuner.ops")

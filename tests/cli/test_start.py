@@ -58,7 +58,9 @@ INTERRUPTS = {
 }
 
 
-@pytest.mark.parametrize("module", ["click", "tuner.table", "tuner.cli.tables", "tuner.table.merge"])
+@pytest.mark.parametrize(
+    "module", ["typing", "pathlib", "click", "tuner.table", "tuner.cli.tables", "tuner.table.merge"]
+)
 @pytest.mark.parametrize("how", INTERRUPTS)
 def test_ctrl_c_during_an_import_ends_the_command_quietly(tmp_path, module, how):
     setup = f"""

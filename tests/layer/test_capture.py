@@ -12,7 +12,7 @@ import pyopencl as cl
 import pytest
 
 from tests.layer.helpers import last_line, launches_in, output_of, write_table
-from tuner.devices.pyopencl_setup import CPU_RUNTIME
+from tuner.devices.pyopencl_setup import HAS_CPU_RUNTIME
 from tuner.inputs.capture import captured_devices
 from tuner.model.arguments import Image, LocalArg, MemoryArg, SamplerArg, ScalarArg
 from tuner.support.errors import TunerError
@@ -280,7 +280,7 @@ def test_a_folder_with_other_files_is_refused_before_the_program_runs(lwstune, o
 
 
 def test_the_cpu_extra_serves_only_a_program_that_has_no_other_driver(lwstune, script):
-    if not CPU_RUNTIME.exists():
+    if not HAS_CPU_RUNTIME:
         pytest.skip("needs the cpu extra")
     report = [sys.executable, "-c", "import os; print(os.environ.get('OCL_ICD_FILENAMES'))"]
     assert lwstune("capture", "-o", "cap", "--", *report, code=1).stdout == "None\n"

@@ -1,13 +1,21 @@
-"""What `import tuner` arranges for PyOpenCL, without loading it."""
+"""What `import tuner` arranges for PyOpenCL, without loading it.
+
+Until this is imported, `lwstune` cannot catch Ctrl-C, so it does without `pathlib` and `typing`.
+"""
+
+from __future__ import annotations
 
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
 from types import ModuleType
-from typing import Any
 
-CPU_RUNTIME = Path(sys.prefix, "lib", "libintelocl.so")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+CPU_RUNTIME = f"{sys.prefix}/lib/libintelocl.so"
+HAS_CPU_RUNTIME = os.access(CPU_RUNTIME, os.F_OK)
 
 
 def register_cpu_runtime() -> None:
@@ -16,9 +24,9 @@ def register_cpu_runtime() -> None:
     if given == "":
         # The loader in PyOpenCL's wheel corrupts the heap on an empty list. This one also names nothing.
         os.putenv("OCL_ICD_FILENAMES", os.devnull)
-    elif given is None and CPU_RUNTIME.exists():
+    elif given is None and HAS_CPU_RUNTIME:
         # The .icd files in Intel's wheel hold a wrong path, so the library is named directly.
-        os.putenv("OCL_ICD_FILENAMES", str(CPU_RUNTIME))
+        os.putenv("OCL_ICD_FILENAMES", CPU_RUNTIME)
 
 
 def keep_programs() -> None:

@@ -16,7 +16,7 @@ from pathlib import Path
 from threading import Timer
 from typing import IO, NamedTuple, NoReturn, Protocol
 
-from tuner.devices.pyopencl_setup import CPU_RUNTIME
+from tuner.devices.pyopencl_setup import CPU_RUNTIME, HAS_CPU_RUNTIME
 from tuner.layer.aliases import ALIASES, SOURCES
 from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_stand_in
 from tuner.layer.watchdog import Watchdog
@@ -263,10 +263,10 @@ def _loader_safe_path(folder: Path) -> Path:
 
 def _offer_cpu_runtime(environment: dict[str, str]) -> None:
     """The `cpu` extra's runtime serves where there is no other driver, and never displaces one."""
-    if "OCL_ICD_FILENAMES" in environment or not CPU_RUNTIME.exists():
+    if "OCL_ICD_FILENAMES" in environment or not HAS_CPU_RUNTIME:
         return
     vendors = Path(environment.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
     if not {".icd", ".so"} & set(vendors.suffixes) and not any(vendors.glob("*.icd")):
-        environment["OCL_ICD_FILENAMES"] = str(CPU_RUNTIME)
+        environment["OCL_ICD_FILENAMES"] = CPU_RUNTIME
         # Debian's loader reads only this variable.
-        environment.setdefault("OCL_ICD_VENDORS", str(CPU_RUNTIME))
+        environment.setdefault("OCL_ICD_VENDORS", CPU_RUNTIME)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.table.samples import ADRENO_630, ADRENO_640, AWKWARD_IDS, MALI, imported, measured, table_of
 from tuner import DeviceId, Table, TunerError
-from tuner.devices.pyopencl_setup import CPU_RUNTIME
+from tuner.devices.pyopencl_setup import CPU_RUNTIME, HAS_CPU_RUNTIME
 from tuner.model.sizes import format_size
 from tuner.table.formats.c_header import write_c_header
 
@@ -132,9 +132,9 @@ def run_example(found, need, tmp_path):
     )
     need(linked.returncode == 0, "the OpenCL headers and loader")
     env = dict(os.environ)
-    if CPU_RUNTIME.exists() and "Intel(R) OpenCL" in found.device.platform:
+    if HAS_CPU_RUNTIME and "Intel(R) OpenCL" in found.device.platform:
         # The system's loader does not know of the runtime in the virtual environment.
-        (tmp_path / "intel.icd").write_text(str(CPU_RUNTIME))
+        (tmp_path / "intel.icd").write_text(CPU_RUNTIME)
         env["OCL_ICD_VENDORS"] = str(tmp_path)
 
     def run(table, kernel):
