@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.inputs.capture import captured_devices, load_capture
-from tuner.layer.aliases import ALIASES, NAMES, SOURCES
+from tuner.layer.aliases import ALIASES, SOURCES
 from tuner.model.arguments import MemoryArg, SamplerArg
 from tuner.model.spans import are_distinct
 from tuner.support.cache import cache_folder
@@ -58,7 +58,7 @@ class Spy:
 
 def forget_programs():
     """As on a machine on which the library has never run."""
-    for name in (ALIASES, NAMES, SOURCES):
+    for name in (ALIASES, SOURCES):
         shutil.rmtree(cache_folder(name))
 
 

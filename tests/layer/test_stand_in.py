@@ -10,7 +10,6 @@ import pytest
 
 from tests.layer.helpers import OCLGRIND, last_line, launches_in, output_of, write_files, write_table
 from tuner.inputs.capture.records import is_binary_key
-from tuner.layer.aliases import key_of_binary
 from tuner.layer.build import build_layer
 
 
@@ -113,7 +112,8 @@ def test_an_earlier_deployed_table_is_not_applied_and_can_be_replaced(
     write_files({"board/table.txt": table, "board/run.sh": "", "board/stand-in/libOpenCL.so.1": ""})
     Path("board/stand-in/libOpenCL.so").symlink_to("libOpenCL.so.1")
     Path("board/aliases").mkdir()
-    Path("board/aliases", key_of_binary(Path("twice.bin").read_bytes())).symlink_to(source_key)
+    for binary_key in filter(is_binary_key, launch.program_keys):
+        Path("board/aliases", binary_key).symlink_to(source_key)
     library = Path(shutil.copy(build_layer(), "board")).absolute()
     layers = f"{os.environ['OPENCL_LAYERS']}:{library}"
     spy.take()

@@ -63,6 +63,7 @@ def capture(
     from tuner.layer.capturing import Window, run_capturing
     from tuner.layer.local import exit_like
     from tuner.layer.session import explain_no_launch, write_failure
+    from tuner.layer.source_search import SourceSearch
 
     part = Window.parse(window) if window else None
     with open_board(remote) as board:
@@ -78,6 +79,7 @@ def capture(
                 machine.start,
                 window=part,
                 every_shape=every_shape,
+                search=SourceSearch(machine, say, warn),
             )
     if not outcome.launches_seen:
         say(f"error: no kernel launch was seen. {explain_no_launch(outcome)}.")

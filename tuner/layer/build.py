@@ -1,7 +1,9 @@
 """Builds the library at first use, and keeps it in the user's cache."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tuner.layer.forwarders import write_forwarders
@@ -10,11 +12,14 @@ from tuner.support.toolchain import Toolchain
 
 LAYER_NAME = "liblwstune_layer.so"
 STAND_IN_NAMES = STAND_IN_NAME, _OTHER_NAME = "libOpenCL.so.1", "libOpenCL.so"
+FILE_LOG_NAME, OVERLAY_NAME = "liblwstune_file_log.so", "liblwstune_overlay.so"
 
 _PRODUCT = "the interception library"
 _HERE = Path(__file__).parent
 _SOURCES = _HERE / "c"
 _ENTRY_POINTS = _SOURCES / "7_entry_points"
+_PRELOAD = _HERE / "preload"
+_PRELOADED = {FILE_LOG_NAME: ["file_log.c"], OVERLAY_NAME: ["overlay.c", "overlay_calls.c", "landlock.c"]}
 # With nodelete, a program that closes its OpenCL library does not unload code that a thread still runs.
 _LIBRARY = ["-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-z,nodelete"]
 
@@ -27,6 +32,17 @@ def build_layer(toolchain: Toolchain | None = None) -> Path:
 def build_stand_in(toolchain: Toolchain | None = None) -> Path:
     """A folder that holds the stand-in under both of the names that programs ask for."""
     return _cached(toolchain, STAND_IN_NAME, _make_stand_in).parent
+
+
+def build_preloaded(name: str, toolchain: Toolchain | None = None) -> Path:
+    """One of the two libraries that stand between a captured program and its files."""
+    return _cached(toolchain, name, partial(_make_preloaded, name), _PRELOAD.iterdir())
+
+
+def _make_preloaded(name: str, toolchain: Toolchain, folder: Path) -> None:
+    # Whatever CFLAGS say: they enter programs that have no sanitizer, and need their tail calls.
+    plain = replace(toolchain, flags=(*toolchain.flags, "-fno-sanitize=all", "-O2"))
+    _link(plain, folder / name, *(_PRELOAD / source for source in ["opening.c", *_PRELOADED[name]]))
 
 
 def _make_layer(toolchain: Toolchain, folder: Path) -> None:
@@ -45,11 +61,14 @@ def _make_stand_in(toolchain: Toolchain, folder: Path) -> None:
     forwarders.unlink()
 
 
-def _cached(toolchain: Toolchain | None, name: str, make: Callable[[Toolchain, Path], None]) -> Path:
+def _cached(
+    toolchain: Toolchain | None, name: str, make: Callable[[Toolchain, Path], None], more: Iterable[Path] = ()
+) -> Path:
     if toolchain is None and sys.platform != "linux":
         raise TunerError("intercepting a program's OpenCL calls works on Linux only")
     chosen = toolchain or Toolchain.native()
     sources = [
+        *more,
         *_SOURCES.glob("*/*"),
         *(_HERE.parent / "table").glob("*.h"),
         Path(__file__),

@@ -1,14 +1,15 @@
 """One run of a program that records its launches."""
 
+import signal
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
 from typing import Self
 
-from tuner.inputs.capture.folder import add_profile, add_program_keys
-from tuner.layer.aliases import building_from_source, evict_oldest, recognise_cached_binaries
+from tuner.inputs.capture.folder import add_profile
+from tuner.layer.aliases import evict_oldest
 from tuner.layer.local import supervise
 from tuner.layer.logs import summarise_timings
 from tuner.layer.session import (
@@ -20,6 +21,7 @@ from tuner.layer.session import (
     StartProgram,
     run_under_library,
 )
+from tuner.layer.source_search import SourceSearch
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted
 
@@ -86,10 +88,12 @@ def run_capturing(
     digests: bool = False,
     logs_sizes: bool = False,
     first_sizes: bytes | None = None,
+    search: SourceSearch | None = None,
 ) -> RunOutcome:
     """`scratch` is what `open_for_adding` yields.
 
     With `first_sizes`, an earlier run's `sizes`, the driver gets those whatever the program asks for.
+    With `search`, a program that launches binaries of unknown source is run once more.
     """
     run = f"{time.time_ns():016x}"
     settings = {
@@ -100,10 +104,14 @@ def run_capturing(
     }
     logs = [PROFILE] + [DIGESTS] * digests + [SIZE_LOG] * logs_sizes
     inputs = {} if first_sizes is None else {FIRST_SIZES: first_sizes}
-    with building_from_source(environment, scratch) as bypass:
-        settings |= {"LWSTUNE_CAPTURE_WINDOW": window.for_library()} if window else {}
-        outcome = run_under_library(command, {**environment, **bypass, **settings}, start, logs, inputs)
-    add_program_keys(folder, recognise_cached_binaries(environment))
+    environment = search.watching(environment, scratch) if search else environment
+    settings |= {"LWSTUNE_CAPTURE_WINDOW": window.for_library()} if window else {}
+    began_s = time.monotonic()
+    outcome = run_under_library(command, {**environment, **settings}, start, logs, inputs)
     add_profile(folder, run, summarise_timings(outcome.timings))
+    # Ctrl-C is how the capture of a service ends. Whoever sends another signal wants no more of the program.
+    if search and (outcome.status >= 0 or outcome.status == -signal.SIGINT):
+        ran_again = search.finish(command, folder, scratch, time.monotonic() - began_s)
+        outcome = replace(outcome, extra_runs=int(ran_again))
     evict_oldest()
     return outcome

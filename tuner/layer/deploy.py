@@ -7,7 +7,7 @@ import stat
 from pathlib import Path, PurePath
 
 from tuner.inputs.capture.records import KEY_PATTERN
-from tuner.layer.aliases import aliases_of, recognise_cached_binaries
+from tuner.layer.aliases import aliases_of
 from tuner.layer.build import LAYER_NAME, STAND_IN_NAMES, build_layer, build_stand_in
 from tuner.layer.table_file import encode_for_library
 from tuner.support import access
@@ -29,7 +29,6 @@ def deployment_files(
     """Each file by its relative name. `vendor` is that machine's library, if it must use the stand-in."""
     launcher = (Path(__file__).parent / LAUNCHER_NAME).read_text()
     stand_in = build_stand_in(toolchain)
-    recognise_cached_binaries(os.environ)
     known = aliases_of({key for _, entry in table for key in entry.program_keys})
     return {
         LAYER_NAME: build_layer(toolchain).read_bytes(),

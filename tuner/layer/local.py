@@ -18,7 +18,7 @@ from typing import IO, NamedTuple, NoReturn, Protocol
 
 from tuner.devices.pyopencl_setup import CPU_RUNTIME, HAS_CPU_RUNTIME
 from tuner.layer.aliases import ALIASES, SOURCES
-from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_stand_in
+from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_preloaded, build_stand_in
 from tuner.layer.watchdog import Watchdog
 from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
@@ -70,6 +70,12 @@ class Machine(Protocol):
         """It changes whenever the file is written, and is None if there is no file."""
 
     def digest(self, path: Path) -> bytes: ...
+
+    def read(self, path: Path) -> bytes:
+        """Nothing, if it cannot be read."""
+
+    def preloading(self, environment: Mapping[str, str], library: str) -> Mapping[str, str]:
+        """The environment in which a program also gets one of `build_preloaded`'s libraries."""
 
 
 class LocalMachine:
@@ -128,6 +134,21 @@ class LocalMachine:
             raise TunerError(f"the disk is full, so {path} may have been cut short, and cannot be compared")
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()
+
+    def read(self, path: Path) -> bytes:
+        try:
+            return path.read_bytes() if path.is_file() else b""
+        except OSError:
+            return b""
+
+    def preloading(self, environment: Mapping[str, str], library: str) -> Mapping[str, str]:
+        path = _loader_safe_path(build_preloaded(library).parent) / library
+        return {
+            **environment,
+            "LD_PRELOAD": _joined(environment.get("LD_PRELOAD"), str(path)),
+            # A program with AddressSanitizer would otherwise refuse to start.
+            "ASAN_OPTIONS": _joined("verify_asan_link_order=0", environment.get("ASAN_OPTIONS")),
+        }
 
 
 @contextmanager

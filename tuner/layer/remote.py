@@ -16,22 +16,25 @@ from tuner.devices.remote.agent import SignalGroup, identity_of
 from tuner.devices.remote.board import Board, Connection
 from tuner.devices.remote.shells import GREET, GREETING
 from tuner.inputs.capture.folder import bytes_used, receive_run
-from tuner.layer import aliases
-from tuner.layer.aliases import OPENCV_FOLDER
+from tuner.layer.aliases import store_alias
+from tuner.layer.build import build_preloaded
 from tuner.layer.capturing import on_another_clock
 from tuner.layer.deploy import FOLDERS, LAUNCHER_NAME, deployment_files
 from tuner.layer.local import Streams, ended_after
+from tuner.layer.source_search import FILE_LOG, HIDDEN, OVERLAY
 from tuner.support.errors import TunerError
 from tuner.table import Table
 
 _TABLE, _CAPTURE, _WINDOW = "LWSTUNE_LAYER_TABLE", "LWSTUNE_CAPTURE", "LWSTUNE_CAPTURE_WINDOW"
-_READ_BY_THE_LIBRARY = (_TABLE, "LWSTUNE_FIRST_SIZES", "LWSTUNE_PADDING")
+_PRELOAD = "LWSTUNE_PRELOAD"
+_READ_BY_THE_LIBRARY = (_TABLE, HIDDEN, "LWSTUNE_FIRST_SIZES", "LWSTUNE_PADDING")
 _WRITTEN_BY_THE_LIBRARY = (
     "LWSTUNE_COUNTERS",
     "LWSTUNE_PROFILE",
     "LWSTUNE_MISSES",
     "LWSTUNE_DIGESTS",
     "LWSTUNE_SIZE_LOG",
+    FILE_LOG,
 )
 _AMPLE_BYTES = 2**28
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
@@ -78,6 +81,14 @@ class RemoteMachine:
 
     def digest(self, path: Path) -> bytes:
         return self._board.connection.files.digest(str(path)).to_bytes(8, "little")
+
+    def read(self, path: Path) -> bytes:
+        with suppress(TunerError):
+            return self._board.connection.files.read_whole(str(path))
+        return b""
+
+    def preloading(self, environment: Mapping[str, str], library: str) -> Mapping[str, str]:
+        return {**environment, _PRELOAD: library}
 
     def _run(
         self,
@@ -135,7 +146,7 @@ def _send_settings(connection: Connection, folder: str, given: Mapping[str, str]
         for name in (*_READ_BY_THE_LIBRARY, *_WRITTEN_BY_THE_LIBRARY)
         if name in given
     }
-    folders = [name for name in (_CAPTURE, OPENCV_FOLDER) if name in given]
+    folders = [name for name in (_CAPTURE, OVERLAY) if name in given]
     settings = {_TABLE: "", **given, **{name: f"{folder}/{name}" for name in (*files, *folders)}}
     settings["LWSTUNE_SOURCES"] = f"{connection.folder}/library/sources"
     inner = (
@@ -147,6 +158,9 @@ def _send_settings(connection: Connection, folder: str, given: Mapping[str, str]
         left_bytes = int(given["LWSTUNE_CAPTURE_LIMIT"]) - bytes_used(Path(given[_CAPTURE]))
         # A board with a full disk may not start again.
         settings["LWSTUNE_CAPTURE_LIMIT"] = str(max(0, min(left_bytes, connection.cache.room_bytes)))
+    if _PRELOAD in given:
+        preloaded = build_preloaded(given[_PRELOAD], connection.toolchain)
+        connection.files.write({f"{connection.folder}/library/{preloaded.name}": preloaded.read_bytes()})
     if _WINDOW in given:
         settings[_WINDOW] = on_another_clock(given[_WINDOW], connection.clock_ns())
     return settings
@@ -221,4 +235,4 @@ def _fetch_capture(connection: Connection, there: str, here: Path) -> None:
 
 def _fetch_aliases(connection: Connection, there: str) -> None:
     for path, alias in connection.files.read(connection.files.walk(there)):
-        aliases.store_alias(aliases.ALIASES, PurePosixPath(path).name, alias.decode(errors="replace"))
+        store_alias(PurePosixPath(path).name, alias.decode(errors="replace"))

@@ -71,6 +71,16 @@ else
     export OPENCL_LAYERS="${OPENCL_LAYERS:+$OPENCL_LAYERS:}$here/liblwstune_layer.so"
     export LWSTUNE_LAYERS="$OPENCL_LAYERS"
 fi
+# A capture on a board names a further library of this folder, which is not for the commands above.
+if [ -n "${LWSTUNE_PRELOAD-}" ] && [ -z "$unusable$open" ]; then
+    case $here in
+        *' '*) export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$here" ;;
+        *) LWSTUNE_PRELOAD=$here/$LWSTUNE_PRELOAD ;;
+    esac
+    export LD_PRELOAD="${LD_PRELOAD:+$LD_PRELOAD:}$LWSTUNE_PRELOAD"
+    export ASAN_OPTIONS="verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}"
+    unset LWSTUNE_PRELOAD
+fi
 [ "${1-}" != -- ] || shift
 : "${1:?usage: run.sh PROGRAM [ARGUMENT...]}"
 exec "$@"

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tuner.layer.aliases import evict_oldest, recognise_cached_binaries
+from tuner.layer.aliases import evict_oldest
 from tuner.layer.local import path_to_descriptor, supervise
 from tuner.layer.table_file import encode_for_library
 from tuner.support.cache import is_due
@@ -54,6 +54,8 @@ class RunOutcome:
     logs: Mapping[str, bytes]
     """Those that were asked for, by their variables."""
     read_backs: "ReadBacks | None" = None
+    extra_runs: int = 0
+    """How often a capture ran the program again, to find the source of its binaries."""
 
     @cached_property
     def timings(self) -> "Timings":
@@ -90,7 +92,6 @@ def run_with_table(
     digests: bool = False,
     padding: "Padding | None" = None,
 ) -> RunOutcome:
-    recognise_cached_binaries(environment)
     logs = [PROFILE] * is_timed + [MISSES] * explains + [DIGESTS] * digests
     inputs = {"LWSTUNE_LAYER_TABLE": encode_for_library(table)}
     if digests and padding:

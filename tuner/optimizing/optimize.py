@@ -11,6 +11,7 @@ from tuner.inputs.capture.launches import NothingToTune
 from tuner.inputs.selection import LaunchSource, Selection
 from tuner.layer.capturing import Window
 from tuner.layer.logs import Padding
+from tuner.layer.source_search import SourceSearch
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.optimizing.comparison import ProgramComparison, entries_in_reach
@@ -46,7 +47,8 @@ def optimize_program(
 ) -> OptimizeResult:
     """The capture is kept only if `capture` names a folder for it."""
     program, folder = workflow.program, capture or workflow.scratch / "capture"
-    first = workflow.first_run(program.capture(folder, window=window, digests=True))
+    search = SourceSearch(program.machine, workflow.reporter.say, workflow.reporter.warn)
+    first = workflow.first_run(program.capture(folder, window=window, digests=True, search=search))
     if window and not read_launches(folder):
         raise TunerError(f"{window.missed(first.outcome.launches_seen)} in {first.wall_s:.1f} s")
     selection = Selection(

@@ -149,15 +149,6 @@ def is_being_written(folder: Path) -> bool:
     return False
 
 
-def add_program_keys(folder: Path, pairs: Iterable[tuple[str, str]]) -> None:
-    """For each program that the capture knows by the first key of a pair, add the second."""
-    known = read_program_keys(folder)
-    for program, key in pairs:
-        if program in known:
-            with suppress(OSError):
-                (folder / "keys" / f"{program}-{key}").touch(PRIVATE_FILE)
-
-
 def add_profile(folder: Path, run: str, profile: RunProfile) -> None:
     # Without it the capture is whole, and is only ordered by replaying it.
     with suppress(TunerError):

@@ -26,6 +26,11 @@ static char *read_alias(const char *path)
     return readlink(path, target, 16) == 16 ? format("%s", target) : read_file(path, &size);
 }
 
+char *alias_to(const struct origin *origin)
+{
+    return format("%016" PRIx64 "%s", origin->key, origin->allows_non_uniform ? NON_UNIFORM : "");
+}
+
 /* A write fails if the folder is read-only or the disk is full; neither calls for action. */
 void remember_origin(program_key binary, const struct origin *origin)
 {
@@ -35,8 +40,7 @@ void remember_origin(program_key binary, const struct origin *origin)
             write_file(path, origin->json, strlen(origin->json));
     }
     if (session.alias_folder && is_trusted_folder(session.alias_folder)) {
-        SCOPED char *path = path_in(session.alias_folder, binary), *known = read_alias(path);
-        SCOPED char *alias = format("%016" PRIx64 "%s", origin->key, origin->allows_non_uniform ? NON_UNIFORM : "");
+        SCOPED char *path = path_in(session.alias_folder, binary), *known = read_alias(path), *alias = alias_to(origin);
         if (!known || strcmp(known, alias) != 0)
             write_file(path, alias, strlen(alias));
     }

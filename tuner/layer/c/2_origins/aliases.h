@@ -4,6 +4,9 @@
 
 #include "origin.h"
 
+/* What is stored for a binary of this origin. The caller frees it. */
+char *alias_to(const struct origin *origin);
+
 /* Only a capture has the text, so only a capture stores it. */
 void remember_origin(program_key binary, const struct origin *origin);
 

@@ -11,7 +11,6 @@ typedef uint64_t program_key;
 static inline bool is_binary_key(program_key key) { return key & 1; }
 static inline program_key as_source_key(uint64_t hash) { return hash & ~(uint64_t)1; }
 
-/* tuner/layer/aliases.py repeats this for the binaries that it finds in caches. */
 program_key key_of_binary(const unsigned char *binary, size_t size);
 
 struct origin {

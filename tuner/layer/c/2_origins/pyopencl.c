@@ -3,6 +3,7 @@
    its variables; no Python code is run, and if any is missing the origin is simply not known. */
 #include "pyopencl.h"
 
+#include <ctype.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <string.h>
@@ -11,6 +12,8 @@
 
 #include "../1_base/support.h"
 #include "headers.h"
+
+#define RANDOM_NAME "pyopencl_defeat_cache_"
 
 #define PYTHON_CALLS(X)                                                                            \
     X(void *, PyGILState_GetThisThreadState, void) X(void *, PyEval_GetGlobals, void)              \
@@ -129,7 +132,15 @@ struct origin origin_in_pyopencl_cache(void)
 
 void drop_random_suffix(char *source)
 {
-    char *suffix = strstr(source, "\n\n__constant int pyopencl_defeat_cache_");
+    char *suffix = strstr(source, "\n\n__constant int " RANDOM_NAME);
     if (suffix && !strchr(suffix + 2, '\n'))
         *suffix = '\0';
+}
+
+void blank_random_name(unsigned char *binary, size_t size)
+{
+    unsigned char *end = binary + size;
+    for (unsigned char *at = binary; (at = memmem(at, end - at, RANDOM_NAME, strlen(RANDOM_NAME)));)
+        for (at += strlen(RANDOM_NAME); at < end && isxdigit(*at); at++)
+            *at = '0';
 }

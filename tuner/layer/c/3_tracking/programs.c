@@ -9,7 +9,9 @@
 #include "../1_base/support.h"
 #include "../2_origins/aliases.h"
 #include "../2_origins/binaries.h"
+#include "../2_origins/machine_code.h"
 #include "../2_origins/pyopencl.h"
+#include "../2_origins/source_search.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct map programs;
@@ -132,6 +134,9 @@ struct program *attach_program(cl_program handle)
         program = insert((struct program){.handle = handle});
     program->kernels++;
     pthread_mutex_unlock(&lock);
+    /* A program that only reads its cache never asks for the binaries itself. */
+    if (is_searching_for_sources())
+        program_keys(program, NULL, true);
     return program;
 }
 
@@ -147,6 +152,16 @@ void detach_program(struct program *program)
         driver.clReleaseProgram(handle);
 }
 
+static void key_binary(struct build *build, const unsigned char *binary, size_t size)
+{
+    program_key key = key_of_binary(binary, size), code = key_of_machine_code(binary, size);
+    add_key(build, key);
+    /* By this, a binary is known even if it was built when the library was not there. */
+    if (build->origin.key && code != key)
+        remember_origin(code, &build->origin);
+    log_built_binary(&build->origin, binary, size);
+}
+
 static void key_binaries(struct program *program, size_t count, const size_t *sizes,
                          const unsigned char *const *binaries)
 {
@@ -156,7 +171,7 @@ static void key_binaries(struct program *program, size_t count, const size_t *si
     for (size_t i = 0; i < count; i++) {
         struct build *build = find_build(program, devices[i]);
         if (build && binaries[i] && sizes[i])
-            add_key(build, key_of_binary(binaries[i], sizes[i]));
+            key_binary(build, binaries[i], sizes[i]);
     }
     pthread_mutex_lock(&lock);
     for (struct build *build = program->builds; build; build = build->earlier)
@@ -230,14 +245,20 @@ static struct origin origin_of_part(const struct program *part, cl_uint count, c
     return is_same ? build->origin : (struct origin){0};
 }
 
+static struct origin origin_of_binary(const unsigned char *binary, size_t size)
+{
+    struct origin origin = recall_origin(key_of_binary(binary, size));
+    return origin.key ? origin : recall_origin(key_of_machine_code(binary, size));
+}
+
 static struct origin origin_of_binaries(cl_uint count, const size_t *sizes, const unsigned char **binaries)
 {
     struct origin origin = origin_in_pyopencl_cache();
     if (origin.key)
         return origin;
-    origin = recall_origin(key_of_binary(binaries[0], sizes[0]));
+    origin = origin_of_binary(binaries[0], sizes[0]);
     for (cl_uint i = 1; i < count && origin.key; i++) {
-        struct origin other = recall_origin(key_of_binary(binaries[i], sizes[i]));
+        struct origin other = origin_of_binary(binaries[i], sizes[i]);
         free(other.json);
         if (other.key != origin.key) {
             free(origin.json);
@@ -269,12 +290,15 @@ cl_program hook_clCreateProgramWithBinary(cl_context context, cl_uint count, con
                                           const size_t *sizes, const unsigned char **binaries,
                                           cl_int *statuses, cl_int *error)
 {
+    log_loading();
     cl_program handle =
         driver.clCreateProgramWithBinary(context, count, devices, sizes, binaries, statuses, error);
     if (handle) {
         struct program *program = created((struct program){.handle = handle, .from_binary = true});
         set_origin(program->builds, origin_of_binaries(count, sizes, binaries));
         key_binaries(program, count, sizes, binaries);
+        if (!program->builds->origin.json)
+            log_unknown_binary(program->builds->keys.all[0], binaries[0], sizes[0]);
     }
     return handle;
 }
