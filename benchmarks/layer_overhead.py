@@ -20,6 +20,8 @@ from tuner.table import Entry, Table
 from tuner.table.rewrite import Rewrite
 
 SIZES, LAUNCHES, ROUNDS = 100, 500_000, 5
+TIME_NS, BASELINE_TIME_NS = 5000, 6000
+"""An entry with times is monitored, which is part of the cost."""
 PARAMETERS = "global int *a, global int *b, global int *c, int d, int e, int f, int g, int h"
 
 
@@ -38,6 +40,8 @@ def write_table(path: Path, capture: Path, device: Device, height: int) -> None:
                     (width, height),
                     program_keys=launch.program_keys,
                     safety="proved",
+                    time_ns=TIME_NS,
+                    baseline_time_ns=BASELINE_TIME_NS,
                 ),
             )
     assert len(table) == 10_000
@@ -67,6 +71,8 @@ def write_rewriting_table(path: Path, capture: Path, device: Device) -> None:
             program_keys=launch.program_keys,
             driver_version=device.driver_version,
             rewrite=rewrite,
+            time_ns=TIME_NS,
+            baseline_time_ns=BASELINE_TIME_NS,
             safety="proved",
         )
         table.put(device.id, entry)
@@ -95,7 +101,7 @@ def main(folder: Path) -> None:
                     environment, *LWSTUNE, "run", "--table", scratch / f"{table}.json", *flags, *command
                 )
                 assert tuned.stderr.splitlines()[-1] == counts, tuned.stderr
-                assert (f"{LAUNCHES + 1} of the hits" in tuned.stderr) == (table == "rewrite"), tuned.stderr
+                assert ("of the hits ran" in tuned.stderr) == (table == "rewrite"), tuned.stderr
                 added_ns.append(float(tuned.stdout) - float(plain.stdout))
             return {
                 "added_ns": round(median(added_ns)),

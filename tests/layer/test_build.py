@@ -8,13 +8,21 @@ from pathlib import Path
 
 import pytest
 
-from tests.layer.helpers import as_a_rewrite, last_line, output_of, write_table
+from tests.layer.helpers import PROGRAMS, as_a_rewrite, last_line, output_of, write_table
 from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_stand_in
 from tuner.layer.forwarders import write_forwarders
 from tuner.support.errors import TunerError
 from tuner.support.toolchain import Toolchain
 
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g"
+TIMES = {"time_ns": 1, "baseline_time_ns": 2}
+"""Far from the real ones, so that the entries are compared with the originals."""
+
+
+def launches_found(result):
+    """Real times decide how many of them are set aside."""
+    set_aside = re.search(r"(\d+) of the misses had", result.stderr)
+    return int(last_line(result).split()[0]) + int(set_aside[1] if set_aside else 0)
 
 
 def test_a_missing_compiler_is_named_with_what_to_install(lwstune, tmp_path):
@@ -74,9 +82,9 @@ def test_the_library_is_clean_under_the_sanitizers(
     for name, launches in (("every_argument", 8), ("threaded", 400)):
         program = compile_program(name, "-lOpenCL", "-pthread", *SANITIZE.split())
         captured = lwstune("capture", "-o", "cap", *flags, "--", program)
-        write_table(rewrite=as_a_rewrite, driver_version=driver.driver_version)
+        write_table(rewrite=as_a_rewrite, driver_version=driver.driver_version, **TIMES)
         applied = lwstune("run", "--table", "app.json", *flags, "--", program)
-        assert last_line(applied) == f"{launches} hits, 0 misses"
+        assert launches_found(applied) == launches
         assert applied.stdout == captured.stdout
         assert "of the hits ran a rewritten kernel" in applied.stderr
         for report in (captured.stderr, applied.stderr):
@@ -87,16 +95,16 @@ def test_the_library_is_clean_under_the_sanitizers(
 
 
 def test_the_library_has_no_data_race(lwstune, driver, loader, compile_program, monkeypatch):
-    monkeypatch.setenv("CFLAGS", "-fsanitize=thread -g -O0")
+    monkeypatch.setenv("CFLAGS", f"-fsanitize=thread -g -O0 {PROGRAMS / 'live_table.c'}")
     # Drivers are not instrumented, so their own ways of locking look like races.
     monkeypatch.setenv("TSAN_OPTIONS", "ignore_noninstrumented_modules=1:exitcode=0:symbolize=0")
     assert "__tsan_write" in output_of("nm", "-D", build_layer())
     # The sanitizer cannot start under the widest randomisation of addresses.
     command = ("setarch", "-R", compile_program("threaded", "-lOpenCL", "-pthread", "-fsanitize=thread"))
     captured = lwstune("capture", "-o", "cap", "--", *command)
-    write_table(rewrite=as_a_rewrite, driver_version=driver.driver_version)
+    write_table(rewrite=as_a_rewrite, driver_version=driver.driver_version, **TIMES)
     applied = lwstune("run", "--table", "app.json", "--", *command)
-    assert last_line(applied) == "400 hits, 0 misses"
+    assert launches_found(applied) == 400
     assert "of the hits ran a rewritten kernel" in applied.stderr
     for report in (captured.stderr, applied.stderr):
         assert not re.search(rf"#0 .*{LAYER_NAME}", report), report

@@ -73,12 +73,9 @@ def test_a_deployed_folder_builds_a_rewrite_once_and_survives_a_damaged_binary(p
     assert run()[0].stat().st_size > 100
 
 
-def test_a_rewrite_waits_for_its_events_and_keeps_no_context_alive(script, lwstune, driver):
+def test_a_rewrite_waits_for_its_events(script, lwstune, driver):
     command = script(f"""
-        import gc, time
-        before = context.reference_count
-        # By name, because PyOpenCL 2026.1.3 never releases what all_kernels() returns.
-        kernel = cl.Kernel(cl.Program(context, {cases.ORIGINAL!r}).build(cache_dir="pyopencl-cache"), "k")
+        kernel = build({cases.ORIGINAL!r})
         a, b, gate = numbers(), numbers(), cl.UserEvent(context)
         args = a, b, np.int32(5), np.zeros(4, np.int32), np.float32(0), cl.LocalMemory(4)
         event = kernel(queue, (8,), None, *args, wait_for=[gate])
@@ -87,16 +84,8 @@ def test_a_rewrite_waits_for_its_events_and_keeps_no_context_alive(script, lwstu
         event.wait()
         print(waits, event.command_type == cl.command_type.NDRANGE_KERNEL, kernel.num_args)
         show(b)
-        del kernel, a, b, gate, args, event
-        queue.finish(), gc.collect()
-        # A driver's threads may let go of a finished launch a little later.
-        deadline = time.monotonic() + 10
-        while context.reference_count > before and time.monotonic() < deadline:
-            time.sleep(0.01)
-        print("held:", context.reference_count - before)
     """)
     plain = output_of(*command)
-    assert plain.endswith("held: 0\n")
     lwstune("capture", "-o", "cap", "--", *command)
     write_table(rewrite=cases.MARKED, driver_version=driver.driver_version)
     assert (

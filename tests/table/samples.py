@@ -116,10 +116,12 @@ NO_DEFAULTS = replace(
     outdated=True,
     tolerance=(1e-5, 0.0),
     speedup_with_tolerance=2.5,
+    addressing={2: "05000000"},
     rewrite=replace(
         REWRITTEN.rewrite,
         tolerance=(1e-5, 0.0),
         wbsm=1,
+        build_ns=9,
         fallback=replace(
             REWRITTEN.rewrite, steps=("guarded",), source=REWRITTEN.rewrite.source[1:], scalars={}
         ),

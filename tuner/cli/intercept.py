@@ -149,6 +149,8 @@ def run(
     say(f"{counted(outcome.changed + outcome.rewritten, 'launch')} changed")
     if outcome.rewritten:
         say(f"{outcome.rewritten} of the hits ran a rewritten kernel")
+    if outcome.set_aside:
+        say(f"{outcome.set_aside} of the misses had an entry that was slower")
     say(f"{outcome.hits} hits, {outcome.misses} misses")
     exit_like(outcome.status)
 

@@ -27,7 +27,7 @@ _EVICT_EVERY_S = 3600
 """Looking at every file of a full cache takes longer than all else in a run, which adds only a few."""
 _NOT_FOUND = 127
 """As a shell reports it."""
-_COUNTERS = struct.Struct("=13Q")
+_COUNTERS = struct.Struct("=14Q")
 """`struct counters` in c/1_base/session.h."""
 
 
@@ -51,6 +51,8 @@ class RunOutcome:
     """The hits that ran a rewritten kernel."""
     changed: int
     """The other hits whose size was changed."""
+    set_aside: int
+    """The misses whose entry had lost to the original."""
     logs: Mapping[str, bytes]
     """Those that were asked for, by their variables."""
     read_backs: "ReadBacks | None" = None
@@ -138,8 +140,8 @@ def run_under_library(
             name: str(path) for name, path in {"LWSTUNE_COUNTERS": counters, **paths, **given}.items()
         }
         status = start(command, {**environment, **settings})
-        hits, misses, processes, _notices, seen, error, rewritten, changed, _, *reads = _COUNTERS.unpack(
-            counters.read_bytes()
+        hits, misses, processes, _notices, seen, error, rewritten, changed, _, set_aside, *reads = (
+            _COUNTERS.unpack(counters.read_bytes())
         )
         written = {name: path.read_bytes() for name, path in paths.items()}
     read_backs = None
@@ -147,7 +149,9 @@ def run_under_library(
         from tuner.layer.logs import parse_read_backs
 
         read_backs = parse_read_backs(written[DIGESTS], *reads)
-    return RunOutcome(status, hits, misses, processes, seen, error, rewritten, changed, written, read_backs)
+    return RunOutcome(
+        status, hits, misses, processes, seen, error, rewritten, changed, set_aside, written, read_backs
+    )
 
 
 @contextmanager

@@ -6,7 +6,9 @@ A record is a line of fields, parted by tabs. The first names its kind, and each
 import hashlib
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from math import ceil
 
 from tuner.inputs.capture.records import KEY_PATTERN, is_binary_key
 from tuner.model.batch_modifier import capabilities_for
@@ -14,6 +16,7 @@ from tuner.model.device import DeviceId
 from tuner.model.identity import name_patterns
 from tuner.table import Entry, Table
 from tuner.table.actions import Action, actions_of, change_rank, is_checked
+from tuner.table.entry import changes_launch
 from tuner.table.rewrite import MEMORY, SAMPLER, Rewrite
 
 _HEADING = "lws-tuner layer table 3"
@@ -77,10 +80,17 @@ def _records(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
         (action for entry in entries for action in actions_of(entry)),
         key=lambda each: (_rank(each), each.entry.config_id),
     )
+    if any(action.may_alternate and changes_launch(action.entry) for action in actions):
+        yield "needs", "times"
+    # Launches whose rewrites have the same source share a build.
+    savings_ns = Counter[int]()
+    for action in actions:
+        if action.rewrite:
+            savings_ns[rewrite_digest(action.rewrite)] += _saving_ns(action) * action.entry.occurrences
     # Within a rank, the library tries a launch's actions from the last to the first.
     for action in reversed(actions):
         fields = _action_fields(action)
-        rewrite = action.rewrite and _rewrite_fields(action.rewrite, numbers)
+        rewrite = action.rewrite and _rewrite_fields(action, numbers, savings_ns)
         for key in _keys(action.entry):
             if rewrite:
                 yield "rewrite", *rewrite
@@ -102,6 +112,10 @@ def _action_fields(action: Action) -> tuple[object, ...]:
         f"{id_in_profiles(entry):x}",
         _rank(action),
         int(bool(entry.rewrite) and not action.is_for_range),
+        ceil(action.time_ns or 0),
+        ceil(entry.baseline_time_ns or 0),
+        int(action.may_alternate),
+        _listed_scalars(entry.addressing.items()),
         int(action.is_for_range),
         _listed(entry.lws),
         int(action.pad),
@@ -115,11 +129,21 @@ def _action_fields(action: Action) -> tuple[object, ...]:
         int(guards.offset is not None),
         _listed(guards.offset),
         _listed(guards.local_bytes),
-        _listed(f"{place}:{value}" for place, value in guards.scalars),
+        _listed_scalars(guards.scalars),
     )
 
 
-def _rewrite_fields(rewrite: Rewrite, numbers: Mapping[str, int]) -> tuple[object, ...]:
+def _saving_ns(action: Action) -> int:
+    """What one launch of a rewrite saves over its entry's size. 0 if that is unknown."""
+    return max(0, ceil((action.entry.plain_time_ns or 0) - action.time_ns)) if action.time_ns else 0
+
+
+def _rewrite_fields(
+    action: Action, numbers: Mapping[str, int], savings_ns: Mapping[int, int]
+) -> tuple[object, ...]:
+    rewrite = action.rewrite
+    assert rewrite
+    digest, saving_ns = rewrite_digest(rewrite), _saving_ns(action)
     letters = {MEMORY: "m", SAMPLER: "s"}
     parameters = "".join(
         "d" if place in rewrite.distinct else letters.get(kind, "v")
@@ -130,9 +154,16 @@ def _rewrite_fields(rewrite: Rewrite, numbers: Mapping[str, int]) -> tuple[objec
         _listed(rewrite.lws),
         parameters,
         _escaped(rewrite.options),
-        f"{rewrite_digest(rewrite):x}",
+        f"{digest:x}",
+        rewrite.build_ns if saving_ns else 0,
+        saving_ns,
+        savings_ns[digest],
         _listed(map(numbers.get, rewrite.source)),
     )
+
+
+def _listed_scalars(scalars: Iterable[tuple[int, str]]) -> str:
+    return _listed(f"{place}:{value}" for place, value in scalars)
 
 
 def _listed(items: Iterable[object] | None) -> str:

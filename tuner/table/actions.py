@@ -49,6 +49,18 @@ class Action(Struct, frozen=True, gc=False):
     is_for_range: bool = False
     """The entry's `lws` is cut to fit the call's global size."""
 
+    @property
+    def time_ns(self) -> float | None:
+        """Of one launch in tuning."""
+        return self.entry.time_ns if self.rewrite else self.entry.plain_time_ns
+
+    @property
+    def may_alternate(self) -> bool:
+        """Whether it can be compared with the original by turns. With a tolerance, results would vary."""
+        entry = self.entry
+        is_exact = not entry.tolerance and not (self.rewrite and self.rewrite.tolerance)
+        return is_exact and entry.time_ns is not None and entry.baseline_time_ns is not None
+
     def modifier_on(self, unit: BatchUnit | None) -> int:
         """The batch modifier for a device with that unit. With 0 the caller's own stays.
 

@@ -90,6 +90,11 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
     """The `rtol` and `atol` that it was checked within. None if it gives the baseline's very bytes."""
     speedup_with_tolerance: float | None = None
     """Over the baseline, of the best choice that only its rounding ruled out, if that beats this entry."""
+    addressing: dict[Count, Hex] = field(default_factory=dict)
+    """The bytes of the integer arguments that may feed addresses, by place, in a captured launch.
+
+    With others the entry is still right, but may be slower.
+    """
 
     def __post_init__(self) -> None:
         if self.lws and self.global_size and len(self.lws) != len(self.global_size):

@@ -43,6 +43,8 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     """Its own batch modifier, in the entry's unit."""
     fallback: "Rewrite | None" = None
     """A rewrite that assumes less, for the calls that this one cannot serve."""
+    build_ns: Count = 0
+    """About what a build took in tuning. 0 if that is unknown."""
 
     def __post_init__(self) -> None:
         if self.lws and len(self.lws) != len(self.global_size):

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from tuner.measure.evaluator import DeviceEvaluator
+from tuner.model.config import MacroValues
 from tuner.model.device import Device
 from tuner.model.sizes import divides
 from tuner.model.trial import Failure
@@ -63,7 +64,14 @@ def plain_entry(safety: SizeSafety, device: Device, evaluator: DeviceEvaluator, 
         if not tolerance.is_exact and (not kernel or safety.may_round(winner.macros))
         else None,
         reads_checked=outcome.reads_checked,
+        addressing=_addressing(safety, winner.macros) if launch.program_keys else {},
     )
+
+
+def _addressing(safety: SizeSafety, macros: MacroValues) -> dict[int, str]:
+    """One that the program varies is left out: the entry is timed on its other values too."""
+    integers = safety.assumed_scalars(macros)
+    return {place: value for place, value in integers.items() if safety.launch.is_constant(place)}
 
 
 def notes_of(safety: SizeSafety, outcome: Outcome, rewritten: Rewritten) -> tuple[str, ...]:

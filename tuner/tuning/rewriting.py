@@ -123,7 +123,7 @@ def prepare(
     return task, replace(allowed, keeps_order=bool(hazard), constants=None not in made_floats)
 
 
-def stored_form(task: MeasureTask, config: Config, plain_time_ns: float) -> Rewrite:
+def stored_form(task: MeasureTask, config: Config, plain_time_ns: float, build_ns: int = 0) -> Rewrite:
     assert task.kernel is not None
     kernel, program = transformed(task.kernel, config), task.program_for(config)
     kinds = {"buffer": stored.MEMORY, "image": stored.MEMORY, "sampler": stored.SAMPLER}
@@ -146,6 +146,7 @@ def stored_form(task: MeasureTask, config: Config, plain_time_ns: float) -> Rewr
         distinct=tuple(sorted(kernel.assumed_distinct)),
         zero_offset=kernel.layout is not None and not kernel.known.has_offset,
         wbsm=config.batch_modifier,
+        build_ns=build_ns,
     )
 
 
@@ -179,7 +180,9 @@ def _search(job: RewriteJob, task: MeasureTask, allowed: Allowed, evaluator: Dev
         if (c := each.config).transforms
     )
     if outcome.winner.transforms and outcome.comparison.speedup >= MIN_REWRITE_GAIN:
-        rewrite = stored_form(task, outcome.winner, round(job.plain.comparison.time_ns, 1))
+        builds = len({task.program_for(each.config).compilation for each in outcome.trials})
+        build_ns = round(1e9 * evaluator.spent.build_s / builds)
+        rewrite = stored_form(task, outcome.winner, round(job.plain.comparison.time_ns, 1), build_ns)
         return Rewritten(rewrite, outcome.comparison, trials=trials)
     if outcome.kept == "budget":
         return Rewritten(note=_NO_TIME, trials=trials, is_finished=False)

@@ -7,6 +7,60 @@
 static cl_icd_dispatch hooks;
 static const cl_icd_dispatch *next;
 
+/* For a program to read and set. With $SPY_TIMES, a launch seems to take `spy_launch_ns` of its first local side. */
+cl_ulong spy_launch_ns[65], spy_side, spy_events, spy_builds;
+
+enum { REMEMBERED = 1024 };
+static struct {
+    cl_event event;
+    cl_ulong time_ns;
+} timed[REMEMBERED];
+
+static cl_int simulate(cl_command_queue queue, cl_kernel kernel, cl_uint axes, const size_t *offset,
+                       const size_t *global, const size_t *local, cl_uint count, const cl_event *waits,
+                       cl_event *event)
+{
+    cl_int error = next->clEnqueueNDRangeKernel(queue, kernel, axes, offset, global, local, count, waits, event);
+    spy_side = local ? *local : 0;
+    if (event && error == CL_SUCCESS) {
+        timed[++spy_events % REMEMBERED].event = *event;
+        timed[spy_events % REMEMBERED].time_ns = spy_launch_ns[spy_side];
+    }
+    return error;
+}
+
+static cl_int tell_time(cl_event event, cl_profiling_info property, size_t room, void *value, size_t *needed)
+{
+    cl_int error = next->clGetEventProfilingInfo(event, property, room, value, needed);
+    cl_ulong latest = spy_events;
+    while (latest && timed[latest % REMEMBERED].event != event)
+        latest--;
+    if (error == CL_SUCCESS)
+        *(cl_ulong *)value = property == CL_PROFILING_COMMAND_END ? timed[latest % REMEMBERED].time_ns : 0;
+    return error;
+}
+
+/* With $SPY_NO_PROFILING. */
+static cl_command_queue refuse_profiling(cl_context context, cl_device_id device, const cl_queue_properties *given,
+                                         cl_int *error)
+{
+    for (const cl_queue_properties *each = given; each && *each; each += 2) {
+        if (*each == CL_QUEUE_PROPERTIES && each[1] & CL_QUEUE_PROFILING_ENABLE) {
+            if (error)
+                *error = CL_INVALID_QUEUE_PROPERTIES;
+            return NULL;
+        }
+    }
+    return next->clCreateCommandQueueWithProperties(context, device, given, error);
+}
+
+static cl_int count_build(cl_program program, cl_uint count, const cl_device_id *devices, const char *options,
+                          void (*notify)(cl_program, void *), void *data)
+{
+    spy_builds++;
+    return next->clBuildProgram(program, count, devices, options, notify, data);
+}
+
 static cl_int enqueue(cl_command_queue queue, cl_kernel kernel, cl_uint axes, const size_t *offset,
                       const size_t *global, const size_t *local, cl_uint count, const cl_event *waits,
                       cl_event *event)
@@ -55,7 +109,10 @@ cl_int clGetLayerInfo(cl_uint property, size_t room, void *value, size_t *needed
 cl_int clInitLayer(cl_uint count, const cl_icd_dispatch *target, cl_uint *length, const cl_icd_dispatch **own)
 {
     next = target;
-    hooks.clEnqueueNDRangeKernel = enqueue;
+    hooks.clEnqueueNDRangeKernel = getenv("SPY_TIMES") ? simulate : enqueue;
+    hooks.clGetEventProfilingInfo = getenv("SPY_TIMES") ? tell_time : NULL;
+    hooks.clCreateCommandQueueWithProperties = getenv("SPY_NO_PROFILING") ? refuse_profiling : NULL;
+    hooks.clBuildProgram = count_build;
     hooks.clGetDeviceInfo = describe;
     hooks.clSetKernelExecInfo = getenv("SPY_ANY_EXEC_INFO") ? accept_exec_info : NULL;
     *length = sizeof hooks / sizeof(void *);

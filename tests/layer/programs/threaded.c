@@ -1,6 +1,8 @@
 /* Four threads launch two programs that share a kernel name, 200 times each in all. Every launch has a
    kernel and a buffer of its own, so the driver keeps reusing handles. */
+#include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include "common.h"
 
@@ -31,6 +33,17 @@ static void *work(void *argument)
     return NULL;
 }
 
+/* With live_table.c in the library, every entry keeps being superseded while the threads launch. */
+static void renew_entries(void)
+{
+    static char text[1 << 16];
+    const char *layer = getenv("OPENCL_LAYERS"), *table = getenv("LWSTUNE_LAYER_TABLE");
+    void (*add)(cl_device_id, const char *, size_t) = layer && table ? dlsym(dlopen(layer, RTLD_NOW), "add") : NULL;
+    size_t size = add ? fread(text, 1, sizeof text, fopen(table, "rb")) : 0;
+    for (int i = 0; add && i < 100; i++, usleep(5000))
+        add(device, text, size);
+}
+
 int main(void)
 {
     const char *source = "kernel void step_on(global int *x, int n) { x[get_global_id(0)] STEP n; }";
@@ -40,6 +53,7 @@ int main(void)
     programs[1] = build(source, "-DSTEP=*=");
     for (int i = 0; i < THREADS; i++)
         pthread_create(&threads[i], NULL, work, &sums[i]);
+    renew_entries();
     for (int i = 0; i < THREADS; i++) {
         pthread_join(threads[i], NULL);
         printf("%u\n", sums[i]);

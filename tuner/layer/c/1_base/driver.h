@@ -25,21 +25,23 @@
     X(clEnqueueMapBuffer) X(clEnqueueMapImage) X(clEnqueueSVMMap) X(clEnqueueSVMMemcpy)          \
     X(clSVMAlloc) X(clSVMFree) X(clEnqueueCopyBuffer) X(clGetEventInfo) X(clSetEventCallback)    \
     X(clGetExtensionFunctionAddress) X(clGetExtensionFunctionAddressForPlatform)                 \
-    X(clCreateSampler) X(clCreateSamplerWithProperties) X(clRetainSampler) X(clReleaseSampler)
+    X(clCreateSampler) X(clCreateSamplerWithProperties) X(clRetainSampler) X(clReleaseSampler)   \
+    X(clRetainCommandQueue) X(clGetCommandQueueInfo) X(clSetCommandQueueProperty)                \
+    X(clGetEventProfilingInfo)                                                                   \
+    X(clCreateContext) X(clCreateContextFromType) X(clRetainContext) X(clReleaseContext)
 
 /* Hooked too, but in no loader's table. */
-#define EXTENSION_CALLS(X) X(clImportMemoryARM)
+#define EXTENSION_CALLS(X) X(clImportMemoryARM) X(clCreateCommandQueueWithPropertiesKHR)
 
 #define OTHER_CALLS(X)                                                                           \
-    X(clGetDeviceInfo) X(clGetCommandQueueInfo) X(clGetKernelInfo) X(clGetKernelArgInfo)         \
+    X(clGetDeviceInfo) X(clGetKernelInfo) X(clGetKernelArgInfo)                                  \
     X(clGetMemObjectInfo) X(clGetImageInfo) X(clGetSamplerInfo) X(clGetContextInfo)              \
     X(clEnqueueFillBuffer) X(clEnqueueFillImage) X(clEnqueueSVMMemFill)                          \
-    X(clGetEventProfilingInfo)                                                                   \
     X(clEnqueueCopyImageToBuffer) X(clFlush) X(clCreateUserEvent)                                \
     X(clGetKernelWorkGroupInfo) X(clGetProgramBuildInfo)                                         \
     X(clSetUserEventStatus) X(clRetainEvent) X(clReleaseEvent)                                   \
-    X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetDeviceIDs) X(clCreateContext)                \
-    X(clReleaseContext) X(clSetMemObjectDestructorCallback) X(clEnqueueWriteBuffer)              \
+    X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetDeviceIDs)                                   \
+    X(clSetMemObjectDestructorCallback) X(clEnqueueWriteBuffer)                                  \
     X(clEnqueueCopyBufferToImage) X(clEnqueueMarkerWithWaitList) X(clEnqueueMarker)
 
 /* Filled in by layer.c or stand_in.c before any hook runs. */

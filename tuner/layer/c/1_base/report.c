@@ -28,11 +28,15 @@ static void print_once(void)
 {
     char line[128];
     uint64_t rewritten = tally->counters.rewritten, hits = tally->counters.hits, misses = tally->counters.misses;
+    uint64_t set_aside = tally->counters.set_aside;
     if (atomic_exchange(&tally->is_reported, true))
         return;
     if (rewritten)
         write_all(STDERR_FILENO, line,
                   snprintf(line, sizeof line, "%" PRIu64 " of the hits ran a rewritten kernel\n", rewritten));
+    if (set_aside)
+        write_all(STDERR_FILENO, line,
+                  snprintf(line, sizeof line, "%" PRIu64 " of the misses had an entry that was slower\n", set_aside));
     write_all(STDERR_FILENO, line, snprintf(line, sizeof line, "%" PRIu64 " hits, %" PRIu64 " misses\n", hits, misses));
 }
 

@@ -17,6 +17,8 @@ struct counters {
     _Atomic uint64_t rewritten;
     /* The other hits that were changed, and the launches that a profile was offered. */
     _Atomic uint64_t changed, timed;
+    /* The misses whose entry had lost to the original. */
+    _Atomic uint64_t set_aside;
     /* Of what the program read back. `later_digests` sums those that came when the log was full. */
     _Atomic uint64_t digests_logged, later_digests, reads_lost, digest_ns;
 };

@@ -67,7 +67,9 @@ struct queue_info get_queue_info(cl_command_queue queue)
         return info;
     cl_command_queue_properties properties = 0;
     (void)QUERY(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES, properties);
-    info = (struct queue_info){known_device(handle), properties & QUEUE_RECORDABLE_QCOM};
+    info = (struct queue_info){
+        known_device(handle), properties & QUEUE_RECORDABLE_QCOM, properties & CL_QUEUE_PROFILING_ENABLE,
+    };
     pthread_mutex_lock(&lock);
     free(map_set(&by_queue, (uintptr_t)queue, copy_bytes(&info, sizeof info)));
     pthread_mutex_unlock(&lock);

@@ -27,6 +27,8 @@ struct queue_info {
     struct device *device;
     /* It only records its launches, and a replay may give them other arguments, offsets and sizes. */
     bool is_recordable;
+    /* Its events have times. */
+    bool is_timeable;
 };
 
 struct queue_info get_queue_info(cl_command_queue queue);

@@ -39,8 +39,6 @@ struct program {
     bool from_binary;
     /* The latest first. There is always one. */
     struct build *builds;
-    /* Set if it has just one, and its kernels are not made inside a callback, where no build may start. */
-    const struct device *only_device;
 
     bool release_deferred;
     size_t references, kernels;

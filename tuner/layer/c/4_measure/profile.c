@@ -64,11 +64,11 @@ void collect_timings(void)
             QUERY(clGetEventProfilingInfo, each->event, CL_PROFILING_COMMAND_END, end) && end >= start) {
             each->timing.duration_ns = end - start;
             each->timing.start_ns = start;
-            if (each->on_end)
-                each->on_end(&each->timing);
-            else
+            if (!each->on_end)
                 ended[count++] = each->timing;
         }
+        if (each->on_end)
+            each->on_end(&each->timing);
         driver.clReleaseEvent(each->event);
         free(each);
     }

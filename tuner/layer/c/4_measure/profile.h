@@ -10,7 +10,8 @@ struct timing {
 
 typedef void timing_callback(const struct timing *);
 
-/* Takes over a reference to the launch's event. Its time goes to `on_end`, or without one to the profile. */
+/* Takes over a reference to the launch's event. Its time goes to `on_end`, or without one to the profile.
+   `on_end` also hears of a launch that failed or has no time, with a duration of 0. */
 void time_launch(cl_event event, timing_callback *on_end, uint64_t id, uint64_t detail);
 
 /* Records the launches that have ended. */

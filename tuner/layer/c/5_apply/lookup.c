@@ -6,6 +6,7 @@
 #include "../1_base/map.h"
 #include "../1_base/session.h"
 #include "../1_base/support.h"
+#include "monitor.h"
 
 enum { MAX_NOTED = 10000 };
 
@@ -129,6 +130,16 @@ static lwstune_refusal decide(const lwstune_entry *entry, const struct launch *l
     return lwstune_decide_(entry, &call, lws);
 }
 
+static bool changes_launch(const struct action *action, const size_t *lws, const struct launch *launch)
+{
+    return action->rewrite || action->fields.wbsm || !lwstune_same_size_(lws, launch->local_size, launch->work_dim);
+}
+
+bool is_monitored(const struct launch *launch, const struct match *match)
+{
+    return can_monitor(match->action, match->is_queue_timeable) && changes_launch(match->action, match->lws, launch);
+}
+
 /* The first that applies among those tuned against the call's own size, else among the rest. */
 static void choose_among(struct action *actions, const struct launch *launch, struct match *match)
 {
@@ -139,6 +150,12 @@ static void choose_among(struct action *actions, const struct launch *launch, st
         if (refusal != LWSTUNE_APPLIES && (refusal != LWSTUNE_ILLEGAL || action->rewrite)) {
             if (!match->action && !action->rewrite && refusal > match->refusal)
                 match->refusal = refusal;
+            continue;
+        }
+        /* Other strides can turn a gain into a loss, and nothing would notice. */
+        if (!can_monitor(action, match->is_queue_timeable) && refusal == LWSTUNE_APPLIES &&
+            changes_launch(action, lws, launch) && !addresses_as_tuned(action, launch->kernel)) {
+            match->has_other_addresses = true;
             continue;
         }
         bool is_baseline = gives_baseline(launch, action);
@@ -162,7 +179,7 @@ static void look_up(const struct launch *launch, bool with_binaries, struct matc
         choose_among(get_from_table(&table->actions, bucket), launch, match);
     }
     /* A shape that has entries of its own is theirs to refuse. */
-    for (size_t i = 0; i < keys.count && !match->action && !match->refusal; i++) {
+    for (size_t i = 0; i < keys.count && !match->action && !match->refusal && !match->has_other_addresses; i++) {
         uint64_t kernel_hash = hash_number(name_hash, keys.all[i]);
         choose_among(get_from_table(&table->ranges, kernel_hash), launch, match);
         if (!match->action && !match->refusal && get_from_table(&table->kernels, kernel_hash))
@@ -180,10 +197,9 @@ void next_match(const struct launch *launch, struct match *match)
 void find_match(const struct launch *launch, struct match *match)
 {
     const struct device *device = launch->device;
-    match->action = match->withheld = NULL;
-    match->refusal = LWSTUNE_APPLIES;
     bool is_skipped = why_skipped(launch);
     if (device->table->has_entries && !is_skipped) {
+        match->is_queue_timeable = get_queue_info(launch->queue).is_timeable;
         look_up(launch, false, match);
         if (!match->action && device->table->needs_binaries)
             look_up(launch, true, match);
@@ -197,7 +213,9 @@ void find_match(const struct launch *launch, struct match *match)
         return;
     bool has_same_name = get_from_table(&device->table->kernels, launch->kernel->name_hash);
     SCOPED char *number = format("%d", match->refusal);
-    note_miss(launch, is_skipped ? MISS_LEFT_ALONE : match->refusal ? number
-                                    : has_same_name     ? MISS_OTHER_PROGRAM
-                                                       : MISS_NO_ENTRY);
+    note_miss(launch, is_skipped                   ? MISS_LEFT_ALONE
+                      : match->has_other_addresses ? MISS_ADDRESSES
+                      : match->refusal             ? number
+                      : has_same_name              ? MISS_OTHER_PROGRAM
+                                                   : MISS_NO_ENTRY);
 }

@@ -2,7 +2,6 @@
 
 #include "../1_base/session.h"
 #include "../3_tracking/objects.h"
-#include "substitutes.h"
 
 /* tuner/model/spans.py has the same. */
 enum { ALIGNMENT = 16 };
@@ -91,7 +90,8 @@ static cl_int copy_arguments(const struct kernel *kernel, const struct object_in
     return CL_SUCCESS;
 }
 
-enum substitution enqueue_rewritten(const struct launch *launch, const struct action *action)
+enum substitution prepare_substitute(const struct launch *launch, const struct action *action,
+                                     struct substitute **substitute)
 {
     struct rewrite *rewrite = action->rewrite;
     const struct kernel *kernel = launch->kernel;
@@ -104,16 +104,21 @@ enum substitution enqueue_rewritten(const struct launch *launch, const struct ac
     struct object_info objects[kernel->argument_count];
     if (!find_objects(kernel, rewrite->parameters, objects) || !are_distinct(rewrite->parameters, objects))
         return LEFT_TO_ORIGINAL;
-    struct substitute *substitute = acquire_substitute(launch->handle, kernel, launch->device, rewrite);
-    if (!substitute)
-        return LEFT_TO_ORIGINAL;
-    set_substitute_modifier(substitute, action->fields.wbsm);
-    cl_int error = copy_arguments(kernel, objects, substitute);
-    if (error == CL_SUCCESS)
-        error = driver.clEnqueueNDRangeKernel(launch->queue, substitute->handle, launch->work_dim,
-                                              launch->global_offset, rewrite->global_size,
-                                              rewrite->lws[0] ? rewrite->lws : NULL, launch->wait_count,
-                                              launch->wait_list, launch->event);
-    release_substitute(substitute);
-    return error == CL_SUCCESS ? SUBSTITUTED : SUBSTITUTE_REFUSED;
+    enum substitution outcome = acquire_substitute(launch, rewrite, substitute);
+    if (outcome != SUBSTITUTE_READY)
+        return outcome;
+    set_substitute_modifier(*substitute, action->fields.wbsm);
+    if (copy_arguments(kernel, objects, *substitute) == CL_SUCCESS)
+        return SUBSTITUTE_READY;
+    release_substitute(*substitute);
+    return SUBSTITUTE_REFUSED;
+}
+
+cl_int enqueue_substitute(const struct launch *launch, const struct rewrite *rewrite,
+                          const struct substitute *substitute)
+{
+    struct launch rewritten = *launch;
+    rewritten.handle = substitute->handle;
+    rewritten.global_size = rewrite->global_size;
+    return enqueue_at(&rewritten, rewrite->lws[0] ? rewrite->lws : NULL);
 }

@@ -1,86 +1,35 @@
 #include "substitutes.h"
 
-#include <inttypes.h>
 #include <pthread.h>
 
-#include "../1_base/access.h"
-#include "../1_base/map.h"
 #include "../1_base/session.h"
 #include "../1_base/support.h"
-#include "../2_origins/binaries.h"
 
-static cl_program built(cl_program program, cl_device_id device, const char *options)
-{
-    if (!program || driver.clBuildProgram(program, 1, &device, options, NULL, NULL) == CL_SUCCESS)
-        return program;
-    driver.clReleaseProgram(program);
-    return NULL;
-}
+/* Loading a binary takes about this part of a build: a sixteenth on Intel's CPU runtime, and a hundredth on PoCL.
+   A build that fills the cache is held to the same price, since it serves every later run. */
+enum { LOADS_IN_A_BUILD = 30 };
 
-static uint64_t binary_key(const struct device *device, uint64_t digest)
-{
-    return hash_text(hash_text(hash_text(digest, device->name), device->version), device->driver_version);
-}
+struct context {
+    cl_context handle;
+    /* The program's own references, and its cl_programs that have had a launch with a rewrite. */
+    size_t references, originals;
+    struct substitute_program *programs;
+};
 
-/* NULL if there is no cache. */
-static char *binary_path(uint64_t key)
-{
-    bool has_cache = session.binary_folder && is_trusted_folder(session.binary_folder);
-    return has_cache ? format("%s/%016" PRIx64, session.binary_folder, key) : NULL;
-}
-
-/* A file is a checksum and then the binary: drivers may crash on a damaged one. */
-static cl_program load_binary(uint64_t key, cl_context context, cl_device_id device)
-{
-    size_t size;
-    uint64_t checksum;
-    SCOPED char *path = binary_path(key), *file = path && is_trusted(path) ? read_file(path, &size) : NULL;
-    if (!file || size <= sizeof checksum)
-        return NULL;
-    const unsigned char *binary = (unsigned char *)file + sizeof checksum;
-    size -= sizeof checksum;
-    memcpy(&checksum, file, sizeof checksum);
-    if (checksum != hash_bytes(key, binary, size))
-        return NULL;
-    return driver.clCreateProgramWithBinary(context, 1, &device, &size, &binary, NULL, NULL);
-}
-
-/* A cache that cannot be written costs only time. */
-void keep_rewrite_binary(const struct device *device, uint64_t digest, const void *binary, size_t size)
-{
-    uint64_t key = binary_key(device, digest), checksum = hash_bytes(key, binary, size);
-    SCOPED char *path = binary_path(key);
-    if (!path || !size)
-        return;
-    SCOPED char *file = allocate_zeroed(sizeof checksum + size);
-    memcpy(file, &checksum, sizeof checksum);
-    memcpy(file + sizeof checksum, binary, size);
-    write_file(path, file, sizeof checksum + size);
-}
-
-static void save_binary(cl_program program, const struct device *device, uint64_t digest)
-{
-    struct binaries binaries = fetch_binaries(program);
-    for (size_t i = 0; i < binaries.count; i++)
-        if (binaries.devices[i] == device->handle)
-            keep_rewrite_binary(device, digest, binaries.data[i], binaries.sizes[i]);
-    free_binaries(&binaries);
-}
-
-/* Keeps the binary on disk for later runs. NULL if the driver does not build it. */
-static cl_program build_rewrite(cl_context context, const struct device *device, const struct rewrite *rewrite)
-{
-    cl_program program = load_binary(binary_key(device, rewrite->digest), context, device->handle);
-    if ((program = built(program, device->handle, rewrite->options)))
-        return program;
-    program = driver.clCreateProgramWithSource(context, rewrite->string_count, rewrite->strings, NULL, NULL);
-    if ((program = built(program, device->handle, rewrite->options)) && session.binary_folder)
-        save_binary(program, device, rewrite->digest);
-    return program;
-}
+/* Goes with such a cl_program. */
+struct original {
+    struct context *context;
+    /* The last device that it was seen to be built for. */
+    const struct device *device;
+};
 
 struct substitute_program {
     uint64_t key;
+    /* The first that asked for it. */
+    struct rewrite *rewrite;
+    /* What a build costs, and what the launches so far have saved or would have. */
+    uint64_t cost_ns, saved_ns;
+    bool is_started;
     /* NULL until it is built. */
     cl_program program;
     struct substitute *idle;
@@ -88,25 +37,33 @@ struct substitute_program {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* A program may have hundreds, which is too many to walk at every launch. */
-static struct map by_key;
+/* A context may have hundreds of programs, which is too many to walk at every launch. */
+static struct map contexts, by_key;
 
-/* A program is named by its first record, whose address nothing else can take while the others last. */
-static uint64_t key_of(const struct substitute_program *first, const struct device *device, uint64_t digest)
+/* Call with the lock held. A record that is left under the handle is of a context whose release went unseen. */
+static struct context *add_context(cl_context handle, size_t references)
 {
-    return hash_number(hash_number(digest, (uintptr_t)device), (uintptr_t)first);
+    struct context *context = copy_bytes(&(struct context){handle, references, 0, NULL}, sizeof *context);
+    map_set(&contexts, (uintptr_t)handle, context);
+    return context;
 }
 
-static void release_all(void *first)
+/* Call with the lock held, which it gives up before it calls the driver. */
+static void unlock_and_free_if_unused(struct context *context)
 {
-    struct substitute_program *list = first;
-    for (const struct substitute_program *each = list; each; each = each->next) {
-        pthread_mutex_lock(&lock);
+    bool is_unused = context && !context->references && !context->originals;
+    if (is_unused && map_get(&contexts, (uintptr_t)context->handle) == context)
+        map_set(&contexts, (uintptr_t)context->handle, NULL);
+    for (const struct substitute_program *each = is_unused ? context->programs : NULL; each; each = each->next) {
         map_set(&by_key, each->key, NULL);
-        pthread_mutex_unlock(&lock);
+        /* A program that makes a context for each piece of work must repay a build in every one. */
+        each->rewrite->expected_saving_ns = each->saved_ns;
     }
-    for (struct substitute_program *owner; (owner = list); free(owner)) {
-        list = owner->next;
+    pthread_mutex_unlock(&lock);
+    if (!is_unused)
+        return;
+    for (struct substitute_program *owner; (owner = context->programs); free(owner)) {
+        context->programs = owner->next;
         for (struct substitute *substitute; (substitute = owner->idle); free(substitute)) {
             owner->idle = substitute->next;
             driver.clReleaseKernel(substitute->handle);
@@ -114,19 +71,87 @@ static void release_all(void *first)
         if (owner->program)
             driver.clReleaseProgram(owner->program);
     }
+    free(context);
+}
+
+void note_new_context(cl_context handle)
+{
+    pthread_mutex_lock(&lock);
+    add_context(handle, 1);
+    pthread_mutex_unlock(&lock);
+}
+
+void note_context_retain(cl_context handle)
+{
+    pthread_mutex_lock(&lock);
+    struct context *context = map_get(&contexts, (uintptr_t)handle);
+    if (context)
+        context->references++;
+    pthread_mutex_unlock(&lock);
+}
+
+void note_context_release(cl_context handle)
+{
+    pthread_mutex_lock(&lock);
+    struct context *context = map_get(&contexts, (uintptr_t)handle);
+    if (context && context->references)
+        context->references--;
+    unlock_and_free_if_unused(context);
+}
+
+static void release_original(void *data)
+{
+    SCOPED struct original *original = data;
+    pthread_mutex_lock(&lock);
+    original->context->originals--;
+    unlock_and_free_if_unused(original->context);
+}
+
+/* If not, the driver refuses the original there. */
+static bool is_built_for(cl_program program, cl_device_id device)
+{
+    cl_build_status status;
+    return driver.clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_STATUS, sizeof status, &status, NULL) ==
+               CL_SUCCESS &&
+           status == CL_BUILD_SUCCESS;
+}
+
+/* Call with the lock held, which it gives up while it asks the driver. NULL if no rewrite may stand in. */
+static struct context *context_of(const struct launch *launch)
+{
+    struct program *program = launch->kernel->program;
+    struct original *original = program->on_release.data;
+    if (original && original->device == launch->device)
+        return original->context;
+    pthread_mutex_unlock(&lock);
+    cl_context handle;
+    bool is_usable = is_built_for(program->handle, launch->device->handle) &&
+                     QUERY(clGetKernelInfo, launch->handle, CL_KERNEL_CONTEXT, handle);
+    pthread_mutex_lock(&lock);
+    if (!is_usable)
+        return NULL;
+    if (!(original = program->on_release.data)) {
+        original = allocate_zeroed(sizeof *original);
+        original->context = map_get(&contexts, (uintptr_t)handle) ?: add_context(handle, 0);
+        original->context->originals++;
+        program->on_release = (struct release_callback){release_original, original};
+    }
+    original->device = launch->device;
+    return original->context;
 }
 
 /* Call with the lock held. */
-static struct substitute_program *add_program(struct program *original, const struct device *device, uint64_t digest)
+static struct substitute_program *program_for(struct context *context, const struct launch *launch,
+                                              struct rewrite *rewrite)
 {
-    struct substitute_program *owner = allocate_zeroed(sizeof *owner), *first = original->on_release.data;
-    if (first) {
-        owner->next = first->next;
-        first->next = owner;
-    } else {
-        original->on_release = (struct release_callback){release_all, first = owner};
-    }
-    map_set(&by_key, owner->key = key_of(first, device, digest), owner);
+    uint64_t key = hash_number(hash_number(rewrite->digest, launch->kernel->name_hash), (uintptr_t)launch->device);
+    struct substitute_program *owner = map_get(&by_key, key = hash_number(key, (uintptr_t)context));
+    if (owner)
+        return owner;
+    uint64_t cost_ns = rewrite->build_ns / (caches_binary(launch->device, rewrite->digest) ? LOADS_IN_A_BUILD : 1);
+    struct substitute_program fields = {key, rewrite, cost_ns, .next = context->programs};
+    context->programs = owner = copy_bytes(&fields, sizeof fields);
+    map_set(&by_key, key, owner);
     return owner;
 }
 
@@ -143,47 +168,41 @@ static struct substitute *new_substitute(struct substitute_program *owner, cl_pr
     return substitute;
 }
 
-/* If not, the driver refuses the original there. */
-static bool is_built_for(cl_program program, cl_device_id device)
+enum substitution acquire_substitute(const struct launch *launch, struct rewrite *rewrite,
+                                     struct substitute **substitute)
 {
-    cl_build_status status;
-    return driver.clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_STATUS, sizeof status, &status, NULL) ==
-               CL_SUCCESS &&
-           status == CL_BUILD_SUCCESS;
-}
-
-struct substitute *acquire_substitute(cl_kernel handle, const struct kernel *kernel, const struct device *device,
-                                      struct rewrite *rewrite)
-{
-    uint64_t digest = hash_number(rewrite->digest, kernel->name_hash);
     pthread_mutex_lock(&lock);
-    struct substitute_program *owner = map_get(&by_key, key_of(kernel->program->on_release.data, device, digest));
-    bool is_first = !owner;
-    if (is_first)
-        owner = add_program(kernel->program, device, digest);
+    struct context *context = context_of(launch);
+    if (!context) {
+        pthread_mutex_unlock(&lock);
+        return LEFT_TO_ORIGINAL;
+    }
+    struct substitute_program *owner = program_for(context, launch, rewrite);
+    owner->saved_ns += rewrite->saving_ns;
+    /* A run that has outlasted the one that was tuned is likely to go on for as long again. */
+    bool is_repaid = rewrite->expected_saving_ns >= owner->cost_ns || owner->saved_ns >= owner->cost_ns;
+    bool builds = !owner->is_started && is_repaid, is_deferred = !owner->is_started && !is_repaid;
+    owner->is_started |= builds;
     cl_program program = owner->program;
-    struct substitute *substitute = owner->idle;
-    if (substitute)
-        owner->idle = substitute->next;
+    if ((*substitute = owner->idle))
+        owner->idle = owner->idle->next;
     pthread_mutex_unlock(&lock);
-    if (substitute || !(program || is_first))
-        return substitute;
-    if (is_first) {
-        if (!is_built_for(kernel->program->handle, device->handle))
-            return NULL;
-        cl_context context;
-        if (QUERY(clGetKernelInfo, handle, CL_KERNEL_CONTEXT, context))
-            program = build_rewrite(context, device, rewrite);
+    if (*substitute)
+        return SUBSTITUTE_READY;
+    if (!program && !builds)
+        return is_deferred ? BUILD_DEFERRED : LEFT_TO_ORIGINAL;
+    if (builds) {
+        program = build_rewrite(context->handle, launch->device, rewrite);
         pthread_mutex_lock(&lock);
         owner->program = program;
         pthread_mutex_unlock(&lock);
     }
-    if (!(substitute = new_substitute(owner, program, kernel->name, strlen(rewrite->parameters)))) {
-        rewrite->refused = true;
-        warn_once(REWRITE_REFUSED, "the rewrite of %s does not build; the original runs in its place",
-                  kernel->name);
-    }
-    return substitute;
+    if ((*substitute = new_substitute(owner, program, launch->kernel->name, strlen(rewrite->parameters))))
+        return SUBSTITUTE_READY;
+    rewrite->refused = true;
+    warn_once(REWRITE_REFUSED, "the rewrite of %s does not build; the original runs in its place",
+              launch->kernel->name);
+    return LEFT_TO_ORIGINAL;
 }
 
 void release_substitute(struct substitute *substitute)

@@ -1,8 +1,8 @@
-/* The programs and kernels that are built from rewrites. They go when the original program does, so that they
-   keep no context alive. */
+/* The programs and kernels that are built from rewrites. Each is built once for a context, and goes when the
+   program has released that context and the originals, so that it keeps no context alive. */
 #pragma once
 
-#include "table.h"
+#include "binary_cache.h"
 
 struct set_argument {
     enum argument_kind kind;
@@ -19,13 +19,17 @@ struct substitute {
     struct set_argument arguments[];
 };
 
-/* Puts a binary that another process built in the cache, so that the rewrite with this digest is not compiled. */
-void keep_rewrite_binary(const struct device *device, uint64_t digest, const void *binary, size_t size);
+enum substitution { SUBSTITUTE_READY, LEFT_TO_ORIGINAL, BUILD_DEFERRED, SUBSTITUTE_REFUSED };
 
-/* Builds the rewrite if need be. NULL if that fails, and while another thread is at it. */
-struct substitute *acquire_substitute(cl_kernel handle, const struct kernel *kernel, const struct device *device,
-                                      struct rewrite *rewrite);
+/* Builds the rewrite once its launches will repay that. The original runs while another thread is at it. */
+enum substitution acquire_substitute(const struct launch *launch, struct rewrite *rewrite,
+                                     struct substitute **substitute);
 void release_substitute(struct substitute *substitute);
 
 /* Rewrites of several launches may share their source, and so their kernels, but not their batch modifier. */
 void set_substitute_modifier(struct substitute *substitute, cl_int batch_modifier);
+
+/* The program's own references. The driver's count also holds ours. */
+void note_new_context(cl_context handle);
+void note_context_retain(cl_context handle);
+void note_context_release(cl_context handle);

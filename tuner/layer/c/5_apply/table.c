@@ -95,16 +95,20 @@ static cl_bitfield scheduling_controls(cl_device_id device)
     return is_told ? controls : 0;
 }
 
-/* Reads `2:80070000`: an argument's place, and its bytes. */
-static void add_scalar(lwstune_guards *guards, char *text)
+/* Reads a list such as `2:80070000,3:01`: each argument's place, and its bytes. */
+static const lwstune_scalar *next_scalars(char **line, size_t *count)
 {
-    size_t place = strtoull(strsep(&text, ":"), NULL, 10), size = strlen(text ?: "") / 2;
-    char *bytes = allocate_zeroed(size);
-    for (size_t i = 0; i < size; i++)
-        sscanf(text + 2 * i, "%2hhx", (unsigned char *)bytes + i);
-    lwstune_scalar *scalars = checked(realloc((void *)guards->scalars, ++guards->scalar_count * sizeof *scalars));
-    scalars[guards->scalar_count - 1] = (lwstune_scalar){place, size, bytes};
-    guards->scalars = scalars;
+    lwstune_scalar *scalars = NULL;
+    for (char *list = next_field(line); list && *list;) {
+        char *text = strsep(&list, ",");
+        size_t place = strtoull(strsep(&text, ":"), NULL, 10), size = strlen(text ?: "") / 2;
+        char *bytes = allocate_zeroed(size);
+        for (size_t i = 0; i < size; i++)
+            sscanf(text + 2 * i, "%2hhx", (unsigned char *)bytes + i);
+        scalars = checked(realloc(scalars, ++*count * sizeof *scalars));
+        scalars[*count - 1] = (lwstune_scalar){place, size, bytes};
+    }
+    return scalars;
 }
 
 /* Returns the number of axes. */
@@ -122,8 +126,7 @@ static cl_uint parse_guards(lwstune_guards *guards, char *line)
     guards->has_offset = next_number(&line);
     next_size(&line, guards->offset);
     guards->local_bytes = next_list(&line, &guards->local_count);
-    while (line && *line)
-        add_scalar(guards, strsep(&line, ","));
+    guards->scalars = next_scalars(&line, &guards->scalar_count);
     return axes;
 }
 
@@ -172,6 +175,10 @@ static struct action *parse_action(struct table *table, char *line)
     action->id = strtoull(next_field(&line), NULL, 16);
     action->rank = next_number(&line);
     action->entry_has_rewrite = next_number(&line);
+    action->time_ns[TUNED] = next_number(&line);
+    action->time_ns[ORIGINAL] = next_number(&line);
+    action->may_alternate = next_number(&line);
+    action->addressing = next_scalars(&line, &action->addressing_count);
     fields->measured = true;
     fields->is_for_range = next_number(&line);
     next_size(&line, fields->lws);
@@ -217,6 +224,9 @@ static struct rewrite *parse_rewrite(const struct strings *strings, char *line)
     rewrite->parameters = format("%s", next_field(&line));
     rewrite->options = unescaped(next_field(&line));
     rewrite->digest = strtoull(next_field(&line), NULL, 16);
+    rewrite->build_ns = next_number(&line);
+    rewrite->saving_ns = next_number(&line);
+    rewrite->expected_saving_ns = next_number(&line);
     SCOPED size_t *numbers = next_list(&line, &rewrite->string_count);
     rewrite->strings = allocate_zeroed(rewrite->string_count * sizeof *rewrite->strings);
     for (size_t i = 0; i < rewrite->string_count; i++)
@@ -250,8 +260,8 @@ static void add_rows(struct table *table, char *rows)
             add_string(&strings, line ?: "");
         else if (line && strcmp(kind, "driver") == 0)
             check_driver(table, line);
-        else if (strcmp(kind, "needs") == 0)
-            table->needs_binaries = true;
+        else if (line && strcmp(kind, "needs") == 0)
+            *(strcmp(line, "times") == 0 ? &table->needs_times : &table->needs_binaries) = true;
     }
     free(strings.all);
 }
@@ -335,6 +345,18 @@ void add_to_table(struct device *device, const char *text, size_t size)
     if (!add_entries(table, copy, size))
         warn_once(TABLE_UNUSABLE, "new entries arrived damaged, and are not used");
     pthread_mutex_unlock(&lock);
+}
+
+bool addresses_as_tuned(const struct action *action, const struct kernel *kernel)
+{
+    for (size_t i = 0; i < action->addressing_count; i++) {
+        const lwstune_scalar *tuned = &action->addressing[i];
+        const struct argument *given = tuned->place < kernel->argument_count ? &kernel->arguments[tuned->place] : NULL;
+        if (!given || given->size != tuned->size || !argument_bytes(given) ||
+            memcmp(argument_bytes(given), tuned->bytes, tuned->size) != 0)
+            return false;
+    }
+    return true;
 }
 
 struct action *get_from_table(const struct map *map, uint64_t key)

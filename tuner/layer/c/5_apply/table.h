@@ -17,8 +17,15 @@ struct rewrite {
     size_t string_count;
     /* Of the source and the options. */
     uint64_t digest;
+    /* From tuning: one build, and what one launch saves over the entry's size. Both are 0 if that is unknown. */
+    uint64_t build_ns, saving_ns;
+    /* Over all launches in a context. substitutes.c guards it, and revises it as each context ends. */
+    uint64_t expected_saving_ns;
     _Atomic bool refused;
 };
+
+/* The two ways to run a launch that has an action. */
+enum arm { TUNED, ORIGINAL };
 
 /* One way to run a launch. An entry has one for its size, one for each rewrite, and one for its range of shapes. */
 struct action {
@@ -36,6 +43,17 @@ struct action {
     uint64_t id;
     bool entry_has_rewrite;
     _Atomic bool refused, baseline_is_accepted;
+
+    /* One launch in tuning, by arm. */
+    double time_ns[2];
+    /* It has those times, and gives the original's very bytes, so either arm may run at any launch. */
+    bool may_alternate;
+    /* NULL until the first launch that could be timed. */
+    struct monitor *_Atomic monitor;
+    _Atomic bool gets_no_times;
+    /* The integers that feed the kernel's addresses, as they were in tuning. */
+    const lwstune_scalar *addressing;
+    size_t addressing_count;
 };
 
 /* One device's part of the table. No action is ever freed, so a launch may use one without a lock. */
@@ -58,6 +76,8 @@ struct table {
     _Atomic bool needs_binaries;
     /* Some entry has a batch modifier that this device takes. */
     _Atomic bool has_modifiers;
+    /* Some action changes its launch, and may alternate. */
+    _Atomic bool needs_times;
 };
 
 /* Sets `device->table`, unless that is done. It says once why a table cannot be used, and then leaves it empty. */
@@ -68,6 +88,8 @@ const struct table *load_table(struct device *device);
 void add_to_table(struct device *device, const char *text, size_t size);
 
 struct action *get_from_table(const struct map *map, uint64_t key);
+
+bool addresses_as_tuned(const struct action *action, const struct kernel *kernel);
 
 /* The key in `actions`. */
 static inline uint64_t bucket_of(uint64_t name_hash, cl_uint work_dim, const size_t *global_size, program_key key)

@@ -1,0 +1,13 @@
+/* Builds a rewrite's program, and keeps its binary on disk for later runs. */
+#pragma once
+
+#include "table.h"
+
+/* NULL if the driver does not build it. */
+cl_program build_rewrite(cl_context context, const struct device *device, const struct rewrite *rewrite);
+
+/* Puts a binary that another process built in the cache, so that the rewrite with this digest is not compiled. */
+void keep_rewrite_binary(const struct device *device, uint64_t digest, const void *binary, size_t size);
+
+/* Whether the cache has that binary, or will once it is built. */
+bool caches_binary(const struct device *device, uint64_t digest);
