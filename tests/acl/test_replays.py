@@ -42,4 +42,4 @@ def test_a_costly_kernel_keeps_its_turn_only_while_it_gains(found, tmp_path, gem
 
 def test_small_layers_are_passed_over_only_if_they_are_negligible_together(found, tmp_path):
     launches = [*layers("gemm", 1, 1_000_000), *layers("reshape", 30, 1000), *layers("softmax", 1, 10)]
-    assert list(kernels_in_turn(found.device, tmp_path, launches, {})) == ["gemm"] + ["reshape"] * 30
+    assert list(kernels_in_turn(found.device, tmp_path, launches, {})) == ["gemm"] + ["reshape"] * 28

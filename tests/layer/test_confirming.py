@@ -49,20 +49,26 @@ def pending():
 def test_an_unconfirmed_entry_is_not_applied_and_the_next_run_goes_on_from_it(lwstune, script):
     command = script(SLOW_SIZE)
 
-    def end_the_second_run(ending, code):
+    def end_run_number(number, ending, code):
         Path("ran").unlink(missing_ok=True)
-        stopping = ["sh", "-c", f'test -e ran && {ending}; touch ran; exec "$@"', "sh", *command]
+        stopping = [
+            "sh",
+            "-c",
+            f'echo >> ran; [ $(wc -l < ran) = {number} ] && {ending}; exec "$@"',
+            "sh",
+            *command,
+        ]
         optimize(lwstune, stopping, "--no-rewrite", code=code)
 
-    end_the_second_run("kill -KILL $PPID", -9)
+    end_run_number(3, "kill -KILL $PPID", -9)
     [waiting] = pending()
     assert changes_launch(waiting) and not applied()
-    end_the_second_run("exit 3", 1)
+    end_run_number(3, "exit 3", 1)
     assert (pending(), applied()) == ([waiting], [])
     optimize(lwstune, command, "--no-rewrite")
     assert applied() == [waiting] and not list(Path().glob(".app.json.pending-*"))
     assert waiting.config_id in Path("app.trials.jsonl").read_text()
-    end_the_second_run("kill -KILL $PPID", -9)
+    end_run_number(2, "kill -KILL $PPID", -9)
     assert applied() == [waiting]
 
 

@@ -62,12 +62,15 @@ def test_other_sizes_reach_the_driver_and_change_no_output(name, lwstune, loader
     table = Table()
     for launch in launches:
         entry = tuned[launch.config_id]
-        size = entry.lws if entry.lws != launch.baseline else (1,) * len(launch.global_size)
+        is_replaced = entry.lws == launch.baseline and entry.safety != "neither"
+        size = (1,) * len(launch.global_size) if is_replaced else entry.lws
         # Noise may have given each set of scalars an entry of its own.
         table.put(captured_devices(Path("cap"))[0], replace(entry, lws=size, scalars={}))
     Path("app.json").write_bytes(table.to_json())
     changed = assert_stored_sizes_reach_the_driver(lwstune, spy, command, plain)
-    assert changed == sum(launch.occurrences for launch in launches)
+    assert (
+        0 < changed == sum(each.occurrences for each in launches if tuned[each.config_id].safety != "neither")
+    )
 
 
 def test_threads_are_counted_exactly_and_each_gets_its_size(lwstune, loader, spy, compile_program):

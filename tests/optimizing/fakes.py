@@ -20,7 +20,14 @@ def program_run(
     log = np.array([digest_of(read) for read in reads or ()], np.uint64)
     read_backs = None if reads is None else parse_read_backs(log.tobytes(), len(log), 0, lost, cost_s * 1e9)
     outcome = SimpleNamespace(
-        status=status, hits=1, misses=0, changed=changed, rewritten=0, timings=[0], read_backs=read_backs
+        status=status,
+        launches_seen=0,
+        hits=1,
+        misses=0,
+        changed=changed,
+        rewritten=0,
+        timings=[0],
+        read_backs=read_backs,
     )
     written = {"standard output": tuple(lines), "exit status": (status,)}
     return ProgramRun(wall_s, written, outcome, device_ns or {})

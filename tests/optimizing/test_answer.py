@@ -45,7 +45,7 @@ def test_a_table_that_slows_the_program_is_not_simply_recommended(capsys):
 
 def test_a_saving_that_the_start_of_run_would_eat_is_kept_by_deploying(capsys):
     said = words(capsys, result(), start_s=0.5)
-    assert "takes 0.50 s to start, and the table saves 1.00 s" in said
+    assert "The wall time counts the 0.50 s that this takes to start" in said
     assert said.endswith("lwstune deploy --table t.json -o deployed deployed/run.sh app 'a b'")
     assert words(capsys, result(), start_s=0.05).endswith("lwstune run --table t.json -- app 'a b'")
 
@@ -53,7 +53,12 @@ def test_a_saving_that_the_start_of_run_would_eat_is_kept_by_deploying(capsys):
 def test_what_only_rounding_ruled_out_is_named_with_its_gain_and_the_flag(capsys):
     entry = measured("k", None, kernel="sum", kept="rounding", speedup_with_tolerance=2.5)
     run = SimpleNamespace(
-        priorities=SimpleNamespace(costs_ns={}), pending=[], starved=[], failed=[], negligible=[]
+        priorities=SimpleNamespace(costs_ns={}),
+        unchangeable={},
+        pending=[],
+        starved=[],
+        failed=[],
+        negligible=[],
     )
     said = words(capsys, result(), [entry], run)
     assert "sum: a faster choice could round" in said and "With --rtol sum" in said and "gain 2.50x" in said
@@ -70,7 +75,12 @@ def test_an_output_that_a_tolerance_changed_is_said_to_differ(capsys):
 def test_a_kernel_whose_shapes_fared_differently_is_named_with_the_shape(capsys):
     left = [SimpleNamespace(config_id=name, kernel=name, global_size=(8, 8)) for name in ("k", "j")]
     run = SimpleNamespace(
-        priorities=SimpleNamespace(costs_ns={}), pending=[], starved=[], failed=[], negligible=left
+        priorities=SimpleNamespace(costs_ns={}),
+        unchangeable={},
+        pending=[],
+        starved=[],
+        failed=[],
+        negligible=left,
     )
     said = words(capsys, result(), [measured(kernel="k", global_size=(64, 64))], run)
     assert "Not improved k 8x8, j: it takes too little" in said and "7 of 5,000 changed" in said

@@ -31,7 +31,7 @@ class Scripted:
     def __init__(self, host_s=0.0, twist=lambda number, is_dry: {}):
         self.runs, self.digested, self.host_s, self.twist = 0, 0, host_s, twist
 
-    def run(self, table, *, is_dry, digests):
+    def run(self, table, *, is_dry, digests, paired_launches):
         self.runs, self.digested = self.runs + 1, self.digested + digests
         used = [entry for _, entry in table if "unused" not in entry.config_id]
         changed = [entry for entry in used if changes_launch(entry) and not is_dry]
@@ -45,10 +45,12 @@ class Scripted:
         return program_run(device_ns=times, changed=len(changed), **fields | self.twist(self.runs, is_dry))
 
 
-def compare(*entries, runs=None, deadline=inf, held=(), **keywords):
+def compare(*entries, runs=5, deadline=inf, held=(), made=0, start_s=0, **keywords):
     program, entries = Scripted(**keywords), [measured(e) if isinstance(e, str) else e for e in entries]
-    first = program_run(**program.twist(0, True))
-    comparison = ProgramComparison(program, first, MALI, entries, deadline, held=held)
+    first, program.runs = program_run(**program.twist(0, True)), made
+    comparison = ProgramComparison(
+        program, [first] * max(1, made), MALI, entries, deadline, held=held, start_s=start_s
+    )
     result = comparison.measure(runs)
     dropped = {key: entry.notes[0] for key, entry in comparison.entries.items() if entry.kept == "in-program"}
     withheld = {key: reason for key, (_, reason) in comparison.withheld.items()}
@@ -74,13 +76,34 @@ def test_only_the_entry_that_changes_the_output_is_dropped(culprit):
 
 
 def test_a_change_that_does_not_come_back_costs_every_entry():
-    found = compare("0.5 a", "0.5 b", twist=lambda number, _: {"reads": ["wrong"]} if number == 2 else {})
+    found = compare("0.5 a", "0.5 b", twist=lambda number, _: {"reads": ["wrong"]} if number == 1 else {})
     assert len(found.dropped) == 2
 
 
-def test_with_no_time_to_trace_a_change_no_entry_is_applied_and_none_is_blamed():
-    found = compare("0.5 a", "0.5 wrong", deadline=time.monotonic())
-    assert (len(found.withheld), found.dropped, found.result.changed, found.program.runs) == (2, {}, 0, 4)
+def test_with_no_runs_left_to_trace_a_change_no_entry_is_applied_untested_and_none_is_blamed():
+    found = compare(*(f"0.5 {name}" for name in ("a", "b", "c", "wrong")), runs=None, made=3)
+    assert (found.dropped, found.result.changed, found.program.runs) == ({}, 0, 6)
+    assert len(found.withheld) == 4
+
+
+def test_with_no_time_for_a_run_nothing_new_is_applied():
+    found = compare("0.5", runs=None, deadline=time.monotonic())
+    assert (list(found.withheld), found.program.runs) == (["0.5"], 0)
+
+
+@pytest.mark.parametrize(("host_s", "runs"), [(0, 5), (17.3, 6)], ids=["clear", "unclear"])
+def test_the_program_is_repeated_only_while_the_answer_is_unclear_and_six_times_at_most(host_s, runs):
+    assert compare("0.5", runs=None, made=2, host_s=host_s).program.runs == runs
+
+
+@pytest.mark.parametrize("runs", [None, 3])
+def test_with_no_launch_to_change_the_program_is_not_run_again(runs):
+    found = compare(measured("tie", None), runs=runs)
+    assert (found.program.runs, found.result.wall.speedup, found.result.wall.interval) == (0, 1, None)
+
+
+def test_the_wall_time_counts_the_start_of_the_command_that_applies_the_table():
+    assert compare("0.5", start_s=0.5).result.wall.speedup == 1
 
 
 def test_an_output_that_was_steady_by_chance_is_looked_at_again_before_an_entry_is_blamed():
@@ -108,7 +131,7 @@ def test_runs_that_compared_nothing_or_not_all_confirm_nothing_new(twist, words)
 
 def test_a_plain_run_that_was_killed_at_its_deadline_ends_the_comparison():
     with pytest.raises(NotRepeatable):
-        compare("0.5", twist=lambda number, _: {"status": -9} if number == 1 else {})
+        compare("0.5", twist=lambda number, _: {"status": -9} if number == 2 else {})
 
 
 def test_an_entry_that_no_compared_run_used_is_not_confirmed():

@@ -1,7 +1,7 @@
 """Makes a Launch of each launch group, so that layers are tuned apart, and orders them by expected saving."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -63,12 +63,6 @@ def by_expected_saving(launches: Iterable[Launch], tuned: Iterable[Entry]) -> li
 
 class RunByExpectedSaving(TuningRun):
     """By cost alone, a network's many matrix products would use a short budget up, even if none gains."""
-
-    def order_by(self, costs: Callable[[list[Job]], Sequence[float]], at_once: int = 1) -> None:
-        # A network has dozens of small layers, so those that are passed over must be negligible together.
-        least_share = self.settings.least_share / max(1, len(self.launches))
-        self.settings = replace(self.settings, least_share=least_share)
-        super().order_by(costs, at_once)
 
     def next_job(self, workers: int = 1) -> Job | None:
         self.pending = deque(by_expected_saving(self.pending, self.entries))

@@ -30,7 +30,7 @@ from tuner.support.phrases import counted
 from tuner.table import Entry, Table
 from tuner.table.entry import changes_launch
 from tuner.table.program_result import ProgramResult
-from tuner.tuning.run import Settings
+from tuner.tuning.run import Settings, tune_here
 from tuner.tuning.safety import driver_macros
 
 _SHARE_FOR_SEARCHES = 0.8
@@ -77,11 +77,11 @@ def tune_acl_program(workflow: Workflow, path: Path) -> tuple[list[IdReport], Pr
             reporter.say(f"Placed {len(placed)} of {ids} in {runs}.")
             device = worker.device.id
             launches, reasons = _replayable(placed, mapper.folder, device, vouched)
-            entries = _tune(workflow, launches, rows, worker, workflow.tuning_settings(first), reasons)
+            entries = _tune(workflow, launches, rows, worker, workflow.tuning_settings(), reasons)
 
         trials = _ProgramWithTunerFile(program, file, rows, device, launches)
-        comparison = ProgramComparison(trials, first, device, entries, workflow.deadline)
-        result = workflow.compare(comparison, None if changed_rows(entries, rows) else 1)
+        comparison = ProgramComparison(trials, [first], device, entries, workflow.deadline)
+        result = workflow.compare(comparison)
         changed = changed_rows(comparison.entries.values(), rows)
         reasons |= {
             key: f"its winner is not confirmed: {why}" for key, (_, why) in comparison.withheld.items()
@@ -134,7 +134,8 @@ def _tune(
     run = RunByExpectedSaving(
         workflow.scratch / "table.json", worker.device, everything, settings, driver_macros(worker)
     )
-    workflow.reporter.tune(run, worker)
+    with workflow.reporter.tuning(run) as (progress, on_start):
+        tune_here(run, worker, progress, on_start)
     tuned = {entry.config_id: rows.expressible(entry) for entry in run.entries}
     entries = {acl_id: entry_for(acl_id, own, tuned, worker, budget) for acl_id, own in launches.items()}
     for reason, left in left_untuned(run).items():
@@ -187,12 +188,12 @@ class _ProgramWithTunerFile:
         device: DeviceId,
         launches: Mapping[str, Sequence[Launch]],
     ) -> None:
-        self.wall_s = program.wall_s
+        self.wall_s, self.runs = program.wall_s, 1
         self._program, self._file, self._rows, self._device = program, file, rows, device
         self._launches = launches
         self._kinds = Counter(_kind(launch) for own in launches.values() for launch in own)
 
-    def run(self, table: Table, *, is_dry: bool, digests: bool) -> ProgramRun:
+    def run(self, table: Table, *, is_dry: bool, digests: bool, paired_launches: int = 0) -> ProgramRun:
         changed = {} if is_dry else changed_rows((entry for _, entry in table), self._rows)
         self._file.replace(self._rows.for_trial(changed))
         labels, owners = Table(), {}
@@ -200,7 +201,7 @@ class _ProgramWithTunerFile:
             labels.put(self._device, label)
             owners[id_in_profiles(label)] = acl_id
         run = self._program.run(labels, is_dry=True, digests=digests)
-        self.wall_s = run.wall_s
+        self.wall_s, self.runs = run.wall_s, self.runs + 1
         # Layers that are alike in all but their data share a label, so one may get no time of its own.
         device_ns = Counter({id_in_profiles(self._rows.by_id[acl_id]): 0 for acl_id in self._launches})
         for key, time_ns in run.device_ns.items():

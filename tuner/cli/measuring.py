@@ -79,8 +79,11 @@ def progress_bar(verb: str, total: int) -> Iterator[ProgressBar]:
         yield ProgressBar(bar, bar.add_task(verb, total=total, detail=""))
 
 
-def tune_with_progress(run: "TuningRun", worker: Worker) -> None:
-    from tuner.tuning.run import tune_here
+@contextmanager
+def tuning_progress(
+    run: "TuningRun",
+) -> Iterator[tuple[Callable[[str | None], None], Callable[[Launch], None]]]:
+    """Yields the calls for the end of a launch's tuning, and for its start."""
 
     def describe(launch: Launch) -> None:
         before_ns, after_ns = total_times_ns(run.entries)
@@ -89,13 +92,20 @@ def tune_with_progress(run: "TuningRun", worker: Worker) -> None:
         )
 
     with progress_bar("Tuning", len(run.pending)) as bar:
-        tune_here(run, worker, bar.advance, describe if sys.stderr.isatty() else lambda _: None)
+        yield bar.advance, describe if sys.stderr.isatty() else lambda _: None
+
+
+def tune_with_progress(run: "TuningRun", worker: Worker) -> None:
+    from tuner.tuning.run import tune_here
+
+    with tuning_progress(run) as (progress, on_start):
+        tune_here(run, worker, progress, on_start)
 
 
 class TerminalReporter:
     """The `Reporter` of `optimize` and `acl`."""
 
-    say, warn, tune = staticmethod(say), staticmethod(warn), staticmethod(tune_with_progress)
+    say, warn, tuning = staticmethod(say), staticmethod(warn), staticmethod(tuning_progress)
 
     def show_profile(self, capture: Path, driver: DriverMacros) -> None:
         print_profile(profile_of(capture, driver, _LISTED_KERNELS), _LISTED_KERNELS)

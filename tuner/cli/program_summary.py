@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-import msgspec
-
 from tuner.acl.workflow import IdReport
 from tuner.cli.summary import print_entries
 from tuner.cli.terminal import labels_of, print_json, print_wrapped
@@ -19,7 +17,13 @@ from tuner.optimizing.workflow import left_untuned, why_kept
 from tuner.support.phrases import counted, first_few, printable
 from tuner.table import Entry
 from tuner.table.entry import changes_launch
-from tuner.table.program_result import ProgramResult, describe_estimate, describe_gain, describe_outputs
+from tuner.table.program_result import (
+    Estimate,
+    ProgramResult,
+    describe_estimate,
+    describe_gain,
+    describe_outputs,
+)
 
 _Shape = tuple[str, Size | None]
 """A kernel and a global size."""
@@ -62,27 +66,37 @@ def print_optimize_result(answer: OptimizeResult, applying: ApplyCommand) -> Non
 
 
 def _print_how_to_apply(result: ProgramResult, applying: ApplyCommand) -> None:
-    print(f"To apply it{' all the same' * (not result.is_faster)}:\n  {applying.run_command}")
-    saved_s, start_s = result.wall.before_s - result.wall.after_s, applying.run_start_s or 0
-    if result.is_faster and start_s > _NOTABLE_START * saved_s:
-        print_wrapped(
-            f"That takes {start_s:.2f} s to start, and the table saves {saved_s:.2f} s. To keep it all:"
-        )
+    gains = result.is_faster or result.is_steady_faster
+    print(f"To apply it{' all the same' * (not gains)}:\n  {applying.run_command}")
+    start_s = applying.run_start_s or 0
+    if gains and start_s > _NOTABLE_START * (result.wall.before_s - result.wall.after_s + start_s):
+        print_wrapped(f"The wall time counts the {start_s:.2f} s that this takes to start. To save that too:")
         print(f"  {shlex.join(['lwstune', 'deploy', *applying.flags, '-o', 'deployed'])}")
         print(f"  {shlex.join([f'deployed/{LAUNCHER_NAME}', *applying.program])}")
 
 
 def print_measured(result: ProgramResult) -> None:
-    print(f"Kernel time  {describe_estimate(result.kernel)}")
-    print(f"Wall time    {describe_estimate(result.wall)}")
-    print_wrapped(f"Output       {describe_outputs(result)}")
+    """A speed-up with no launch changed would be noise alone."""
+    if result.changed:
+        print(f"Kernel time  {describe_estimate(result.kernel)}")
+        if result.steady:
+            print(f"Steady state {describe_estimate(result.steady)}")
+        print(f"Wall time    {describe_estimate(result.wall)}")
+    if result.outputs or result.not_compared:
+        print_wrapped(f"Output       {describe_outputs(result)}")
+    if result.uneven_launches:
+        fewest, most = result.uneven_launches
+        print_wrapped(
+            f"Warning      the program made {fewest:,} launches in one run and {most:,} in another, "
+            "so whole runs cannot be compared"
+        )
 
 
 def measured_fields(result: ProgramResult) -> dict[str, object]:
     times = {
-        f"{name}_{field}": value if estimate.is_measured else None
-        for name, estimate in (("kernel", result.kernel), ("wall", result.wall))
-        for field, value in msgspec.structs.asdict(estimate).items()
+        f"{name}_{field}": getattr(estimate, field) if estimate and estimate.is_measured else None
+        for name, estimate in (("kernel", result.kernel), ("steady", result.steady), ("wall", result.wall))
+        for field in Estimate.__struct_fields__
     }
     return {
         **times,
@@ -92,6 +106,7 @@ def measured_fields(result: ProgramResult) -> dict[str, object]:
         "pending": result.pending,
         "changed": result.changed,
         "launches": result.launches,
+        "uneven_launches": result.uneven_launches,
         "runs": result.runs,
         "host_share": round(result.host_share, 3) if result.kernel.is_measured else None,
     }

@@ -4,8 +4,10 @@ import signal
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -84,19 +86,26 @@ def optimize(
         from tuner.optimizing.optimize import optimize_program
         from tuner.table.store import load_for_writing
 
-        part, count = Window.parse(window) if window else None, workflow.timed_runs
+        part = Window.parse(window) if window else None
+        flags = {"--stand-in": stand_in, "--remote": remote}
+        given = [word for flag, value in flags.items() if value for word in (flag, str(value))]
         load_for_writing(table)
-        say(f"This runs the program several times: once to capture it, and about {count} to time")
-        say("it (see --runs). All that it writes or sends, it will write or send each time.")
+        say(f"This runs the program {'several times' if runs else 'up to six times (see --runs)'}.")
+        say("All that it writes or sends, it will write or send each time.")
         answer = optimize_program(
-            workflow, table, capture=capture, window=part, rewrite=not no_rewrite, rtol=rtol, atol=atol
+            workflow,
+            table,
+            capture=capture,
+            window=part,
+            rewrite=not no_rewrite,
+            rtol=rtol,
+            atol=atol,
+            time_start=lambda path: None if remote else _time_run_itself(["--table", str(path), *given]),
         )
-    flags = {"--table": table, "--stand-in": stand_in, "--remote": remote}
-    given = [word for flag, value in flags.items() if value for word in (flag, str(value))]
-    start_s = _time_run_itself(given) if answer.result.changed and not remote else None
-    (print_optimize_result_as_json if as_json else print_optimize_result)(
-        answer, ApplyCommand(given, command, start_s)
+    applying = ApplyCommand(
+        ["--table", str(table), *given], command, answer.start_s if answer.result.changed else None
     )
+    (print_optimize_result_as_json if as_json else print_optimize_result)(answer, applying)
 
 
 @click.command()
@@ -182,7 +191,6 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 def _time_run_itself(flags: list[str]) -> float:
     """The timed runs started the program directly, but whoever uses `lwstune run` waits for Python too."""
-    began_s = time.monotonic()
     command = [sys.executable, "-P", "-m", "tuner", "run", *flags, "--", "true"]
-    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-    return time.monotonic() - began_s
+    start = partial(subprocess.run, command, stdin=subprocess.DEVNULL, capture_output=True)
+    return min(timeit.repeat(start, number=1, repeat=2))

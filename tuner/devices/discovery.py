@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import asdict
 
 from tuner.devices import protocol as wire
-from tuner.devices.link import Link, Transport
+from tuner.devices.link import Channel, Link, Transport
 from tuner.devices.protocol import DeviceFacts
 from tuner.model.device import Device, DeviceId, describe
 from tuner.model.identity import closeness
@@ -103,7 +103,7 @@ def _matching(devices: Sequence[_Listed], wanted: str) -> Sequence[_Listed]:
     return matches
 
 
-def ask_for_devices(link: Link) -> wire.Reply:
+def ask_for_devices(link: Channel) -> wire.Reply:
     described = link.send(wire.Describe()).reply
     require_runner(link)
     if described.status:
@@ -132,6 +132,6 @@ def why_runner_cannot_use(transport: Transport, listed: ListedDevice) -> str | N
     return cannot_build(TunerError(log or wire.status_name(built.reply.status)))
 
 
-def require_runner(link: Link) -> None:
+def require_runner(link: Channel) -> None:
     if link.loss:
         raise TunerError(f"opening an OpenCL device failed: {link.loss.reason}. Try another with --device")

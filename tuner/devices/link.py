@@ -11,7 +11,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -77,12 +77,33 @@ def _may_use_every_core() -> bool:
     return sys.platform == "linux" and len(os.sched_getaffinity(0)) == os.cpu_count()
 
 
+class Channel(Protocol):
+    """What measuring needs of a `Link`. A runner inside a program is reached in another way."""
+
+    loss: Failure | None
+
+    @property
+    def is_alive(self) -> bool: ...
+
+    def send(self, message: msgspec.Struct) -> "Receipt": ...
+
+    def wait(self) -> None: ...
+
+    def within(self, seconds: float) -> AbstractContextManager[None]: ...
+
+    def new_handle(self) -> int: ...
+
+    def release(self, handles: Iterable[int]) -> None: ...
+
+    def end(self, loss: Failure | None = None) -> None: ...
+
+
 class Receipt:
     """For a message that was sent. Asking for its reply waits for those of all messages so far."""
 
     __slots__ = ("_link", "arrived", "message")
 
-    def __init__(self, link: "Link", message: msgspec.Struct) -> None:
+    def __init__(self, link: Channel, message: msgspec.Struct) -> None:
         self._link = link
         self.message = message if isinstance(message, RunBatch) else None
         """Kept only for a batch, since others may hold much data."""

@@ -13,11 +13,21 @@ FRAME_HEAD = struct.Struct("<I")
 MAX_FRAME_BYTES = 2**28
 NULL = 0
 """The handle of no object."""
+_FIRST_BORROWED = 2**20
+
+
+def borrowed_handle(place: int, *, is_enclosing: bool) -> int:
+    """Of the paused launch's argument, or of the buffer that this is a part of."""
+    return _FIRST_BORROWED + 2 * place + is_enclosing
 
 
 class StatusCode(IntEnum):
-    """OpenCL's codes that tuning can meet, and two of our own."""
+    """OpenCL's codes that tuning can meet, and a few of our own."""
 
+    NOT_READY = 4
+    """The commands before the paused launch did not end in time, so the program has gone on."""
+    RESUMED = 3
+    """The program went on before it had read the message."""
     LOST = 2
     """Never sent: the host's stand-in for a reply that the runner did not live to give."""
     SKIPPED = 1
@@ -125,7 +135,14 @@ class SetBatchModifier(_Array, tag=28):
     value: int
 
 
-SetArgument = SetValue | SetObject | SetLocal
+class SetAsGiven(_Array, tag=29):
+    """To what the paused launch has in that place."""
+
+    kernel: int
+    place: int
+
+
+SetArgument = SetValue | SetObject | SetLocal | SetAsGiven
 BatchCommand = SetArgument | Copy | CopyToImage | CopyFromImage | Enqueue | Time | SetBatchModifier
 
 
@@ -229,6 +246,28 @@ class LoadFile(_Array, tag=15):
 
     buffer: int
     path: str
+
+
+class AwaitLaunch(_Array, tag=16):
+    """This and the next three are for a runner inside a program."""
+
+
+class Resume(_Array, tag=17):
+    """The paused launch is offered again once it has been made this often, and has taken this long."""
+
+    count: int
+    time_ns: int
+    closes: bool = False
+
+
+class ReadCode(_Array, tag=18):
+    pass
+
+
+class AddEntries(_Array, tag=19):
+    table: bytes
+    binaries: tuple[tuple[int, bytes], ...]
+    """Of their rewrites, each with its digest."""
 
 
 Message = (

@@ -88,7 +88,9 @@ class LaunchSource:
             launches = capture.load_capture(
                 Path(chosen.name), warn=self._warn, device=used, any_size=chosen.any_size
             )
-            launches = [_within(launch, Tolerance(chosen.rtol or 0, chosen.atol or 0)) for launch in launches]
+            launches = [
+                with_tolerance(launch, Tolerance(chosen.rtol or 0, chosen.atol or 0)) for launch in launches
+            ]
         elif launches is None:
             target = self.target or (device.target if device else Target("generic"))
             launches = load_workload(
@@ -130,7 +132,7 @@ class LaunchSource:
         return read_launches(path, document, self.refusals.append)
 
 
-def _within(launch: Launch, tolerance: Tolerance) -> Launch:
+def with_tolerance(launch: Launch, tolerance: Tolerance) -> Launch:
     """Another tolerance calls for another tuning."""
     if tolerance.is_exact:
         return launch

@@ -17,6 +17,7 @@ FILE_LOG_NAME, OVERLAY_NAME = "liblwstune_file_log.so", "liblwstune_overlay.so"
 _PRODUCT = "the interception library"
 _HERE = Path(__file__).parent
 _SOURCES = _HERE / "c"
+_RUNNER = _HERE.parent / "devices" / "c"
 _ENTRY_POINTS = _SOURCES / "7_entry_points"
 _PRELOAD = _HERE / "preload"
 _PRELOADED = {FILE_LOG_NAME: ["file_log.c"], OVERLAY_NAME: ["overlay.c", "overlay_calls.c", "landlock.c"]}
@@ -71,6 +72,7 @@ def _cached(
         *more,
         *_SOURCES.glob("*/*"),
         *(_HERE.parent / "table").glob("*.h"),
+        *_RUNNER.iterdir(),
         Path(__file__),
         _HERE / "forwarders.py",
     ]
@@ -78,7 +80,8 @@ def _cached(
 
 
 def _shared_sources() -> list[Path]:
-    return sorted(source for source in _SOURCES.glob("*/*.c") if source.parent != _ENTRY_POINTS)
+    own = sorted(source for source in _SOURCES.glob("*/*.c") if source.parent != _ENTRY_POINTS)
+    return own + [_RUNNER / f"{name}.c" for name in ("batches", "messages", "objects", "opencl", "wire")]
 
 
 def _link_as_opencl(toolchain: Toolchain, library: Path, *inputs: str | Path) -> None:

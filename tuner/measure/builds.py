@@ -13,7 +13,7 @@ import psutil
 
 from tuner.devices import protocol as wire
 from tuner.devices.kernel_limits import KernelInfo
-from tuner.devices.link import PATIENCE_S, Link, Transport
+from tuner.devices.link import PATIENCE_S, Channel, Link, Transport
 from tuner.devices.protocol import StatusCode
 from tuner.measure.context import DeviceContext, DeviceError, build_failure, lost_in_build
 from tuner.measure.memory import bytes_needed
@@ -34,7 +34,6 @@ WORTH_BUILDERS_S = 3.0
 BUILDER_START_S = 0.5
 """NVIDIA's driver opens the device for one process at a time, in about this long."""
 _KEPT_BYTES = 64 * 2**20
-_PROGRAM = 1
 _CORES_FOR_TIMING = 2
 """The host's and its runner's."""
 _MOST_BUILDERS = 16
@@ -42,6 +41,21 @@ _BUILDER_BYTES = 600 * 2**20
 """On an H200, one took 520 MiB of the device's memory and 300 MiB of the host's."""
 _LOAD_INTERVAL_S = 0.05
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+def build_binary(link: Channel, compilation: Compilation, deadline_s: float) -> bytes | Failure | None:
+    """None where the fault may be this runner's, such as a want of memory."""
+    handle = link.new_handle()
+    with link.within(deadline_s):
+        built = link.send(wire.Build.of(handle, *compilation))
+        binary = link.send(wire.ReadBinary(handle))
+        link.release([handle])
+        link.wait()
+    if link.loss and link.loss.kind == "timeout" and built.reply.status:
+        return lost_in_build(link.loss)
+    if built.reply.status == StatusCode.BUILD_PROGRAM_FAILURE:
+        return build_failure(built.reply)
+    return binary.reply.data or None
 
 
 class Builders:
@@ -136,7 +150,7 @@ class Builders:
             self._under_way.add(compilation)
         result = None
         try:
-            result = self._build(link, compilation, deadline_s)
+            result = build_binary(link, compilation, deadline_s)
         finally:
             with self._changed:
                 self._under_way.remove(compilation)
@@ -144,19 +158,6 @@ class Builders:
                     self._keep(compilation, result)
                 self._changed.notify_all()
         return True
-
-    def _build(self, link: Link, compilation: Compilation, deadline_s: float) -> bytes | Failure | None:
-        """None where the fault may be this runner's, such as a want of memory."""
-        with link.within(deadline_s):
-            built = link.send(wire.Build.of(_PROGRAM, *compilation))
-            binary = link.send(wire.ReadBinary(_PROGRAM))
-            link.send(wire.Release((_PROGRAM,)))
-            link.wait()
-        if link.loss and link.loss.kind == "timeout" and built.reply.status:
-            return lost_in_build(link.loss)
-        if built.reply.status == StatusCode.BUILD_PROGRAM_FAILURE:
-            return build_failure(built.reply)
-        return binary.reply.data or None
 
     def _keep(self, compilation: Compilation, result: bytes | Failure) -> None:
         """A binary stays after it is taken, for a runner that restarts or has let its kernel go."""

@@ -1,6 +1,7 @@
 """Checks a config's outputs against the right ones, for as many rounds as its risk calls for."""
 
 import time
+from collections.abc import Callable
 
 from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
@@ -26,6 +27,8 @@ _SLOW_NS = 200e6
 MIN_READ_BACK_ROUNDS = 2
 READ_BACK_SECONDS = 0.5
 """The same two, for outputs that are read back for the owner's function."""
+_ROUND_S, _BYTES_PER_S = 0.0003, 1e9
+"""About what restoring and comparing the outputs takes on a slow device."""
 
 
 def check_rounds(task: MeasureTask, setup: Setup, config: Config) -> int:
@@ -50,6 +53,8 @@ class OutputChecker:
         self._prepared, self._config, self._kernel = prepared, config, kernel
         self._rounds = check_rounds(prepared.task, prepared.setup, config)
         self._is_slow = prepared.baseline_ns > _SLOW_NS
+        self._launch_ns = prepared.baseline_ns
+        """Of the config, once it has had a round."""
 
     def run(self) -> Failure | None:
         """Two round trips: the first round alone, so that a plainly wrong size does no further harm.
@@ -71,7 +76,7 @@ class OutputChecker:
             batches[0] = wire.RunBatch(batches[0].commands, chained=bool(sent))
             sent.append((workspace, [link.send(batch) for batch in batches], workspace.ask_flags()))
         for workspace, receipts, asked in sent:
-            prepared.runner.await_check_launches(receipts)
+            self._launch_ns = prepared.runner.await_check_launches(receipts)[-1].host_ns
             self._kernel.launched.add(self._config.lws)
             found = workspace.raised_flags(asked)
             if found.overrun:
@@ -95,13 +100,20 @@ class OutputChecker:
             accepted = outputs
         return None
 
-    def _batches(self, workspace: Workspace, *, is_first: bool) -> list[wire.RunBatch]:
-        runner, config, kernel = self._prepared.runner, self._config, self._kernel
-        bind = workspace.set_args(kernel.handle, kernel.items_at(config.lws))
-        bind += runner.set_modifier(config, kernel)
+    def _launch(
+        self, workspace: Workspace, config: Config, kernel: BuiltKernel
+    ) -> tuple[list[wire.BatchCommand], wire.Time]:
+        """The commands that set it up, and the one that makes it."""
+        runner = self._prepared.runner
+        bind = workspace.set_args(kernel.handle, kernel.items_at(config.lws)) + runner.set_modifier(
+            config, kernel
+        )
         timed = runner.timed(config, kernel, workspace)
         # Nobody reads these times, so the launch needs nothing ahead of it.
-        timed = wire.Time(timed.timed, None, timed.deadline_ms)
+        return bind, wire.Time(timed.timed, None, timed.deadline_ms)
+
+    def _batches(self, workspace: Workspace, *, is_first: bool) -> list[wire.RunBatch]:
+        bind, timed = self._launch(workspace, self._config, self._kernel)
         if is_first:
             return [wire.RunBatch((*workspace.reset(), *bind, timed, *workspace.compare_all()))]
         launch = (*workspace.restore_outputs(unread_too=True), timed)
@@ -117,3 +129,49 @@ class OutputChecker:
             wire.RunBatch(each, self._rounds - certain - 2, left_ms, chained=True),
             wire.RunBatch((*launch, *workspace.compare_all()), chained=True),
         ]
+
+
+class SlicedChecker(OutputChecker):
+    """For a program that goes on between any two batches, and then has other data.
+
+    So each batch first runs the baseline, for the right outputs of that pause.
+    """
+
+    def __init__(
+        self,
+        prepared: PreparedLaunch,
+        config: Config,
+        kernel: BuiltKernel,
+        batch_s: float,
+        let_go_on: Callable[[], None],
+    ) -> None:
+        super().__init__(prepared, config, kernel)
+        self._batch_s, self._let_go_on = batch_s, let_go_on
+
+    def run(self) -> Failure | None:
+        if failure := self._check_on_device(is_first=True):
+            return failure
+        # However short the check, it sees more than one of the program's launches.
+        self._let_go_on()
+        return self._check_on_device(is_first=False)
+
+    def _batches(self, workspace: Workspace, *, is_first: bool) -> list[wire.RunBatch]:
+        prepared, baseline = self._prepared, self._prepared.setup.baseline
+        bind_baseline, run_baseline = self._launch(workspace, baseline, prepared.kernels.kernel_for(baseline))
+        expect = (*bind_baseline, run_baseline, *workspace.keep_as_expected())
+        bind, timed = self._launch(workspace, self._config, self._kernel)
+        restore = workspace.restore_outputs(unread_too=True)
+        if is_first:
+            return [
+                wire.RunBatch((*workspace.reset(), *expect, *restore, *bind, timed, *workspace.compare_all()))
+            ]
+        launch_s = self._launch_ns / 1e9
+        rounds = min(self._rounds, max(MIN_ROUNDS, int(CHECK_SECONDS / launch_s))) - 1
+        output_bytes = sum(workspace.memories[slot].layout.data_bytes for slot in workspace.outputs)
+        at_once = max(1, int(self._batch_s / (launch_s + _ROUND_S + output_bytes / _BYTES_PER_S)))
+        each = (*restore, timed, *workspace.compare_outputs())
+        batches = [
+            (*restore, *expect, *bind, *each * min(at_once, left)) for left in range(rounds, 0, -at_once)
+        ]
+        batches[-1] += (*workspace.compare_all(),)
+        return [wire.RunBatch(commands, chained=True) for commands in batches]

@@ -10,7 +10,7 @@ from statistics import median
 from tuner.devices import protocol as wire
 from tuner.devices.discovery import ListedDevice
 from tuner.devices.kernel_limits import KernelInfo
-from tuner.devices.link import Link, Receipt
+from tuner.devices.link import Channel, Receipt
 from tuner.devices.protocol import BatchCommand, DeviceFacts, Enqueue, Reply, StatusCode, status_name
 from tuner.measure.clock import Clock, Reading
 from tuner.measure.helper_kernels import HelperKernels, helper_source
@@ -42,7 +42,7 @@ class DeviceError(TunerError):
 class Scope(ExitStack):
     """Objects on the device that are released together."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Channel) -> None:
         super().__init__()
         self._link = link
         self._handles: list[int] = []
@@ -54,7 +54,7 @@ class Scope(ExitStack):
 
 
 class DeviceContext:
-    def __init__(self, link: Link, listed: ListedDevice, facts: DeviceFacts) -> None:
+    def __init__(self, link: Channel, listed: ListedDevice, facts: DeviceFacts) -> None:
         self.link, self.device = link, listed.device
         self.max_constant_bytes = facts.max_constant_buffer_size
         self.build_s = 0.0
@@ -86,8 +86,9 @@ class DeviceContext:
         program = self._programs.pop((code, options), None)
         is_new, began_s = program is None, time.perf_counter()
         if program is None:
+            loaded = self._to_load(code, options)
             program = self.link.new_handle()
-            built = self.link.send(wire.Build.of(program, code, options))
+            built = self.link.send(wire.Build.of(program, loaded, options))
         made = self.link.send(wire.MakeKernel(handle, program, name)).reply
         loss = self.link.loss and lost_in_build(self.link.loss)
         if is_new:
@@ -155,6 +156,9 @@ class DeviceContext:
             # Still opening, so there is nothing to lose, and the runner may yet serve another device.
             return True
         return self.run(self._spin_commands(1, 1)).reply.status == StatusCode.SUCCESS
+
+    def _to_load(self, code: str | bytes, options: str) -> str | bytes:
+        return code
 
     def _try_lead_in(self, lead_in: int) -> None:
         """Keep the device busy while a launch is enqueued, if that shortens the event of an empty one.

@@ -6,12 +6,13 @@ from contextlib import ExitStack
 
 from tuner.measure.builds import Builders, Builds
 from tuner.measure.checks import OutputChecker
-from tuner.measure.context import DeviceError, Scope
+from tuner.measure.context import DeviceContext, DeviceError, Scope
 from tuner.measure.kernels import KEPT_LATEST, BuiltKernel
 from tuner.measure.preparation import DataLimits, PreparedLaunch, UnsafeData
 from tuner.measure.stray_reads import StrayReads
 from tuner.measure.supervisor import Supervisor
 from tuner.measure.task import MeasureTask, Spent
+from tuner.measure.uploads import Uploads
 from tuner.model.config import Config
 from tuner.model.trial import Failure, Unchecked
 from tuner.search.grid import Grid
@@ -32,9 +33,10 @@ class DeviceEvaluator:
         task: MeasureTask,
         shared_builders: Builders | None,
         on_loss: Callable[[Config, Failure], None],
+        data_limits: DataLimits | None = None,
     ) -> None:
         self._supervisor, self.task, self._on_loss = supervisor, task, on_loss
-        self._data_limits = DataLimits()
+        self._data_limits = data_limits or DataLimits()
         self._have_run: set[Config] = set()
         self._spent_in_earlier_runners = Spent()
         self._builds = Builds(task, supervisor, shared_builders)
@@ -132,19 +134,22 @@ class DeviceEvaluator:
         prepared.kernels.trim()
         prepared.runner.forget_timing_state()
         try:
-            return OutputChecker(prepared, config, prepared.kernels.kernel_for(config)).run()
+            return self._checker(config, prepared.kernels.kernel_for(config)).run()
         except DeviceError as error:
             return error.failure
 
+    def _checker(self, config: Config, kernel: BuiltKernel) -> OutputChecker:
+        return OutputChecker(self._prepared, config, kernel)
+
+    def _open(self) -> tuple[DeviceContext, Uploads]:
+        return self._supervisor.live_context(), self._supervisor.uploads
+
     def _prepare(self) -> tuple[Scope, PreparedLaunch]:
         while True:
-            context = self._supervisor.live_context()
+            context, uploads = self._open()
             try:
                 with ExitStack() as unless_prepared:
-                    scope, uploads = (
-                        unless_prepared.enter_context(Scope(context.link)),
-                        self._supervisor.uploads,
-                    )
+                    scope = unless_prepared.enter_context(Scope(context.link))
                     prepared = PreparedLaunch(
                         context, uploads, scope, self.task, self._builds, self._data_limits
                     )

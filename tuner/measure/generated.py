@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import IntEnum
+from math import inf
 from pathlib import Path
 
 import numpy as np
 
-from tuner.model.arguments import ArgumentUse, Buffer, Image, Inputs, MemoryArg, Random, ScalarArg
+from tuner.model.arguments import ArgumentUse, Borrowed, Buffer, Image, Inputs, MemoryArg, Random, ScalarArg
 from tuner.model.image_formats import as_buffer, size_in_bytes
 from tuner.model.tolerance import Tolerance
 
@@ -29,15 +30,21 @@ class Varied(IntEnum):
     """Addresses and loops stay as they were."""
 
 
-def generated_inputs(inputs: Inputs, uses: Uses, tolerance: Tolerance, varied: Varied) -> Inputs | None:
-    """None if they would show no more than `inputs`."""
+def generated_inputs(
+    inputs: Inputs, uses: Uses, tolerance: Tolerance, varied: Varied, most_unwritten_bytes: float = inf
+) -> Inputs | None:
+    """None if they would show no more than `inputs`. Larger memory that is only read keeps its data."""
     if varied == Varied.NOTHING:
         return None
     memories, shows_more = list(inputs.memories), False
     for slot, use in uses_by_slot(inputs, uses).items():
-        if not use.steers and (varied == Varied.UNLESS_IT_STEERS or not use.decides):
-            memories[slot] = _generated(inputs.memories[slot], use, is_signed=tolerance.is_exact)
-            shows_more |= use.is_read and memories[slot] != inputs.memories[slot]
+        memory = inputs.memories[slot]
+        if use.steers or (use.decides and varied != Varied.UNLESS_IT_STEERS):
+            continue
+        if use.is_written or size_in_bytes(memory) <= most_unwritten_bytes:
+            memories[slot] = _generated(memory, use, is_signed=tolerance.is_exact)
+            # A program's output may hold its results already, and would then hide a write that is skipped.
+            shows_more |= (use.is_read or isinstance(memory.contents, Borrowed)) and memories[slot] != memory
     args = tuple(
         _with_full_mantissas(arg, uses[place])
         if isinstance(arg, ScalarArg) and place in uses and tolerance.is_exact
@@ -66,12 +73,17 @@ def uses_by_slot(inputs: Inputs, uses: Uses) -> dict[int, ArgumentUse]:
     }
 
 
-def with_floats_named(inputs: Inputs, uses: Uses) -> Inputs:
-    """A capture knows only bytes, and a tolerance must know which of them are floats."""
+def as_used(inputs: Inputs, uses: Uses) -> Inputs:
+    """A program's memory is only bytes. A tolerance must know its floats, and borrowing what is written."""
     memories = list(inputs.memories)
     for slot, use in uses_by_slot(inputs, uses).items():
         memory, (dtype, *others) = memories[slot], use.dtypes or [""]
-        is_given = isinstance(memory.contents, bytes | Path) and "float" in dtype and not others
+        if isinstance(memory.contents, Borrowed):
+            memory = replace(memory, contents=replace(memory.contents, is_written=use.is_written))
+            memories[slot] = memory = (
+                replace(memory, write_only=not use.is_read) if isinstance(memory, Buffer) else memory
+            )
+        is_given = isinstance(memory.contents, bytes | Path | Borrowed) and "float" in dtype and not others
         if is_given and isinstance(memory, Buffer) and memory.dtype == "uint8":
             memories[slot] = _as(memory, dtype)
     return replace(inputs, memories=tuple(memories))
@@ -90,6 +102,7 @@ def _joined(sharing: list[tuple[ArgumentUse, MemoryArg]]) -> ArgumentUse:
         decides=any(use.decides for use in uses),
         may_be_negative=uses[0].may_be_negative,
         padding=padding if is_in_step else b"",
+        is_written=any(use.is_written for use in uses),
     )
 
 

@@ -95,7 +95,8 @@ class LaunchRunner:
         commands = workspace.reset() if self._needs_reset else []
         self._needs_reset = False
         items = kernel.items_at(config.lws) if self._task.launch.local_args else 0
-        if self._bound_items.get(kernel) != items:
+        # A program may have gone on to other arguments since the last batch.
+        if self._bound_items.get(kernel) != items or self._task.launch.running_id is not None:
             self._bound_items[kernel] = items
             commands += workspace.set_args(kernel.handle, items)
         commands += self.set_modifier(config, kernel)

@@ -9,7 +9,7 @@ from tuner.devices.protocol import BatchCommand, StatusCode
 from tuner.measure.context import DeviceContext, Scope
 from tuner.measure.helper_kernels import MemoryLayout, key_for, lane_type, recipe_for, whole_chunks
 from tuner.measure.uploads import Uploads
-from tuner.model.arguments import Buffer, Image, Inputs, MemoryArg
+from tuner.model.arguments import Borrowed, Buffer, Image, Inputs, MemoryArg
 from tuner.model.device import Device
 from tuner.model.image_formats import as_buffer, image_type, size_in_bytes
 from tuner.support.errors import TunerError
@@ -40,13 +40,20 @@ class Memory:
         self.has_tolerance = self.lane.kind == "f"
         self._copies: set[int] = set()
         self.is_read = not flat.write_only
-        if isinstance(flat.contents, bytes | Path):
+        self.is_borrowed = isinstance(flat.contents, Borrowed)
+        """`initial` is then the program's own object, which may only be copied from."""
+        self._borrowed_region = (
+            _three(described.extent) if self.is_borrowed and isinstance(described, Image) else None
+        )
+        if isinstance(flat.contents, Borrowed):
+            self.initial = wire.borrowed_handle(flat.contents.place, is_enclosing=flat.contents.is_enclosing)
+        elif isinstance(flat.contents, bytes | Path):
             self.initial = uploads.buffer_with(flat.contents, nbytes, name, scope)
         else:
             self.initial = self.new_copy()
             recipe = recipe_for(flat.contents, flat.dtype, key_for(seed))
             self._unconfirmed.append(context.run(context.helpers.fill(self.initial, nbytes, recipe)))
-        self.expected = self.initial
+        self.expected = self.new_copy() if self.is_borrowed else self.initial
         self.padding, self.padding_mask = b"", wire.NULL
         self.flat = self._new_buffer(self.layout.total_bytes)
         self._image = self._new_image(described) if isinstance(described, Image) else wire.NULL
@@ -95,9 +102,16 @@ class Memory:
         return self._context.read(self.flat, origin, nbytes)
 
     def restore(self) -> list[BatchCommand]:
+        if self._borrowed_region:
+            return [wire.CopyFromImage(self.initial, self.flat, self._borrowed_region), *self.from_flat()]
         if self._region:
             return [wire.CopyToImage(self.initial, self._image, self._region)]
         return self.copy(self.initial, self.flat)
+
+    def keep_as_expected(self) -> list[BatchCommand]:
+        return (
+            [*self.to_flat(), *self.copy(self.flat, self.expected)] if self.expected != self.initial else []
+        )
 
     def copy(self, source: int, target: int) -> list[BatchCommand]:
         return [wire.Copy(source, target, self.layout.data_bytes)] if self.layout.data_bytes else []
@@ -137,8 +151,18 @@ def guarded_bytes(data_bytes: int) -> int:
 
 def bytes_needed(described: Buffer | Image, *, is_written: bool) -> int:
     """Its initial data, a guarded buffer, an image if it is one, and the right result if it is written."""
-    nbytes = size_in_bytes(described)
-    return guarded_bytes(nbytes) + whole_chunks(nbytes) * (1 + bool(_region_to_copy(described)) + is_written)
+    if is_used_in_place(described):
+        return 0
+    nbytes, copies = (
+        size_in_bytes(described),
+        1 if isinstance(described.contents, Borrowed) else 1 + is_written,
+    )
+    return guarded_bytes(nbytes) + whole_chunks(nbytes) * (copies + bool(_region_to_copy(described)))
+
+
+def is_used_in_place(described: Buffer | Image) -> bool:
+    """What a kernel only reads of a running program's memory is never copied."""
+    return isinstance(described.contents, Borrowed) and not described.contents.is_written
 
 
 def _region_to_copy(described: Buffer | Image) -> tuple[int, int, int] | None:
@@ -190,8 +214,9 @@ class MemoryBudget:
 
 def _refuse_oversized_argument(inputs: Inputs, device: Device) -> None:
     for place, arg in enumerate(inputs.args, 1):
-        nbytes = guarded_bytes(size_in_bytes(inputs.memories[arg.index])) if isinstance(arg, MemoryArg) else 0
-        if nbytes > device.max_allocation_bytes:
+        if not isinstance(arg, MemoryArg) or is_used_in_place(inputs.memories[arg.index]):
+            continue
+        if (nbytes := guarded_bytes(size_in_bytes(inputs.memories[arg.index]))) > device.max_allocation_bytes:
             raise TunerError(
                 f"argument {place} is too large: it needs {nbytes >> 20:,} MiB, and the device "
                 f"allocates at most {device.max_allocation_bytes >> 20:,} MiB at once"

@@ -1,13 +1,14 @@
 """Puts a launch on the device and runs its baseline, to learn the right outputs and the time they take."""
 
 from dataclasses import dataclass, field, replace
+from math import inf
 
 from tuner.devices.protocol import BatchCommand
 from tuner.measure import answers
 from tuner.measure.builds import Builds
 from tuner.measure.clock import Reading
 from tuner.measure.context import DeviceContext, DeviceError, Scope, readings_in
-from tuner.measure.generated import Varied, generated_inputs, tolerance_for_generated, with_floats_named
+from tuner.measure.generated import Varied, as_used, generated_inputs, tolerance_for_generated, uses_by_slot
 from tuner.measure.helper_kernels import Stage
 from tuner.measure.kernels import KernelCache
 from tuner.measure.launch_runner import LaunchRunner
@@ -32,6 +33,8 @@ class DataLimits:
     """How far the launch's data may be changed. It outlives a runner, since finding out may cost one."""
 
     varied: Varied = Varied.UNLESS_IT_STEERS
+    most_unwritten_bytes: float = inf
+    """Of one memory for which data is generated."""
     known_inputs: set[tuple[int, int]] = field(default_factory=set)
     """The memories, by set of inputs and slot, that are not precomputed outputs."""
 
@@ -55,10 +58,12 @@ class PreparedLaunch:
         launch, tolerance = task.launch, task.launch.tolerance_in_force
         self.context, self.task, self._limits = context, task, limits
         self._earlier_build_s = context.build_s
-        given = [with_floats_named(each, task.uses) for each in (launch.inputs, *launch.more_inputs)]
+        given = [as_used(each, task.uses) for each in (launch.inputs, *launch.more_inputs)]
         sets = [(inputs, tolerance) for inputs in given]
         # The owner's answer and function know only the owner's data.
-        generated = not launch.has_oracle and generated_inputs(given[0], task.uses, tolerance, limits.varied)
+        generated = not launch.has_oracle and generated_inputs(
+            given[0], task.uses, tolerance, limits.varied, limits.most_unwritten_bytes
+        )
         if generated:
             sets.append((generated, tolerance_for_generated(tolerance)))
         self._budget = MemoryBudget(context.device, uploads, [inputs for inputs, _ in sets])
@@ -97,7 +102,8 @@ class PreparedLaunch:
         self.writable_places = [place for place, slot in first.slots_by_place.items() if slot in writable]
         if answered and not launch.has_check:
             first.uncompared = writable - answered
-        if unverifiable is None:
+        # Perturbed data may crash a kernel, so inside a program generated outputs serve instead.
+        if unverifiable is None and launch.running_id is None:
             for number, workspace in enumerate(self.workspaces):
                 if workspace is not self.generated:
                     self._find_precomputed_outputs(number, workspace)
@@ -111,7 +117,7 @@ class PreparedLaunch:
         runs: list[tuple[Reading, RaisedFlags]] = []
         for each in self.workspaces:
             try:
-                runs.append(self._run_once(each, each.reset(), each.compare_all()))
+                runs.append(self._run_once(each, each.reset() + each.keep_as_expected(), each.compare_all()))
             except DeviceError as error:
                 if each is self.generated:
                     raise self._generate_less() from error
@@ -121,13 +127,23 @@ class PreparedLaunch:
         for number, (workspace, (_, changed)) in enumerate(zip(self.workspaces, runs, strict=True)):
             self._budget.add_outputs(number, changed.bits_differing)
             has_its_slots = self.generated and _slots(workspace.inputs) == _slots(self.generated.inputs)
-            workspace.adopt_as_expected(changed, runs[-1][1].differing if has_its_slots else ())
+            moved_elsewhere = runs[-1][1].differing if has_its_slots else ()
+            workspace.adopt_as_expected(changed, moved_elsewhere, self._outputs_of_other_launches(workspace))
         self._calibrate_runner(cold_ns=max(reading.host_ns for reading, _ in runs))
         for workspace, (_, changed) in zip(self.workspaces, runs, strict=True):
             if changed.overrun:
                 self.has_overrun = True
                 return Unverifiable("overrun", f"the baseline itself {workspace.describe_overrun(changed)}")
+        if self.task.launch.running_id is not None and not any(changed.bits_differing for _, changed in runs):
+            return Unverifiable("unchanged", _NOTHING_CHANGED)
         return None
+
+    def _outputs_of_other_launches(self, workspace: Workspace) -> list[int]:
+        """A running program's next launch may write what this one left alone."""
+        if self.task.launch.running_id is None:
+            return []
+        uses = uses_by_slot(workspace.inputs, self.task.uses)
+        return [slot for slot in workspace.memories if slot not in uses or uses[slot].is_written]
 
     def _generate_less(self) -> UnsafeData:
         """The kernel needs more of its own data than reading it could tell."""

@@ -212,7 +212,7 @@ def _bind_bare_buffers(
     """Images stay as they are, since the driver bounds what is read of them."""
     commands: list[wire.BatchCommand] = []
     bare = {}
-    for slot, memory in enumerate(workspace.memories):
+    for slot, memory in workspace.memories.items():
         if isinstance(workspace.inputs.memories[slot], Buffer):
             bare[slot] = make(max(1, memory.layout.data_bytes))
             commands += memory.copy(memory.initial, bare[slot])

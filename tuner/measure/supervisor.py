@@ -1,6 +1,8 @@
 """Keeps a runner alive on one device: starts it, and starts another when it has ended."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
@@ -20,6 +22,7 @@ from tuner.measure.uploads import Uploads
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
 
+_CONTROL_GROUP = Path("/sys/fs/cgroup")
 _Result = TypeVar("_Result")
 
 
@@ -91,7 +94,7 @@ class Supervisor:
         if self._board:
             self.connection = self._board.connection
             self.transport = self.connection.transport
-        link = Link(self.transport)
+        self.link = link = Link(self.transport)
 
         def why_unusable(listed: ListedDevice) -> str | None:
             facts = described[listed.place]
@@ -100,7 +103,7 @@ class Supervisor:
             except DeviceError as error:
                 require_runner(link)
                 return cannot_build(error) if error.failure.kind == "build" else str(error)
-            shared_bytes = self._available_bytes() if facts.host_unified_memory else None
+            shared_bytes = self.available_bytes() if facts.host_unified_memory else None
             self.uploads = Uploads(
                 self.context,
                 self._kept_bytes,
@@ -117,5 +120,14 @@ class Supervisor:
             link.end()
             raise TunerError("\n".join([*skipped, str(error)])) from error
 
-    def _available_bytes(self) -> int | None:
-        return self.connection.available_bytes() if self.connection else psutil.virtual_memory().available
+    def available_bytes(self) -> int | None:
+        """Of the memory of the device's machine."""
+        if self.connection:
+            return self.connection.available_bytes()
+        available = psutil.virtual_memory().available
+        # A container sees all of the machine's memory, and is killed for passing its own limit.
+        with suppress(OSError, ValueError):
+            most, statistics = ((_CONTROL_GROUP / name).read_text() for name in ("memory.max", "memory.stat"))
+            used = dict(map(str.split, statistics.splitlines()))
+            return min(available, max(0, int(most) - int(used["anon"]) - int(used["shmem"])))
+        return available

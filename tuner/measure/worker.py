@@ -5,10 +5,10 @@ from contextlib import closing, contextmanager
 from typing import Self
 
 from tuner.devices import protocol as wire
-from tuner.devices.link import Link, LocalRunners, Transport
+from tuner.devices.link import PATIENCE_S, Link, LocalRunners, Transport
 from tuner.devices.remote.board import Board
-from tuner.measure.builds import Builders, Builds, max_builders, times_beside_builds
-from tuner.measure.context import Scope
+from tuner.measure.builds import Builders, Builds, build_binary, max_builders, times_beside_builds
+from tuner.measure.context import DeviceError, Scope, lost_in_build
 from tuner.measure.evaluator import DeviceEvaluator
 from tuner.measure.kernels import KernelCache
 from tuner.measure.preparation import BASELINE_DEADLINE_S
@@ -17,7 +17,7 @@ from tuner.measure.task import MeasureTask
 from tuner.measure.uploads import KEPT_BYTES
 from tuner.model.config import Config
 from tuner.model.device import DeviceId
-from tuner.model.launch import Launch
+from tuner.model.launch import Compilation, Launch
 from tuner.model.trial import Failure
 from tuner.search.grid import Grid
 
@@ -45,6 +45,8 @@ class Worker:
         )
         self.index, self.device = self.supervisor.listed.index, self.supervisor.listed.device
         self.skipped = self.supervisor.skipped
+        self.in_program: Callable[[MeasureTask, Builders | None], DeviceEvaluator] | None = None
+        """Makes the evaluator for a launch of a running program."""
 
     def __enter__(self) -> Self:
         return self
@@ -55,7 +57,7 @@ class Worker:
     @property
     def link(self) -> Link:
         """To the latest runner, which may have ended."""
-        return self.supervisor.context.link
+        return self.supervisor.link
 
     @contextmanager
     def evaluator(
@@ -63,7 +65,12 @@ class Worker:
     ) -> Iterator[DeviceEvaluator]:
         """`on_loss` hears at once of a config that cost the runner."""
         try:
-            with closing(DeviceEvaluator(self.supervisor, task, self._builders, on_loss)) as evaluator:
+            if task.launch.running_id is None:
+                evaluator = DeviceEvaluator(self.supervisor, task, self._builders, on_loss)
+            else:
+                assert self.in_program is not None
+                evaluator = self.in_program(task, self._builders)
+            with closing(evaluator):
                 yield evaluator
         finally:
             self._local_runners.forget_builds()
@@ -78,6 +85,18 @@ class Worker:
     def query(self, source: str, options: str, nbytes: int) -> bytes:
         """What one work item of `kernel void ask(global uchar *out)` leaves in a zeroed buffer."""
         return self.supervisor.retry_if_disconnected(lambda: self._query(source, options, nbytes))
+
+    def binary_of(self, compilation: Compilation, deadline_s: float = PATIENCE_S) -> bytes:
+        """For another runner of the device to load. Raises `DeviceError`."""
+        link = self.supervisor.live_context().link
+        built = build_binary(link, compilation, deadline_s)
+        if isinstance(built, bytes):
+            return built
+        raise DeviceError(
+            built
+            or (link.loss and lost_in_build(link.loss))
+            or Failure("build", "the driver gives no binary")
+        )
 
     def keep_builders(self) -> None:
         """For many launches with a few builds each. No one of them would repay starting its own."""

@@ -20,7 +20,18 @@ class Constant:
     value: float = 0
 
 
-Contents = Random | Constant | bytes | Path
+@dataclass(frozen=True)
+class Borrowed:
+    """What a running program has in one of its launch's arguments, whenever it pauses there."""
+
+    place: int = 0
+    is_enclosing: bool = False
+    """The argument is a sub-buffer, and this is its parent."""
+    is_written: bool = True
+    """If not, kernels are given the program's own memory."""
+
+
+Contents = Random | Constant | Borrowed | bytes | Path
 """What memory holds before the launch. A path names a file of raw bytes, read when needed."""
 
 
@@ -100,6 +111,7 @@ class ArgumentUse:
     """The kernel calls no function that makes NaN of a negative number."""
     padding: bytes = b""
     """For each byte of an element, whether a store may leave anything there. Empty if there is none."""
+    is_written: bool = True
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,8 @@ class Launch:
     """The places of scalars that were seen to change, also beyond the sets of inputs."""
     rewrite: bool = False
     """Its owner asks for rewrites of the kernel to be tried."""
+    running_id: int | None = None
+    """What the library calls it, if it is to be measured inside its running program."""
 
     def __post_init__(self) -> None:
         if (choices := self.choices) is not None:

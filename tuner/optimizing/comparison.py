@@ -3,33 +3,28 @@
 import time
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from math import inf
 from statistics import median
 from typing import Protocol
 
-import numpy as np
 from msgspec.structs import replace
 
-from tuner.layer.logs import Digests, places_of
 from tuner.layer.table_file import id_in_profiles
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
-from tuner.model.trial import Kept
-from tuner.optimizing.estimates import estimate
-from tuner.optimizing.runs import ProgramRun, how_it_ended
+from tuner.optimizing.estimates import estimate, estimate_from_pairs, unchanged
+from tuner.optimizing.outputs import LEAST_PLAIN_RUNS, OutputComparison, compare_outputs, complete_reads
+from tuner.optimizing.paired_run import Sample, pairs_in
+from tuner.optimizing.runs import ProgramRun
 from tuner.support.errors import TunerError
 from tuner.table import Entry, Table
-from tuner.table.actions import is_checked, takes_any_given_size
-from tuner.table.entry import changes_launch
-from tuner.table.program_result import EXIT_STATUS, READ_BACKS, Estimate, OutputState, ProgramResult
+from tuner.table.actions import is_checked
+from tuner.table.entry import changes_launch, without_change
+from tuner.table.program_result import EXIT_STATUS, Estimate, ProgramResult
 
-LEAST_PLAIN_RUNS = 2
-"""With fewer, nothing is known to be steady."""
-_CUT_SHORT = "the record of what the program read back from the device was cut short"
-_SILENT = "the program reads nothing back from the device, and prints nothing (see --output)"
-_UNSTEADY = "the program's results differ from run to run by themselves, so none could be compared"
-USUAL_RUNS = 5
+MOST_RUNS = 6
+"""Of the program in all, unless the user asks for a number."""
+_MANY_PAIRS = 5
 _SLOWER, _CLEARLY_SLOWER = 1.02, 1.25
 _MOST_ROUNDS = 3
 _OVERHEAD_S = 0.1
@@ -38,83 +33,13 @@ _PLAIN_RUNS_TO_REJECT = 3
 """Two may agree by chance, as on a time with few digits."""
 _NEGLIGIBLE_COST = 0.01
 """Of the wall time. Reads that take longer to digest are compared in runs that are not timed."""
+_COVERED_SHARE = 0.8
+"""Of the kernel time. If paired launches cover less, whole runs tell more."""
+_UNEVEN_LAUNCHES = 1.25
 _CAUSE_NOT_FOUND = (
-    "the program's output changed, and the budget ran out before the cause was found (see --budget)"
+    "the program's output changed, and no runs were left to find the cause (see --runs, --budget)"
 )
-
-
-@dataclass(frozen=True)
-class OutputComparison:
-    states: dict[str, OutputState]
-    gap: str | None
-    """Why the runs cannot confirm an entry, even if nothing changed."""
-
-    @property
-    def has_changed(self) -> bool:
-        return "changed" in self.states.values()
-
-
-def compare_outputs(plain: Sequence[ProgramRun], tuned: Sequence[ProgramRun]) -> OutputComparison:
-    states = {
-        name: _state([run.written[name] for run in plain], [run.written[name] for run in tuned])
-        for name in plain[0].written
-    }
-    # Steady lines among others may be no more than headings, so only a whole output counts.
-    results = [name for name in states if name != EXIT_STATUS and any(run.written[name] for run in plain)]
-    is_compared = any(len({run.written[name] for run in plain}) == 1 for name in results)
-    before, after = complete_reads(plain), complete_reads(tuned)
-    is_cut_short = any(run.read_backs and not run.read_backs.is_complete for run in tuned)
-    if len(before) < LEAST_PLAIN_RUNS:
-        is_cut_short |= any(run.read_backs for run in tuned)
-    elif after and any(map(len, before)):
-        steady = reduce(np.intersect1d, before)
-        states[READ_BACKS] = _state_of_reads(steady, before, after)
-        is_compared |= bool(len(steady))
-        is_cut_short |= states[READ_BACKS] != "changed" and _stops_early(before, after)
-    if is_cut_short:
-        if states.get(READ_BACKS) != "changed":
-            states.pop(READ_BACKS, None)
-        return OutputComparison(states, _CUT_SHORT)
-    has_results = results or READ_BACKS in states
-    return OutputComparison(states, None if is_compared else _UNSTEADY if has_results else _SILENT)
-
-
-def complete_reads(runs: Sequence[ProgramRun]) -> list[Digests]:
-    return [run.read_backs.digests for run in runs if run.read_backs and run.read_backs.is_complete]
-
-
-def _state(plain: list[tuple[bytes, ...]], tuned: list[tuple[bytes, ...]]) -> OutputState:
-    """A line that holds a time or a date does not excuse the lines around it."""
-    if len(set(map(len, plain))) > 1:
-        return "varies"
-    steady = [place for place, parts in enumerate(zip(*plain, strict=True)) if len(set(parts)) == 1]
-    for parts in tuned:
-        if len(parts) != len(plain[0]) or any(parts[place] != plain[0][place] for place in steady):
-            return "changed"
-    return "same" if len(steady) == len(plain[0]) else "varies"
-
-
-def _state_of_reads(steady: Digests, plain: list[Digests], tuned: list[Digests]) -> OutputState:
-    """Threads and queues read in any order, and a faster program may poll less or do more frames.
-
-    So a change is a steady part that gave way to one that no plain run read.
-    """
-    if all(len(each) == len(steady) and np.isin(each, steady).all() for each in (*plain, *tuned)):
-        return "same"
-    seen = reduce(np.union1d, plain)
-    replaced = np.zeros(len(steady), int)
-    for digests in tuned:
-        replaced += ~np.isin(steady, digests) & np.isin(
-            places_of(steady), places_of(np.setdiff1d(digests, seen))
-        )
-    # Beside parts that vary, one may have been steady by chance. It must then differ in most runs.
-    is_near_variation = np.isin(places_of(steady), places_of(np.setdiff1d(seen, steady)))
-    return "changed" if (replaced > is_near_variation * (len(tuned) // 2)).any() else "varies"
-
-
-def _stops_early(plain: list[Digests], tuned: list[Digests]) -> bool:
-    fewest = min(map(len, tuned))
-    return fewest < len(plain[0]) if len(set(map(len, plain))) == 1 else not fewest
+_NO_RUNS = "no runs were left to compare it (see --runs, --budget)"
 
 
 class NotRepeatable(TunerError):
@@ -125,16 +50,20 @@ class Runnable(Protocol):
     """What a comparison needs of a `UserProgram`."""
 
     wall_s: float
+    runs: int
 
-    def run(self, table: Table, *, is_dry: bool, digests: bool) -> ProgramRun: ...
+    def run(self, table: Table, *, is_dry: bool, digests: bool, paired_launches: int = 0) -> ProgramRun: ...
 
 
 @dataclass
-class _PairedRuns:
+class _Round:
+    """The runs of one set of entries."""
+
     plain: list[ProgramRun] = field(default_factory=list)
     tuned: list[ProgramRun] = field(default_factory=list)
     untimed: list[ProgramRun] = field(default_factory=list)
-    """With the same entries as `tuned`."""
+    """With the same entries as `tuned`, on some launches or on all."""
+    blocks: list[tuple[Sample, Sample]] = field(default_factory=list)
 
     @property
     def with_entries(self) -> list[ProgramRun]:
@@ -142,8 +71,7 @@ class _PairedRuns:
 
 
 def time_to_compare_s(run_s: float, runs: int | None) -> float:
-    """With a run to build the rewrites, and room for a second round after a drop."""
-    return (2 * (runs or USUAL_RUNS) + 5) * (run_s + _OVERHEAD_S)
+    return (2 * runs + 2 if runs else MOST_RUNS - 2) * (run_s + _OVERHEAD_S)
 
 
 def entries_in_reach(stored: Iterable[Entry], launches: Sequence[Launch]) -> list[Entry]:
@@ -167,7 +95,7 @@ def is_clearly_slower(times: Estimate) -> bool:
     return times.speedup * _CLEARLY_SLOWER < 1 or bool(times.interval and times.interval[1] < 1)
 
 
-def _slowdown(key: int, changed: Container[int], plain: ProgramRun, tuned: ProgramRun) -> float:
+def _slowdown(key: int, changed: Container[int], plain: Sample, tuned: Sample) -> float:
     """Less what the unchanged launches lost too, if they are long enough to tell of a busy device."""
     own_ns = plain.device_ns.get(key) or inf
     before_ns, after_ns = (
@@ -178,100 +106,121 @@ def _slowdown(key: int, changed: Container[int], plain: ProgramRun, tuned: Progr
     return tuned.device_ns.get(key, 0) / own_ns / drift
 
 
-def _unchanged(entry: Entry, kept: Kept, reason: str) -> Entry:
-    return replace(
-        entry,
-        lws=entry.baseline_lws,
-        wbsm=None,
-        rewrite=None,
-        shapes=None,
-        time_ns=entry.baseline_time_ns,
-        interval=(1.0, 1.0),
-        tolerance=None,
-        speedup_with_tolerance=None,
-        kept=kept,
-        notes=(f"the baseline stays: the replay had a winner, but {reason}",),
-    )
-
-
 class ProgramComparison:
     """In the end each entry that changes a launch is confirmed, dropped for good, or withheld."""
 
     def __init__(
         self,
         program: Runnable,
-        first: ProgramRun,
+        earlier: Sequence[ProgramRun],
         device: DeviceId,
         entries: Sequence[Entry],
         deadline: float,
         *,
         held: Sequence[Entry] = (),
         on_rejection: Callable[[Entry, Entry | None], None] = lambda *_: None,
+        paired_launches: int = 0,
+        start_s: float = 0.0,
     ) -> None:
-        """`first` ran unchanged, `deadline` is by `time.monotonic`, and `held` are the entries in use today.
+        """The `earlier` runs changed nothing, `deadline` is by `time.monotonic`, and `held` are in use today.
 
         `on_rejection` gets the baseline that must take an entry's place, and the entry if it may yet pass.
+        `paired_launches` make a block of the program's loop. `start_s` is what applying the table adds.
         """
         self._program, self._device, self._deadline = program, device, deadline
-        self._on_rejection = on_rejection
+        self._on_rejection, self._paired_launches, self._start_s = on_rejection, paired_launches, start_s
         self.entries = {entry.config_id: entry for entry in entries}
         """Those that the latest runs had."""
         self._held = {entry.config_id: entry for entry in held}
         self.withheld: dict[str, tuple[Entry, str]] = {}
         """Those that the runs could neither confirm nor blame, each with the reason."""
-        self._plain, self._has_bisected = [first], False
+        self._plain, self._has_bisected = list(earlier), False
+        self._timed_plain: list[ProgramRun] = []
         self._gap: str | None = None
+        first = earlier[0]
         cost_s = first.read_backs.cost_s if first.read_backs else 0
         self._digests_when_timed = cost_s <= _NEGLIGIBLE_COST * first.wall_s
 
     def measure(self, runs: int | None, on_run: Callable[[], None] = lambda: None) -> ProgramResult:
-        """With no number of `runs`, as many as there is time for, and at least one of each kind."""
-        self._on_run, rounds = on_run, 0
-        while True:
-            # Noise alone would find some entry slower in every round, so the rounds end with the time.
-            may_drop = not rounds or (rounds < _MOST_ROUNDS and self._has_time(4))
-            pairs = _PairedRuns(untimed=self._run_untimed(is_first=not rounds))
-            self._alternate(pairs, runs, may_drop=may_drop)
+        """With no number of `runs`, only as many as make the answer clear."""
+        self._on_run, self._asked_runs, rounds = on_run, runs, 0
+        while self._changing():
+            if not self._affords(self._runs_needed()):
+                self._withhold_all(self._gap or _NO_RUNS)
+                break
             rounds += 1
+            # Noise alone would find some entry slower in every round, so the rounds have an end.
+            round_ = self._run_round(may_drop=rounds < _MOST_ROUNDS)
             if not (
-                self._reject_wrong(pairs, runs)
-                or self._withhold_uncompared(pairs.with_entries)
-                or (may_drop and self._drop_slower(pairs))
+                self._reject_wrong(round_)
+                or self._withhold_uncompared(round_.with_entries)
+                or (rounds < _MOST_ROUNDS and self._drop_slower(round_))
             ):
-                self._withhold_unused(pairs.with_entries)
-                return self._result(pairs)
+                self._withhold_unused(round_.with_entries)
+                return self._result(round_)
+        return self._result(_Round())
 
-    def _run_untimed(self, *, is_first: bool) -> list[ProgramRun]:
-        # Later runs find the rewrites' binaries in the cache, as the user's will.
-        must_build = is_first and any(entry.rewrite for entry in self.entries.values()) and self._has_time(3)
-        return [self._run(self.entries.values())] if must_build or not self._digests_when_timed else []
+    def _affords(self, runs: int) -> bool:
+        if self._asked_runs:
+            return True
+        ends_s = time.monotonic() + runs * (self._program.wall_s + _OVERHEAD_S)
+        return self._program.runs + runs <= MOST_RUNS and ends_s < self._deadline
 
-    def _alternate(self, pairs: _PairedRuns, runs: int | None, *, may_drop: bool) -> None:
-        for done in range(runs or USUAL_RUNS):
-            if done and not runs and (not self._has_time(2) or (self.withheld and not self._changing())):
+    def _runs_needed(self) -> int:
+        """To compare the outputs, which is all that an entry must have."""
+        return 1 + max(0, LEAST_PLAIN_RUNS - len(complete_reads(self._plain)))
+
+    def _run_round(self, *, may_drop: bool) -> _Round:
+        round_, entries = _Round(plain=self._timed_plain), self.entries.values()
+        cheap = self._digests_when_timed
+
+        def should_stop() -> bool:
+            # Stopping early leaves runs to find the entry, and to measure without it.
+            compared = [run for run in round_.with_entries if run.read_backs]
+            is_wrong = compared and self._changes_output(self._changing(), compared)
+            return bool(is_wrong or (may_drop and self._suspects(round_)))
+
+        missing = self._runs_needed() - 1
+        if not cheap:
+            for _ in range(missing):
+                self._run([], is_dry=True)
+            round_.untimed.append(self._run(entries))
+        if self._paired_launches and not should_stop() and self._affords(3 + (cheap and missing > 1)):
+            round_.untimed.append(self._run(entries, digests=cheap, paired_launches=self._paired_launches))
+            round_.blocks = pairs_in(round_.untimed[-1].outcome.timings)
+        for number in range(2 * (self._asked_runs or MOST_RUNS)):
+            is_dry = number % 4 in (1, 2)
+            side, is_first = round_.plain if is_dry else round_.tuned, not round_.with_entries
+            if not is_first and (
+                should_stop() or not self._affords(1 + cheap * (self._runs_needed() - 1) * (not is_dry))
+            ):
                 break
-            for is_dry in (done % 2 == 0, done % 2 == 1):
-                run = self._run(self.entries.values(), is_dry=is_dry, digests=self._digests_when_timed)
-                (pairs.plain if is_dry else pairs.tuned).append(run)
-            # Stopping early leaves time to measure again without the entry.
-            if done and may_drop and self._suspects(pairs):
+            if not self._asked_runs and round_.plain and round_.tuned and self._result(round_).is_clear:
                 break
-        for _ in range(LEAST_PLAIN_RUNS - len(complete_reads(self._plain))):
-            self._run([], is_dry=True)
+            if len(side) < (self._asked_runs or len(round_.tuned) + 1 + (not is_dry)):
+                side.append(self._run(entries, is_dry=is_dry, digests=cheap))
+        for _ in range(self._runs_needed() - 1):
+            if self._affords(1):
+                self._run([], is_dry=True)
+        return round_
 
-    def _run(self, entries: Iterable[Entry], *, is_dry: bool = False, digests: bool = True) -> ProgramRun:
+    def _run(
+        self,
+        entries: Iterable[Entry],
+        *,
+        is_dry: bool = False,
+        digests: bool = True,
+        paired_launches: int = 0,
+    ) -> ProgramRun:
         table = Table()
         for entry in entries:
             table.put(self._device, entry)
-        run = self._program.run(table, is_dry=is_dry, digests=digests)
+        run = self._program.run(table, is_dry=is_dry, digests=digests, paired_launches=paired_launches)
         if is_dry:
-            _check_repeated(run)
+            check_repeated(run)
             self._plain.append(run)
         self._on_run()
         return run
-
-    def _has_time(self, runs: int) -> bool:
-        return time.monotonic() + runs * (self._program.wall_s + _OVERHEAD_S) < self._deadline
 
     def _compare(self, tuned: Sequence[ProgramRun]) -> OutputComparison:
         return compare_outputs(self._plain, tuned)
@@ -286,33 +235,35 @@ class ProgramComparison:
             return outputs.states[EXIT_STATUS] == "changed"
         return outputs.has_changed
 
-    def _reject_wrong(self, pairs: _PairedRuns, runs: int | None) -> bool:
-        suspects, tuned = self._changing(), pairs.with_entries
-        if not suspects and any(run.outcome.changed for run in tuned):
-            suspects = list(filter(takes_any_given_size, self.entries.values()))
+    def _reject_wrong(self, round_: _Round) -> bool:
+        suspects, tuned = self._changing(), round_.with_entries
         exact = [entry for entry in suspects if not entry.tolerance]
         if exact and self._compare(tuned).has_changed and not self._changes_output(suspects, tuned):
+            if not self._affords(1):
+                self._withhold_all(_NO_RUNS)
+                return True
             suspects, tuned = exact, [self._run(exact)]
             if self._withhold_uncompared(tuned):
                 return True
-        if not suspects or not self._changes_output(suspects, tuned):
+        if not self._changes_output(suspects, tuned):
             return False
         # A later plain run also shows a date that has moved on since the last.
-        if has_time := runs or self._has_time(3):
+        if has_time := self._affords(1):
             self._run([], is_dry=True)
             if not self._changes_output(suspects, tuned):
-                return False
+                return not round_.tuned
         if not has_time and len(complete_reads(self._plain)) < _PLAIN_RUNS_TO_REJECT:
             culprits, untested = list[Entry](), suspects
         else:
             culprits, untested = ([], []) if self._has_bisected else self._bisect([], suspects)
             self._has_bisected = True
+        ending = f" ({tuned[-1].ending})" * bool(tuned[-1].outcome.status)
         # A fault that comes and goes cannot be traced, so it costs every entry.
         for entry in culprits if culprits or untested else suspects:
-            self._drop(replace(entry, saw_wrong=True), "the program's output changed with it")
+            self._drop(replace(entry, saw_wrong=True), f"the program's output changed with it{ending}")
         for entry in untested:
             self.withheld[entry.config_id] = entry, _CAUSE_NOT_FOUND
-            self._reject(_unchanged(entry, "budget", _CAUSE_NOT_FOUND), entry)
+            self._reject(without_change(entry, "budget", _CAUSE_NOT_FOUND), entry)
         return True
 
     def _bisect(self, cleared: list[Entry], suspects: list[Entry]) -> tuple[list[Entry], list[Entry]]:
@@ -321,7 +272,7 @@ class ProgramComparison:
             return suspects, []
         culprits, untested = list[Entry](), list[Entry]()
         for half in (suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]):
-            if not self._has_time(3):
+            if not self._affords(1):
                 untested += half
             elif self._changes_output(cleared + half, [self._run(cleared + half)]):
                 found, left = self._bisect(cleared, half)
@@ -334,11 +285,15 @@ class ProgramComparison:
         return [entry for entry in self._changing() if entry != self._held.get(entry.config_id)]
 
     def _withhold_uncompared(self, tuned: Sequence[ProgramRun]) -> bool:
-        if not (new := self._unconfirmed()) or not (gap := self._compare(tuned).gap):
+        if not self._unconfirmed() or not (gap := self._compare(tuned).gap):
             return False
-        self._withhold(new, gap)
-        self.entries, self._gap = self.entries | self._held, gap
+        self._withhold_all(gap)
+        self._gap = gap
         return True
+
+    def _withhold_all(self, reason: str) -> None:
+        self._withhold(self._unconfirmed(), reason)
+        self.entries |= self._held
 
     def _withhold_unused(self, tuned: Sequence[ProgramRun]) -> None:
         """As for work that only the first run did. It shows only if every launch was timed."""
@@ -352,37 +307,76 @@ class ProgramComparison:
             self.withheld[entry.config_id] = entry, reason
             del self.entries[entry.config_id]
 
-    def _suspects(self, pairs: _PairedRuns) -> dict[str, float]:
+    def _suspects(self, round_: _Round) -> dict[str, float]:
         """The entries that took longer in every pair, or in most of many, and by what factor."""
-        slower, margin = {}, _SLOWER if len(pairs.plain) > 2 else _CLEARLY_SLOWER
-        keys = set(map(id_in_profiles, self._changing()))
+        slower, keys = {}, set(map(id_in_profiles, self._changing()))
+        runs = [
+            (Sample(plain.wall_s, plain.device_ns), Sample(tuned.wall_s, tuned.device_ns))
+            for plain, tuned in zip(round_.plain, round_.tuned, strict=False)
+        ]
         for entry in self._changing():
-            both = zip(pairs.plain, pairs.tuned, strict=True)
-            ratios = [_slowdown(id_in_profiles(entry), keys, plain, tuned) for plain, tuned in both]
-            if median(ratios) > margin and (min(ratios) > 1 or len(ratios) >= USUAL_RUNS):
+            key = id_in_profiles(entry)
+            blocks = [pair for pair in round_.blocks if all(key in each.device_ns for each in pair)]
+            pairs = blocks if len(blocks) >= _MANY_PAIRS else runs
+            ratios = [_slowdown(key, keys, plain, tuned) for plain, tuned in pairs]
+            margin = _SLOWER if len(ratios) > 2 else _CLEARLY_SLOWER
+            if (
+                len(ratios) > 1
+                and median(ratios) > margin
+                and (min(ratios) > 1 or len(ratios) >= _MANY_PAIRS)
+            ):
                 slower[entry.config_id] = median(ratios)
         return slower
 
-    def _drop_slower(self, pairs: _PairedRuns) -> bool:
-        slower = self._suspects(pairs)
+    def _drop_slower(self, round_: _Round) -> bool:
+        """With no run left to time the others again, the figures still count the dropped entry's loss."""
+        slower = self._suspects(round_)
         for config_id, ratio in slower.items():
             self._drop(self.entries[config_id], f"inside the program it took {ratio:.2f} times as long")
-        return bool(slower)
+        return bool(slower) and (not self._changing() or self._affords(1))
 
     def _drop(self, entry: Entry, reason: str) -> None:
-        self._reject(_unchanged(entry, "in-program", reason), None)
+        self._reject(without_change(entry, "in-program", reason), None)
 
     def _reject(self, baseline: Entry, withheld: Entry | None) -> None:
         self.entries[baseline.config_id] = self._held[baseline.config_id] = baseline
         self._on_rejection(baseline, withheld)
 
-    def _result(self, pairs: _PairedRuns) -> ProgramResult:
-        outputs, may_differ = self._compare(pairs.with_entries), any(e.tolerance for e in self._changing())
-        outcome = pairs.tuned[-1].outcome
-        return ProgramResult(
-            runs=len(pairs.plain),
-            kernel=estimate(*([run.kernel_s for run in side] for side in (pairs.plain, pairs.tuned))),
-            wall=estimate(*([run.wall_s for run in side] for side in (pairs.plain, pairs.tuned))),
+    def _result(self, round_: _Round) -> ProgramResult:
+        first, tuned = self._plain[0], round_.tuned or round_.untimed[:1]
+        counts = [run.launches for run in self._plain]
+        result = ProgramResult(
+            runs=0,
+            kernel=unchanged(first.kernel_s),
+            wall=unchanged(first.wall_s),
+            outputs={},
+            launches=first.launches,
+            changed=0,
+            not_compared=self._gap,
+            pending=len(self.withheld),
+            uneven_launches=(min(counts), max(counts))
+            if max(counts) > _UNEVEN_LAUNCHES * min(counts)
+            else None,
+        )
+        if not tuned:
+            return result
+        outputs, may_differ = self._compare(round_.with_entries), any(e.tolerance for e in self._changing())
+        plain, outcome = round_.plain or [first], tuned[-1].outcome
+        kernel, steady = estimate(*([run.kernel_s for run in side] for side in (plain, tuned))), None
+        if round_.blocks:
+            sides = list(zip(*round_.blocks, strict=True))
+            before_s, after_s = ([block.wall_s for block in side] for side in sides)
+            steady = estimate_from_pairs(before_s, after_s)
+            before_s, after_s = ([block.kernel_s for block in side] for side in sides)
+            rest_s = round_.untimed[-1].kernel_s - sum(before_s) - sum(after_s)
+            if rest_s <= (1 - _COVERED_SHARE) * round_.untimed[-1].kernel_s:
+                kernel = estimate_from_pairs(before_s, after_s, rest_s)
+        return replace(
+            result,
+            runs=min(len(round_.plain), len(round_.tuned)),
+            kernel=kernel,
+            steady=steady,
+            wall=estimate([run.wall_s for run in plain], [run.wall_s + self._start_s for run in tuned]),
             # With nothing changed, a difference can only be the program's own.
             outputs={
                 name: "varies" if state == "changed" and not may_differ else state
@@ -391,15 +385,13 @@ class ProgramComparison:
             launches=outcome.hits + outcome.misses,
             changed=outcome.changed + outcome.rewritten,
             not_compared=self._gap or outputs.gap,
-            pending=len(self.withheld),
         )
 
 
-def _check_repeated(plain: ProgramRun) -> None:
+def check_repeated(plain: ProgramRun) -> None:
     """The times and outputs of a run that did not do the work would show nothing."""
-    outcome = plain.outcome
-    if outcome.status or not outcome.hits + outcome.misses:
-        what = how_it_ended(outcome.status) if outcome.status else "launched no kernel"
+    if plain.outcome.status or not plain.launches:
+        what = plain.ending if plain.outcome.status else "launched no kernel"
         raise NotRepeatable(
             f"the program {what} when it was run again with nothing changed. "
             "It must do the same work each time, even if its outputs exist"

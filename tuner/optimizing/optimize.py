@@ -1,6 +1,6 @@
 """`lwstune optimize`: tunes a program into a table, which gets only what the program has confirmed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,15 +11,17 @@ from tuner.inputs.capture.launches import NothingToTune
 from tuner.inputs.selection import LaunchSource, Selection
 from tuner.layer.capturing import Window
 from tuner.layer.logs import Padding
-from tuner.layer.source_search import SourceSearch
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.optimizing.comparison import ProgramComparison, entries_in_reach
+from tuner.optimizing.paired_run import launches_per_block
 from tuner.optimizing.pending import PendingTable, pending_beside
+from tuner.optimizing.routing import tune_pending
 from tuner.optimizing.runs import ProgramRun
 from tuner.optimizing.workflow import Workflow
 from tuner.support.errors import TunerError
 from tuner.table import Entry
+from tuner.table.entry import changes_launch
 from tuner.table.program_result import ProgramResult, save_program_result
 from tuner.tuning.run import TuningRun
 from tuner.tuning.safety import SizeSafety, driver_macros
@@ -33,6 +35,8 @@ class OptimizeResult:
     run: TuningRun | None
     withheld: Sequence[tuple[Entry, str]] = ()
     """Those that stay pending, each with the reason."""
+    start_s: float | None = None
+    """What the command that applies the table adds to each run, if that was timed."""
 
 
 def optimize_program(
@@ -44,28 +48,30 @@ def optimize_program(
     rewrite: bool,
     rtol: float | None,
     atol: float | None,
+    time_start: Callable[[Path], float | None],
 ) -> OptimizeResult:
-    """The capture is kept only if `capture` names a folder for it."""
-    program, folder = workflow.program, capture or workflow.scratch / "capture"
+    """With a `capture` to keep, all is tuned from that. `time_start` times applying a table to nothing."""
+    program, folder = workflow.program, capture or workflow.scratch / "profile"
     search = SourceSearch(program.machine, workflow.reporter.say, workflow.reporter.warn)
-    first = workflow.first_run(program.capture(folder, window=window, digests=True, search=search))
+    profiled = program.capture(folder, None if capture else (), window=window, digests=True, search=search)
+    first = workflow.first_run(profiled)
     if window and not read_launches(folder):
         raise TunerError(f"{window.missed(first.outcome.launches_seen)} in {first.wall_s:.1f} s")
     selection = Selection(
         str(folder), any_size=tuple(workflow.any_size), rewrite=rewrite, rtol=rtol, atol=atol
     )
     with pending_beside(table) as pending:
-        run, padding = _tune(workflow, first, selection, pending)
-        answer = _confirm(workflow, program.leave_out(padding, first), run, pending)
+        run, earlier = _tune(workflow, first, selection, pending)
+        answer = _confirm(workflow, earlier, run, pending, time_start, folder)
     save_program_result(table, answer.result)
     return answer
 
 
 def _tune(
     workflow: Workflow, first: ProgramRun, selection: Selection, pending: PendingTable
-) -> tuple[TuningRun | None, Padding]:
-    """There is no run if no launch can be replayed."""
-    reporter, folder, settings = workflow.reporter, Path(selection.name), workflow.tuning_settings(first)
+) -> tuple[TuningRun | None, list[ProgramRun]]:
+    """Also gives the program's runs so far. There is no `TuningRun` if no launch can be made again."""
+    reporter, folder = workflow.reporter, Path(selection.name)
     work = LaunchSource(selection, reporter.warn)
     with workflow.open_worker(folder) as worker:
         driver = driver_macros(worker)
@@ -74,16 +80,18 @@ def _tune(
             launches = work.launches(worker.device)
         except NothingToTune as error:
             reporter.warn(str(error))
-            return None, {}
-        run = TuningRun(pending.path, worker.device, launches, settings, driver, pending.table)
-        reporter.tune(run, worker)
-        return run, _find_padding(run.launches, run.entries, driver)
+            return None, [first]
+        run = TuningRun(
+            pending.path, worker.device, launches, workflow.tuning_settings(), driver, pending.table
+        )
+        run.order_by(lambda jobs: [0.0] * len(jobs))
+        earlier = [workflow.program.leave_out(_find_padding(run.launches, driver), first)]
+        return run, earlier + tune_pending(workflow, run, worker, first)
 
 
-def _find_padding(launches: Sequence[Launch], entries: Sequence[Entry], driver: DriverMacros) -> Padding:
-    """The bytes that a right entry may change, in 3-vectors and structures, for the kernels with entries."""
-    tuned = {entry.config_id for entry in entries}
-    kernels = {(each.kernel, each.source_hash): each for each in launches if each.config_id in tuned}
+def _find_padding(launches: Sequence[Launch], driver: DriverMacros) -> Padding:
+    """The bytes that a right entry may change, in 3-vectors and structures."""
+    kernels = {(each.kernel, each.source_hash): each for each in launches}
     return {
         (launch.kernel, place): use.padding
         for launch in kernels.values()
@@ -93,21 +101,37 @@ def _find_padding(launches: Sequence[Launch], entries: Sequence[Entry], driver: 
 
 
 def _confirm(
-    workflow: Workflow, first: ProgramRun, run: TuningRun | None, pending: PendingTable
+    workflow: Workflow,
+    earlier: Sequence[ProgramRun],
+    run: TuningRun | None,
+    pending: PendingTable,
+    time_start: Callable[[Path], float | None],
+    profile: Path,
 ) -> OptimizeResult:
     """An entry that does harm leaves the user's table at once, and the others enter it only at the end."""
     device, launches = (run.device.id, run.launches) if run else (DeviceId(""), ())
+    entries = entries_in_reach(pending.proposed(device, run.entries if run else ()).values(), launches)
+    start_s = None
+    if any(map(changes_launch, entries)):
+        start_s = time_start(
+            pending.path if (run and run.seconds) or not pending.table.exists() else pending.table
+        )
+    kernels = {int(each.name, 16): each.launch.kernel for each in read_launches(profile)}
     comparison = ProgramComparison(
         workflow.program,
-        first,
+        earlier,
         device,
-        entries_in_reach(pending.proposed(device, run.entries if run else ()).values(), launches),
+        entries,
         workflow.deadline,
         held=entries_in_reach(pending.held(device).values(), launches),
         on_rejection=partial(pending.reject, device),
+        paired_launches=launches_per_block(earlier[0].outcome.timings, kernels),
+        start_s=start_s or 0.0,
     )
     result = workflow.compare(comparison)
     pending.confirm(
         device, [entry for key, entry in comparison.entries.items() if key not in comparison.withheld]
     )
-    return OptimizeResult(result, list(comparison.entries.values()), run, list(comparison.withheld.values()))
+    return OptimizeResult(
+        result, list(comparison.entries.values()), run, list(comparison.withheld.values()), start_s
+    )

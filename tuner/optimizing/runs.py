@@ -10,7 +10,7 @@ import stat
 import subprocess
 import tempfile
 import termios
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -37,6 +37,8 @@ _TAIL_BYTES = 2000
 _TIMEOUT_FACTOR = 10
 _LEAST_TIMEOUT_S = 30
 """A run that takes this many times as long as the first, and this long, has hung."""
+_NEARLY = 0.9
+"""A board starts its clock a little later than the host does."""
 
 Written = dict[str, tuple[bytes, ...]]
 """For each output, a digest of each of its parts."""
@@ -100,7 +102,9 @@ def piped_to(take: Callable[[bytes], None]) -> Iterator[IO[bytes]]:
         draining.result()
 
 
-def how_it_ended(status: int) -> str:
+def _how_it_ended(status: int, hung_after_s: float | None) -> str:
+    if hung_after_s:
+        return f"did not end within {hung_after_s:.0f} s, and was stopped"
     if status < 0:
         return f"was ended by signal {-status} ({signal.strsignal(-status)})"
     return f"ended with status {status}"
@@ -120,6 +124,16 @@ class ProgramRun:
     outcome: RunOutcome
     device_ns: dict[int, int]
     """By `id_in_profiles`, with 0 for the misses."""
+    hung_after_s: float | None = None
+    """The deadline at which it was stopped."""
+
+    @property
+    def ending(self) -> str:
+        return _how_it_ended(self.outcome.status, self.hung_after_s)
+
+    @property
+    def launches(self) -> int:
+        return self.outcome.launches_seen or self.outcome.hits + self.outcome.misses
 
     @property
     def read_backs(self) -> ReadBacks | None:
@@ -144,31 +158,49 @@ class UserProgram:
     prepare: Callable[[], None] = lambda: None
     """Called before each start, also one that a lost connection makes necessary."""
     padding: Padding = field(default_factory=dict)
-    _deadline_s: float | None = None
+    runs: int = 0
+    """How many have been made."""
+    deadline_s: float | None = None
+    """For the next run. The first one sets it for the others."""
+    _hung_after_s: float | None = None
     _input_start: int | None = None
 
-    def run(self, table: Table, *, is_dry: bool, digests: bool) -> ProgramRun:
-        """A dry run looks its launches up, to name their times, and changes none."""
-        outcome = run_with_table(
-            self.command,
-            self.machine.environment,
-            table,
-            self.start,
-            is_timed=True,
-            is_dry=is_dry,
-            digests=digests,
-            padding=self.padding,
-        )
-        return self.latest_run(outcome)
+    def run(self, table: Table, *, is_dry: bool, digests: bool, paired_launches: int = 0) -> ProgramRun:
+        """A dry run looks its launches up, to name their times, and changes none.
 
-    def capture(self, folder: Path, **options: Any) -> RunOutcome:
-        """The options are those of `run_capturing`."""
+        With `paired_launches`, only every other block of that many is changed.
+        """
+        settings = {"LWSTUNE_PAIRED": str(paired_launches)} if paired_launches else {}
+        return self._run(table, settings, is_timed=True, is_dry=is_dry, digests=digests)
+
+    def run_for_tuning(self, settings: Mapping[str, str], tuning_s: float) -> ProgramRun:
+        """No launch is changed, so its outputs are those of a plain run."""
+        usual_s = self.deadline_s, self.wall_s
+        self.deadline_s = self.deadline_s and self.deadline_s + 2 * tuning_s
+        try:
+            return self._run(Table(), settings, is_timed=False, is_dry=True, digests=True)
+        finally:
+            self.deadline_s, self.wall_s = usual_s
+
+    def capture(self, folder: Path, data_of: Collection[int] | None = None, **options: Any) -> RunOutcome:
+        """It stores the data of the launches with these ids, or of all. The options are `run_capturing`'s."""
+        environment = dict(self.machine.environment)
+        if data_of is not None:
+            environment["LWSTUNE_CAPTURE_DATA"] = " ".join(f"{each:016x}" for each in data_of) or "none"
         with open_for_adding(folder) as scratch:
             where = folder, scratch, DEFAULT_CAPTURE_MIB * 2**20
-            return run_capturing(self.command, self.machine.environment, *where, self.start, **options)
+            return run_capturing(self.command, environment, *where, self.start, **options)
 
     def latest_run(self, outcome: RunOutcome) -> ProgramRun:
-        return ProgramRun(self.wall_s, self.written, outcome, total_by_id(outcome.timings))
+        return ProgramRun(
+            self.wall_s, self.written, outcome, total_by_id(outcome.timings), self._hung_after_s
+        )
+
+    def _run(self, table: Table, settings: Mapping[str, str], **options: bool) -> ProgramRun:
+        environment = {**self.machine.environment, **settings}
+        return self.latest_run(
+            run_with_table(self.command, environment, table, self.start, padding=self.padding, **options)
+        )
 
     def leave_out(self, padding: Padding, first: ProgramRun) -> ProgramRun:
         """From the digests of later runs. Gives the first run, whose digests then compare with none."""
@@ -187,9 +219,13 @@ class UserProgram:
         lines, tail = LineDigests(), StreamTail()
         with piped_to(lines.add) as out, piped_to(tail.add) as errors:
             streams = Streams(self._input(), out, errors, self.inherited)
-            status, self.wall_s = self.machine.start_timed(command, environment, streams, self._deadline_s)
+            status, self.wall_s = self.machine.start_timed(command, environment, streams, self.deadline_s)
         self.stderr_tail = tail.text()
-        self._deadline_s = self._deadline_s or max(_LEAST_TIMEOUT_S, _TIMEOUT_FACTOR * self.wall_s)
+        is_late = status == -signal.SIGKILL and self.deadline_s and self.wall_s >= _NEARLY * self.deadline_s
+        self._hung_after_s = self.deadline_s if is_late else None
+        if not self.runs:
+            self.deadline_s = max(_LEAST_TIMEOUT_S, _TIMEOUT_FACTOR * self.wall_s)
+        self.runs += 1
         self.written = {STANDARD_OUTPUT: lines.digests(), EXIT_STATUS: (str(status).encode(),)}
         for path, stamp in zip(self.output_files, stamps, strict=True):
             is_written = self.machine.stamp(path) not in (stamp, None)

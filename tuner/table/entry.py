@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from tuner.model.batch_modifier import CL_INTS, BatchUnit
 from tuner.model.options import with_macros
@@ -181,6 +182,23 @@ def needs_padding(entry: Entry) -> bool:
 
 def changes_launch(entry: Entry) -> bool:
     return bool(entry.rewrite or entry.batch_modifier) or entry.lws != entry.baseline_lws
+
+
+def without_change(entry: Entry, kept: Kept, reason: str) -> Entry:
+    """For a winner that a later test has ruled out."""
+    return replace(
+        entry,
+        lws=entry.baseline_lws,
+        wbsm=None,
+        rewrite=None,
+        shapes=None,
+        time_ns=entry.baseline_time_ns,
+        interval=(1.0, 1.0),
+        tolerance=None,
+        speedup_with_tolerance=None,
+        kept=kept,
+        notes=(f"the baseline stays: the search had a winner, but {reason}",),
+    )
 
 
 def total_times_ns(entries: Sequence[Entry]) -> tuple[float, float]:

@@ -17,10 +17,11 @@ OutputState = Literal["same", "varies", "changed"]
 STANDARD_OUTPUT, EXIT_STATUS, READ_BACKS = "standard output", "exit status", "data read back"
 SHORTEST_S = 1e-9
 """Stands for a time of zero, which has no ratio."""
+_NO_GAIN = 1.02
 
 
 class Estimate(msgspec.Struct, frozen=True):
-    """Of a time that was measured in alternating runs."""
+    """Of a time that was measured with and without a table, in turn."""
 
     before_s: float
     after_s: float
@@ -32,6 +33,10 @@ class Estimate(msgspec.Struct, frozen=True):
     def is_measured(self) -> bool:
         """A program that never waits for its kernels gives the library no moment to read their times."""
         return max(self.before_s, self.after_s) > 2 * SHORTEST_S
+
+    @property
+    def is_gain(self) -> bool:
+        return bool(self.interval and self.interval[0] > 1)
 
 
 class ProgramResult(msgspec.Struct, frozen=True):
@@ -50,6 +55,10 @@ class ProgramResult(msgspec.Struct, frozen=True):
     """Why the runs say nothing of the program's results."""
     pending: int = 0
     """How many entries could not be confirmed, and so have no part in the table or in these figures."""
+    steady: Estimate | None = None
+    """The wall time of the program's main loop, from blocks of its launches in one run."""
+    uneven_launches: tuple[int, int] | None = None
+    """The fewest and the most launches of the runs without the table, if those differ much."""
 
     @property
     def same_output(self) -> bool | None:
@@ -59,7 +68,17 @@ class ProgramResult(msgspec.Struct, frozen=True):
 
     @property
     def is_faster(self) -> bool:
-        return bool(self.changed and self.wall.interval and self.wall.interval[0] > 1)
+        return bool(self.changed) and self.wall.is_gain and not self.uneven_launches
+
+    @property
+    def is_steady_faster(self) -> bool:
+        return bool(self.changed and self.steady and self.steady.is_gain)
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether further runs would leave the answer as it is."""
+        low, high = (self.steady and self.steady.interval) or self.wall.interval or (0, inf)
+        return low > 1 or high < _NO_GAIN
 
     @property
     def host_share(self) -> float:
@@ -123,6 +142,14 @@ def describe_gain(result: ProgramResult) -> str:
     (kernel_low, _), (_, wall_high) = (each.interval or (0, inf) for each in (result.kernel, result.wall))
     if result.pending and not result.changed:
         return f"No gain: {counted(result.pending, 'winner')} could not be confirmed in the program."
+    if result.steady and result.is_steady_faster:
+        steady = f"The steady state is {result.steady.speedup:.2f}x faster"
+        if result.is_faster:
+            return f"{steady}, and the whole run {result.wall.speedup:.2f}x."
+        if result.uneven_launches:
+            return f"{steady}."
+        doubt = "" if wall_high < 1 else ", which so few runs cannot tell from noise"
+        return f"{steady}. With start-up, the whole run measured {result.wall.speedup:.2f}x{doubt}."
     if result.is_faster:
         return f"The program is {result.wall.speedup:.2f}x faster."
     if not result.kernel.is_measured:
@@ -130,8 +157,10 @@ def describe_gain(result: ProgramResult) -> str:
     if not result.changed:
         return f"No gain: no launch was changed, and {host}."
     if wall_high < 1:
-        return f"No gain: the program is slower with the table, as rewrites take time to load, and {host}."
-    if result.runs < 2:
+        return f"No gain: the program is slower with the table, as applying it takes time too, and {host}."
+    if result.uneven_launches:
+        return "No gain was shown: the runs do unlike amounts of work."
+    if not result.wall.interval and not result.steady:
         return "One run each cannot show a gain; give a larger --budget, or --runs."
     if kernel_low > 1 and result.host_share < 0.5:
         return "The kernels are faster, but the wall time is too noisy to show it; give more --runs."

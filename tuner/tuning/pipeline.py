@@ -9,7 +9,6 @@ from msgspec.structs import replace as changed
 from tuner.measure.evaluator import DeviceEvaluator
 from tuner.measure.task import MeasureTask, OutputCheck
 from tuner.measure.worker import Worker
-from tuner.model.arguments import ScalarArg
 from tuner.model.config import Config
 from tuner.model.launch import Launch
 from tuner.model.target import Target
@@ -19,11 +18,10 @@ from tuner.search import Budget, Effort, Outcome, search
 from tuner.search.outcome import Comparison, Reason, unchecked_note
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.table.actions import takes_any_given_size
 from tuner.table.trials import TrialLog
 from tuner.tuning.entries import notes_of, plain_entry, with_rewrite
 from tuner.tuning.plain_space import plain_space
-from tuner.tuning.retiming import Retimer, differing_scalars
+from tuner.tuning.retiming import Retimer, differing_scalars, for_own_scalars
 from tuner.tuning.rewriting import RewriteJob, Rewritten, find_rewrite
 from tuner.tuning.safety import SizeSafety
 
@@ -54,6 +52,9 @@ class Job:
     other_shapes: tuple[Launch, ...] | None = None
     """For the launch whose size may be lent to its kernel's other shapes, those that were captured."""
     check: OutputCheck | None = None
+    before_rewrites: Callable[[Entry], Entry] | None = None
+    """Gets the entry for the best size as soon as there is one, and may add to it."""
+    says_tolerance_gain: bool = True
 
 
 @dataclass(frozen=True)
@@ -101,23 +102,10 @@ def tune_launch(
                 group, config_id=f"{launch.config_id}_{number + 1}" if number else launch.config_id
             )
             part = tune(group, 1 / (len(groups) - number)) if number else tuned
-            scalars = {
-                at: arg.data.hex()
-                for at in differing_scalars(launch)
-                if isinstance(arg := group.inputs.args[at], ScalarArg)
-            }
-            parts.append(
-                replace(part, entry=changed(part.entry, scalars=scalars, occurrences=group.occurrences))
-            )
+            parts.append(replace(part, entry=for_own_scalars(part.entry, group, differing_scalars(launch))))
         tuned = replace(parts[0], others=tuple(part for part in parts[1:] if not part.got_no_time))
-    elif (
-        job.other_shapes is not None
-        and takes_any_given_size(entry)
-        and entry.lws not in (None, launch.baseline)
-    ):
-        may_shrink = not (kernel := safety.kernel(launch.macros)) or not kernel.reads_global_size
-        shapes = retimer.shapes_served(entry, job.other_shapes, may_shrink=may_shrink)
-        tuned = replace(tuned, entry=changed(entry, shapes=shapes))
+    elif job.other_shapes is not None:
+        tuned = replace(tuned, entry=retimer.with_shapes(entry, job.other_shapes, safety))
     return replace(tuned, wall_s=budget.spent_s)
 
 
@@ -162,11 +150,13 @@ def _tune_inputs(
             log, baseline=evaluator.setup.baseline, trials=trials, heuristic=heuristic, winner=outcome.winner
         )
     rewritten = Rewritten()
+    if job.before_rewrites:
+        entry = job.before_rewrites(changed(entry, notes=notes_of(safety, outcome, rewritten)))
     if launch.rewrite:
         rewritten = find_rewrite(worker, RewriteJob(safety, outcome, task, effort, budget, target, on_trial))
         entry, log = with_rewrite(entry, rewritten), replace(log, rewrites=rewritten.trials)
     entry = changed(entry, notes=notes_of(safety, outcome, rewritten))
-    if outcome.kept == "rounding" or rewritten.is_held_back:
+    if job.says_tolerance_gain and (outcome.kept == "rounding" or rewritten.is_held_back):
         entry = _with_tolerance_gain(
             entry, worker, replace(job, effort=replace(effort, budget_s=budget.left_s)), safety
         )

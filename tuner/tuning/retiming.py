@@ -1,9 +1,11 @@
 """Times a tuned size on launches that it was not tuned on: other scalars, and other shapes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from statistics import geometric_mean
+
+from msgspec.structs import replace as changed
 
 from tuner.measure.task import MeasureTask
 from tuner.measure.worker import Worker
@@ -17,13 +19,15 @@ from tuner.search.evaluator import Check, run
 from tuner.search.outcome import MIN_GAIN, Comparison
 from tuner.support.errors import TunerError
 from tuner.table import Entry
+from tuner.table.actions import takes_any_given_size
 from tuner.table.entry import changes_launch
 from tuner.table.shapes import shapes_like
 from tuner.tuning.rewritten_launch import config_of
+from tuner.tuning.safety import SizeSafety
 
 _OTHER_WORK = 1.5
 """Scalars under which the baseline takes this many times as long, or as short, may want another size."""
-_WEIGHTY_SHARE = 0.1
+WEIGHTY_SHARE = 0.1
 _SAMPLED_SHAPES = 4
 _SMALLER_SHAPES = (0.75, 0.5)
 _USUAL_MULTIPLE = 8
@@ -39,9 +43,14 @@ class Retimer:
     def groups_that_disagree(self, entry: Entry) -> list[Launch]:
         """A launch for each set of scalars, if one size does not suit them all. Otherwise none."""
         groups = _by_scalars(self.task.launch)
-        return groups if any(self._disagrees(entry, group) for group in groups[1:]) else []
+        return groups if any(self.disagrees(entry, group) for group in groups[1:]) else []
 
-    def shapes_served(
+    def with_shapes(self, entry: Entry, others: Sequence[Launch], safety: SizeSafety) -> Entry:
+        if not takes_any_given_size(entry) or entry.lws in (None, entry.baseline_lws):
+            return entry
+        return changed(entry, shapes=self._shapes_served(entry, others, may_shrink=may_shrink(safety)))
+
+    def _shapes_served(
         self, entry: Entry, others: Sequence[Launch], *, may_shrink: bool
     ) -> tuple[Size, Size] | None:
         """Those that the size may be lent to, if on a sample it gains on the whole and is never slower."""
@@ -65,13 +74,12 @@ class Retimer:
             gains.append(1 / baseline_gain.speedup)
         return shapes_like(confirmed) if gains and geometric_mean(gains) >= MIN_GAIN else None
 
-    def _disagrees(self, entry: Entry, group: Launch) -> bool:
+    def disagrees(self, entry: Entry, group: Launch) -> bool:
         total_ns = self.task.launch.profile.time_ns
-        is_weighty = bool(total_ns) and group.profile.time_ns >= _WEIGHTY_SHARE * total_ns
+        is_weighty = bool(total_ns) and group.profile.time_ns >= WEIGHTY_SHARE * total_ns
         if not changes_launch(entry) and not is_weighty:
             return False
-        tuned = Config(entry.lws, batch_modifier=entry.batch_modifier)
-        baseline_gain = self._baseline_gain(group, config_of(entry.rewrite) if entry.rewrite else tuned)
+        baseline_gain = self._baseline_gain(group, configs_of(entry)[0])
         if baseline_gain is None or (baseline_gain.is_win and changes_launch(entry)):
             return True
         ratio = baseline_gain.time_ns / (entry.baseline_time_ns or baseline_gain.time_ns)
@@ -91,6 +99,22 @@ class Retimer:
         except TunerError:
             return None
         return result if isinstance(result, Comparison) else None
+
+
+def configs_of(entry: Entry) -> list[Config]:
+    """What it may run, from the most assuming."""
+    return [*map(config_of, entry.rewrites), Config(entry.lws, batch_modifier=entry.batch_modifier)]
+
+
+def may_shrink(safety: SizeSafety) -> bool:
+    return not (kernel := safety.kernel(safety.launch.macros)) or not kernel.reads_global_size
+
+
+def for_own_scalars(entry: Entry, group: Launch, places: Iterable[int]) -> Entry:
+    """The entry of one set of scalars, which those places tell from the launch's other sets."""
+    args = group.inputs.args
+    scalars = {at: arg.data.hex() for at in places if isinstance(arg := args[at], ScalarArg)}
+    return changed(entry, scalars=scalars, occurrences=group.occurrences)
 
 
 def sample_of_shapes(others: Sequence[Launch]) -> list[Launch]:

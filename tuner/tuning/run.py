@@ -1,10 +1,10 @@
 """The bookkeeping of one device's tuning into a table: what is left, its share of the time, and saving."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 
 import msgspec
@@ -48,7 +48,7 @@ class Settings:
     retune: bool = False
     costliest_first: bool = False
     least_share: float = 0.0
-    """Of a captured program's device time. A launch with less is left alone."""
+    """Of a captured program's device time. The cheapest launches that take less together are left alone."""
     check: OutputCheck | None = None
     """For launches that have one."""
 
@@ -106,8 +106,10 @@ class TuningRun:
         """They had their turn, but too little time for anything to be learnt."""
         self.failed: list[Launch] = []
         self.negligible: list[Launch] = []
+        self.unchangeable: dict[str, list[Launch]] = defaultdict(list)
+        """By the reason, those that were not even timed."""
         self.priorities = Priorities({launch.config_id: launch.profile.time_ns for launch in launches})
-        self._other_shapes: dict[str, tuple[Launch, ...]] = {}
+        self.other_shapes: dict[str, tuple[Launch, ...]] = {}
         self._refresh_counts()
 
     @property
@@ -134,16 +136,21 @@ class TuningRun:
         self.priorities = priorities = Priorities(costs_ns)
         worth_ns = dict(costs_ns)
         for first, *others in priorities.families(self.launches):
-            self._other_shapes[first.config_id] = tuple(
+            self.other_shapes[first.config_id] = tuple(
                 each for each in others if each.global_size != first.global_size
             )
             worth_ns[first.config_id] += sum(map(priorities.cost_ns, others))
-        least_ns, ordered = (
-            self.settings.least_share * sum(costs_ns.values()),
-            priorities.ordered(self.pending),
-        )
-        self.negligible = [launch for launch in ordered if worth_ns[launch.config_id] < least_ns]
-        self.pending = self._in_turn(launch for launch in ordered if worth_ns[launch.config_id] >= least_ns)
+        cheapest = sorted(self.launches, key=lambda launch: worth_ns[launch.config_id])
+        totals_ns = accumulate(worth_ns[launch.config_id] for launch in cheapest)
+        least_ns = self.settings.least_share * sum(costs_ns.values())
+        left_out = {
+            launch.config_id
+            for launch, total_ns in zip(cheapest, totals_ns, strict=True)
+            if total_ns < least_ns
+        }
+        ordered = priorities.ordered(self.pending)
+        self.negligible = [launch for launch in ordered if launch.config_id in left_out]
+        self.pending = self._in_turn(launch for launch in ordered if launch.config_id not in left_out)
 
     def _in_turn(self, launches: Iterable[Launch]) -> deque[Launch]:
         """What an earlier budget cut short comes last, so that runs with small budgets still get further."""
@@ -151,20 +158,32 @@ class TuningRun:
 
     def next_job(self, workers: int = 1) -> Job | None:
         """None when all are handed out or the budget is spent."""
-        while self.pending and self.settings.deadline is not None:
-            launch, left_s = self.pending[0], self.settings.deadline - time.monotonic()
-            if left_s <= 0 and self._started:
-                return None
-            # Otherwise a small budget, spent on starting up, would never get anything done.
-            left_s = left_s if self._started else max(left_s, _LEAST_SHARE_S)
-            least_s = _LEAST_REWRITING_SHARE_S if launch.rewrite else _LEAST_SHARE_S
-            needed_s = LAUNCHES_FOR_A_SEARCH * self.priorities.launch_ns(launch) / 1e9
-            if needed_s <= left_s:
-                share_s = max(least_s, 2 * needed_s, left_s * workers * self.priorities.share(self.pending))
-                self._started += 1
-                return self._job(self.pending.popleft(), min(left_s, share_s))
-            self.starved.append(self.pending.popleft())
-        return self._job(self.pending.popleft(), None) if self.pending else None
+        deadline = self.settings.deadline
+        while self.pending and not (deadline is not None and self._started and deadline <= time.monotonic()):
+            if job := self.job_for(self.pending[0], workers):
+                return job
+        return None
+
+    def job_for(self, launch: Launch, workers: int = 1) -> Job | None:
+        """Takes it from the pending ones, since a program makes them in its own order. None if starved."""
+        place = next(place for place, each in enumerate(self.pending) if each.config_id == launch.config_id)
+        del self.pending[place]
+        if self.settings.deadline is None:
+            return self._job(launch, None)
+        least_s = _LEAST_REWRITING_SHARE_S if launch.rewrite else _LEAST_SHARE_S
+        # The launches that matter more keep their time.
+        left_s = self.settings.deadline - time.monotonic() - place * least_s
+        # Otherwise a small budget, spent on starting up, would never get anything done.
+        left_s = left_s if self._started or place else max(left_s, _LEAST_SHARE_S)
+        needed_s = LAUNCHES_FOR_A_SEARCH * self.priorities.launch_ns(launch) / 1e9
+        if needed_s >= left_s:
+            self.starved.append(launch)
+            return None
+        share_s = max(
+            least_s, 2 * needed_s, left_s * workers * self.priorities.share([launch, *self.pending])
+        )
+        self._started += 1
+        return self._job(launch, min(left_s, share_s))
 
     def save(self, *results: Tuned) -> None:
         starved = {tuned.entry.config_id for tuned in results if tuned.got_no_time}
@@ -203,7 +222,7 @@ class TuningRun:
             self.settings.timeout_s,
             tuple(each.entry for each in nearest),
             log.trials_of(launch) if log else (),
-            self._other_shapes.get(launch.config_id),
+            self.other_shapes.get(launch.config_id),
             self.settings.check,
         )
 
@@ -261,6 +280,12 @@ def tune_here(
 ) -> None:
     """Work through the run on one device. A launch that fails costs only itself."""
     run.order_by(lambda jobs: [total_cost_ns(worker, job) for job in jobs])
+    tune_in_order(run, worker, progress, on_start)
+
+
+def tune_in_order(
+    run: TuningRun, worker: Worker, progress: Progress, on_start: Callable[[Launch], None]
+) -> None:
     while True:
         if run.pending:
             worker.cool_down(run.settings.deadline)

@@ -37,6 +37,8 @@ class DataFlow:
 
     Were they constants, a compiler could work that float out in its own way.
     """
+    is_confined: bool = False
+    """It changes only its arguments' memory: it prints nothing, and writes through no stored pointer."""
 
 
 UNTRACED = DataFlow({}, frozenset({_RELAXED, Hazard(Operation.APPROXIMATION, "float")}), frozenset({None}))
@@ -86,6 +88,10 @@ def _summarised(traces: Sequence[tuple[Trace, list[Parameter]]], *, is_relaxed: 
         {place: use for place, use in first.items() if all(other.get(place) == use for other in others)},
         frozenset(hazards),
         frozenset(place for trace, _ in traces for place in _made_floats(trace)),
+        all(
+            "printf" not in trace.calls and all(map(trace.graph.pointees, trace.stores))
+            for trace, _ in traces
+        ),
     )
 
 
@@ -145,6 +151,7 @@ def _uses(trace: Trace, parameters: Sequence[Parameter]) -> Iterator[tuple[int, 
             decides=place in deciding,
             may_be_negative=is_signed,
             padding=_padding(parameter, elements) if parameter.kind == "buffer" else b"",
+            is_written=any(cells.get(place) in graph.pointees(pointer) for pointer in trace.stores),
         )
         yield place, use
 

@@ -73,6 +73,8 @@ class Trace:
     memories: dict[Cell, int] = field(default_factory=dict)
     """The place of the argument behind each cell that stands for a buffer or an image."""
     accesses: list[Access] = field(default_factory=list)
+    stores: list[Cell] = field(default_factory=list)
+    """The pointers that are written through."""
     branch_conditions: list[Cell] = field(default_factory=list)
     loop_conditions: list[Cell] = field(default_factory=list)
     additions: list[Addition] = field(default_factory=list)
@@ -223,6 +225,7 @@ class Tracer:
             self.trace.hazards.update(sums)
             return value
         graph.store(place, value)
+        self.trace.stores.append(place)
         is_map = len(self._loops) == 1 and operands.moves_with(assignment.children[0], self._counters)
         if sums and not is_map:
             if operands.adds_what_may_alias(assignment, self._unrestricted):
@@ -355,6 +358,7 @@ class Tracer:
         for at, pointer in pointers.items():
             self.trace.accesses.append(Access(pointer, types[at].pointee, is_read))
             if is_written:
+                self.trace.stores.append(pointer)
                 graph.store(pointer, graph.joined([value, *self._conditions], Edge.COPY))
                 floats = [name for each in types for name in each.floats_held] if self._loops else []
                 self.trace.loop_stores += [

@@ -258,8 +258,7 @@ static int answer(struct reader *in, struct reply *reply)
     return -cause;
 }
 
-/* It only interrupts the wait for a message. */
-static void interrupt(int number) { (void)number; }
+static void interrupt(int number) { is_interrupted = number; }
 
 int keep_folder(const char *folder, int patience_ms)
 {

@@ -4,7 +4,7 @@
 
 #include "objects.h"
 
-enum { SKIPPED = 1, ENQUEUE_TAG = 26, BATCH_SIZE_MODIFIER_ARM = 0x41E6 };
+enum { ENQUEUE_TAG = 26, BATCH_SIZE_MODIFIER_ARM = 0x41E6 };
 
 struct launch {
     cl_kernel kernel;
@@ -69,7 +69,7 @@ static struct command read_command(struct reader *in)
     case 20: command.data = read_bytes(in); break;
     case 21: case 22: case 23: command.number = read_size(in); break;
     case 24: case 25: read_sides(in, command.region); break;
-    case 28: break;
+    case 28: case 29: break;
     default: in->is_bad = true;
     }
     return command;
@@ -84,9 +84,12 @@ static int enqueue(const struct launch *launch, cl_event *event)
                                      launch->has_local ? launch->local : NULL, 0, NULL, event);
 }
 
-/* The alarm's default action is the operating system's, so it works whatever the driver is stuck in. */
+/* The alarm's default action is the operating system's, so it works whatever the driver is stuck in. A program's
+   timers and signals are its own. */
 static void set_alarm(uint64_t milliseconds)
 {
+    if (paused_launch.memory)
+        return;
     setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {milliseconds / 1000, milliseconds % 1000 * 1000}}, NULL);
 }
 
@@ -132,6 +135,7 @@ static int set_on_kernel(const struct command *command)
         return command->number && !object ? CL_INVALID_MEM_OBJECT
                                           : cl.clSetKernelArg(kernel, command->second, sizeof object, &object);
     case 22: return cl.clSetKernelArg(kernel, command->second, command->number, NULL);
+    case 29: return paused_launch.set_argument ? paused_launch.set_argument(kernel, command->second) : CL_INVALID_OPERATION;
     default:
         return cl.clSetKernelExecInfo
                    ? cl.clSetKernelExecInfo(kernel, BATCH_SIZE_MODIFIER_ARM, sizeof modifier, &modifier)
@@ -183,7 +187,9 @@ int run_batch(struct reader *in, struct reply *reply)
         if ((now_ns() - began_ns) / 1000000 >= within_ms)
             break;
     }
-    status = status ?: cl.clFinish(opened.queue);
+    /* After a failure too: a program may free what the commands before it still use. */
+    cl_int finished = cl.clFinish(opened.queue);
+    status = status ?: finished;
     last_has_failed = status != CL_SUCCESS;
     add_number(reply, done);
     append(&reply->numbers, times.numbers.data, times.numbers.size);

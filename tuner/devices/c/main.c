@@ -1,4 +1,4 @@
-/* The one program that goes onto a board. Its three jobs are described in docs/reference/device-interface.md. */
+/* The one program that goes onto a board. Its four jobs are described in docs/reference/device-interface.md. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -15,6 +15,7 @@
 
 #include "agent.h"
 #include "objects.h"
+#include "relay.h"
 
 static volatile pid_t program;
 
@@ -123,8 +124,11 @@ int main(int count, char **words)
         return serve_device(count > 2 && *words[2] ? words[2] : NULL, count > 3 ? words[3] : NULL);
     if (count == 4 && strcmp(words[1], "keep") == 0)
         return keep_folder(words[2], atoi(words[3]));
+    if (count == 4 && strcmp(words[1], "relay") == 0)
+        return relay(words[2], atoi(words[3]));
     if (count >= 4 && strcmp(words[1], "watch") == 0)
         return watch_program(words[2], words + 3);
-    fputs("usage: runner try | serve [FOLDER [LIBRARY]] | keep FOLDER PATIENCE_MS | watch FOLDER PROGRAM...\n", stderr);
+    fputs("usage: runner try | serve [FOLDER [LIBRARY]] | keep FOLDER PATIENCE_MS | relay NAME LETS_WAIT |\n"
+          "       watch FOLDER PROGRAM...\n", stderr);
     return 2;
 }

@@ -2,7 +2,11 @@
 
 #include <string.h>
 
+/* Handles from here on name the memories of the paused launch. */
+enum { MOST_HANDLES = 1 << 20 };
+
 struct opened opened;
+struct paused_launch paused_launch;
 
 struct object {
     enum kind kind;
@@ -38,12 +42,13 @@ void release(uint64_t handle)
 
 void *object_at(uint64_t handle, enum kind kind)
 {
+    if (handle >= MOST_HANDLES && kind == MEMORY && paused_launch.memory)
+        return paused_launch.memory(handle - MOST_HANDLES);
     return slot(handle) && slot(handle)->kind == kind ? slot(handle)->handle : NULL;
 }
 
 int keep(uint64_t handle, enum kind kind, void *made, cl_int status)
 {
-    enum { MOST_HANDLES = 1 << 20 };
     struct object object = {made ? kind : NOTHING, made};
     if (status == CL_SUCCESS && (handle == 0 || handle >= MOST_HANDLES))
         status = CL_INVALID_VALUE;
@@ -58,22 +63,39 @@ int keep(uint64_t handle, enum kind kind, void *made, cl_int status)
     return CL_SUCCESS;
 }
 
+static cl_context own_context;
+
+void close_device(void)
+{
+    for (uint64_t handle = 0; slot(handle); handle++)
+        release(handle);
+    if (opened.queue)
+        cl.clReleaseCommandQueue(opened.queue);
+    if (own_context)
+        cl.clReleaseContext(own_context);
+    own_context = NULL;
+    opened = (struct opened){0};
+}
+
+int open_in_context(cl_context context, cl_device_id device)
+{
+    cl_int status;
+    close_device();
+    opened = (struct opened){device, context, cl.clCreateCommandQueue(context, device, CL_QUEUE_PROFILING_ENABLE, &status)};
+    return status;
+}
+
 int open_device(uint64_t place)
 {
     cl_device_id device = device_at(place);
     cl_platform_id platform;
     if (!device || cl.clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL))
         return CL_INVALID_DEVICE;
-    for (uint64_t handle = 0; slot(handle); handle++)
-        release(handle);
-    if (opened.queue)
-        cl.clReleaseCommandQueue(opened.queue);
-    if (opened.context)
-        cl.clReleaseContext(opened.context);
+    close_device();
     cl_int status;
     cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
-    opened = (struct opened){device, cl.clCreateContext(properties, 1, &device, NULL, NULL, &status), NULL};
-    if (status == CL_SUCCESS)
-        opened.queue = cl.clCreateCommandQueue(opened.context, device, CL_QUEUE_PROFILING_ENABLE, &status);
+    cl_context context = cl.clCreateContext(properties, 1, &device, NULL, NULL, &status);
+    status = status ?: open_in_context(context, device);
+    own_context = context;
     return status;
 }

@@ -12,6 +12,15 @@ extern struct opened {
 } opened;
 
 int open_device(uint64_t place);
+/* In a context that is someone else's. The queue keeps it alive. */
+int open_in_context(cl_context context, cl_device_id device);
+void close_device(void);
+
+/* Set only inside a program, where they give what its paused launch has. */
+extern struct paused_launch {
+    cl_mem (*memory)(size_t number);
+    cl_int (*set_argument)(cl_kernel kernel, cl_uint place);
+} paused_launch;
 
 /* NULL if the handle names nothing of that kind. */
 void *object_at(uint64_t handle, enum kind);

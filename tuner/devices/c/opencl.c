@@ -52,7 +52,6 @@ const char *named_library;
 
 static struct {
     cl_device_id handle;
-    cl_platform_id platform;
     cl_uint position;
 } devices[MOST_DEVICES];
 static size_t device_count;
@@ -69,7 +68,7 @@ static void list_devices(void)
         if (cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_DEVICES, handles, &count) != CL_SUCCESS)
             continue;
         for (cl_uint position = 0; position < count && device_count < MOST_DEVICES; position++)
-            devices[device_count++] = (__typeof__(*devices)){handles[position], platforms[i], position};
+            devices[device_count++] = (__typeof__(*devices)){handles[position], position};
     }
 }
 
@@ -114,15 +113,16 @@ cl_device_id device_at(uint64_t place)
     return place < device_count ? devices[place].handle : NULL;
 }
 
-static void describe(size_t place, struct writer *out)
+static void describe(cl_device_id device, cl_uint position, struct writer *out)
 {
     static char text[1 << 16];
-    cl_device_id device = devices[place].handle;
+    cl_platform_id platform = NULL;
+    cl.clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL);
     write_map(out, 3 + LENGTH(texts) + LENGTH(numbers));
     write_text(out, "position");
-    write_unsigned(out, devices[place].position);
+    write_unsigned(out, position);
     write_text(out, "platform_name");
-    cl_int status = cl.clGetPlatformInfo(devices[place].platform, CL_PLATFORM_NAME, sizeof text - 1, text, NULL);
+    cl_int status = cl.clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof text - 1, text, NULL);
     write_text(out, status ? "" : text);
     for (size_t i = 0; i < LENGTH(texts); i++) {
         write_text(out, texts[i].key);
@@ -153,6 +153,14 @@ int describe_devices(struct reply *reply)
     else if (dladdr(cl.clGetPlatformIDs, &library))
         append(&reply->data, library.dli_fname, strlen(library.dli_fname));
     for (; reply->device_count < device_count; reply->device_count++)
-        describe(reply->device_count, &reply->devices);
+        describe(devices[reply->device_count].handle, devices[reply->device_count].position, &reply->devices);
+    return CL_SUCCESS;
+}
+
+int describe_device(cl_device_id device, struct reply *reply)
+{
+    add_number(reply, INTERFACE_VERSION);
+    describe(device, 0, &reply->devices);
+    reply->device_count = 1;
     return CL_SUCCESS;
 }

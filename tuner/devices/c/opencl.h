@@ -1,8 +1,10 @@
 /* The board's OpenCL library, and its devices. */
 #pragma once
 
+#ifndef CL_TARGET_OPENCL_VERSION
 #define CL_TARGET_OPENCL_VERSION 120
 #define CL_USE_DEPRECATED_OPENCL_1_1_APIS
+#endif
 #include <CL/cl.h>
 
 #include "wire.h"
@@ -30,5 +32,7 @@ extern struct opencl {
 extern const char *named_library;
 
 int describe_devices(struct reply *);
+/* As the only one, for a runner inside a program. */
+int describe_device(cl_device_id device, struct reply *);
 /* NULL if there is none at that place of the list. */
 cl_device_id device_at(uint64_t place);

@@ -6,15 +6,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
-enum { KEPT_BYTES = 1 << 16 };
+volatile sig_atomic_t is_interrupted;
 
 static void *required(void *memory)
 {
     if (!memory) {
-        fputs("the board is out of memory\n", stderr);
+        fputs("lwstune: out of memory\n", stderr);
         _exit(1);
     }
     return memory;
@@ -160,30 +160,48 @@ void add_number(struct reply *reply, uint64_t value)
     reply->number_count++;
 }
 
+/* Inside a program, a socket that was closed must raise no SIGPIPE. */
+static ssize_t put(int to, const void *data, size_t size)
+{
+    ssize_t sent = send(to, data, size, MSG_NOSIGNAL);
+    return sent < 0 && errno == ENOTSOCK ? write(to, data, size) : sent;
+}
+
 static bool transfer(int pipe, short direction, uint8_t *data, size_t size, int patience_ms)
 {
-    while (size) {
-        ssize_t moved = direction == POLLIN ? read(pipe, data, size) : write(pipe, data, size);
+    while (size && !is_interrupted) {
+        ssize_t moved = direction == POLLIN ? read(pipe, data, size) : put(pipe, data, size);
         if (moved > 0) {
             data += moved;
             size -= moved;
         } else if (moved == 0 || (errno != EINTR && errno != EAGAIN)) {
             return false;
-        } else if (errno == EAGAIN && poll(&(struct pollfd){pipe, direction, 0}, 1, patience_ms) <= 0) {
+        } else if (errno == EAGAIN && poll(&(struct pollfd){pipe, direction, 0}, 1, patience_ms) == 0) {
             return false;
         }
     }
-    return true;
+    return !size;
 }
 
-/* One large message must not keep its memory from the device, which may share it. */
-static void empty(struct writer *writer)
+bool read_frame(int from, struct writer *frame, int patience_ms)
 {
-    writer->size = 0;
-    if (writer->room > KEPT_BYTES) {
-        free(writer->data);
-        *writer = (struct writer){0};
-    }
+    uint32_t length;
+    frame->size = 0;
+    if (!transfer(from, POLLIN, (uint8_t *)&length, 4, patience_ms) || length > MAX_FRAME_BYTES ||
+        !extend(frame, 4 + length))
+        return false;
+    memcpy(frame->data, &length, 4);
+    return transfer(from, POLLIN, frame->data + 4, length, patience_ms);
+}
+
+bool write_frame(int to, const struct writer *frame, int patience_ms)
+{
+    return transfer(to, POLLOUT, frame->data, frame->size, patience_ms);
+}
+
+struct reader reader_of(const struct writer *frame)
+{
+    return (struct reader){frame->data + 4, frame->data + frame->size, false};
 }
 
 static void frame_reply(struct writer *frame, int status, struct reply *reply)
@@ -201,28 +219,28 @@ static void frame_reply(struct writer *frame, int status, struct reply *reply)
     memcpy(frame->data, &length, 4);
 }
 
-void serve(int replies, answer_function *answer, int patience_ms)
+bool answer_frame(const struct writer *message, int to, answer_function *answer, int patience_ms)
 {
-    struct writer message = {0}, frame = {0};
+    struct writer frame = {0};
     struct reply reply = {0};
-    uint32_t length;
-    for (int side = 0; side < 2 && patience_ms >= 0; side++)
-        fcntl(side ? replies : STDIN_FILENO, F_SETFL, O_NONBLOCK);
-    while (transfer(STDIN_FILENO, POLLIN, (uint8_t *)&length, 4, patience_ms) && length <= MAX_FRAME_BYTES &&
-           transfer(STDIN_FILENO, POLLIN, required(extend(&message, length)), length, patience_ms)) {
-        frame_reply(&frame, answer(&(struct reader){message.data, message.data + length, false}, &reply), &reply);
-        if (!transfer(replies, POLLOUT, frame.data, frame.size, patience_ms))
-            return;
-        struct writer *used[] = {&message, &frame, &reply.numbers, &reply.data, &reply.devices};
-        for (size_t i = 0; i < sizeof used / sizeof *used; i++)
-            empty(used[i]);
-        reply.number_count = reply.device_count = 0;
-    }
+    struct reader in = reader_of(message);
+    frame_reply(&frame, answer(&in, &reply), &reply);
+    bool is_sent = write_frame(to, &frame, patience_ms);
+    free(frame.data);
+    free(reply.numbers.data);
+    free(reply.data.data);
+    free(reply.devices.data);
+    return is_sent;
 }
 
-uint64_t now_ns(void)
+void serve(int replies, answer_function *answer, int patience_ms)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000ull + now.tv_nsec;
+    for (int side = 0; side < 2 && patience_ms >= 0; side++)
+        fcntl(side ? replies : STDIN_FILENO, F_SETFL, O_NONBLOCK);
+    for (bool is_open = true; is_open;) {
+        /* One large message must not keep its memory from the device, which may share it. */
+        struct writer message = {0};
+        is_open = read_frame(STDIN_FILENO, &message, patience_ms) && answer_frame(&message, replies, answer, patience_ms);
+        free(message.data);
+    }
 }

@@ -1,11 +1,19 @@
 /* Frames, and the part of MessagePack that docs/reference/device-interface.md uses. */
 #pragma once
 
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "clock.h"
+
 enum { MAX_FRAME_BYTES = 1 << 28 };
+
+/* The statuses that are not OpenCL's. */
+enum { SKIPPED = 1, RESUMED = 3, NOT_READY = 4 };
+
+enum { AWAIT_LAUNCH_TAG = 16 };
 
 /* After the first mismatch `is_bad` is set, and every read gives zero. */
 struct reader {
@@ -53,7 +61,16 @@ void add_number(struct reply *, uint64_t);
 /* Gives the status. */
 typedef int answer_function(struct reader *, struct reply *);
 
+/* Each is false once the other side has gone, or has stood still for `patience_ms`. A frame starts with its length. */
+bool read_frame(int from, struct writer *frame, int patience_ms);
+bool write_frame(int to, const struct writer *frame, int patience_ms);
+bool answer_frame(const struct writer *message, int to, answer_function *, int patience_ms);
+
+/* The fields of the message in a frame. */
+struct reader reader_of(const struct writer *frame);
+
 /* Answers the frames of standard input until it ends, or until either pipe stands still for `patience_ms`. */
 void serve(int replies, answer_function *, int patience_ms);
 
-uint64_t now_ns(void);
+/* A signal's handler sets it to end a wait. */
+extern volatile sig_atomic_t is_interrupted;

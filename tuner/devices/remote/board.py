@@ -60,7 +60,7 @@ class Connection:
     @property
     def transport(self) -> Transport:
         library = self.address.options.library
-        return self._transport("serve", self.folder, *[library] if library else [])
+        return self.runner_with("serve", self.folder, *[library] if library else [])
 
     def ask(self, messages: Sequence[agent.AgentMessage]) -> list[Reply]:
         with self._asking:
@@ -119,10 +119,10 @@ class Connection:
         )
         patience_s = self.address.options.patience
         # The host gives up first, so it is never waiting for an agent that has gone in good order.
-        transport = self._transport("keep", self.folder, str(round(2000 * patience_s)))
+        transport = self.runner_with("keep", self.folder, str(round(2000 * patience_s)))
         self._agent = Link(Transport(transport.command, greeting=GREETING), patience_s)
 
-    def _transport(self, *arguments: str) -> Transport:
+    def runner_with(self, *arguments: str) -> Transport:
         # With `exit` the shell stays, and reports a signal as a status. ssh would say only 255.
         script = f"{GREET}; {shlex.join([self.runner, *arguments])}; exit $?"
         return Transport(self.shell.command(script), greeting=GREETING, connection=self)

@@ -1,9 +1,10 @@
 """Turns a capture into launches for the tuner."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
 from tuner.inputs.capture import records
@@ -15,7 +16,17 @@ from tuner.inputs.capture.folder import (
     read_program_keys,
 )
 from tuner.inputs.capture.programs import CapturedProgram, read_program
-from tuner.model.arguments import Argument, Buffer, Image, Inputs, LocalArg, MemoryArg, SamplerArg, ScalarArg
+from tuner.model.arguments import (
+    Argument,
+    Borrowed,
+    Buffer,
+    Image,
+    Inputs,
+    LocalArg,
+    MemoryArg,
+    SamplerArg,
+    ScalarArg,
+)
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch, LaunchProfile, derive_config_id
 from tuner.model.options import source_hash
@@ -75,7 +86,7 @@ def load_capture(
         launches[launch.config_id] = launch
     result = _vouched_for(list(launches.values()), any_size)
     vouched = {launch.config_id for launch in result if launch.any_size}
-    for line in list_binaries(pair for pair in usable if _config_id(pair[0]) not in vouched):
+    for line in list_binaries(pair for pair in usable if captured_config_id(pair[0]) not in vouched):
         warn(line)
     return result
 
@@ -162,11 +173,14 @@ def _for_device(
     return kept
 
 
-def _config_id(captured: CapturedLaunch) -> str:
-    record = captured.launch
+def captured_config_id(captured: CapturedLaunch) -> str:
+    return config_id_of(captured.launch, captured.inputs[0])
+
+
+def config_id_of(record: records.LaunchRecord, inputs: records.ArgumentsRecord) -> str:
     # Users' tables hold these ids, so what goes into them must not change.
     kinds = records.LocalRecord | records.NullRecord
-    sizes = [argument.size for argument in captured.inputs[0].arguments if isinstance(argument, kinds)]
+    sizes = [argument.size for argument in inputs.arguments if isinstance(argument, kinds)]
     return derive_config_id(record.kernel, record.global_size, record.program, record.local_size, sizes)
 
 
@@ -187,11 +201,34 @@ def _costliest_scalars_first(
 def _to_launch(
     folder: Path, captured: CapturedLaunch, program: CapturedProgram, keys: Iterable[str]
 ) -> Launch:
-    record = captured.launch
     sets = _costliest_scalars_first(_distinct_inputs(captured)[:MOST_INPUT_SETS], captured)
-    first, *more = (_to_inputs(folder, inputs) for inputs in sets)
+    first, *more = (to_inputs(inputs, folder) for inputs in sets)
+    return replace(
+        launch_of(captured.launch, sets[0], program, keys),
+        inputs=first,
+        more_inputs=tuple(more),
+        occurrences=captured.count,
+        profile=LaunchProfile(
+            captured.time_ns, tuple(captured.uses[each.contents] for each in sets), captured.is_start_up
+        ),
+        varying=captured.varying,
+        setup_hash=_hash_of_contents(sets),
+        place=f"{folder}, {captured}",
+        running_id=None
+        if all(records.is_stored(each.data) for each in sets[0].memories)
+        else int(captured.name, 16),
+    )
+
+
+def launch_of(
+    record: records.LaunchRecord,
+    inputs: records.ArgumentsRecord,
+    program: CapturedProgram,
+    keys: Iterable[str],
+) -> Launch:
+    """As one occurrence shows it, with its memory still in the program."""
     return Launch(
-        config_id=_config_id(captured),
+        config_id=config_id_of(record, inputs),
         code=program.code,
         options=program.options,
         unexpanded=program.unexpanded,
@@ -199,32 +236,50 @@ def _to_launch(
         units=program.units,
         kernel=record.kernel,
         global_size=record.global_size,
-        inputs=first,
-        more_inputs=tuple(more),
+        inputs=to_inputs(inputs),
         baseline=record.local_size,
         tolerance=Tolerance(0, 0),
-        occurrences=captured.count,
-        profile=LaunchProfile(
-            captured.time_ns, tuple(captured.uses[each.contents] for each in sets), captured.is_start_up
-        ),
-        varying=captured.varying,
         program_keys=(program.only_key,) if program.only_key else tuple(sorted({record.program, *keys})),
-        setup_hash=_hash_of_contents(sets),
-        place=f"{folder}, {captured}",
+        setup_hash=_hash_of_contents([inputs]),
     )
 
 
-def _hash_of_contents(sets: Iterable[records.InputsRecord]) -> str:
+def _hash_of_contents(sets: Iterable[records.ArgumentsRecord]) -> str:
     """Other data or scalars call for a new tuning, since no stored size was checked on them."""
     return source_hash(repr(sorted(record.contents for record in sets)), "")
 
 
-def _to_inputs(folder: Path, record: records.InputsRecord) -> Inputs:
-    return Inputs(
-        args=tuple(map(_to_argument, record.arguments)),
-        memories=tuple(_to_memory(folder, memory) for memory in record.memories),
-        global_offset=record.offset if any(record.offset or ()) else None,
-    )
+def to_inputs(record: records.ArgumentsRecord, folder: Path | None = None) -> Inputs:
+    """Memory that is not in the `folder` is borrowed."""
+    args, memories = list(map(_to_argument, record.arguments)), list[Buffer | Image]()
+    parts = []
+    for slot, memory in enumerate(record.memories):
+        places = {
+            place: arg.region
+            for place, arg in enumerate(args)
+            if isinstance(arg, MemoryArg) and arg.index == slot
+        }
+        if folder and records.is_stored(memory.data):
+            memories.append(_to_memory(memory, data_path(folder, memory.data)))
+        elif regions := _if_apart(places):
+            # A small part of a large pool must not cost a copy of the pool.
+            (_, place), *others = regions.items()
+            parts += [(slot, region, place) for region, place in others]
+            memories.append(Buffer("uint8", next(iter(regions))[1], Borrowed(place)))
+            args = [MemoryArg(slot) if arg == args[place] else arg for arg in args]
+        else:
+            memories.append(_to_memory(memory, Borrowed(min(places), is_enclosing=True)))
+    for slot, region, place in parts:
+        args = [MemoryArg(len(memories)) if arg == MemoryArg(slot, region) else arg for arg in args]
+        memories.append(Buffer("uint8", region[1], Borrowed(place)))
+    return Inputs(tuple(args), tuple(memories), record.offset if any(record.offset or ()) else None)
+
+
+def _if_apart(regions: Mapping[int, tuple[int, int] | None]) -> dict[tuple[int, int], int]:
+    """A place for each sub-buffer, if the arguments are all sub-buffers, and no two overlap in part."""
+    places = {region: place for place, region in regions.items() if region}
+    are_apart = all(sum(one) <= other[0] for one, other in pairwise(sorted(places)))
+    return places if are_apart and None not in regions.values() else {}
 
 
 def _to_argument(record: records.ArgumentRecord) -> Argument:
@@ -241,8 +296,7 @@ def _to_argument(record: records.ArgumentRecord) -> Argument:
             return MemoryArg(record.index, record.region)
 
 
-def _to_memory(folder: Path, record: records.MemoryRecord) -> Buffer | Image:
-    contents = data_path(folder, record.data)
+def _to_memory(record: records.MemoryRecord, contents: Path | Borrowed) -> Buffer | Image:
     if isinstance(record, records.BufferRecord):
         return Buffer("uint8", records.size_of(record.data), contents)
     pixel, is_buffer = (

@@ -40,13 +40,18 @@ class CapturedProgram:
 
 
 def read_program(folder: Path, code: records.Code, options: str) -> CapturedProgram:
-    data = data_path(folder, code.data).read_bytes()
+    origin = read_origin(folder, code.origin) if code.origin else None
+    return program_from(code, options, data_path(folder, code.data).read_bytes(), origin)
+
+
+def program_from(
+    code: records.Code, options: str, data: bytes, origin: records.Origin | None
+) -> CapturedProgram:
     if code.kind == "source":
         return CapturedProgram(data.decode(errors="surrogateescape"), options)
     binary = CapturedProgram(data, options)
-    if code.origin is None:
+    if origin is None:
         return binary
-    origin = read_origin(folder, code.origin)
     parts = [_with_headers_inlined(source) for source in origin.sources]
     whole = [part for part in parts if part]
     if len(whole) < len(parts):

@@ -33,6 +33,11 @@ def decode(data: bytes, kind: Any) -> Any:
     return convert(loads(data.decode("utf-8-sig", "surrogateescape")), kind)
 
 
+def is_stored(data_name: str) -> bool:
+    """Memory that was left in its program has a hash of zeros."""
+    return not data_name.startswith("0" * 16)
+
+
 def size_of(data_name: str) -> int:
     return int(data_name.partition("-")[2])
 
@@ -177,10 +182,7 @@ class InputsOutline(Struct):
         return self.code.kind in get_args(_CodeKind) and all(item.type in known for item in items)
 
 
-class InputsRecord(Struct):
-    time_ns: int
-    code: Code
-    options: str
+class ArgumentsRecord(Struct):
     offset: tuple[_Count, ...] | None
     arguments: list[ArgumentRecord]
     memories: list[MemoryRecord]
@@ -194,14 +196,36 @@ class InputsRecord(Struct):
                 raise ValueError("an argument refers to memory that is not there")
 
     @property
-    def data_names(self) -> list[str]:
-        return [*filter(None, (self.code.data, self.code.origin)), *(memory.data for memory in self.memories)]
-
-    @property
     def contents(self) -> str:
         """Equal for two sets that give the kernel the same values."""
         offset = self.offset if any(self.offset or ()) else None
         return json.encode([offset, self.arguments, self.memories]).decode()
+
+
+class InputsRecord(ArgumentsRecord):
+    time_ns: int
+    code: Code
+    options: str
+
+    @property
+    def data_names(self) -> list[str]:
+        names = (self.code.data, self.code.origin, *(memory.data for memory in self.memories))
+        return [name for name in names if name and is_stored(name)]
+
+
+class OfferRecord(ArgumentsRecord):
+    """What a paused program says of its launch. It is never stored."""
+
+    launch: LaunchRecord
+    skipped: str | None = None
+
+
+class CodeRecord(Struct):
+    """Likewise, of that launch's program."""
+
+    code: Code
+    options: str
+    keys: list[_Key]
 
 
 class LaunchProfile(Struct):

@@ -58,6 +58,7 @@ void start_session(void)
         .padding_path = setting("LWSTUNE_PADDING"),
         .size_log_path = setting("LWSTUNE_SIZE_LOG"),
         .first_sizes_path = setting("LWSTUNE_FIRST_SIZES"),
+        .launches_with_data = setting("LWSTUNE_CAPTURE_DATA"),
         .tuner_address = setting("LWSTUNE_TUNER"),
         .wants_report = !shared && strcmp(getenv("LWSTUNE_REPORT") ?: "", "1") == 0,
         .is_dry_run = getenv("LWSTUNE_DRY"),

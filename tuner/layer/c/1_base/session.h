@@ -33,6 +33,8 @@ extern struct session {
     const char *profile_path, *miss_path, *digest_path, *padding_path;
     /* A capture logs each launch's size to the first, or takes it from the second. */
     const char *size_log_path, *first_sizes_path;
+    /* The ids of the launches whose data a capture stores, or NULL for all. */
+    const char *launches_with_data;
     /* The name of the socket at which a tuner waits to work inside this program, or NULL. */
     const char *tuner_address;
     /* No launch is changed. Or, with `paired_launches`, only every other block of that many is. */

@@ -103,10 +103,3 @@ bool write_file(const char *path, const void *data, size_t size)
     errno = cause;
     return false;
 }
-
-uint64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000ull + now.tv_nsec;
-}

@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "../../../devices/c/clock.h"
+
 /* For bookkeeping only: these end the program if memory has run out. */
 void *checked(void *allocation);
 void *allocate_zeroed(size_t size);
@@ -22,8 +24,6 @@ bool append_to_file(const char *path, const void *data, size_t size);
 
 /* Others see the whole file or none of it. */
 bool write_file(const char *path, const void *data, size_t size);
-
-uint64_t now_ns(void);
 
 static inline void free_pointee(void *pointer) { free(*(void **)pointer); }
 

@@ -376,16 +376,22 @@ struct callback {
     void *data;
 };
 
+static _Thread_local unsigned callback_depth;
+
+bool is_in_callback(void) { return callback_depth; }
+
 static void CL_CALLBACK collect_and_call(cl_event event, cl_int status, void *data)
 {
     SCOPED struct callback *callback = data;
     collect_reads();
+    callback_depth++;
     callback->function(event, status, callback->data);
+    callback_depth--;
 }
 
 cl_int hook_clSetEventCallback(cl_event event, cl_int status, event_callback *function, void *data)
 {
-    if (!session.digest_path || !function)
+    if (!(session.digest_path || session.tuner_address) || !function)
         return driver.clSetEventCallback(event, status, function, data);
     struct callback *callback = copy_bytes(&(struct callback){function, data}, sizeof *callback);
     cl_int error = driver.clSetEventCallback(event, status, collect_and_call, callback);

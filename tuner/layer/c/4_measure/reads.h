@@ -2,5 +2,10 @@
    tuner/layer/logs.py reads the log. */
 #pragma once
 
+#include <stdbool.h>
+
 /* Records the launches and reads that have ended. No driver is safe to call at exit, so every wait leads here. */
 void after_waiting(void);
+
+/* Whether this thread is in one of the program's event callbacks, where nothing may wait for the device. */
+bool is_in_callback(void);

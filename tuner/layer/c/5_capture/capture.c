@@ -72,7 +72,7 @@ static uint64_t representative_of(const struct launch *launch, uint64_t kernel_i
     return found;
 }
 
-static uint64_t hash_of(const struct argument *argument)
+uint64_t hash_of_scalar(const struct argument *argument)
 {
     return argument->kind == ARG_SCALAR ? hash_bytes(0, argument->value, argument->size) : 0;
 }
@@ -86,14 +86,14 @@ static void note_stored(const struct launch *launch, uint64_t kernel_id, uint64_
     if (!stored) {
         stored = allocate_zeroed(sizeof *stored + kernel->argument_count * sizeof *stored->scalars);
         for (; stored->argument_count < kernel->argument_count; stored->argument_count++)
-            stored->scalars[stored->argument_count].first = hash_of(&kernel->arguments[stored->argument_count]);
+            stored->scalars[stored->argument_count].first = hash_of_scalar(&kernel->arguments[stored->argument_count]);
         map_set(&stored_shapes, id, stored);
         struct shape_count *both[] = {shape_count_of(kernel_id), shape_count_of(size_class_of(launch, kernel_id))};
         for (size_t i = 0; i < 2; i++)
             *both[i] = (struct shape_count){both[i]->count + 1, id};
     }
     for (size_t i = 0; i < stored->argument_count && i < kernel->argument_count; i++) {
-        if (!stored->scalars[i].varies && stored->scalars[i].first != hash_of(&kernel->arguments[i])) {
+        if (!stored->scalars[i].varies && stored->scalars[i].first != hash_of_scalar(&kernel->arguments[i])) {
             stored->scalars[i].varies = true;
             store_varying(id, i);
         }
@@ -141,7 +141,7 @@ static uint64_t hash_scalars(const struct launch *launch)
     return hash;
 }
 
-static char *describe(const struct launch *launch, program_key identity)
+char *describe_launch(const struct launch *launch, program_key identity)
 {
     const struct device *device = launch->device;
     SCOPED char *kernel = json_text(launch->kernel->name), *name = json_text(device->name),
@@ -204,12 +204,23 @@ static bool completes_soon(const struct snapshot *snapshot)
     return true;
 }
 
+uint64_t launch_id(const struct launch *launch, program_key identity)
+{
+    uint64_t id = hash_number(hash_launch(launch), identity);
+    return hash_text(hash_number(id, launch->device->compute_units), launch->device->name);
+}
+
+bool is_listed(const char *ids, uint64_t id)
+{
+    SCOPED char *digits = format("%016" PRIx64, id);
+    return strstr(ids, digits);
+}
+
 struct capture capture_launch(const struct launch *launch)
 {
     const struct device *device = launch->device;
     program_key identity = program_keys(launch->kernel->program, device->handle, true).all[0];
-    uint64_t id = hash_number(hash_launch(launch), identity);
-    id = hash_text(hash_number(id, device->compute_units), device->name);
+    uint64_t id = launch_id(launch, identity);
     uint64_t kernel_id = hash_number(hash_number(launch->kernel->name_hash, identity), (uintptr_t)device);
     struct capture capture = {{representative_of(launch, kernel_id, id), 0}, .kernel_id = kernel_id};
     if (!(capture.is_stored = capture.slot.launch == id))
@@ -219,12 +230,13 @@ struct capture capture_launch(const struct launch *launch)
     bool is_frequent = !skip_reason && has_become_frequent(slot);
     if (!is_frequent && is_done(slot))
         return capture;
-    SCOPED char *description = describe(launch, identity);
+    SCOPED char *description = describe_launch(launch, identity);
     if (skip_reason)
         skip_slot(slot, description, skip_reason);
     if (skip_reason || !claim_slot(slot, description, is_frequent))
         return capture;
-    struct job *job = copy_bytes(&(struct job){slot, start_snapshot(launch), NULL}, sizeof *job);
+    bool with_data = !session.launches_with_data || is_listed(session.launches_with_data, id);
+    struct job *job = copy_bytes(&(struct job){slot, start_snapshot(launch, with_data), NULL}, sizeof *job);
     if (completes_soon(job->snapshot))
         finish(job);
     else

@@ -13,6 +13,16 @@ struct capture {
     cl_event user_event;
 };
 
+/* It is the same in every run. `identity` is the first key of the launch's program. */
+uint64_t launch_id(const struct launch *launch, program_key identity);
+bool is_listed(const char *ids, uint64_t id);
+
+/* As JSON. */
+char *describe_launch(const struct launch *launch, program_key identity);
+
+/* Zero for any other kind of argument. */
+uint64_t hash_of_scalar(const struct argument *argument);
+
 struct capture capture_launch(const struct launch *launch);
 
 /* Once the driver has accepted it. */

@@ -27,8 +27,7 @@ static cl_mem parent_of(cl_mem handle)
     return QUERY(clGetMemObjectInfo, handle, CL_MEM_ASSOCIATED_MEMOBJECT, parent) ? parent : NULL;
 }
 
-/* For a sub-buffer, its parent, with origin and length in `region`. Anything else encloses itself. */
-static cl_mem enclosing_memory(cl_mem handle, size_t region[static 2])
+cl_mem enclosing_memory(cl_mem handle, size_t region[static 2])
 {
     cl_mem parent = memory_type(handle) == CL_MEM_OBJECT_BUFFER ? parent_of(handle) : NULL;
     /* Intel's runtime gives a buffer over SVM a parent of its own making, which answers no query. */
@@ -56,7 +55,8 @@ static const char *describe_memory(struct memory *memory, cl_mem handle)
     if (is_buffer ? !QUERY(clGetMemObjectInfo, handle, CL_MEM_SIZE, size) : !get_image_info(handle, &memory->image))
         return SKIP_OTHER_MEMORY;
     memory->contents.size = is_buffer ? size : memory->image.size;
-    return memory->contents.size > session.capture_limit_bytes ? SKIP_OVER_LIMIT : NULL;
+    name_blob(&memory->contents);
+    return NULL;
 }
 
 static cl_int read_directly(struct memory *memory, const struct launch *launch)
@@ -124,6 +124,8 @@ static cl_int read_through_copy(struct memory *memory, const struct launch *laun
 /* Returns why the memory cannot be read, or NULL. */
 static const char *start_reading(struct memory *memory, const struct launch *launch)
 {
+    if (memory->contents.size > session.capture_limit_bytes)
+        return SKIP_OVER_LIMIT;
     if (!(memory->contents.data = malloc(memory->contents.size)))
         return SKIP_HOST_MEMORY;
     cl_mem_flags flags;
@@ -160,7 +162,7 @@ struct snapshot {
 };
 
 /* Unless the source stands alone, the binary is kept too: it serves wherever the origin falls short. */
-static void copy_code(struct snapshot *snapshot, const struct launch *launch)
+static void copy_code(struct snapshot *snapshot, const struct launch *launch, bool with_binary)
 {
     const struct program *program = launch->kernel->program;
     const struct build *build = build_for(program, launch->device->handle);
@@ -173,6 +175,10 @@ static void copy_code(struct snapshot *snapshot, const struct launch *launch)
     const char *origin = build->origin.json;
     if (origin)
         snapshot->origin = (struct blob){checked(strdup(origin)), strlen(origin), ""};
+    if (!with_binary) {
+        snapshot->code.data = allocate_zeroed(0);
+        return;
+    }
     struct binaries binaries = fetch_binaries(program->handle);
     for (size_t i = 0; i < binaries.count && !snapshot->code.data; i++)
         if (binaries.devices[i] == launch->device->handle && binaries.sizes[i])
@@ -229,16 +235,23 @@ static void add_argument(struct snapshot *snapshot, const struct argument *argum
     }
 }
 
-struct snapshot *start_snapshot(const struct launch *launch)
+struct snapshot *outline_launch(const struct launch *launch)
 {
     const struct kernel *kernel = launch->kernel;
     struct snapshot *snapshot =
         allocate_zeroed(sizeof *snapshot + kernel->argument_count * sizeof(struct memory));
     snapshot->offset = json_size(launch->work_dim, launch->global_offset);
-    copy_code(snapshot, launch);
+    snapshot->skip_reason = why_skipped(launch);
     for (cl_uint i = 0; i < kernel->argument_count && !snapshot->skip_reason; i++)
         add_argument(snapshot, &kernel->arguments[i]);
-    for (size_t i = 0; i < snapshot->memory_count && !snapshot->skip_reason; i++)
+    return snapshot;
+}
+
+struct snapshot *start_snapshot(const struct launch *launch, bool with_data)
+{
+    struct snapshot *snapshot = outline_launch(launch);
+    copy_code(snapshot, launch, true);
+    for (size_t i = 0; with_data && i < snapshot->memory_count && !snapshot->skip_reason; i++)
         snapshot->skip_reason = start_reading(&snapshot->memories[i], launch);
     driver.clFlush(launch->queue);
     return snapshot;
@@ -256,32 +269,51 @@ bool is_snapshot_complete(const struct snapshot *snapshot)
     return true;
 }
 
-static char *code_as_json(const struct snapshot *snapshot)
+static char *code_as_json(struct snapshot *snapshot)
 {
-    const struct blob *code = &snapshot->code;
+    const struct blob *code = name_blob(&snapshot->code);
     if (snapshot->is_source)
-        return format("{\"kind\": \"source\", \"data\": \"%s\"}", code->name);
-    SCOPED char *origin = snapshot->origin.data ? json_text(snapshot->origin.name) : NULL;
-    return format("{\"kind\": \"binary\", \"data\": \"%s\", \"key\": \"%016" PRIx64 "\", \"origin\": %s}",
-                  code->name, key_of_binary(code->data, code->size), origin ?: "null");
+        return format("\"code\": {\"kind\": \"source\", \"data\": \"%s\"}, \"options\": %s", code->name, snapshot->options);
+    SCOPED char *origin = snapshot->origin.data ? json_text(name_blob(&snapshot->origin)->name) : NULL;
+    return format("\"code\": {\"kind\": \"binary\", \"data\": \"%s\", \"key\": \"%016" PRIx64
+                  "\", \"origin\": %s}, \"options\": %s",
+                  code->name, key_of_binary(code->data, code->size), origin ?: "null", snapshot->options);
+}
+
+char *describe_code(struct snapshot *snapshot, const struct launch *launch, struct blob *blobs[static 2])
+{
+    /* PoCL compiles every kernel of a program to give its binary. Only a linked one cannot be built without. */
+    const struct origin *origin = &build_for(launch->kernel->program, launch->device->handle)->origin;
+    if (!snapshot->code.data)
+        copy_code(snapshot, launch, origin->json && strstr(origin->json, "{\"type\": \"linked\"") == origin->json);
+    blobs[0] = &snapshot->code;
+    blobs[1] = &snapshot->origin;
+    return code_as_json(snapshot);
+}
+
+char *describe_inputs(const struct snapshot *snapshot)
+{
+    if (snapshot->skip_reason)
+        return format("\"skipped\": \"%s\", \"offset\": null, \"arguments\": [], \"memories\": []", snapshot->skip_reason);
+    SCOPED char *memories = NULL;
+    for (size_t i = 0; i < snapshot->memory_count; i++)
+        json_append(&memories, memory_as_json(&snapshot->memories[i]));
+    return format("\"offset\": %s,\n \"arguments\": [%s],\n \"memories\": [%s]", snapshot->offset,
+                  snapshot->arguments ?: "", memories ?: "");
 }
 
 static const char *store(struct snapshot *snapshot, struct slot slot)
 {
     SCOPED struct blob **blobs = allocate_zeroed((snapshot->memory_count + 2) * sizeof *blobs);
-    SCOPED char *memories = NULL;
     size_t count = 0;
-    blobs[count++] = name_blob(&snapshot->code);
+    blobs[count++] = &snapshot->code;
     if (snapshot->origin.data)
-        blobs[count++] = name_blob(&snapshot->origin);
-    for (size_t i = 0; i < snapshot->memory_count; i++) {
-        blobs[count++] = name_blob(&snapshot->memories[i].contents);
-        json_append(&memories, memory_as_json(&snapshot->memories[i]));
-    }
-    SCOPED char *code = code_as_json(snapshot);
-    SCOPED char *fields =
-        format("\"code\": %s, \"options\": %s, \"offset\": %s,\n \"arguments\": [%s],\n \"memories\": [%s]", code,
-               snapshot->options, snapshot->offset, snapshot->arguments ?: "", memories ?: "");
+        blobs[count++] = &snapshot->origin;
+    for (size_t i = 0; i < snapshot->memory_count; i++)
+        if (snapshot->memories[i].contents.data)
+            blobs[count++] = name_blob(&snapshot->memories[i].contents);
+    SCOPED char *code = code_as_json(snapshot), *inputs = describe_inputs(snapshot),
+                *fields = format("%s, %s", code, inputs);
     return fill_slot(slot, fields, blobs, count);
 }
 
@@ -297,6 +329,11 @@ void finish_snapshot(struct snapshot *snapshot, struct slot slot)
     const char *skip_reason = snapshot->skip_reason ? snapshot->skip_reason : store(snapshot, slot);
     if (skip_reason)
         abandon_slot(slot, skip_reason);
+    free_snapshot(snapshot);
+}
+
+void free_snapshot(struct snapshot *snapshot)
+{
     for (size_t i = 0; i < snapshot->memory_count; i++)
         free(snapshot->memories[i].contents.data);
     free(snapshot->code.data);

@@ -148,8 +148,8 @@ void skip_slot(struct slot slot, const char *launch_json, const char *reason)
 
 struct blob *name_blob(struct blob *blob)
 {
-    snprintf(blob->name, sizeof blob->name, "%016" PRIx64 "-%zu", hash_bytes(0, blob->data, blob->size),
-             blob->size);
+    uint64_t hash = blob->data ? hash_bytes(0, blob->data, blob->size) : 0;
+    snprintf(blob->name, sizeof blob->name, "%016" PRIx64 "-%zu", hash, blob->size);
     return blob;
 }
 

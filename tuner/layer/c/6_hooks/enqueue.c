@@ -6,6 +6,7 @@
 #include "../5_apply/apply.h"
 #include "../5_capture/capture.h"
 #include "../5_capture/size_replay.h"
+#include "offers.h"
 
 static cl_int enqueue_after(struct launch launch, cl_event user_event)
 {
@@ -32,13 +33,17 @@ static cl_int enqueue_captured(const struct launch *launch, struct slot *label)
     struct launch sent = *launch;
     sent.local_size = replayed_size(launch, storage);
     cl_int error = capture.user_event ? enqueue_after(sent, capture.user_event) : enqueue_at(&sent, sent.local_size);
-    if (error == CL_SUCCESS) {
-        session.counters->launches_seen++;
-        if (capture.slot.launch)
-            commit_capture(launch, &capture);
-    }
+    if (error == CL_SUCCESS && capture.slot.launch)
+        commit_capture(launch, &capture);
     *label = capture.slot;
     return error;
+}
+
+/* The blocks follow the Thue-Morse sequence, so neither a trend nor a rhythm favours one side. */
+static bool is_in_dry_block(uint64_t *block)
+{
+    *block = session.counters->launches_seen / session.paired_launches;
+    return __builtin_parityll(*block);
 }
 
 /* A call that is not well formed goes to the driver as it is, for the driver's own error. */
@@ -65,20 +70,26 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
     struct queue_info info = get_queue_info(queue);
     if (!(launch.device = info.device))
         return enqueue_at(&launch, local_size);
-    launch.is_dry = session.is_dry_run;
     launch.is_recorded = info.is_recordable;
     /* A recorded launch takes no event. */
-    bool is_timed = session.profile_path && !launch.is_recorded;
+    bool is_profiled = session.profile_path && !launch.is_recorded;
+    uint64_t offered_id = session.tuner_address && !launch.is_recorded && is_in_window() ? offer_launch(&launch) : 0;
+    struct slot label = {0};
+    launch.is_dry = session.is_dry_run || (session.paired_launches && is_in_dry_block(&label.scalars));
     cl_event own_event;
-    if (is_timed && !event)
+    if ((is_profiled || offered_id) && !event)
         launch.event = &own_event;
     note_padding(&launch);
-    struct slot label = {0};
     cl_int error = session.capture_folder ? enqueue_captured(&launch, &label) : enqueue_tuned(&launch, &label.launch);
-    if (is_timed && error == CL_SUCCESS) {
-        if (event)
-            driver.clRetainEvent(*event);
+    if (error != CL_SUCCESS)
+        return error;
+    if (session.describes_launches || session.paired_launches)
+        session.counters->launches_seen++;
+    if ((is_profiled || offered_id) && event)
+        driver.clRetainEvent(*event);
+    if (is_profiled)
         time_launch(*launch.event, NULL, label.launch, label.scalars);
-    }
+    else if (offered_id)
+        time_offered_launch(*launch.event, offered_id);
     return error;
 }

@@ -1,0 +1,10 @@
+/* Counts and times each distinct launch, and offers those that are due to a tuner. */
+#pragma once
+
+#include "../3_tracking/launch.h"
+
+/* Pauses at the launch if it is due. Gives its id if its time is wanted, and otherwise 0. */
+uint64_t offer_launch(const struct launch *launch);
+
+/* Takes over a reference to the event of a launch whose time was wanted. */
+void time_offered_launch(cl_event event, uint64_t id);

@@ -1,0 +1,100 @@
+"""`lwstune run --learn`: keeps a tuner beside the program, which neither waits for it nor ends with it."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tuner.model.device import DeviceId
+from tuner.table import Entry
+
+if TYPE_CHECKING:
+    from tuner.devices.pauses import Pauses
+    from tuner.devices.remote.board import Board
+
+_ENDING_S = 1.0
+"""For the tuner to save a winner that needs the program no more."""
+_MOST_NOTED = 1000
+
+
+@dataclass(frozen=True)
+class LearningOptions:
+    longest_pause_s: float
+    share: float
+    """Of the program's time, for all pauses together."""
+    rewrites: bool
+
+
+@dataclass
+class Learned:
+    """All that is in `entries` has been saved."""
+
+    entries: dict[str, Entry] = field(default_factory=dict)
+    device: DeviceId | None = None
+    left_alone: dict[str, str] = field(default_factory=dict)
+    """The reason, by kernel."""
+    unfinished: int = 0
+    """The searches that the program's end cut short."""
+    paused_s: float = 0.0
+    """Of the process that was paused for longest."""
+    wall_s: float = 0.0
+    is_over: bool = False
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def note_pauses(self, paused_ns: int) -> None:
+        self.paused_s = max(self.paused_s, paused_ns / 1e9)
+
+    def note_left_alone(self, kernel: str, reason: str | None) -> None:
+        with self.lock:
+            if reason is None:
+                self.left_alone.pop(kernel, None)
+            elif len(self.left_alone) < _MOST_NOTED and not self.is_over:
+                self.left_alone[kernel] = reason
+
+
+@contextmanager
+def learning(
+    table: Path, options: LearningOptions, board: "Board | None", warn: Callable[[str], None]
+) -> Iterator[tuple[dict[str, str], Learned]]:
+    """Yields the library's settings, and what has been learnt by the end."""
+    learned, began_s, started = Learned(), time.monotonic(), list["Pauses"]()
+
+    def tune() -> None:
+        try:
+            started.append(Pauses(settings, board))
+            # It takes a second to import, which the program must not wait for.
+            from tuner.optimizing.learner import Learner
+
+            if not learned.is_over:
+                Learner(table, started[0], board, options, learned).serve()
+        except Exception as error:
+            if not learned.is_over:
+                warn(f"the tuning has stopped, and the program goes on with what it has: {error}")
+        finally:
+            for pauses in started:
+                pauses.close()
+
+    # Signals are for the thread that passes them on to the program. A new thread inherits this mask.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGSEGV, signal.SIGFPE})
+    try:
+        from tuner.devices.pauses import Pauses, PauseSettings
+
+        settings = PauseSettings(options.longest_pause_s, options.share)
+        thread = threading.Thread(target=tune, daemon=True)
+        thread.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    try:
+        yield settings.for_library(board), learned
+    finally:
+        learned.wall_s = time.monotonic() - began_s
+        for pauses in started:
+            learned.unfinished = len(pauses.tasks)
+            pauses.close()
+        thread.join(_ENDING_S * bool(learned.unfinished))
+        with learned.lock:
+            learned.is_over = True
