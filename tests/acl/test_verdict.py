@@ -37,11 +37,11 @@ def test_only_a_clear_loss_costs_the_new_values(after_s, is_overruled):
 def test_a_value_is_not_blamed_for_what_the_unchanged_layers_lost_too(others_ns, is_dropped):
     entry = Entry("depthwise", (8, 1, 1), "dwc", (64, 1, 1), time_ns=80.0, baseline_time_ns=100.0)
 
-    def run(table, *, is_dry, digests):
+    def run(table, *, is_dry, digests, paired_launches):
         own_ns, rest_ns = (100, others_ns[0]) if is_dry else (160, others_ns[1])
         return program_run(device_ns={id_in_profiles(entry): own_ns, 0: rest_ns})
 
     program = SimpleNamespace(wall_s=1.0, run=run)
-    comparison = ProgramComparison(program, program_run(), DeviceId("device"), [entry], inf)
+    comparison = ProgramComparison(program, [program_run()], DeviceId("device"), [entry], inf)
     comparison.measure(3)
     assert (comparison.entries["depthwise"].kept == "in-program") == is_dropped

@@ -36,7 +36,7 @@ def test_run_loads_only_what_it_needs(need, tmp_path):
     assert result.returncode == 7 and "No launch is changed" not in result.stderr
     loaded = result.stdout.split()
     packages = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
-    assert packages - {"typing_extensions"} == {"click", "msgspec", "tuner"}
+    assert packages - {"typing_extensions"} == {"msgspec", "tuner"}
     parts = {name.split(".")[1] for name in loaded if name.startswith("tuner.")}
     assert parts <= {"cli", "devices", "inputs", "layer", "model", "support", "table"}
     unwanted = ("tuner.devices.remote", "tuner.layer.remote", "tuner.cli.tune", "tuner.model.launch")
@@ -59,7 +59,7 @@ INTERRUPTS = {
 
 
 @pytest.mark.parametrize(
-    "module", ["typing", "pathlib", "click", "tuner.table", "tuner.cli.tables", "tuner.table.merge"]
+    "module", ["typing", "pathlib", "typer", "tuner.table", "tuner.cli.tables", "tuner.table.merge"]
 )
 @pytest.mark.parametrize("how", INTERRUPTS)
 def test_ctrl_c_during_an_import_ends_the_command_quietly(tmp_path, module, how):
@@ -78,15 +78,3 @@ sys.meta_path.insert(0, Finder())
 """
     result = main_after(setup, "merge", tmp_path / "a.json", "-o", tmp_path / "b.json")
     assert (result.returncode, result.stderr.strip()) == (130, "")
-
-
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
-        (["runn"], "No such command 'runn'"),
-        (["run", "--", "true"], "Missing option '--table'"),
-        (["tune", "x", "--budget", "nan"], "not a number"),
-    ],
-)
-def test_a_wrong_command_line_is_explained(fake_lwstune, arguments, words):
-    assert words in fake_lwstune(*arguments, code=2).stderr

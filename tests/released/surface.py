@@ -1,13 +1,15 @@
 """Describes what users may rely on. `python -m tests.released.surface` prints today's description."""
 
+import enum
 import inspect
 import json
+import typing
 
-import click
 import pyopencl as cl
+import typer
 
 import tuner
-from tuner.cli.commands import lwstune
+from tuner.cli.commands import app
 
 
 def parameters_of(function):
@@ -38,24 +40,24 @@ def describe_python():
 
 def describe_commands():
     """For each command, every spelling of its flags and the place of each argument."""
-    context = click.Context(lwstune)
-    commands = {name: lwstune.get_command(context, name) for name in lwstune.list_commands(context)}
-    return {name: _describe_command(command) for name, command in {"": lwstune, **commands}.items()}
+    root = typer.main.get_command(app)
+    return {name: _describe_command(command) for name, command in {"": root, **root.commands}.items()}
 
 
 def _describe_command(command):
-    described, place = {}, 0
+    described, place, types = {}, 0, typing.get_type_hints(command.callback)
     for each in command.params:
         is_argument = each.param_type_name == "argument"
         place += is_argument
-        default = each.to_info_dict()["default"]
+        kind = types[each.name]
+        default = each.default.value if isinstance(each.default, enum.Enum) else each.default
         for spelling in [f"argument {place}"] if is_argument else each.opts:
             described[spelling] = {
                 "required": each.required,
                 "takes_value": not getattr(each, "is_flag", False),
                 "default": None if default is None else str(default),
                 "variable": each.envvar,
-                "choices": sorted(getattr(each.type, "choices", ())),
+                "choices": sorted(kind) if isinstance(kind, enum.EnumType) else [],
             }
     return described
 

@@ -1,16 +1,15 @@
 """`suggest` and `score`: the heuristics' sizes, and how good they are."""
 
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-import click
+import typer
 
 from tuner.cli import options
-from tuner.cli.options import open_board
+from tuner.cli.machines import open_board
 from tuner.cli.terminal import print_json, print_rows, print_wrapped, say
 from tuner.model.sizes import format_size
 from tuner.support.errors import TunerError
@@ -20,31 +19,28 @@ if TYPE_CHECKING:
     from tuner.tuning.scoring import Score
     from tuner.tuning.suggesting import Suggestion
 
+app = typer.Typer()
 
-@click.command()
-@options.workload
-@options.target
-@options.device
-@options.batch
-@options.dtype
-@options.layout
-@click.option(
-    "--pad", is_flag=True, help="Assume that kernels guard their edges, so the global size may be rounded up."
-)
-@options.only
-@options.any_size
-@options.as_json
+PadFlag = Annotated[
+    bool,
+    typer.Option(
+        "--pad", help="Assume that kernels guard their edges, so the global size may be rounded up."
+    ),
+]
+
+
+@app.command()
 def suggest(
-    workload: str,
-    target: str | None,
-    device: str | None,
-    batch: int | None,
-    dtype: str | None,
-    layout: str | None,
-    pad: bool,
-    only: str | None,
-    any_size: Sequence[str],
-    as_json: bool,
+    workload: options.WorkArgument,
+    target: options.TargetOption = None,
+    device: options.DeviceOption = None,
+    batch: options.BatchOption = None,
+    dtype: options.DtypeOption = None,
+    layout: options.LayoutOption = None,
+    pad: PadFlag = False,
+    only: options.OnlyOption = None,
+    any_size: options.AnySizeOption = None,
+    as_json: options.JsonFlag = False,
 ) -> None:
     """Print the heuristics' size for each launch. Nothing is run, and with --target no device is needed."""
     from tuner.cli.measuring import open_launch_source, open_worker
@@ -52,7 +48,7 @@ def suggest(
     from tuner.tuning import suggesting
     from tuner.tuning.safety import SizeSafety, driver_macros
 
-    work = open_launch_source(Selection(workload, batch, dtype, layout, only, tuple(any_size), target))
+    work = open_launch_source(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target))
     suggestions = []
     with ExitStack() as stack:
         worker, chosen = None, work.target
@@ -74,7 +70,7 @@ def suggest(
     else:
         _print_reasons(suggestions)
     if work.refusals or len(suggestions) < len(launches):
-        sys.exit(1)
+        raise typer.Exit(1)
 
 
 def _print_table(suggestions: "Sequence[Suggestion]") -> None:
@@ -105,34 +101,21 @@ def _print_reasons(suggestions: "Sequence[Suggestion]") -> None:
         print_wrapped(printable(why), first="  ")
 
 
-@click.command()
-@click.argument(
-    "workload",
-    default="mobilenet-v1",
-    help="A workload's name or file, a launch file, or a capture folder. Default: mobilenet-v1.",
-)
-@click.option("--output", "-o", type=Path, help="The recording. Default: named after the device.")
-@options.device
-@options.remote
-@options.target
-@options.batch
-@options.dtype
-@options.layout
-@options.only
-@options.timeout
-@options.as_json
+@app.command()
 def score(
-    workload: str,
-    output: Path | None,
-    device: str | None,
-    remote: str | None,
-    target: str | None,
-    batch: int | None,
-    dtype: str | None,
-    layout: str | None,
-    only: str | None,
-    timeout: float | None,
-    as_json: bool,
+    workload: options.WorkArgument = "mobilenet-v1",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The recording. Default: named after the device.")
+    ] = None,
+    device: options.DeviceOption = None,
+    remote: options.RemoteOption = None,
+    target: options.TargetOption = None,
+    batch: options.BatchOption = None,
+    dtype: options.DtypeOption = None,
+    layout: options.LayoutOption = None,
+    only: options.OnlyOption = None,
+    timeout: options.TimeoutOption = None,
+    as_json: options.JsonFlag = False,
 ) -> None:
     """Score the heuristics against an exhaustive search, and save the recording."""
     from tuner.cli.measuring import file_named_after, open_launch_source, open_worker, progress_bar
@@ -172,7 +155,7 @@ def score(
     if scores:
         say(f"Recording: {path}")
     if work.refusals or len(scores) < len(launches):
-        sys.exit(1)
+        raise typer.Exit(1)
 
 
 def _print_scores(scores: "list[Score]") -> None:

@@ -1,16 +1,15 @@
 """`init` and `explain`: commands that read a kernel's source."""
 
 import shlex
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-import click
+import typer
 
-from tuner.cli import options as shared
+from tuner.cli.options import DeviceOption, JsonFlag
 from tuner.cli.terminal import print_json, print_rows, say, warn
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
@@ -20,21 +19,25 @@ from tuner.support.phrases import printable
 if TYPE_CHECKING:
     from tuner.clsource import DriverMacros, Kernel, ProgramKernels
 
+app = typer.Typer()
 
 _MOST_VARIANTS = 256
 
-_build_options = click.option(
-    "--options", default="", metavar="TEXT", help='Build options, as in --options="-DN=4 -I lib".'
-)
+BuildOptionsOption = Annotated[
+    str, typer.Option("--options", metavar="TEXT", help='Build options, as in --options="-DN=4 -I lib".')
+]
 
 
-@click.command()
-@click.argument("source", type=Path, help="An OpenCL C file.")
-@click.option("--output", "-o", type=Path, help="Default: the source's name, ending in .toml.")
-@click.option("--kernel", help="Only this kernel. Default: all in the file.")
-@_build_options
-@shared.device
-def init(source: Path, output: Path | None, kernel: str | None, options: str, device: str | None) -> None:
+@app.command()
+def init(
+    source: Annotated[Path, typer.Argument(help="An OpenCL C file.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: the source's name, ending in .toml.")
+    ] = None,
+    kernel: Annotated[str | None, typer.Option(help="Only this kernel. Default: all in the file.")] = None,
+    options: BuildOptionsOption = "",
+    device: DeviceOption = None,
+) -> None:
     """Write a starting launch file from a kernel's signature."""
     from tuner.inputs.launchfile.template import template_text
 
@@ -60,12 +63,13 @@ def init(source: Path, output: Path | None, kernel: str | None, options: str, de
     say(f"Wrote {path}. Put in your real sizes, then run: lwstune tune {shlex.quote(str(path))}")
 
 
-@click.command()
-@click.argument("source", help="An OpenCL C file, a launch file or a capture folder.")
-@_build_options
-@shared.device
-@shared.as_json
-def explain(source: str, options: str, device: str | None, as_json: bool) -> None:
+@app.command()
+def explain(
+    source: Annotated[str, typer.Argument(help="An OpenCL C file, a launch file or a capture folder.")],
+    options: BuildOptionsOption = "",
+    device: DeviceOption = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Tell whether each kernel's result can depend on the local size, and why."""
     path = Path(source)
     if path.is_file() and path.suffix.lower() != ".toml":
@@ -80,7 +84,7 @@ def explain(source: str, options: str, device: str | None, as_json: bool) -> Non
     else:
         print_rows(("kernel", "verdict", "reason"), (list(map(printable, row[:3])) for row in rows))
     if not is_complete:
-        sys.exit(1)
+        raise typer.Exit(1)
 
 
 def _read_file(path: Path, options: str, device: str | None) -> "ProgramKernels":

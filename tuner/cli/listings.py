@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import click
+import typer
 
-from tuner.cli import options
-from tuner.cli.options import open_board
+from tuner.cli.machines import open_board
+from tuner.cli.options import JsonFlag, RemoteOption
 from tuner.cli.terminal import print_json, print_rows
 from tuner.inputs.workloads import bundled_names, open_workload, workload_path
 from tuner.model.sizes import format_size
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from tuner.devices.discovery import ListedDevice
     from tuner.devices.remote.board import Board
 
+app = typer.Typer()
 
-@click.command()
-@options.remote
-@options.as_json
-def devices(remote: str | None, as_json: bool) -> None:
+
+@app.command()
+def devices(remote: RemoteOption = None, as_json: JsonFlag = False) -> None:
     """List the OpenCL devices."""
     from tuner.devices.discovery import INSTALL_ADVICE, by_preference
 
@@ -90,10 +90,11 @@ def _print_device(record: dict[str, Any]) -> None:
         print(f"   {name:<20}{fact}")
 
 
-@click.command()
-@click.argument("name", help="A device name, such as 'Mali-G610 r0p0', or a model.")
-@options.as_json
-def target(name: str, as_json: bool) -> None:
+@app.command()
+def target(
+    name: Annotated[str, typer.Argument(help="A device name, such as 'Mali-G610 r0p0', or a model.")],
+    as_json: JsonFlag = False,
+) -> None:
     """Classify a device name. Needs no device."""
     try:
         found = parse_target(name)
@@ -105,10 +106,11 @@ def target(name: str, as_json: bool) -> None:
         print_rows(["family", "model"], [[found.family, found.model or "-"]])
 
 
-@click.command()
-@click.argument("name", required=False, help="Print this workload's file, to copy and edit.")
-@options.as_json
-def workloads(name: str | None, as_json: bool) -> None:
+@app.command()
+def workloads(
+    name: Annotated[str | None, typer.Argument(help="Print this workload's file, to copy and edit.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
     """List the bundled workloads, or print one's file."""
     if name is not None and not as_json:
         print(read_text(workload_path(name)), end="")

@@ -5,75 +5,62 @@ import subprocess
 import sys
 import time
 import timeit
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-import click
+import typer
 
 from tuner.cli import options
+from tuner.cli.machines import open_board
 from tuner.cli.terminal import say
 
 if TYPE_CHECKING:
     from tuner.optimizing.workflow import Workflow
 
+app = typer.Typer()
 
 _FINISHING_S = 1.0
 """Of the budget, kept for saving, printing and timing the start of `lwstune run`."""
 
-_output = click.option(
-    "--output",
-    type=Path,
-    multiple=True,
-    metavar="FILE",
-    help="A file that the program writes, to compare. May be repeated.",
-)
-_runs = click.option(
-    "--runs", type=click.IntRange(1), help="Timed runs with the table, and as many without. Default: up to 5."
-)
+OutputOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--output", metavar="FILE", help="A file that the program writes, to compare. May be repeated."
+    ),
+]
+RunsOption = Annotated[
+    int | None,
+    typer.Option(
+        "--runs", min=1, help="Timed runs with the table, and as many without. Default: six runs in all."
+    ),
+]
+BudgetOption = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Wall time for everything.")]
 
 
-@click.command(context_settings=options.WRAPS_A_PROGRAM)
-@options.command
-@click.option(
-    "--table",
-    type=Path,
-    required=True,
-    envvar="LWSTUNE_TABLE",
-    show_envvar=True,
-    help="The table to write or extend.",
-)
-@_output
-@_runs
-@click.option(
-    "--budget", type=options.NumberRange(0), default=120, metavar="SECONDS", help="Wall time for everything."
-)
-@options.window
-@options.any_size
-@options.rtol
-@options.atol
-@options.no_rewrite
-@click.option("--capture", type=Path, metavar="FOLDER", help="Keep the capture here.")
-@options.stand_in
-@options.remote
-@options.as_json
+@app.command(context_settings=options.WRAPS_A_PROGRAM)
 def optimize(
-    command: Sequence[str],
-    table: Path,
-    output: Sequence[Path],
-    runs: int | None,
-    budget: float,
-    window: str | None,
-    any_size: Sequence[str],
-    rtol: float | None,
-    atol: float | None,
-    no_rewrite: bool,
-    capture: Path | None,
-    stand_in: Path | None,
-    remote: str | None,
-    as_json: bool,
+    command: options.Command,
+    table: Annotated[
+        Path, typer.Option("--table", envvar="LWSTUNE_TABLE", help="The table to write or extend.")
+    ],
+    output: OutputOption = None,
+    runs: RunsOption = None,
+    budget: BudgetOption = 120,
+    window: options.WindowOption = None,
+    any_size: options.AnySizeOption = None,
+    rtol: options.RtolOption = None,
+    atol: options.AtolOption = None,
+    no_rewrite: options.NoRewriteFlag = False,
+    capture: Annotated[
+        Path | None,
+        typer.Option("--capture", metavar="FOLDER", help="Capture into this folder, and tune from that."),
+    ] = None,
+    stand_in: options.StandInOption = None,
+    remote: options.RemoteOption = None,
+    as_json: options.JsonFlag = False,
 ) -> None:
     """Profile and tune a program, and measure what it gained. The program is run several times."""
     with _workflow(command, output, runs, budget, any_size, stand_in, remote, as_json) as workflow:
@@ -108,28 +95,24 @@ def optimize(
     (print_optimize_result_as_json if as_json else print_optimize_result)(answer, applying)
 
 
-@click.command()
-@click.argument("file", type=Path, help="The tuner file that the program loads, on the board if --remote.")
-@options.command
-@_output
-@_runs
-@click.option(
-    "--budget", type=options.NumberRange(0), default=300, metavar="SECONDS", help="Wall time for everything."
-)
-@options.any_size
-@options.stand_in
-@options.remote
-@options.as_json
+@app.command()
 def acl(
-    file: Path,
-    command: Sequence[str],
-    output: Sequence[Path],
-    runs: int | None,
-    budget: float,
-    any_size: Sequence[str],
-    stand_in: Path | None,
-    remote: str | None,
-    as_json: bool,
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            readable=False,
+            help="The tuner file that the program loads, on the board if --remote.",
+        ),
+    ],
+    command: options.Command,
+    output: OutputOption = None,
+    runs: RunsOption = None,
+    budget: BudgetOption = 300,
+    any_size: options.AnySizeOption = None,
+    stand_in: options.StandInOption = None,
+    remote: options.RemoteOption = None,
+    as_json: options.JsonFlag = False,
 ) -> None:
     """Tune a program of Arm Compute Library or Arm NN, and write the sizes into its own tuner file."""
     with _workflow(command, output, runs, budget, any_size, stand_in, remote, as_json) as workflow:
@@ -142,11 +125,11 @@ def acl(
 
 @contextmanager
 def _workflow(
-    command: Sequence[str],
-    outputs: Sequence[Path],
+    command: list[str],
+    outputs: list[Path] | None,
     runs: int | None,
     budget_s: float,
-    any_size: Sequence[str],
+    any_size: list[str] | None,
     stand_in: Path | None,
     remote: str | None,
     as_json: bool,
@@ -159,16 +142,16 @@ def _workflow(
 
     with (
         _unwinding_on_signals(),
-        options.open_board(remote) as board,
+        open_board(remote) as board,
         redirect_stdout(sys.stderr if as_json else sys.stdout),
         scratch_folder() as scratch,
     ):
         yield Workflow(
             command,
-            outputs,
+            outputs or [],
             runs,
             deadline,
-            any_size,
+            any_size or [],
             board,
             stand_in,
             scratch,

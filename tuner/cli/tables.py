@@ -2,14 +2,14 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
+from typing import Annotated
 
-import click
 import msgspec
+import typer
 
-from tuner.cli import options
+from tuner.cli.options import JsonFlag, OnlyOption
 from tuner.cli.terminal import print_json, print_rows, say, warn
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
@@ -21,6 +21,8 @@ from tuner.table.selection import UNKNOWN_DEVICE, device_labels, id_matches, nar
 from tuner.table.table import fields_of, remove_entry
 from tuner.table.wording import ENTRY_HEADINGS, describe_choice, describe_speedup, entry_row
 
+app = typer.Typer()
+
 
 class Format(StrEnum):
     ACL = "acl"
@@ -30,17 +32,17 @@ class Format(StrEnum):
     SOURCE = "source"
 
 
-_table = click.argument("path", type=Path, metavar="TABLE", help="A tuning table.")
+TableArgument = Annotated[Path, typer.Argument(metavar="TABLE", help="A tuning table.")]
 # Unlike the --device that picks hardware, this one ignores LWSTUNE_DEVICE: a table may be from elsewhere.
-_device = click.option("--device", help="Only this device of the table: an index or part of a name.")
+TableDeviceOption = Annotated[
+    str | None, typer.Option("--device", help="Only this device of the table: an index or part of a name.")
+]
 
 
-@click.command()
-@_table
-@_device
-@options.only
-@options.as_json
-def show(path: Path, device: str | None, only: str | None, as_json: bool) -> None:
+@app.command()
+def show(
+    path: TableArgument, device: TableDeviceOption = None, only: OnlyOption = None, as_json: JsonFlag = False
+) -> None:
     """List a table's entries, or a capture's kernels by their share of the device's time."""
     if path.is_dir():
         _show_capture(path, device, only, as_json)
@@ -82,12 +84,15 @@ def _show_capture(folder: Path, device: str | None, only: str | None, as_json: b
         say("This capture has no times. Capture again to measure them inside the program.")
 
 
-@click.command("import")
-@click.argument("source", type=Path, metavar="FILE", help="An ACL or Arm NN tuner file, or our CSV.")
-@click.option("--table", "path", type=Path, required=True, help="The table to add to. It is made if missing.")
-@click.option("--device", help="File the entries under the device with this full name.")
-@click.option("--replace", is_flag=True, help="Replace measured entries too.")
-def import_(source: Path, path: Path, device: str | None, replace: bool) -> None:
+@app.command("import")
+def import_(
+    source: Annotated[Path, typer.Argument(metavar="FILE", help="An ACL or Arm NN tuner file, or our CSV.")],
+    path: Annotated[Path, typer.Option("--table", help="The table to add to. It is made if missing.")],
+    device: Annotated[
+        str | None, typer.Option("--device", help="File the entries under the device with this full name.")
+    ] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace measured entries too.")] = False,
+) -> None:
     """Add an ACL tuner file or a CSV to a table, as unmeasured."""
     from tuner.table.formats.importing import import_file
 
@@ -99,19 +104,14 @@ def import_(source: Path, path: Path, device: str | None, replace: bool) -> None
         say(f"The file names no device, so it is filed under '{UNKNOWN_DEVICE}'; --device names one.")
 
 
-@click.command()
-@_table
-@click.option(
-    "--format",
-    "file_format",
-    type=click.Choice([each.value for each in Format], case_sensitive=False),
-    required=True,
-    help="What to write.",
-)
-@click.option("--output", "-o", type=Path, help="Default: standard output.")
-@_device
-@options.only
-def export(path: Path, file_format: str, output: Path | None, device: str | None, only: str | None) -> None:
+@app.command()
+def export(
+    path: TableArgument,
+    file_format: Annotated[Format, typer.Option("--format", case_sensitive=False, help="What to write.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
+    device: TableDeviceOption = None,
+    only: OnlyOption = None,
+) -> None:
     """Write a table as an ACL tuner file, CSV, JSON, a C header, or its rewritten kernels' source."""
     table = narrowed(Table.load(path), device, only)
     _protect_tables(output, path)
@@ -119,7 +119,7 @@ def export(path: Path, file_format: str, output: Path | None, device: str | None
         _protect_own_source(output)
     if not len(table) and file_format != Format.ACL:
         warn(f"{path} has no entries")
-    _write_output(_exported(table, Format(file_format)), output)
+    _write_output(_exported(table, file_format), output)
 
 
 def _exported(table: Table, file_format: Format) -> str:
@@ -150,12 +150,11 @@ def _exported(table: Table, file_format: Format) -> str:
             return msgspec.json.format(msgspec.json.encode(table.to_records())).decode() + "\n"
 
 
-@click.command("merge")
-@click.argument(
-    "sources", type=Path, nargs=-1, required=True, metavar="TABLE...", help="The tables, oldest first."
-)
-@click.option("--output", "-o", type=Path, required=True, help="The table to write; it may be an input.")
-def merge_(sources: Sequence[Path], output: Path) -> None:
+@app.command("merge")
+def merge_(
+    sources: Annotated[list[Path], typer.Argument(metavar="TABLE", help="The tables, oldest first.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The table to write; it may be an input.")],
+) -> None:
     """Join tables and their trials, and list the conflicts.
 
     In a conflict a measured entry beats an imported one, and one that found other sizes wrong beats one
@@ -185,12 +184,15 @@ def merge_(sources: Sequence[Path], output: Path) -> None:
         say(f"Kept {counted(merged.untouched, 'entry')} that only {output} held.")
 
 
-@click.command("diff")
-@click.argument("old_path", type=Path, metavar="OLD", help="A tuning table.")
-@click.argument("new_path", type=Path, metavar="NEW", help="The table to compare with it.")
-@options.as_json
-@click.option("--exit-code", is_flag=True, help="Exit with 1 if an entry was added, removed or changed.")
-def diff_(old_path: Path, new_path: Path, as_json: bool, exit_code: bool) -> None:
+@app.command("diff")
+def diff_(
+    old_path: Annotated[Path, typer.Argument(metavar="OLD", help="A tuning table.")],
+    new_path: Annotated[Path, typer.Argument(metavar="NEW", help="The table to compare with it.")],
+    as_json: JsonFlag = False,
+    exit_code: Annotated[
+        bool, typer.Option("--exit-code", help="Exit with 1 if an entry was added, removed or changed.")
+    ] = False,
+) -> None:
     """List the entries that differ between two tables."""
     old, new = Table.load(old_path), Table.load(new_path)
     labels = device_labels(old, new)
@@ -213,7 +215,7 @@ def diff_(old_path: Path, new_path: Path, as_json: bool, exit_code: bool) -> Non
     else:
         print("No differences.")
     if exit_code and counts.keys() - {"retimed"}:
-        sys.exit(1)
+        raise typer.Exit(1)
 
 
 def _diff_cells(difference: Difference) -> list[str]:
@@ -233,18 +235,16 @@ def _diff_record(difference: Difference) -> dict[str, object]:
     }
 
 
-@click.command()
-@_table
-@click.option("--output", "-o", type=Path, default=Path("report.html"), help="The page to write.")
-@_device
-@options.only
-@click.option(
-    "--pictures",
-    type=click.IntRange(0),
-    default=150,
-    help="Draw at most so many configurations, costliest first.",
-)
-def report(path: Path, output: Path, device: str | None, only: str | None, pictures: int) -> None:
+@app.command()
+def report(
+    path: TableArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("report.html"),
+    device: TableDeviceOption = None,
+    only: OnlyOption = None,
+    pictures: Annotated[
+        int, typer.Option("--pictures", min=0, help="Draw at most so many configurations, costliest first.")
+    ] = 150,
+) -> None:
     """Write an offline page with the gains and each search."""
     from tuner.report.page import render_report
     from tuner.table.program_result import read_program_result

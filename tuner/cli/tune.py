@@ -1,17 +1,16 @@
 """`tune` and `check`: filling a table, and testing it again."""
 
-import sys
 import time
-from collections.abc import Sequence
+from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
 from threading import Thread
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Annotated
 
-import click
+import typer
 
 from tuner.cli import options
-from tuner.cli.options import open_board
+from tuner.cli.machines import open_board
 from tuner.cli.terminal import print_json, print_rows, say, warn
 from tuner.model.batch_modifier import format_modifier
 from tuner.model.sizes import format_size
@@ -23,67 +22,62 @@ if TYPE_CHECKING:
     from tuner.inputs.selection import LaunchSource
     from tuner.tuning.run import Settings, TuningRun
 
+app = typer.Typer()
 
 FARM_TABLE = Path("farm.lws.json")
-_Mode = Literal["rapid", "normal", "exhaustive"]
-_Sampler = Literal["lws", "tpe", "random"]
 
 
-@click.command()
-@options.workload
-@click.option("--table", type=Path, help="The table to extend. Default: a file named after the device.")
-@options.device
-@options.remote
-@options.target
-@options.batch
-@options.dtype
-@options.layout
-@options.only
-@options.any_size
-@options.rtol
-@options.atol
-@click.option("--rewrite", is_flag=True, help="Also try rewrites of each kernel. The table then holds code.")
-@click.option("--retune", is_flag=True, help="Tune again what the table already has.")
-@click.option(
-    "--mode", type=click.Choice(get_args(_Mode), case_sensitive=False), default="normal", help="The effort."
-)
-@click.option(
-    "--sampler",
-    type=click.Choice(get_args(_Sampler), case_sensitive=False),
-    default="lws",
-    help="Ours, or one of Optuna's.",
-)
-@click.option("--budget", type=options.NumberRange(0), metavar="SECONDS", help="Wall time for the whole run.")
-@options.timeout
-@options.seed
-@click.option("--storage", metavar="URL", help="Keep the Optuna studies here: sqlite:///studies.db.")
-@click.option("--cluster", metavar="ADDRESS", help="Tune on a Dask cluster: tcp://HOST:8786.")
-@click.option("--build-logs", is_flag=True, help="Print the compiler's log of each failed build.")
-@options.as_json
+class ModeChoice(StrEnum):
+    rapid = "rapid"
+    normal = "normal"
+    exhaustive = "exhaustive"
+
+
+class SamplerChoice(StrEnum):
+    lws = "lws"
+    tpe = "tpe"
+    random = "random"
+
+
+@app.command()
 def tune(
-    workload: str,
-    table: Path | None,
-    device: str | None,
-    remote: str | None,
-    target: str | None,
-    batch: int | None,
-    dtype: str | None,
-    layout: str | None,
-    only: str | None,
-    any_size: Sequence[str],
-    rtol: float | None,
-    atol: float | None,
-    rewrite: bool,
-    retune: bool,
-    mode: _Mode,
-    sampler: _Sampler,
-    budget: float | None,
-    timeout: float | None,
-    seed: int,
-    storage: str | None,
-    cluster: str | None,
-    build_logs: bool,
-    as_json: bool,
+    workload: options.WorkArgument,
+    table: Annotated[
+        Path | None, typer.Option(help="The table to extend. Default: a file named after the device.")
+    ] = None,
+    device: options.DeviceOption = None,
+    remote: options.RemoteOption = None,
+    target: options.TargetOption = None,
+    batch: options.BatchOption = None,
+    dtype: options.DtypeOption = None,
+    layout: options.LayoutOption = None,
+    only: options.OnlyOption = None,
+    any_size: options.AnySizeOption = None,
+    rtol: options.RtolOption = None,
+    atol: options.AtolOption = None,
+    rewrite: Annotated[
+        bool, typer.Option("--rewrite", help="Also try rewrites of each kernel. The table then holds code.")
+    ] = False,
+    retune: Annotated[bool, typer.Option("--retune", help="Tune again what the table already has.")] = False,
+    mode: Annotated[ModeChoice, typer.Option(case_sensitive=False, help="The effort.")] = ModeChoice.normal,
+    sampler: Annotated[
+        SamplerChoice, typer.Option(case_sensitive=False, help="Ours, or one of Optuna's.")
+    ] = SamplerChoice.lws,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0, help="Wall time for the whole run.")
+    ] = None,
+    timeout: options.TimeoutOption = None,
+    seed: options.SeedOption = 0,
+    storage: Annotated[
+        str | None, typer.Option(metavar="URL", help="Keep the Optuna studies here: sqlite:///studies.db.")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Tune on a Dask cluster: tcp://HOST:8786.")
+    ] = None,
+    build_logs: Annotated[
+        bool, typer.Option("--build-logs", help="Print the compiler's log of each failed build.")
+    ] = False,
+    as_json: options.JsonFlag = False,
 ) -> None:
     """Find and check the best local sizes, and store them in a table."""
     deadline = None if budget is None else time.monotonic() + budget
@@ -98,7 +92,7 @@ def tune(
         raise TunerError(
             "--remote does not go with --cluster: set LWSTUNE_REMOTE for each Dask worker instead"
         )
-    vouched = tuple(any_size)
+    vouched = tuple(any_size or ())
     work = open_launch_source(
         Selection(workload, batch, dtype, layout, only, vouched, target, rewrite, rtol, atol)
     )
@@ -109,7 +103,7 @@ def tune(
 
         open_storage(storage)
     settings = Settings(
-        effort=Effort(mode, sampler, seed, storage),
+        effort=Effort(mode.value, sampler.value, seed, storage),
         target=work.target,
         timeout_s=timeout,
         deadline=deadline,
@@ -126,7 +120,7 @@ def tune(
     if any(run.entries for run in runs):
         say(f"Table: {runs[0].path}")
     if work.refusals or any(run.errors for run in runs):
-        sys.exit(1)
+        raise typer.Exit(1)
 
 
 def _tune_on_one_device(
@@ -165,38 +159,23 @@ def _tune_on_cluster(
     return runs
 
 
-@click.command()
-@options.workload
-@click.option("--table", type=Path, help="Default: the file named after the device.")
-@options.device
-@options.remote
-@options.target
-@options.batch
-@options.dtype
-@options.layout
-@options.only
-@options.any_size
-@options.rtol
-@options.atol
-@options.timeout
-@options.seed
-@options.as_json
+@app.command()
 def check(
-    workload: str,
-    table: Path | None,
-    device: str | None,
-    remote: str | None,
-    target: str | None,
-    batch: int | None,
-    dtype: str | None,
-    layout: str | None,
-    only: str | None,
-    any_size: Sequence[str],
-    rtol: float | None,
-    atol: float | None,
-    timeout: float | None,
-    seed: int,
-    as_json: bool,
+    workload: options.WorkArgument,
+    table: Annotated[Path | None, typer.Option(help="Default: the file named after the device.")] = None,
+    device: options.DeviceOption = None,
+    remote: options.RemoteOption = None,
+    target: options.TargetOption = None,
+    batch: options.BatchOption = None,
+    dtype: options.DtypeOption = None,
+    layout: options.LayoutOption = None,
+    only: options.OnlyOption = None,
+    any_size: options.AnySizeOption = None,
+    rtol: options.RtolOption = None,
+    atol: options.AtolOption = None,
+    timeout: options.TimeoutOption = None,
+    seed: options.SeedOption = 0,
+    as_json: options.JsonFlag = False,
 ) -> None:
     """Time and check a table's sizes again.
 
@@ -206,7 +185,7 @@ def check(
     from tuner.inputs.selection import Selection
     from tuner.tuning.audit import audit
 
-    vouched = tuple(any_size)
+    vouched = tuple(any_size or ())
     work = open_launch_source(
         Selection(workload, batch, dtype, layout, only, vouched, target, rtol=rtol, atol=atol)
     )
@@ -241,4 +220,4 @@ def check(
     if faults:
         say(f"{faults} of {len(findings)} need attention; `lwstune tune --retune` renews entries.")
     if faults or work.refusals:
-        sys.exit(1)
+        raise typer.Exit(1)

@@ -34,8 +34,7 @@ class PauseSettings:
 
     longest_s: float | None
     """None lets a pause last as long as the host likes, but only at the `launches` with these ids."""
-    share: float = 1.0
-    """Of the program's time."""
+    percent_of_time: int = 100
     ready_s: float = 0.0
     """How long the commands before a launch may take to end, if no `longest_s` says."""
     launches: Collection[int] = ()
@@ -51,7 +50,7 @@ class PauseSettings:
                 silence_s,
             )
         )
-        numbers = f"{longest_ns} {max(1, int(100 * self.share))} {ready_ns} {silence_ns}"
+        numbers = f"{longest_ns} {self.percent_of_time} {ready_ns} {silence_ns}"
         ids = "".join(f" {each:016x}" for each in self.launches)
         return {"LWSTUNE_TUNER": self.address, "LWSTUNE_PAUSE": numbers + ids}
 

@@ -163,7 +163,7 @@ def ended_after(deadline_s: float | None, end: Callable[[], object]) -> Iterator
         alarm.cancel()
 
 
-def supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def supervise(command: Sequence[str], environment: Mapping[str, str], *, outlives_us: bool = False) -> int:
     """Leaves its streams and signals as they would be without us. Gives its code, or minus the signal."""
     watched = {*_PASSED_ON, signal.SIGCHLD}
     prctl = ctypes.CDLL(None).prctl
@@ -173,7 +173,8 @@ def supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
 
     def prepare_child() -> None:
         # SIGKILL cannot be caught and passed on, so the kernel is asked to do that.
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if not outlives_us:
+            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         signal.signal(signal.SIGCHLD, on_child)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 

@@ -20,6 +20,7 @@ from tuner.model.device import DeviceId
 from tuner.model.launch import Compilation, Launch
 from tuner.model.trial import Failure
 from tuner.search.grid import Grid
+from tuner.support.errors import TunerError
 
 _SHARED_BUILDERS = 4
 """With the runner that times, they build most rounds of rewrites in one or two goes."""
@@ -67,9 +68,10 @@ class Worker:
         try:
             if task.launch.running_id is None:
                 evaluator = DeviceEvaluator(self.supervisor, task, self._builders, on_loss)
-            else:
-                assert self.in_program is not None
+            elif self.in_program:
                 evaluator = self.in_program(task, self._builders)
+            else:
+                raise TunerError("its data was not captured")
             with closing(evaluator):
                 yield evaluator
         finally:

@@ -92,7 +92,7 @@ class Learner:
         return any(task.place.launch == offer.launch for task in pauses.tasks) and self._has_its_turn(watched)
 
     def _has_its_turn(self, watched: _Watched) -> bool:
-        """The first launch of a loop would get every pause. So it lets the loop go round once, for a costlier."""
+        """A loop's first launch would get every pause, so it gives a costlier one a turn to come first."""
         now_s, launch = time.monotonic(), watched.offer.launch
         begun = {task.place.launch for task in self._pauses.tasks}
         is_costliest = all(

@@ -24,8 +24,8 @@ _MOST_NOTED = 1000
 @dataclass(frozen=True)
 class LearningOptions:
     longest_pause_s: float
-    share: float
-    """Of the program's time, for all pauses together."""
+    percent_of_time: int
+    """For all pauses together."""
     rewrites: bool
 
 
@@ -83,7 +83,7 @@ def learning(
     try:
         from tuner.devices.pauses import Pauses, PauseSettings
 
-        settings = PauseSettings(options.longest_pause_s, options.share)
+        settings = PauseSettings(options.longest_pause_s, options.percent_of_time)
         thread = threading.Thread(target=tune, daemon=True)
         thread.start()
     finally:

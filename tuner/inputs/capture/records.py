@@ -18,7 +18,7 @@ VERSION = 2
 _Count = Annotated[int, Meta(ge=0)]
 _Size = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=1, max_length=3)]
 _Key = Annotated[str, Meta(pattern=rf"^{KEY_PATTERN}\Z")]
-_DataName = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}-[0-9]{1,20}\Z")]
+_DataName = Annotated[str, Meta(pattern=r"^([0-9a-f]{16}|unread)-[0-9]{1,20}\Z")]
 _REPEATED = 5
 """A kernel that is launched this often is part of the program's steady work."""
 
@@ -34,8 +34,8 @@ def decode(data: bytes, kind: Any) -> Any:
 
 
 def is_stored(data_name: str) -> bool:
-    """Memory that was left in its program has a hash of zeros."""
-    return not data_name.startswith("0" * 16)
+    """Otherwise the memory was left in its program, as in the profile that `optimize` makes."""
+    return not data_name.startswith("unread")
 
 
 def size_of(data_name: str) -> int:

@@ -148,8 +148,10 @@ void skip_slot(struct slot slot, const char *launch_json, const char *reason)
 
 struct blob *name_blob(struct blob *blob)
 {
-    uint64_t hash = blob->data ? hash_bytes(0, blob->data, blob->size) : 0;
-    snprintf(blob->name, sizeof blob->name, "%016" PRIx64 "-%zu", hash, blob->size);
+    if (blob->data)
+        snprintf(blob->name, sizeof blob->name, "%016" PRIx64 "-%zu", hash_bytes(0, blob->data, blob->size), blob->size);
+    else
+        snprintf(blob->name, sizeof blob->name, "unread-%zu", blob->size);
     return blob;
 }
 

@@ -19,7 +19,7 @@ struct blob {
     char name[40];
 };
 
-/* Names the blob after its contents, and returns it. One that was not read has a hash of zeros. */
+/* Names the blob after its contents, and returns it. One that was not read is named by its size. */
 struct blob *name_blob(struct blob *blob);
 
 /* Whether this process has already found that there is nothing to record for the slot. */
