@@ -11,6 +11,7 @@ from tuner.inputs.capture.launches import NothingToTune
 from tuner.inputs.selection import LaunchSource, Selection
 from tuner.layer.capturing import Window
 from tuner.layer.logs import Padding
+from tuner.layer.source_search import SourceSearch
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.optimizing.comparison import ProgramComparison, entries_in_reach

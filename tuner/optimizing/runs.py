@@ -189,7 +189,9 @@ class UserProgram:
             environment["LWSTUNE_CAPTURE_DATA"] = " ".join(f"{each:016x}" for each in data_of) or "none"
         with open_for_adding(folder) as scratch:
             where = folder, scratch, DEFAULT_CAPTURE_MIB * 2**20
-            return run_capturing(self.command, environment, *where, self.start, **options)
+            outcome = run_capturing(self.command, environment, *where, self.start, **options)
+        self.runs += outcome.extra_runs
+        return outcome
 
     def latest_run(self, outcome: RunOutcome) -> ProgramRun:
         return ProgramRun(

@@ -210,10 +210,16 @@ uint64_t launch_id(const struct launch *launch, program_key identity)
     return hash_text(hash_number(id, launch->device->compute_units), launch->device->name);
 }
 
-bool is_listed(const char *ids, uint64_t id)
+uint64_t listed_id(const char *ids, const struct launch *launch)
 {
-    SCOPED char *digits = format("%016" PRIx64, id);
-    return strstr(ids, digits);
+    struct keys keys = program_keys(launch->kernel->program, launch->device->handle, false);
+    for (size_t i = 0; i < keys.count; i++) {
+        uint64_t id = launch_id(launch, keys.all[i]);
+        SCOPED char *digits = format("%016" PRIx64, id);
+        if (strstr(ids, digits))
+            return id;
+    }
+    return 0;
 }
 
 struct capture capture_launch(const struct launch *launch)
@@ -235,7 +241,7 @@ struct capture capture_launch(const struct launch *launch)
         skip_slot(slot, description, skip_reason);
     if (skip_reason || !claim_slot(slot, description, is_frequent))
         return capture;
-    bool with_data = !session.launches_with_data || is_listed(session.launches_with_data, id);
+    bool with_data = !session.launches_with_data || listed_id(session.launches_with_data, launch);
     struct job *job = copy_bytes(&(struct job){slot, start_snapshot(launch, with_data), NULL}, sizeof *job);
     if (completes_soon(job->snapshot))
         finish(job);

@@ -15,7 +15,9 @@ struct capture {
 
 /* It is the same in every run. `identity` is the first key of the launch's program. */
 uint64_t launch_id(const struct launch *launch, program_key identity);
-bool is_listed(const char *ids, uint64_t id);
+
+/* Its id in the list, or 0. The run that made the list may have known its program by another key. */
+uint64_t listed_id(const char *ids, const struct launch *launch);
 
 /* As JSON. */
 char *describe_launch(const struct launch *launch, program_key identity);

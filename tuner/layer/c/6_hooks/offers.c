@@ -14,7 +14,7 @@
 enum { FIRST_TIMED = 4, LAUNCHES_PER_SAMPLE = 13, MOST_RECORDS = 4096, FIRST_OFFER_NS = 10000000 };
 
 struct record {
-    uint64_t id;
+    uint64_t id, offered_id;
     struct launch_counts counts;
     struct next_offer next;
     /* For each argument, the hash of its first value. */
@@ -37,14 +37,15 @@ static struct record **free_place(void)
     return place;
 }
 
-static struct record *new_record(uint64_t id, const struct kernel *kernel)
+static struct record *new_record(uint64_t id, const struct launch *launch)
 {
+    const struct kernel *kernel = launch->kernel;
     struct record *record = allocate_zeroed(sizeof *record + MOST_COMPARED_ARGUMENTS * sizeof *record->first);
     const struct pause_limits *limits = pause_limits();
-    record->id = id;
+    record->id = record->offered_id = id;
     if (limits->longest_ns)
         record->next = (struct next_offer){FIRST_TIMED, FIRST_OFFER_NS};
-    else if (!is_listed(limits->launches, id))
+    else if (!(record->offered_id = listed_id(limits->launches, launch)))
         record->next.count = UINT64_MAX;
     for (cl_uint i = 0; i < kernel->argument_count && i < MOST_COMPARED_ARGUMENTS; i++)
         record->first[i] = hash_of_scalar(&kernel->arguments[i]);
@@ -66,9 +67,9 @@ uint64_t offer_launch(const struct launch *launch)
     program_key identity = program_keys(program, device, false).all[0] ?: program_keys(program, device, true).all[0];
     uint64_t id = launch_id(launch, identity);
     pthread_mutex_lock(&lock);
-    struct record *record = map_get(&by_id, id) ?: new_record(id, launch->kernel);
+    struct record *record = map_get(&by_id, id) ?: new_record(id, launch);
     note_scalars(record, launch->kernel);
-    struct offer offer = {launch, identity, id, record->counts, total_ns, record->next};
+    struct offer offer = {launch, identity, record->offered_id, record->counts, total_ns, record->next};
     record->counts.count++;
     pthread_mutex_unlock(&lock);
 
