@@ -192,7 +192,10 @@ def test_tuning_stores_the_integers_that_stay_and_the_time_of_a_build(lwstune, s
     command = script(f"""
         k, x, y = build({FOLDS_AWAY!r}), numbers(4096), numbers(4096)
         k(queue, (4096,), (16,), x, y, np.int32(0))
-        strided = build("kernel void s(global int *x, int step, int at, float f) {{ x[step + at] = f; }}")
+        # It keeps its size and gets no rewrite, so no timing can split its entry by scalars.
+        strided = build(
+            "kernel void s(global int *x, int step, int at, float f) {{ x[step + at] = get_local_id(0); }}"
+        )
         for at in range(3):
             strided(queue, (1,), None, x, np.int32(2), np.int32(at), np.float32(1))
     """)
