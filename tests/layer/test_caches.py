@@ -291,3 +291,22 @@ def test_a_damaged_archive_is_not_taken_for_the_cache(data, start):
     loaded = [LoadedBinary("1", "1", "1", len(binary), (binary[:24], binary[100:124]), 2)]
     log = FileLog([ReadFile(path, len(held), 0) for path, held in files.items()], loaded=loaded)
     assert find_cache_files(log, loaded, files.__getitem__) == [Path("/b/cache")]
+
+
+@pytest.mark.parametrize(
+    ("name", "later_s", "is_hidden"),
+    [
+        ("cache/version", 0, True),
+        ("cache/kernel.md5", 9, True),
+        ("cache/kernel.cl", 0, False),
+        ("cache/kernel.json", -9, False),
+        ("cache/weights", 9, False),
+        ("data/version", 0, False),
+    ],
+)
+def test_only_the_files_that_go_with_a_binary_are_hidden_with_it(name, later_s, is_hidden):
+    binary, holder, other = bytes(range(200)), Path("/app/cache/kernel.bin"), Path("/app", name)
+    loaded = [LoadedBinary("1", "1", "1", len(binary), (binary[:24],), 2)]
+    log = FileLog([ReadFile(other, 3, later_s * 10**9), ReadFile(holder, len(binary), 0)], loaded=loaded)
+    hidden = find_cache_files(log, loaded, {holder: binary, other: b"1.0"}.__getitem__)
+    assert hidden == [holder] + [other] * is_hidden

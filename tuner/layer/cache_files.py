@@ -28,6 +28,7 @@ _SQLITE, _SQLITE_JOURNALS = b"SQLite format 3\0", ("-wal", "-shm", "-journal")
 _BEST_RATIO = 50
 """No compressor makes a binary smaller by more than this."""
 _TOGETHER_NS = 50_000_000
+_STAMP_BYTES = 4096
 
 Read = Callable[[Path], bytes]
 """It gives nothing for a file that cannot be read."""
@@ -50,7 +51,9 @@ def find_cache_files(log: FileLog, binaries: Sequence[LoadedBinary], read: Read)
             databases.append(file)
     holders = holders or [*databases, *_last_opened(log, binaries, first_opened)]
     paths = [file.path for file in holders]
-    paths += [file.path for file in first_opened if _is_index(file, holders, read)]
+    paths += [
+        file.path for file in first_opened if _is_stamp(file, holders) or _is_index(file, holders, read)
+    ]
     for path in map(str, paths[:]):
         database = next((path.removesuffix(end) for end in _SQLITE_JOURNALS if path.endswith(end)), path)
         paths += [Path(database + end) for end in ("", *_SQLITE_JOURNALS)]
@@ -117,6 +120,20 @@ def _last_opened(
             if file in own and file.size * _BEST_RATIO >= binary.size:
                 yield file
                 break
+
+
+def _is_stamp(file: ReadFile, holders: Sequence[ReadFile]) -> bool:
+    """A small file that was written with a binary, such as a hash of its source."""
+    return (
+        file.size <= _STAMP_BYTES
+        # The files there are more likely to be inputs.
+        and file.path.parent != Path.cwd()
+        and any(
+            file.path.parent == holder.path.parent
+            and abs(file.modified_ns - holder.modified_ns) < _TOGETHER_NS
+            for holder in holders
+        )
+    )
 
 
 def _is_index(file: ReadFile, holders: Sequence[ReadFile], read: Read) -> bool:
