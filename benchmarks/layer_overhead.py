@@ -20,7 +20,7 @@ from tuner.table import Entry, Table
 from tuner.table.rewrite import Rewrite
 
 SIZES, LAUNCHES, ROUNDS = 100, 500_000, 5
-TIME_NS, BASELINE_TIME_NS = 5000, 6000
+TIME_NS, BASELINE_TIME_NS = 50_000, 60_000
 """An entry with times is monitored, which is part of the cost."""
 PARAMETERS = "global int *a, global int *b, global int *c, int d, int e, int f, int g, int h"
 

@@ -15,7 +15,7 @@ from tuner.support.errors import TunerError
 from tuner.support.toolchain import Toolchain
 
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g"
-TIMES = {"time_ns": 1, "baseline_time_ns": 2}
+TIMES = {"time_ns": 1e9, "baseline_time_ns": 2e9}
 """Far from the real ones, so that the entries are compared with the originals."""
 
 

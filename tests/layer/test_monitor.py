@@ -134,9 +134,8 @@ def test_a_counter_does_not_hide_a_stride_that_loses(run):
 
 
 def test_few_launches_of_a_short_kernel_get_an_event(run):
-    times = {"tuned_ns": 5000, "original_ns": 6000}
-    result = run(launches(20_000, frame=np.arange(20_000), **times), time_ns=5000, baseline_time_ns=6000)
-    assert 0 < result.events < 200
+    rows = launches(20_000, frame=np.arange(20_000), tuned_ns=40_000, original_ns=48_000)
+    assert 0 < run(rows, time_ns=40_000, baseline_time_ns=48_000).events < 500
 
 
 @pytest.mark.parametrize("work", ["noise", "outliers", "cycle"])
@@ -151,11 +150,11 @@ def test_uneven_times_do_not_throw_away_a_small_gain(run, work):
     assert run(rows, baseline_time_ns=1.1 * MS).is_tuned.mean() > 0.9
 
 
-@pytest.mark.parametrize("cause", ["a tolerance", "no profiling"])
+@pytest.mark.parametrize("cause", ["a tolerance", "no profiling", "short launches"])
 def test_an_entry_that_cannot_be_compared_needs_the_integers_of_its_addresses(run, monkeypatch, cause):
     if cause == "no profiling":
         monkeypatch.setenv("SPY_NO_PROFILING", "1")
-    fields = {"tolerance": (1e-3, 0)} if cause == "a tolerance" else {}
+    fields = {"a tolerance": {"tolerance": (1e-3, 0)}, "short launches": {"time_ns": 5000}}.get(cause, {})
     result = run(launches(50, frame=7, **LOSING), launches(50, stride=9), **fields)
     assert (result.is_tuned.tolist(), result.events) == ([True] * 50 + [False] * 50, 0)
     assert "the integers that feed its addresses have changed" in result.stderr

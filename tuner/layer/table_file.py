@@ -7,7 +7,7 @@ import hashlib
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import ceil
 
 from tuner.inputs.capture.records import KEY_PATTERN, is_binary_key
@@ -16,11 +16,13 @@ from tuner.model.device import DeviceId
 from tuner.model.identity import name_patterns
 from tuner.table import Entry, Table
 from tuner.table.actions import Action, actions_of, change_rank, is_checked
-from tuner.table.entry import changes_launch
+from tuner.table.entry import changes_launch, total_times_ns
 from tuner.table.rewrite import MEMORY, SAMPLER, Rewrite
 
 _HEADING = "lws-tuner layer table 3"
 """The library reads only its own version, and a deployed folder holds both."""
+_LEAST_PROFILED_NS = 30_000
+"""Profiling and monitoring add up to 300 ns to a launch on the CPU drivers, which is 1% of this."""
 _KEY = re.compile(KEY_PATTERN)
 
 
@@ -80,7 +82,7 @@ def _records(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
         (action for entry in entries for action in actions_of(entry)),
         key=lambda each: (_rank(each), each.entry.config_id),
     )
-    if any(action.may_alternate and changes_launch(action.entry) for action in actions):
+    if _is_worth_profiling(entries, actions):
         yield "needs", "times"
     # Launches whose rewrites have the same source share a build.
     savings_ns = Counter[int]()
@@ -95,6 +97,13 @@ def _records(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
             if rewrite:
                 yield "rewrite", *rewrite
             yield "action", key, *fields
+
+
+def _is_worth_profiling(entries: Sequence[Entry], actions: Sequence[Action]) -> bool:
+    """Whether the library may turn profiling on for queues, which slows every launch on them a little."""
+    launches = sum(entry.occurrences for entry in entries if entry.time_ns)
+    is_cheap = total_times_ns(entries)[1] >= _LEAST_PROFILED_NS * launches
+    return is_cheap and any(action.may_alternate and changes_launch(action.entry) for action in actions)
 
 
 def _rank(action: Action) -> int:

@@ -76,7 +76,7 @@ struct table {
     _Atomic bool needs_binaries;
     /* Some entry has a batch modifier that this device takes. */
     _Atomic bool has_modifiers;
-    /* Some action changes its launch, and may alternate. */
+    /* Some action is to be monitored, and the launches are long enough to bear a queue that profiles. */
     _Atomic bool needs_times;
 };
 
