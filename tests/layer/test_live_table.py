@@ -19,7 +19,8 @@ PROGRAM = """
     for step in ["", *sys.argv[1:]]:
         if step.isdigit():
             built = cl.Program(context, "kernel void k(global int *x) { *x = -2; }").build()
-            layer.keep(device, c_uint64(int(step)), built.binaries[0], c_size_t(len(built.binaries[0])))
+            (binary,) = built.binaries
+            layer.keep_binary(device, c_uint64(int(step)), binary, c_size_t(len(binary)))
             continue
         if step:
             text = open(step, "rb").read()
