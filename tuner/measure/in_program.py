@@ -1,6 +1,6 @@
 """Measures a launch inside its running program, and leaves to the worker all that could hang or crash."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +17,7 @@ from tuner.measure.context import DeviceContext, Scope
 from tuner.measure.evaluator import DeviceEvaluator
 from tuner.measure.generated import Varied, as_used, generated_inputs, tolerance_for_generated, uses_by_slot
 from tuner.measure.kernels import BuiltKernel
+from tuner.measure.precompiling import compiles_for_each_size, precompile, precompile_helpers
 from tuner.measure.preparation import DataLimits
 from tuner.measure.task import MeasureTask
 from tuner.measure.uploads import Uploads
@@ -41,7 +42,10 @@ class ProgramContext(DeviceContext):
     link: ProgramLink
 
     def __init__(self, link: ProgramLink, pauses: Pauses, worker: Worker, facts: DeviceFacts) -> None:
-        self.pauses, self.facts, self._worker = pauses, facts, worker
+        self.link, self.pauses, self.facts, self._worker = link, pauses, facts, worker
+        if compiles_for_each_size(worker.device):
+            self.let_go_on()
+            precompile_helpers(worker.supervisor)
         super().__init__(link, ListedDevice(0, 0, worker.device), facts)
 
     def let_go_on(self) -> None:
@@ -73,9 +77,15 @@ class ProgramEvaluator(DeviceEvaluator):
     ) -> None:
         self._worker, self._open_context, self._longest_pause_s = worker, open_context, longest_pause_s
         limits = DataLimits(Varied.UNLESS_IT_DECIDES, _MOST_BYTES_IN_A_SLICE if longest_pause_s else inf)
+        self._precompiled: set[Config] = set()
         super().__init__(worker.supervisor, task, builders, lambda *_: None, limits)
 
+    def time(self, configs: Sequence[Config]) -> list[float | Failure]:
+        self._precompile(configs)
+        return super().time(configs)
+
     def check(self, config: Config) -> Failure | None:
+        self._precompile([config])
         if (failure := super().check(config)) or config == self.setup.baseline or not self._worker_task:
             return failure
         self._context.let_go_on()
@@ -126,6 +136,13 @@ class ProgramEvaluator(DeviceEvaluator):
                 context.require(context.run([wire.Copy(source, copy, nbytes)]))
             return replace(memory, contents=context.read(copy, 0, nbytes))
 
+    def _precompile(self, configs: Sequence[Config]) -> None:
+        for config in configs if compiles_for_each_size(self._worker.device) else ():
+            if config not in self._precompiled:
+                self._precompiled.add(config)
+                self._context.let_go_on()
+                precompile(self._supervisor, self.task, config)
+
     def _checker(self, config: Config, kernel: BuiltKernel) -> OutputChecker:
         if self._longest_pause_s is None:
             return super()._checker(config, kernel)
@@ -139,6 +156,7 @@ class ProgramEvaluator(DeviceEvaluator):
 
     def _open(self) -> tuple[DeviceContext, Uploads]:
         self._context = context = self._open_context()
+        self._precompile([self.task.launch.at(self.task.launch.baseline)])
         free_bytes = self._supervisor.available_bytes() if context.facts.host_unified_memory else None
         usable = min(free_bytes or context.device.global_memory_bytes, context.device.global_memory_bytes)
         share = _SHARE_WHILE_IT_RUNS if self._longest_pause_s else _SHARE_OF_MEMORY
