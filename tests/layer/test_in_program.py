@@ -1,0 +1,207 @@
+"""`lwstune optimize` tunes inside the program, and the program cannot tell."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.layer.test_confirming import applied
+from tuner import Table
+
+# Groups of one item are many times slower than any others.
+SLOW = """
+    open("runs", "a").write("x")
+    k = build("kernel void k(global const int *from, global int *x, int n) "
+              "{ x[get_global_id(0)] += from[get_global_id(0)] * n; }")
+    N = 1 << 18
+    source, x, values = numbers(N), numbers(N), np.empty(N, np.int32)
+"""
+LOOP = """
+    for n in range(40):
+        k(queue, (N,), (1,), source, x, np.int32(n))
+"""
+SHOW = """
+    cl.enqueue_copy(queue, values, x)
+    print(values.sum(), file=open("sums", "a"))
+"""
+
+
+@pytest.fixture
+def optimize(lwstune, script, tmp_path):
+    """Its scratch folder is left as it was after the program's last run, in `left`."""
+
+    def run(body, *flags, code=0):
+        (tmp_path / "tmp").mkdir(exist_ok=True)
+        command = ["sh", "-c", '"$@" && find tmp -path "*/data/*" -size +64k >> large', "sh", *script(body)]
+        flags = ("--table", "app.json", "--json", *flags)
+        result = lwstune("optimize", *flags, "--", *command, env={"TMPDIR": str(tmp_path / "tmp")}, code=code)
+        return json.loads(result.stdout) if code == 0 else result.stderr
+
+    return run
+
+
+def runs():
+    return len(Path("runs").read_text())
+
+
+def was_stored():
+    return bool(Path("large").read_text())
+
+
+def results():
+    return set(Path("sums").read_text().split())
+
+
+def test_a_loop_is_tuned_with_no_buffer_on_disk_and_measured_by_paired_launches(optimize):
+    answer = optimize(SLOW + LOOP + SHOW)
+    assert (answer["changed"] > 0, answer["same_output"], was_stored(), len(results())) == (
+        True,
+        True,
+        False,
+        1,
+    )
+    assert runs() <= 6 and answer["steady_interval"][0] > 1 and answer["kernel_interval"][0] > 1
+    assert "steady state is" in answer["answer"]
+
+
+def test_a_launch_that_is_made_once_is_tuned_before_it_is_made(optimize):
+    answer = optimize(SLOW + "    k(queue, (N,), (1,), source, x, np.int32(3))" + SHOW, "--no-rewrite")
+    assert (answer["changed"], answer["steady_speedup"], was_stored(), len(results())) == (1, None, False, 1)
+
+
+def test_memory_that_is_only_read_and_the_rest_of_a_pool_are_not_copied(optimize):
+    body = """
+    import resource
+    k = build("kernel void k(global const int *table, global int *x) "
+              "{ x[get_global_id(0)] = table[table[get_global_id(0)]]; }")
+    table, pool = (cl.Buffer(context, flags.READ_WRITE, 1 << 29) for _ in range(2))
+    x, values = pool.get_sub_region(4096, 1 << 20), np.empty(1 << 18, np.int32)
+    cl.enqueue_copy(queue, table, np.arange(1 << 18, dtype=np.int32))
+    for _ in range(4):
+        k(queue, (1 << 18,), (1,), table, x)
+    cl.enqueue_copy(queue, values, x)
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10, file=open("mib", "a"))
+    """
+    assert optimize(body, "--no-rewrite")["changed"] == 4
+    most_mib = list(map(int, Path("mib").read_text().split()))
+    assert max(most_mib) - min(most_mib) < 300
+
+
+def test_threads_an_out_of_order_queue_timers_and_callbacks_are_undisturbed(optimize):
+    body = """
+    import signal, threading
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_REAL, 0.003, 0.003)
+    def work(own):
+        properties = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        lane, kernel, last = cl.CommandQueue(context, properties=properties), cl.Kernel(k.program, "k"), []
+        for n in range(5):
+            last = [kernel(lane, (N,), (1,), source, own, np.int32(n), wait_for=last)]
+            last[0].set_callback(cl.command_execution_status.COMPLETE, lambda _: None)
+        last[0].wait()
+    threads = [threading.Thread(target=work, args=[own]) for own in (x, numbers(N))]
+    [each.start() for each in threads], [each.join() for each in threads]
+    assert signal.setitimer(signal.ITIMER_REAL, 0)[1] == 0.003
+    """
+    answer = optimize(
+        SLOW.replace("k = build(", "import tuner\n    k = build(") + body + SHOW, "--no-rewrite"
+    )
+    assert (answer["changed"], was_stored(), len(results())) == (10, False, 1)
+
+
+def test_a_launch_behind_a_user_event_is_tuned_from_a_capture(optimize):
+    body = """
+    gate = cl.UserEvent(context)
+    for n in range(3):
+        k(queue, (N,), (1,), source, x, np.int32(n), wait_for=[gate])
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    """
+    answer = optimize(SLOW + body + SHOW, "--no-rewrite")
+    assert (answer["changed"], was_stored(), len(results())) == (3, True, 1) and runs() <= 6
+
+
+def test_a_kernel_that_prints_is_never_run_inside_the_program(optimize, lwstune):
+    printing = SLOW.replace("{ x[", '{ if (get_global_id(0) == 0) printf(\\"%d\\\\\\\\n\\", n); x[')
+    answer = optimize(printing + LOOP.replace("40", "3") + SHOW, "--no-rewrite")
+    assert answer["outputs"]["standard output"] == "same" and was_stored()
+
+
+def test_a_race_that_only_other_branches_show_is_found_by_the_worker(optimize):
+    body = """
+    k = build('''kernel void k(global int *x) {
+        const int i = get_global_id(0);
+        if (x[i] > 0) x[i] += x[i ^ 1024] + x[i ^ 1];
+        x[i + (1 << 18)] = i;
+    }''')
+    x, values = cl.Buffer(context, flags.COPY_HOST_PTR, hostbuf=np.zeros(1 << 19, "i")), np.empty(1 << 19, "i")
+    for _ in range(3):
+        k(queue, (1 << 18,), (1,), x)
+    """
+    assert optimize(body + SHOW, "--no-rewrite")["changed"] == 0 and not applied()
+
+
+def test_scalars_that_want_other_sizes_get_their_own_entries_inside_the_program(optimize):
+    body = """
+    k = build('''kernel void k(global const int *from, global int *x, int across, int down) {
+        const int at = get_global_id(0) * across + get_global_id(1) * down;
+        x[at] = from[at] + 1;
+    }''')
+    source, x, values = numbers(1 << 22), numbers(1 << 22), np.empty(1 << 22, np.int32)
+    for strides in [(2048, 1)] * 4 + [(1, 2048)] * 8:
+        k(queue, (2048, 2048), (4, 4), source, x, *np.int32(strides))
+    """
+    optimize(body + SHOW, "--no-rewrite")
+    scalars = [entry.scalars for _, entry in Table.load("app.json")]
+    assert len(scalars) == 1 or sorted(each[2] for each in scalars) == ["00080000", "01000000"]
+    assert len(results()) == 1 and not was_stored()
+
+
+def test_where_nothing_can_change_the_program_runs_once_and_the_answer_says_why(optimize):
+    answer = optimize(SLOW.replace("* n;", "* get_local_id(0);") + LOOP + SHOW, "--no-rewrite")
+    assert (runs(), answer["changed"], answer["wall_interval"]) == (1, 0, None)
+    assert "looks at its group" in answer["not_improved"][0]["reason"]
+
+
+def test_a_kernel_known_only_as_a_binary_is_said_to_lack_its_source(optimize, script):
+    making = """
+    program = cl.Program(context, ADD.replace("n;", "n + 24680;")).build()
+    open("k.bin", "wb").write(bytes(byte ^ 255 for byte in program.binaries[0]))
+    """
+    subprocess.run(script(making, "make.py"), env=os.environ | {"PYOPENCL_NO_CACHE": "1"}, check=True)
+    body = """
+    binary = bytes(byte ^ 255 for byte in open("k.bin", "rb").read())
+    cl.Program(context, context.devices, [binary]).build().add(queue, (64,), (8,), numbers(), np.int32(1)).wait()
+    """
+    [cause] = optimize(body, "--budget", "1")["not_improved"]
+    assert "source is missing" in cause["reason"]
+
+
+def test_runs_that_make_unlike_numbers_of_launches_are_noticed(optimize):
+    answer = optimize(
+        SLOW + LOOP.replace("40", "3 if os.path.getsize('runs') == 1 else 9") + SHOW, "--no-rewrite"
+    )
+    assert answer["uneven_launches"] == [3, 9] and "The program is" not in answer["answer"]
+
+
+def test_a_program_that_does_not_end_is_pointed_to_learning(script, tmp_path):
+    shorter = (
+        "import tuner.optimizing.workflow as w; w._LEAST_FIRST_RUN_S = 1; from tuner.cli import main; main()"
+    )
+    command = [
+        sys.executable,
+        "-c",
+        shorter,
+        "optimize",
+        "--table",
+        "app.json",
+        "--budget",
+        "0",
+        "--",
+        "sleep",
+        "60",
+    ]
+    said = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL).stderr
+    assert "did not end within 1 s" in said and "run --learn" in said
