@@ -114,6 +114,6 @@ def script(driver, tmp_path):
 
     def write(body, name="script.py"):
         (tmp_path / name).write_text(SCRIPT_PRELUDE + textwrap.dedent(body))
-        return [sys.executable, name]
+        return [sys.executable, str(name)]
 
     return write

@@ -39,7 +39,7 @@ def learn(script):
     started = []
 
     def start(*flags, body=SERVICE):
-        command = ["run", "--learn", "--table", "app.json", "--share", "80", *flags, "--", *script(body)]
+        command = ["run", "--learn", "--table", "app.json", "--share", "80", *flags, "--", *script(body, Path("script.py").absolute())]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         started.append(subprocess.Popen([sys.executable, "-m", "tuner", *command], text=True, **pipes))
         return started[-1]
@@ -48,7 +48,7 @@ def learn(script):
     Path("stop").touch()
     for each in started:
         each.kill()
-        each.communicate()
+        print(*each.communicate())
 
 
 def after_more_frames(count=30):
@@ -113,7 +113,7 @@ def test_a_kernel_that_cannot_be_tuned_in_the_program_is_named_with_the_reason(l
 
 def test_a_program_on_a_board_learns(learn, board):
     run = learn("--no-rewrite", "--remote", URLS["ssh"], body=f"\n    os.chdir({os.getcwd()!r})" + SERVICE)
-    wait_until(applied, 240)
+    wait_until(lambda: applied() or run.poll() is not None, 120)
     after_more_frames(300)
     assert "Learned to make 1 launch" in stopped(run)
 

@@ -193,10 +193,10 @@ def test_tuning_stores_the_integers_that_stay_and_the_time_of_a_build(lwstune, s
         k(queue, (4096,), (16,), x, y, np.int32(0))
         # It keeps its size and gets no rewrite, so no timing can split its entry by scalars.
         strided = build(
-            "kernel void s(global int *x, int step, int at, float f) {{ x[step + at] = get_local_id(0); }}"
+            "kernel void s(global int *x, int step, int at, int n) {{ x[step + at] = n + get_local_id(0); }}"
         )
         for at in range(3):
-            strided(queue, (1,), None, x, np.int32(2), np.int32(at), np.float32(1))
+            strided(queue, (1,), None, x, np.int32(2), np.int32(at), np.int32(1))
     """)
     lwstune("capture", "-o", "cap", "--", *command)
     lwstune("tune", "cap", "--table", "app.json", "--mode", "rapid", "--rewrite")

@@ -70,8 +70,12 @@ def plain_entry(safety: SizeSafety, device: Device, evaluator: DeviceEvaluator, 
 
 def _addressing(safety: SizeSafety, macros: MacroValues) -> dict[int, str]:
     """One that the program varies is left out: the entry is timed on its other values too."""
-    integers = safety.assumed_scalars(macros)
-    return {place: value for place, value in integers.items() if safety.launch.is_constant(place)}
+    uses = safety.data_flow(macros).uses
+    return {
+        place: value
+        for place, value in safety.assumed_scalars(macros).items()
+        if safety.launch.is_constant(place) and (place not in uses or uses[place].steers)
+    }
 
 
 def notes_of(safety: SizeSafety, outcome: Outcome, rewritten: Rewritten) -> tuple[str, ...]:

@@ -116,7 +116,10 @@ class RunningProgram:
             for place, arg in enumerate(inputs.args)
             if each.args[place : place + 1] != (arg,)
         }
-        return replace(launch, inputs=inputs, more_inputs=(), varying=launch.varying | differing)
+        profile = replace(launch.profile, sets=())
+        return replace(
+            launch, inputs=inputs, more_inputs=(), varying=launch.varying | differing, profile=profile
+        )
 
     def entries_for_library(self, entries: Iterable[Entry], *, applies: bool) -> wire.AddEntries:
         """With their rewrites built, so that the program only has to load them."""

@@ -30,7 +30,7 @@ _MOST_PADDED_BYTES = 2**12
 @dataclass(frozen=True)
 class DataFlow:
     uses: Mapping[int, ArgumentUse]
-    """Of buffers, images and floats, by their place. One that is missing may be used in any way."""
+    """By the place of each argument. One that is missing may be used in any way."""
     hazards: frozenset[Hazard]
     made_floats: frozenset[int | None]
     """The integer arguments that alone make up or choose some float; None stands for sizes and loop counters.
@@ -136,6 +136,7 @@ def _uses(trace: Trace, parameters: Sequence[Parameter]) -> Iterator[tuple[int, 
         | graph.inputs(*trace.loop_conditions, *trace.divisors)
         | (deciding if addressing else set())
     )
+    steering |= {place for access in trace.accesses for place in graph.foldables(access.pointer)}
     is_signed = not any(name.endswith(built_ins.NEED_POSITIVE) for name in trace.calls)
     cells = {place: cell for cell, place in trace.memories.items()}
     for place, parameter in enumerate(parameters):
