@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.layer.test_confirming import applied
 from tuner import Table
 
 # Groups of one item are many times slower than any others.
 SLOW = """
     open("runs", "a").write("x")
-    k = build("kernel void k(global const int *from, global int *x, int n) "
-              "{ x[get_global_id(0)] += from[get_global_id(0)] * n; }")
+    SOURCE = '''kernel void k(global const int *from, global int *x, int n)
+        { x[get_global_id(0)] += from[get_global_id(0)] * n; }'''
+    k = build(SOURCE)
     N = 1 << 18
     source, x, values = numbers(N), numbers(N), np.empty(N, np.int32)
 """
@@ -90,26 +90,24 @@ def test_memory_that_is_only_read_and_the_rest_of_a_pool_are_not_copied(optimize
     assert max(most_mib) - min(most_mib) < 300
 
 
-def test_threads_an_out_of_order_queue_timers_and_callbacks_are_undisturbed(optimize):
-    body = """
-    import signal, threading
-    signal.signal(signal.SIGALRM, lambda *_: None)
-    signal.setitimer(signal.ITIMER_REAL, 0.003, 0.003)
-    def work(own):
-        properties = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        lane, kernel, last = cl.CommandQueue(context, properties=properties), cl.Kernel(k.program, "k"), []
-        for n in range(5):
-            last = [kernel(lane, (N,), (1,), source, own, np.int32(n), wait_for=last)]
-            last[0].set_callback(cl.command_execution_status.COMPLETE, lambda _: None)
-        last[0].wait()
-    threads = [threading.Thread(target=work, args=[own]) for own in (x, numbers(N))]
-    [each.start() for each in threads], [each.join() for each in threads]
-    assert signal.setitimer(signal.ITIMER_REAL, 0)[1] == 0.003
-    """
-    answer = optimize(
-        SLOW.replace("k = build(", "import tuner\n    k = build(") + body + SHOW, "--no-rewrite"
+def test_threads_out_of_order_queues_timers_and_callbacks_are_undisturbed(lwstune, driver, compile_program):
+    program = compile_program("busy", "-lOpenCL", "-pthread")
+    result = lwstune("optimize", "--table", "app.json", "--no-rewrite", "--json", "--", program, 4)
+    answer = json.loads(result.stdout)
+    assert (answer["changed"] > 0, answer["same_output"]) == (True, True) and "capture" not in result.stderr
+
+
+def test_images_samplers_sub_buffers_and_every_other_argument_are_borrowed(lwstune, driver, compile_program):
+    program = compile_program("every_argument", "-lOpenCL")
+    answer = json.loads(
+        lwstune("optimize", "--table", "app.json", "--no-rewrite", "--json", "--", program).stdout
     )
-    assert (answer["changed"], was_stored(), len(results())) == (10, False, 1)
+    assert answer["same_output"] and {entry.kept for _, entry in Table.load("app.json")} <= {
+        None,
+        "tie",
+        "rounding",
+        "in-program",
+    }
 
 
 def test_a_launch_behind_a_user_event_is_tuned_from_a_capture(optimize):
@@ -129,18 +127,34 @@ def test_a_kernel_that_prints_is_never_run_inside_the_program(optimize, lwstune)
     assert answer["outputs"]["standard output"] == "same" and was_stored()
 
 
-def test_a_race_that_only_other_branches_show_is_found_by_the_worker(optimize):
-    body = """
-    k = build('''kernel void k(global int *x) {
-        const int i = get_global_id(0);
-        if (x[i] > 0) x[i] += x[i ^ 1024] + x[i ^ 1];
-        x[i + (1 << 18)] = i;
-    }''')
-    x, values = cl.Buffer(context, flags.COPY_HOST_PTR, hostbuf=np.zeros(1 << 19, "i")), np.empty(1 << 19, "i")
-    for _ in range(3):
-        k(queue, (1 << 18,), (1,), x)
-    """
-    assert optimize(body + SHOW, "--no-rewrite")["changed"] == 0 and not applied()
+def test_a_kernel_that_branches_on_its_data_is_also_checked_by_the_worker_on_other_branches(script):
+    # No real kernel is sure to differ on those alone, so the worker's verdict is made up.
+    objecting = """
+from tuner.cli import main
+from tuner.measure.evaluator import DeviceEvaluator
+from tuner.model.trial import Failure
+real = DeviceEvaluator.check
+DeviceEvaluator.check = lambda self, config: (
+    real(self, config) if self.task.launch.running_id else Failure("wrong", "it differs")
+)
+main()
+"""
+
+    def changed(body):
+        Path("app.json").unlink(missing_ok=True)
+        flags = [
+            "optimize",
+            "--table",
+            "app.json",
+            "--no-rewrite",
+            "--json",
+            "--",
+            *script(body + LOOP + SHOW),
+        ]
+        return json.loads(subprocess.check_output([sys.executable, "-c", objecting, *flags]))["changed"]
+
+    assert changed(SLOW.replace("{ x[", "{ if (from[get_global_id(0)] > 9) x[")) == 0
+    assert changed(SLOW) > 0
 
 
 def test_scalars_that_want_other_sizes_get_their_own_entries_inside_the_program(optimize):
@@ -173,7 +187,8 @@ def test_a_kernel_known_only_as_a_binary_is_said_to_lack_its_source(optimize, sc
     subprocess.run(script(making, "make.py"), env=os.environ | {"PYOPENCL_NO_CACHE": "1"}, check=True)
     body = """
     binary = bytes(byte ^ 255 for byte in open("k.bin", "rb").read())
-    cl.Program(context, context.devices, [binary]).build().add(queue, (64,), (8,), numbers(), np.int32(1)).wait()
+    program = cl.Program(context, context.devices, [binary]).build()
+    program.add(queue, (64,), (8,), numbers(), np.int32(1)).wait()
     """
     [cause] = optimize(body, "--budget", "1")["not_improved"]
     assert "source is missing" in cause["reason"]

@@ -1,6 +1,8 @@
 """`lwstune run --learn`: a program that runs until it has been tuned."""
 
+import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import pytest
 
 from tests.boards import URLS, wait_until
 from tests.layer.test_confirming import applied
+from tuner.layer.build import LAYER_NAME
 
 # Each frame has other data, other buffers and another scalar, and is compared with the host's own result.
 SERVICE = """
@@ -38,8 +41,19 @@ def learn(script):
     """Starts the service, and ends whatever is left of it after the test."""
     started = []
 
-    def start(*flags, body=SERVICE):
-        command = ["run", "--learn", "--table", "app.json", "--share", "80", *flags, "--", *script(body, Path("script.py").absolute())]
+    def start(*flags, body=SERVICE, program=None):
+        program = program or script(body, Path("script.py").absolute())
+        command = [
+            "run",
+            "--learn",
+            "--table",
+            "app.json",
+            "--share",
+            "80",
+            *flags,
+            "--",
+            *program,
+        ]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         started.append(subprocess.Popen([sys.executable, "-m", "tuner", *command], text=True, **pipes))
         return started[-1]
@@ -111,8 +125,32 @@ def test_a_kernel_that_cannot_be_tuned_in_the_program_is_named_with_the_reason(l
     assert "Not improved k: it may print" in stopped(run) and not applied()
 
 
+@pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
+def test_learning_in_a_threaded_program_is_clean_under_the_sanitizers(
+    learn, compile_program, monkeypatch, sanitizer
+):
+    monkeypatch.setenv("CFLAGS", f"-fsanitize={sanitizer} -g -O0")
+    # Drivers are not instrumented, so their own ways of locking look like races.
+    monkeypatch.setenv("TSAN_OPTIONS", "ignore_noninstrumented_modules=1:exitcode=0:symbolize=0")
+    monkeypatch.setenv("ASAN_OPTIONS", "alloc_dealloc_mismatch=0:new_delete_type_mismatch=0:detect_leaks=0")
+    program = compile_program("busy", "-lOpenCL", "-pthread", f"-fsanitize={sanitizer}")
+    # The thread sanitizer cannot start under the widest randomisation of addresses.
+    personality = ctypes.CDLL(None).personality
+    usual = personality(0x40000)
+    try:
+        run = learn(program=[program, "100000000"])
+    finally:
+        personality(usual)
+    wait_until(lambda: run.poll() is not None or any(each.rewrites_tried for each in applied()), 180)
+    said = stopped(run)
+    assert "Learned to make" in said
+    assert not re.search(rf"ERROR: AddressSanitizer|runtime error|#0 .*{LAYER_NAME}", said), said
+
+
 def test_a_program_on_a_board_learns(learn, board):
-    run = learn("--no-rewrite", "--remote", URLS["ssh"], body=f"\n    os.chdir({os.getcwd()!r})" + SERVICE)
+    run = learn(
+        "--no-rewrite", "--remote", URLS["ssh"], body=f"\n    os.chdir({str(Path.cwd())!r})" + SERVICE
+    )
     wait_until(lambda: applied() or run.poll() is not None, 120)
     after_more_frames(300)
     assert "Learned to make 1 launch" in stopped(run)

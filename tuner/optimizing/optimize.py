@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from tuner.clsource import DriverMacros
-from tuner.inputs.capture.folder import read_launches
+from tuner.inputs.capture.folder import SKIP_REASONS, read_launches
 from tuner.inputs.capture.launches import NothingToTune
 from tuner.inputs.selection import LaunchSource, Selection
 from tuner.layer.capturing import Window
@@ -73,7 +73,13 @@ def _tune(
 ) -> tuple[TuningRun | None, list[ProgramRun]]:
     """Also gives the program's runs so far. There is no `TuningRun` if no launch can be made again."""
     reporter, folder = workflow.reporter, Path(selection.name)
-    work = LaunchSource(selection, reporter.warn)
+
+    def warn(message: str) -> None:
+        # A profile has the first few sets of scalars, but the program is paused at whichever matter.
+        if folder.parent != workflow.scratch or not message.endswith(SKIP_REASONS["more-scalars"]):
+            reporter.warn(message)
+
+    work = LaunchSource(selection, warn)
     with workflow.open_worker(folder) as worker:
         driver = driver_macros(worker)
         reporter.show_profile(folder, driver)
