@@ -7,16 +7,17 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from tests.acl.conftest import FILE, LARGE
-from tests.boards import wait_until
 from tuner.acl.id_mapping import IdMapper, placed_ids
-from tuner.acl.replays import launches_of
+from tuner.acl.layers import Layers
 from tuner.acl.rows import TRIAL_MARK, Rows
 from tuner.acl.tuner_file import LocalTunerFile
 from tuner.layer.local import LocalMachine
+from tuner.measure.worker import Worker
+from tuner.optimizing.paused_run import PausedRun
 from tuner.optimizing.runs import UserProgram
 
 # Groups of one item are far slower than any others, on both CPU drivers.
@@ -50,35 +51,52 @@ def test_sizes_reach_the_program_through_its_own_file_and_only_where_they_are_sa
     assert FILE.read_text() == (
         f"lws\nfast;{x};{y};{z}\ngroup;2;1;1\nmixed;{SLOW}\nabsent;4;2;1\ntiny;0;0;0\n"
     )
-    assert (answer["placed"], answer["unplaced"], answer["changed"]) == (4, ["absent"], 3 * repeats)
+    assert (answer["placed"], answer["unplaced"], answer["changed"]) == (3, ["absent", "tiny"], 3 * repeats)
     assert "--any-size" in ids["group"]["reason"] and "--any-size" in ids["mixed"]["reason"]
     assert "single work item" in ids["tiny"]["reason"]
-    assert ids["tiny"]["launches"] == [{"kernel": "stir", "global_size": [1, 1, 1]}]
+    assert ids["fast"]["launches"] == [{"kernel": "stir", "global_size": [256, 96, 1]}]
     assert answer["same_output"] and output_of(command) == before
     assert beside_the_file() == [FILE.name]
 
 
-def test_layers_that_differ_only_in_a_scalar_are_each_replayed_with_their_own(network, found):
-    # Two items leave three sizes for thirteen layers, so the capture needs further runs to store them all.
-    count, folder = 13, Path("capture")
+def test_layers_that_differ_only_in_a_scalar_are_each_met_with_their_own(network, found):
+    count, capture = 13, Path("with-data")
     rows = "".join(f"id{n};0;0;0\n" for n in range(count))
-    command = network(rows, *(f"id{n}:stir:2:1:{n}" for n in range(count)))
-    mapper = place(command[1:])
-    rounds = {
-        acl_id: [int.from_bytes(inputs.args[1].data, "little") for inputs in (each.inputs, *each.more_inputs)]
-        for acl_id, groups in placed_ids(mapper.groups).items()
-        for each in launches_of(acl_id, groups, folder, found.device.id, ())
-    }
-    assert rounds == {f"id{n}": [n] for n in range(count)}
+    command = network(rows, *(f"id{n}:stir:64:2:{n}" for n in range(count)))
+    mapper, program, first = place(command[1:])
+    layers = Layers(placed_ids(mapper.groups), mapper.folder, found.device.id, ())
+    assert all(launch.running_id for launch in layers.launches)
+
+    def rounds(launch):
+        return int.from_bytes(launch.inputs.args[1].data, "little")
+
+    def note(launch):
+        met[launch.place] = [rounds(each) for each in paused.visits(launch)]
+
+    with Worker(preferred=[found.device.id]) as worker:
+        met, paused = {}, PausedRun(worker, first, layers.launches, layers.occurrences)
+        paused.run(SimpleNamespace(program=program, deadline=time.monotonic() + 300), note)
+    assert met == {f"id{n}": [n, n] for n in range(count)}
+
+    program.capture(capture, every_shape=True)
+    assert {each.place: rounds(each) for each in layers.load(capture)} == {f"id{n}": n for n in range(count)}
+
+
+def test_four_runs_suffice_and_none_stores_a_buffer(lwstune, network):
+    _, *command = network(f"a;{SLOW}\nb;{SLOW}\n", f"a:stir:{LARGE}:0", f"b:stir:{LARGE}:1")
+    script = '"$@" && echo "${LWSTUNE_CAPTURE:+$LWSTUNE_CAPTURE_DATA}" >> stored'
+    lwstune("acl", FILE, "--", "sh", "-c", script, "sh", *command)
+    assert SLOW not in FILE.read_text()
+    assert Path("stored").read_text().splitlines() == ["none", "none", "", ""]
 
 
 def place(command):
     with LocalTunerFile(FILE, pytest.fail) as tuner_file:
         program = UserProgram(command, LocalMachine(), [])
         mapper = IdMapper(program, tuner_file, Rows.parse(FILE, tuner_file.original), Path("capture"))
-        mapper.begin()
+        first = program.latest_run(mapper.begin())
         mapper.probe(time.monotonic() + 300)
-    return mapper
+    return mapper, program, first
 
 
 def test_while_ids_are_placed_the_driver_gets_only_the_sizes_of_the_users_file(network, spy):
@@ -87,7 +105,7 @@ def test_while_ids_are_placed_the_driver_gets_only_the_sizes_of_the_users_file(n
     output_of(command)
     alone = spy.log.read_text()
     spy.take()
-    mapper = place(command[1:])
+    mapper, *_ = place(command[1:])
     assert placed_ids(mapper.groups).keys() == set("abc") and mapper.runs > 1
     assert spy.log.read_text() == alone * mapper.runs
 
@@ -95,7 +113,7 @@ def test_while_ids_are_placed_the_driver_gets_only_the_sizes_of_the_users_file(n
 def test_a_launch_that_the_first_run_did_not_make_never_reaches_the_driver(network, spy):
     _, program, _ = network("a;2;1;1\n")
     script = f'test -e ran && width=32; touch ran; exec "$0" {FILE} a:by_group:${{width:-64}}:8:0'
-    mapper = place(["sh", "-c", script, program])
+    mapper, *_ = place(["sh", "-c", script, program])
     assert not placed_ids(mapper.groups) and spy.take() == {("by_group", (2, 1, 1)): 3}
 
 

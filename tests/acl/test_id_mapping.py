@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tuner.acl.id_mapping import Ambiguity, Observation, choose_probe, find_groups, placed_ids
+from tuner.acl.id_mapping import Observation, find_groups, next_probe, placed_ids
 from tuner.layer.logs import read_timings
 
 
@@ -47,19 +47,15 @@ class Model:
 
     def settle(self):
         groups = self.run({})
-        while ambiguities := [
-            Ambiguity(group.first.launch.global_size, group.candidates, [group.hint] * group.is_constant)
-            for group in groups
-            if group.is_ambiguous
-        ]:
+        while probe := next_probe(groups):
             assert len(self.observations) < 12
-            groups = self.run(choose_probe(ambiguities, {group.owner for group in groups}))
+            groups = self.run(probe)
         return places(groups)
 
 
 def places(groups):
     return {
-        acl_id: sorted(place for group in own for place in group.timings[0]["enqueued_ns"].tolist())
+        acl_id: sorted(place for group in own for place in group.timings["enqueued_ns"].tolist())
         for acl_id, own in placed_ids(groups).items()
     }
 
@@ -68,7 +64,7 @@ def places(groups):
 def test_every_id_gets_exactly_its_own_launches(seed):
     draw = random.Random(seed).choice
     hints = {f"id{n}": draw([None, (1, 1, 1), (2, 1, 1), (8, 2, 2), (64, 8, 1)]) for n in range(30)}
-    shapes = [(1, 1, 1), (1, 1, 7), (3, 1, 1), (1001, 1, 1), (56, 56, 32), (64, 14, 14)]
+    shapes = [(1, 2, 1), (1, 1, 7), (3, 1, 1), (1001, 1, 1), (56, 56, 32), (64, 14, 14)]
     layers = [Layer(draw([*hints, None, None]), draw(shapes), draw([None, (2, 1, 1)])) for _ in range(50)]
     expected = {acl_id: [at for at, each in enumerate(layers) if each.id == acl_id] for acl_id in hints}
     assert Model(layers, hints).settle() == {acl_id: own for acl_id, own in expected.items() if own}
@@ -77,6 +73,21 @@ def test_every_id_gets_exactly_its_own_launches(seed):
 def test_one_probe_places_many_layers_that_have_room_for_many_sizes():
     model = Model([Layer(f"id{n}", (64, 56, 56)) for n in range(60)], {f"id{n}": None for n in range(60)})
     assert (len(model.settle()), len(model.observations)) == (60, 2)
+
+
+def test_no_run_is_spent_on_finding_the_id_of_a_single_work_item():
+    layers = [Layer(f"id{n}", (64, 56, 56)) for n in range(60)] + [Layer("one", (1, 1, 1))]
+    model = Model(layers, {layer.id: None for layer in layers})
+    assert (len(model.settle().keys() - {"one"}), len(model.observations)) == (60, 2)
+
+
+def test_layers_that_the_library_takes_for_one_launch_know_their_own_occurrences():
+    a, b, other = Layer("a", (64, 1, 1)), Layer("b", (64, 1, 1)), Layer("c", (64, 1, 1))
+    model = Model([a, other, b, b] * 2, {"a": None, "b": None, "c": (2, 1, 1)})
+    model.run({})
+    placed = placed_ids(model.run({"a": (4, 1, 1), "b": (8, 1, 1), "c": (16, 1, 1)}))
+    assert [placed[name][0].occurrences.tolist() for name in "ab"] == [[0, 3], [1, 2, 4, 5]]
+    assert placed["c"][0].occurrences is None
 
 
 def test_an_id_is_not_placed_while_it_may_control_a_further_launch():

@@ -19,7 +19,6 @@ from tuner.acl.hints import MIN_GROUP_LIMIT, Hint, as_hint, could_give, size_use
 from tuner.acl.rows import TRIAL_MARK, Rows, row_for
 from tuner.acl.tuner_file import BackedUpTunerFile
 from tuner.inputs.capture.folder import CapturedLaunch, read_launches
-from tuner.inputs.capture.records import InputsRecord
 from tuner.layer.logs import Timings, in_order
 from tuner.layer.session import RunOutcome
 from tuner.model.sizes import Size
@@ -27,7 +26,7 @@ from tuner.optimizing.runs import UserProgram
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, first_few
 
-_SIDES = (1, 2, 3, 4, 5, 6, 7, 8, 16, 32)
+_SIDES = range(1, MIN_GROUP_LIMIT + 1)
 # Of equally telling values the larger comes first.
 _HINTS: tuple[Hint, ...] = (
     None,
@@ -58,8 +57,10 @@ class LaunchGroup:
 
     launches: tuple[CapturedLaunch, ...]
     """What each run captured them as. The first run had the user's own file."""
-    timings: tuple[Timings, ...]
-    """Of each run."""
+    timings: Timings
+    """Of the first run."""
+    occurrences: NDArray[np.intp] | None
+    """Their numbers, from 0, among all that the first run captured under that name. None if they are all."""
     candidates: tuple[str, ...]
     """The ids whose values explain all of those sizes."""
     is_constant: bool
@@ -74,8 +75,17 @@ class LaunchGroup:
         return as_hint(self.first.launch.local_size)
 
     @property
+    def is_one_item(self) -> bool:
+        return prod(self.first.launch.global_size) == 1
+
+    @property
     def is_ambiguous(self) -> bool:
         return len(self.candidates) + self.is_constant > 1
+
+    @property
+    def needs_probe(self) -> bool:
+        """One work item makes the same group whichever id controls it, and a run could only halve those."""
+        return self.is_ambiguous and not self.is_one_item
 
     @property
     def owner(self) -> str | None:
@@ -90,15 +100,6 @@ def shape_of(captured: CapturedLaunch) -> tuple[object, ...]:
     """All that is the same whichever size the launch is given."""
     record = captured.launch
     return record.program, record.kernel, record.global_size, record.device.id
-
-
-def stored_inputs(group: LaunchGroup) -> list[InputsRecord]:
-    """From the earliest run that has any."""
-    for captured, timings in zip(group.launches, group.timings, strict=True):
-        hashes = (f"{each:016x}" for each in np.unique(timings["scalars"]).tolist())
-        if stored := [captured.by_scalars[each] for each in hashes if each in captured.by_scalars]:
-            return stored
-    return []
 
 
 def find_groups(captured: Sequence[CapturedLaunch], observations: Sequence[Observation]) -> list[LaunchGroup]:
@@ -126,13 +127,15 @@ def _groups_of_shape(
         candidates, extent = list(runs[0][0]), launches[0].launch.global_size
         for (hints, _), size in zip(runs, sizes, strict=True):
             candidates = [acl_id for acl_id in candidates if could_give(hints[acl_id], extent, size)]
-        own = tuple(timings[:count][places.ravel() == place] for _, timings in runs)
-        yield LaunchGroup(launches, own, tuple(candidates), is_constant=len(set(sizes)) == 1)
+        own = runs[0][1][:count][places.ravel() == place]
+        is_own = places.ravel()[ids[:, 0] == np.uint64(history[0])] == place
+        numbers = None if is_own.all() else np.flatnonzero(is_own)
+        yield LaunchGroup(launches, own, numbers, tuple(candidates), is_constant=len(set(sizes)) == 1)
 
 
 def placed_ids(groups: Sequence[LaunchGroup]) -> dict[str, list[LaunchGroup]]:
     """Those of which every launch is known. Changing any other could change a launch that nobody checked."""
-    uncertain = {acl_id for group in groups if group.is_ambiguous for acl_id in group.candidates}
+    uncertain = {acl_id for group in groups if group.needs_probe for acl_id in group.candidates}
     # Where some launches follow no id, their order cannot be trusted.
     erratic = {shape_of(group.first) for group in groups if group.is_erratic}
     uncertain.update(group.owner for group in groups if group.owner and shape_of(group.first) in erratic)
@@ -153,7 +156,21 @@ class Ambiguity:
     """Sizes that would tell nothing."""
 
 
-def choose_probe(ambiguities: Sequence[Ambiguity], owners: Container[str]) -> dict[str, Hint]:
+def next_probe(groups: Sequence[LaunchGroup], held_back: Container[str] = ()) -> dict[str, Hint]:
+    """Empty once no id is left to tell from another."""
+    ambiguities = [
+        Ambiguity(
+            group.first.launch.global_size,
+            [acl_id for acl_id in group.candidates if acl_id not in held_back],
+            [group.hint] * group.is_constant,
+        )
+        for group in groups
+        if group.needs_probe
+    ]
+    return _choose_probe(ambiguities, {group.owner for group in groups if group.owner})
+
+
+def _choose_probe(ambiguities: Sequence[Ambiguity], owners: Container[str]) -> dict[str, Hint]:
     """Each id in turn takes the value that is expected to leave the fewest ids alike.
 
     `owners` already have a launch.
@@ -255,11 +272,13 @@ class IdMapper:
     def why_unplaced(self, acl_id: str) -> str:
         if acl_id in self._breaking:
             return "the program failed with another size for it"
-        if any(group.is_ambiguous and acl_id in group.candidates for group in self.groups):
+        if any(group.needs_probe and acl_id in group.candidates for group in self.groups):
             cause = "the budget ran out (see --budget)" if self._is_out_of_time else "no run could show it"
             return f"its launches could not be told from others: {cause}"
         if any(group.owner == acl_id for group in self.groups):
             return "the program does not make its launches in the same order in every run"
+        if any(group.is_one_item and acl_id in group.candidates for group in self.groups):
+            return "no launch of more than a single work item followed its value"
         return "no launch followed its value"
 
     def _capture(self, probe: Mapping[str, Hint]) -> RunOutcome:
@@ -267,7 +286,12 @@ class IdMapper:
         changes = {acl_id: row_for(acl_id, hint, rows.by_id[acl_id].wbsm) for acl_id, hint in probe.items()}
         self._file.replace(rows.for_trial(changes))
         outcome = self._program.capture(
-            folder, every_shape=True, digests=not probe, logs_sizes=not probe, first_sizes=self._first_sizes
+            folder,
+            (),
+            every_shape=True,
+            digests=not probe,
+            logs_sizes=not probe,
+            first_sizes=self._first_sizes,
         )
         self.runs += 1
         if not outcome.status:
@@ -277,28 +301,5 @@ class IdMapper:
 
     def _next_probe(self, held_back: set[str]) -> dict[str, Hint]:
         """Only the values that differ from the user's."""
-        ambiguities = [
-            Ambiguity(
-                each.global_size, [acl_id for acl_id in each.ids if acl_id not in held_back], each.taken
-            )
-            for each in self._ambiguities()
-        ]
-        probe = choose_probe(ambiguities, {group.owner for group in self.groups if group.owner})
+        probe = next_probe(self.groups, held_back)
         return {acl_id: hint for acl_id, hint in probe.items() if hint != self._rows.by_id[acl_id].lws}
-
-    def _ambiguities(self) -> Iterator[Ambiguity]:
-        for group in self.groups:
-            if group.is_ambiguous:
-                yield Ambiguity(
-                    group.first.launch.global_size, group.candidates, [group.hint] * group.is_constant
-                )
-        # Of layers that share a size, a run stores only the first few. The others need a size of their own.
-        crowded_out = defaultdict(list)
-        for acl_id, groups in placed_ids(self.groups).items():
-            for group in groups:
-                if not stored_inputs(group) and group.launches[-1].skip_reasons == ["more-scalars"]:
-                    crowded_out[shape_of(group.first), group.first.launch.global_size].append(acl_id)
-        for (shape, global_size), ids in crowded_out.items():
-            yield Ambiguity(
-                global_size, ids, [each.hint for each in self.groups if shape_of(each.first) == shape]
-            )

@@ -1,27 +1,32 @@
 """Tunes a program of ACL through its own tuner file, from the first capture to the values that it keeps."""
 
+import threading
 import time
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from tuner.acl.choosing import entry_for
+from tuner.acl.choosing import Choice
 from tuner.acl.hints import size_used
-from tuner.acl.id_mapping import IdMapper, LaunchGroup, placed_ids
-from tuner.acl.replays import NotReplayable, RunByExpectedSaving, for_tuning, launches_of
+from tuner.acl.id_mapping import IdMapper, placed_ids
+from tuner.acl.layers import Layers, for_tuning
 from tuner.acl.rows import Rows, row_for
 from tuner.acl.tuner_file import BackedUpTunerFile, LocalTunerFile, RemoteTunerFile
-from tuner.inputs.capture.launches import vouched_names
+from tuner.inputs.capture.launches import launch_from, vouched_names
 from tuner.layer.table_file import id_in_profiles
 from tuner.measure.worker import Worker
 from tuner.model.arguments import ScalarArg
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size
-from tuner.optimizing.comparison import ProgramComparison, is_clearly_slower
+from tuner.optimizing.comparison import ProgramComparison, check_repeated, is_clearly_slower
+from tuner.optimizing.paused_run import PausedRun
+from tuner.optimizing.routing import can_pause_at, tune_pending
 from tuner.optimizing.runs import ProgramRun, UserProgram
 from tuner.optimizing.workflow import Workflow, left_untuned, why_kept
 from tuner.search import Budget
@@ -30,9 +35,10 @@ from tuner.support.phrases import counted
 from tuner.table import Entry, Table
 from tuner.table.entry import changes_launch
 from tuner.table.program_result import ProgramResult
-from tuner.tuning.run import Settings, tune_here
-from tuner.tuning.safety import driver_macros
+from tuner.tuning.run import TuningRun
+from tuner.tuning.safety import SizeSafety, driver_macros
 
+_ROUNDS_OTHERWISE = "this driver may round its floats otherwise at another size (see --any-size)"
 _SHARE_FOR_SEARCHES = 0.8
 """Of the time for tuning, where a winner must then be tried on its id's other launches."""
 
@@ -70,17 +76,22 @@ def tune_acl_program(workflow: Workflow, path: Path) -> tuple[list[IdReport], Pr
         vouched = vouched_names(workflow.any_size, kernels, rows.by_id)
 
         with workflow.open_worker(mapper.folder) as worker:
-            mapper.probe(workflow.deadline)
+            with _reading_kernels(mapper, worker):
+                mapper.probe(workflow.deadline)
             if not (placed := placed_ids(mapper.groups)):
                 raise TunerError(_why_none_is_placed(path, rows, mapper))
-            ids, runs = counted(len(rows.by_id), "id"), counted(mapper.runs, "run")
-            reporter.say(f"Placed {len(placed)} of {ids} in {runs}.")
+            reporter.say(
+                f"Placed {len(placed)} of {counted(len(rows.by_id), 'id')} in {counted(mapper.runs, 'run')}."
+            )
             device = worker.device.id
-            launches, reasons = _replayable(placed, mapper.folder, device, vouched)
-            entries = _tune(workflow, launches, rows, worker, workflow.tuning_settings(), reasons)
+            layers = Layers(placed, mapper.folder, device, vouched)
+            file.replace(rows.for_trial({}))
+            entries, reasons, runs = _tune(workflow, layers, rows, worker, first)
 
-        trials = _ProgramWithTunerFile(program, file, rows, device, launches)
-        comparison = ProgramComparison(trials, [first], device, entries, workflow.deadline)
+        trials = _ProgramWithTunerFile(program, file, rows, device, layers.by_id)
+        comparison = ProgramComparison(
+            trials, [first, *runs], device, entries, workflow.deadline, stops_when_confirmed=True
+        )
         result = workflow.compare(comparison)
         changed = changed_rows(comparison.entries.values(), rows)
         reasons |= {
@@ -94,6 +105,29 @@ def tune_acl_program(workflow: Workflow, path: Path) -> tuple[list[IdReport], Pr
     return list(_reports(rows, mapper, comparison.entries, changed, reasons)), result
 
 
+@contextmanager
+def _reading_kernels(mapper: IdMapper, worker: Worker) -> Iterator[None]:
+    """Fills the cache while ids are placed, since nobody reads the times of those runs."""
+    groups = sorted(mapper.groups, key=lambda group: -int(group.timings["duration_ns"].sum()))
+    # Most launches that leave their size to the driver have no id.
+    groups.sort(key=lambda group: group.hint is None)
+    # Two threads must not both try to mend a board's lost connection.
+    wanted = [group.first for group in groups if group.candidates and not worker.board]
+    is_over = threading.Event()
+
+    def read() -> None:
+        for captured in wanted:
+            if not is_over.is_set() and (launch := launch_from(mapper.folder, captured)):
+                SizeSafety.on(worker, launch).argument_uses()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(read)
+        try:
+            yield
+        finally:
+            is_over.set()
+
+
 def _why_none_is_placed(file: Path, rows: Rows, mapper: IdMapper) -> str:
     reasons = "; ".join(dict.fromkeys(map(mapper.why_unplaced, rows.by_id)))
     return (
@@ -102,45 +136,64 @@ def _why_none_is_placed(file: Path, rows: Rows, mapper: IdMapper) -> str:
     )
 
 
-def _replayable(
-    placed: Mapping[str, Sequence[LaunchGroup]], folder: Path, device: DeviceId, vouched: Container[str]
-) -> tuple[dict[str, list[Launch]], dict[str, str]]:
-    """Each id's launches, or else the reason why it has none."""
-    launches, reasons = {}, {}
-    for acl_id, groups in placed.items():
-        if all(max(group.first.launch.global_size) == 1 for group in groups):
-            reasons[acl_id] = "a single work item leaves nothing to choose"
-            continue
-        try:
-            launches[acl_id] = launches_of(acl_id, groups, folder, device, vouched)
-        except NotReplayable as error:
-            reasons[acl_id] = str(error)
-    return launches, reasons
-
-
 def _tune(
-    workflow: Workflow,
-    launches: Mapping[str, Sequence[Launch]],
-    rows: Rows,
-    worker: Worker,
-    settings: Settings,
-    reasons: dict[str, str],
-) -> list[Entry]:
-    """An entry for each id that was tuned. The others are added to `reasons`."""
-    everything = [for_tuning(launch) for own in launches.values() for launch in own]
+    workflow: Workflow, layers: Layers, rows: Rows, worker: Worker, first: ProgramRun
+) -> tuple[list[Entry], dict[str, str], list[ProgramRun]]:
+    """An entry for each id that was tuned, a reason for each of the others, and the runs that it took."""
+    settings, launches = workflow.tuning_settings(), layers.launches
     budget = Budget(left_s := (settings.deadline or 0) - time.monotonic())
-    if len(everything) > len(launches):
+    if len(launches) > len(layers.by_id):
         settings = replace(settings, deadline=time.monotonic() + _SHARE_FOR_SEARCHES * left_s)
-    run = RunByExpectedSaving(
-        workflow.scratch / "table.json", worker.device, everything, settings, driver_macros(worker)
-    )
-    with workflow.reporter.tuning(run) as (progress, on_start):
-        tune_here(run, worker, progress, on_start)
+    run = TuningRun(workflow.scratch / "table.json", worker.device, launches, settings, driver_macros(worker))
+    run.order_by(lambda jobs: [0.0] * len(jobs))
+    # No size is lent to another shape, since each has its own row.
+    run.other_shapes.clear()
+    # A search of these could only tell what a tolerance would gain, and this command takes none.
+    for launch in [] if worker.device.batch_unit else list(run.pending):
+        if SizeSafety.on(worker, launch).rounding_obstacle(launch.macros):
+            run.pending.remove(launch)
+            run.unchangeable[_ROUNDS_OTHERWISE].append(launch)
+    runs = tune_pending(workflow, run, worker, first, layers)
     tuned = {entry.config_id: rows.expressible(entry) for entry in run.entries}
-    entries = {acl_id: entry_for(acl_id, own, tuned, worker, budget) for acl_id, own in launches.items()}
+    choices = {
+        acl_id: Choice(acl_id, list(map(for_tuning, own)), tuned, worker)
+        for acl_id, own in layers.by_id.items()
+    }
+    runs += _try_winners_on_other_launches(workflow, layers, choices, worker, first, budget)
+    entries = {acl_id: choice.entry(budget) for acl_id, choice in choices.items()}
+    reasons = dict(layers.reasons)
     for reason, left in left_untuned(run).items():
         reasons |= {launch.place: reason for launch in left if entries[launch.place] is None}
-    return [entry for entry in entries.values() if entry]
+    return [entry for entry in entries.values() if entry], reasons, runs
+
+
+def _try_winners_on_other_launches(
+    workflow: Workflow,
+    layers: Layers,
+    choices: Mapping[str, Choice],
+    worker: Worker,
+    first: ProgramRun,
+    budget: Budget,
+) -> list[ProgramRun]:
+    """It takes a further run, since the program may have passed one launch when another's winner is found."""
+    inside = []
+    for choice in choices.values():
+        for launch in choice.launches_to_try:
+            if stored := layers.stored.get(launch.config_id) or (
+                launch if launch.running_id is None else None
+            ):
+                choice.try_on(launch, [stored], budget)
+            elif can_pause_at(SizeSafety.on(worker, launch), first, layers.occurrences):
+                inside.append(launch)
+    if not inside or not budget.allows(0):
+        return []
+    paused = PausedRun(worker, first, inside, layers.occurrences)
+    run = paused.run(
+        workflow, lambda launch: choices[launch.place].try_on(launch, paused.visits(launch), budget)
+    )
+    with workflow.naming_failures():
+        check_repeated(run)
+    return [run]
 
 
 def _reports(

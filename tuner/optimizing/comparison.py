@@ -121,14 +121,17 @@ class ProgramComparison:
         on_rejection: Callable[[Entry, Entry | None], None] = lambda *_: None,
         paired_launches: int = 0,
         start_s: float = 0.0,
+        stops_when_confirmed: bool = False,
     ) -> None:
         """The `earlier` runs changed nothing, `deadline` is by `time.monotonic`, and `held` are in use today.
 
         `on_rejection` gets the baseline that must take an entry's place, and the entry if it may yet pass.
         `paired_launches` make a block of the program's loop. `start_s` is what applying the table adds.
+        With `stops_when_confirmed`, runs that only time are made just to be sure of a loss.
         """
         self._program, self._device, self._deadline = program, device, deadline
         self._on_rejection, self._paired_launches, self._start_s = on_rejection, paired_launches, start_s
+        self._stops_when_confirmed = stops_when_confirmed
         self.entries = {entry.config_id: entry for entry in entries}
         """Those that the latest runs had."""
         self._held = {entry.config_id: entry for entry in held}
@@ -195,7 +198,7 @@ class ProgramComparison:
                 should_stop() or not self._affords(1 + cheap * (self._runs_needed() - 1) * (not is_dry))
             ):
                 break
-            if not self._asked_runs and round_.plain and round_.tuned and self._result(round_).is_clear:
+            if not self._asked_runs and not is_first and self._is_answered(round_):
                 break
             if len(side) < (self._asked_runs or len(round_.tuned) + 1 + (not is_dry)):
                 side.append(self._run(entries, is_dry=is_dry, digests=cheap))
@@ -203,6 +206,12 @@ class ProgramComparison:
             if self._affords(1):
                 self._run([], is_dry=True)
         return round_
+
+    def _is_answered(self, round_: _Round) -> bool:
+        result = self._result(round_)
+        if self._stops_when_confirmed and not is_clearly_slower(result.kernel):
+            return True
+        return bool(round_.plain and round_.tuned and result.is_clear)
 
     def _run(
         self,

@@ -17,7 +17,7 @@
 #include "../1_base/session.h"
 #include "../1_base/support.h"
 
-enum { FIRST_INPUT_SETS = 3, MAX_INPUT_SETS = 6 };
+enum { FIRST_INPUT_SETS = 3, MAX_INPUT_SETS = 6, MAX_LAYERS = 64 };
 
 /* Holds a launch once it needs no more inputs, and until then each of its slots that has been seen. */
 static struct map done;
@@ -124,7 +124,8 @@ static bool record_launch(uint64_t launch, const char *json)
 
 bool claim_slot(struct slot slot, const char *launch_json, bool is_frequent)
 {
-    size_t most = is_frequent ? MAX_INPUT_SETS : FIRST_INPUT_SETS;
+    /* Where every shape is wanted, so is each of a network's layers that differ only in their scalars. */
+    size_t most = session.stores_every_shape ? MAX_LAYERS : is_frequent ? MAX_INPUT_SETS : FIRST_INPUT_SETS;
     SCOPED char *inputs = slot_path(slot);
     int lock = lock_folder();
     if (lock < 0)
