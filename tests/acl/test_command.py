@@ -11,6 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.acl.conftest import FILE, LARGE
+from tests.boards import wait_until
 from tuner.acl.id_mapping import IdMapper, placed_ids
 from tuner.acl.layers import Layers
 from tuner.acl.rows import TRIAL_MARK, Rows
@@ -139,7 +141,7 @@ def test_vouching_frees_a_size_unless_the_outputs_say_otherwise(lwstune, network
     command = network(f"lws\nw;{SLOW}\ng;{SLOW}\n", f"w:waits:{LARGE}:0", "g:by_group:256:96:0")
     before = output_of(command)
     _, ids = tune(lwstune, command, "--any-size", "waits", "--any-size", "g")
-    assert ids["w"]["changed"] and output_of(command) == before
+    assert ids["w"]["changed"] and output_of(command) == before, ids["w"]["reason"]
     assert ids["g"]["after"][0] == 1
 
 

@@ -70,7 +70,7 @@ def tune_acl_program(workflow: Workflow, path: Path) -> tuple[list[IdReport], Pr
         program.inherited, program.prepare = file.inherited_descriptors, file.renew
         reporter.say(f"This runs the program several times, with trial values in {path}.")
         reporter.say("All that it writes or sends, it will write or send each time.")
-        mapper = IdMapper(program, file, rows, workflow.scratch / "capture")
+        mapper = IdMapper(program, file, rows, workflow.scratch / "profile")
         first = workflow.first_run(mapper.begin())
         kernels = (group.first.launch.kernel for group in mapper.groups)
         vouched = vouched_names(workflow.any_size, kernels, rows.by_id)
