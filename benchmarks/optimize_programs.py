@@ -8,17 +8,19 @@ import os
 import tempfile
 import time
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 import typer
 
-from benchmarks.intercepted import LWSTUNE, device_of_capture, programs_under, run
+from benchmarks.intercepted import LWSTUNE, programs_under, run
 from benchmarks.results import save_result
+from tuner.measure.worker import Worker
+from tuner.table import Table
 
 _FIELDS = (
     "kernel_before_s", "kernel_speedup", "kernel_interval", "wall_before_s", "wall_speedup", "wall_interval",
-    "outputs", "same_output", "changed", "launches", "runs", "answer",
+    "steady_speedup", "steady_interval", "outputs", "same_output", "changed", "launches", "runs", "answer",
 )  # fmt: skip
 
 
@@ -32,6 +34,7 @@ def summarise(answers: dict[str, dict[str, Any]]) -> dict[str, float]:
         "kernel_worst": min(kernel),
         "wall_geometric_mean": round(geometric_mean(wall), 3),
         "wall_worst": min(wall),
+        "median_s": median(each["took_s"] for each in answers.values()),
         "longest_s": max(each["took_s"] for each in answers.values()),
     }
 
@@ -41,12 +44,17 @@ def main(programs: Path, folder: Path, name: str = "optimize") -> None:
     answers = {}
     for program in programs_under(programs):
         with tempfile.TemporaryDirectory() as scratch:
-            capture, began_s = Path(scratch, "capture"), time.monotonic()
-            flags = ("--table", Path(scratch, "app.json"), "--capture", capture, "--json")
+            table, began_s = Path(scratch, "app.json"), time.monotonic()
+            flags = ("--table", table, "--json")
             answer = json.loads(
                 run(environment, *LWSTUNE, "optimize", *flags, "--", program, cwd=program.parent).stdout
             )
-            took_s, device = round(time.monotonic() - began_s, 1), device_of_capture(capture)
+            took_s, used = (
+                round(time.monotonic() - began_s, 1),
+                Table.load(table).devices if table.exists() else [],
+            )
+        with Worker(None, list(used)) as worker:
+            device = worker.device
         answers[program.stem] = {**{field: answer[field] for field in _FIELDS}, "took_s": took_s}
         print(program.stem, answer["kernel_speedup"], answer["wall_speedup"], f"{took_s} s", answer["answer"])
         # Saved after each program, so that a run that is cut short keeps what it has.

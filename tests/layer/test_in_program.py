@@ -94,20 +94,37 @@ def test_threads_out_of_order_queues_timers_and_callbacks_are_undisturbed(lwstun
     program = compile_program("busy", "-lOpenCL", "-pthread")
     result = lwstune("optimize", "--table", "app.json", "--no-rewrite", "--json", "--", program, 4)
     answer = json.loads(result.stdout)
-    assert (answer["changed"] > 0, answer["same_output"]) == (True, True) and "capture" not in result.stderr
+    assert (answer["changed"] > 0, answer["same_output"]) == (True, True) and "Capturing" not in result.stderr
 
 
-def test_images_samplers_sub_buffers_and_every_other_argument_are_borrowed(lwstune, driver, compile_program):
-    program = compile_program("every_argument", "-lOpenCL")
-    answer = json.loads(
-        lwstune("optimize", "--table", "app.json", "--no-rewrite", "--json", "--", program).stdout
-    )
-    assert answer["same_output"] and {entry.kept for _, entry in Table.load("app.json")} <= {
-        None,
-        "tie",
-        "rounding",
-        "in-program",
-    }
+def test_images_samplers_and_sub_buffers_are_borrowed(optimize):
+    body = """
+    k = build('''kernel void k(read_only image2d_t from, sampler_t how, write_only image2d_t to,
+                               global const int *a, global int *b) {
+        const int2 at = (int2)(get_global_id(0), get_global_id(1));
+        const int4 pixel = read_imagei(from, how, at);
+        write_imagei(to, at, pixel + a[at.x]);
+        b[at.y * 256 + at.x] += pixel.x;
+    }''')
+    pixels, values = np.arange(4 << 16, dtype=np.int32).reshape(256, 256, 4), np.empty(1 << 17, np.int32)
+    kind = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.SIGNED_INT32)
+    source = cl.create_image(context, flags.COPY_HOST_PTR, kind, (256, 256), hostbuf=pixels)
+    target = cl.create_image(context, flags.COPY_HOST_PTR, kind, (256, 256), hostbuf=pixels)
+    how = cl.Sampler(context, False, cl.addressing_mode.CLAMP, cl.filter_mode.NEAREST)
+    x = numbers(1 << 17)
+    for _ in range(3):
+        k(queue, (256, 256), (1, 1), source, how, target, x[:1024], x[1 << 18 :])
+    cl.enqueue_copy(queue, pixels, target, origin=(0, 0), region=(256, 256))
+    """
+    answer = optimize(body + SHOW, "--no-rewrite")
+    [(_, entry)] = Table.load("app.json")
+    assert entry.check_launches and entry.kept in (None, "tie", "in-program")
+    assert (answer["same_output"], was_stored(), len(results())) == (True, False, 1)
+
+
+def test_a_launch_that_changes_nothing_at_first_is_tuned_at_a_later_one(optimize):
+    answer = optimize(SLOW + LOOP.replace("range(40)", "[0, 0, 0, 0, 1, 2, 3]") + SHOW, "--no-rewrite")
+    assert (answer["changed"], was_stored()) == (7, False)
 
 
 def test_a_launch_behind_a_user_event_is_tuned_from_a_capture(optimize):

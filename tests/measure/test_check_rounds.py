@@ -3,7 +3,6 @@
 import pytest
 
 from tests.own_kernels import SCALE, launch_of
-from tuner.clsource.rewriting.transforms import Unroll
 from tuner.measure.checks import check_rounds
 from tuner.measure.task import MeasureTask, Setup
 from tuner.model.config import Config, MacroValues
@@ -26,10 +25,8 @@ BASELINE, EIGHT = Config((4,)), Config((8,))
             26,
         ),
         ({}, "divide", "groups", Config((8,), batch_modifier=1), 26),
-        ({"rewrite": True}, "divide", None, EIGHT, 40),
-        ({"rewrite": True}, "divide", None, Config((8,), transforms=(Unroll(2),)), 40),
     ],
-    ids=["padding", "ragged", "macros", "modifier", "before rewrites", "rewrites"],
+    ids=["padding", "ragged", "macros", "modifier"],
 )
 def test_a_riskier_change_and_its_baseline_get_every_round(fields, edges, batch_unit, risky, rounds_of_eight):
     task = MeasureTask(launch_of(SCALE, **fields), is_proved=True)

@@ -34,8 +34,7 @@ _ROUND_S, _BYTES_PER_S = 0.0003, 1e9
 def check_rounds(task: MeasureTask, setup: Setup, config: Config) -> int:
     """Fewer than in full only where nothing but the size of a proved kernel changes, in whole groups."""
     launch, grid, lws = task.launch, setup.grid, config.lws
-    is_rewritten = launch.rewrite or task.kernel
-    if not task.is_proved or is_rewritten or config != launch.at(lws):
+    if not task.is_proved or task.kernel or config != launch.at(lws):
         return FULL_ROUNDS
     only_divisors = grid.limits.edges == "divide"
     if config == setup.baseline:

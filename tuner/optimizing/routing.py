@@ -16,6 +16,7 @@ from tuner.optimizing.paused_run import Occurrences, same_window
 from tuner.optimizing.runs import ProgramRun
 from tuner.optimizing.tuning_run import InProgramTuning
 from tuner.optimizing.workflow import Workflow
+from tuner.support.phrases import first_few
 from tuner.tuning.run import TuningRun, tune_in_order
 from tuner.tuning.running import why_not_in_program
 from tuner.tuning.safety import SizeSafety
@@ -80,6 +81,8 @@ def _capture_pending(
     if not workflow.runs and (workflow.why_no_time() or time.monotonic() > (run.settings.deadline or inf)):
         run.starved += wanted
         return []
+    kernels = first_few(sorted({launch.kernel for launch in wanted}), 3)
+    workflow.reporter.say(f"Capturing {kernels}, which cannot be tuned inside the program.")
     ids = [launch.running_id for launch in wanted if launch.running_id is not None]
     captured = program.latest_run(
         program.capture(

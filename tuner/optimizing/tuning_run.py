@@ -58,12 +58,15 @@ class InProgramTuning:
             return
         self._on_start(launch)
         self.left.append(launch)
-        here = self._paused.occurrence_of(launch)
-        try:
-            tuned = tune_launch(self._worker, replace(job, launch=here, other_shapes=None))
-        except TunerError:
-            return
-        if tuned.entry.kept == "unverifiable":
+        for here in self._paused.visits(launch):
+            try:
+                tuned = tune_launch(self._worker, replace(job, launch=here, other_shapes=None))
+            except TunerError:
+                return
+            # With a factor of 0, say, one launch changes nothing, and a later one does.
+            if tuned.entry.kept != "unverifiable":
+                break
+        else:
             return
         self.left.remove(launch)
         if tuned.entry.rewrite:
@@ -98,7 +101,12 @@ class InProgramTuning:
             group = replace(
                 other, varying=frozenset(), occurrences=visit.count, profile=LaunchProfile(visit.time_ns)
             )
-            if is_weighty and self._has_time() and _has_new_scalars(group, here, tuned):
+            if (
+                is_weighty
+                and is_like(here, after)
+                and self._has_time()
+                and _has_new_scalars(group, here, tuned)
+            ):
                 with suppress(TunerError):
                     yield (
                         tuned := self._split(

@@ -42,8 +42,8 @@ class Priorities:
                 ranks[launch.config_id] = place >= _FIRST_SHAPES, launch.profile.is_start_up, -cost_ns
         return sorted(launches, key=lambda launch: ranks[launch.config_id])
 
-    def share(self, pending: Sequence[Launch]) -> float:
+    def share(self, pending: Sequence[Launch], *, is_costliest: bool) -> float:
         """Of what is left, for the first. A search ends by itself, so more than it needs is not lost."""
         needs = [1 + self.launch_ns(launch) / _SLOW_LAUNCH_NS for launch in pending]
         worth = self.cost_ns(pending[0]) / (sum(map(self.cost_ns, pending)) or 1)
-        return max(needs[0] / sum(needs), min(worth, _GREATEST_SHARE))
+        return max(is_costliest * needs[0] / sum(needs), min(worth, _GREATEST_SHARE))

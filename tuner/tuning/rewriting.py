@@ -34,6 +34,7 @@ MIN_REWRITE_GAIN = 1.03
 _ROUNDS = {"rapid": 1, "normal": 3, "exhaustive": 6}
 _LAUNCHES_FOR_A_ROUND = 12
 """The fewest of the plain winner: to set up, to time it, and to confirm."""
+_UNSTEADY = "its bytes differ from run to run; give rtol or atol"
 _NO_TIME = "there was no time to try rewrites; another run does"
 
 
@@ -157,8 +158,9 @@ def _search(job: RewriteJob, task: MeasureTask, allowed: Allowed, evaluator: Dev
     if setup.unverifiable:
         return _refused(setup.unverifiable.reason)
     is_stricter = task.launch.tolerance != job.safety.launch.tolerance_in_force
-    if (is_stricter or job.plain.kept == "budget") and evaluator.check(plain):
-        return _refused("its bytes differ from run to run; give rtol or atol")
+    is_in_doubt = is_stricter or job.plain.kept == "budget"
+    if is_in_doubt and evaluator.check(plain):
+        return _refused(_UNSTEADY)
     rewrites = RewriteSpace(kernel, setup, allowed, job.target, _ROUNDS[job.effort.mode])
     if not rewrites.around(plain):
         return Rewritten(note="no rewrite suits it")
@@ -180,6 +182,9 @@ def _search(job: RewriteJob, task: MeasureTask, allowed: Allowed, evaluator: Dev
         if (c := each.config).transforms
     )
     if outcome.winner.transforms and outcome.comparison.speedup >= MIN_REWRITE_GAIN:
+        # That the original agrees with itself is part of a rewrite's case, and takes the full rounds.
+        if not is_in_doubt and evaluator.check(plain):
+            return replace(_refused(_UNSTEADY), trials=trials)
         builds = len({task.program_for(each.config).compilation for each in outcome.trials})
         build_ns = round(1e9 * evaluator.spent.build_s / builds)
         rewrite = stored_form(task, outcome.winner, round(job.plain.comparison.time_ns, 1), build_ns)

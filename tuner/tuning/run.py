@@ -179,9 +179,8 @@ class TuningRun:
         if needed_s >= left_s:
             self.starved.append(launch)
             return None
-        share_s = max(
-            least_s, 2 * needed_s, left_s * workers * self.priorities.share([launch, *self.pending])
-        )
+        share = self.priorities.share([launch, *self.pending], is_costliest=not place)
+        share_s = max(least_s, 2 * needed_s, left_s * workers * share)
         self._started += 1
         return self._job(launch, min(left_s, share_s))
 
