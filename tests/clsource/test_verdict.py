@@ -264,3 +264,15 @@ def test_the_idiom_is_not_trusted_where_an_int_cannot_hold_it():
         read_launch(launch_of(code, size=(size,)), NO_MACROS, None).verdict for size in (2**31, 2**32)
     ]
     assert verdicts == ["independent", "unknown"]
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        ("int *generic_pointer = out; *generic_pointer = bit_reverse(n);", "independent"),
+        ("char holds[__OPENCL_C_VERSION__ == 310 ? 1 : -1]; *out = 1;", "independent"),
+        ("*out = sub_group_shuffle(n, 0);", "dependent"),
+    ],
+)
+def test_opencl_c_3_1_is_read(body, verdict):
+    assert read(kernel_of(body), "-cl-std=CL3.1").verdict == verdict

@@ -102,9 +102,8 @@ int printf(__constant const char *, ...);
 """
 
 _VERSIONS = """
-enum { lws_version = __OPENCL_C_VERSION__ };
 #undef __OPENCL_C_VERSION__
-enum { __OPENCL_C_VERSION__ = lws_version, __OPENCL_VERSION__ = lws_version };
+enum { __OPENCL_C_VERSION__ = %d, __OPENCL_VERSION__ = __OPENCL_C_VERSION__ };
 """
 """Until a driver has told these they are no macros, so that no name is pasted from a guess."""
 
@@ -218,7 +217,7 @@ def prelude(version: int) -> str:
         for name, (scalar, width) in vectors.items()
     ]
     defines = [f"#define {name} {value}\n" for name, value in macros.items()]
-    return "".join([_TYPES, *typedefs, *defines, _VERSIONS])
+    return "".join([_TYPES, *typedefs, *defines, _VERSIONS % version])
 
 
 @cache

@@ -22,7 +22,7 @@ _ARGUMENTS = (
     "-x", "cl", "-target", "spir64", "-cl-no-stdinc", "-nostdinc", "-fasm",
     "-Wno-everything", "-ferror-limit=0", "-fno-spell-checking", "-fbracket-depth=1024",
 )  # fmt: skip
-_VERSIONS = {"CL1.0": 100, "CL1.1": 110, "CL1.2": 120, "CL2.0": 200, "CL3.0": 300}
+_VERSIONS = {"CL1.0": 100, "CL1.1": 110, "CL1.2": 120, "CL2.0": 200, "CL3.0": 300, "CL3.1": 310}
 _LEAVE_THE_LANGUAGE = (
     "-cl-", "-w", "-W", "-g", "-O", "-I", "-nv-", "-qcom-", "-fbin-", "-fno-bin-", "-fkernel-",
     "-fno-kernel-", "-save-temps", "-create-library", "-enable-link-options",
@@ -231,7 +231,9 @@ def _has_unclear_ends(option: str) -> bool:
 
 
 def standard_option(version: int) -> str:
-    return "-cl-std=" + next((name for name, number in _VERSIONS.items() if number == version), "CL1.2")
+    """This clang knows no 3.1, which has the grammar of 3.0 and requires functions that were optional."""
+    known = min(version, _VERSIONS["CL3.0"])
+    return "-cl-std=" + next((name for name, number in _VERSIONS.items() if number == known), "CL1.2")
 
 
 def _unquoted(word: str) -> str:
