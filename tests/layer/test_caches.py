@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -214,6 +215,14 @@ def test_the_second_run_ends_once_it_has_the_source(lwstune, driver, loader, com
     finally:
         sent.unlink()
     assert [type(launch.code) for launch in launches_in()] == [str]
+
+
+def test_the_second_run_is_stopped_at_the_budget(lwstune, driver, loader, compile_program):
+    program = compile_program("own_cache", "-lOpenCL")
+    output_of(program)
+    script = f"[ -e twice.bin ] || sleep 600; {program}"
+    said = lwstune("optimize", "--table", "t.json", "--budget", "1", "--", "sh", "-c", script).stderr
+    assert int(re.search(r"was stopped after (\d+) s", said)[1]) < 60
 
 
 def test_a_warm_cache_on_a_board_gives_up_its_source(lwstune, board, driver, compile_program):

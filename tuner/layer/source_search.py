@@ -10,10 +10,12 @@ import os
 import stat
 import subprocess
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 
 from tuner.inputs.capture.found_sources import add_source, kernels_by_program
@@ -55,6 +57,8 @@ class SourceSearch:
     machine: Machine
     say: Callable[[str], None]
     warn: Callable[[str], None]
+    deadline: float = inf
+    """By `time.monotonic`. Even past it, the second run gets as long as the first took."""
     input_position: int | None = field(default_factory=_input_position)
 
     def watching(self, environment: Mapping[str, str], scratch: Path) -> Mapping[str, str]:
@@ -85,6 +89,7 @@ class SourceSearch:
             f"{files} hidden. What that run prints or writes to files is discarded."
         )
         deadline_s = _SLOWDOWN * first_run_s + _BUILD_S * len({binary.key for binary in log.loaded})
+        deadline_s = min(deadline_s, max(first_run_s, self.deadline - time.monotonic()))
         try:
             second = self._run_again(command, scratch, _hidden_list(log, cache), wanted, deadline_s)
             causes = defaultdict[str, set[str]](set)

@@ -53,7 +53,7 @@ def optimize_program(
 ) -> OptimizeResult:
     """With a `capture` to keep, all is tuned from that. `time_start` times applying a table to nothing."""
     program, folder = workflow.program, capture or workflow.scratch / "profile"
-    search = SourceSearch(program.machine, workflow.reporter.say, workflow.reporter.warn)
+    search = SourceSearch(program.machine, workflow.reporter.say, workflow.reporter.warn, workflow.deadline)
     profiled = program.capture(folder, None if capture else (), window=window, digests=True, search=search)
     first = workflow.first_run(profiled)
     if window and not read_launches(folder):
