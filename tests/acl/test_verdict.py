@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.optimizing.fakes import program_run
+from tuner.acl.workflow import is_faster
 from tuner.layer.table_file import id_in_profiles
 from tuner.model.device import DeviceId
 from tuner.optimizing.comparison import ProgramComparison, is_clearly_slower
@@ -45,3 +46,17 @@ def test_a_value_is_not_blamed_for_what_the_unchanged_layers_lost_too(others_ns,
     comparison = ProgramComparison(program, [program_run()], DeviceId("device"), [entry], inf)
     comparison.measure(3)
     assert (comparison.entries["depthwise"].kept == "in-program") == is_dropped
+
+
+@pytest.mark.parametrize(
+    ("own_ns", "others_ns", "is_gain"),
+    [
+        pytest.param(60, 1000, True, id="they gained"),
+        pytest.param(120, 2000, True, id="they gained on a device that became busy"),
+        pytest.param(120, 1000, False, id="they lost"),
+        pytest.param(0, 1060, False, id="their launches were not seen"),
+    ],
+)
+def test_one_run_is_enough_only_if_the_changed_layers_gained(own_ns, others_ns, is_gain):
+    before, after = program_run(device_ns={0: 1100}), program_run(device_ns={0: own_ns + others_ns})
+    assert is_faster(before, 100, after, own_ns) == is_gain

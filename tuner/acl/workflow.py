@@ -24,7 +24,8 @@ from tuner.model.arguments import ScalarArg
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size
-from tuner.optimizing.comparison import ProgramComparison, check_repeated, is_clearly_slower
+from tuner.optimizing.comparison import ProgramComparison, check_repeated, is_clearly_slower, slowdown
+from tuner.optimizing.paired_run import Sample
 from tuner.optimizing.paused_run import PausedRun
 from tuner.optimizing.routing import can_pause_at, tune_pending
 from tuner.optimizing.runs import ProgramRun, UserProgram
@@ -88,16 +89,17 @@ def tune_acl_program(workflow: Workflow, path: Path) -> tuple[list[IdReport], Pr
             file.replace(rows.for_trial({}))
             entries, reasons, runs = _tune(workflow, layers, rows, worker, first)
 
-        trials = _ProgramWithTunerFile(program, file, rows, device, layers.by_id)
+        trials = _ProgramWithTunerFile(program, file, rows, device, layers.by_id, first)
         comparison = ProgramComparison(
-            trials, [first, *runs], device, entries, workflow.deadline, stops_when_confirmed=True
+            trials, [first, *runs], device, entries, workflow.deadline, needs_timing=lambda: trials.may_lose
         )
         result = workflow.compare(comparison)
         changed = changed_rows(comparison.entries.values(), rows)
         reasons |= {
             key: f"its winner is not confirmed: {why}" for key, (_, why) in comparison.withheld.items()
         }
-        if changed and is_clearly_slower(result.kernel):
+        # Against the profile alone, a device that has become busy would look like a loss.
+        if changed and is_clearly_slower(result.kernel) and (result.runs or trials.may_lose):
             reasons |= dict.fromkeys(changed, "the program's kernels took longer with the new values")
             changed = {}
         if changed or rows.flaws:
@@ -230,6 +232,16 @@ def changed_rows(entries: Iterable[Entry], rows: Rows) -> dict[str, Entry]:
     return changed
 
 
+def is_faster(before: ProgramRun, before_ns: int, after: ProgramRun, after_ns: int) -> bool:
+    """Of some launches that took those times in the two runs. The others tell of a busy device."""
+    own, others = 1, 0
+    plain, tuned = (
+        Sample(run.wall_s, {own: time_ns, others: sum(run.device_ns.values()) - time_ns})
+        for run, time_ns in ((before, before_ns), (after, after_ns))
+    )
+    return 0 < slowdown(own, {own}, plain, tuned) < 1
+
+
 class _ProgramWithTunerFile:
     """For a `ProgramComparison`: its entries, which have ACL's ids, reach the program through the file."""
 
@@ -240,7 +252,11 @@ class _ProgramWithTunerFile:
         rows: Rows,
         device: DeviceId,
         launches: Mapping[str, Sequence[Launch]],
+        first: ProgramRun,
     ) -> None:
+        self._first = first
+        self.may_lose = False
+        """Whether, in some run with new values, their launches were together no faster than in the first."""
         self.wall_s, self.runs = program.wall_s, 1
         self._program, self._file, self._rows, self._device = program, file, rows, device
         self._launches = launches
@@ -259,6 +275,10 @@ class _ProgramWithTunerFile:
         device_ns = Counter({id_in_profiles(self._rows.by_id[acl_id]): 0 for acl_id in self._launches})
         for key, time_ns in run.device_ns.items():
             device_ns[id_in_profiles(self._rows.by_id[owners[key]]) if key in owners else 0] += time_ns
+        if changed:
+            before_ns = sum(launch.profile.time_ns for acl_id in changed for launch in self._launches[acl_id])
+            after_ns = sum(device_ns[id_in_profiles(self._rows.by_id[acl_id])] for acl_id in changed)
+            self.may_lose |= not is_faster(self._first, before_ns, run, after_ns)
         keys = np.array([key for key, acl_id in owners.items() if acl_id in changed], np.uint64)
         outcome = replace(run.outcome, changed=int(np.isin(run.outcome.timings["id"], keys).sum()))
         return replace(run, device_ns=dict(device_ns), outcome=outcome)

@@ -95,7 +95,7 @@ def is_clearly_slower(times: Estimate) -> bool:
     return times.speedup * _CLEARLY_SLOWER < 1 or bool(times.interval and times.interval[1] < 1)
 
 
-def _slowdown(key: int, changed: Container[int], plain: Sample, tuned: Sample) -> float:
+def slowdown(key: int, changed: Container[int], plain: Sample, tuned: Sample) -> float:
     """Less what the unchanged launches lost too, if they are long enough to tell of a busy device."""
     own_ns = plain.device_ns.get(key) or inf
     before_ns, after_ns = (
@@ -121,17 +121,17 @@ class ProgramComparison:
         on_rejection: Callable[[Entry, Entry | None], None] = lambda *_: None,
         paired_launches: int = 0,
         start_s: float = 0.0,
-        stops_when_confirmed: bool = False,
+        needs_timing: Callable[[], bool] = lambda: True,
     ) -> None:
         """The `earlier` runs changed nothing, `deadline` is by `time.monotonic`, and `held` are in use today.
 
         `on_rejection` gets the baseline that must take an entry's place, and the entry if it may yet pass.
         `paired_launches` make a block of the program's loop. `start_s` is what applying the table adds.
-        With `stops_when_confirmed`, runs that only time are made just to be sure of a loss.
+        Once the outputs are compared, further runs are made only while `needs_timing` holds.
         """
         self._program, self._device, self._deadline = program, device, deadline
         self._on_rejection, self._paired_launches, self._start_s = on_rejection, paired_launches, start_s
-        self._stops_when_confirmed = stops_when_confirmed
+        self._needs_timing = needs_timing
         self.entries = {entry.config_id: entry for entry in entries}
         """Those that the latest runs had."""
         self._held = {entry.config_id: entry for entry in held}
@@ -208,10 +208,9 @@ class ProgramComparison:
         return round_
 
     def _is_answered(self, round_: _Round) -> bool:
-        result = self._result(round_)
-        if self._stops_when_confirmed and not is_clearly_slower(result.kernel):
-            return True
-        return bool(round_.plain and round_.tuned and result.is_clear)
+        return not self._needs_timing() or bool(
+            round_.plain and round_.tuned and self._result(round_).is_clear
+        )
 
     def _run(
         self,
@@ -327,7 +326,7 @@ class ProgramComparison:
             key = id_in_profiles(entry)
             blocks = [pair for pair in round_.blocks if all(key in each.device_ns for each in pair)]
             pairs = blocks if len(blocks) >= _MANY_PAIRS else runs
-            ratios = [_slowdown(key, keys, plain, tuned) for plain, tuned in pairs]
+            ratios = [slowdown(key, keys, plain, tuned) for plain, tuned in pairs]
             margin = _SLOWER if len(ratios) > 2 else _CLEARLY_SLOWER
             if (
                 len(ratios) > 1
