@@ -4,6 +4,7 @@ import pytest
 
 from tuner.clsource import read_kernels
 from tuner.clsource.dataflow.summary import UNTRACED, trace_kernel
+from tuner.clsource.program import UnitReader
 from tuner.model.launch import Unit
 
 HELPERS = """
@@ -179,3 +180,54 @@ def test_integers_that_become_floats_by_themselves_are_found(body, made_floats):
 def test_an_atomic_that_shows_the_order_of_work_items_is_no_proof(body, is_ordered):
     kernel = read_kernels(units(body, "global int *c"), None)["k"]
     assert (kernel.verdict != "independent") == is_ordered, kernel.reason
+
+
+VECTORS = "global uint4 *y, global uint *other"
+
+
+@pytest.mark.parametrize(
+    "body", ["y[i].x += 1;", "(y + i)->x += 1;", "global uint4 *p = y + i; p->lo.y++;", "y->s01[i] += 1;"]
+)
+def test_lanes_are_read_and_written_through_a_pointer(body):
+    flow = trace(body, VECTORS)
+    assert flow.is_confined and flow.uses[0].is_written and flow.uses[0].is_read
+    assert not flow.uses[1].is_written
+
+
+def test_a_lane_that_is_read_through_a_pointer_may_steer():
+    assert trace("other[(y + i)->x] = 1;", VECTORS).uses[0].steers
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "__extension__ other[i] += 1;",
+        "_Generic(i, default: other[i]) += 1;",
+        "__builtin_choose_expr(1, other[i], n) += 1;",
+        "__atomic_fetch_add(other, 1, 0);",
+        "global uint *p = i ? other : *(global uint *global *)y; p[i]++;",
+        "global uint *p = i ? other : (global uint *)(size_t)y[0].x; p[i]++;",
+        "other[i] = **(global uint *global *)y;",
+        "static global int step; other[i] = step;",
+        "other[i] = table[i];",
+    ],
+)
+def test_memory_that_cannot_be_followed_keeps_a_kernel_out_of_the_program(body):
+    assert not confined(body)
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["other[i] = primes[i & 1];", "*(global uint *)((size_t)other + 4 * i) = 1;", "first(other)[i]++;"],
+)
+def test_constants_and_pointers_made_from_arguments_are_confined(body):
+    assert confined(body)
+
+
+def confined(body):
+    code = f"""global const uint *global table; const int primes[] = {{2, 3}};
+        global uint *first(global uint array[]) {{ return array; }}
+        kernel void k({VECTORS}, uint n) {{ const int i = get_global_id(0); {body} }}"""
+    unit = Unit(code, "-cl-std=CL2.0")
+    assert not UnitReader(unit, None).parsed.error_count
+    return trace_kernel([unit], None, "k").is_confined

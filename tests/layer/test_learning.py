@@ -116,13 +116,37 @@ def test_the_program_goes_on_when_the_tuner_dies_or_hangs_in_mid_search(learn, n
     assert run.communicate(timeout=120)[0] == "all right\n"
 
 
-def test_a_kernel_that_cannot_be_tuned_in_the_program_is_named_with_the_reason(learn):
-    body = SERVICE.replace("+ n; }", '+ n; if (n < 0) printf(\\"never\\"); }')
-    run = learn(body=body)
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("+ n; }", '+ n; if (n < 0) printf(\\"never\\"); }', "it may print"),
+        ("numbers(1 << 18)", "numbers(1 << 27)", "copies of the 512 MiB that it may write"),
+    ],
+)
+def test_a_kernel_that_cannot_be_tuned_in_the_program_is_named_with_the_reason(learn, old, new, reason):
+    run = learn(body=SERVICE.replace(old, new))
     wait_until(lambda: any(Path(os.environ["XDG_CACHE_HOME"]).glob("lws-tuner/verdicts/*")), 120)
     while psutil.Process(run.pid).cpu_percent(3) > 3:
         after_more_frames()
-    assert "Not improved k: it may print" in stopped(run) and not applied()
+    assert f"Not improved k: {reason}" in stopped(run) and not applied()
+
+
+def test_a_child_that_is_forked_during_a_pause_does_not_stop_the_learning(learn):
+    forking = """
+    import threading
+    def fork():
+        for _ in range(100):
+            time.sleep(0.03)
+            if not os.fork():
+                while not os.path.exists("stop"):
+                    time.sleep(0.5)
+                os._exit(0)
+    for frame in itertools.count():
+        if frame == 200:
+            threading.Thread(target=fork, daemon=True).start()"""
+    run = learn("--no-rewrite", body=SERVICE.replace("\n    for frame in itertools.count():", forking))
+    wait_until(applied, 180)
+    stopped(run)
 
 
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])

@@ -46,6 +46,7 @@ class Syntax(IntEnum):
     BLOCK = 105
     INTEGER = 106
     FLOAT = 107
+    STRING = 109
     CHARACTER = 110
     BRACKETS = 111
     UNARY = 112

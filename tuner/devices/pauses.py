@@ -94,6 +94,8 @@ class Task:
         self.place = place
         self.served_s = time.monotonic()
         """When it last had a pause."""
+        self.not_ready = 0
+        """How many of its pauses in a row came to nothing, because earlier commands did not end."""
         self.turn = threading.Semaphore(0)
         self.is_cancelled = False
 
@@ -114,8 +116,6 @@ class Pauses:
             raise TunerError(f"cannot wait for the program: {self._relay.loss and self._relay.loss.reason}")
         self.offer: Offer | None = None
         """None while the program runs."""
-        self.not_ready = 0
-        """How many pauses in a row came to nothing, because earlier commands did not end."""
         self.tasks: list[Task] = []
         self.current: Task | None = None
         self._turn, self._error = threading.Semaphore(0), list[BaseException]()
@@ -188,12 +188,13 @@ class Pauses:
         offer = self.offer
         receipts, replies = [self._relay.send(each) for each in messages if self.offer], []
         for message, receipt in zip(messages, receipts, strict=False):
+            if self.current and receipt.reply.status == StatusCode.NOT_READY:
+                self.current.not_ready += 1
             if receipt.reply.status in (StatusCode.LOST, StatusCode.RESUMED, StatusCode.NOT_READY):
-                self.not_ready += receipt.reply.status == StatusCode.NOT_READY
                 self.offer = None
                 break
-            if isinstance(message, wire.RunBatch):
-                self.not_ready = 0
+            if self.current and isinstance(message, wire.RunBatch):
+                self.current.not_ready = 0
             elif isinstance(message, wire.Open) and offer:
                 self.offer = offer._replace(is_open=True)
             replies.append(receipt.reply)

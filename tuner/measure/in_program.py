@@ -1,5 +1,6 @@
 """Measures a launch inside its running program, and leaves to the worker all that could hang or crash."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from tuner.measure.context import DeviceContext, Scope
 from tuner.measure.evaluator import DeviceEvaluator
 from tuner.measure.generated import Varied, as_used, generated_inputs, tolerance_for_generated, uses_by_slot
 from tuner.measure.kernels import BuiltKernel
+from tuner.measure.memory import is_used_in_place
 from tuner.measure.precompiling import compiles_for_each_size, precompile, precompile_helpers
 from tuner.measure.preparation import DataLimits
 from tuner.measure.task import MeasureTask
@@ -34,6 +36,9 @@ _MOST_BYTES_IN_A_SLICE = 64 * 2**20
 _SHARE_OF_MEMORY, _SHARE_WHILE_IT_RUNS = 0.6, 0.1
 """Of the device's memory, or of what is free where it shares the host's. The program may need the rest."""
 _BATCHES_PER_PAUSE = 4
+_PASSES_IN_A_CHECK = 4
+"""Over what a launch writes: two copies to start from, one of the right results, and the comparison."""
+_PROBED_BYTES = 8 * 2**20
 
 
 class ProgramContext(DeviceContext):
@@ -64,6 +69,28 @@ class ProgramContext(DeviceContext):
         )
 
 
+def _refuse_slow_copies(context: DeviceContext, task: MeasureTask, pause_s: float) -> None:
+    """One pause must hold all the passes of a check, since the program's data differs in the next."""
+    memories = as_used(task.launch.inputs, task.uses).memories
+    nbytes = sum(size_in_bytes(each) for each in memories if not is_used_in_place(each))
+    if nbytes <= _PROBED_BYTES:
+        return
+    copy_s = min(_first_copy_s(context) for _ in range(3)) * nbytes / _PROBED_BYTES
+    if _PASSES_IN_A_CHECK * copy_s > pause_s:
+        raise TunerError(f"copies of the {nbytes >> 20} MiB that it may write would not fit in a pause")
+
+
+def _first_copy_s(context: DeviceContext) -> float:
+    """Between new buffers, which a driver fills with pages only at their first use."""
+    with Scope(context.link) as scope:
+        source, target = scope.new_handle(), scope.new_handle()
+        for handle in (source, target):
+            context.require(context.link.send(wire.MakeBuffer(handle, _PROBED_BYTES)))
+        began_s = time.perf_counter()
+        context.require(context.run([wire.Copy(source, target, _PROBED_BYTES)]))
+        return time.perf_counter() - began_s
+
+
 class ProgramEvaluator(DeviceEvaluator):
     """Its kernels take only the branches of the program's own launch, and so reach only its addresses."""
 
@@ -77,6 +104,8 @@ class ProgramEvaluator(DeviceEvaluator):
     ) -> None:
         self._worker, self._open_context, self._longest_pause_s = worker, open_context, longest_pause_s
         limits = DataLimits(Varied.UNLESS_IT_DECIDES, _MOST_BYTES_IN_A_SLICE if longest_pause_s else inf)
+        if longest_pause_s:
+            _refuse_slow_copies(worker.supervisor.live_context(), task, longest_pause_s)
         self._precompiled: set[Config] = set()
         super().__init__(worker.supervisor, task, builders, lambda *_: None, limits)
 

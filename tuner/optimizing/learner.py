@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace as changed
 
 from tuner.devices import protocol as wire
-from tuner.devices.pauses import Interrupted, Offer, Pauses, Place
+from tuner.devices.pauses import Interrupted, Offer, Pauses, Place, Task
 from tuner.devices.remote.board import Board
 from tuner.inputs.capture.folder import describe_skip
 from tuner.measure.worker import Worker
@@ -37,8 +37,9 @@ _RECENT_S = 3.0
 _MOST_BUSY, _MOST_TASKS = 2, 8
 """A search whose launch has stopped keeps its memory, since the program may come back to that shape."""
 _CROWDED_OUT_S, _FORGOTTEN_S = 20.0, 120.0
+_MOST_NOT_READY, _LONGEST_UNLIKE_S = 20, 10.0
 _MOST_TRIES = 3
-"""Of a launch whose data showed nothing, or for which there was no memory."""
+"""Of a launch whose data showed nothing, for which there was no memory, or whose search was stuck."""
 
 
 @dataclass
@@ -48,6 +49,15 @@ class _Watched:
     offer: Offer
     seen_s: float
     share: float = 0.0
+
+
+def _why_stuck(task: Task, offer: Offer) -> str | None:
+    """Its pauses would cost the program time for ever."""
+    if task.not_ready >= _MOST_NOT_READY:
+        return "the commands that it waits for did not end within a pause"
+    if time.monotonic() - task.served_s > _LONGEST_UNLIKE_S and not task.place.accepts(offer):
+        return "its buffers' sizes or its context kept changing"
+    return None
 
 
 class Learner:
@@ -81,13 +91,18 @@ class Learner:
             )
             self._program = RunningProgram(pauses, worker, self._options.longest_pause_s)
             return False
+        gave_up = False
         for task in list(pauses.tasks):
-            if task.place.launch != offer.launch and time.monotonic() - task.served_s > (
+            if task.place.launch == offer.launch and (reason := _why_stuck(task, offer)):
+                pauses.cancel(task)
+                self._end_try(offer, reason, may_pass=True)
+                gave_up = True
+            elif task.place.launch != offer.launch and time.monotonic() - task.served_s > (
                 _CROWDED_OUT_S if len(pauses.tasks) >= _MOST_TASKS else _FORGOTTEN_S
             ):
                 pauses.cancel(task)
         self._send_updates(offer)
-        if self._is_next(watched):
+        if self._is_next(watched) and not gave_up:
             pauses.start(Place(offer.launch, lambda _: True), partial(self._learn, self._program))
         return any(task.place.launch == offer.launch for task in pauses.tasks) and self._has_its_turn(watched)
 
@@ -169,14 +184,16 @@ class Learner:
                 self._pauses.resume()
                 reason = self._tune(program, replace(launch, rewrite=self._options.rewrites))
         except TunerError as error:
-            self._tries[offer.launch] += 1
-            reason = str(error).splitlines()[0]
+            self._end_try(offer, str(error).splitlines()[0], may_pass=True)
         else:
-            self._tries[offer.launch] = _MOST_TRIES
+            self._end_try(offer, reason, may_pass=False)
+
+    def _end_try(self, offer: Offer, reason: str | None, *, may_pass: bool) -> None:
+        self._tries[offer.launch] += 1 if may_pass else _MOST_TRIES
         if self._tries[offer.launch] >= _MOST_TRIES:
             del self._tries[offer.launch]
             self._settled.add(offer.launch)
-        self._learned.note_left_alone(record.launch.kernel, reason)
+        self._learned.note_left_alone(record_of(offer.description).launch.kernel, reason)
 
     def _tune(self, program: RunningProgram, launch: Launch) -> str | None:
         """Gives the reason if it was left alone."""

@@ -154,7 +154,7 @@ class PausedRun:
         return int(own[own >= earlier][0]) if own[-1] >= earlier else NEVER.count
 
     def _on_offer(self, offer: Offer) -> bool:
-        if self.pauses.not_ready >= _MOST_NOT_READY:
+        if sum(task.not_ready for task in self.pauses.tasks) >= _MOST_NOT_READY:
             self._waiting.clear()
             while self.pauses.tasks:
                 self.pauses.cancel(self.pauses.tasks[0])

@@ -40,7 +40,7 @@ def why_not_in_program(safety: SizeSafety) -> str | None:
     if launch.is_vouched:
         return "it was vouched for, so another size could hang or crash it"
     if not safety.data_flow(launch.macros).is_confined:
-        return "it may print, or write to more than its arguments"
+        return "it may print, or use more memory than its arguments"
     return None
 
 

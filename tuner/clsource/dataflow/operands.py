@@ -33,6 +33,12 @@ class TypeFacts:
         return not self.is_pointer and any(word.startswith("image") for word in self._own_words)
 
     @cached_property
+    def is_global_and_mutable(self) -> bool:
+        """Of the object itself, whatever it may point to."""
+        words = words_of(self.type.spelling.rpartition("*")[2])
+        return "__global" in words and "const" not in words
+
+    @cached_property
     def pointee(self) -> Field | None:
         if not self.is_pointer:
             return None

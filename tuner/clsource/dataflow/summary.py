@@ -38,7 +38,7 @@ class DataFlow:
     Were they constants, a compiler could work that float out in its own way.
     """
     is_confined: bool = False
-    """It changes only its arguments' memory: it prints nothing, and writes through no stored pointer."""
+    """It reaches only its arguments' memory: no `printf`, no stored pointer and no global variable."""
 
 
 UNTRACED = DataFlow({}, frozenset({_RELAXED, Hazard(Operation.APPROXIMATION, "float")}), frozenset({None}))
@@ -88,11 +88,15 @@ def _summarised(traces: Sequence[tuple[Trace, list[Parameter]]], *, is_relaxed: 
         {place: use for place, use in first.items() if all(other.get(place) == use for other in others)},
         frozenset(hazards),
         frozenset(place for trace, _ in traces for place in _made_floats(trace)),
-        all(
-            "printf" not in trace.calls and all(map(trace.graph.pointees, trace.stores))
-            for trace, _ in traces
-        ),
+        all(_is_confined(trace) for trace, _ in traces),
     )
+
+
+def _is_confined(trace: Trace) -> bool:
+    graph = trace.graph
+    from_data = (each for each in trace.made_pointers if graph.inputs(each) or graph.foldables(each))
+    has_effects = "printf" in trace.calls or trace.uses_program_state
+    return not has_effects and all(map(graph.pointees, (*trace.stores, *from_data)))
 
 
 def _made_floats(trace: Trace) -> Iterator[int | None]:

@@ -30,6 +30,11 @@ _ADDITIONS = (Operator.ADD, Operator.SUBTRACT, Operator.ADD_ASSIGN, Operator.SUB
 _PRODUCTS = (Operator.MULTIPLY, Operator.MULTIPLY_ASSIGN)
 _QUOTIENTS = (Operator.DIVIDE, Operator.DIVIDE_ASSIGN)
 _DIVISIONS = (*_QUOTIENTS, Operator.REMAINDER, Operator.REMAINDER_ASSIGN)
+_TEMPORARIES = (
+    Syntax.CALL, Syntax.LITERAL, Syntax.CAST, Syntax.CONDITIONAL, Syntax.BINARY, Syntax.UPDATE,
+    Syntax.STATEMENT_EXPRESSION, Syntax.STRING, Syntax.LIST,
+)  # fmt: skip
+"""Expressions that stand for no variable and no memory. `_Generic` and its kin may."""
 _POSITIONS = ("get_global_id", "get_global_linear_id", "get_local_linear_id", "get_local_id", "get_group_id")
 
 
@@ -75,6 +80,10 @@ class Trace:
     accesses: list[Access] = field(default_factory=list)
     stores: list[Cell] = field(default_factory=list)
     """The pointers that are written through."""
+    made_pointers: list[Cell] = field(default_factory=list)
+    """Those that are loaded or cast."""
+    uses_program_state: bool = False
+    """A variable in global memory, which lasts from launch to launch."""
     branch_conditions: list[Cell] = field(default_factory=list)
     loop_conditions: list[Cell] = field(default_factory=list)
     additions: list[Addition] = field(default_factory=list)
@@ -158,7 +167,15 @@ class Tracer:
                 return self._jump(node)
             case Syntax.CASE | Syntax.DEFAULT:
                 self._block += 1
+            case Syntax.IMPLICIT if self._is_lanes_through_pointer(node):
+                return self._read(node)
+        given = [self._types.of(each) for each in node.children if each.is_expression]
+        if node.kind == Syntax.IMPLICIT and len(given) > 1 and any(each.is_pointer for each in given):
+            # Such as `__atomic_store_n`, which is no call.
+            raise Untraceable
         values = [self._value(child) for child in node.children]
+        if node.kind == Syntax.CAST and self._types.of(node).is_pointer:
+            self.trace.made_pointers += values[-1:]
         if node.kind in (Syntax.IMPLICIT, Syntax.CAST) and values and node.children[-1].is_expression:
             values[-1] = self._converted(node.children[-1], node, values[-1])
         if not values and node.is_expression:
@@ -176,13 +193,23 @@ class Tracer:
 
     def _place(self, node: Node, *, is_read: bool | None) -> _Variable | Cell:
         """The variable that the expression names, or else its address. None: only that is wanted."""
-        node = node.bare()
+        while node.kind in (Syntax.IMPLICIT, Syntax.BRACKETS) and len(node.children) == 1:
+            if self._is_lanes_through_pointer(node):
+                break
+            node = node.children[0]
         if node.kind == Syntax.NAME:
+            is_variable = node.target.kind == Syntax.VARIABLE
+            self.trace.uses_program_state |= is_variable and self._types.of(node).is_global_and_mutable
             return self._variables.setdefault(node.target.identity, _Variable(self._graph.cell()))
         if node.kind == Syntax.MEMBER and not self._types.of(node.children[0]).is_pointer:
             return self._place(node.children[0], is_read=is_read)
         is_star = node.kind == Syntax.UNARY and node.unary_operator == Unary.DEREFERENCE
-        if node.kind not in (Syntax.MEMBER, Syntax.SUBSCRIPT) and not is_star:
+        if not (
+            node.kind in (Syntax.MEMBER, Syntax.SUBSCRIPT) or is_star or self._is_lanes_through_pointer(node)
+        ):
+            is_computed = node.kind == Syntax.UNARY and node.unary_operator <= Unary.NOT
+            if node.kind not in _TEMPORARIES and not is_computed:
+                raise Untraceable
             return self._declared()._replace(cell=self._value(node))
         base = next((each for each in node.children if self._types.of(each).is_pointer), None)
         if base is None:
@@ -195,6 +222,13 @@ class Tracer:
             self.trace.accesses.append(Access(pointer, element, bool(is_read)))
         return pointer
 
+    def _is_lanes_through_pointer(self, node: Node) -> bool:
+        """libclang shows `p->x` of a vector as if it were a mere conversion of `p`."""
+        if node.kind != Syntax.IMPLICIT or len(node.children) != 1:
+            return False
+        own, inner = self._types.of(node), self._types.of(node.children[0])
+        return bool(own.lanes) and inner.is_pointer
+
     def _is_array(self, node: Node) -> bool:
         """A parameter keeps the type that it was written with, and is a pointer all the same."""
         is_parameter = node.kind == Syntax.NAME and node.target.kind == Syntax.PARAMETER
@@ -205,7 +239,12 @@ class Tracer:
         return self._graph.cell(Address(place.cell)) if isinstance(place, _Variable) else place
 
     def _read(self, node: Node) -> Cell:
-        return self._address(node) if self._is_array(node) else self._held(self._place(node, is_read=True))
+        if self._is_array(node):
+            return self._address(node)
+        value = self._held(self._place(node, is_read=True))
+        if node.kind != Syntax.NAME and self._types.of(node).is_pointer:
+            self.trace.made_pointers.append(value)
+        return value
 
     def _held(self, place: _Variable | Cell) -> Cell:
         return place.cell if isinstance(place, _Variable) else self._graph.load(place)

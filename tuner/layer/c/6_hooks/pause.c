@@ -210,6 +210,8 @@ static void serve_tuner(int connection)
     is_measuring = false;
     free_snapshot(current.outline);
     free(message.data);
+    /* A child that was forked meanwhile holds the socket too, so closing it would tell the relay nothing. */
+    shutdown(connection, SHUT_RDWR);
     close(connection);
 }
 
