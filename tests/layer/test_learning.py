@@ -131,22 +131,10 @@ def test_a_kernel_that_cannot_be_tuned_in_the_program_is_named_with_the_reason(l
     assert f"Not improved k: {reason}" in stopped(run) and not applied()
 
 
-def test_a_child_that_is_forked_during_a_pause_does_not_stop_the_learning(learn):
-    forking = """
-    import threading
-    def fork():
-        for _ in range(100):
-            time.sleep(0.03)
-            if not os.fork():
-                while not os.path.exists("stop"):
-                    time.sleep(0.5)
-                os._exit(0)
-    for frame in itertools.count():
-        if frame == 200:
-            threading.Thread(target=fork, daemon=True).start()"""
-    run = learn("--no-rewrite", body=SERVICE.replace("\n    for frame in itertools.count():", forking))
-    wait_until(applied, 180)
-    stopped(run)
+def test_a_child_that_is_forked_during_a_pause_does_not_stop_the_learning(learn, compile_program):
+    run = learn("--no-rewrite", program=[compile_program("busy", "-lOpenCL", "-pthread"), "100000000", "400"])
+    wait_until(applied, 120)
+    assert "Learned to make" in stopped(run)
 
 
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])

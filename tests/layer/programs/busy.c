@@ -1,5 +1,6 @@
-/* busy ROUNDS: two threads launch a slow size on out-of-order queues, under a timer, and an event callback
-   launches it too. It checks its results, after that many rounds or as soon as the file `stop` exists. */
+/* busy ROUNDS [CHILDREN]: two threads launch a slow size on out-of-order queues, under a timer, and an event callback
+   launches it too. It checks its results, after that many rounds or as soon as the file `stop` exists.
+   Meanwhile it forks that many children, which do nothing until then. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -83,6 +84,16 @@ int main(int count, char **words)
     setitimer(ITIMER_REAL, &timer, NULL);
     for (int i = 0; i < 2; i++)
         pthread_create(&threads[i], NULL, work, &lanes[i]);
+    for (int left = count > 2 ? atoi(words[2]) : 0; left && access("stop", F_OK) != 0; left--) {
+        if (fork() == 0) {
+            while (access("stop", F_OK) != 0)
+                sleep(1);
+            _exit(0);
+        }
+        /* The timer cuts each sleep short. */
+        for (int ticks = 0; ticks < 10; ticks++)
+            usleep(5000);
+    }
     for (int i = 0; i < 2; i++)
         pthread_join(threads[i], NULL);
     setitimer(ITIMER_REAL, &(struct itimerval){0}, &timer);
