@@ -20,12 +20,13 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.results import save_result
-from tuner.clsource.built_ins import GLOBAL_SIZE_READERS
-from tuner.clsource.rewriting import KernelSource, Layout, Unrewritable
+from tuner.clsource.rewriting import Layout, Unrewritable
 from tuner.clsource.rewriting.transforms import (
+    FixShape,
     FixSize,
     FoldIntegers,
     KeepOrder,
+    Regroup,
     Remap,
     Restrict,
     Unroll,
@@ -71,11 +72,11 @@ def distinct_launches(suite: Path, worker: Worker) -> list[Launch]:
     return list(chosen.values())
 
 
-def rewrites_for(launch: Launch, lws: Size | None, *, remaps: bool) -> list[Transforms]:
+def rewrites_for(launch: Launch, lws: Size | None, *, remaps: bool, regroups: bool) -> list[Transforms]:
     """Each transform at least once. Half of the layouts go without the transforms that work in place."""
     extents = launch.global_size
     is_whole = lws is not None and (launch.pad or divides(lws, extents))
-    specialised = combine(FoldIntegers(), Restrict())
+    specialised = combine(FixShape(), FoldIntegers(), Restrict())
     rewrites = [specialised, combine(*specialised, Unroll(8), FixSize() if is_whole else None)]
     if remaps:
         last = len(extents) - 1
@@ -87,6 +88,11 @@ def rewrites_for(launch: Launch, lws: Size | None, *, remaps: bool) -> list[Tran
             combine(*specialised, Unroll(8), FixSize(), Remap(Layout(backwards, items=2, axis=last))),
         ]
         rewrites += [combine(Remap(Layout(is_flat=True)))] * (last > 0)
+    if regroups and lws:
+        first_along = [frozenset(), frozenset({0} if divides(lws, extents) else ())]
+        rewrites[2:] = [
+            combine(Regroup(lws, first_along[n % 2]), *each) for n, each in enumerate(rewrites[2:])
+        ]
     return rewrites
 
 
@@ -110,19 +116,22 @@ def why_incomparable(evaluator: DeviceEvaluator, *, any_size: bool) -> Finding |
 def within(allowed: Allowed, transforms: Transforms) -> Transforms:
     """The nearest rewrite that the rounding rules leave to the tuner."""
     if not allowed.constants:
-        transforms = without(transforms, FoldIntegers, Unroll, *[FixSize] * (not find(transforms, Remap)))
+        transforms = without(
+            transforms, FixShape, FoldIntegers, Unroll, *[FixSize] * (not find(transforms, Remap))
+        )
     return combine(*without(transforms, Unroll), KeepOrder()) if allowed.keeps_order else transforms
 
 
 def allowed_rewrites(
-    safety: SizeSafety, kernel: KernelSource, allowed: Allowed | Hazard, rewrites: list[Transforms]
+    safety: SizeSafety, allowed: Allowed | Hazard, rewrites: list[Transforms]
 ) -> tuple[list[Transforms], str]:
     """With the rule that narrowed them, if any did."""
     untuned = Outcome(Config(safety.launch.baseline), Comparison(1, 1, 0, (1, 1)), ())
     if (refusal := why_not_tried(safety, untuned)) or isinstance(allowed, Hazard):
         return [], str(safety.rounding_obstacle(NO_MACROS) or refusal or allowed)
-    may_remap = allowed.constants or kernel.parts.built_ins.isdisjoint(GLOBAL_SIZE_READERS)
-    kept = dict.fromkeys(within(allowed, each) for each in rewrites if may_remap or not find(each, Remap))
+    kept = dict.fromkeys(
+        within(allowed, each) for each in rewrites if allowed.any_size or not find(each, Remap)
+    )
     return list(kept), str(safety.moved_by(Change.REWRITE, NO_MACROS) or "it makes floats of integers")
 
 
@@ -158,8 +167,10 @@ def compare_all(
     if not generated_inputs(launch.inputs, task.uses, launch.tolerance, Varied.UNLESS_IT_STEERS):
         yield "compared on captured data alone", "no input may be generated"
     is_free = safety.is_proved or safety.rounding_obstacle(NO_MACROS) is not None
-    rewrites = rewrites_for(launch, lws, remaps=is_free and kernel.parts.for_any_item is not None)
-    allowed, rule = allowed_rewrites(safety, kernel, rules, rewrites)
+    regroups = kernel.parts.needs_its_group and launch.baseline is not None
+    remaps = (is_free or regroups) and kernel.parts.for_any_item is not None
+    rewrites = rewrites_for(launch, lws, remaps=remaps, regroups=regroups)
+    allowed, rule = allowed_rewrites(safety, rules, rewrites)
     yield from compare(worker, safety, task, allowed, "allowed")
     # The others show what the rules are for.
     sources = {transformed(kernel, Config(lws, transforms=each)).code for each in allowed}

@@ -8,10 +8,8 @@ from msgspec.structs import replace
 
 from tests.own_kernels import SCALE, SLOW_ALONE, launch_of, write_launch
 from tuner import Table
-from tuner.cli.summary import print_entries
 from tuner.devices.local import find_devices
 from tuner.search import Effort
-from tuner.table.rewrite import Rewrite
 from tuner.table.trials import read_trials
 from tuner.tuning.audit import audit
 from tuner.tuning.pipeline import Job, tune_launch
@@ -91,15 +89,6 @@ def test_a_search_that_a_budget_left_empty_handed_is_repeated_last(worker, entry
     tune_here(run, worker)
     assert list(run.seconds) == ["new", SLOW.config_id]
     assert not TuningRun(path, worker.device, launches, Settings(Effort())).pending
-
-
-@pytest.mark.parametrize(("other_size", "is_said"), [((8,), True), ((4096,), False)])
-def test_the_summary_says_that_a_rewrite_does_not_reach_other_shapes(entry, capsys, other_size, is_said):
-    rewrite = Rewrite(("guarded",), (4096,), None, entry.time_ns, ("memory",), ("source",))
-    first = replace(entry, program_keys=("0" * 16,), rewrite=rewrite)
-    entries = [first, replace(first, config_id="other", global_size=other_size, rewrite=None)]
-    print_entries(entries, {each.config_id: "k" for each in entries}, {}, has_total=False)
-    assert ("only at its own global size" in capsys.readouterr().out) == is_said
 
 
 def test_the_costliest_launch_is_tuned_first(worker, tmp_path):

@@ -30,6 +30,7 @@ def test_a_source_is_read_with_its_options_as_the_device_sees_it(found, lwstune,
         "verdict": "dependent",
         "reason": "it calls barrier at line 4",
         "line": 4,
+        "regroupable": False,
     }
     assert "no device matches" in lwstune("explain", "k.cl", "--device", "abacus", code=1).stderr
 
@@ -80,3 +81,10 @@ def test_a_header_with_a_namesake_that_a_driver_may_take_gives_no_verdict(found,
         (row,) = json.loads(lwstune("explain", "src/k.cl", "--options=-I inc", "--json").stdout)
         assert row["verdict"] == verdict
     assert "cfg.h" in row["reason"]
+
+
+def test_a_kernel_that_only_asks_about_its_group_is_dependent_and_regroupable(found, lwstune, tmp_path):
+    (tmp_path / "k.cl").write_text(SOURCE + "\nkernel void asks(global int *x) { x[get_group_id(0)] = 1; }")
+    rows = json.loads(lwstune("explain", "k.cl", "--json").stdout)
+    assert [row["regroupable"] for row in rows] == [False, False, False, True]
+    assert rows[-1]["verdict"] == "dependent" and "regroup" in lwstune("explain", "k.cl").stdout

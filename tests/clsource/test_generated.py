@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pyopencl as cl
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,6 +19,17 @@ GROUP_USES = [
 BLIND_USES = [
     "get_global_id(0)", "get_global_size(1)", "JOIN(get_global, _id)(1)", "popcount(n)",
     "(get_group_id(1) * get_local_size(1) + get_local_id(1))",
+]  # fmt: skip
+QUESTIONS = [
+    "get_local_id(0)", "get_group_id(1)", "get_local_size(n)", "get_num_groups(0)", "get_local_linear_id()",
+    "JOIN(get_enqueued, _local_size)(0)",
+]  # fmt: skip
+SHARING = [
+    "(barrier(CLK_GLOBAL_MEM_FENCE), 1)", "(JOIN(work_group, _barrier)(0), 1)", "(mem_fence(0), 1)",
+    "get_sub_group_local_id()", "get_max_sub_group_size()", "sub_group_broadcast(n, 0)", "work_group_any(n)",
+    "intel_sub_group_shuffle(n, 0)", "*(local int *)0", "*to_local(&n)", "atomic_inc((global int *)0)",
+    "*(volatile global int *)0", "never_declared(n)", "_Generic(n, int: work_group_all(n))",
+    "(atomic_store_explicit((global atomic_int *)0, 1, memory_order_relaxed, memory_scope_work_group), 1)",
 ]  # fmt: skip
 PASTING = "#define JOIN(a, b) a##b\n"
 
@@ -40,7 +52,7 @@ HIDING_PLACES = [
 
 
 @st.composite
-def hidden(draw, uses):
+def hidden(draw, uses, first=""):
     """A source in which one of `uses` is wrapped several times, some of them in headers."""
     value, before, headers = draw(st.sampled_from(uses)), PASTING, {}
     for number, place in enumerate(draw(st.lists(st.sampled_from(HIDING_PLACES), min_size=1, max_size=4))):
@@ -48,7 +60,7 @@ def hidden(draw, uses):
         if draw(st.booleans()):
             headers[f"{number}.h"], text = text, f'#include "{number}.h"'
         before += text + "\n"
-    text = f"{before}kernel void k(global int *out, int n) {{ out[get_global_id(0)] = {value}; }}"
+    text = f"{before}kernel void k(global int *out, int n) {{ {first}out[get_global_id(0)] = {value}; }}"
     return Unit(expand(text, in_memory=headers).code, "-cl-std=CL2.0 -DRARE=3")
 
 
@@ -63,6 +75,40 @@ def test_a_hidden_use_of_the_group_is_always_found(unit):
 def test_with_a_driver_the_same_hiding_places_leave_no_doubt(driver, data):
     for uses, verdict in ((GROUP_USES, "dependent"), (BLIND_USES, "independent")):
         assert read_kernels([data.draw(hidden(uses))], driver)["k"].verdict == verdict
+
+
+@settings(max_examples=120)
+@given(st.data())
+def test_a_kernel_with_hidden_sharing_is_never_regroupable(driver, data):
+    unit = data.draw(hidden(SHARING, "out += get_group_id(0);"))
+    assert not read_kernels([unit], data.draw(st.sampled_from([None, driver])))["k"].is_regroupable
+
+
+@settings(max_examples=30)
+@given(unit=hidden(QUESTIONS))
+def test_a_kernel_with_hidden_questions_alone_is_regroupable(driver, unit):
+    kernel = read_kernels([unit], driver)["k"]
+    assert (kernel.verdict, kernel.is_regroupable) == ("dependent", True)
+
+
+@pytest.mark.parametrize(
+    ("more", "body", "is_regroupable"),
+    [
+        (", local int *tile", "", True),
+        (", local int *tile", "*out = *tile;", False),
+        (", local int *tile", "*out = _Generic(1, int: *tile);", False),
+        ("", "local int tile[4]; *out = tile[0];", False),
+        ("", "typedef local int shared; shared tile; *out = tile;", False),
+        ("", "atomic_inc(out);", True),
+        (", volatile global int *sum", "atomic_add(sum, 2);", True),
+        (", volatile global int *scratch", "*out = scratch[1];", False),
+        ("", "\n#ifdef cl_some_extension\nbarrier(0);\n#endif\n", False),
+        ("", '__asm__("bar.sync 0;");', False),
+    ],
+)
+def test_only_what_is_in_use_counts_as_sharing(more, body, is_regroupable):
+    code = f"kernel void k(global int *out{more}) {{ out[get_local_id(0)] = 1; {body} }}"
+    assert read_kernels([Unit(code, "")], None)["k"].is_regroupable == is_regroupable
 
 
 def near_the_idiom(generator, name):

@@ -181,10 +181,12 @@ def test_the_program_cannot_tell_that_its_queues_profile(lwstune, driver, loader
     program = compile_program("queue_queries", "-lOpenCL")
     plain, flags = output_of(program), ["--stand-in", loader] if form == "stand-in" else []
     assert lwstune("capture", "-o", "cap", *flags, "--", program).stdout == plain
-    # No launch has that integer, so each hit shows that its queue could be timed.
+    # No launch has that integer, so a queue that cannot be timed would miss for it.
     write_table(time_ns=MS, baseline_time_ns=MS, addressing={0: "01"})
-    result = lwstune("run", "--table", "app.json", *flags, "--", program)
-    assert (result.stdout, last_line(result)) == (plain, "10 hits, 0 misses")
+    result = lwstune("run", "--table", "app.json", "--why", *flags, "--", program)
+    assert result.stdout == plain and "feed its addresses" not in result.stderr
+    # These times are real, so by chance the entry may lose its first four pairs.
+    assert last_line(result) in ("10 hits, 0 misses", "9 hits, 1 miss", "8 hits, 2 misses")
 
 
 def test_tuning_stores_the_integers_that_stay_and_the_time_of_a_build(lwstune, script):

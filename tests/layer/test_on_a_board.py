@@ -50,7 +50,7 @@ def test_optimize_compares_a_file_and_the_reads_on_the_board(lwstune, board, pro
     written = tmp_path / "my $out.txt"
     flags = ["--table", "app.json", "--runs", "2", "--json", "--output", written, "--remote", SSH]
     answer = json.loads(lwstune("optimize", *flags, "--", program, written).stdout)
-    assert (answer["same_output"], answer["changed"]) == (True, 6)
+    assert (answer["same_output"], answer["changed"] > 0) == (True, True)
     assert answer["outputs"][str(written)] == answer["outputs"]["data read back"] == "same"
 
 

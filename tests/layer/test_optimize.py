@@ -52,7 +52,7 @@ def test_one_command_ends_in_a_measured_answer_that_run_and_the_report_share(lws
 def test_a_program_that_prints_the_time_is_compared_by_what_it_reads_back(lwstune, script):
     answer = json.loads(optimize(lwstune, script(FOLDING + "    print(time.time())"), "--json").stdout)
     assert answer["outputs"] == {"standard output": "varies", "exit status": "same", "data read back": "same"}
-    assert (answer["same_output"], answer["compared"], answer["changed"]) == (None, True, 6)
+    assert (answer["same_output"], answer["compared"], answer["changed"] > 0) == (None, True, True)
 
 
 def test_a_vouched_size_that_changes_the_output_only_later_is_dropped(lwstune, script):

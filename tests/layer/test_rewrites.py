@@ -101,3 +101,16 @@ def test_no_rewrite_runs_in_a_program_that_can_set_arguments_unseen(lwstune, dri
     write_table(rewrite=as_a_rewrite, driver_version=driver.driver_version)
     result = lwstune("run", "--table", "app.json", "--", program)
     assert (result.stdout, result.stderr.count("so no rewrite runs")) == ("7\n", 1)
+
+
+@pytest.mark.parametrize("name", cases.RANGE_CASES)
+def test_a_rewrite_with_a_formula_serves_its_range(script, lwstune, driver, name):
+    fields, calls = cases.RANGE_CASES[name]
+    command = script(f"CALLS = eval(sys.argv[1])\nlaunch = build({cases.SHAPELY!r})" + cases.RANGE_CALLS)
+    lwstune("capture", "-o", "cap", "--", *command, repr(calls[:1]))
+    others = {key: value for key, value in fields.items() if key != "lws"}
+    write_table(lambda _: fields.get("lws", (8, 4)), driver_version=driver.driver_version, **others)
+    ran = lwstune("run", "--table", "app.json", "--", *command, repr(calls))
+    cases.assert_each_shape_ran_as_it_should(ran.stdout, calls)
+    lwstune("deploy", "--table", "app.json", "-o", "deployed")
+    cases.assert_each_shape_ran_as_it_should(output_of("deployed/run.sh", *command, repr(calls)), calls)

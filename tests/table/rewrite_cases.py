@@ -5,6 +5,7 @@ The "rewrite" here marks its output, so that a test sees which kernel ran.
 
 from msgspec.structs import replace
 
+from tuner.model.grid_formula import GridFormula
 from tuner.table.rewrite import Rewrite
 
 PARAMETERS = "global const int *a, global int *b, int n, int4 wide, float f, local int *tile"
@@ -84,3 +85,70 @@ def assert_the_fallback_ran_where_the_first_could_not(printed):
     ran = dict(line.split(": ") for line in printed.splitlines())
     assert ran.pop("another shape") == "original"
     assert ran == {name: "general" if name in _KEEP_THE_ORIGINAL else "rewritten" for name in ran}
+
+
+# A kernel that tells which one ran, on what grid, and what a rewrite was told of the original's.
+_TELLING = "seen[0] = {}; seen[1] = get_global_size(0); seen[2] = get_global_size(1);"
+SHAPELY = f"kernel void k(global int *seen, int n) {{ {_TELLING.format(0)} }}"
+
+
+def _for_shapes(mark, **fields):
+    telling = _TELLING.format(f"{mark} + 1000 * extents.x + extents.y")
+    source = f"kernel void k(global int *seen, int n, uint4 extents) {{ {telling} }}"
+    return Rewrite(
+        ("marked",), (8, 12), (4, 3), 2, ("memory", "int32"), (source,), shapes=((4, 4), (40, 30)),
+        formula=GridFormula((1, 0), (4, 1), (2, 1)), **fields,
+    )  # fmt: skip
+
+
+_CONSTANT = Rewrite(
+    ("marked",), (2, 2), (1, 1), 2, ("memory", "int32"), (SHAPELY.replace("= 0", "= 1"),),
+    scalars={1: "05000000"}, fallback=_for_shapes(100_000),
+)  # fmt: skip
+TUNED_SHAPE, GIVEN = (24, 8), (2, 2)
+RANGE_CASES = {
+    # The entry's fields, and for each call its two sizes, scalar and offset, and what the kernel tells.
+    "with constants on top": (
+        {"rewrite": _CONSTANT, "safety": "proved"},
+        [
+            ((24, 8), GIVEN, 5, None, [1, 2, 2]),
+            ((24, 8), GIVEN, 6, None, [124_008, 8, 12]),
+            ((40, 30), GIVEN, 5, None, [140_030, 32, 21]),
+            ((37, 5), None, 6, (3, 9), [137_005, 8, 21]),
+            ((4, 4), (4, 1), 5, None, [104_004, 4, 3]),
+            ((42, 8), GIVEN, 5, None, [0, 42, 8]),
+            ((24, 2), GIVEN, 5, None, [0, 24, 2]),
+            ((24, 6), GIVEN, 5, (2**32 - 24, 0), [0, 24, 6]),
+        ],
+    ),
+    "regrouped": (
+        {"rewrite": _for_shapes(100_000, group=GIVEN), "lws": GIVEN, "safety": "neither", "kept": "unproved"},
+        [
+            ((24, 8), GIVEN, 5, None, [124_008, 8, 12]),
+            ((10, 6), GIVEN, 5, None, [110_006, 8, 6]),
+            ((24, 8), (4, 2), 5, None, [0, 24, 8]),
+            ((24, 8), None, 5, None, [0, 24, 8]),
+            ((12, 6), (4, 2), 5, None, [0, 12, 6]),
+            ((12, 6), None, 5, None, [0, 12, 6]),
+        ],
+    ),
+    "a guard where no size divides": (
+        {"guarded": _for_shapes(200_000), "shapes": ((4, 4), (40, 30)), "safety": "proved"},
+        [
+            ((24, 8), GIVEN, 5, None, [0, 24, 8]),
+            ((16, 12), GIVEN, 5, None, [0, 16, 12]),
+            ((37, 5), None, 5, None, [237_005, 8, 21]),
+        ],
+    ),
+}
+RANGE_CALLS = """
+seen, told = cl.Buffer(context, cl.mem_flags.READ_WRITE, 12), np.empty(3, np.int32)
+for size, lws, n, offset, *_ in CALLS:
+    launch(queue, size, lws, seen, np.int32(n), global_offset=offset)
+    cl.enqueue_copy(queue, told, seen)
+    print(told.tolist())
+"""
+
+
+def assert_each_shape_ran_as_it_should(printed, calls):
+    assert printed.splitlines() == [str(call[-1]) for call in calls]

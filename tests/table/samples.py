@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from tuner import DeviceId, Entry, Table
 from tuner.model.config import Config, MacroValues
+from tuner.model.grid_formula import GridFormula
 from tuner.model.trial import Trial
 from tuner.table.rewrite import Rewrite
 from tuner.table.trials import TrialLog
@@ -117,11 +118,17 @@ NO_DEFAULTS = replace(
     tolerance=(1e-5, 0.0),
     speedup_with_tolerance=2.5,
     addressing={2: "05000000"},
+    guarded=replace(REWRITTEN.rewrite, steps=("guarded",), scalars={}, distinct=()),
     rewrite=replace(
         REWRITTEN.rewrite,
         tolerance=(1e-5, 0.0),
         wbsm=1,
         build_ns=9,
+        formula=GridFormula((1, 0), (1, 64), (1, 32)),
+        shapes=((1, 2), (300, 400)),
+        occurrences=3,
+        group=(2, 1),
+        time_ns=7.0,
         fallback=replace(
             REWRITTEN.rewrite, steps=("guarded",), source=REWRITTEN.rewrite.source[1:], scalars={}
         ),

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 from tests.table.samples import (
     ADRENO_630,
@@ -281,9 +280,7 @@ def test_a_version_1_table_loses_nothing_when_it_is_saved(tmp_path):
 
 def test_a_version_3_table_opens_with_every_field_and_is_written_alike():
     path = VERSION_1.with_name("version-3.json")
-    # The sample is older than these two fields, which a table may lack.
-    sample = replace(NO_DEFAULTS, addressing={}, rewrite=replace(NO_DEFAULTS.rewrite, build_ns=0))
-    assert list(Table.load(path)) == [(EXAMPLE_GPU, sample)]
+    assert list(Table.load(path)) == [(EXAMPLE_GPU, NO_DEFAULTS)]
     assert Table.load(path).to_json() == path.read_bytes()
 
 

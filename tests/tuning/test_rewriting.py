@@ -60,12 +60,10 @@ def test_the_entry_has_the_rewrite_and_the_plain_size_and_passes_a_check(worker)
     assert (finding.status, finding.reason.startswith("its rewrite")) == ("wrong", True)
 
 
-def test_a_kernel_that_looks_at_its_group_is_specialised_at_its_own_size(worker):
-    entry = tune(
-        worker, folding(FOLDS_AWAY.replace("y[get", "if (get_local_size(0)) y[get"), baseline=(1,))
-    ).entry
+def test_a_kernel_that_shares_within_its_group_is_specialised_at_its_own_size(worker):
+    entry = tune(worker, folding(FOLDS_AWAY.replace("y[get", "barrier(0); y[get"), baseline=(1,))).entry
     assert (entry.lws, entry.rewrite.lws, entry.rewrite.zero_offset) == ((1,), (1,), False)
-    assert "guarded" not in entry.rewrite.steps
+    assert "guarded" not in entry.rewrite.steps and not any(each.shapes for each in entry.rewrites)
 
 
 def test_only_what_held_in_every_set_of_inputs_is_assumed(worker):

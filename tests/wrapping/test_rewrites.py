@@ -126,3 +126,17 @@ def test_a_constant_that_turns_out_to_be_a_counter_is_given_up_once(queue):
     for step in range(2, 7):
         kernel(queue, (61,), None, a.data, b.data, np.int32(0), np.int32(step))
     assert (kernel.rewritten, list(kernel.decisions[-1].rewrite.scalars), b.get()[1]) == (5, [2], 6)
+
+
+@pytest.mark.parametrize("name", cases.RANGE_CASES)
+def test_a_rewrite_with_a_formula_serves_its_range(queue, found, capsys, name):
+    (fields, calls), table = cases.RANGE_CASES[name], tuner.Table()
+    entry = tuner.Entry(
+        "k", (8, 4), "k", cases.TUNED_SHAPE, baseline_lws=cases.GIVEN, program_keys=("0" * 16,),
+        source_hash=source_hash(cases.SHAPELY, ""), driver_version=found.device.driver_version,
+    )  # fmt: skip
+    table.put(found.device.id, replace(entry, **fields))
+    launch = tuner.wrap(cl.Program(queue.context, cases.SHAPELY).build().k, table)
+    names = {"np": np, "cl": cl, "queue": queue, "context": queue.context, "launch": launch}
+    exec(cases.RANGE_CALLS, names | {"CALLS": calls * 2})
+    cases.assert_each_shape_ran_as_it_should(capsys.readouterr().out, calls * 2)

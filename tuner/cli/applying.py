@@ -7,13 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-import msgspec
-
 from tuner.cli.machines import machine_for, open_board
 from tuner.cli.terminal import say, warn
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted
 from tuner.table import Table
+from tuner.table.entry import without_rewrites
 
 if TYPE_CHECKING:
     from tuner.optimizing.learning import LearningOptions
@@ -98,5 +97,5 @@ def load_for_programs(path: Path, no_rewrite: bool, *, will_learn: bool = False)
             "use `lwstune optimize`"
         )
     for device, entry in list(table) if no_rewrite else ():
-        table.put(device, msgspec.structs.replace(entry, rewrite=None))
+        table.put(device, without_rewrites(entry))
     return table

@@ -78,11 +78,18 @@ def explain(
         raise TunerError(f"--options applies to an OpenCL C file, and {source} holds its own options")
     else:
         kernels, is_complete = _of_launches(source, device)
-    rows = dict.fromkeys((kernel.name, kernel.verdict, kernel.reason, kernel.line) for kernel in kernels)
+    rows = dict.fromkeys(
+        (kernel.name, kernel.verdict, kernel.reason, kernel.line, kernel.is_regroupable) for kernel in kernels
+    )
     if as_json:
-        print_json([dict(zip(("kernel", "verdict", "reason", "line"), row, strict=True)) for row in rows])
+        names = "kernel", "verdict", "reason", "line", "regroupable"
+        print_json([dict(zip(names, row, strict=True)) for row in rows])
     else:
-        print_rows(("kernel", "verdict", "reason"), (list(map(printable, row[:3])) for row in rows))
+        worded = (
+            (name, verdict, reason + "; a rewrite can regroup it" * is_regroupable)
+            for name, verdict, reason, _, is_regroupable in rows
+        )
+        print_rows(("kernel", "verdict", "reason"), (list(map(printable, row)) for row in worded))
     if not is_complete:
         raise typer.Exit(1)
 

@@ -1,7 +1,6 @@
 """Prints what a tuning run found."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tuner.cli.measuring import describe_briefly
@@ -104,17 +103,6 @@ def print_entries(
         rows,
         list(map(_details, entries)),
     )
-    if _has_rewrite_among_shapes(entries):
-        print_wrapped(
-            "A rewrite runs only at its own global size. Where a kernel has many, a row also counts the "
-            "launches at sizes near it, which the rewrite does not reach."
-        )
-
-
-def _has_rewrite_among_shapes(entries: Sequence[Entry]) -> bool:
-    shapes = {(entry.kernel, entry.source_hash, entry.global_size) for entry in entries if entry.program_keys}
-    counts = Counter(shape[:2] for shape in shapes)
-    return any(entry.rewrite and counts[entry.kernel, entry.source_hash] > 1 for entry in entries)
 
 
 def _format_interval(interval: tuple[float, float]) -> str:

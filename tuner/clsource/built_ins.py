@@ -9,12 +9,13 @@ from tuner.clsource.kernel import DTYPES, VECTOR_WIDTHS
 GROUP_ID, LOCAL_ID = "get_group_id", "get_local_id"
 LOCAL_SIZES = ("get_local_size", "get_enqueued_local_size")
 IDIOM_PARTS = frozenset({GROUP_ID, LOCAL_ID, *LOCAL_SIZES})
+GROUP_QUERIES = IDIOM_PARTS | {"get_num_groups", "get_local_linear_id"}
+"""They tell a work item of its group, and share nothing within it."""
 GLOBAL_SIZE_READERS = frozenset({"get_global_size", "get_global_linear_id", "get_num_groups"})
 WORK_ITEM_FUNCTIONS = frozenset({"get_global_id", "get_global_offset", "get_work_dim", *GLOBAL_SIZE_READERS})
 
-GROUP_FUNCTIONS = IDIOM_PARTS | {
-    "get_num_groups", "get_local_linear_id", "barrier", "mem_fence", "read_mem_fence", "write_mem_fence",
-    "wait_group_events", "to_local",
+GROUP_FUNCTIONS = GROUP_QUERIES | {
+    "barrier", "mem_fence", "read_mem_fence", "write_mem_fence", "wait_group_events", "to_local",
 }  # fmt: skip
 GROUP_FAMILIES = (
     "work_group_", "sub_group_", "get_sub_group_", "get_max_sub_group_", "get_num_sub_groups",

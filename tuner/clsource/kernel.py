@@ -182,6 +182,8 @@ class Kernel:
     required_size: tuple[int, ...] | None = None
     depends_on_order: bool = False
     """Through an atomic, its result shows the order in which the work items ran."""
+    is_regroupable: bool = False
+    """It is dependent, but its work items only ask about their group and share nothing within it."""
 
     def as_unknown(self, reason: str) -> "Kernel":
         return replace(
@@ -191,6 +193,7 @@ class Kernel:
             line=None,
             reads_global_size=True,
             holds_for_any_driver=False,
+            is_regroupable=False,
         )
 
 

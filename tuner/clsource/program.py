@@ -119,6 +119,9 @@ def read_program(units: Sequence[Unit], look_up: LookUp | None, only: str | None
         kernels = {name: kernel.as_unknown(obstacle) for name, kernel in kernels.items()}
     else:
         kernels = _with_other_branches(kernels, readers, units if look_up else None, only)
+    if any(reader.open_choices for reader in readers):
+        # A branch that was not parsed may share within the group.
+        kernels = {name: replace(kernel, is_regroupable=False) for name, kernel in kernels.items()}
     errors = [error for reader in readers for error in reader.parsed.errors]
     return ProgramKernels(kernels, f"{errors[0].message} at {errors[0].place}" if errors else None)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tuner.clsource.access_patterns.interpreter import PatternAnalysis
+from tuner.clsource.access_patterns.interpreter import Neighbours, PatternAnalysis
 from tuner.clsource.dataflow.summary import UNTRACED, DataFlow, trace_kernel
 from tuner.clsource.directives import is_word, lex
 from tuner.clsource.kernel import Kernel, ProgramKernels
@@ -51,12 +51,14 @@ def read_launch(launch: Launch, macros: MacroValues, ask: DriverMacros | None) -
     return kernel
 
 
-def read_pattern(launch: Launch, macros: MacroValues, ask: DriverMacros | None) -> Pattern | None:
+def read_pattern(
+    launch: Launch, macros: MacroValues, ask: DriverMacros | None, neighbours: Neighbours = "in the grid"
+) -> Pattern | None:
     """How the launch walks memory, if that can be told."""
     if not (units := _units(launch, macros)):
         return None
     walk = PatternAnalysis.of(
-        launch.global_size_for(Config(launch.baseline, macros)), launch.baseline, launch.inputs
+        launch.global_size_for(Config(launch.baseline, macros)), launch.baseline, launch.inputs, neighbours
     )
     try:
         return cached(

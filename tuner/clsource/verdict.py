@@ -1,5 +1,6 @@
 """Judges whether anything that a kernel can reach observes its work group, or the order of work items."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -56,6 +57,9 @@ class _FunctionSummary:
     callees: list[Function] = field(default_factory=list)
     built_ins: set[str] = field(default_factory=set)
     axes: int = 1
+    shares: bool = False
+    """Some use of the group is more than a question about it."""
+    has_volatile: bool = False
 
 
 class GroupAnalysis:
@@ -112,6 +116,7 @@ class GroupAnalysis:
             )
             verdict, finding = "independent", Evidence(f"it {how}", None)
         reads_size = any(summary.built_ins & built_ins.GLOBAL_SIZE_READERS for summary in summaries)
+        is_understood = verdict == "dependent" and not unknowns and not order_uses
         return Kernel(
             name=kernel.name,
             parameters=tuple(map(describe_parameter, kernel.parameters)) if kernel.is_valid else None,
@@ -123,6 +128,7 @@ class GroupAnalysis:
             axes=max(summary.axes for summary in summaries),
             required_size=kernel.required_size,
             depends_on_order=bool(order_uses),
+            is_regroupable=is_understood and not _may_share(summaries),
         )
 
     @cached_property
@@ -153,15 +159,21 @@ class GroupAnalysis:
         summary = _FunctionSummary()
         names: set[str] = set()
         local_types: dict[int, bool] = {}
+        words = Counter(words_of(function.text))
+        summary.has_volatile = "volatile" in words
         for node in function.tree.walk():
             if node.kind in _TYPED:
                 type_ = node.type
                 if type_.data[0] not in local_types:
                     local_types[type_.data[0]] = is_local(type_)
+                    summary.has_volatile |= "volatile" in words_of(type_.spelling)
                 if local_types[type_.data[0]]:
                     summary.group_uses.append(
                         Evidence(f"it uses local memory {node.name}".strip(), node.place)
                     )
+                    # By the printed text, which also has the uses that the tree hides.
+                    is_unused = node.kind in (Syntax.VARIABLE, Syntax.PARAMETER) and words[node.name] <= 1
+                    summary.shares |= not is_unused
             if node.kind == Syntax.CALL:
                 self._note_call(node, summary)
             elif node.kind == Syntax.NAME:
@@ -195,6 +207,7 @@ class GroupAnalysis:
             scopes = [each for each in arguments if "memory_scope" in words_of(each.type.spelling)]
             if any(scope.constant not in WIDER_THAN_A_GROUP for scope in scopes):
                 summary.group_uses.append(Evidence(f"it calls {name} with the scope of a group", call.place))
+                summary.shares = True
 
     def _note_function(self, caller: Function, name: str, place: Location, summary: _FunctionSummary) -> None:
         definitions = self._definitions(caller, name)
@@ -211,6 +224,7 @@ class GroupAnalysis:
             return
         summary.built_ins.add(name)
         if built_ins.observes_group(name):
+            summary.shares |= name not in built_ins.GROUP_QUERIES
             if name not in built_ins.IDIOM_PARTS:
                 summary.group_uses.append(Evidence(f"it calls {name}", place))
         elif not built_ins.is_group_independent(name):
@@ -241,6 +255,12 @@ class GroupAnalysis:
             Evidence(f"it uses {word} in a way that cannot be followed", function.tree.place)
             for word in sorted(hidden)
         ]
+
+
+def _may_share(summaries: Sequence[_FunctionSummary]) -> bool:
+    """Work items that run in step can pass values through volatile memory, which atomics merely declare."""
+    has_atomics = any(built_ins.is_atomic(name) for summary in summaries for name in summary.built_ins)
+    return any(summary.shares or (summary.has_volatile and not has_atomics) for summary in summaries)
 
 
 def _unit_unknowns(unit: ParsedUnit) -> Iterator[Evidence]:

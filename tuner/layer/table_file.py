@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import ceil
 
+from msgspec.structs import astuple
+
 from tuner.inputs.capture.records import KEY_PATTERN, is_binary_key
 from tuner.model.batch_modifier import capabilities_for
 from tuner.model.device import DeviceId
 from tuner.model.identity import name_patterns
 from tuner.table import Entry, Table
-from tuner.table.actions import Action, actions_of, change_rank, is_checked
+from tuner.table.actions import Action, actions_of, is_checked
 from tuner.table.entry import changes_launch, total_times_ns
 from tuner.table.rewrite import MEMORY, SAMPLER, Rewrite
 
@@ -80,7 +82,7 @@ def _records(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
     numbers = {piece: number for number, piece in enumerate(pieces)}
     actions = sorted(
         (action for entry in entries for action in actions_of(entry)),
-        key=lambda each: (_rank(each), each.entry.config_id),
+        key=lambda each: (each.rank, each.entry.config_id),
     )
     if _is_worth_profiling(entries, actions):
         yield "needs", "times"
@@ -88,7 +90,8 @@ def _records(table: Table, device: DeviceId) -> Iterator[tuple[object, ...]]:
     savings_ns = Counter[int]()
     for action in actions:
         if action.rewrite:
-            savings_ns[rewrite_digest(action.rewrite)] += _saving_ns(action) * action.entry.occurrences
+            launches = action.rewrite.occurrences if action.is_for_range else action.entry.occurrences
+            savings_ns[rewrite_digest(action.rewrite)] += _saving_ns(action) * launches
     # Within a rank, the library tries a launch's actions from the last to the first.
     for action in reversed(actions):
         fields = _action_fields(action)
@@ -107,10 +110,7 @@ def _is_worth_profiling(entries: Sequence[Entry], actions: Sequence[Action]) -> 
 
 
 def _rank(action: Action) -> int:
-    rank = int(not action.rewrite)
-    for flag in change_rank(action.entry):
-        rank = rank << 1 | flag
-    return rank
+    return sum(flag << place for place, flag in enumerate(reversed(action.rank)))
 
 
 def _action_fields(action: Action) -> tuple[object, ...]:
@@ -126,7 +126,7 @@ def _action_fields(action: Action) -> tuple[object, ...]:
         int(action.may_alternate),
         _listed_scalars(entry.addressing.items()),
         int(action.is_for_range),
-        _listed(entry.lws),
+        _listed(action.lws),
         int(action.pad),
         action.batch_modifier,
         capabilities_for(entry.batch_unit),
@@ -143,8 +143,10 @@ def _action_fields(action: Action) -> tuple[object, ...]:
 
 
 def _saving_ns(action: Action) -> int:
-    """What one launch of a rewrite saves over its entry's size. 0 if that is unknown."""
-    return max(0, ceil((action.entry.plain_time_ns or 0) - action.time_ns)) if action.time_ns else 0
+    """What one launch of a rewrite saves over what would run otherwise. 0 if that is unknown."""
+    entry = action.entry
+    otherwise_ns = entry.baseline_time_ns if action.is_for_range else entry.plain_time_ns
+    return max(0, ceil((otherwise_ns or 0) - action.time_ns)) if action.time_ns else 0
 
 
 def _rewrite_fields(
@@ -161,6 +163,7 @@ def _rewrite_fields(
     return (
         _listed(rewrite.global_size),
         _listed(rewrite.lws),
+        *map(_listed, astuple(rewrite.formula) if rewrite.formula else [None] * 3),
         parameters,
         _escaped(rewrite.options),
         f"{digest:x}",

@@ -104,9 +104,9 @@ class OutputChecker:
     ) -> tuple[list[wire.BatchCommand], wire.Time]:
         """The commands that set it up, and the one that makes it."""
         runner = self._prepared.runner
-        bind = workspace.set_args(kernel.handle, kernel.items_at(config.lws)) + runner.set_modifier(
-            config, kernel
-        )
+        further = self._prepared.task.program_for(config).further_argument
+        bind = workspace.set_args(kernel.handle, kernel.items_at(config.lws), further)
+        bind += runner.set_modifier(config, kernel)
         timed = runner.timed(config, kernel, workspace)
         # Nobody reads these times, so the launch needs nothing ahead of it.
         return bind, wire.Time(timed.timed, None, timed.deadline_ms)

@@ -98,7 +98,9 @@ class LaunchRunner:
         # A program may have gone on to other arguments since the last batch.
         if self._bound_items.get(kernel) != items or self._task.launch.running_id is not None:
             self._bound_items[kernel] = items
-            commands += workspace.set_args(kernel.handle, items)
+            commands += workspace.set_args(
+                kernel.handle, items, self._task.program_for(config).further_argument
+            )
         commands += self.set_modifier(config, kernel)
         restore = workspace.restore_outputs(unread_too=False)
         commands += [*restore, self.timed(config, kernel, workspace)]

@@ -64,7 +64,8 @@ def precompile(supervisor: Supervisor, task: MeasureTask, config: Config) -> Non
     # Whatever fails here is found out inside the program, with the right data.
     with suppress(TunerError), Scope(context.link) as scope:
         context.make_kernel(kernel := scope.new_handle(), *program.compilation, task.launch.kernel)
-        commands = Workspace(context, supervisor.uploads, scope, elsewhere, blank, EXACT).set_args(kernel, 0)
+        workspace = Workspace(context, supervisor.uploads, scope, elsewhere, blank, EXACT)
+        commands = workspace.set_args(kernel, 0, program.further_argument)
         for place, arg in enumerate(inputs.args):
             if isinstance(arg, MemoryArg) and isinstance(memory := inputs.memories[arg.index], Buffer):
                 nbytes = size_in_bytes(memory)

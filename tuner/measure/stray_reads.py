@@ -191,7 +191,9 @@ def _replay(
             )
             MemoryBudget(context.device, uploads, [inputs])
             workspace = Workspace(context, uploads, scope, task, inputs, launch.tolerance_in_force)
-            commands = workspace.set_args(kernel, prod(config.lws or (limits.max_items,)))
+            commands = workspace.set_args(
+                kernel, prod(config.lws or (limits.max_items,)), task.program_for(config).further_argument
+            )
             make = (
                 partial(_fenced_buffer, context, scope, fences)
                 if fences

@@ -10,6 +10,7 @@ from tuner.clsource.rewriting.transforms import transformed
 from tuner.model.arguments import ArgumentUse
 from tuner.model.batch_modifier import BatchUnit
 from tuner.model.config import Config
+from tuner.model.grid_formula import extents_argument
 from tuner.model.launch import Compilation, Launch
 from tuner.model.sizes import Size, round_up
 from tuner.search.grid import Grid
@@ -24,6 +25,7 @@ class StoredRewrite:
 
     code: str
     global_size: Size
+    takes_extents: bool = False
 
 
 class Program(NamedTuple):
@@ -33,6 +35,8 @@ class Program(NamedTuple):
     global_size: Size
     pads: bool
     """The global size may be rounded up to whole groups."""
+    further_argument: bytes = b""
+    """It follows the original's."""
 
     def enqueued_size(self, lws: Size | None) -> Size:
         return round_up(self.global_size, lws) if self.pads else self.global_size
@@ -77,16 +81,18 @@ class MeasureTask:
     def _make_program(self, config: Config) -> Program:
         launch = self.launch
         code, global_size, pads = launch.code, launch.global_size_for(config), launch.pad
+        extents, takes_extents = global_size, False
         match config.transforms:
             case [StoredRewrite() as stored]:
-                code, global_size = stored.code, stored.global_size
+                code, global_size, takes_extents = stored.code, stored.global_size, stored.takes_extents
             case [_, *_]:
                 assert self.kernel is not None
                 kernel = transformed(self.kernel, config)
-                code = kernel.code
+                code, takes_extents = kernel.code, kernel.formula is not None
                 if kernel.layout:
                     global_size, pads = kernel.grid, True
-        return Program(Compilation(code, launch.options_for(config)), global_size, pads)
+        further = extents_argument(extents) if takes_extents else b""
+        return Program(Compilation(code, launch.options_for(config)), global_size, pads, further)
 
 
 @dataclass(frozen=True)

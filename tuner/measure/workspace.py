@@ -75,9 +75,14 @@ class Workspace:
         for place, receipt in samplers.items():
             context.require(receipt, f"the device has no sampler like argument {place + 1}")
 
-    def set_args(self, kernel: int, items: int) -> list[BatchCommand]:
-        """`items` is the size of the group, which local-memory arguments may depend on."""
-        commands: list[BatchCommand] = []
+    def set_args(self, kernel: int, items: int, further: bytes = b"") -> list[BatchCommand]:
+        """`items` is the size of the group, which local-memory arguments may depend on.
+
+        `further` is a rewrite's own last argument.
+        """
+        commands: list[BatchCommand] = (
+            [wire.SetValue(kernel, len(self.inputs.args), further)] if further else []
+        )
         for place, arg in enumerate(self.inputs.args):
             if place in self._as_given:
                 commands.append(wire.SetAsGiven(kernel, place))

@@ -51,6 +51,11 @@ def divides(lws: Size, global_size: Size) -> bool:
     return all(extent % side == 0 for side, extent in zip(lws, global_size, strict=True))
 
 
+def is_between(size: Size, least: Size, greatest: Size) -> bool:
+    bounds = zip(least, size, greatest, strict=True)
+    return len(size) == len(least) and all(low <= extent <= high for low, extent, high in bounds)
+
+
 def round_up(global_size: Size, lws: Size | None) -> Size:
     """The global size padded to whole groups."""
     if lws is None:

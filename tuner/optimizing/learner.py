@@ -27,6 +27,7 @@ from tuner.tuning.retiming import Retimer
 from tuner.tuning.run import Settings, TuningRun
 from tuner.tuning.running import RunningProgram, record_of, why_not_in_program
 from tuner.tuning.safety import SizeSafety
+from tuner.tuning.shape_ranges import ShapeRanges
 from tuner.tuning.unchangeable import why_unchangeable
 
 _COSTLY_SHARE = 0.005
@@ -223,7 +224,7 @@ class Learner:
             )
             if changes_launch(entry):
                 self._publish(program, run, Tuned(entry, log, 0, 0))
-            lent = Retimer(worker, safety.task(), Budget(None)).with_shapes(entry, (), safety)
+            lent = ShapeRanges(Retimer(worker, safety.task(), Budget(None)), safety).for_size(entry)
             if lent != entry:
                 self._publish(program, run, Tuned(lent, log, 0, 0))
             return lent

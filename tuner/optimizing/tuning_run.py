@@ -23,12 +23,11 @@ from tuner.tuning.retiming import (
     configs_of,
     differing_scalars,
     for_own_scalars,
-    may_shrink,
-    sample_of_shapes,
 )
 from tuner.tuning.run import Progress, TuningRun
 from tuner.tuning.running import is_like
 from tuner.tuning.safety import SizeSafety
+from tuner.tuning.shape_ranges import ShapeRanges, may_shrink, sample_of_shapes
 
 
 class InProgramTuning:
@@ -69,7 +68,7 @@ class InProgramTuning:
         else:
             return
         self.left.remove(launch)
-        if tuned.entry.rewrite:
+        if tuned.entry.rewrites:
             self._paused.pauses.ask([self._paused.program.entries_for_library([tuned.entry], applies=False)])
         results = [tuned]
         try:
@@ -85,7 +84,11 @@ class InProgramTuning:
         retimer = Retimer(self._worker, safety.task(job.effort.seed, job.timeout_s), Budget(None))
         if job.other_shapes is not None and self._has_time():
             others = () if may_shrink(safety) else self._later_shapes(job.other_shapes, plan)
-            yield (tuned := replace(tuned, entry=retimer.with_shapes(tuned.entry, others, safety)))
+            ranges = ShapeRanges(retimer, safety, others, job.family)
+            # The program makes each of the others only so often. A rewrite was tried on parts of this launch.
+            is_rewrites_turn = others and any(each.formula for each in tuned.entry.rewrites)
+            find_range = ranges.for_rewrite if is_rewrites_turn else ranges.for_size
+            yield (tuned := replace(tuned, entry=find_range(tuned.entry)))
         for visit in plan.later:
             is_weighty = visit.count > 1 and visit.time_ns >= WEIGHTY_SHARE * here.profile.time_ns
             # Only the library can choose among entries by their scalars.

@@ -47,12 +47,23 @@ class Action(Struct, frozen=True, gc=False):
     rewrite: Rewrite | None = None
     """Runs in place of the kernel, with sizes of its own."""
     is_for_range: bool = False
-    """The entry's `lws` is cut to fit the call's global size."""
+    """It serves other shapes: a rewrite by its formula, and the entry's `lws` cut to fit."""
+
+    @property
+    def lws(self) -> Size | None:
+        """For the original kernel. A rewrite for other shapes has only the call's own to fall back on."""
+        return None if self.rewrite and self.is_for_range else self.entry.lws
+
+    @property
+    def rank(self) -> tuple[bool, ...]:
+        """Rewrites come first, then sizes, and last a size that needs a guard. Then the least change."""
+        is_guarded = self.rewrite is not None and self.rewrite is self.entry.guarded
+        return is_guarded, not self.rewrite, *change_rank(self.entry)
 
     @property
     def time_ns(self) -> float | None:
         """Of one launch in tuning."""
-        return self.entry.time_ns if self.rewrite else self.entry.plain_time_ns
+        return self.rewrite.time_ns or self.entry.time_ns if self.rewrite else self.entry.plain_time_ns
 
     @property
     def may_alternate(self) -> bool:
@@ -72,16 +83,35 @@ class Action(Struct, frozen=True, gc=False):
 
 
 def actions_of(entry: Entry) -> Iterator[Action]:
-    """From the most assuming to the least. The original launch, which assumes nothing, would come next."""
+    """For its own shape and then for others, each from the most assuming. The original launch comes last."""
     plain = size_action(entry)
-    if plain.guards.is_checked:
-        for rewrite in entry.rewrites:
-            if guards := _rewrite_guards(entry, rewrite, plain.guards):
-                yield replace(plain, guards=guards, batch_modifier=rewrite.wbsm, rewrite=rewrite)
+    rewrites = [
+        replace(plain, guards=guards, batch_modifier=rewrite.wbsm, rewrite=rewrite)
+        for rewrite in (entry.rewrites if plain.guards.is_checked else ())
+        if (guards := _rewrite_guards(entry, rewrite, plain.guards))
+    ]
+    yield from (each for each in rewrites if each.rewrite is not entry.guarded)
     yield plain
+    if entry.tied:
+        return
+    yield from filter(None, map(_for_other_shapes, rewrites))
     # Padding and the batch modifier were checked and timed at the entry's own shape only.
-    if entry.shapes and not entry.tied:
+    if entry.shapes:
         yield Action(entry, replace(plain.guards, shapes=entry.shapes), is_for_range=True)
+
+
+def _for_other_shapes(action: Action) -> Action | None:
+    entry, rewrite = action.entry, action.rewrite
+    if rewrite is None or rewrite.shapes is None:
+        return None
+    # It guards its own edges, so what the entry's padding rests on does not matter.
+    scalars = (*({} if entry.pad else entry.scalars).items(), *rewrite.scalars.items())
+    guards = replace(
+        action.guards, shapes=rewrite.shapes, offset=() if rewrite.zero_offset else None, scalars=scalars
+    )
+    if rewrite.group:
+        guards = replace(guards, given_sizes=(rewrite.group, rewrite.group))
+    return replace(action, guards=guards, pad=False, is_for_range=True)
 
 
 def size_action(entry: Entry) -> Action:
@@ -114,6 +144,8 @@ def _rewrite_guards(entry: Entry, rewrite: Rewrite, plain: Guards) -> Guards | N
         offset=() if rewrite.zero_offset else plain.offset,
         scalars=(*plain.scalars, *rewrite.scalars.items()),
         distinct=rewrite.distinct,
+        no_given_size=plain.no_given_size and not rewrite.group,
+        any_given_size=plain.any_given_size and not rewrite.group,
     )
 
 

@@ -13,8 +13,7 @@ from msgspec.structs import replace
 
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
-from tuner.table.entry import Entry
-from tuner.table.rewrite import Rewrite
+from tuner.table.entry import Entry, with_each_rewrite
 
 FORMAT = "lws-tuner table"
 VERSION = 3
@@ -129,14 +128,9 @@ def encode(devices: Mapping[DeviceId, Mapping[str, Entry]]) -> bytes:
 
 
 def _with_source(entry: Entry, change: Callable[[str], str]) -> Entry:
-    if entry.rewrite is None:
-        return entry
-
-    def changed(rewrite: Rewrite) -> Rewrite:
-        fallback = changed(rewrite.fallback) if rewrite.fallback else None
-        return replace(rewrite, source=tuple(map(change, rewrite.source)), fallback=fallback)
-
-    return replace(entry, rewrite=changed(entry.rewrite))
+    return with_each_rewrite(
+        entry, lambda rewrite: replace(rewrite, source=tuple(map(change, rewrite.source)))
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -44,7 +44,7 @@ typedef struct lwstune_entry {
     int wbsm;                  /* Arm's work-group batch size modifier; 0 changes nothing */
     int measured;              /* 0 for an imported entry */
     int tied;                  /* the macros or the local memory were made for lws */
-    int is_for_range;          /* lws is cut to fit the call's global size */
+    int is_for_range;          /* lws, unless it is zeros, is cut to fit the call's global size */
     unsigned wbsm_unit;        /* the two capability bits that gave wbsm its meaning; 0 if unknown */
     lwstune_guards guards;
 } lwstune_entry;
@@ -181,7 +181,8 @@ LWSTUNE_FUNCTION lwstune_refusal lwstune_decide_(const lwstune_entry *entry, con
     memcpy(lws, entry->lws, sizeof entry->lws);
     /* Even the baseline is known to be legal only at the entry's own shape. */
     if (entry->is_for_range)
-        return lwstune_given_size_divides_(call) && lwstune_size_at_shape_(lws, call) ? LWSTUNE_APPLIES : LWSTUNE_SHAPE;
+        return lwstune_given_size_divides_(call) && (!lws[0] || lwstune_size_at_shape_(lws, call)) ? LWSTUNE_APPLIES
+                                                                                                   : LWSTUNE_SHAPE;
     if (lws[0] && entry->work_dim != call->work_dim) return LWSTUNE_ILLEGAL;
     if (call->non_uniform) return LWSTUNE_APPLIES;
     /* Padding must not rescue a call that the driver would refuse. */

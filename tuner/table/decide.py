@@ -6,8 +6,17 @@ from enum import IntEnum
 from typing import Literal
 
 from tuner.model.batch_modifier import BatchUnit
-from tuner.model.sizes import Limits, Size, divides, enqueued_size, format_size, is_legal, size_at_shape
-from tuner.table.actions import Action, Guards, actions_of, change_rank, is_outdated, why_unchecked
+from tuner.model.sizes import (
+    Limits,
+    Size,
+    divides,
+    enqueued_size,
+    format_size,
+    is_between,
+    is_legal,
+    size_at_shape,
+)
+from tuner.table.actions import Action, Guards, actions_of, is_outdated, why_unchecked
 from tuner.table.entry import Entry
 from tuner.table.rewrite import Rewrite
 
@@ -77,19 +86,21 @@ class Decision:
 
 def decide(entries: Iterable[Entry], call: Call) -> Decision:
     """`entries` are those whose key is the call's kernel and program."""
-    rewrites: list[Rewrite] = []
+    rewriting: list[Action] = []
     refused: list[tuple[Refusal, Action]] = []
     for action in _in_order(entries, call):
         refusal = _why_not(action, call)
         if refusal is None and action.rewrite is None:
-            return _hit(action, call, tuple(rewrites), refused)
+            return _hit(action, call, rewriting, refused)
         if refusal:
             refused.append((refusal, action))
-        elif action.rewrite:
-            rewrites.append(action.rewrite)
+        else:
+            rewriting.append(action)
         # An entry that changes more must not take the place of one that was right for the call.
         if refusal == Refusal.ILLEGAL and not action.rewrite:
             break
+    if rewriting and rewriting[0].is_for_range:
+        return _hit(rewriting[0], call, rewriting, refused)
     return _miss(call, refused)
 
 
@@ -103,10 +114,7 @@ def _in_order(entries: Iterable[Entry], call: Call) -> list[Action]:
     if any(each.guards.is_checked and each.entry.global_size == call.global_size for each in actions):
         # A shape that has entries of its own is theirs to refuse.
         actions = [each for each in actions if not each.is_for_range]
-    return sorted(
-        actions,
-        key=lambda each: (each.entry.baseline_lws != call.lws, not each.rewrite, change_rank(each.entry)),
-    )
+    return sorted(actions, key=lambda each: (each.guards.given_sizes[0] != call.lws, each.rank))
 
 
 def failed_guard(guards: Guards, call: Call) -> Refusal | None:
@@ -119,7 +127,7 @@ def failed_guard(guards: Guards, call: Call) -> Refusal | None:
     is_free = guards.no_given_size if call.lws is None else guards.any_given_size and _gave_whole_groups(call)
     if call.lws not in guards.given_sizes and not is_free:
         return Refusal.GIVEN_SIZE
-    if not (_is_between(call.global_size, *guards.shapes) if guards.shapes else call.any_size):
+    if not (is_between(call.global_size, *guards.shapes) if guards.shapes else call.any_size):
         return Refusal.SHAPE
     if guards.offset not in (None, call.offset or ()):
         return Refusal.OFFSET
@@ -132,17 +140,18 @@ def _why_not(action: Action, call: Call) -> Refusal | None:
     if refusal := failed_guard(action.guards, call):
         return refusal
     entry = action.entry
-    if action.is_for_range:
-        # Even the baseline is known to be legal only at the entry's own shape.
-        return None if _gave_whole_groups(call) and _local_size(action, call) else Refusal.SHAPE
-    # Padding must not rescue a call that the driver would refuse.
-    is_ragged = call.limits.edges == "divide" and not _gave_whole_groups(call)
-    if action.pad and is_ragged and call.lws != entry.baseline_lws:
-        return Refusal.GIVEN_SIZE
     # A rewrite has another global size, and could pass where the original's ids are too large.
     ends = map(sum, zip(call.offset or (), call.global_size, strict=False))
     if action.rewrite and max(ends, default=0) >= 2**32:
         return Refusal.OFFSET
+    if action.is_for_range:
+        # Even the baseline is known to be legal only at the entry's own shape.
+        is_served = _gave_whole_groups(call) and (action.rewrite or _local_size(action, call))
+        return None if is_served else Refusal.SHAPE
+    # Padding must not rescue a call that the driver would refuse.
+    is_ragged = call.limits.edges == "divide" and not _gave_whole_groups(call)
+    if action.pad and is_ragged and call.lws != entry.baseline_lws:
+        return Refusal.GIVEN_SIZE
     # The size that the program itself gives is legal, whatever the driver's queries say.
     is_own = call.lws is not None and entry.lws == call.lws
     return None if is_own or is_legal(entry.lws, call.global_size, _limits(action, call)) else Refusal.ILLEGAL
@@ -152,11 +161,6 @@ def _gave_whole_groups(call: Call) -> bool:
     return call.lws is None or divides(call.lws, call.global_size)
 
 
-def _is_between(size: Size, least: Size, greatest: Size) -> bool:
-    bounds = zip(least, size, greatest, strict=True)
-    return len(size) == len(least) and all(low <= extent <= high for low, extent, high in bounds)
-
-
 def _limits(action: Action, call: Call) -> Limits:
     if action.is_for_range:
         return replace(call.limits, edges="divide")
@@ -164,19 +168,22 @@ def _limits(action: Action, call: Call) -> Limits:
 
 
 def _local_size(action: Action, call: Call) -> Size | None:
-    lws = action.entry.lws
+    if action.rewrite:
+        return call.lws
+    lws = action.lws
     return size_at_shape(lws, call.global_size, _limits(action, call)) if lws and action.is_for_range else lws
 
 
 def _hit(
-    action: Action, call: Call, rewrites: tuple[Rewrite, ...], refused: list[tuple[Refusal, Action]]
+    action: Action, call: Call, rewriting: list[Action], refused: list[tuple[Refusal, Action]]
 ) -> Decision:
     entry, lws = action.entry, _local_size(action, call)
-    if action.is_for_range:
-        remark = f"within the shapes that {entry.config_id} serves"
-    elif rewrites:
+    rewrites = tuple(each.rewrite for each in rewriting if each.rewrite)
+    if rewrites:
         proviso = " unless its buffers overlap" * bool(rewrites[0].distinct)
         remark = f"rewritten{proviso}: {'; '.join(rewrites[0].steps)}"
+    elif action.is_for_range:
+        remark = f"within the shapes that {entry.config_id} serves"
     else:
         remark = next((_explain(code, each, call) for code, each in refused if each.entry is entry), "")
     stale = other_driver(entry, call.driver_version)
@@ -187,7 +194,7 @@ def _hit(
         reason=stale or remark,
         entry=entry,
         rewrites=rewrites,
-        batch_modifier=action.modifier_on(call.batch_unit),
+        batch_modifier=0 if action.rewrite else action.modifier_on(call.batch_unit),
     )
 
 
@@ -214,6 +221,8 @@ def _explain(refusal: Refusal, action: Action, call: Call) -> str:
             return f"the kernel was proved right at any size only for driver {entry.driver_version}"
         case Refusal.LOCAL_MEMORY:
             return "the entry is for other local-memory sizes"
+        case Refusal.GIVEN_SIZE if action.rewrite and action.rewrite.group:
+            return f"the rewrite needs the caller to give the size {format_size(action.rewrite.group)}"
         case Refusal.GIVEN_SIZE:
             return f"the caller's size {format_size(call.lws)} is no entry's baseline"
         case Refusal.SHAPE:

@@ -1,6 +1,6 @@
 """One row of a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, field
@@ -96,11 +96,16 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
 
     With others the entry is still right, but may be slower.
     """
+    guarded: Rewrite | None = None
+    """The kernel at `lws` with only a guard for its edges, for shapes that `lws` cannot be cut to fit."""
 
     def __post_init__(self) -> None:
         if self.lws and self.global_size and len(self.lws) != len(self.global_size):
             raise ValueError(f"{self.config_id}: lws and global_size differ in their number of axes")
-        if self.rewrite and len(self.rewrite.global_size) != len(self.global_size or ()):
+        if any(
+            each and len(each.global_size) != len(self.global_size or ())
+            for each in (self.rewrite, self.guarded)
+        ):
             raise ValueError(f"{self.config_id}: its rewrite has another number of axes")
         if self.shapes and {len(each or ()) for each in (*self.shapes, self.lws)} != {
             len(self.global_size or "-")
@@ -115,8 +120,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
 
     @property
     def rewrites(self) -> tuple[Rewrite, ...]:
-        """From the most assuming to the least."""
-        return self.rewrite.chain if self.rewrite else ()
+        """All the code that it holds, from the most assuming to the least."""
+        return (*(self.rewrite.chain if self.rewrite else ()), *filter(None, [self.guarded]))
 
     @property
     def batch_modifier(self) -> int:
@@ -184,6 +189,21 @@ def changes_launch(entry: Entry) -> bool:
     return bool(entry.rewrite or entry.batch_modifier) or entry.lws != entry.baseline_lws
 
 
+def with_each_rewrite(entry: Entry, change: Callable[[Rewrite], Rewrite]) -> Entry:
+    def changed(rewrite: Rewrite | None) -> Rewrite | None:
+        return rewrite and replace(change(rewrite), fallback=changed(rewrite.fallback))
+
+    if not (entry.rewrite or entry.guarded):
+        return entry
+    return replace(entry, rewrite=changed(entry.rewrite), guarded=changed(entry.guarded))
+
+
+def without_rewrites(entry: Entry) -> Entry:
+    gain = entry.rewrite_speedup or 1
+    interval = entry.interval and (round(entry.interval[0] / gain, 3), round(entry.interval[1] / gain, 3))
+    return replace(entry, rewrite=None, guarded=None, time_ns=entry.plain_time_ns, interval=interval)
+
+
 def without_change(entry: Entry, kept: Kept, reason: str) -> Entry:
     """For a winner that a later test has ruled out."""
     return replace(
@@ -191,6 +211,7 @@ def without_change(entry: Entry, kept: Kept, reason: str) -> Entry:
         lws=entry.baseline_lws,
         wbsm=None,
         rewrite=None,
+        guarded=None,
         shapes=None,
         time_ns=entry.baseline_time_ns,
         interval=(1.0, 1.0),

@@ -1,10 +1,13 @@
 """A kernel that runs in place of the original, and what it assumes of a call."""
 
+from math import prod
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
 from tuner.model.batch_modifier import CL_INTS
+from tuner.model.grid_formula import MOST_WORK_ITEMS, GridFormula
+from tuner.model.sizes import Size, round_up
 
 Side = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 StoredSize = Annotated[tuple[Side, ...], Meta(min_length=1, max_length=3)]
@@ -22,7 +25,7 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     steps: tuple[str, ...]
     """What was done, in words."""
     global_size: StoredSize
-    """As it is enqueued."""
+    """As it is enqueued, for the entry's own shape."""
     lws: StoredSize | None
     plain_time_ns: Duration
     """Of the original kernel at the entry's own size."""
@@ -45,6 +48,16 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     """A rewrite that assumes less, for the calls that this one cannot serve."""
     build_ns: Count = 0
     """About what a build took in tuning. 0 if that is unknown."""
+    formula: GridFormula | None = None
+    """Its grid for any shape. It then takes the call's global size as a further, last argument."""
+    shapes: tuple[StoredSize, StoredSize] | None = None
+    """The least and the greatest of the other global sizes that it serves."""
+    occurrences: Count = 0
+    """The work that the program did at those, in launches of the entry's own shape."""
+    group: StoredSize | None = None
+    """The local size that the original's work items are told of. The call must give a size."""
+    time_ns: Duration | None = None
+    """At the entry's own shape, where the entry's time is not this rewrite's."""
 
     def __post_init__(self) -> None:
         if self.lws and len(self.lws) != len(self.global_size):
@@ -53,6 +66,17 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
             raise ValueError("a rewrite and its fallback differ in their number of axes")
         if max((*self.scalars, *self.distinct), default=-1) >= len(self.parameters):
             raise ValueError("a rewrite assumes something of an argument that it does not have")
+        others = (*(self.shapes or ()), self.group, self.formula and self.formula.axes)
+        if any(each and len(each) != len(self.global_size) for each in others):
+            raise ValueError(
+                "a rewrite's formula, shapes or group has another number of axes than its global_size"
+            )
+        if self.shapes and not (self.formula and prod(self.shapes[1]) < MOST_WORK_ITEMS):
+            raise ValueError(f"a rewrite's shapes need a formula, and under {MOST_WORK_ITEMS:,} work items")
+
+    def enqueued_size(self, global_size: Size) -> Size:
+        """For a call that it serves."""
+        return round_up(self.formula.grid(global_size), self.lws) if self.formula else self.global_size
 
     @property
     def chain(self) -> tuple["Rewrite", ...]:

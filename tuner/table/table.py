@@ -142,13 +142,15 @@ def to_record(device: DeviceId, entry: Entry) -> dict[str, Any]:
 
 def fields_of(entry: Entry) -> dict[str, Any]:
     """All but a rewrite's source, which only the table and its export as source hold."""
-    return msgspec.structs.asdict(entry) | {"rewrite": _without_source(entry.rewrite)}
+    rewrites = {"rewrite": _without_source(entry.rewrite), "guarded": _without_source(entry.guarded)}
+    return msgspec.structs.asdict(entry) | rewrites
 
 
 def _without_source(rewrite: Rewrite | None) -> dict[str, Any] | None:
     if rewrite is None:
         return None
     fields = msgspec.structs.asdict(rewrite) | {"fallback": _without_source(rewrite.fallback)}
+    fields["formula"] = rewrite.formula and msgspec.structs.asdict(rewrite.formula)
     del fields["source"]
     return fields
 

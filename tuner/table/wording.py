@@ -36,9 +36,14 @@ def describe_rewrite(entry: Entry) -> str | None:
     """What the size gave, and what the rewrite added and how."""
     if (rewrite := entry.rewrite) is None:
         return None
+    general = rewrite.chain[-1]
+    reach = "".join(
+        f"; serves {format_size(a)} to {format_size(b)}" for a, b in filter(None, [general.shapes])
+    )
+    reach += " without its constants" * bool(reach and general is not rewrite)
     return printable(
         f"the size gives {entry.plain_speedup or 1:.2f}x, and a rewrite {entry.rewrite_speedup or 1:.2f}x "
-        f"more at {_rewritten_size(rewrite)}: {'; '.join(rewrite.steps)}"
+        f"more at {_rewritten_size(rewrite)}: {'; '.join(rewrite.steps)}{reach}"
     )
 
 

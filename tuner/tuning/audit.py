@@ -61,7 +61,9 @@ def _audit_once(worker: Worker, launch: Launch, entry: Entry, seed: int, timeout
         if status == "ok" and entry.rewrite:
             with worker.evaluator(settled_at(task, stored)) as evaluator:
                 plain = replace(evaluator.setup.baseline, batch_modifier=entry.batch_modifier)
-                status, reason, gain = _judge(evaluator, config_of(entry.rewrite), plain)
+                status, reason, gain = _judge(
+                    evaluator, config_of(entry.rewrite, evaluator.setup.grid.global_size), plain
+                )
             reason, speedup = reason and f"its rewrite: {reason}", gain and speedup and gain * speedup
     except TunerError as error:
         status, reason, speedup = "failed", str(error), None

@@ -96,6 +96,7 @@ def with_rewrite(plain: Entry, rewritten: Rewritten) -> Entry:
         launches=plain.launches + rewritten.spent.launches,
         check_launches=plain.check_launches + rewritten.spent.check_launches,
         rewrites_tried=rewritten.is_finished,
+        guarded=rewritten.guarded,
     )
     if (rewrite := rewritten.rewrite) is None or (gain := rewritten.gain) is None:
         return entry

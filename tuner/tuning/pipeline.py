@@ -21,9 +21,11 @@ from tuner.table import Entry
 from tuner.table.trials import TrialLog
 from tuner.tuning.entries import notes_of, plain_entry, with_rewrite
 from tuner.tuning.plain_space import plain_space
-from tuner.tuning.retiming import Retimer, differing_scalars, for_own_scalars
+from tuner.tuning.retiming import WEIGHTY_SHARE, Retimer, differing_scalars, for_own_scalars
 from tuner.tuning.rewriting import RewriteJob, Rewritten, find_rewrite
+from tuner.tuning.rewritten_launch import settled_at
 from tuner.tuning.safety import SizeSafety
+from tuner.tuning.shape_ranges import OtherShape, ShapeRanges
 
 _BASELINE_SAMPLES = 5
 _STEADY_S = 0.02
@@ -52,9 +54,19 @@ class Job:
     other_shapes: tuple[Launch, ...] | None = None
     """For the launch whose size may be lent to its kernel's other shapes, those that were captured."""
     check: OutputCheck | None = None
+    family: tuple[OtherShape, ...] = ()
+    """Its kernel's launches at other shapes, in a program."""
     before_rewrites: Callable[[Entry], Entry] | None = None
     """Gets the entry for the best size as soon as there is one, and may add to it."""
     says_tolerance_gain: bool = True
+    is_only_an_estimate: bool = False
+    """Its entry will not be kept, and so needs to serve no other call."""
+
+    @property
+    def is_one_of_many(self) -> bool:
+        """Its kernel spends nearly all of its time at other shapes."""
+        own_ns = self.launch.profile.time_ns
+        return 0 < own_ns < WEIGHTY_SHARE * (own_ns + sum(each.time_ns for each in self.family))
 
 
 @dataclass(frozen=True)
@@ -105,7 +117,7 @@ def tune_launch(
             parts.append(replace(part, entry=for_own_scalars(part.entry, group, differing_scalars(launch))))
         tuned = replace(parts[0], others=tuple(part for part in parts[1:] if not part.got_no_time))
     elif job.other_shapes is not None:
-        tuned = replace(tuned, entry=retimer.with_shapes(entry, job.other_shapes, safety))
+        tuned = replace(tuned, entry=ShapeRanges(retimer, safety, job.other_shapes).for_size(entry))
     return replace(tuned, wall_s=budget.spent_s)
 
 
@@ -153,9 +165,30 @@ def _tune_inputs(
     if job.before_rewrites:
         entry = job.before_rewrites(changed(entry, notes=notes_of(safety, outcome, rewritten)))
     if launch.rewrite:
-        rewritten = find_rewrite(worker, RewriteJob(safety, outcome, task, effort, budget, target, on_trial))
+        rewritten = find_rewrite(
+            worker,
+            RewriteJob(
+                safety,
+                outcome,
+                task,
+                effort,
+                budget,
+                target,
+                on_trial,
+                job.is_one_of_many,
+                not job.is_only_an_estimate,
+            ),
+        )
         entry, log = with_rewrite(entry, rewritten), replace(log, rewrites=rewritten.trials)
     entry = changed(entry, notes=notes_of(safety, outcome, rewritten))
+    if entry.rewrites and not job.is_only_an_estimate:
+        settled, tolerance = settled_at(task, outcome.winner), Tolerance(*launch.tolerance_in_force.bounds)
+        as_called = replace(settled.launch, baseline=launch.baseline, tolerance=tolerance)
+        # The range is all that one shape of many is tuned for.
+        retimer = Retimer(
+            worker, replace(settled, launch=as_called), Budget(None) if job.is_one_of_many else budget
+        )
+        entry = ShapeRanges(retimer, safety, job.other_shapes or (), job.family).for_rewrite(entry)
     if job.says_tolerance_gain and (outcome.kept == "rounding" or rewritten.is_held_back):
         entry = _with_tolerance_gain(
             entry, worker, replace(job, effort=replace(effort, budget_s=budget.left_s)), safety
@@ -177,7 +210,8 @@ def _with_later_findings(outcome: Outcome, safety: SizeSafety, evaluator: Device
 def _with_tolerance_gain(entry: Entry, worker: Worker, job: Job, safety: SizeSafety) -> Entry:
     """Tunes quickly as if a tolerance were given, only to say what one would gain."""
     launch = replace(job.launch, tolerance=Tolerance(_OFFERED_RTOL, 0))
-    quick = replace(job, launch=launch, effort=replace(job.effort, mode="rapid", storage=None))
+    effort = replace(job.effort, mode="rapid", storage=None)
+    quick = replace(job, launch=launch, effort=effort, is_only_an_estimate=True)
     try:
         speedup = _tune_inputs(worker, quick, lambda _: None, lambda _: None).entry.speedup or 1
     except TunerError:

@@ -1,15 +1,17 @@
 """Which transforms are worth a build: a few to open with, and then the neighbours of whichever leads."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 
 from tuner.clsource.built_ins import GLOBAL_SIZE_READERS
 from tuner.clsource.rewriting import KernelSource, Layout
 from tuner.clsource.rewriting.transforms import (
+    FixShape,
     FixSize,
     FoldIntegers,
     KeepOrder,
+    Regroup,
     Remap,
     Restrict,
     Unroll,
@@ -21,9 +23,11 @@ from tuner.clsource.rewriting.transforms import (
 from tuner.heuristics import Subject, propose
 from tuner.measure.task import Setup
 from tuner.model.config import Config, Transforms
+from tuner.model.grid_formula import MOST_WORK_ITEMS
 from tuner.model.sizes import Size, divides, make_legal
 from tuner.model.target import Target
 from tuner.search.grid import Grid
+from tuner.tuning.coalescing import Direction
 
 _FIRST_ITEMS, _MOST_ITEMS = 4, 16
 _FIRST_UNROLL, _LEAST_UNROLL = 64, 8
@@ -32,8 +36,9 @@ _MOST_COPIES = 64
 """Of a loop's body, over all of a work item's items. With 2,048, one build for NVIDIA took half a minute."""
 _LEAST_ITEMS_PER_UNIT = 64
 """Several items for each work item cannot pay if that leaves the device's units short of work."""
-_MOST_WORK_ITEMS = 2**31
-"""A remapped kernel counts them in 32 bits."""
+_HOPELESS_LINES = 4
+"""An order that touches this many times the cache lines of the original's waits for a later round."""
+_GROUP_ORDERS = 2
 
 
 @dataclass(frozen=True)
@@ -42,36 +47,53 @@ class Allowed:
 
     any_size: bool = True
     """Its work items may be dealt out to other groups."""
+    any_shape: bool = True
+    """A call's global size is the number of its work items, so a rewrite can be told it."""
     padding: bool = False
     """The original guards its edges."""
     keeps_order: bool = False
     """Every rewrite must, and none may unroll: Intel's compiler reorders a sum that is unrolled in part."""
     constants: bool = True
     """Integers may become constants: arguments, sizes, and the counters of unrolled loops."""
+    is_held_back: bool = False
+    """With a tolerance it could be regrouped."""
 
 
 class RewriteSpace:
     """The search's `Neighbourhood`."""
 
     def __init__(
-        self, kernel: KernelSource, setup: Setup, allowed: Allowed, target: Target, rounds: int
+        self,
+        kernel: KernelSource,
+        setup: Setup,
+        allowed: Allowed,
+        target: Target,
+        rounds: int,
+        lines: Mapping[Direction, float],
+        *,
+        is_one_of_many: bool = False,
     ) -> None:
+        """`lines` are those of `lines_by_direction`. For one shape of many, constants would not pay."""
         self._kernel, self._setup, self._allowed, self._target = kernel, setup, allowed, target
-        self.rounds = rounds
+        self.rounds, self._lines = rounds, lines
         parts, extents, lws = kernel.parts, kernel.known.extents, setup.baseline.lws
         self._long_axes = [axis for axis, extent in enumerate(extents) if extent > 1]
-        may_remap = (
+        may_fix_shape = allowed.constants or parts.built_ins.isdisjoint(GLOBAL_SIZE_READERS)
+        self._may_remap = may_remap = (
             parts.for_any_item is not None
             and allowed.any_size
-            and (allowed.constants or parts.built_ins.isdisjoint(GLOBAL_SIZE_READERS))
-            and prod(extents) < _MOST_WORK_ITEMS
+            and (may_fix_shape or allowed.any_shape)
+            and prod(extents) < MOST_WORK_ITEMS
         )
         is_whole = lws is not None and (allowed.padding or divides(lws, setup.grid.global_size))
         self._fix_size = FixSize() if may_remap or (is_whole and allowed.constants) else None
+        specialises = not (is_one_of_many and may_remap and allowed.any_shape)
         self._specialised = self._effective(
             combine(
+                Regroup(lws) if may_remap and parts.needs_its_group and lws else None,
                 Remap(Layout()) if may_remap else self._fix_size,
-                FoldIntegers() if allowed.constants else None,
+                FixShape() if specialises and may_fix_shape else None,
+                FoldIntegers() if specialises and allowed.constants else None,
                 Restrict(),
                 KeepOrder() if allowed.keeps_order else None,
             )
@@ -89,6 +111,21 @@ class RewriteSpace:
         bare = without(self._specialised, FoldIntegers, Restrict)
         return self._placed([*halves, *self._first_round(bare)], self._setup.baseline)
 
+    def general_form(self, config: Config) -> Config | None:
+        """The same without the constants that a call could differ in. None if that leaves nothing."""
+        serves_shapes = self._may_remap and self._allowed.any_shape
+        transforms = without(config.transforms, FoldIntegers, *[FixShape] * serves_shapes)
+        return replace(config, transforms=transforms) if self._is_useful(transforms) else None
+
+    def guarded_form(self, plain: Config) -> Config | None:
+        """The original at that size, with only the guard that lets the size fit any shape."""
+        if (
+            not (self._may_remap and self._allowed.any_shape and plain.lws)
+            or self._kernel.parts.needs_its_group
+        ):
+            return None
+        return replace(plain, transforms=combine(Remap(Layout()), find(self._specialised, KeepOrder)))
+
     def pinned(self, lws: Size | None, global_size: Size) -> Grid:
         """Such a size has run, whatever limit the driver claims."""
         grid = self._free(global_size)
@@ -97,11 +134,39 @@ class RewriteSpace:
 
     def _first_round(self, base: Transforms) -> Iterator[Transforms]:
         """The first round. A new transform is offered here, beside `base` or as a part of `_specialised`."""
-        yield base
-        yield combine(*base, Unroll(_FIRST_UNROLL))
-        if remap := find(base, Remap):
-            for layout in (*self._reordered(remap.layout), *self._coarsened(remap.layout)):
-                yield combine(*base, Remap(layout))
+        if (remap := find(base, Remap)) is None:
+            yield from (base, combine(*base, Unroll(_FIRST_UNROLL)))
+            return
+        # The other steps are tried on the order that the access pattern favours.
+        favoured, *others = self._orders(base)
+        yield from (favoured, base, combine(*favoured, Unroll(_FIRST_UNROLL)), *others)
+        layout = (find(favoured, Remap) or remap).layout
+        for each in (*self._flattened(layout), *self._coarsened(layout)):
+            yield combine(*favoured, Remap(each))
+
+    def _orders(self, base: Transforms) -> list[Transforms]:
+        """`base` with each direction leading, from the one that touches the fewest cache lines."""
+        regroup, lines = find(base, Regroup), self._lines
+        if not lines:
+            return [self._led_by(Direction(axis), base) for axis in self._long_axes] or [base]
+        ranked = sorted(lines, key=lambda each: (lines[each], each))
+        most = _HOPELESS_LINES * max(lines[min(lines)], lines[ranked[0]])
+        across = [each for each in ranked if each.is_across_groups][: _GROUP_ORDERS if regroup else 0]
+        hopeful = [
+            each for each in ranked if lines[each] <= most and (each in across or not each.is_across_groups)
+        ]
+        return [self._led_by(each, base) for each in hopeful] or [base]
+
+    def _led_by(self, direction: Direction, base: Transforms) -> Transforms:
+        regroup = find(base, Regroup)
+        if regroup and direction.is_across_groups:
+            regroup = replace(regroup, groups_first=frozenset({direction.axis}))
+        return combine(*base, regroup, Remap(Layout(self._swapped(direction.axis))))
+
+    def _swapped(self, axis: int) -> tuple[int, ...]:
+        order, first = list(Layout.order), self._long_axes[0]
+        order[first], order[axis] = axis, first
+        return tuple(order)
 
     def _neighbours(self, leader: Transforms) -> Iterator[Transforms]:
         remap, unroll = find(leader, Remap), find(leader, Unroll)
@@ -121,16 +186,14 @@ class RewriteSpace:
             )
         else:
             yield from self._coarsened(layout)
-        if (layout.order, layout.is_flat) == (Layout.order, False):
-            yield from self._reordered(layout)
+        if not layout.is_flat:
+            yield from self._flattened(layout)
+            if layout.order == Layout.order:
+                yield from (replace(layout, order=self._swapped(axis)) for axis in self._long_axes[1:])
 
-    def _reordered(self, layout: Layout) -> Iterator[Layout]:
+    def _flattened(self, layout: Layout) -> Iterator[Layout]:
         if len(self._long_axes) > 1:
             yield replace(layout, is_flat=True)
-        for axis in self._long_axes[1:]:
-            order = list(Layout.order)
-            order[self._long_axes[0]], order[axis] = axis, self._long_axes[0]
-            yield replace(layout, order=tuple(order))
 
     def _coarsened(self, layout: Layout) -> Iterator[Layout]:
         for axis in self._long_axes:
@@ -156,9 +219,11 @@ class RewriteSpace:
 
     def _effective(self, transforms: Transforms) -> Transforms:
         """Less those that find nothing to do in this kernel."""
-        return tuple(
-            each for each in transforms if transformed(self._kernel, Config(None, transforms=(each,))).steps
-        )
+        kernel, effective = self._kernel, []
+        for each in transforms:
+            earlier, kernel = kernel, transformed(kernel, Config(None, transforms=(each,)))
+            effective += [each] * (kernel.steps != earlier.steps)
+        return tuple(effective)
 
     def _is_useful(self, transforms: Transforms) -> bool:
         may_unroll = self._allowed.constants and not self._allowed.keeps_order

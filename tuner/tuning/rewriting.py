@@ -6,6 +6,8 @@ It is a search of its own because its reference is another: a rewrite must give 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from msgspec.structs import replace as changed
+
 from tuner.clsource.rewriting import Unrewritable, cut_launch
 from tuner.clsource.rewriting.transforms import transformed
 from tuner.measure.evaluator import DeviceEvaluator
@@ -18,12 +20,15 @@ from tuner.model.sizes import divides, round_up
 from tuner.model.target import Target
 from tuner.model.trial import Trial
 from tuner.search import Budget, Effort, Outcome, Space, search
+from tuner.search.comparison import Confirmation
 from tuner.search.effort import Mode
+from tuner.search.evaluator import Check, run
 from tuner.search.outcome import Comparison
 from tuner.support.errors import TunerError
 from tuner.table import rewrite as stored
 from tuner.table.rewrite import Rewrite
 from tuner.table.trials import RewriteTrial
+from tuner.tuning.coalescing import lines_by_direction
 from tuner.tuning.rewrite_space import Allowed, RewriteSpace
 from tuner.tuning.rewritten_launch import kernel_source, settled_at
 from tuner.tuning.rounding import Change
@@ -34,6 +39,8 @@ MIN_REWRITE_GAIN = 1.03
 _ROUNDS = {"rapid": 1, "normal": 3, "exhaustive": 6}
 _LAUNCHES_FOR_A_ROUND = 12
 """The fewest of the plain winner: to set up, to time it, and to confirm."""
+_SEARCH_SHARE = 0.75
+"""Of the time. The rest is for the winner's general form, and the shapes that this serves."""
 _UNSTEADY = "its bytes differ from run to run; give rtol or atol"
 _NO_TIME = "there was no time to try rewrites; another run does"
 
@@ -49,7 +56,8 @@ class Rewritten:
     is_finished: bool = True
     """False if the budget left no time to try any."""
     is_held_back: bool = False
-    """Only their rounding kept rewrites from being tried."""
+    """Only their rounding kept rewrites, or regrouping, from being tried."""
+    guarded: Rewrite | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,9 @@ class RewriteJob:
     budget: Budget
     target: Target
     on_trial: Callable[[Trial], None]
+    is_one_of_many: bool = False
+    """Its kernel spends most of its time at other shapes."""
+    seeks_general_forms: bool = True
 
 
 def find_rewrite(worker: Worker, job: RewriteJob) -> Rewritten:
@@ -78,7 +89,8 @@ def find_rewrite(worker: Worker, job: RewriteJob) -> Rewritten:
         )
     try:
         with worker.evaluator(task) as evaluator:
-            return replace(_search(job, task, allowed, evaluator), spent=evaluator.spent)
+            found = _search(job, task, allowed, evaluator)
+            return replace(found, spent=evaluator.spent, is_held_back=allowed.is_held_back)
     except TunerError as error:
         # The plain size has been checked already, and is worth keeping.
         return _refused(str(error).splitlines()[0])
@@ -114,14 +126,25 @@ def prepare(
     assert safety.driver is not None
     if isinstance(parts := cut_launch(launch, safety.driver), Unrewritable):
         return parts
-    allowed = Allowed(any_size=safety.basis(macros) != "neither", padding=launch.pad)
-    if not launch.tolerance.is_exact:
-        return replace(task, kernel=kernel_source(launch, parts)), allowed
-    made_floats, hazard = safety.data_flow(macros).made_floats, safety.moved_by(Change.REWRITE, macros)
-    task = replace(task, kernel=kernel_source(launch, parts, frozenset(made_floats)))
+    is_exact = launch.tolerance.is_exact
+    made_floats = safety.data_flow(macros).made_floats if is_exact else frozenset()
+    kernel = kernel_source(launch, parts, made_floats)
+    task, any_size, is_held_back = replace(task, kernel=kernel), safety.basis(macros) != "neither", False
+    if parts.needs_its_group:
+        # The sides of the group become constants, and the work items meet in groups of another size.
+        is_held_back = is_exact and bool(None in made_floats or safety.moved_by(Change.SIZE, macros))
+        any_size = safety.launch.baseline is not None and not is_held_back
+    allowed = Allowed(
+        any_size=any_size,
+        any_shape=kernel.known.extents == launch.global_size,
+        padding=launch.pad,
+        constants=None not in made_floats,
+        is_held_back=is_held_back and safety.launch.baseline is not None,
+    )
+    hazard = safety.moved_by(Change.REWRITE, macros) if is_exact else None
     if hazard and (not parts.can_keep_order or safety.moved_by(Change.ORDERED_REWRITE, macros)):
         return task, hazard
-    return task, replace(allowed, keeps_order=bool(hazard), constants=None not in made_floats)
+    return task, replace(allowed, keeps_order=bool(hazard))
 
 
 def stored_form(task: MeasureTask, config: Config, plain_time_ns: float, build_ns: int = 0) -> Rewrite:
@@ -145,9 +168,11 @@ def stored_form(task: MeasureTask, config: Config, plain_time_ns: float, build_n
         scalars={place: data.hex() for place, data in sorted(kernel.assumed_scalars.items())},
         tolerance=None if tolerance.is_exact else tolerance.bounds,
         distinct=tuple(sorted(kernel.assumed_distinct)),
-        zero_offset=kernel.layout is not None and not kernel.known.has_offset,
+        zero_offset=not kernel.takes_offset,
         wbsm=config.batch_modifier,
         build_ns=build_ns,
+        formula=kernel.formula,
+        group=kernel.assumed_group,
     )
 
 
@@ -161,7 +186,12 @@ def _search(job: RewriteJob, task: MeasureTask, allowed: Allowed, evaluator: Dev
     is_in_doubt = is_stricter or job.plain.kept == "budget"
     if is_in_doubt and evaluator.check(plain):
         return _refused(_UNSTEADY)
-    rewrites = RewriteSpace(kernel, setup, allowed, job.target, _ROUNDS[job.effort.mode])
+    has_orders = allowed.any_size and kernel.parts.for_any_item is not None
+    regroups, rounds = kernel.parts.needs_its_group, _ROUNDS[job.effort.mode]
+    lines = lines_by_direction(task.launch, job.safety.driver, regroups=regroups) if has_orders else {}
+    rewrites = RewriteSpace(
+        kernel, setup, allowed, job.target, rounds, lines, is_one_of_many=job.is_one_of_many
+    )
     if not rewrites.around(plain):
         return Rewritten(note="no rewrite suits it")
     grid = rewrites.pinned(plain.lws, setup.grid.global_size)
@@ -172,7 +202,10 @@ def _search(job: RewriteJob, task: MeasureTask, allowed: Allowed, evaluator: Dev
     # A sweep of padded sizes would never end.
     mode: Mode = "rapid" if job.effort.mode == "rapid" else "normal"
     outcome = search(
-        space, evaluator, replace(job.effort, mode=mode, budget_s=job.budget.left_s), job.on_trial
+        space,
+        evaluator,
+        replace(job.effort, mode=mode, budget_s=job.budget.left_s and _SEARCH_SHARE * job.budget.left_s),
+        job.on_trial,
     )
     trials = tuple(
         RewriteTrial(
@@ -181,17 +214,64 @@ def _search(job: RewriteJob, task: MeasureTask, allowed: Allowed, evaluator: Dev
         for each in outcome.trials
         if (c := each.config).transforms
     )
+    builds = len({task.program_for(each.config).compilation for each in outcome.trials})
+    forms = _GeneralForms(
+        job, task, evaluator, rewrites, plain, round(1e9 * evaluator.spent.build_s / builds)
+    )
     if outcome.winner.transforms and outcome.comparison.speedup >= MIN_REWRITE_GAIN:
-        # That the original agrees with itself is part of a rewrite's case, and takes the full rounds.
-        if not is_in_doubt and evaluator.check(plain):
-            return replace(_refused(_UNSTEADY), trials=trials)
-        builds = len({task.program_for(each.config).compilation for each in outcome.trials})
-        build_ns = round(1e9 * evaluator.spent.build_s / builds)
-        rewrite = stored_form(task, outcome.winner, round(job.plain.comparison.time_ns, 1), build_ns)
-        return Rewritten(rewrite, outcome.comparison, trials=trials)
-    if outcome.kept == "budget":
+        found = forms.with_general_form(outcome.winner, outcome.comparison)
+    elif outcome.kept == "budget":
         return Rewritten(note=_NO_TIME, trials=trials, is_finished=False)
-    return Rewritten(note=_why_none_won(trials), trials=trials)
+    else:
+        found = Rewritten(note=_why_none_won(trials))
+    if not (found.rewrite and found.rewrite.chain[-1].formula):
+        found = replace(found, guarded=forms.guarded())
+    # That the original agrees with itself is part of a rewrite's case, and takes the full rounds.
+    if (found.rewrite or found.guarded) and not is_in_doubt and evaluator.check(plain):
+        found = _refused(_UNSTEADY)
+    return replace(found, trials=trials)
+
+
+@dataclass(frozen=True)
+class _GeneralForms:
+    """Confirms and stores the forms that serve more calls than the one that was searched."""
+
+    job: RewriteJob
+    task: MeasureTask
+    evaluator: DeviceEvaluator
+    space: RewriteSpace
+    plain: Config
+    build_ns: int
+
+    def with_general_form(self, winner: Config, gain: Comparison) -> Rewritten:
+        general = self.space.general_form(winner)
+        general_gain = self._gain(general) if general != winner else None
+        if not (
+            general and general_gain and general_gain.is_win and general_gain.speedup >= MIN_REWRITE_GAIN
+        ):
+            return Rewritten(self._stored(winner), gain)
+        if general_gain.speedup * MIN_REWRITE_GAIN >= gain.speedup:
+            return Rewritten(self._stored(general), general_gain)
+        return Rewritten(changed(self._stored(winner), fallback=self._stored(general, general_gain)), gain)
+
+    def guarded(self) -> Rewrite | None:
+        """Where the size alone gains enough to bear a guard."""
+        size_gain = self.job.plain.comparison.speedup
+        config = self.space.guarded_form(self.plain) if size_gain >= MIN_REWRITE_GAIN else None
+        gain = self._gain(config)
+        is_worth = gain and gain.speedup * size_gain >= MIN_REWRITE_GAIN and gain.interval[0] * size_gain > 1
+        return self._stored(config, gain) if config and is_worth else None
+
+    def _gain(self, config: Config | None) -> Comparison | None:
+        if config is None or not (self.job.seeks_general_forms and self.job.budget.allows(0)):
+            return None
+        result = run(Confirmation(config, self.plain, [Check(config)]), self.evaluator)
+        return result if isinstance(result, Comparison) else None
+
+    def _stored(self, config: Config, own_gain: Comparison | None = None) -> Rewrite:
+        plain_ns = round(self.job.plain.comparison.time_ns, 1)
+        rewrite = stored_form(self.task, config, plain_ns, self.build_ns)
+        return changed(rewrite, time_ns=own_gain and round(plain_ns / own_gain.speedup, 1))
 
 
 def _why_none_won(trials: tuple[RewriteTrial, ...]) -> str:

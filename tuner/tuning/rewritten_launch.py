@@ -7,7 +7,7 @@ from tuner.measure.task import MeasureTask, StoredRewrite
 from tuner.model.arguments import ScalarArg
 from tuner.model.config import Config
 from tuner.model.launch import Launch
-from tuner.model.sizes import divides, round_up
+from tuner.model.sizes import Size, divides, round_up
 from tuner.model.spans import are_distinct
 from tuner.model.tolerance import EXACT, Tolerance
 from tuner.table.rewrite import Rewrite
@@ -33,12 +33,10 @@ def settled_at(task: MeasureTask, plain: Config) -> MeasureTask:
     return replace(task, launch=settled, check=None if is_exact else task.check)
 
 
-def config_of(rewrite: Rewrite) -> Config:
-    return Config(
-        rewrite.lws,
-        transforms=(StoredRewrite(rewrite.code, rewrite.global_size),),
-        batch_modifier=rewrite.wbsm,
-    )
+def config_of(rewrite: Rewrite, global_size: Size) -> Config:
+    """For a launch of that size, which it must serve."""
+    stored = StoredRewrite(rewrite.code, rewrite.enqueued_size(global_size), rewrite.formula is not None)
+    return Config(rewrite.lws, transforms=(stored,), batch_modifier=rewrite.wbsm)
 
 
 def kernel_source(
@@ -56,7 +54,8 @@ def kernel_source(
     distinct = (place for place in all_spans[0] if all(are_distinct([place], spans) for spans in all_spans))
     extents = launch.global_size
     is_padded = launch.pad and launch.baseline and not divides(launch.baseline, extents)
-    if is_padded and not parts.built_ins.isdisjoint(("get_global_size", "get_global_linear_id")):
+    reads_size = not parts.built_ins.isdisjoint(("get_global_size", "get_global_linear_id"))
+    if is_padded and (reads_size or parts.needs_its_group):
         extents = round_up(extents, launch.baseline)
     has_offset = any(inputs.global_offset for inputs in all_inputs)
     return KernelSource(parts, KnownValues(extents, scalars, frozenset(distinct), has_offset))

@@ -19,7 +19,7 @@ from tuner.model.target import Target
 from tuner.search import Budget, Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.table.decide import Call
+from tuner.table.decide import Call, decide
 from tuner.table.entry import changes_launch
 from tuner.table.shapes import nearest_entries
 from tuner.table.store import editing, load_for_writing
@@ -27,7 +27,9 @@ from tuner.table.table import remove_entry
 from tuner.table.trials import TrialLog, append_trials, read_trials
 from tuner.tuning.pipeline import LAUNCHES_FOR_A_SEARCH, Job, Tuned, total_cost_ns, tune_launch
 from tuner.tuning.priorities import Priorities
+from tuner.tuning.retiming import WEIGHTY_SHARE
 from tuner.tuning.safety import SizeSafety
+from tuner.tuning.shape_ranges import OtherShape
 from tuner.tuning.staleness import call_of, has_key_of, needs_tuning
 
 _LEAST_SHARE_S = 1.0
@@ -82,7 +84,7 @@ class TuningRun:
         own = load_for_writing(path).usable_on(device.id)
         if base and not any(launch.rewrite for launch in launches):
             # An earlier run left them waiting, and this one was asked to put no code in `base`.
-            own = {config_id: entry for config_id, entry in own.items() if not entry.rewrite}
+            own = {config_id: entry for config_id, entry in own.items() if not entry.rewrites}
         self._entries = overlaid(held, own)
         self._cut_short = {
             config_id
@@ -110,6 +112,7 @@ class TuningRun:
         """By the reason, those that were not even timed."""
         self.priorities = Priorities({launch.config_id: launch.profile.time_ns for launch in launches})
         self.other_shapes: dict[str, tuple[Launch, ...]] = {}
+        self._families: dict[str, Sequence[Launch]] = {}
         self._refresh_counts()
 
     @property
@@ -135,7 +138,9 @@ class TuningRun:
             costs_ns |= {launch.config_id: cost_ns for launch, cost_ns in zip(batch, found, strict=True)}
         self.priorities = priorities = Priorities(costs_ns)
         worth_ns = dict(costs_ns)
-        for first, *others in priorities.families(self.launches):
+        for family in priorities.families(self.launches):
+            first, *others = family
+            self._families |= {each.config_id: family for each in family}
             self.other_shapes[first.config_id] = tuple(
                 each for each in others if each.global_size != first.global_size
             )
@@ -148,7 +153,7 @@ class TuningRun:
             for launch, total_ns in zip(cheapest, totals_ns, strict=True)
             if total_ns < least_ns
         }
-        ordered = priorities.ordered(self.pending)
+        ordered = [launch for launch in priorities.ordered(self.pending) if not self._is_served(launch)]
         self.negligible = [launch for launch in ordered if launch.config_id in left_out]
         self.pending = self._in_turn(launch for launch in ordered if launch.config_id not in left_out)
 
@@ -165,9 +170,14 @@ class TuningRun:
         return None
 
     def job_for(self, launch: Launch, workers: int = 1) -> Job | None:
-        """Takes it from the pending ones, since a program makes them in its own order. None if starved."""
+        """Takes it from the pending ones, since a program makes them in its own order.
+
+        None if it is starved, or another shape's rewrite has come to serve it.
+        """
         place = next(place for place, each in enumerate(self.pending) if each.config_id == launch.config_id)
         del self.pending[place]
+        if self._is_served(launch):
+            return None
         if self.settings.deadline is None:
             return self._job(launch, None)
         least_s = _LEAST_REWRITING_SHARE_S if launch.rewrite else _LEAST_SHARE_S
@@ -223,7 +233,23 @@ class TuningRun:
             log.trials_of(launch) if log else (),
             self.other_shapes.get(launch.config_id),
             self.settings.check,
+            tuple(
+                OtherShape(each.global_size, each.baseline, self.priorities.cost_ns(each))
+                for each in self._families.get(launch.config_id, ())
+                if each.global_size != launch.global_size
+            ),
         )
+
+    def _is_served(self, launch: Launch) -> bool:
+        """One of many shapes needs no entry of its own where another's rewrite has it in its range."""
+        family, cost_ns = self._families.get(launch.config_id, ()), self.priorities.cost_ns
+        if not launch.rewrite or launch.config_id in self._entries:
+            return False
+        tuned = [self._entries[each.config_id] for each in family if each.config_id not in self._unfinished]
+        if not tuned or cost_ns(launch) >= WEIGHTY_SHARE * sum(map(cost_ns, family)):
+            return False
+        call = call_of(launch, tuned[0], launch.macros, self.device.widest_limits, self.device)
+        return any(decide([each], call).is_hit and any(one.shapes for one in each.rewrites) for each in tuned)
 
     def _offers(self, launch: Launch) -> Iterator[tuple[Entry, Call]]:
         """A search checks what it borrows, so it can start from any entry of the same kernel."""

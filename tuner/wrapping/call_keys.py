@@ -1,12 +1,15 @@
 """Reads what tells one call of a wrapped kernel from another. This runs in users' inner loops."""
 
 from collections.abc import Callable, Mapping, Sequence
-from operator import index
+from numbers import Integral
+from operator import index, itemgetter
 from typing import Any
 
 import pyopencl as cl
 
 KeyReader = Callable[[cl.CommandQueue, Sequence[Any]], object]
+_Met = tuple[tuple[int, bytes], ...]
+_MOST_REMEMBERED = 1024
 
 
 class GuardedScalars:
@@ -17,16 +20,32 @@ class GuardedScalars:
         self._known = {
             (place, bytes.fromhex(value)) for scalars in assumed for place, value in scalars.items()
         }
+        # With the first twice, it gives a tuple even for one.
+        self._values_in = itemgetter(*self._sizes, min(self._sizes)) if self._sizes else lambda _: ()
+        self._remembered: dict[tuple[object, ...], _Met] = {}
 
     def __bool__(self) -> bool:
         return bool(self._sizes)
 
-    def met_by(self, args: Sequence[Any]) -> tuple[tuple[int, bytes], ...]:
+    def met_by(self, args: Sequence[Any]) -> _Met:
         """Only values that some entry assumes, so that a frame counter does not make every call a new one."""
+        try:
+            values = self._values_in(args)
+            return self._remembered[values + tuple(map(type, values))]
+        except (IndexError, TypeError):
+            values = None
+        except KeyError:
+            pass
         given = [
             (place, _as_bytes(args[place], size)) for place, size in self._sizes.items() if place < len(args)
         ]
-        return tuple([pair for pair in given if pair in self._known])
+        met = tuple([pair for pair in given if pair in self._known])
+        # Floats that are equal may have other bytes.
+        if values is not None and all(isinstance(each, Integral) for each in values):
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered.clear()
+            self._remembered[values + tuple(map(type, values))] = met
+        return met
 
 
 def key_reader(args: Sequence[Any], guarded: GuardedScalars, *, several_devices: bool) -> KeyReader | None:

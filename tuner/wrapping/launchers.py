@@ -1,10 +1,13 @@
 """Callables that stand in for a kernel: with a batch modifier for one launch, or as its rewrite."""
 
+import itertools
 import struct
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from numbers import Integral
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,11 +15,15 @@ import pyopencl as cl
 
 from tuner.devices.local import set_batch_modifier
 from tuner.devices.protocol import status_name
+from tuner.model.grid_formula import extents_argument
+from tuner.model.sizes import Size
 from tuner.model.spans import Span, are_distinct
 from tuner.support.errors import TunerError
 from tuner.table.rewrite import NOT_NUMBERS, Rewrite
 
 _HOST = "host"
+_SERIALS, _SERIAL = itertools.count(), attrgetter("_lws_serial")
+_MOST_REMEMBERED = 1024
 _STANDARD_FLAGS = 0x13BF
 _FOREIGN = tuple(
     getattr(cl, name) for name in ("GLBuffer", "GLTexture", "GLRenderBuffer") if hasattr(cl, name)
@@ -53,44 +60,56 @@ class BatchModifier:
 
 
 class RewriteLauncher:
-    """Called as the original is, with the plain sizes. The caller has tested all but the memory."""
+    """One rewrite's kernel, for all the shapes that it serves. The caller has tested all but the memory."""
 
     def __init__(
-        self,
-        original: cl.Kernel,
-        device: cl.Device,
-        rewrite: Rewrite,
-        count: Callable[[], None],
-        fallback: Callable[..., cl.Event],
+        self, original: cl.Kernel, device: cl.Device, rewrite: Rewrite, count: Callable[[], None]
     ) -> None:
-        """`fallback` launches the next rewrite or the original, where this one cannot run."""
-        self._fallback = fallback
         self._original, self._device, self._rewrite, self._count = original, device, rewrite, count
-        self._memory_places = rewrite.memory_places
         self._dtypes = [None if kind in NOT_NUMBERS else np.dtype(kind) for kind in rewrite.parameters]
         self._suits: dict[tuple[type, ...], bool] = {}
+        self._memory_places = places = rewrite.memory_places if rewrite.distinct else []
+        # With the first twice, it gives a tuple even for one.
+        self._memories_in = itemgetter(*places, *places[:1]) if places else lambda _: ()
+        self._known_distinct: set[tuple[int, ...]] = set()
         self.failure: str | None = None
 
-    def __call__(self, queue: cl.CommandQueue, size: Any, lws: Any, *args: Any, **keywords: Any) -> cl.Event:
-        refusal = None
-        if not self.failure and self._takes(args) and (kernel := self._kernel) is not None:
-            # A later enqueue of the original may count on these.
-            self._original.set_args(*args)
+    def at(self, global_size: Size, fallback: Callable[..., cl.Event]) -> Callable[..., cl.Event]:
+        """It is called as the original is. `fallback` launches the next rewrite or the original."""
+        rewrite, suits, known_distinct = self._rewrite, self._suits, self._known_distinct
+        sizes = rewrite.enqueued_size(global_size), rewrite.lws
+        extents = (extents_argument(global_size),) if rewrite.formula else ()
+        memories_in, set_args, count = self._memories_in, self._original.set_args, self._count
+
+        # This is in users' inner loops.
+        def launch(queue: cl.CommandQueue, size: Any, lws: Any, *args: Any, **keywords: Any) -> cl.Event:
+            refusal = None
             try:
-                event = kernel(queue, self._rewrite.global_size, self._rewrite.lws, *args, **keywords)
-            except cl.Error as error:
-                refusal = error
-            except (TypeError, OverflowError, RuntimeError, struct.error):
-                # PyOpenCL could not convert a number, which it passes to the original as it is.
-                pass
-            else:
-                self._count()
-                return event
-        # If this fails too, the fault is the call's.
-        event = self._fallback(queue, size, lws, *args, **keywords)
-        if refusal:
-            self._give_up(f"the driver refused it: {refusal}")
-        return event
+                takes = (
+                    suits[tuple(map(type, args))] and tuple(map(_SERIAL, memories_in(args))) in known_distinct
+                )
+            except (KeyError, AttributeError):
+                takes = False
+            if not self.failure and (takes or self._takes(args)) and (kernel := self._kernel) is not None:
+                # A later enqueue of the original may count on these.
+                set_args(*args)
+                try:
+                    event = kernel(*(queue, *sizes, *args, *extents), **keywords)
+                except cl.Error as error:
+                    refusal = error
+                except (TypeError, OverflowError, RuntimeError, struct.error):
+                    # PyOpenCL could not convert a number, which it passes to the original as it is.
+                    pass
+                else:
+                    count()
+                    return event
+            # If this fails too, the fault is the call's.
+            event = fallback(queue, size, lws, *args, **keywords)
+            if refusal:
+                self._give_up(f"the driver refused it: {refusal}")
+            return event
+
+        return launch
 
     @cached_property
     def _kernel(self) -> cl.Kernel | None:
@@ -100,12 +119,13 @@ class RewriteLauncher:
                 # PyOpenCL would take the quotes out of a plain string.
                 self._program = program.build([self._rewrite.options], [self._device])
             kernel = cl.Kernel(self._program, self._original.function_name)
-            if kernel.num_args != len(self._dtypes):
+            dtypes = self._dtypes + [None] * bool(self._rewrite.formula)
+            if kernel.num_args != len(dtypes):
                 raise ValueError("it has other parameters than the table says")
         except (cl.Error, ValueError) as error:
             self._give_up(f"it does not build: {str(error).splitlines()[0]}")
             return None
-        kernel.set_scalar_arg_dtypes(self._dtypes)
+        kernel.set_scalar_arg_dtypes(dtypes)
         if self._rewrite.wbsm:
             # It is right without the value too, so a refusal does no harm.
             set_batch_modifier(kernel, self._rewrite.wbsm)
@@ -122,13 +142,23 @@ class RewriteLauncher:
             self._suits[types] = len(types) == len(self._dtypes) and not any(
                 map(_is_ambiguous, types, self._dtypes)
             )
-        if not self._suits[types] or not self._rewrite.distinct:
-            return self._suits[types]
+        if not self._suits[types]:
+            return False
         try:
             spans = {place: _span(args[place]) for place in self._memory_places if args[place] is not None}
         except (LookupError, cl.Error):
             return False
-        return are_distinct(self._rewrite.distinct, spans)
+        if not are_distinct(self._rewrite.distinct, spans):
+            return False
+        if len(self._known_distinct) >= _MOST_REMEMBERED:
+            self._known_distinct.clear()
+        # A handle or an `id` may come to mean other memory, and a reference would keep this alive.
+        with suppress(TypeError):
+            memories = self._memories_in(args)
+            self._known_distinct.add(
+                tuple(vars(each).setdefault("_lws_serial", next(_SERIALS)) for each in memories)
+            )
+        return True
 
 
 def _is_ambiguous(given: type, wanted: np.dtype[Any] | None) -> bool:

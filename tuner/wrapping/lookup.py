@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from msgspec import structs
-
 from tuner.model.sizes import Size, divides, format_size, is_legal, round_up
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.actions import needs_the_given_size
 from tuner.table.decide import Call, Decision, Refusal, decide, other_driver
+from tuner.table.entry import without_rewrites
 from tuner.table.shapes import nearest_entries
 from tuner.wrapping.program import BuiltKernel
 
@@ -36,7 +35,7 @@ class Lookup:
         self._built, self._options = built, options
         self._of_same_name = [entry for entry in entries if entry.kernel == built.name]
         self._entries = [
-            structs.replace(entry, rewrite=None) if options.rewrite is False else entry
+            without_rewrites(entry) if options.rewrite is False else entry
             for entry in self._of_same_name
             # An unproved entry says only that nobody had vouched yet.
             if built.has_key_of(entry) and not (options.any_size and entry.kept == "unproved")
@@ -46,7 +45,7 @@ class Lookup:
         for entry in self._entries:
             self._by_shape[entry.global_size].append(entry)
             kinds[entry.origin, entry.local_bytes, entry.tied, entry.baseline_lws] = entry
-        self._for_other_shapes = [*kinds.values(), *(entry for entry in self._entries if entry.shapes)]
+        self._for_other_shapes = [*kinds.values(), *filter(_has_range, self._entries)]
         """At a shape that has no entry, all of a kind are refused for the same reason."""
 
     @property
@@ -102,6 +101,10 @@ class Lookup:
         if (call.lws, call.global_size) == (entry.baseline_lws, entry.global_size):
             limits = replace(limits, edges="non-uniform")
         return is_legal(call.lws, call.global_size, limits)
+
+
+def _has_range(entry: Entry) -> bool:
+    return bool(entry.shapes) or any(each.shapes for each in entry.rewrites)
 
 
 def require_fit(kernel: str, decision: Decision, call: Call) -> None:

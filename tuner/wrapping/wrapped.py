@@ -281,7 +281,7 @@ class WrappedKernel:
         self._rest_of_key = key_reader(args, self._guarded, several_devices=len(self._builds) > 1)
         return self._rest_of_key and self._rest_of_key(queue, args)
 
-    def _remember(self, key: object, decision: Decision, queue: cl.CommandQueue) -> None:
+    def _remember(self, key: tuple[Any, ...], decision: Decision, queue: cl.CommandQueue) -> None:
         if len(self._decisions) >= _MAX_REMEMBERED:
             oldest = next(iter(self._decisions))
             del self._decisions[oldest]
@@ -289,19 +289,17 @@ class WrappedKernel:
             self._has_run.discard(oldest)
         self._decisions[key] = decision
         if not decision.is_withheld:
-            launcher = self._launcher(queue.device, decision)
+            launcher = self._launcher(queue.device, decision, key[0])
             self._sizes[key] = launcher, decision.global_size, decision.lws, decision.is_hit
 
-    def _launcher(self, device: cl.Device, decision: Decision) -> _Launcher:
+    def _launcher(self, device: cl.Device, decision: Decision, size: Size) -> _Launcher:
         launcher = self._modifier.around(self.kernel, decision.batch_modifier)
-        key: tuple[object, ...] = (device, decision.batch_modifier)
         for rewrite in reversed(decision.rewrites):
-            key += (msgspec.json.encode(rewrite),)
-            if key not in self._rewrite_launchers:
+            if (key := (device, msgspec.json.encode(rewrite))) not in self._rewrite_launchers:
                 self._rewrite_launchers[key] = RewriteLauncher(
-                    self.kernel, device, rewrite, self._count_rewritten, launcher
+                    self.kernel, device, rewrite, self._count_rewritten
                 )
-            launcher = self._rewrite_launchers[key]
+            launcher = self._rewrite_launchers[key].at(size, launcher)
         return launcher
 
     def _count_rewritten(self) -> None:

@@ -1,6 +1,7 @@
 """Runs a kernel under many rewrites against the original. Also a script, to run a sample under Oclgrind."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import permutations
 from math import prod
 
@@ -10,8 +11,10 @@ import pyopencl as cl
 from tuner.clsource.rewriting import KernelSource, KnownValues, Layout
 from tuner.clsource.rewriting.cutting import cut
 from tuner.clsource.rewriting.transforms import (
+    FixShape,
     FixSize,
     FoldIntegers,
+    Regroup,
     Remap,
     Restrict,
     Unroll,
@@ -20,6 +23,7 @@ from tuner.clsource.rewriting.transforms import (
     transformed,
 )
 from tuner.model.config import Config
+from tuner.model.grid_formula import extents_argument
 from tuner.model.launch import Unit
 from tuner.model.sizes import round_up
 
@@ -42,6 +46,8 @@ class Case:
     lws: tuple | None = None
     """For a kernel that looks at its group. The global size is then a multiple of it."""
     image: bool = field(default=False, kw_only=True)
+    shares: bool = field(default=False, kw_only=True)
+    """Its work items must stay in their groups."""
 
 
 HAND_WRITTEN = {
@@ -120,6 +126,7 @@ HAND_WRITTEN = {
             barrier(CLK_LOCAL_MEM_FENCE);
             for (int i = 0; i < get_local_size(0); i++) out[PLACE] += tile[i] * n + get_num_groups(0);"""),
         lws=(4, 1, 1),
+        shares=True,
     ),
     "global memory shared across a barrier": Case(
         kernel("""out[PLACE] = in[PLACE];
@@ -128,13 +135,33 @@ HAND_WRITTEN = {
             barrier(CLK_GLOBAL_MEM_FENCE);
             out[PLACE] += other * m;"""),
         lws=(2, 1, 1),
+        shares=True,
+    ),
+    "every question about the group": Case(
+        kernel(
+            """uint sum = 0;
+            for (int axis = 0; axis < (int)get_work_dim(); axis++)
+                sum = sum * 31 + get_group_id(axis) + 5 * asked(axis) + 7 * get_num_groups(axis);
+            out[PLACE] += sum + get_global_id(0);""",
+            "uint asked(int axis) { return get_local_id(axis) + 100 * get_local_size(axis); }",
+        ),
+        lws=(3, 2, 2),
+    ),
+    "as a generator writes it": Case(
+        f"""kernel __attribute__((reqd_work_group_size(4, 1, 1))) void k({SIGNATURE})
+        {{
+            int group = get_group_id(0), item = get_local_id(0), groups = get_num_groups(0);
+            int row = get_group_id(1) + get_num_groups(1) * get_group_id(2);
+            out[(row * 4 + item) * groups + group] += in[group] * item + n;
+        }}""",
+        lws=(4, 1, 1),
     ),
 }
 
 
 def every_rewrite(axes, *, lays_out):
     """Each kind of step at least once, and each with and without the others."""
-    full = combine(FoldIntegers(), Restrict(), Unroll(4), FixSize())
+    full = combine(FixShape(), FoldIntegers(), Restrict(), Unroll(4), FixSize())
     rewrites = [full, combine(FoldIntegers())]
     if lays_out:
         orders = [(*order, *range(axes, 3)) for order in permutations(range(axes))]
@@ -149,7 +176,7 @@ def parts_of(case):
     return cut([Unit(case.code, case.options)], None, "k")
 
 
-def outputs(queue, case, source, extents, grid, lws, offset):
+def outputs(queue, case, source, extents, grid, lws, offset, *further):
     flags, rng = cl.mem_flags.COPY_HOST_PTR, np.random.default_rng(0)
     arrays = rng.integers(0, 2**32, (2, prod(extents)), np.uint32)
     args = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays] + list(SCALARS.values())
@@ -157,25 +184,31 @@ def outputs(queue, case, source, extents, grid, lws, offset):
         args.append(cl.image_from_array(queue.context, rng.integers(0, 255, (5, 6, 4), np.uint8), 4))
     program = cl.Program(queue.context, source.encode(errors="surrogateescape"))
     program.build(case.options, cache_dir=False)
-    cl.Kernel(program, "k")(queue, grid, lws, *args, global_offset=offset)
+    cl.Kernel(program, "k")(queue, grid, lws, *args, *further, global_offset=offset)
     for array, buffer in zip(arrays, args, strict=False):
         cl.enqueue_copy(queue, array, buffer)
     return arrays
 
 
-def differing(queue, case, parts, rewrites, extents, lws, offset=None):
-    """`lws` is for new layouts, and need not divide anything."""
+def differing(queue, case, parts, rewrites, extents, lws, offset=None, run_at=None, ragged=False):
+    """`lws` is for new layouts, and need not divide anything. One with a formula runs at `run_at` instead."""
     own = case.lws[: len(extents)] if case.lws else (1,) * len(extents)
-    extents = round_up(extents, own)
+    extents = extents if ragged else round_up(extents, own)
     scalars = {place: value.tobytes() for place, value in SCALARS.items()}
     original = KernelSource(parts, KnownValues(extents, scalars, frozenset({0, 1}), has_offset=bool(offset)))
-    expected = outputs(queue, case, case.code, extents, extents, own, offset)
+    expected = cache(lambda shape: outputs(queue, case, case.code, shape, shape, own, offset))
 
     def differs(transforms):
         size = lws if find(transforms, Remap) else own
+        if case.lws and find(transforms, Remap):
+            transforms = combine(Regroup(own), *transforms)
         rewritten = transformed(original, Config(size, transforms=transforms))
-        found = outputs(queue, case, rewritten.code, extents, round_up(rewritten.grid, size), size, offset)
-        return not np.array_equal(found, expected)
+        shape, grid, further = extents, rewritten.grid, []
+        if rewritten.formula:
+            shape = round_up(run_at, own) if run_at else extents
+            grid, further = rewritten.formula.grid(shape), [extents_argument(shape)]
+        found = outputs(queue, case, rewritten.code, shape, round_up(grid, size), size, offset, *further)
+        return not np.array_equal(found, expected(shape))
 
     return list(filter(differs, rewrites))
 
@@ -184,5 +217,5 @@ if __name__ == "__main__":
     simulated = cl.CommandQueue(cl.create_some_context(interactive=False))
     print(simulated.device.name)
     for each in HAND_WRITTEN.values():
-        sample = every_rewrite(2, lays_out=not each.lws)[::2]
-        print(differing(simulated, each, parts_of(each), sample, (7, 5), (4, 3)))
+        sample = every_rewrite(2, lays_out=not each.shares)[::2]
+        print(differing(simulated, each, parts_of(each), sample, (7, 5), (4, 3), run_at=(11, 3)))

@@ -169,6 +169,6 @@ def test_the_extremes_of_each_integer_type_become_constants(dtype):
 )
 def test_a_layout_has_room_for_every_item_and_little_more(extents, items, is_flat, is_adjacent):
     layout = Layout(is_flat=is_flat, items=items, axis=len(extents) - 1, is_adjacent=is_adjacent)
-    grid = layout.grid(tuple(extents))
+    grid = layout.formula(tuple(extents)).grid(tuple(extents))
     assert len(grid) == len(extents)
     assert 0 <= np.prod(grid) * items - np.prod(extents) < 32 * items * np.prod(extents[:-1])

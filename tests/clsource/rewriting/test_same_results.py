@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 from tests.clsource.rewriting.cases import HAND_WRITTEN, Case, differing, every_rewrite, kernel, parts_of
 from tuner.clsource.rewriting import Layout
 from tuner.clsource.rewriting.transforms import (
+    FixShape,
     FixSize,
     FoldIntegers,
+    Regroup,
     Remap,
     Restrict,
     Unroll,
@@ -28,9 +30,11 @@ SHAPES = [((13, 5), (4, 3), None), ((7, 1, 3), (2, 2, 2), (5, 0, 2)), ((1031,), 
 def test_hand_written_kernels_give_the_same_bytes(queue, number, name):
     case, (extents, lws, offset) = HAND_WRITTEN[name], SHAPES[number % len(SHAPES)]
     parts = parts_of(case)
-    assert (parts.for_any_item is None) == bool(case.lws)
-    rewrites = every_rewrite(len(extents), lays_out=not case.lws)
-    assert differing(queue, case, parts, rewrites, extents, lws, offset) == []
+    assert (parts.for_any_item is None) == case.shares
+    rewrites = every_rewrite(len(extents), lays_out=not case.shares)
+    assert (
+        differing(queue, case, parts, rewrites, extents, lws, offset, run_at=(5, 11, 2)[: len(extents)]) == []
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,7 +48,17 @@ def test_hand_written_kernels_give_the_same_bytes(queue, number, name):
 def test_an_axis_of_one_work_item_is_guarded(queue, layout, extents, lws):
     """With a 32-bit test of that axis, Intel's CPU runtime hangs or crashes here."""
     case = Case(kernel("out[PLACE] += in[PLACE];"))
-    assert differing(queue, case, parts_of(case), [combine(Remap(layout))], extents, lws) == []
+    assert (
+        differing(
+            queue,
+            case,
+            parts_of(case),
+            [combine(Remap(layout)), combine(Remap(layout), FixShape())],
+            extents,
+            lws,
+        )
+        == []
+    )
 
 
 def test_the_comparison_sees_a_rewrite_that_skips_items(queue):
@@ -59,20 +73,28 @@ def test_the_comparison_sees_a_rewrite_that_skips_items(queue):
 
 
 _AXIS = st.integers(0, 2)
-_VALUES = st.recursive(
-    st.sampled_from(["n", "m", "in[PLACE]", "out[PLACE]", "get_work_dim()", "f(in)", "g()", "G"])
-    | st.builds("get_global_{}({})".format, st.sampled_from(["id", "size", "offset"]), _AXIS),
-    lambda inner: st.builds("((uint){} {} (uint){})".format, inner, st.sampled_from("+*^"), inner),
-    max_leaves=4,
-)
-_STATEMENTS = st.recursive(
-    st.builds("out[PLACE] += {};".format, _VALUES) | st.sampled_from(["return;", "n++;"]),
-    lambda inner: (
-        st.builds("if ({} % 3 == 1) {{ {} }}".format, _VALUES, inner)
-        | st.builds("for (int i = 0; i < 3; i++) {{ {} {} }}".format, inner, inner)
-    ),
-    max_leaves=3,
-)
+_OF_THE_GRID = ["global_id", "global_size", "global_offset"]
+_OF_THE_GROUP = ["group_id", "local_id", "local_size", "num_groups"]
+
+
+def statements(queries, *others):
+    values = st.recursive(
+        st.sampled_from(["n", "m", "in[PLACE]", "out[PLACE]", "get_work_dim()", "f(in)", "g()", "G", *others])
+        | st.builds("get_{}({})".format, st.sampled_from(queries), _AXIS),
+        lambda inner: st.builds("((uint){} {} (uint){})".format, inner, st.sampled_from("+*^"), inner),
+        max_leaves=4,
+    )
+    one = st.recursive(
+        st.builds("out[PLACE] += {};".format, values) | st.sampled_from(["return;", "n++;"]),
+        lambda inner: (
+            st.builds("if ({} % 3 == 1) {{ {} }}".format, values, inner)
+            | st.builds("for (int i = 0; i < 3; i++) {{ {} {} }}".format, inner, inner)
+        ),
+        max_leaves=3,
+    )
+    return st.lists(one, min_size=1, max_size=4)
+
+
 _HELPERS = """#define G g()
 uint g(void) { return get_global_id(0) * 3 + get_global_id(2); }
 uint f(global const uint *p) { if (G & 1) return 0; return p[PLACE] + get_global_size(1); }"""
@@ -88,21 +110,55 @@ def launches(draw):
     order = (*draw(st.permutations(range(axes))), *range(axes, 3))
     items, axis = draw(st.sampled_from([1, 2, 3, 8])), draw(st.integers(0, axes - 1))
     layout = Layout(order, draw(st.booleans()), items, axis, draw(st.booleans()))
-    others = draw(st.sets(st.sampled_from([FoldIntegers(), Restrict(), Unroll(2), FixSize()])))
+    others = draw(st.sets(st.sampled_from([FixShape(), FoldIntegers(), Restrict(), Unroll(2), FixSize()])))
     return (
         combine(Remap(layout), *others),
         sides(7, 1, 2, 13, 16),
         sides(2, 1, 3, 4),
         draw(st.booleans()) and sides(9, 0, 1),
+        sides(11, 1, 3, 8, 17),
     )
 
 
 @settings(max_examples=30)
-@given(st.lists(_STATEMENTS, min_size=1, max_size=4), launches())
+@given(statements(_OF_THE_GRID), launches())
 def test_generated_kernels_give_the_same_bytes(queue, statements, launch):
-    transforms, extents, lws, offset = launch
+    transforms, extents, lws, offset, unseen = launch
     case = Case(kernel("\n".join(["out[PLACE] += f(in) + 1;", *statements]), _HELPERS))
-    assert differing(queue, case, parts_of(case), [transforms], extents, lws, offset or None) == []
+    assert differing(queue, case, parts_of(case), [transforms], extents, lws, offset or None, unseen) == []
+
+
+_ALL_IDS = """
+for (int axis = 0; axis < (int)get_work_dim(); axis++)
+    out[PLACE] = out[PLACE] * 31 + get_group_id(axis) + 17 * get_local_id(axis) + 289 * get_local_size(axis);
+"""
+_GROUPS = st.tuples(*[st.sampled_from([4, 1, 2, 3, 5])] * 3)
+
+
+@settings(max_examples=30)
+@given(statements(_OF_THE_GRID + _OF_THE_GROUP), launches(), _GROUPS, st.frozensets(_AXIS))
+def test_regrouped_kernels_give_the_same_bytes(queue, statements, launch, group, groups_first):
+    transforms, extents, lws, offset, unseen = launch
+    case = Case(kernel("\n".join([_ALL_IDS, *statements]), _HELPERS), lws=group)
+    regrouped = combine(Regroup(group[: len(extents)], groups_first), *transforms)
+    assert differing(queue, case, parts_of(case), [regrouped], extents, lws, offset or None, unseen) == []
+
+
+@settings(max_examples=15)
+@given(
+    statements([*_OF_THE_GROUP, "enqueued_local_size"], "get_local_linear_id()", "get_global_linear_id()"),
+    launches(),
+    _GROUPS,
+)
+def test_a_ragged_last_group_is_told_of_as_it_was(queue, statements, launch, group):
+    if "Intel" not in queue.device.platform.vendor:
+        pytest.skip("the driver has only uniform groups")
+    transforms, extents, lws, offset, unseen = launch
+    code = kernel("\n".join([_ALL_IDS, "out[PLACE] += get_local_linear_id();", *statements]), _HELPERS)
+    case, offset = Case(code, "-cl-std=CL2.0", group), offset or None
+    assert (
+        differing(queue, case, parts_of(case), [transforms], extents, lws, offset, unseen, ragged=True) == []
+    )
 
 
 def test_oclgrind_finds_nothing_in_a_sample(need):

@@ -93,11 +93,15 @@ class Position:
     local_size: Size
     offset: Size
     axes: int
+    strides: Size
+    """From it to its neighbour along each axis."""
+    rows: Size
+    """How many such neighbours there are along each axis, with itself."""
 
     def ids(self, axis: int) -> Number:
         """Without the offset."""
         lanes = np.full(LANES, float(self.item[axis]))
-        lanes[1 + axis * NEIGHBOURS :][:NEIGHBOURS] += np.arange(1, NEIGHBOURS + 1)
+        lanes[1 + axis * NEIGHBOURS :][:NEIGHBOURS] += self.strides[axis] * np.arange(1, NEIGHBOURS + 1)
         return Number(lanes)
 
     def answer(self, function: str, axis: int) -> Number | None:

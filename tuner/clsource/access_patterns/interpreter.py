@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import ceil, isclose
+from typing import Literal
 
 import numpy as np
 
@@ -52,6 +53,9 @@ _SAMPLE_POINTS = ((0.5, 0.5, 0.5), (0.2, 0.7, 0.2), (0.7, 0.2, 0.7), (0, 0, 0))
 _MOST_ELEMENTS = 64
 """Of an array inside a structure that is passed by value."""
 
+Neighbours = Literal["in the grid", "in the group", "across groups"]
+"""Which work items count as the followed one's neighbours. Those across groups have its local id."""
+
 _Argument = bytes | MemoryShape | None
 """Bytes are a scalar's, and None is a sampler or local memory."""
 
@@ -67,7 +71,7 @@ class Interpreter:
         position: Position,
         memories: Mapping[str, MemoryShape],
     ) -> None:
-        self.log = AccessLog(position.global_size[: position.axes])
+        self.log = AccessLog(position.rows[: position.axes])
         self._find, self._built_ins = find, BuiltIns(position, memories, self.log)
         self._expressions = Expressions(self.log, self._call, self._run)
         self._entered: set[Function] = set()
@@ -267,12 +271,18 @@ class PatternAnalysis:
     local_size: Size | None
     offset: Size | None
     arguments: tuple[_Argument, ...]
+    neighbours: Neighbours
 
     @classmethod
-    def of(cls, global_size: Size, local_size: Size | None, inputs: Inputs) -> "PatternAnalysis":
-        return cls(
-            global_size, local_size, inputs.global_offset, tuple(_given(a, inputs) for a in inputs.args)
-        )
+    def of(
+        cls,
+        global_size: Size,
+        local_size: Size | None,
+        inputs: Inputs,
+        neighbours: Neighbours = "in the grid",
+    ) -> "PatternAnalysis":
+        arguments = tuple(_given(arg, inputs) for arg in inputs.args)
+        return cls(global_size, local_size, inputs.global_offset, arguments, neighbours)
 
     def __call__(self, units: Sequence[Unit], look_up: LookUp | None, kernel: str | None) -> Pattern | None:
         """None if the kernel cannot be followed, or accesses no memory."""
@@ -300,13 +310,18 @@ class PatternAnalysis:
     def _sample_positions(self) -> Iterator[Position]:
         extents, offset = three_axes(self.global_size), (*(self.offset or ()), 0, 0, 0)
         local_size = three_axes(self.local_size or (1,))
+        groups = tuple(-(-extent // side) for extent, side in zip(extents, local_size, strict=True))
+        rows = {"in the grid": extents, "in the group": local_size, "across groups": groups}[self.neighbours]
+        strides = local_size if self.neighbours == "across groups" else (1, 1, 1)
+        starts, steps = (extents, strides) if self.neighbours == "in the grid" else (groups, local_size)
         for spot in _SAMPLE_POINTS:
             x, y, z = (
-                int(share * max(extent - NEIGHBOURS, 0)) for share, extent in zip(spot, extents, strict=True)
+                int(share * max(count - NEIGHBOURS, 0)) * step
+                for share, count, step in zip(spot, starts, steps, strict=True)
             )
             # A guard may also pass every other work item.
-            for item in ((x, y, z), (x - 1, y, z))[: 2 if x else 1]:
-                yield Position(item, extents, local_size, offset, len(self.global_size))
+            for item in ((x, y, z), (x - steps[0], y, z))[: 2 if x else 1]:
+                yield Position(item, extents, local_size, offset, len(self.global_size), strides, rows)
 
 
 def _given(arg: Argument, inputs: Inputs) -> _Argument:

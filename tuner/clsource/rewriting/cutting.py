@@ -26,7 +26,7 @@ from tuner.clsource.rewriting.preprocessing import (
 from tuner.clsource.rewriting.pruning import function_ranges, pruned
 from tuner.clsource.rewriting.reached import Reached
 from tuner.clsource.rewriting.splitting import split
-from tuner.clsource.rewriting.transforms import KeepOrder, Remap, Transform, Unroll, transformed
+from tuner.clsource.rewriting.transforms import KeepOrder, Regroup, Remap, Transform, Unroll, transformed
 from tuner.clsource.rewriting.writer import REPLACED, KernelSource, KnownValues
 from tuner.clsource.syntax import ParsedUnit
 from tuner.model.config import Config
@@ -66,7 +66,8 @@ class _Cutter:
     def __init__(self, unit: Unit, reader: UnitReader, original: Reached) -> None:
         self._unit, self._reader, self._original = unit, reader, original
         self._name = original.functions[0].name
-        self._is_independent = original.judge.kernels(self._name)[self._name].verdict == "independent"
+        self._kernel = kernel = original.judge.kernels(self._name)[self._name]
+        self._may_lay_out = kernel.verdict == "independent" or kernel.is_regroupable
         self._options = read_options(unit.options)
         self._code = as_utf8(branches_taken(reader))
         self._words = words_in(self._code, self._options)
@@ -85,7 +86,7 @@ class _Cutter:
                 best = best if least_faults or parts is _ENTANGLED else parts
                 continue
             faults = (
-                self._is_independent and not parts.for_any_item,
+                self._may_lay_out and not parts.for_any_item,
                 not parts.can_keep_order,
                 small.surplus,
             )
@@ -131,15 +132,16 @@ class _Cutter:
         in_order = Unroll(2), KeepOrder()
         return replace(
             parts,
-            for_any_item=parts.for_any_item if self._is_independent and self._can_lay_out(parts) else None,
+            for_any_item=parts.for_any_item if self._may_lay_out and self._can_lay_out(parts) else None,
             can_keep_order=parts.can_keep_order and self._parsed_again(parts, *in_order).is_sound,
+            needs_its_group=self._kernel.is_regroupable,
             licence=licence_in(whole.code, function_ranges(whole)),
             options=options,
         )
 
     def _can_lay_out(self, parts: Parts) -> bool:
         """A call can get past our macros, as after an `#undef`."""
-        again = self._parsed_again(parts, Remap(Layout()))
+        again = self._parsed_again(parts, Regroup((1,)), Remap(Layout()))
         theirs = [each for each in again.functions if not each.name.startswith(f"{PREFIX}launched")]
         return again.is_sound and REPLACED.isdisjoint(again.judge.built_ins_of(theirs))
 

@@ -1,9 +1,9 @@
 """How a rewrite deals out the original work items, and the grid that it is then launched on."""
 
 from dataclasses import dataclass
-from math import prod
 
-from tuner.model.sizes import AXIS_NAMES, Size, round_up
+from tuner.model.grid_formula import GridFormula
+from tuner.model.sizes import AXIS_NAMES, Size
 
 _WARP = 32
 _LONG_STRIDE = 8 * _WARP
@@ -22,19 +22,17 @@ class Layout:
     is_adjacent: bool = True
     """Otherwise they lie a stride apart, so that neighbouring work items still touch neighbouring memory."""
 
-    def coarsened(self, extents: Size) -> Size:
-        """The new work items along each original axis."""
-        count = -(-extents[self.axis] // self.items)
-        if not self.is_adjacent and count >= _LONG_STRIDE:
-            (count,) = round_up((count,), (_WARP,))
-        return (*extents[: self.axis], count, *extents[self.axis + 1 :])
-
-    def grid(self, extents: Size) -> Size:
-        """Before padding. It keeps the number of axes, so `get_work_dim` and the offset stay as they were."""
-        coarsened = self.coarsened(extents)
-        if self.is_flat:
-            return (prod(coarsened), 1, 1)[: len(extents)]
-        return tuple(coarsened[axis] for axis in self.order[: len(extents)])
+    def formula(self, extents: Size) -> GridFormula:
+        """For shapes like this one. The number of axes stays, and so do `get_work_dim` and the offset."""
+        multiple = (
+            _WARP if not self.is_adjacent and -(-extents[self.axis] // self.items) >= _LONG_STRIDE else 1
+        )
+        axes = range(len(extents))
+        return GridFormula(
+            axes=tuple(0 if self.is_flat else self.order.index(axis) for axis in axes),
+            divisors=tuple(self.items * multiple if axis == self.axis else 1 for axis in axes),
+            multiples=tuple(multiple if axis == self.axis else 1 for axis in axes),
+        )
 
     def steps(self, axes: int) -> list[str]:
         steps = ["guarded"]

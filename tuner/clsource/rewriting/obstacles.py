@@ -12,8 +12,6 @@ from tuner.clsource.rewriting.parts import PREFIX
 from tuner.clsource.rewriting.reached import Reached
 from tuner.clsource.syntax import Function, Node, Syntax, words_of
 
-_ONLY_ASK = built_ins.IDIOM_PARTS | {"get_num_groups", "get_local_linear_id"}
-
 
 def why_unrewritable(reader: UnitReader, original: Reached) -> str | None:
     reached = original.functions
@@ -82,7 +80,8 @@ def _nodes(reached: Sequence[Function]) -> Iterator[Node]:
 
 
 def _synchronises(name: str) -> bool:
-    return name.startswith(("atomic_", "atom_")) or (built_ins.observes_group(name) and name not in _ONLY_ASK)
+    shares = built_ins.observes_group(name) and name not in built_ins.GROUP_QUERIES
+    return shares or name.startswith(("atomic_", "atom_"))
 
 
 def _drops_const(node: Node) -> bool:

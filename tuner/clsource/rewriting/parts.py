@@ -7,7 +7,9 @@ from tuner.clsource.kernel import Parameter
 PREFIX = "lwstune_"
 """Of every name that a rewrite adds, since the program's macros reach our text too."""
 ITEM = f"{PREFIX}item"
-"""The parameter that tells a function which of the original work items it is running."""
+"""A `uint8` parameter: which of the original work items is running, and from lane 4 on the global size."""
+EXTENTS = f"{PREFIX}extents"
+"""The last parameter of a rewrite that serves many shapes: the original's global size."""
 ORDER_MARK = "\1"
 """Stands before each loop."""
 UNROLL_MARK = "\0"
@@ -47,6 +49,8 @@ class Parts:
     """`KeepOrder` reaches every loop that the kernel can run, if it has any."""
     prologue: str
     """The start of the body, which nothing of ours may come before."""
+    needs_its_group: bool = False
+    """It may be laid out anew only with the original's local size, from which its ids are worked out."""
     licence: str = ""
     """The program's notices, as comments."""
     options: str = ""

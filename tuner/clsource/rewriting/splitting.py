@@ -12,7 +12,7 @@ from tuner.clsource.rewriting.parts import ITEM, Parts, SplitSource
 from tuner.clsource.rewriting.pragmas import is_loop_hint
 from tuner.clsource.rewriting.preprocessing import with_macros_expanded
 from tuner.clsource.rewriting.reached import Reached
-from tuner.clsource.rewriting.writer import OWN_WORDS, POSITION_READERS
+from tuner.clsource.rewriting.writer import OWN_WORDS, REPLACED
 from tuner.clsource.syntax import Syntax, describe_parameter, words_of
 
 
@@ -103,14 +103,14 @@ def _passing_the_item(reached: Reached, tokens: Sequence[Token]) -> Iterator[Edi
     names = {
         function.name
         for function in reached.functions[1:]
-        if POSITION_READERS & judge.built_ins_of(judge.reachable(function))
+        if REPLACED & judge.built_ins_of(judge.reachable(function))
     }
     declared = {each.location.offset for name in names for each in reached.parsed.declarations[name]}
     for name, bracket, first, second in zip(
         tokens, tokens[1:], tokens[2:], [*tokens[3:], tokens[-1]], strict=False
     ):
         if name.text in names and bracket.text == "(":
-            item = f"uint4 {ITEM}" if name.start in declared else ITEM
+            item = f"uint8 {ITEM}" if name.start in declared else ITEM
             if (first.text, second.text) == ("void", ")"):
                 yield first.start, first.end, item.encode()
             else:

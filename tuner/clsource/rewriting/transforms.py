@@ -16,7 +16,7 @@ from tuner.clsource.rewriting.layout import Layout
 from tuner.clsource.rewriting.parts import PREFIX
 from tuner.clsource.rewriting.writer import KernelSource
 from tuner.model.config import Config, Transforms
-from tuner.model.sizes import three_axes
+from tuner.model.sizes import AXIS_NAMES, Size, format_size, three_axes
 from tuner.model.spans import ALIGNMENT
 from tuner.support.phrases import first_few
 
@@ -36,8 +36,23 @@ class Transform(ABC):
 
 
 @dataclass(frozen=True)
+class Regroup(Transform):
+    """Each work item is told of the group that it had at first, so that `Remap` may put it in another."""
+
+    group: Size
+    """The original launch's local size."""
+    groups_first: frozenset[int] = frozenset()
+    """Along these axes, neighbouring work items have the same local id and come from neighbouring groups."""
+
+    def apply(self, kernel: KernelSource) -> KernelSource:
+        axes = "".join(AXIS_NAMES[axis] for axis in sorted(self.groups_first))
+        step = f"regrouped from {format_size(self.group)}" + f", groups first along {axes}" * bool(axes)
+        return replace(kernel, assumed_group=self.group, groups_first=self.groups_first).with_steps(step)
+
+
+@dataclass(frozen=True)
 class Remap(Transform):
-    """Deals the original work items out to a new grid, and guards its edges."""
+    """Deals the original work items out to a new grid, and guards its edges. It serves any global size."""
 
     layout: Layout
 
@@ -46,8 +61,18 @@ class Remap(Transform):
 
 
 @dataclass(frozen=True)
+class FixShape(Transform):
+    """The global size becomes a constant."""
+
+    def apply(self, kernel: KernelSource) -> KernelSource:
+        if not kernel.layout and "get_global_size" not in kernel.parts.built_ins:
+            return kernel
+        return replace(kernel, has_constant_extents=True).with_steps("constant global size")
+
+
+@dataclass(frozen=True)
 class FoldIntegers(Transform):
-    """Integer arguments, and the global size, become constants."""
+    """Integer arguments become constants."""
 
     def apply(self, kernel: KernelSource) -> KernelSource:
         if not (scalars := kernel.known.scalars):
@@ -56,8 +81,7 @@ class FoldIntegers(Transform):
             parameter = kernel.parts.parameters[place]
             unused = f"{parameter.type_name} {PREFIX}unused_{parameter.name}"
             kernel = kernel.with_parameter(place, unused, _literal(parameter, data))
-        kernel = replace(kernel, has_constant_extents=True, assumed_scalars=scalars)
-        return kernel.with_steps(f"constant {_names(kernel, scalars)}")
+        return replace(kernel, assumed_scalars=scalars).with_steps(f"constant {_names(kernel, scalars)}")
 
 
 @dataclass(frozen=True)

@@ -4,28 +4,26 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import prod
 from typing import Self
 
-from tuner.clsource.built_ins import GROUP_ID, LOCAL_ID, LOCAL_SIZES
+from tuner.clsource.built_ins import GLOBAL_SIZE_READERS, GROUP_QUERIES, LOCAL_SIZES
 from tuner.clsource.kernel import DTYPES, VECTOR_WIDTHS
 from tuner.clsource.rewriting.layout import Layout
-from tuner.clsource.rewriting.parts import ITEM, ORDER_MARK, PREFIX, UNROLL_MARK, Parts, SplitSource
-from tuner.model.sizes import AXIS_NAMES, Size, divides, round_up
+from tuner.clsource.rewriting.parts import EXTENTS, ITEM, ORDER_MARK, PREFIX, UNROLL_MARK, Parts, SplitSource
+from tuner.clsource.rewriting.work_items import AXIS, WorkItems, by_axis
+from tuner.model.grid_formula import GridFormula
+from tuner.model.sizes import Size, round_up
 
 _INTEGERS, _WIDTHS = ("char", "short", "int", "long"), ("", *VECTOR_WIDTHS)
 
-POSITION_READERS = frozenset({"get_global_id", "get_global_linear_id", GROUP_ID})
-"""A function that calls one of these needs `ITEM`."""
-REPLACED = POSITION_READERS | {"get_global_size", LOCAL_ID, *LOCAL_SIZES}
-"""The built-ins that would answer otherwise under a new layout."""
+REPLACED = GROUP_QUERIES | GLOBAL_SIZE_READERS | {"get_global_id"}
+"""The built-ins that would answer otherwise under a new layout. A function that calls one needs `ITEM`."""
 OWN_WORDS = frozenset(
-    {"size_t", "s0", "s1", "s2", "if", "for", "return"}
+    {"size_t", "if", "for", "return", *(f"s{lane}" for lane in range(7))}
     | {f"{scalar}{width}" for scalar in DTYPES if scalar.removeprefix("u") in _INTEGERS for width in _WIDTHS}
 )
 """A macro with one of these names could change what our own text computes."""
 
-_AXIS, _COUNT = f"{PREFIX}axis", f"{PREFIX}n"
 # Without `static`, which OpenCL C 1.1 lacks, only this makes sure that the function has a definition.
 _INLINE = "inline __attribute__((always_inline))"
 
@@ -52,6 +50,7 @@ class KernelSource:
     """None leaves each work item where it is."""
     replaced_parameters: Mapping[int, tuple[str, str]] = field(default_factory=dict)
     """By place: the new kernel's declaration, and the value that the original's parameter then gets."""
+    groups_first: frozenset[int] = frozenset()
     has_constant_extents: bool = False
     fixed_size: Size | None = None
     attributes: str = ""
@@ -66,6 +65,8 @@ class KernelSource:
     """A call must have these values for the result to be right."""
     assumed_distinct: frozenset[int] = frozenset()
     """And these buffers must be aligned, and overlap no other argument."""
+    assumed_group: Size | None = None
+    """And it must give this local size."""
 
     def with_steps(self, *steps: str) -> Self:
         return replace(self, steps=(*self.steps, *steps))
@@ -76,7 +77,19 @@ class KernelSource:
     @property
     def grid(self) -> Size:
         """Before padding."""
-        return self.layout.grid(self.known.extents) if self.layout else self.known.extents
+        extents = self.known.extents
+        return self.layout.formula(extents).grid(extents) if self.layout else extents
+
+    @property
+    def formula(self) -> GridFormula | None:
+        """Of a kernel that takes the global size as its last argument."""
+        return (
+            self.layout.formula(self.known.extents) if self.layout and not self.has_constant_extents else None
+        )
+
+    @property
+    def takes_offset(self) -> bool:
+        return not self.layout or self.known.has_offset or not self.has_constant_extents
 
     @cached_property
     def pieces(self) -> tuple[str, ...]:
@@ -95,11 +108,11 @@ class KernelSource:
 
     def _in_place(self, text: SplitSource, lws: Size | None) -> Iterator[str]:
         parts, extents = self.parts, self.known.extents
-        answers = {"get_global_size": _by_axis(extents, 1)} if self.has_constant_extents else {}
+        answers = {"get_global_size": by_axis(extents, 1)} if self.has_constant_extents else {}
         if lws:
             groups = [whole // side for whole, side in zip(round_up(extents, lws), lws, strict=True)]
-            answers |= dict.fromkeys(LOCAL_SIZES, _by_axis(lws, 1)) | {"get_num_groups": _by_axis(groups, 1)}
-        yield self._replacing(answers)
+            answers |= dict.fromkeys(LOCAL_SIZES, by_axis(lws, 1)) | {"get_num_groups": by_axis(groups, 1)}
+        yield self._replacing(answers, [])
         yield text.before
         declarations, arguments = self._parameters()
         locals_ = "".join(
@@ -116,29 +129,25 @@ class KernelSource:
 
     def _laid_out(self, text: SplitSource, layout: Layout, lws: Size | None) -> Iterator[str]:
         parts, extents = self.parts, self.known.extents
-        position = _by_axis([f"{ITEM}.s{axis}" for axis in range(len(extents))], 0)
-        offset = f" + get_global_offset({_AXIS})" * self.known.has_offset
-        linear = " + ".join(f"{ITEM}.s{axis} * {prod(extents[:axis])}" for axis in range(len(extents)))
-        # The idiom adds up to the same position in groups of one.
-        answers = {
-            "get_global_id": f"({position}){offset}",
-            "get_global_linear_id": linear,
-            "get_global_size": _by_axis(extents, 1),
-            GROUP_ID: position,
-            LOCAL_ID: "0",
-            **dict.fromkeys(LOCAL_SIZES, "1"),
-        }
-        launched = f"get_global_id({_AXIS})" + offset.replace("+", "-")
-        yield _function("launched_id", f"uint {_AXIS}", launched) + self._replacing(answers)
+        assert self.assumed_group or not parts.needs_its_group
+        # The idiom of an independent kernel adds up to the same position in groups of one.
+        group = self.assumed_group or (1,) * len(extents)
+        items = WorkItems(extents, self.has_constant_extents, group, self.groups_first)
+        offset = f" + get_global_offset({AXIS})" * self.takes_offset
+        launched = f"get_global_id({AXIS})" + offset.replace("+", "-")
+        yield _function("launched_id", f"uint {AXIS}", launched) + self._replacing(
+            items.answers(offset), [ITEM]
+        )
         yield text.before
         # The kernel keeps any `restrict` of the original's. Oclgrind cannot run one that was inlined.
         parameters = re.sub(
-            r"\b(restrict|__restrict|__restrict__)\b ?", "", _listed([f"uint4 {ITEM}", *parts.declarations])
+            r"\b(restrict|__restrict|__restrict__)\b ?", "", _listed([f"uint8 {ITEM}", *parts.declarations])
         )
         yield f"\n{_INLINE} void {PREFIX}{parts.name}{parameters}\n{text.body}"
         yield text.after
         declarations, arguments = self._parameters()
-        lines = _dealing_out(layout, extents, lws, f"{PREFIX}{parts.name}", arguments)
+        declarations += [f"uint4 {EXTENTS}"] * (not self.has_constant_extents)
+        lines = items.dealt_out(layout, lws, f"{PREFIX}{parts.name}", arguments)
         heading = f"{self.attributes}__kernel void {parts.name}{_listed(declarations)}"
         yield "\n".join([f"\n{heading}", "{", *(f"    {line}" for line in lines), "}"])
 
@@ -149,62 +158,20 @@ class KernelSource:
             declarations[place], values[place] = declaration, value
         return declarations, values
 
-    def _replacing(self, answers: Mapping[str, str]) -> str:
-        """Macros reach every call, also one that another macro makes."""
+    def _replacing(self, answers: Mapping[str, str], first: list[str]) -> str:
+        """Macros reach every call, also one that another macro makes. Each gains the `first` arguments."""
         text = ""
         for name in sorted(answers.keys() & self.parts.built_ins):
-            given = [] if name == "get_global_linear_id" else [_AXIS]
-            passed = [ITEM] * (name in POSITION_READERS) + given
-            declared = ", ".join(f"uint4 {each}" if each == ITEM else f"uint {each}" for each in passed)
+            given = [] if name.endswith("linear_id") else [AXIS]
+            passed = first + given
+            declared = ", ".join(f"uint8 {each}" if each == ITEM else f"uint {each}" for each in passed)
             text += _function(name, declared, answers[name])
             text += f"#undef {name}\n#define {name}({''.join(given)}) {PREFIX}{name}({', '.join(passed)})\n"
         return text
 
 
-def _dealing_out(
-    layout: Layout, extents: Size, lws: Size | None, function: str, arguments: list[str]
-) -> Iterator[str]:
-    """The body of the new kernel: it guards its edges, and runs its share of the original work items."""
-    coarsened, grid, order = layout.coarsened(extents), layout.grid(extents), layout.order[: len(extents)]
-    names = [f"{PREFIX}{AXIS_NAMES[axis]}" for axis in range(len(extents))]
-    ids = [f"(uint){PREFIX}launched_id({axis})" for axis in range(len(extents))]
-    if not (lws and divides(lws, grid)):
-        yield f"if ({' || '.join(_is_beyond(axis, extent) for axis, extent in enumerate(grid))})"
-        yield "    return;"
-    for place, axis in enumerate(order):
-        value = ids[0 if layout.is_flat else place]
-        if layout.is_flat:
-            inner = prod(coarsened[each] for each in order[:place])
-            value += f" / {inner}" * (inner > 1) + f" % {coarsened[axis]}" * (place < len(order) - 1)
-        # A constant keeps later tests from becoming the one that `_is_beyond` avoids.
-        yield f"const uint {names[axis]} = {value if coarsened[axis] > 1 else 0};"
-    indent = ""
-    if layout.items > 1:
-        axis, count = layout.axis, coarsened[layout.axis]
-        names[axis] += f" * {layout.items} + {_COUNT}" if layout.is_adjacent else f" + {_COUNT} * {count}"
-        yield '_Pragma("unroll")'
-        yield f"{ORDER_MARK}for (uint {_COUNT} = 0; {_COUNT} < {layout.items}; {_COUNT}++)"
-        indent = "    "
-        if count * layout.items != extents[axis]:
-            yield f"    if ({names[axis]} < {extents[axis]})"
-            indent *= 2
-    item = f"(uint4)({', '.join([*names, '0', '0', '0'][:4])})"
-    yield f"{indent}{function}("
-    yield from (f"{indent}    {each}," for each in [item, *arguments[:-1]])
-    yield f"{indent}    {arguments[-1]});"
-
-
-def _is_beyond(axis: int, extent: int) -> str:
-    """In 32 bits, but for an extent of 1: Intel's CPU compiler crashes on that test, or gets it wrong."""
-    return f"{'(uint)' * (extent > 1)}{PREFIX}launched_id({axis}) >= {extent}"
-
-
 def _function(name: str, parameters: str, value: str) -> str:
     return f"{_INLINE} size_t {PREFIX}{name}({parameters})\n{{\n    return {value};\n}}\n"
-
-
-def _by_axis(values: Iterable[object], beyond: int) -> str:
-    return "".join(f"{_AXIS} == {axis} ? {value} : " for axis, value in enumerate(values)) + str(beyond)
 
 
 def _listed(declarations: Iterable[str]) -> str:

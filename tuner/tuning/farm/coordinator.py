@@ -30,8 +30,8 @@ from tuner.tuning.farm.station import (
     tune_reporting_losses,
 )
 from tuner.tuning.pipeline import Job, Tuned, total_cost_ns
-from tuner.tuning.retiming import sample_of_shapes
 from tuner.tuning.run import Progress, TuningRun
+from tuner.tuning.shape_ranges import sample_of_shapes
 
 CONNECT_TIMEOUT_S = 5
 WORKER_WAIT_S = 15

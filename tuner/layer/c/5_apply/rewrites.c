@@ -90,6 +90,35 @@ static cl_int copy_arguments(const struct kernel *kernel, const struct object_in
     return CL_SUCCESS;
 }
 
+static bool has_formula(const struct rewrite *rewrite) { return rewrite->formula.divisors[0]; }
+
+static cl_int set_extents(const struct launch *launch, struct substitute *substitute)
+{
+    cl_uint extents[4] = {1, 1, 1, 1};
+    for (cl_uint axis = 0; axis < launch->work_dim; axis++)
+        extents[axis] = launch->global_size[axis];
+    if (memcmp(extents, substitute->extents, sizeof extents) == 0)
+        return CL_SUCCESS;
+    cl_int error = driver.clSetKernelArg(substitute->handle, launch->kernel->argument_count, sizeof extents, extents);
+    memcpy(substitute->extents, extents, sizeof extents);
+    if (error != CL_SUCCESS)
+        substitute->extents[0] = 0;
+    return error;
+}
+
+static size_t rounded_up_quotient(size_t value, size_t divisor) { return (value + divisor - 1) / divisor; }
+
+static void work_out_grid(const struct rewrite *rewrite, const struct launch *launch, size_t grid[static 3])
+{
+    grid[0] = grid[1] = grid[2] = 1;
+    for (cl_uint axis = 0; axis < launch->work_dim; axis++)
+        grid[rewrite->formula.axes[axis]] *=
+            rounded_up_quotient(launch->global_size[axis], rewrite->formula.divisors[axis]) *
+            rewrite->formula.multiples[axis];
+    for (cl_uint axis = 0; rewrite->lws[0] && axis < launch->work_dim; axis++)
+        grid[axis] = rounded_up_quotient(grid[axis], rewrite->lws[axis]) * rewrite->lws[axis];
+}
+
 enum substitution prepare_substitute(const struct launch *launch, const struct action *action,
                                      struct substitute **substitute)
 {
@@ -108,7 +137,8 @@ enum substitution prepare_substitute(const struct launch *launch, const struct a
     if (outcome != SUBSTITUTE_READY)
         return outcome;
     set_substitute_modifier(*substitute, action->fields.wbsm);
-    if (copy_arguments(kernel, objects, *substitute) == CL_SUCCESS)
+    if (copy_arguments(kernel, objects, *substitute) == CL_SUCCESS &&
+        (!has_formula(rewrite) || set_extents(launch, *substitute) == CL_SUCCESS))
         return SUBSTITUTE_READY;
     release_substitute(*substitute);
     return SUBSTITUTE_REFUSED;
@@ -119,6 +149,9 @@ cl_int enqueue_substitute(const struct launch *launch, const struct rewrite *rew
 {
     struct launch rewritten = *launch;
     rewritten.handle = substitute->handle;
-    rewritten.global_size = rewrite->global_size;
+    size_t grid[3];
+    if (has_formula(rewrite))
+        work_out_grid(rewrite, launch, grid);
+    rewritten.global_size = has_formula(rewrite) ? grid : rewrite->global_size;
     return enqueue_at(&rewritten, rewrite->lws[0] ? rewrite->lws : NULL);
 }

@@ -16,6 +16,8 @@ struct substitute {
     struct substitute_program *owner;
     struct substitute *next;
     cl_int batch_modifier;
+    /* The last argument of a rewrite with a formula. Zeros until it is set. */
+    cl_uint extents[4];
     struct set_argument arguments[];
 };
 

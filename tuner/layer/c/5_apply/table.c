@@ -221,6 +221,9 @@ static struct rewrite *parse_rewrite(const struct strings *strings, char *line)
     struct rewrite *rewrite = allocate_zeroed(sizeof *rewrite);
     next_size(&line, rewrite->global_size);
     next_size(&line, rewrite->lws);
+    next_size(&line, rewrite->formula.axes);
+    next_size(&line, rewrite->formula.divisors);
+    next_size(&line, rewrite->formula.multiples);
     rewrite->parameters = format("%s", next_field(&line));
     rewrite->options = unescaped(next_field(&line));
     rewrite->digest = strtoull(next_field(&line), NULL, 16);

@@ -12,6 +12,10 @@ enum { TAKES_VALUE = 'v', TAKES_SAMPLER = 's', TAKES_MEMORY = 'm', TAKES_DISTINC
 
 struct rewrite {
     size_t global_size[3], lws[3];
+    /* As tuner/model/grid_formula.py has it. Zeros for a rewrite of one shape, which takes no further argument. */
+    struct {
+        size_t axes[3], divisors[3], multiples[3];
+    } formula;
     const char *parameters, *options;
     const char **strings;
     size_t string_count;
@@ -27,14 +31,14 @@ struct rewrite {
 /* The two ways to run a launch that has an action. */
 enum arm { TUNED, ORIGINAL };
 
-/* One way to run a launch. An entry has one for its size, one for each rewrite, and one for its range of shapes. */
+/* One way to run a launch. An entry has one for its size and one for each rewrite, and again for other shapes. */
 struct action {
     lwstune_entry fields;
     /* Runs in place of the kernel, or NULL. */
     struct rewrite *rewrite;
     /* The next for the same launches, by rank. A superseded action keeps it, for the threads that are passing by. */
     struct action *_Atomic next;
-    /* Rewrites come first, and then sizes, from the one that changes least. */
+    /* The lowest is tried first. */
     unsigned rank;
     /* The key of its list, and another action of its entry. */
     uint64_t key;
