@@ -10,6 +10,7 @@ Each is a Python expression over the macros of the build options and, at a launc
 `exists(path)`, a test can change what happens and leave the source alone. `DEFAULTS` lists the names to set.
 
 A launch sets the first byte of every buffer whose parameter is not `const`. There are no images.
+With a `profiling_timer_resolution` of 0, events have no times.
 """
 
 import json
@@ -261,13 +262,15 @@ class FakeRunner:
                 objects[target].data[:nbytes] = objects[source].data[:nbytes]
             case wire.Enqueue():
                 self.launch(command)
-            case wire.Time(timed, ahead, deadline_ms):
-                event_ns = self.launch(timed) * self.noise.uniform(1 - _NOISE, 1 + _NOISE)
+            case wire.Time(timed, ahead, deadline_ms, count):
+                mean_ns = sum(self.launch(timed) for _ in range(count)) / count
+                event_ns = mean_ns * self.noise.uniform(1 - _NOISE, 1 + _NOISE)
                 if event_ns > 1e6 * deadline_ms:
                     signal.raise_signal(signal.SIGALRM)
                 start_ns = self.now_ns
                 self.now_ns += round(event_ns * (self.lead_in_factor if ahead else 1))
-                return [start_ns, self.now_ns, self.now_ns - start_ns + _HOST_DELAY_NS]
+                stamps = [start_ns, self.now_ns] if self.facts.profiling_timer_resolution else [0, 0]
+                return [*stamps, self.now_ns - start_ns + _HOST_DELAY_NS // count]
             case _:
                 raise DriverError(StatusCode.INVALID_OPERATION)
         return []

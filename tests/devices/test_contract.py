@@ -251,6 +251,13 @@ def test_a_batch_repeats_and_gives_three_times_for_each_timed_launch(link):
     assert len(do(link, batch(TIMED, repeats=1000, within_ms=0)).numbers) == 4
 
 
+def test_launches_that_share_a_wait_all_run_and_give_one_reading(link):
+    adding_one(link)
+    _, _, _, host_ns = do(link, batch(replace(TIMED, count=5))).numbers
+    assert host_ns > 0 and ints(link, X) == [5] * 8
+    assert link.send(batch(replace(TIMED, count=0))).reply.status == StatusCode.INVALID_VALUE
+
+
 def test_a_failed_batch_names_its_command_and_stops_the_chain(link):
     adding_one(link)
     ragged = wire.Time(wire.Enqueue(KERNEL, (8,), (3,)), None, 60_000)

@@ -43,7 +43,7 @@ def test_a_missing_command_and_another_version_are_clear_errors(tmp_path):
     with pytest.raises(TunerError, match=r"cannot start .*absent"):
         Worker(transport=Transport([str(tmp_path / "absent")]))
     (tmp_path / "reply").write_bytes(frame(Reply(0, (99,))))
-    with pytest.raises(TunerError, match="does not speak version 1"):
+    with pytest.raises(TunerError, match="does not speak version 2"):
         Worker(transport=shell(f"cat {shlex.quote(str(tmp_path / 'reply'))}; exec sleep 60"))
 
 

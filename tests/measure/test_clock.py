@@ -3,8 +3,12 @@ import random
 
 import pytest
 
-from tests.own_kernels import SCALE, write_launch
+from tests.fake_device import fake_transport, faking
+from tests.measure.helpers import EIGHT, timing
+from tests.own_kernels import SCALE, launch_of, write_launch
 from tuner.measure.clock import Clock, Reading
+from tuner.measure.worker import Worker
+from tuner.model.arguments import ArgumentUse, Buffer
 
 
 def spinner(event_ns):
@@ -44,6 +48,29 @@ def test_broken_event_times_are_noticed_and_the_host_clock_is_used(fault, event_
     clock = calibrated(spin, claimed_tick_ns=1)
     assert clock.note == f"the driver's event times are {fault}, so the host clock was used"
     assert clock.time_ns([spin(10**6)]) == pytest.approx(2_025_000, abs=150)
+
+
+@pytest.mark.parametrize(("wait_ns", "batch"), [(1000, 250), (100_000, 50), (5_000_000, 2)])
+def test_without_event_times_a_sample_outlasts_the_wait_but_not_by_seconds(wait_ns, batch):
+    def spin(steps):
+        return Reading(0, 0, wait_ns + steps)
+
+    clock = calibrated(spin, claimed_tick_ns=1)
+    assert (clock.fault, clock.batch_for(spin(1000))) == ("missing", batch)
+
+
+def test_without_event_times_launches_share_a_wait_unless_each_needs_its_input_restored():
+    in_place = "kernel void k(global float *x) { x[get_global_id(0)] *= 2; }"
+    with Worker(transport=fake_transport(profiling_timer_resolution=0)) as worker:
+
+        def time_ns(code, *args, **fields):
+            with timing(worker, launch_of(faking(code, time_ns=5000), *args), **fields) as evaluator:
+                return evaluator.time([EIGHT])[0]
+
+        only_written = {1: ArgumentUse(frozenset(), False, steers=False, decides=False, may_be_negative=True)}
+        # The fake's wait takes 20 us.
+        assert time_ns(SCALE, uses=only_written) == pytest.approx(5500, rel=0.05)
+        assert time_ns(in_place, Buffer("float32", 256)) == pytest.approx(25_000, rel=0.05)
 
 
 def test_one_wrapped_counter_is_retried_but_a_lasting_fault_changes_the_clock():

@@ -28,9 +28,9 @@ def devices(remote: RemoteOption = None, as_json: JsonFlag = False) -> None:
     from tuner.devices.discovery import INSTALL_ADVICE, by_preference
 
     with open_board(remote) as board:
-        found, faults = _on_board(board) if board else _here()
+        found, faults, clock_faults = _examine_all(board)
         gpu = board.connection.gpu if board else None
-    default = next((each for each in by_preference(found) if not faults[each.index]), None)
+    default = next((each for each in by_preference(found) if each.index not in faults), None)
     records = [
         {
             "index": each.index,
@@ -40,7 +40,8 @@ def devices(remote: RemoteOption = None, as_json: JsonFlag = False) -> None:
             **{key: value for key, value in asdict(each.device).items() if key != "id"},
             "non_uniform": bool(each.device.non_uniform_options),
             "default": each is default,
-            "unusable": faults[each.index],
+            "unusable": faults.get(each.index),
+            "event_times_fault": clock_faults.get(each.index),
             **({"board": asdict(gpu)} if gpu else {}),
         }
         for each in found
@@ -56,20 +57,25 @@ def devices(remote: RemoteOption = None, as_json: JsonFlag = False) -> None:
         raise TunerError(f"no usable OpenCL device was found. {INSTALL_ADVICE}")
 
 
-def _here() -> tuple[Sequence["ListedDevice"], dict[int, str | None]]:
-    from tuner.devices.local import find_devices, why_unusable
+def _examine_all(
+    board: "Board | None",
+) -> tuple[Sequence["ListedDevice"], dict[int, str], dict[int, str | None]]:
+    """Also gives by index why a device is unusable, and what is wrong with its event times."""
+    from tuner.devices.discovery import ask_for_devices, list_devices
+    from tuner.devices.link import Link, Transport
+    from tuner.measure.supervisor import examine
 
-    found = find_devices()
-    return found, {each.index: why_unusable(each.handle) for each in found}
-
-
-def _on_board(board: "Board") -> tuple[Sequence["ListedDevice"], dict[int, str | None]]:
-    from tuner.devices.discovery import ask_for_devices, list_devices, why_runner_cannot_use
-    from tuner.devices.link import Link
-
-    with Link(board.connection.transport) as link:
-        found = list_devices(ask_for_devices(link).devices)
-    return found, {each.index: why_runner_cannot_use(board.connection.transport, each) for each in found}
+    transport = board.connection.transport if board else Transport.local()
+    with Link(transport) as link:
+        described = ask_for_devices(link).devices
+    found, faults, clock_faults = list_devices(described), {}, {}
+    for each in found:
+        result = examine(transport, each, described[each.place])
+        if isinstance(result, str):
+            faults[each.index] = result
+        else:
+            clock_faults[each.index] = result.fault
+    return found, faults, clock_faults
 
 
 def _print_device(record: dict[str, Any]) -> None:
@@ -86,6 +92,8 @@ def _print_device(record: dict[str, Any]) -> None:
         "fp16": "yes" if record["fp16"] else "no",
         "non-uniform groups": " or ".join(f"with {each}" for each in record["non_uniform_options"]) or "no",
     }
+    if fault := record["event_times_fault"]:
+        facts["timing"] = f"by the host clock, since event times are {fault}"
     for name, fact in facts.items():
         print(f"   {name:<20}{fact}")
 

@@ -42,6 +42,12 @@ def open_worker(wanted: str | None, preferred: Sequence[DeviceId] = (), board: B
     return worker
 
 
+def warn_of_host_clock(worker: Worker) -> None:
+    """For the commands that time launches and print no entry's notes."""
+    if worker.clock_note:
+        warn(worker.clock_note)
+
+
 def describe_briefly(device: Device) -> str:
     return f"{device.id} ({device.target.family} {device.kind.upper()}, driver {device.driver_version})"
 
@@ -112,7 +118,9 @@ class TerminalReporter:
         print(flush=True)
 
     def open_worker(self, preferred: Sequence[DeviceId], board: Board | None) -> Worker:
-        return open_worker(None, preferred, board)
+        worker = open_worker(None, preferred, board)
+        warn_of_host_clock(worker)
+        return worker
 
     @contextmanager
     def counting_runs(self, total: int) -> Iterator[Callable[[], None]]:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import asdict
 
 from tuner.devices import protocol as wire
-from tuner.devices.link import Channel, Link, Transport
+from tuner.devices.link import Channel
 from tuner.devices.protocol import DeviceFacts
 from tuner.model.device import Device, DeviceId, describe
 from tuner.model.identity import closeness
@@ -117,19 +117,6 @@ def ask_for_devices(link: Channel) -> wire.Reply:
             f"?library=/path/to/it to --remote. These were tried:\n{tried}"
         )
     return described
-
-
-def why_runner_cannot_use(transport: Transport, listed: ListedDevice) -> str | None:
-    with Link(transport) as link:
-        opened, built = link.send(wire.Open(listed.place)), link.send(wire.Build.of(1, PROBE_SOURCE, ""))
-        if built.reply.status == wire.StatusCode.SUCCESS:
-            return None
-        if link.loss:
-            return link.loss.reason
-    if opened.reply.status:
-        return f"it does not open ({wire.status_name(opened.reply.status)})"
-    log = built.reply.data.decode(errors="replace").strip()
-    return cannot_build(TunerError(log or wire.status_name(built.reply.status)))
 
 
 def require_runner(link: Channel) -> None:

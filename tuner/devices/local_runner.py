@@ -75,6 +75,14 @@ def _status_of(error: Exception) -> int:
     return int(getattr(error, "code", None) or otherwise)
 
 
+def _timestamps(event: Any) -> tuple[int, int]:
+    stamp = event.get_profiling_info
+    try:
+        return stamp(cl.profiling_info.START), stamp(cl.profiling_info.END)
+    except cl.Error:
+        return 0, 0
+
+
 def _refuse(_: object) -> Reply:
     return Reply(StatusCode.INVALID_OPERATION)
 
@@ -139,7 +147,11 @@ class Runner:
         self._queue = None
         _, self._device = handles[message.place]
         self._context = cl.Context([self._device])
-        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        try:
+            self._queue = cl.CommandQueue(self._context, None, cl.command_queue_properties.PROFILING_ENABLE)
+        except cl.Error:
+            # Mesa refuses to profile where the kernel's driver gives no timestamps.
+            self._queue = cl.CommandQueue(self._context)
 
     def _build(self, message: wire.Build) -> Reply:
         given = ([self._device], [message.code]) if message.is_binary else (message.code,)
@@ -269,6 +281,8 @@ class Runner:
         )
 
     def _time(self, command: wire.Time) -> None:
+        if command.count < 1:
+            raise _StatusError(StatusCode.INVALID_VALUE)
         self._queue.finish()
         # The alarm's default action is the operating system's, so it works whatever the driver is stuck in.
         signal.setitimer(signal.ITIMER_REAL, command.deadline_ms / 1000)
@@ -276,13 +290,13 @@ class Runner:
             if command.ahead is not None:
                 self._enqueue(command.ahead)
             began_ns = time.perf_counter_ns()
-            event = self._enqueue(command.timed)
+            for _ in range(command.count):
+                event = self._enqueue(command.timed)
             event.wait()
-            host_ns = time.perf_counter_ns() - began_ns
+            host_ns = (time.perf_counter_ns() - began_ns) // command.count
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-        stamp = event.get_profiling_info
-        self._times += (stamp(cl.profiling_info.START), stamp(cl.profiling_info.END), host_ns)
+        self._times += (*_timestamps(event), host_ns)
 
     def _memory_or_null(self, handle: int) -> Any:
         return None if handle == wire.NULL else self._memories[handle]

@@ -7,7 +7,7 @@ import msgspec
 
 from tuner.model.sizes import Size
 
-VERSION = 1
+VERSION = 2
 FRAME_HEAD = struct.Struct("<I")
 """The length of the MessagePack array that follows."""
 MAX_FRAME_BYTES = 2**28
@@ -126,6 +126,8 @@ class Time(_Array, tag=27):
     timed: Enqueue
     ahead: Enqueue | None
     deadline_ms: int
+    count: int = 1
+    """How often `timed` is enqueued before the one wait."""
 
 
 class SetBatchModifier(_Array, tag=28):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 PROFILE, MISSES, DIGESTS = "LWSTUNE_PROFILE", "LWSTUNE_MISSES", "LWSTUNE_DIGESTS"
 SIZE_LOG, FIRST_SIZES = "LWSTUNE_SIZE_LOG", "LWSTUNE_FIRST_SIZES"
+HOST_CLOCK = "LWSTUNE_HOST_CLOCK"
 _EVICT_EVERY_S = 3600
 """Looking at every file of a full cache takes longer than all else in a run, which adds only a few."""
 _NOT_FOUND = 127

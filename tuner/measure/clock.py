@@ -9,13 +9,18 @@ TICKS_PER_SAMPLE = 50
 MAX_BATCH = 256
 HOST_TICK_NS = 10_000
 """The host's clock is finer, but waking up after a launch jitters by about this much."""
+_LONGEST_HOST_TICK_NS = 200_000
+"""Keeps a sample within 10 ms, however long the driver takes to answer a wait."""
 _CALIBRATION_NS = 3_000_000
 _TRIES = 3
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One launch: its event's two timestamps, and the wall time from enqueue to completion."""
+    """One launch: its event's two timestamps, and the wall time from enqueue to completion.
+
+    Of launches that share one wait: the last one's timestamps, and the mean wall time.
+    """
 
     start_ns: int
     end_ns: int
@@ -27,8 +32,9 @@ class Reading:
 
 
 class Clock:
-    def __init__(self, tick_ns: int = 1) -> None:
-        self.tick_ns = tick_ns
+    def __init__(self, tick_ns: int = 1, wait_ns: int = 0) -> None:
+        """`wait_ns` is the wall time of an empty launch, by which the host's clock reads high."""
+        self.tick_ns, self._wait_ns = tick_ns, wait_ns
         self.fault: str | None = None
         """Why the host's clock is in use, if it is."""
         self._flawed_in_a_row = 0
@@ -44,10 +50,12 @@ class Clock:
                 break
         # NVIDIA claims 1,000 ns and ticks every 32, so a step that all timestamps share is believed first.
         step_ns = gcd(*(reading.event_ns for reading in short + long))
-        clock = cls(step_ns if step_ns > 1 else max(1, claimed_tick_ns))
+        clock = cls(step_ns if step_ns > 1 else max(1, claimed_tick_ns), overhead_ns)
         short_ns = min(reading.event_ns for reading in short)
         long_ns = sorted(reading.event_ns for reading in long)[1]
-        if long_ns <= 0:
+        if not any(reading.start_ns or reading.end_ns for reading in long):
+            clock._use_host("missing")
+        elif long_ns <= 0:
             clock._use_host("zero" if long_ns == 0 else "reversed")
         elif long_ns <= 2 * short_ns:
             clock._use_host("constant")
@@ -88,4 +96,4 @@ class Clock:
 
     def _use_host(self, fault: str) -> None:
         self.fault = fault
-        self.tick_ns = HOST_TICK_NS
+        self.tick_ns = min(max(HOST_TICK_NS, self._wait_ns), _LONGEST_HOST_TICK_NS)

@@ -54,7 +54,10 @@ class Scope(ExitStack):
 
 
 class DeviceContext:
-    def __init__(self, link: Channel, listed: ListedDevice, facts: DeviceFacts) -> None:
+    def __init__(
+        self, link: Channel, listed: ListedDevice, facts: DeviceFacts, *, only_clock: bool = False
+    ) -> None:
+        """`only_clock` saves building the other helper kernels, and leaves it unfit for measuring."""
         self.link, self.device = link, listed.device
         self.max_constant_bytes = facts.max_constant_buffer_size
         self.build_s = 0.0
@@ -66,14 +69,15 @@ class DeviceContext:
 
         def own_kernel(name: str) -> tuple[int, KernelInfo]:
             handle = link.new_handle()
-            return handle, self.make_kernel(handle, source, "", name)
+            return handle, self.make_kernel(handle, source, "-DONLY_SPIN" * only_clock, name)
 
-        self.helpers = HelperKernels(self.device, own_kernel)
+        if not only_clock:
+            self.helpers = HelperKernels(self.device, own_kernel)
         self._spun = link.new_handle()
         link.send(wire.MakeBuffer(self._spun, 4))
         self._spinner, _ = own_kernel("spin")
         self.clock = Clock.calibrated(self._spin, facts.profiling_timer_resolution)
-        if self.device.kind == "gpu":
+        if self.device.kind == "gpu" and not self.clock.fault:
             self._try_lead_in(own_kernel("spin")[0])
         # A driver that claims the modifier and refuses it must still have its sizes tuned.
         is_taken = (

@@ -3,6 +3,8 @@
 // All but `spin` give each work item a chunk of 16 bytes. Their `layout` is: the data's whole chunks, its
 // bytes beyond those, the chunks of this launch, and the key of the guard that follows the data.
 
+#ifndef ONLY_SPIN
+
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
@@ -213,6 +215,8 @@ kernel void perturb(global uint4 *memory, global const uint4 *original, global u
     if (any_bit(result ^ answer))
         raise_flag(flags, task.x + POISONED);
 }
+
+#endif
 
 // A load with which to test the clock.
 kernel void spin(global uint *result, uint steps)

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from math import inf
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
 from tuner.devices import protocol as wire
 from tuner.devices.link import Receipt
 from tuner.devices.protocol import BatchCommand, StatusCode
 from tuner.measure.clock import Reading
 from tuner.measure.context import DeviceContext, readings_in
+from tuner.measure.generated import uses_by_slot
 from tuner.measure.kernels import BuiltKernel
 from tuner.measure.task import MeasureTask
 from tuner.measure.workspace import Workspace
@@ -17,6 +20,12 @@ from tuner.model.trial import Failure
 
 _COMPILING_NS = 5_000_000
 """A launch that the host waits for this much longer than its event says was being compiled."""
+
+
+def _launches_among(receipt: Receipt, finished: int) -> int:
+    """In the batch's first `finished` timings."""
+    commands = receipt.message.commands if receipt.message else ()
+    return sum([each.count for each in commands if isinstance(each, wire.Time)][:finished])
 
 
 class LaunchRunner:
@@ -43,7 +52,7 @@ class LaunchRunner:
         results: dict[int, float | Failure] = {}
         for place, (receipt, is_first, warm_ups) in enumerate(sent):
             readings = readings_in(receipt.reply)
-            self.launches += len(readings)
+            self.launches += _launches_among(receipt, len(readings))
             if failure := self._context.failure_of(receipt):
                 self.launches += 1
                 self._bound_items.clear()
@@ -86,6 +95,14 @@ class LaunchRunner:
             readings += finished
         return readings
 
+    def _reads_outputs(self) -> bool:
+        workspace = self._workspace
+        uses = uses_by_slot(workspace.inputs, self._task.uses)
+        return any(
+            workspace.memories[slot].is_read and (slot not in uses or uses[slot].is_read)
+            for slot in workspace.outputs
+        )
+
     def _send_sample(
         self, config: Config, kernel: BuiltKernel, *, chained: bool
     ) -> tuple[Receipt, bool, int]:
@@ -103,8 +120,10 @@ class LaunchRunner:
             )
         commands += self.set_modifier(config, kernel)
         restore = workspace.restore_outputs(unread_too=False)
-        commands += [*restore, self.timed(config, kernel, workspace)]
-        kernel.launched.add(config.lws)
-        if more := warm_ups + self.launches_per_sample - 1:
-            commands += [*restore, self.timed(config, kernel, workspace)] * more
+        # The host's clock counts the wait too, so launches that need nothing in between share one.
+        shares_wait = self._context.clock.fault and not self._reads_outputs()
+        counts = [self.launches_per_sample] if shares_wait else [1] * self.launches_per_sample
+        for count in [1] * warm_ups + counts:
+            commands += [*restore, replace(self.timed(config, kernel, workspace), count=count)]
+            kernel.launched.add(config.lws)
         return self._context.link.send(wire.RunBatch(tuple(commands), chained=chained)), is_first, warm_ups

@@ -16,7 +16,9 @@ from tuner.devices.discovery import (
     require_runner,
 )
 from tuner.devices.link import Link, Transport
+from tuner.devices.protocol import DeviceFacts
 from tuner.devices.remote.board import Board, Connection
+from tuner.measure.clock import Clock
 from tuner.measure.context import DeviceContext, DeviceError
 from tuner.measure.uploads import Uploads
 from tuner.model.device import DeviceId
@@ -24,6 +26,19 @@ from tuner.support.errors import TunerError
 
 _CONTROL_GROUP = Path("/sys/fs/cgroup")
 _Result = TypeVar("_Result")
+
+
+def examine(transport: Transport, listed: ListedDevice, facts: DeviceFacts) -> Clock | str:
+    """The clock with which the device would be timed, or why it is unusable."""
+    with Link(transport) as link:
+        try:
+            return DeviceContext(link, listed, facts, only_clock=True).clock
+        except DeviceError as error:
+            return _why_unusable(error)
+
+
+def _why_unusable(error: DeviceError) -> str:
+    return cannot_build(error) if error.failure.kind == "build" else str(error)
 
 
 class Supervisor:
@@ -102,7 +117,7 @@ class Supervisor:
                 self.context = DeviceContext(link, listed, facts)
             except DeviceError as error:
                 require_runner(link)
-                return cannot_build(error) if error.failure.kind == "build" else str(error)
+                return _why_unusable(error)
             shared_bytes = self.available_bytes() if facts.host_unified_memory else None
             self.uploads = Uploads(
                 self.context,

@@ -60,6 +60,11 @@ class Worker:
         """To the latest runner, which may have ended."""
         return self.supervisor.link
 
+    @property
+    def clock_note(self) -> str | None:
+        """Why the host's clock times this device, if it does."""
+        return self.supervisor.context.clock.note
+
     @contextmanager
     def evaluator(
         self, task: MeasureTask, on_loss: Callable[[Config, Failure], None] = lambda *_: None

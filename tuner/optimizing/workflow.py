@@ -14,7 +14,7 @@ from tuner.inputs.capture import captured_devices
 from tuner.inputs.capture.records import is_binary_key
 from tuner.layer.local import LocalMachine
 from tuner.layer.remote import RemoteMachine
-from tuner.layer.session import RunOutcome, explain_no_launch, write_failure
+from tuner.layer.session import HOST_CLOCK, RunOutcome, explain_no_launch, write_failure
 from tuner.measure.worker import Worker
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
@@ -111,7 +111,11 @@ class Workflow:
 
     def open_worker(self, capture: Path) -> Worker:
         """On the device that the program used most."""
-        return self.reporter.open_worker(captured_devices(capture), self.board)
+        worker = self.reporter.open_worker(captured_devices(capture), self.board)
+        if worker.clock_note:
+            # The library would find it out too, but only from each run's first launches.
+            self.program.machine.environment = {**self.program.machine.environment, HOST_CLOCK: "1"}
+        return worker
 
     def tuning_settings(self) -> Settings:
         """Their deadline leaves time for the run that is tuned in, and for the comparison."""

@@ -36,21 +36,41 @@ static cl_int tell_time(cl_event event, cl_profiling_info property, size_t room,
     while (latest && timed[latest % REMEMBERED].event != event)
         latest--;
     if (error == CL_SUCCESS)
-        *(cl_ulong *)value = property == CL_PROFILING_COMMAND_END ? timed[latest % REMEMBERED].time_ns : 0;
+        *(cl_ulong *)value = property == CL_PROFILING_COMMAND_END ? timed[latest % REMEMBERED].time_ns + latest : latest;
     return error;
 }
 
-/* With $SPY_NO_PROFILING. */
+/* With $SPY_FIXED_TIMES, every event has the start and the end that it gives. */
+static cl_int tell_fixed_time(cl_event event, cl_profiling_info property, size_t room, void *value, size_t *needed)
+{
+    cl_int error = next->clGetEventProfilingInfo(event, property, room, value, needed);
+    unsigned long long start, end;
+    if (error == CL_SUCCESS && sscanf(getenv("SPY_FIXED_TIMES"), "%llu %llu", &start, &end) == 2)
+        *(cl_ulong *)value = property == CL_PROFILING_COMMAND_END ? end : start;
+    return error;
+}
+
+/* With $SPY_NO_PROFILING, the driver still says that it can profile, as Mesa does. */
+static cl_command_queue refuse_queue(cl_int *error)
+{
+    if (error)
+        *error = CL_INVALID_QUEUE_PROPERTIES;
+    return NULL;
+}
+
+static cl_command_queue refuse_profiling_flag(cl_context context, cl_device_id device,
+                                              cl_command_queue_properties flags, cl_int *error)
+{
+    return flags & CL_QUEUE_PROFILING_ENABLE ? refuse_queue(error)
+                                             : next->clCreateCommandQueue(context, device, flags, error);
+}
+
 static cl_command_queue refuse_profiling(cl_context context, cl_device_id device, const cl_queue_properties *given,
                                          cl_int *error)
 {
-    for (const cl_queue_properties *each = given; each && *each; each += 2) {
-        if (*each == CL_QUEUE_PROPERTIES && each[1] & CL_QUEUE_PROFILING_ENABLE) {
-            if (error)
-                *error = CL_INVALID_QUEUE_PROPERTIES;
-            return NULL;
-        }
-    }
+    for (const cl_queue_properties *each = given; each && *each; each += 2)
+        if (*each == CL_QUEUE_PROPERTIES && each[1] & CL_QUEUE_PROFILING_ENABLE)
+            return refuse_queue(error);
     return next->clCreateCommandQueueWithProperties(context, device, given, error);
 }
 
@@ -110,7 +130,8 @@ cl_int clInitLayer(cl_uint count, const cl_icd_dispatch *target, cl_uint *length
 {
     next = target;
     hooks.clEnqueueNDRangeKernel = getenv("SPY_TIMES") ? simulate : enqueue;
-    hooks.clGetEventProfilingInfo = getenv("SPY_TIMES") ? tell_time : NULL;
+    hooks.clGetEventProfilingInfo = getenv("SPY_TIMES") ? tell_time : getenv("SPY_FIXED_TIMES") ? tell_fixed_time : NULL;
+    hooks.clCreateCommandQueue = getenv("SPY_NO_PROFILING") ? refuse_profiling_flag : NULL;
     hooks.clCreateCommandQueueWithProperties = getenv("SPY_NO_PROFILING") ? refuse_profiling : NULL;
     hooks.clBuildProgram = count_build;
     hooks.clGetDeviceInfo = describe;

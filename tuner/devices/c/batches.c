@@ -15,7 +15,7 @@ struct launch {
 
 /* Read ahead of the batch, so that a bad one runs in no part, and no reading falls between two enqueues. */
 struct command {
-    uint64_t tag, first, second, number;
+    uint64_t tag, first, second, number, count;
     struct bytes data;
     size_t region[3];
     struct launch launch, ahead;
@@ -61,6 +61,8 @@ static struct command read_command(struct reader *in)
         if ((command.has_ahead = !read_nil(in)))
             command.ahead = read_tagged_launch(in);
         command.number = read_integer(in);
+        command.count = read_integer(in);
+        in->is_bad |= !command.count;
         return command;
     }
     command.first = read_integer(in);
@@ -101,11 +103,14 @@ static int time_launch(const struct command *command, struct reply *times)
     set_alarm(command->number);
     status = status ?: command->has_ahead ? enqueue(&command->ahead, NULL) : CL_SUCCESS;
     uint64_t began_ns = now_ns();
+    for (uint64_t left = command->count - 1; left && status == CL_SUCCESS; left--)
+        status = enqueue(&command->launch, NULL);
     status = status ?: enqueue(&command->launch, &event) ?: cl.clWaitForEvents(1, &event);
-    uint64_t host_ns = now_ns() - began_ns;
+    uint64_t host_ns = (now_ns() - began_ns) / command->count;
     set_alarm(0);
-    status = status ?: cl.clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
-    status = status ?: cl.clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
+    if (status || cl.clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL) ||
+        cl.clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL))
+        start = end = 0;
     if (event)
         cl.clReleaseEvent(event);
     if (status == CL_SUCCESS) {

@@ -81,7 +81,10 @@ int open_in_context(cl_context context, cl_device_id device)
 {
     cl_int status;
     close_device();
-    opened = (struct opened){device, context, cl.clCreateCommandQueue(context, device, CL_QUEUE_PROFILING_ENABLE, &status)};
+    /* Mesa refuses to profile where the kernel's driver gives no timestamps. */
+    cl_command_queue queue = cl.clCreateCommandQueue(context, device, CL_QUEUE_PROFILING_ENABLE, &status)
+                                 ?: cl.clCreateCommandQueue(context, device, 0, &status);
+    opened = (struct opened){device, context, queue};
     return status;
 }
 

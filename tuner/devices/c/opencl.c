@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INTERFACE_VERSION = 1, MOST_PLATFORMS = 16, MOST_DEVICES = 64, MOST_AXES = 16 };
+enum { INTERFACE_VERSION = 2, MOST_PLATFORMS = 16, MOST_DEVICES = 64, MOST_AXES = 16 };
 
 #if __LP64__
 #define LIB "lib64"

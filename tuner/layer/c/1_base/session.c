@@ -62,6 +62,7 @@ void start_session(void)
         .tuner_address = setting("LWSTUNE_TUNER"),
         .wants_report = !shared && strcmp(getenv("LWSTUNE_REPORT") ?: "", "1") == 0,
         .is_dry_run = getenv("LWSTUNE_DRY"),
+        .uses_host_clock = getenv("LWSTUNE_HOST_CLOCK"),
         .paired_launches = strtoull(getenv("LWSTUNE_PAIRED") ?: "0", NULL, 10),
         .counters = shared ? shared : &own_counters,
     };

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum warning { TABLE_UNUSABLE, OTHER_DEVICE, OTHER_DRIVER, SIZE_REFUSED, CAPTURE_UNWRITABLE, REWRITE_REFUSED };
+enum warning { TABLE_UNUSABLE, OTHER_DEVICE, OTHER_DRIVER, SIZE_REFUSED, CAPTURE_UNWRITABLE, REWRITE_REFUSED, NO_TIMES };
 
 /* Shared through a file by all processes of a run, so that it outlives one that is killed.
    tuner/layer/session.py reads it. */
@@ -44,6 +44,8 @@ extern struct session {
     bool describes_launches;
     /* A profile or a tuner needs the launches' times. */
     bool times_launches;
+    /* The command already knows that the driver's event times are useless. */
+    bool uses_host_clock;
     /* No `lwstune` reads the counters, and the user asked to see them. */
     bool wants_report;
     struct counters *counters;

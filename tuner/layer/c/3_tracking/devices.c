@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "../1_base/map.h"
+#include "../1_base/session.h"
 #include "../1_base/support.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -43,6 +44,7 @@ static struct device *add(cl_device_id handle)
     query_text(handle, CL_DRIVER_VERSION, device->driver_version);
     (void)QUERY(clGetDeviceInfo, handle, CL_DEVICE_MAX_COMPUTE_UNITS, device->compute_units);
     query_limits(device);
+    device->event_times = session.uses_host_clock ? USELESS_TIMES : UNTRIED_TIMES;
     map_set(&by_handle, (uintptr_t)handle, device);
     return device;
 }

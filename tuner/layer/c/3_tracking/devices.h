@@ -2,11 +2,14 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "../1_base/driver.h"
 
 /* From cl_qcom_recordable_queues. */
 enum { QUEUE_RECORDABLE_QCOM = 1 << 30 };
+
+enum event_times { UNTRIED_TIMES, SOUND_TIMES, USELESS_TIMES };
 
 /* Never freed. */
 struct device {
@@ -15,6 +18,9 @@ struct device {
     cl_uint compute_units;
     /* Of a work group. SIZE_MAX where the driver does not tell. */
     size_t max_work_group_size, max_work_item_sizes[3];
+    /* What the first timed launches showed, and the start of the latest of them. */
+    _Atomic enum event_times event_times;
+    _Atomic uint64_t tried_start_ns;
 
     /* NULL until `load_table` sets it. Kept here so that a launch needs no search for it. */
     const struct table *_Atomic table;

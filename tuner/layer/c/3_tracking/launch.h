@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../1_base/hash.h"
+#include "../1_base/support.h"
 #include "devices.h"
 #include "kernels.h"
 #include "skips.h"
@@ -20,11 +21,15 @@ struct launch {
     bool is_recorded;
     /* It is looked up, so that a profile can name it, and left as it is. */
     bool is_dry;
+    /* If set, it gets the time at which the launch goes to the driver, after any snapshot or build. */
+    uint64_t *sent_ns;
 };
 
 /* Hands the launch to the driver. */
 static inline cl_int enqueue_at(const struct launch *launch, const size_t *local_size)
 {
+    if (launch->sent_ns)
+        *launch->sent_ns = now_ns();
     return driver.clEnqueueNDRangeKernel(launch->queue, launch->handle, launch->work_dim, launch->global_offset,
                                          launch->global_size, local_size, launch->wait_count, launch->wait_list,
                                          launch->event);

@@ -62,6 +62,7 @@ struct record {
 struct monitor {
     pthread_mutex_t lock;
     struct action *action;
+    struct device *device;
     /* A bit for each value that does not tell launches apart: a handle, or one that keeps changing. */
     uint64_t ignored;
     uint64_t launches, serials;
@@ -92,12 +93,12 @@ static uint64_t handles_among(const struct kernel *kernel)
     return handles;
 }
 
-static struct monitor *monitor_of(struct action *action, const struct kernel *kernel)
+static struct monitor *monitor_of(struct action *action, const struct launch *launch)
 {
     struct monitor *known = action->monitor;
     if (known)
         return known;
-    struct monitor fields = {PTHREAD_MUTEX_INITIALIZER, .action = action, .ignored = handles_among(kernel)};
+    struct monitor fields = {PTHREAD_MUTEX_INITIALIZER, action, launch->device, .ignored = handles_among(launch->kernel)};
     struct monitor *made = copy_bytes(&fields, sizeof fields);
     if (atomic_compare_exchange_strong(&action->monitor, &known, made))
         return made;
@@ -258,7 +259,7 @@ static struct turn next_turn(struct monitor *monitor, struct record *record)
 
 struct turn take_turn(const struct launch *launch, struct action *action)
 {
-    struct monitor *monitor = monitor_of(action, launch->kernel);
+    struct monitor *monitor = monitor_of(action, launch);
     pthread_mutex_lock(&monitor->lock);
     struct turn turn = next_turn(monitor, record_for(monitor, launch));
     pthread_mutex_unlock(&monitor->lock);
@@ -355,7 +356,9 @@ static void on_timing(const struct timing *timing)
 void end_turn(const struct turn *turn, cl_event event)
 {
     if (event) {
-        time_launch(event, on_timing, (uintptr_t)turn->monitor, turn->label);
+        /* Single launches on the host's clock are too rough to compare. */
+        struct timer timer = {.device = turn->monitor->device};
+        time_launch(&timer, event, on_timing, (uintptr_t)turn->monitor, turn->label);
     } else if (turn->is_timed) {
         pthread_mutex_lock(&turn->monitor->lock);
         add_time(turn->monitor, turn->label, 0);

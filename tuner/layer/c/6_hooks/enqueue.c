@@ -80,16 +80,21 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
     if ((is_profiled || offered_id) && !event)
         launch.event = &own_event;
     note_padding(&launch);
+    struct timer timer = {0};
+    if (is_profiled || offered_id)
+        start_timer(&timer, &launch);
     cl_int error = session.capture_folder ? enqueue_captured(&launch, &label) : enqueue_tuned(&launch, &label.launch);
-    if (error != CL_SUCCESS)
+    if (error != CL_SUCCESS) {
+        cancel_timer(&timer);
         return error;
+    }
     if (session.describes_launches || session.paired_launches)
         session.counters->launches_seen++;
     if ((is_profiled || offered_id) && event)
         driver.clRetainEvent(*event);
     if (is_profiled)
-        time_launch(*launch.event, NULL, label.launch, label.scalars);
+        time_launch(&timer, *launch.event, NULL, label.launch, label.scalars);
     else if (offered_id)
-        time_offered_launch(*launch.event, offered_id);
+        time_offered_launch(&timer, *launch.event, offered_id);
     return error;
 }

@@ -95,8 +95,8 @@ static void add_time(const struct timing *timing)
     pthread_mutex_unlock(&lock);
 }
 
-void time_offered_launch(cl_event event, uint64_t id)
+void time_offered_launch(const struct timer *timer, cl_event event, uint64_t id)
 {
+    time_launch(timer, event, add_time, id, 0);
     collect_timings();
-    time_launch(event, add_time, id, 0);
 }

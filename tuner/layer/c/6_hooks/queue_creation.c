@@ -4,6 +4,7 @@
 
 #include "../1_base/session.h"
 #include "../1_base/support.h"
+#include "../4_measure/event_times.h"
 #include "../5_apply/table.h"
 
 /* Events outlive the program's last reference to their queue, so the records of this many released ones are kept. */
@@ -26,7 +27,8 @@ static bool needs_profiling(cl_device_id device, cl_command_queue_properties fla
 {
     if (!device || flags & (CL_QUEUE_PROFILING_ENABLE | CL_QUEUE_ON_DEVICE | QUEUE_RECORDABLE_QCOM))
         return false;
-    return session.times_launches || load_table(known_device(device))->needs_times;
+    struct device *known = known_device(device);
+    return known->event_times != USELESS_TIMES && (session.times_launches || load_table(known)->needs_times);
 }
 
 /* The driver may have used the handle before, so this also drops what was known of it. */
@@ -49,14 +51,22 @@ static struct profiled_queue *new_record(const cl_queue_properties *given, size_
     return record;
 }
 
+/* If the driver makes this one and has just refused another, it was the profiling that it refused. */
+static cl_command_queue created_as_asked(cl_command_queue queue, cl_device_id device, bool after_refusal)
+{
+    if (queue && after_refusal)
+        give_up_event_times(known_device(device));
+    return created(queue, NULL);
+}
+
 cl_command_queue hook_clCreateCommandQueue(cl_context context, cl_device_id device, cl_command_queue_properties flags,
                                            cl_int *error)
 {
     cl_command_queue queue;
-    if (needs_profiling(device, flags) &&
-        (queue = driver.clCreateCommandQueue(context, device, flags | CL_QUEUE_PROFILING_ENABLE, error)))
+    bool is_needed = needs_profiling(device, flags);
+    if (is_needed && (queue = driver.clCreateCommandQueue(context, device, flags | CL_QUEUE_PROFILING_ENABLE, error)))
         return created(queue, new_record(NULL, 0));
-    return created(driver.clCreateCommandQueue(context, device, flags, error), NULL);
+    return created_as_asked(driver.clCreateCommandQueue(context, device, flags, error), device, is_needed);
 }
 
 static cl_command_queue create_with_list(__typeof__(clCreateCommandQueueWithProperties) *create, cl_context context,
@@ -79,7 +89,7 @@ static cl_command_queue create_with_list(__typeof__(clCreateCommandQueueWithProp
     cl_command_queue queue = is_needed ? create(context, device, changed, error) : NULL;
     if (queue)
         return created(queue, new_record(given, given ? (length + 1) * sizeof *given : 0));
-    return created(create(context, device, given, error), NULL);
+    return created_as_asked(create(context, device, given, error), device, is_needed);
 }
 
 cl_command_queue hook_clCreateCommandQueueWithProperties(cl_context context, cl_device_id device,
