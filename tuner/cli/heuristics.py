@@ -118,7 +118,13 @@ def score(
     as_json: options.JsonFlag = False,
 ) -> None:
     """Score the heuristics against an exhaustive search, and save the recording."""
-    from tuner.cli.measuring import file_named_after, open_launch_source, open_worker, progress_bar
+    from tuner.cli.measuring import (
+        file_named_after,
+        open_launch_source,
+        open_worker,
+        progress_bar,
+        warn_of_host_clock,
+    )
     from tuner.inputs.selection import Selection
     from tuner.measure.landscape import Landscape, write_landscapes
     from tuner.tuning.scoring import score_heuristics
@@ -134,6 +140,7 @@ def score(
         write_landscapes(path, [])
         path.unlink()
         launches = work.launches(worker.device)
+        warn_of_host_clock(worker)
         with progress_bar("Timing every size", len(launches)) as bar:
             for launch in launches:
                 worker.cool_down()

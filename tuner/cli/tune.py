@@ -181,7 +181,13 @@ def check(
 
     Exits with 1 if any entry is missing, stale, illegal, wrong or slower than its baseline.
     """
-    from tuner.cli.measuring import file_named_after, open_launch_source, open_worker, progress_bar
+    from tuner.cli.measuring import (
+        file_named_after,
+        open_launch_source,
+        open_worker,
+        progress_bar,
+        warn_of_host_clock,
+    )
     from tuner.inputs.selection import Selection
     from tuner.tuning.audit import audit
 
@@ -195,6 +201,7 @@ def check(
             worker.device.id
         )
         launches = work.launches(worker.device)
+        warn_of_host_clock(worker)
         with progress_bar("Checking", len(launches)) as bar:
             for launch in launches:
                 worker.cool_down()

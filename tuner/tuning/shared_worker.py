@@ -2,6 +2,7 @@
 
 import atexit
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -40,7 +41,7 @@ def remote_worker(wanted: str | None, remote: str) -> Iterator[Worker]:
         board, workers = _boards[remote]
         try:
             if wanted not in workers:
-                workers[wanted] = Worker(wanted, board=board)
+                workers[wanted] = _with_clock_warning(Worker(wanted, board=board))
             workers[wanted].cool_down()
             yield workers[wanted]
         except BoardGone as error:
@@ -55,7 +56,14 @@ def _picked_by(wanted: str | None) -> Worker:
     atexit.register(worker.close)
     if (earlier := _workers.setdefault(str(worker.index), worker)) is not worker:
         worker.close()
-    return earlier
+        return earlier
+    return _with_clock_warning(worker)
+
+
+def _with_clock_warning(worker: Worker) -> Worker:
+    if worker.clock_note:
+        warnings.warn(f"{worker.device.id}: {worker.clock_note}", stacklevel=1)
+    return worker
 
 
 def _of_handle(handle: cl.Device) -> Worker:
