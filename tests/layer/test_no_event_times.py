@@ -1,6 +1,7 @@
 """Every command on a real driver that refuses to profile, or whose event times are useless."""
 
 import json
+import os
 import re
 
 import pytest
@@ -40,12 +41,14 @@ def mentions(*texts):
 
 
 def test_a_launch_file_is_tuned_and_checked(refusing, lwstune, tmp_path):
-    [listed] = json.loads(lwstune("devices", "--json").stdout)
+    listed, *_ = devices = json.loads(lwstune("devices", "--json").stdout)
     assert (listed["unusable"], listed["default"], listed["event_times_fault"]) == (None, True, "missing")
     launch = write_launch(tmp_path, SLOW_ALONE, "local = [1]", "any_size = true", size=4096)
     for command in (["devices"], *([name, launch, "--table", "app.json"] for name in ("tune", "check"))):
         result = lwstune(*command)
-        assert mentions(result.stdout, result.stderr) == 1, command
+        assert mentions(result.stdout, result.stderr) == (len(devices) if command == ["devices"] else 1), (
+            command
+        )
     [entry] = applied()
     assert entry.lws != (1,)
 
@@ -95,7 +98,8 @@ def test_optimize_confirms_a_gain(faulty, lwstune, compile_program):
 
 def test_acl_writes_a_better_size(refusing, lwstune, network):
     result = lwstune("acl", FILE, "--runs", "1", *network("lws\nfast;1;1;1\n", *["fast:stir:256:96:0"] * 40))
-    assert "fast;1;1;1" not in FILE.read_text() and mentions(result.stdout, result.stderr) == 1
+    assert "fast;1;1;1" not in FILE.read_text(), result.stdout + result.stderr
+    assert mentions(result.stdout, result.stderr) == 1
 
 
 def test_a_service_learns(refusing, learn):
@@ -104,7 +108,9 @@ def test_a_service_learns(refusing, learn):
     assert mentions(stopped(run)) == 1
 
 
-def test_a_wrapped_kernel_is_tuned_with_one_warning(refusing, script):
+def test_a_wrapped_kernel_is_tuned_with_one_warning(refusing, script, monkeypatch):
+    # The script lists its devices before it imports `tuner`, which would add one.
+    monkeypatch.setenv("OCL_ICD_FILENAMES", os.devnull)
     command = script(f"""
         import tuner
         k = tuner.wrap(build({SLOW_ALONE!r}), tune=True, any_size=True)
