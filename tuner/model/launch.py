@@ -35,6 +35,8 @@ class LaunchProfile:
     sets: tuple[tuple[int, int], ...] = ()
     """The count and the time of each set of inputs."""
     is_start_up: bool = False
+    nearby_ns: int = 0
+    """The part of `time_ns` that went to shapes near it, which the capture did not store."""
 
 
 class Compilation(NamedTuple):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tuner.devices import protocol as wire
 from tuner.devices.pauses import NEVER, Offer, Pauses, PauseSettings, Place
+from tuner.inputs.capture.records import NEARBY_SCALARS
 from tuner.layer.capturing import Window
 from tuner.layer.logs import Timings
 from tuner.measure.worker import Worker
@@ -103,7 +104,7 @@ class PausedRun:
         }
         self.plans = {
             config_id: _plan(
-                profile[profile["id"] == np.uint64(key)],
+                profile[(profile["id"] == np.uint64(key)) & (profile["scalars"] != NEARBY_SCALARS)],
                 occurrences.get(config_id),
                 first.outcome.processes == 1,
             )

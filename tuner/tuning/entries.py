@@ -6,7 +6,7 @@ from tuner.measure.evaluator import DeviceEvaluator
 from tuner.model.config import MacroValues
 from tuner.model.device import Device
 from tuner.model.sizes import divides
-from tuner.model.trial import Failure
+from tuner.model.trial import Failure, Kept
 from tuner.search import Outcome
 from tuner.support.errors import TunerError
 from tuner.table import Entry
@@ -90,9 +90,10 @@ def notes_of(safety: SizeSafety, outcome: Outcome, rewritten: Rewritten) -> tupl
     return tuple(note for note in notes if note)
 
 
-def with_rewrite(plain: Entry, rewritten: Rewritten) -> Entry:
+def with_rewrite(plain: Entry, rewritten: Rewritten, safety: SizeSafety) -> Entry:
     entry = replace(
         plain,
+        kept=_why_kept(plain, rewritten, safety),
         launches=plain.launches + rewritten.spent.launches,
         check_launches=plain.check_launches + rewritten.spent.check_launches,
         rewrites_tried=rewritten.is_finished,
@@ -109,3 +110,15 @@ def with_rewrite(plain: Entry, rewritten: Rewritten) -> Entry:
         time_ns=round(rewrite.plain_time_ns / gain.speedup, 1),
         interval=(round(low, 3), round(high, 3)),
     )
+
+
+def _why_kept(plain: Entry, rewritten: Rewritten, safety: SizeSafety) -> Kept | None:
+    """Its use of the group is not what holds back a program's kernel that could be regrouped."""
+    kernel = safety.kernel(safety.launch.macros)
+    if plain.kept != "unproved" or not (
+        plain.program_keys and plain.baseline_lws and kernel and kernel.is_regroupable
+    ):
+        return plain.kept
+    if rewritten.is_held_back or not rewritten.is_finished:
+        return "rounding" if rewritten.is_held_back else "budget"
+    return "tie" if rewritten.trials else plain.kept

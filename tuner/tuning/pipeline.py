@@ -21,11 +21,11 @@ from tuner.table import Entry
 from tuner.table.trials import TrialLog
 from tuner.tuning.entries import notes_of, plain_entry, with_rewrite
 from tuner.tuning.plain_space import plain_space
-from tuner.tuning.retiming import WEIGHTY_SHARE, Retimer, differing_scalars, for_own_scalars
+from tuner.tuning.retiming import Retimer, differing_scalars, for_own_scalars
 from tuner.tuning.rewriting import RewriteJob, Rewritten, find_rewrite
 from tuner.tuning.rewritten_launch import settled_at
 from tuner.tuning.safety import SizeSafety
-from tuner.tuning.shape_ranges import OtherShape, ShapeRanges
+from tuner.tuning.shape_ranges import OtherShape, ShapeRanges, is_one_of_many
 
 _BASELINE_SAMPLES = 5
 _STEADY_S = 0.02
@@ -61,12 +61,6 @@ class Job:
     says_tolerance_gain: bool = True
     is_only_an_estimate: bool = False
     """Its entry will not be kept, and so needs to serve no other call."""
-
-    @property
-    def is_one_of_many(self) -> bool:
-        """Its kernel spends nearly all of its time at other shapes."""
-        own_ns = self.launch.profile.time_ns
-        return 0 < own_ns < WEIGHTY_SHARE * (own_ns + sum(each.time_ns for each in self.family))
 
 
 @dataclass(frozen=True)
@@ -175,18 +169,20 @@ def _tune_inputs(
                 budget,
                 target,
                 on_trial,
-                job.is_one_of_many,
+                is_one_of_many(launch, job.family),
                 not job.is_only_an_estimate,
             ),
         )
-        entry, log = with_rewrite(entry, rewritten), replace(log, rewrites=rewritten.trials)
+        entry, log = with_rewrite(entry, rewritten, safety), replace(log, rewrites=rewritten.trials)
     entry = changed(entry, notes=notes_of(safety, outcome, rewritten))
     if entry.rewrites and not job.is_only_an_estimate:
         settled, tolerance = settled_at(task, outcome.winner), Tolerance(*launch.tolerance_in_force.bounds)
         as_called = replace(settled.launch, baseline=launch.baseline, tolerance=tolerance)
         # The range is all that one shape of many is tuned for.
         retimer = Retimer(
-            worker, replace(settled, launch=as_called), Budget(None) if job.is_one_of_many else budget
+            worker,
+            replace(settled, launch=as_called),
+            Budget(None) if is_one_of_many(launch, job.family) else budget,
         )
         entry = ShapeRanges(retimer, safety, job.other_shapes or (), job.family).for_rewrite(entry)
     if job.says_tolerance_gain and (outcome.kept == "rounding" or rewritten.is_held_back):

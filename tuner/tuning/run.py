@@ -27,9 +27,8 @@ from tuner.table.table import remove_entry
 from tuner.table.trials import TrialLog, append_trials, read_trials
 from tuner.tuning.pipeline import LAUNCHES_FOR_A_SEARCH, Job, Tuned, total_cost_ns, tune_launch
 from tuner.tuning.priorities import Priorities
-from tuner.tuning.retiming import WEIGHTY_SHARE
 from tuner.tuning.safety import SizeSafety
-from tuner.tuning.shape_ranges import OtherShape
+from tuner.tuning.shape_ranges import OtherShape, is_one_of_many
 from tuner.tuning.staleness import call_of, has_key_of, needs_tuning
 
 _LEAST_SHARE_S = 1.0
@@ -233,23 +232,27 @@ class TuningRun:
             log.trials_of(launch) if log else (),
             self.other_shapes.get(launch.config_id),
             self.settings.check,
-            tuple(
-                OtherShape(each.global_size, each.baseline, self.priorities.cost_ns(each))
-                for each in self._families.get(launch.config_id, ())
-                if each.global_size != launch.global_size
-            ),
+            self._family_of(launch),
+        )
+
+    def _family_of(self, launch: Launch) -> tuple[OtherShape, ...]:
+        return tuple(
+            OtherShape(each.global_size, each.baseline, self.priorities.cost_ns(each))
+            for each in self._families.get(launch.config_id, ())
+            if each.global_size != launch.global_size
         )
 
     def _is_served(self, launch: Launch) -> bool:
         """One of many shapes needs no entry of its own where another's rewrite has it in its range."""
-        family, cost_ns = self._families.get(launch.config_id, ()), self.priorities.cost_ns
         if not launch.rewrite or launch.config_id in self._entries:
             return False
-        tuned = [self._entries[each.config_id] for each in family if each.config_id not in self._unfinished]
-        if not tuned or cost_ns(launch) >= WEIGHTY_SHARE * sum(map(cost_ns, family)):
+        ids = (each.config_id for each in self._families.get(launch.config_id, ()))
+        tuned = [self._entries[each] for each in ids if each not in self._unfinished]
+        general = [entry for entry in tuned if any(each.shapes for each in entry.rewrites)]
+        if not general or not is_one_of_many(launch, self._family_of(launch)):
             return False
-        call = call_of(launch, tuned[0], launch.macros, self.device.widest_limits, self.device)
-        return any(decide([each], call).is_hit and any(one.shapes for one in each.rewrites) for each in tuned)
+        call = call_of(launch, general[0], launch.macros, self.device.widest_limits, self.device)
+        return decide(general, call).is_hit
 
     def _offers(self, launch: Launch) -> Iterator[tuple[Entry, Call]]:
         """A search checks what it borrows, so it can start from any entry of the same kernel."""

@@ -19,7 +19,7 @@ from tuner.table import Entry
 from tuner.table.actions import takes_any_given_size
 from tuner.table.entry import with_each_rewrite, without_rewrites
 from tuner.table.shapes import shapes_like
-from tuner.tuning.retiming import Retimer
+from tuner.tuning.retiming import WEIGHTY_SHARE, Retimer
 from tuner.tuning.rewritten_launch import config_of
 from tuner.tuning.safety import SizeSafety
 
@@ -120,6 +120,13 @@ class ShapeRanges:
             parts += _shrunk(launch) if len(parts) < len(_SMALLER_SHAPES) else ()
             sample += [replace(launch, global_size=size, baseline=lws) for size, lws in dict.fromkeys(parts)]
         return sample
+
+
+def is_one_of_many(launch: Launch, family: Sequence[OtherShape]) -> bool:
+    """Whether its kernel spends nearly all of its time at other shapes."""
+    profile = launch.profile
+    all_ns = profile.time_ns + sum(each.time_ns for each in family)
+    return 0 < profile.time_ns - profile.nearby_ns < WEIGHTY_SHARE * all_ns
 
 
 def may_shrink(safety: SizeSafety) -> bool:

@@ -17,6 +17,7 @@ import msgspec
 from tuner.inputs.capture.records import (
     FORMAT,
     KEY_PATTERN,
+    NEARBY_SCALARS,
     VERSION,
     InputsOutline,
     InputsRecord,
@@ -93,6 +94,8 @@ class CapturedLaunch:
     """Of its folder, and so its id in a run's timings."""
     by_scalars: dict[str, InputsRecord]
     """The earliest run's inputs for each hash of scalars."""
+    nearby_ns: int = 0
+    """The part of `time_ns` that went to shapes which were not stored."""
 
     def __str__(self) -> str:
         return f"{printable(self.launch.kernel)} at {format_size(self.launch.global_size)}"
@@ -250,6 +253,7 @@ def _read_launch(folder: Path, place: Path, profiles: Mapping[str, RunProfile]) 
         is_start_up=False,
         name=place.name,
         by_scalars=by_scalars,
+        nearby_ns=sum(each.sets.get(f"{NEARBY_SCALARS:016x}", (0, 0))[1] for each in timed.values()),
     )
 
 

@@ -209,7 +209,10 @@ def _to_launch(
         more_inputs=tuple(more),
         occurrences=captured.count,
         profile=LaunchProfile(
-            captured.time_ns, tuple(captured.uses[each.contents] for each in sets), captured.is_start_up
+            captured.time_ns,
+            tuple(captured.uses[each.contents] for each in sets),
+            captured.is_start_up,
+            captured.nearby_ns,
         ),
         varying=captured.varying,
         setup_hash=_hash_of_contents(sets),

@@ -228,6 +228,10 @@ class CodeRecord(Struct):
     keys: list[_Key]
 
 
+NEARBY_SCALARS = 0
+"""The hash that an occurrence has if it is another shape's, and only counted with this one."""
+
+
 class LaunchProfile(Struct):
     count: _Count
     time_ns: _Count
