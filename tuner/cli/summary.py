@@ -116,6 +116,9 @@ def _details(entry: Entry) -> str:
         describe_rewrite(entry),
         entry.shapes
         and "the size also serves shapes that it fits, from {} to {}".format(*map(format_size, entry.shapes)),
+        entry.guarded
+        and entry.guarded.shapes
+        and "with a guard it fits any shape from {} to {}".format(*map(format_size, entry.guarded.shapes)),
         entry.program_keys and entry.scalars and "only for one set of scalars",
     ]
     return "; ".join(map(str, filter(None, details)))

@@ -60,7 +60,7 @@ class DeviceContext:
         """`only_clock` saves building the other helper kernels, and leaves it unfit for measuring."""
         self.link, self.device = link, listed.device
         self.max_constant_bytes = facts.max_constant_buffer_size
-        self.build_s = 0.0
+        self.builds, self.build_s = 0, 0.0
         self._programs: dict[tuple[str | bytes, str], int] = {}
         self._spinner = wire.NULL
         self._lead_in: Enqueue | None = None
@@ -96,6 +96,7 @@ class DeviceContext:
         made = self.link.send(wire.MakeKernel(handle, program, name)).reply
         loss = self.link.loss and lost_in_build(self.link.loss)
         if is_new:
+            self.builds += 1
             self.build_s += time.perf_counter() - began_s
             if built.reply.status:
                 self.link.release([program])

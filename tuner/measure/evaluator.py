@@ -49,6 +49,12 @@ class DeviceEvaluator:
         return self._spent_in_earlier_runners + self._prepared.spent + Spent(build_s=self._builds.waited_s)
 
     @property
+    def mean_build_s(self) -> float:
+        """Also of earlier launches, since this one may have found all its programs built."""
+        context = self._prepared.context
+        return (context.build_s + self._builds.waited_s) / max(1, context.builds)
+
+    @property
     def samples_per_trip(self) -> int:
         """As many as take about as long as the wait for the link."""
         wait_s = self._supervisor.connection.round_trip_s if self._supervisor.connection else 0

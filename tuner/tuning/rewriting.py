@@ -214,10 +214,7 @@ def _search(job: RewriteJob, task: MeasureTask, allowed: Allowed, evaluator: Dev
         for each in outcome.trials
         if (c := each.config).transforms
     )
-    builds = len({task.program_for(each.config).compilation for each in outcome.trials})
-    forms = _GeneralForms(
-        job, task, evaluator, rewrites, plain, round(1e9 * evaluator.spent.build_s / builds)
-    )
+    forms = _GeneralForms(job, task, evaluator, rewrites, plain)
     if outcome.winner.transforms and outcome.comparison.speedup >= MIN_REWRITE_GAIN:
         found = forms.with_general_form(outcome.winner, outcome.comparison)
     elif outcome.kept == "budget":
@@ -241,7 +238,6 @@ class _GeneralForms:
     evaluator: DeviceEvaluator
     space: RewriteSpace
     plain: Config
-    build_ns: int
 
     def with_general_form(self, winner: Config, gain: Comparison) -> Rewritten:
         general = self.space.general_form(winner)
@@ -270,7 +266,7 @@ class _GeneralForms:
 
     def _stored(self, config: Config, own_gain: Comparison | None = None) -> Rewrite:
         plain_ns = round(self.job.plain.comparison.time_ns, 1)
-        rewrite = stored_form(self.task, config, plain_ns, self.build_ns)
+        rewrite = stored_form(self.task, config, plain_ns, round(1e9 * self.evaluator.mean_build_s))
         return changed(rewrite, time_ns=own_gain and round(plain_ns / own_gain.speedup, 1))
 
 

@@ -28,7 +28,7 @@ from tuner.table.trials import TrialLog, append_trials, read_trials
 from tuner.tuning.pipeline import LAUNCHES_FOR_A_SEARCH, Job, Tuned, total_cost_ns, tune_launch
 from tuner.tuning.priorities import Priorities
 from tuner.tuning.safety import SizeSafety
-from tuner.tuning.shape_ranges import OtherShape, is_one_of_many
+from tuner.tuning.shape_ranges import OtherShape, is_one_of_many, shapes_of
 from tuner.tuning.staleness import call_of, has_key_of, needs_tuning
 
 _LEAST_SHARE_S = 1.0
@@ -236,23 +236,22 @@ class TuningRun:
         )
 
     def _family_of(self, launch: Launch) -> tuple[OtherShape, ...]:
-        return tuple(
-            OtherShape(each.global_size, each.baseline, self.priorities.cost_ns(each))
-            for each in self._families.get(launch.config_id, ())
-            if each.global_size != launch.global_size
-        )
+        family = self._families.get(launch.config_id, ())
+        shapes = (shape for each in family for shape in shapes_of(each, family))
+        return tuple(each for each in shapes if each.global_size != launch.global_size)
 
     def _is_served(self, launch: Launch) -> bool:
         """One of many shapes needs no entry of its own where another's rewrite has it in its range."""
         if not launch.rewrite or launch.config_id in self._entries:
             return False
-        ids = (each.config_id for each in self._families.get(launch.config_id, ()))
-        tuned = [self._entries[each] for each in ids if each not in self._unfinished]
+        family = self._families.get(launch.config_id, ())
+        tuned = [self._entries[each.config_id] for each in family if each.config_id not in self._unfinished]
         general = [entry for entry in tuned if any(each.shapes for each in entry.rewrites)]
         if not general or not is_one_of_many(launch, self._family_of(launch)):
             return False
         call = call_of(launch, general[0], launch.macros, self.device.widest_limits, self.device)
-        return decide(general, call).is_hit
+        calls = (replace(call, global_size=each.global_size) for each in shapes_of(launch, family))
+        return all(decide(general, each).is_hit for each in calls)
 
     def _offers(self, launch: Launch) -> Iterator[tuple[Entry, Call]]:
         """A search checks what it borrows, so it can start from any entry of the same kernel."""

@@ -92,6 +92,8 @@ class ShapeRanges:
             each for each in self.family if shapes and takes(each) and is_between(each.global_size, *shapes)
         )
         occurrences = round(sum(each.time_ns for each in served) / (entry.baseline_time_ns or 1))
+        if shapes is None and rewrite is entry.guarded:
+            return changed(entry, guarded=None)
         return with_each_rewrite(
             entry,
             lambda each: changed(each, shapes=shapes, occurrences=occurrences) if each is rewrite else each,
@@ -122,11 +124,26 @@ class ShapeRanges:
         return sample
 
 
+def shapes_of(launch: Launch, siblings: Sequence[Launch]) -> list[OtherShape]:
+    """Its own, and one for those that a capture counted with it, which lie between the same powers of two."""
+    profile, size = launch.profile, launch.global_size
+    own = OtherShape(size, launch.baseline, profile.time_ns - profile.nearby_ns)
+    if not profile.nearby_ns:
+        return [own]
+    steps = launch.baseline or (1,) * len(size)
+    middle = tuple(
+        ((3 << extent.bit_length() >> 2) // step * step or extent)
+        if any(each.global_size[axis] != extent for each in siblings)
+        else extent
+        for axis, (extent, step) in enumerate(zip(size, steps, strict=True))
+    )
+    return [own, OtherShape(middle, launch.baseline, profile.nearby_ns)]
+
+
 def is_one_of_many(launch: Launch, family: Sequence[OtherShape]) -> bool:
     """Whether its kernel spends nearly all of its time at other shapes."""
-    profile = launch.profile
-    all_ns = profile.time_ns + sum(each.time_ns for each in family)
-    return 0 < profile.time_ns - profile.nearby_ns < WEIGHTY_SHARE * all_ns
+    own_ns = launch.profile.time_ns - launch.profile.nearby_ns
+    return 0 < own_ns < WEIGHTY_SHARE * (own_ns + sum(each.time_ns for each in family))
 
 
 def may_shrink(safety: SizeSafety) -> bool:
