@@ -58,6 +58,11 @@ def test_the_entry_has_the_rewrite_and_the_plain_size_and_passes_a_check(worker)
     spoilt = changed(rewrite, source=tuple(text.replace("* 3", "* 4") for text in rewrite.source))
     finding = audit(worker, launch, changed(entry, rewrite=spoilt))
     assert (finding.status, finding.reason.startswith("its rewrite")) == ("wrong", True)
+    for with_spoilt in (
+        changed(entry, guarded=spoilt),
+        changed(entry, rewrite=changed(rewrite, fallback=spoilt)),
+    ):
+        assert audit(worker, launch, with_spoilt).status == "wrong"
 
 
 def test_a_kernel_that_shares_within_its_group_is_specialised_at_its_own_size(worker):

@@ -20,6 +20,7 @@ from tuner.tuning.staleness import decision_for, why_stale
 
 SLOWER_BELOW = 0.98
 """An entry is slower when the whole interval of its speed-up lies under this."""
+_STATUSES: dict[str, Status] = {"wrong": "wrong", "refused": "illegal"}
 _PAIRS = (20, 100)
 """The least and most. More than in a search, as a small loss must show and nothing else needs the time."""
 
@@ -58,12 +59,9 @@ def _audit_once(worker: Worker, launch: Launch, entry: Entry, seed: int, timeout
         stored = Config(entry.lws, macros, batch_modifier=entry.batch_modifier)
         with worker.evaluator(task) as evaluator:
             status, reason, speedup = _measure(evaluator, worker.device, launch, entry, stored)
-        if status == "ok" and entry.rewrite:
+        if status == "ok" and entry.rewrites:
             with worker.evaluator(settled_at(task, stored)) as evaluator:
-                plain = replace(evaluator.setup.baseline, batch_modifier=entry.batch_modifier)
-                status, reason, gain = _judge(
-                    evaluator, config_of(entry.rewrite, evaluator.setup.grid.global_size), plain
-                )
+                status, reason, gain = _judge_rewrites(evaluator, entry)
             reason, speedup = reason and f"its rewrite: {reason}", gain and speedup and gain * speedup
     except TunerError as error:
         status, reason, speedup = "failed", str(error), None
@@ -83,11 +81,20 @@ def _measure(
     return _judge(evaluator, stored, evaluator.setup.baseline)
 
 
+def _judge_rewrites(evaluator: DeviceEvaluator, entry: Entry) -> tuple[Status, str, float | None]:
+    """All must be right. Only the one that runs at the entry's own shape must also beat the size."""
+    plain = replace(evaluator.setup.baseline, batch_modifier=entry.batch_modifier)
+    configs = [config_of(each, evaluator.setup.grid.global_size) for each in entry.rewrites]
+    for config in configs[bool(entry.rewrite) :]:
+        if failure := evaluator.check(config):
+            return _STATUSES.get(failure.kind, "failed"), failure.reason, None
+    return _judge(evaluator, configs[0], plain) if entry.rewrite else ("ok", "", 1.0)
+
+
 def _judge(evaluator: DeviceEvaluator, stored: Config, rival: Config) -> tuple[Status, str, float | None]:
     result = run(Confirmation(stored, rival, [Check(stored)], _PAIRS, is_precise), evaluator)
     if isinstance(result, Failure):
-        statuses: dict[str, Status] = {"wrong": "wrong", "refused": "illegal"}
-        return statuses.get(result.kind, "failed"), result.reason, None
+        return _STATUSES.get(result.kind, "failed"), result.reason, None
     speedup, (low, high) = result.speedup, result.interval
     if high < SLOWER_BELOW:
         return "slower", f"its speed-up is now between {low:.2f} and {high:.2f}", speedup
