@@ -20,11 +20,11 @@ from tuner.tuning.staleness import decision_for, why_stale
 
 SLOWER_BELOW = 0.98
 """An entry is slower when the whole interval of its speed-up lies under this."""
-_STATUSES: dict[str, Status] = {"wrong": "wrong", "refused": "illegal"}
 _PAIRS = (20, 100)
 """The least and most. More than in a search, as a small loss must show and nothing else needs the time."""
 
 Status = Literal["ok", "missing", "stale", "illegal", "wrong", "slower", "failed"]
+_STATUSES: dict[str, Status] = {"wrong": "wrong", "refused": "illegal"}
 
 
 @dataclass(frozen=True)
