@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tuner.table import Entry, Table
     from tuner.wrapping import Decision, WrappedKernel, enqueue_nd_range_kernel, wrap
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Decision",
     "DeviceId",

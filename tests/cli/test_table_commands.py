@@ -107,7 +107,7 @@ def test_devices_are_picked_by_name_index_or_part():
     with pytest.raises(TunerError, match=r"no device.*4: QUALCOMM"):
         pick_device(table, "5")
     with pytest.raises(TunerError, match="no config_id"):
-        narrowed(table, None, "sharpen")
+        narrowed(table, None, ["*", "sharpen"])
 
 
 @pytest.mark.parametrize(

@@ -166,3 +166,12 @@ def test_a_small_limit_on_a_real_driver_is_respected(lwstune, tmp_path, need, li
     (log,) = read_trials(tmp_path / "t.json").values()
     sized = {trial.config.lws: trial.failure for trial in log.trials if trial.config.lws}
     assert sized == {(side,): None for side in (1, 17, 19) if side <= limit}
+
+
+def test_a_second_only_adds_to_the_first(lwstune):
+    def ids(*patterns):
+        flags = [word for pattern in patterns for word in ("--only", pattern)]
+        rows = json.loads(lwstune("suggest", "mobilenet-v1", "--target", "g76", "--json", *flags).stdout)
+        return {row["config_id"] for row in rows}
+
+    assert ids("c1024", "c32") == ids("c1024") | ids("c32") != ids("c32")

@@ -43,7 +43,7 @@ def test_it_answers_with_no_device(lwstune, tmp_path):
         "--options=-DTILED=1",
         env={"OCL_ICD_VENDORS": "/nonexistent", "OCL_ICD_FILENAMES": ""},
     )
-    assert [line.split()[1] for line in result.stdout.splitlines()[2:]] == [
+    assert [line.split()[1] for line in result.stdout.splitlines()[2:] if line[0] != " "] == [
         "independent",
         "unknown",
         "unknown",
@@ -88,3 +88,14 @@ def test_a_kernel_that_only_asks_about_its_group_is_dependent_and_regroupable(fo
     rows = json.loads(lwstune("explain", "k.cl", "--json").stdout)
     assert [row["regroupable"] for row in rows] == [False, False, False, True]
     assert rows[-1]["verdict"] == "dependent" and "regroup" in lwstune("explain", "k.cl").stdout
+
+
+def test_the_line_that_decides_is_printed_also_from_a_header_or_an_endless_line(found, lwstune, tmp_path):
+    (tmp_path / "tile.h").write_text("// a header\nvoid wait(void) {\n\tbarrier(0);  // all meet here\n}")
+    long = "x[0] += 1; " * 500
+    source = f"""#include "tile.h"
+    kernel void a(global int *x) {{ wait(); }}
+    kernel void b(global int *x) {{ {long} mem_fence(0); {long} }}"""
+    (tmp_path / "k.cl").write_text(source)
+    first, second = (line.strip() for line in lwstune("explain", "k.cl").stdout.splitlines() if "> " in line)
+    assert first == "> barrier(0); // all meet here" and "mem_fence(0)" in second and len(second) < 150

@@ -5,14 +5,13 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from itertools import product
 from pathlib import Path
 
 import pytest
 
 from tests.table.samples import AWKWARD_IDS, MALI, imported, log_for, measured, saved, table_of
-from tuner import DeviceId, TunerError
+from tuner import DeviceId
 from tuner.model.config import Config, MacroValues
 from tuner.model.trial import Failure, Trial
 from tuner.report import page
@@ -203,13 +202,6 @@ def test_a_big_table_shows_its_costliest_and_totals_all(monkeypatch):
     assert len(pictures_in(text)) == 1
     assert "3 costliest of 5 entries" in text and "left 2 configurations undrawn" in text
     assert "15.0 \u00b5s" in text
-
-
-def test_without_matplotlib_the_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(TunerError, match=r"\[report\]"):
-        render([measured()], [log_for(measured())])
-    assert "2.00&times;" in render([measured()], [log_for(measured())], pictures=0)
 
 
 def test_a_search_of_macros_shows_its_course_and_each_macros_effect():

@@ -1,6 +1,8 @@
 """Searches that go on into rewrites."""
 
 import json
+import re
+from base64 import b64decode
 from dataclasses import replace
 
 import numpy as np
@@ -179,8 +181,10 @@ def test_the_commands_tune_show_export_and_report_a_rewrite(found, queue, lwstun
     for _ in range(2):
         lwstune(*exporting, "new.cl")
     assert "only the plain size" in lwstune("export", "t.json", "--format", "c-header").stderr
-    lwstune("report", "t.json", "--pictures", "0")
+    lwstune("report", "t.json")
     assert "by size alone" in (page := (tmp_path / "report.html").read_text()) and "constant n" in page
+    assert re.search(r'"winner">Winner</dt>\s*<dd>\d+, rewritten', page)
+    assert b">rewrites<" in b64decode(re.search(r"base64,([^\"]+)", page)[1])
 
 
 def test_a_bundled_operator_is_tuned_and_not_rewritten(fake):

@@ -78,20 +78,21 @@ def explain(
         raise TunerError(f"--options applies to an OpenCL C file, and {source} holds its own options")
     else:
         kernels, is_complete = _of_launches(source, device)
-    rows = dict.fromkeys(
-        (kernel.name, kernel.verdict, kernel.reason, kernel.line, kernel.is_regroupable) for kernel in kernels
-    )
+    rows = {(each.name, each.verdict, each.reason, each.line, each.is_regroupable): each for each in kernels}
     if as_json:
         names = "kernel", "verdict", "reason", "line", "regroupable"
         print_json([dict(zip(names, row, strict=True)) for row in rows])
     else:
-        worded = (
-            (name, verdict, reason + "; a rewrite can regroup it" * is_regroupable)
-            for name, verdict, reason, _, is_regroupable in rows
-        )
-        print_rows(("kernel", "verdict", "reason"), (list(map(printable, row)) for row in worded))
+        print_rows(("kernel", "verdict", "reason"), (row for each in rows.values() for row in _worded(each)))
     if not is_complete:
         raise typer.Exit(1)
+
+
+def _worded(kernel: "Kernel") -> Iterator[list[str]]:
+    reason = kernel.reason + "; a rewrite can regroup it" * kernel.is_regroupable
+    yield [printable(kernel.name), kernel.verdict, printable(reason)]
+    if kernel.excerpt:
+        yield ["", "", f"> {printable(kernel.excerpt)}"]
 
 
 def _read_file(path: Path, options: str, device: str | None) -> "ProgramKernels":

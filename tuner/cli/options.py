@@ -36,7 +36,10 @@ DtypeOption = Annotated[
 ]
 LayoutOption = Annotated[str | None, typer.Option("--layout", help="nchw or nhwc, for a workload.")]
 OnlyOption = Annotated[
-    str | None, typer.Option("--only", metavar="PATTERN", help="Only ids that contain or match (*, ?) this.")
+    list[str] | None,
+    typer.Option(
+        "--only", metavar="PATTERN", help="Only ids that contain or match (*, ?) this. May be repeated."
+    ),
 ]
 WorkArgument = Annotated[
     str,

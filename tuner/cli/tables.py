@@ -17,7 +17,7 @@ from tuner.support.phrases import counted, first_few, printable
 from tuner.table import Entry, Table, codec
 from tuner.table.actions import is_outdated, why_unchecked
 from tuner.table.diff import Difference, device_pairs, diff
-from tuner.table.selection import UNKNOWN_DEVICE, device_labels, id_matches, narrowed
+from tuner.table.selection import UNKNOWN_DEVICE, device_labels, is_selected, narrowed
 from tuner.table.table import fields_of, remove_entry
 from tuner.table.wording import ENTRY_HEADINGS, describe_choice, describe_speedup, entry_row
 
@@ -68,7 +68,7 @@ def _describe_stale(entries: list[Entry]) -> str:
     return f"{counted(len(entries), 'stale entry')} ({ids}): {why_unchecked(entries[0])}"
 
 
-def _show_capture(folder: Path, device: str | None, only: str | None, as_json: bool) -> None:
+def _show_capture(folder: Path, device: str | None, only: list[str] | None, as_json: bool) -> None:
     from tuner.cli.kernels import driver_if_any
     from tuner.cli.profile import print_profile, profile_of
     from tuner.inputs.capture import captured_devices
@@ -76,7 +76,7 @@ def _show_capture(folder: Path, device: str | None, only: str | None, as_json: b
 
     is_open = is_being_written(folder)
     with driver_if_any(device, captured_devices(folder)) as driver:
-        kernels = [each for each in profile_of(folder, driver) if id_matches(each.kernel, only or "")]
+        kernels = [each for each in profile_of(folder, driver) if is_selected(each.kernel, only)]
     (print_json if as_json else print_profile)(kernels)
     if is_open:
         say("This capture is still open. The times of its run are added when the program ends.")

@@ -171,6 +171,8 @@ class Kernel:
     """A clause that names the construct and its place: `it calls barrier at line 7 of tile.h`."""
     line: int | None = None
     """Of that construct, in the file that the reason names, or else in the source itself."""
+    excerpt: str = ""
+    """The text of that line."""
     reads_global_size: bool = True
     """Padding would change what it sees. True when unknown."""
     needs_whole_groups: bool = False
@@ -191,6 +193,7 @@ class Kernel:
             verdict="unknown",
             reason=reason,
             line=None,
+            excerpt="",
             reads_global_size=True,
             holds_for_any_driver=False,
             is_regroupable=False,

@@ -213,7 +213,8 @@ def _in_both(kernel: Kernel, other: Kernel | None, undecided: str) -> Kernel:
         use = next((each for each in (kernel, other) if each and each.verdict == "dependent"), None)
         if use is None:
             return kernel.as_unknown(undecided)
-        return replace(kernel.as_unknown(f"{undecided}, and in one branch {use.reason}"), line=use.line)
+        unknown = kernel.as_unknown(f"{undecided}, and in one branch {use.reason}")
+        return replace(unknown, line=use.line, excerpt=use.excerpt)
     return replace(
         kernel,
         reads_global_size=kernel.reads_global_size or other.reads_global_size,

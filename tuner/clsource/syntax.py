@@ -96,6 +96,8 @@ class Location:
     file: str | None
     """A header, or None for the source itself."""
     line: int
+    offset: int | None = field(default=None, compare=False)
+    """In the text that was parsed."""
 
     def __str__(self) -> str:
         return f"line {self.line}" + (f" of {self.file}" if self.file else "")
@@ -339,7 +341,7 @@ def _place(location: cindex.SourceLocation) -> Location:
     file, line = frontend.presumed(location)
     if file == _PRELUDE_FILE:
         return Location("the build options", 1)
-    return Location(None if file in (frontend.MAIN_FILE, SOURCE_NAME) else file, line)
+    return Location(None if file in (frontend.MAIN_FILE, SOURCE_NAME) else file, line, location.offset)
 
 
 def wide_integer_bytes(type_: cindex.Type) -> int | None:

@@ -32,6 +32,7 @@ _UNREADABLE: dict[int, str] = {
     Syntax.BLOCK: "a block",
     Syntax.FUNCTION: "a function declared inside another",
 }
+_HALF_A_LINE = 70
 _OVERWRITING = ("xchg", "exchange", "store")
 _ENDING_IN_A_BODY = (Syntax.FOR, Syntax.WHILE, Syntax.SWITCH, Syntax.CASE, Syntax.DEFAULT, Syntax.LABEL)
 
@@ -123,6 +124,8 @@ class GroupAnalysis:
             verdict=verdict,
             reason=f"{finding.text} at {finding.place}" if finding.place else finding.text,
             line=finding.place.line if finding.place else None,
+            # A place does not say in which of several units it lies.
+            excerpt=_line_at(finding.place, kernel.unit.code) if len(self._units) == 1 else "",
             reads_global_size=reads_size or bool(unknowns or self._program_unknowns),
             needs_whole_groups=tracer.is_used or (verdict != "independent" and self._has_parts(kernel)),
             axes=max(summary.axes for summary in summaries),
@@ -255,6 +258,15 @@ class GroupAnalysis:
             Evidence(f"it uses {word} in a way that cannot be followed", function.tree.place)
             for word in sorted(hidden)
         ]
+
+
+def _line_at(place: Location | None, code: bytes) -> str:
+    """Generated source may be all one line, of which only the part around the place is wanted."""
+    if place is None or place.offset is None:
+        return ""
+    before = code[max(0, place.offset - _HALF_A_LINE) : place.offset].rpartition(b"\n")[2]
+    after = code[place.offset : place.offset + _HALF_A_LINE].partition(b"\n")[0]
+    return " ".join((before + after).decode(errors="replace").split())
 
 
 def _may_share(summaries: Sequence[_FunctionSummary]) -> bool:

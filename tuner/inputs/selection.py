@@ -1,6 +1,6 @@
 """Makes Launches from whatever the user names: a workload, a launch file or a capture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import isfinite
 from pathlib import Path
@@ -17,7 +17,7 @@ from tuner.model.target import Target, parse_target
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.support.files import read_toml
-from tuner.table.selection import id_matches
+from tuner.table.selection import id_matches, is_selected
 
 _MODEL_SUFFIXES = (
     ".onnx",
@@ -41,7 +41,7 @@ class Selection:
     batch: int | None = None
     dtype: str | None = None
     layout: str | None = None
-    only: str | None = None
+    only: Sequence[str] | None = None
     any_size: tuple[str, ...] = ()
     target: str | None = None
     rewrite: bool = False
@@ -98,11 +98,13 @@ class LaunchSource:
             )
         if not launches:
             raise TunerError("\nerror: ".join(self.refusals) or f"{chosen.name} holds no launch to tune")
-        matching = [launch for launch in launches if id_matches(launch.config_id, chosen.only or "")]
-        if not matching and (why := self._left_out(chosen.only or "")):
-            raise TunerError(f"--only {chosen.only!r} matches only launches that were left out: {why}")
-        if not matching:
-            raise TunerError(f"--only {chosen.only!r} matches no id; the first is {launches[0].config_id}")
+        for pattern in chosen.only or ():
+            if any(id_matches(launch.config_id, pattern) for launch in launches):
+                continue
+            if why := self._left_out(pattern):
+                raise TunerError(f"--only {pattern!r} matches only launches that were left out: {why}")
+            raise TunerError(f"--only {pattern!r} matches no id; the first is {launches[0].config_id}")
+        matching = [launch for launch in launches if is_selected(launch.config_id, chosen.only)]
         return [replace(launch, rewrite=True) for launch in matching] if chosen.rewrite else matching
 
     def _left_out(self, pattern: str) -> str | None:

@@ -4,7 +4,6 @@ from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from heapq import nlargest
-from importlib.util import find_spec
 from math import log
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,7 +13,6 @@ from rich.progress import track
 from tuner.model.device import DeviceId
 from tuner.model.sizes import format_size
 from tuner.report import searches
-from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, format_duration, printable
 from tuner.table import Entry, Table
 from tuner.table.entry import needs_padding
@@ -66,7 +64,8 @@ def render_report(
         for place, (device, entry) in enumerate(costliest)
         if (record := logs.get((device, entry.config_id))) and searches.led_to(record, entry)
     }
-    pictures = dict(zip(records, _pictures(list(records.values())[:most_pictures]), strict=False))
+    drawn = [(record, costliest[place][1]) for place, record in records.items()][:most_pictures]
+    pictures = dict(zip(records, _pictures(drawn), strict=False))
     rows = [
         Row(labels[device], entry, records.get(place), pictures.get(place))
         for place, (device, entry) in enumerate(costliest)
@@ -126,19 +125,14 @@ def _totals(label: str, entries: Mapping[str, Entry]) -> Totals:
     )
 
 
-def _pictures(records: list[TrialLog]) -> list[str]:
+def _pictures(records: list[tuple[TrialLog, Entry]]) -> list[str]:
     if not records:
         return []
-    if find_spec("matplotlib") is None:
-        raise TunerError(
-            "the report's pictures need matplotlib, which is in the `report` extra: run "
-            "pip install '.[report]' in the project's folder, or leave them out with --pictures 0"
-        )
     from tuner.report.picture import draw
 
     console = Console(stderr=True)
     return [
-        f"data:image/svg+xml;base64,{b64encode(draw(record)).decode()}"
+        f"data:image/svg+xml;base64,{b64encode(draw(*record)).decode()}"
         for record in track(
             records, "Drawing", console=console, transient=True, disable=not console.is_terminal
         )

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from tuner.report.searches import (
     Cell,
+    Mark,
     best_times,
     cell_of,
     heat_cells,
@@ -26,6 +27,7 @@ from tuner.report.searches import (
     mapped_variant,
     marks,
 )
+from tuner.table import Entry
 from tuner.table.trials import TrialLog
 
 _STYLE: Any = {
@@ -43,6 +45,7 @@ _COLOURS = "viridis_r"
 _MARKS: dict[str, dict[str, Any]] = {
     "baseline": {"marker": "s", "markersize": 11, "color": "#24292f"},
     "heuristic": {"marker": "D", "markersize": 10, "color": "#e36209"},
+    "best size": {"marker": "o", "markersize": 13, "color": "#0969da"},
     "winner": {"marker": "o", "markersize": 15, "color": "#d1148c"},
 }
 _FAILED: dict[str, Any] = {"marker": "x", "color": "#cf222e", "s": 18, "linewidths": 1.1, "zorder": 3}
@@ -51,7 +54,7 @@ _SLOWEST_COLOURED = 4.0
 _MOST_VECTOR_POINTS = 200
 
 
-def draw(log: TrialLog) -> bytes:
+def draw(log: TrialLog, entry: Entry) -> bytes:
     """The picture as SVG."""
     timed = [trial.time_ns for trial in log.trials if trial.time_ns and not trial.failure]
     best_ns = min(timed, default=1.0)
@@ -64,8 +67,9 @@ def draw(log: TrialLog) -> bytes:
         map_axes = figure.add_axes((0.08, 0.15, 0.36, 0.72))
         time_axes = figure.add_axes((0.64, 0.15, 0.345, 0.72))
         _draw_times(time_axes, log, best_ns, scale)
+        _draw_rewrites(time_axes, log, entry, best_ns)
         (_draw_course if is_mostly_macros(log) else _draw_map)(map_axes, log, best_ns, scale)
-        _draw_marks(map_axes, time_axes, log, best_ns)
+        _draw_marks(map_axes, time_axes, log, marks(log, entry), best_ns)
         bar = figure.colorbar(
             mpl.cm.ScalarMappable(scale, _COLOURS), cax=figure.add_axes((0.455, 0.15, 0.014, 0.72))
         )
@@ -169,14 +173,30 @@ def _draw_times(axes: Axes, log: TrialLog, best_ns: float, scale: LogNorm) -> No
         axes.scatter(items, ratios, c=ratios, cmap=_COLOURS, norm=scale, **look)
 
 
-def _draw_marks(map_axes: Axes, time_axes: Axes, log: TrialLog, best_ns: float) -> None:
-    for mark in marks(log):
+def _draw_rewrites(axes: Axes, log: TrialLog, entry: Entry, best_ns: float) -> None:
+    """They may be faster than any size of the original, and have larger groups."""
+    timed = [(each.lws, each.time_ns) for each in log.rewrites if not each.failure]
+    timed += [(entry.rewrite.lws, entry.time_ns)] if entry.rewrite else []
+    if not (points := [(prod(lws), time_ns / best_ns) for lws, time_ns in timed if lws and time_ns]):
+        return
+    items, ratios = zip(*points, strict=True)
+    axes.scatter(items, ratios, marker="+", color="#57606a", s=20, linewidths=0.9, label="rewrites")
+    _size_axis(axes, "x", max(*items, int(axes.get_xlim()[1] / 2**0.5)))
+    low, high = axes.get_ylim()
+    axes.set_ylim(low := min(low, min(ratios) / 1.1), high)
+    below = [tick for tick in (0.01, 0.03, 0.1, 0.25, 0.5, 0.75) if tick > low]
+    _set_ticks(axes.yaxis, [*below, *axes.get_yticks()], "{x:g}\u00d7")
+    axes.set_ylabel("time \u00f7 fastest size's time", labelpad=2)
+
+
+def _draw_marks(map_axes: Axes, time_axes: Axes, log: TrialLog, marked: list[Mark], best_ns: float) -> None:
+    for mark in marked:
         lws, style = mark.config.lws, _MARKS[mark.role]
         ring = {"linestyle": "", "fillstyle": "none", "markeredgewidth": 1.7, "clip_on": False, **style}
         if lws is None:
             # The driver does not say what it chose, so its default has a time but no place.
             if mark.time_ns:
-                dashes = {"baseline": "--", "heuristic": ":", "winner": (2, (6, 6))}[mark.role]
+                dashes = {"baseline": "--", "heuristic": ":"}.get(mark.role, (2, (6, 6)))
                 label = f"{mark.role} (driver's default)"
                 time_axes.axhline(
                     mark.time_ns / best_ns, color=style["color"], ls=dashes, lw=1.2, label=label

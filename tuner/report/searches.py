@@ -59,14 +59,23 @@ def led_to(log: TrialLog, entry: Entry) -> bool:
     )
 
 
-def marks(log: TrialLog) -> list[Mark]:
+def marks(log: TrialLog, entry: Entry) -> list[Mark]:
+    """The winner is what will run, so under a rewrite the search's own is only the best size."""
     trials = {trial.config: trial for trial in log.trials}
+    roles = {
+        "baseline": log.baseline,
+        "heuristic": log.heuristic,
+        "best size" if entry.rewrite else "winner": log.winner,
+    }
     found = []
-    for role, config in (("baseline", log.baseline), ("heuristic", log.heuristic), ("winner", log.winner)):
+    for role, config in roles.items():
         if config is not None:
             trial = trials.get(config)
             time_ns, failure = (trial.time_ns, trial.failure) if trial else (None, None)
             found.append(Mark(role, config, _label(log, config), time_ns, failure))
+    if rewrite := entry.rewrite:
+        config = Config(rewrite.lws, transforms=rewrite.steps, batch_modifier=rewrite.wbsm)
+        found.append(Mark("winner", config, f"{_label(log, config)}, rewritten", entry.time_ns, None))
     return found
 
 

@@ -1,6 +1,7 @@
 """Naming a table's devices, and picking out some of its entries."""
 
 from collections import Counter
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from tuner.model.device import DeviceId
@@ -50,15 +51,20 @@ def id_matches(config_id: str, pattern: str) -> bool:
     return pattern in config_id or fnmatchcase(config_id, pattern)
 
 
-def narrowed(table: Table, device: str | None, only: str | None) -> Table:
+def is_selected(config_id: str, only: Sequence[str] | None) -> bool:
+    return not only or any(id_matches(config_id, pattern) for pattern in only)
+
+
+def narrowed(table: Table, device: str | None, only: Sequence[str] | None) -> Table:
     """The entries that `--device` and `--only` leave."""
-    if device is None and only is None:
+    if device is None and not only:
         return table
     chosen = Table()
     for kept in table.devices if device is None else [pick_device(table, device)]:
         for config_id, entry in table.entries(kept).items():
-            if only is None or id_matches(config_id, only):
+            if is_selected(config_id, only):
                 chosen.put(kept, entry)
-    if only is not None and not len(chosen):
-        raise TunerError(f"no config_id in the table contains or matches {only!r}")
+    for pattern in only or ():
+        if not any(id_matches(entry.config_id, pattern) for _, entry in chosen):
+            raise TunerError(f"no config_id in the table contains or matches {pattern!r}")
     return chosen
