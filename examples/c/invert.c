@@ -34,7 +34,7 @@ static const lwstune_entry *tuned_entry(cl_device_id device)
     return lwstune_find_entry(lwstune_find_device(name, vendor, units, version), "invert_1000x700");
 }
 
-/* The first device that was tuned, else the first of all. */
+/* The first device that has an entry, else the first of all. */
 static cl_device_id choose_device(void)
 {
     cl_platform_id platforms[MAX_FOUND];
@@ -82,6 +82,10 @@ int main(int argc, char **argv)
     check(clBuildProgram(program, 1, &device, entry ? entry->build_options : "", NULL, NULL), "building");
     cl_kernel kernel = clCreateKernel(program, "invert", &status);
     check(status, "making the kernel");
+    /* An entry from another device, or a suggested one, may be too large for the kernel as it is built here. */
+    size_t limit;
+    check(clGetKernelWorkGroupInfo(kernel, device, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL), "asking");
+    entry = lwstune_within_limit(entry, limit);
 
     for (int i = 0; i < PIXELS; i++) image[i] = (unsigned char)(i % 251);
     cl_mem in = clCreateBuffer(context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, PIXELS, image, &status);

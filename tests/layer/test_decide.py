@@ -6,8 +6,9 @@ from pathlib import Path
 
 from tests.layer.helpers import launches_in
 from tests.table.decision_cases import ALL_CASES, DEVICE_CASES, SOURCE, stored_forms
+from tests.table.formats.test_c_header import EXAMPLE, LANGUAGES, build
 from tests.table.samples import table_of
-from tuner import Entry
+from tuner import Entry, Table
 from tuner.layer.local import program_environment
 from tuner.layer.table_file import encode_for_library
 
@@ -60,3 +61,16 @@ def test_the_layer_knows_devices_as_python_does(lwstune, compile_program, loader
             ).stderr
             assert ("1 hits" in said) == (is_same and fits), (stored, now, said)
             assert ("stale" in said) == (is_same and fits and then.lower() != now.strip().lower())
+
+
+def test_a_driver_with_a_malis_name_gets_suggestions_from_a_header_but_never_from_the_layer(
+    lwstune, spy, monkeypatch
+):
+    lwstune("suggest", EXAMPLE / "invert.toml", "--target", "valhall", "--table", "t.json")
+    ((_, entry),) = table = Table.load("t.json")
+    program = build(Path.cwd(), LANGUAGES["c99"], table, (EXAMPLE / "invert.c").read_text(), "-lOpenCL")
+    for name, lws in (("Mali-G610 MC4 r0p0", entry.lws), ("Mali-G76", None)):
+        monkeypatch.setenv("SPY_DEVICE_NAME", name)
+        subprocess.run([program, EXAMPLE / "invert.cl"], check=True)
+        assert list(spy.take()) == [("invert", lws)]
+    assert encode_for_library(table) == encode_for_library(Table())

@@ -36,6 +36,7 @@ class Case:
 
 
 OWN, VOUCHED = {"program_keys": ()}, {"safety": "vouched"}
+SUGGESTED = OWN | {"origin": "suggested"}
 CASES = {
     "the_baseline": Case(None, (GLOBAL, TUNED)),
     "the_stored_size": Case(None, (GLOBAL, TUNED), lws=TUNED),
@@ -77,7 +78,10 @@ CASES = {
     "padded_at_its_offset": Case(None, ((64,), (8,)), PADDED | {"global_offset": (60,)}, offset=(60,)),
     "padded_without_its_offset": Case(Refusal.OFFSET, (GLOBAL, BASELINE), PADDED | {"global_offset": (60,)}),
     "dividing_at_another_offset": Case(None, (GLOBAL, TUNED), {"pad": True}, offset=(60,)),
-    "suggested": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), {"origin": "suggested"}),
+    "suggested": Case(None, (GLOBAL, TUNED), SUGGESTED),
+    "suggested_for_a_program": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), {"origin": "suggested"}),
+    "suggested_without_proof": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), SUGGESTED | {"safety": "neither"}),
+    "suggested_for_another_shape": Case(Refusal.SHAPE, ((30,), BASELINE), SUGGESTED, global_size=(30,)),
     "outdated": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), {"outdated": True}),
     "neither_proved_nor_vouched_for": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), {"safety": "neither"}),
     "made_for_one_size": Case(
@@ -118,6 +122,7 @@ DEVICE_CASES = [
     ("Mali-LODX r0p0", "Mali-G610 r0p0", True),
     ("Mali-G610 r0p0", "Mali-G610 MC4 r0p0", True),
     ("Mali-G52", "Mali-G52 MC2 r1p0", True),
+    ("Mali-G52 MC2 r1p0", "Mali-G52 MC6 r1p0", False),
     ("Mali-G71", "Mali-G710 r0p0", False),
     ("Mali-G710", "Mali-G71", False),
     ("pthread-haswell-AMD EPYC 7763", "cpu-znver3-AMD EPYC 7763", True),
@@ -149,3 +154,58 @@ def stored_forms(name, vendor, units):
         (DeviceId(name, "Another vendor", units), False),
         (DeviceId(name, vendor, units, "Adreno(TM) 640"), False),
     ]
+
+
+HERE = DeviceId("Mali-G610 MC4 r0p0", "ARM", 4)
+LARGER, ON_MESA = DeviceId("Mali-G610 MC6 r0p0", "ARM", 6), DeviceId("Mali-G610 MC2 (Panfrost)", "Arm", 2)
+OTHER_MODEL = DeviceId("Mali-G710 MC4 r0p0", "ARM", 4)
+MODEL, FAMILY, OTHER_FAMILY = map(DeviceId, ("any Mali-G610", "any Valhall", "any Bifrost"))
+_SIZES = {HERE: 3, LARGER: 4, ON_MESA: 5, OTHER_MODEL: 6, MODEL: 10, FAMILY: 12, OTHER_FAMILY: 15}
+
+
+@dataclass(frozen=True)
+class OfferCase:
+    """Which of several devices' entries serves a call on `HERE`."""
+
+    origin: str | None
+    """As Python names it. None for a miss."""
+    enqueued: tuple
+    holders: dict
+    """The devices that have an entry, and how each differs from the usual one."""
+
+    def entries(self, name, source_hash="hash"):
+        for device, changes in self.holders.items():
+            usual = OWN | {"lws": (_SIZES[device],)} | (SUGGESTED if device.name.startswith("any") else {})
+            yield device, Case(None, (), usual | changes).entry(name, source_hash)
+
+
+def _served(origin, device, holders):
+    return OfferCase(origin, (GLOBAL, (_SIZES[device],)), holders)
+
+
+def _missed(holders):
+    return OfferCase(None, (GLOBAL, BASELINE), holders)
+
+
+OFFER_CASES = {
+    "this_device_first": _served("table", HERE, {HERE: {}, LARGER: {}, MODEL: {}, FAMILY: {}}),
+    "then_the_same_model": _served("same-model", LARGER, {ON_MESA: {}, LARGER: {}, MODEL: {}, FAMILY: {}}),
+    "under_another_vendors_driver": _served("same-model", ON_MESA, {ON_MESA: {"driver_version": "26"}}),
+    "then_the_models_suggestion": _served("suggested", MODEL, {OTHER_MODEL: {}, MODEL: {}, FAMILY: {}}),
+    "then_the_familys": _served("suggested", FAMILY, {OTHER_MODEL: {}, FAMILY: {}, OTHER_FAMILY: {}}),
+    "never_another_model_or_family": _missed({OTHER_MODEL: {}, OTHER_FAMILY: {}}),
+    "vouched_for": _served("same-model", LARGER, {LARGER: VOUCHED}),
+    "checked_padding": OfferCase("same-model", ((64,), (8,)), {LARGER: PADDED | {"scalars": ASSUMED}}),
+    "padding_for_another_count": _missed({LARGER: PADDED | {"scalars": {1: "ffffffff"}}}),
+    "not_an_unproved_one": _missed({LARGER: {"safety": "neither", "kept": "required"}}),
+    "not_an_imported_one": _served("suggested", FAMILY, {LARGER: {"origin": "imported"}, FAMILY: {}}),
+    "not_an_outdated_one": _served("suggested", FAMILY, {LARGER: {"outdated": True}, FAMILY: {}}),
+    "not_a_search_cut_short": _served(
+        "suggested", FAMILY, {LARGER: {"lws": BASELINE, "kept": "budget"}, FAMILY: {}}
+    ),
+    "not_a_proof_for_another_driver": _missed({LARGER: {"driver_bound": True, "driver_version": "0.1"}}),
+    "nothing_after_a_wrong_output": _missed({LARGER: {"saw_wrong": True}, ON_MESA: {}, FAMILY: {}}),
+    "nothing_after_other_rounding": _missed({ON_MESA: {"lws": BASELINE, "kept": "rounding"}, FAMILY: {}}),
+    "a_refusal_here_stands": _missed({HERE: {"local_bytes": (32,)}, FAMILY: {}}),
+    "not_a_suggestion_edited_in_a_spreadsheet": _missed({FAMILY: {"origin": "imported"}}),
+}

@@ -82,6 +82,7 @@ def test_staleness(found, name):
     launch = Launch(name, SOURCE, "", name, case.global_size, inputs, case.lws, pad=entry.pad, any_size=True)
     # An entry that applies is still renewed if it answers another question, or only on the caller's word.
     is_dated = case.lws != entry.baseline_lws or entry.driver_version or case.any_size
+    is_dated = is_dated or entry.origin == "suggested"
     assert needs_tuning(entry, SizeSafety(launch, None), found.device) == bool(case.refusal or is_dated)
 
 

@@ -1,5 +1,6 @@
 """`suggest` and `score`: the heuristics' sizes, and how good they are."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,12 +11,14 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.machines import open_board
-from tuner.cli.terminal import print_json, print_rows, print_wrapped, say
+from tuner.cli.terminal import print_json, print_rows, print_wrapped, say, warn
 from tuner.model.sizes import format_size
+from tuner.model.target import Target
 from tuner.support.errors import TunerError
-from tuner.support.phrases import printable
+from tuner.support.phrases import counted, printable
 
 if TYPE_CHECKING:
+    from tuner.model.launch import Launch
     from tuner.tuning.scoring import Score
     from tuner.tuning.suggesting import Suggestion
 
@@ -40,37 +43,63 @@ def suggest(
     pad: PadFlag = False,
     only: options.OnlyOption = None,
     any_size: options.AnySizeOption = None,
+    table: Annotated[
+        Path | None,
+        typer.Option(help="Also store the sizes here, for all devices of the target. Measured entries stay."),
+    ] = None,
     as_json: options.JsonFlag = False,
 ) -> None:
     """Print the heuristics' size for each launch. Nothing is run, and with --target no device is needed."""
     from tuner.cli.measuring import open_launch_source, open_worker
     from tuner.inputs.selection import Selection
+    from tuner.table.store import load_for_writing
     from tuner.tuning import suggesting
     from tuner.tuning.safety import SizeSafety, driver_macros
+    from tuner.tuning.suggested_entries import without_unchecked_padding
 
     work = open_launch_source(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target))
-    suggestions = []
+    if table:
+        load_for_writing(table)
+    answered = []
     with ExitStack() as stack:
         worker, chosen = None, work.target
         if chosen is None:
             worker = stack.enter_context(open_worker(device, work.devices))
             chosen = worker.device.target
-        launches = work.launches(worker.device if worker else None)
+        launches = [
+            replace(launch, pad=launch.pad or pad)
+            for launch in work.launches(worker.device if worker else None)
+        ]
         macros = driver_macros(worker) if worker else None
-        for launch in launches:
-            safety = SizeSafety(replace(launch, pad=launch.pad or pad), macros)
+        for launch in map(without_unchecked_padding, launches) if table else launches:
             try:
-                suggestions.append(suggesting.suggest(safety, chosen, worker))
+                answered.append((launch, suggesting.suggest(SizeSafety(launch, macros), chosen, worker)))
             except TunerError as error:
                 say(f"error: {launch.place or launch.config_id}: {error}")
+    suggestions = [suggestion for _, suggestion in answered]
     if as_json:
         print_json(suggestions)
     elif launches[0].is_bundled:
         _print_table(suggestions)
     else:
         _print_reasons(suggestions)
+    if table:
+        _store(table, chosen, answered)
+        if any(launch.pad and not launch.is_bundled for launch in launches):
+            say("Only tuning can check padding, so each stored size divides its global size.")
     if work.refusals or len(suggestions) < len(launches):
         raise typer.Exit(1)
+
+
+def _store(table: Path, target: Target, answered: "Sequence[tuple[Launch, Suggestion]]") -> None:
+    from tuner.model.identity import target_id
+    from tuner.tuning.suggested_entries import store_suggestions
+
+    stored = store_suggestions(table, target, answered)
+    sys.stdout.flush()
+    for config_id, reason in stored.left_out.items():
+        warn(printable(f"{config_id} was not stored: {reason}"))
+    say(f"Stored {counted(stored.written, 'suggested entry')} for {target_id(target)} in {table}")
 
 
 def _print_table(suggestions: "Sequence[Suggestion]") -> None:

@@ -1,6 +1,7 @@
 """`tune` and `check`: filling a table, and testing it again."""
 
 import time
+from dataclasses import replace
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
@@ -14,12 +15,15 @@ from tuner.cli.machines import open_board
 from tuner.cli.terminal import print_json, print_rows, say, warn
 from tuner.model.batch_modifier import format_modifier
 from tuner.model.sizes import format_size
+from tuner.model.target import FAMILIES
 from tuner.support.errors import TunerError
-from tuner.support.phrases import counted
+from tuner.support.phrases import counted, first_few, printable
 from tuner.table import Table
+from tuner.table.offers import first_offers
+from tuner.table.selection import id_matches
 
 if TYPE_CHECKING:
-    from tuner.inputs.selection import LaunchSource
+    from tuner.inputs.selection import LaunchSource, Selection
     from tuner.tuning.run import Settings, TuningRun
 
 app = typer.Typer()
@@ -175,11 +179,16 @@ def check(
     atol: options.AtolOption = None,
     timeout: options.TimeoutOption = None,
     seed: options.SeedOption = 0,
+    offline: Annotated[
+        bool,
+        typer.Option("--offline", help="With no device, find the stale entries of all the table's devices."),
+    ] = False,
     as_json: options.JsonFlag = False,
 ) -> None:
     """Time and check a table's sizes again.
 
-    Exits with 1 if any entry is missing, stale, illegal, wrong or slower than its baseline.
+    Exits with 1 if any entry is missing, stale, illegal, wrong or slower than its baseline. With --offline,
+    only a stale one counts.
     """
     from tuner.cli.measuring import (
         file_named_after,
@@ -192,20 +201,24 @@ def check(
     from tuner.tuning.audit import audit
 
     vouched = tuple(any_size or ())
-    work = open_launch_source(
-        Selection(workload, batch, dtype, layout, only, vouched, target, rtol=rtol, atol=atol)
-    )
+    selection = Selection(workload, batch, dtype, layout, only, vouched, target, rtol=rtol, atol=atol)
+    if offline:
+        _check_offline(selection, table, as_json)
+        return
+    work = open_launch_source(selection)
     findings = []
     with open_board(remote) as board, open_worker(device, work.devices, board) as worker:
-        entries = Table.load(table or file_named_after(worker.device, ".lws.json")).usable_on(
-            worker.device.id
-        )
+        stored = Table.load(table or file_named_after(worker.device, ".lws.json"))
+        offers = first_offers(stored.offers(worker.device.id, work.target or worker.device.target))
+        entries = {config_id: offer.entries[config_id] for config_id, offer in offers.items()}
         launches = work.launches(worker.device)
         warn_of_host_clock(worker)
         with progress_bar("Checking", len(launches)) as bar:
             for launch in launches:
                 worker.cool_down()
-                findings.append(audit(worker, launch, entries.get(launch.config_id), seed, timeout))
+                finding = audit(worker, launch, entries.get(launch.config_id), seed, timeout)
+                remark = offers[launch.config_id].remark if launch.config_id in offers else ""
+                findings.append(replace(finding, reason="; ".join(filter(None, (remark, finding.reason)))))
                 bar.advance()
     if as_json:
         print_json(findings)
@@ -227,4 +240,37 @@ def check(
     if faults:
         say(f"{faults} of {len(findings)} need attention; `lwstune tune --retune` renews entries.")
     if faults or work.refusals:
+        raise typer.Exit(1)
+
+
+def _check_offline(selection: "Selection", path: Path | None, as_json: bool) -> None:
+    from tuner.cli.measuring import open_launch_source
+    from tuner.tuning.offline_audit import audit_offline
+
+    if path is None:
+        raise TunerError("--offline needs --table, since there is no device to name the file after")
+    table, work = Table.load(path), open_launch_source(selection)
+    launches = work.launches(None)
+    if launches[0].is_bundled:
+        # The operators take an entry for any target's tile.
+        for family in (*FAMILIES, "cpu"):
+            launches += open_launch_source(replace(selection, target=family)).launches(None)
+    findings = [
+        each for each in audit_offline(table, launches) if id_matches(each.config_id, selection.only or "")
+    ]
+    if not findings:
+        raise TunerError(f"{path} has no entry for any launch of {selection.name}")
+    if as_json:
+        print_json(findings)
+    else:
+        rows = ([printable(f.config_id), f.device, f.origin, f.status, f.reason] for f in findings)
+        print_rows(["config_id", "device", "origin", "status", "reason"], rows)
+    if bare := sorted({launch.config_id for launch in launches} - {each.config_id for each in findings}):
+        say(f"No device has an entry for {first_few(bare)}.")
+    if stale := sum(finding.status == "stale" for finding in findings):
+        say(
+            f"{stale} of {counted(len(findings), 'entry')} stale. Run `lwstune suggest --table` again for a "
+            "target, and `lwstune tune` on a device."
+        )
+    if stale or work.refusals:
         raise typer.Exit(1)

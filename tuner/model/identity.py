@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from tuner.model.device import DeviceId
-from tuner.model.target import classify, code_names
+from tuner.model.target import FAMILIES, Target, classify, code_names
 
 _BRANDED = re.compile(r"(?:AMD |NVIDIA )?((?:Radeon|GeForce|Quadro|Tesla|TITAN|RTX|A100)\b.*)", re.I)
 _ZINK = re.compile(r"zink vulkan [\d.]+\((.*)")
@@ -13,12 +13,28 @@ _MESA_SOFTWARE = re.compile(r"\d\.\d|^(radeonsi|aco)$")
 _POCL = re.compile(r"(?:pthread|cpu)-(?:(?:[a-z0-9_]+-)+(?=.*[A-Z ]))?(.+)")
 _INTEL_PCI_ID = re.compile(r"(intel.*) (\[0x[0-9a-f]{4}\])")
 _AMD_TARGET = re.compile(r"(gfx\w+)(:.*)?")
+_MALI_CORES = re.compile(r" m[cp](\d+)", re.I | re.A)
+
+
+def target_id(target: Target) -> DeviceId:
+    """What a table files the suggestions for a model or a family under."""
+    if target.model:
+        return DeviceId(f"any Mali-{target.model.upper()}")
+    if target.family == "generic":
+        return DeviceId("any CPU" if target.is_cpu else "any generic GPU")
+    return DeviceId(f"any {target.family.capitalize()}")
+
+
+def target_of(stored: DeviceId) -> Target | None:
+    """The reverse of `target_id`. None for a real device."""
+    targets = (classify(stored.name), Target("generic", is_cpu=True), *map(Target, FAMILIES))
+    return next((target for target in targets if target_id(target) == stored), None)
 
 
 @lru_cache(maxsize=256)
 def name_patterns(name: str) -> tuple[str, ...]:
     """What an update of Linux, Mesa or the driver may make of this name. Lower case; `*` is any text."""
-    if "*" in name or "|" in name:
+    if "*" in name or "|" in name or target_of(DeviceId(name)):
         return ()
     if bare := _BRANDED.fullmatch(name.strip()):
         # NVIDIA's driver and Mesa both began to put the maker's name in front.
@@ -59,6 +75,9 @@ def closeness(stored: DeviceId, present: DeviceId) -> int:
     """0 for another device. What the table leaves blank fits anything, but less closely."""
     renamed = is_renamed(stored, present)
     if renamed and not any(_matches(pattern, present.name.lower()) for pattern in name_patterns(stored.name)):
+        return 0
+    cores = [int(stated[1]) for each in (stored, present) if (stated := _MALI_CORES.search(each.name))]
+    if len(set(cores)) > 1:
         return 0
     known = [
         fits

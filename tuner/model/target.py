@@ -51,6 +51,10 @@ def code_names(model: str) -> list[str]:
     return [code for code, named in _CODE_NAMES.items() if named == model]
 
 
+def models_of(family: Family) -> list[str]:
+    return _MODELS.get(family, "").split()
+
+
 def parse_target(text: str) -> Target:
     """The target for `--target`: a family, `cpu`, a model such as `g76`, or a Mali's full name."""
     word = text.strip().lower()

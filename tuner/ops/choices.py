@@ -1,6 +1,6 @@
 """Where a step's size and variant come from: the table, a tuned neighbour, the heuristics or the driver."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,9 +13,10 @@ from tuner.ops.plan import Step, Variant, is_tiled
 from tuner.support.errors import TunerError
 from tuner.table import Entry
 from tuner.table.decide import Call, decide
+from tuner.table.offers import Offer
 from tuner.table.shapes import NearestEntry, nearest_entries
 
-Origin = Literal["table", "stale", "borrowed", "heuristic", "driver"]
+Origin = Literal["table", "stale", "same-model", "borrowed", "suggested", "heuristic", "driver"]
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,13 @@ class Option:
 def choose(
     step: Step,
     kernels: KernelCache,
-    entries: Mapping[str, Entry] | None,
+    offers: Sequence[Offer] | None,
     target: Target,
     refusals: Mapping[Origin, str],
 ) -> Option:
-    """The first option whose source the driver has not refused. `entries` is None without a table."""
+    """The first option whose source the driver has not refused. `offers` is None without a table."""
     reasons = []
-    for option in _options(step, kernels, entries, target):
+    for option in _options(step, kernels, offers, target):
         if isinstance(option, str):
             reasons.append(option)
         elif option.source in refusals:
@@ -49,19 +50,21 @@ def choose(
 
 
 def _options(
-    step: Step, kernels: KernelCache, entries: Mapping[str, Entry] | None, target: Target
+    step: Step, kernels: KernelCache, offers: Sequence[Offer] | None, target: Target
 ) -> Iterator[Option | str]:
     """Options, best first, and the reasons for missing ones. Nothing is built until it is reached."""
-    if entries is None:
+    entries = offers[0].entries if offers else {}
+    if offers is None:
         yield "there is no table"
     elif step.config_id not in entries:
         yield f"the table has no entry for it on {kernels.device.id}"
-    else:
-        yield _stored(step, kernels, entries[step.config_id], target)
+    holding = [offer for offer in offers or () if step.config_id in offer.entries]
+    yield from (_stored(step, kernels, offer, target) for offer in holding if offer.origin != "suggested")
     nearest = find_nearest(step, entries, kernels) if entries else None
     # On a GPU a near neighbour beat the fitted rules and a far one lost: see benchmarks/borrowing.py.
     if nearest and nearest.is_near:
         yield borrow(step, kernels, nearest.entry)
+    yield from (_stored(step, kernels, offer, target) for offer in holding if offer.origin == "suggested")
     variant, proposal = suggest(step, kernels, target)
     if nearest and not nearest.is_near and proposal.origin == "reasoned":
         yield borrow(step, kernels, nearest.entry)
@@ -85,7 +88,8 @@ def _has_key_of(step: Step, entry: Entry) -> bool:
     return entry.is_for(step.kernel, step.source_hash, {})
 
 
-def _stored(step: Step, kernels: KernelCache, entry: Entry, target: Target) -> Option | str:
+def _stored(step: Step, kernels: KernelCache, offer: Offer, target: Target) -> Option | str:
+    entry = offer.entries[step.config_id]
     if entry.macros:
         variant = _variant_of(entry, step)
     else:
@@ -100,6 +104,8 @@ def _stored(step: Step, kernels: KernelCache, entry: Entry, target: Target) -> O
     decision = decide([entry] if _has_key_of(step, entry) else [], call)
     if not decision.is_hit:
         return decision.reason
+    if not offer.is_own:
+        return Option(decision.lws, variant, offer.origin, offer.remark)
     if decision.origin == "stale":
         return Option(decision.lws, variant, "stale", decision.reason, "", decision.batch_modifier)
     return Option(decision.lws, variant, "table", entry.origin, "", decision.batch_modifier)

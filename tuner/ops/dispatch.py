@@ -17,9 +17,9 @@ from tuner.ops.kernel_cache import BoundKernel, KernelCache
 from tuner.ops.plan import Step, Tensor
 from tuner.ops.tracing import Enqueued, open_traces
 from tuner.support.errors import TunerError
-from tuner.table import Entry
+from tuner.table.offers import Offer
 
-Entries = Mapping[str, Entry] | None
+Offers = Sequence[Offer] | None
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class _Binding:
     option: Option
     kernel: BoundKernel
     refusals: Mapping[Origin, str]
-    entries: Entries
+    offers: Offers
     """What it was made from. A table in memory gives a new object after each change."""
 
 
@@ -56,13 +56,13 @@ class Dispatcher:
         step: Step,
         buffers: Sequence[Any],
         wait_for: Sequence[cl.Event],
-        entries: Entries,
+        offers: Offers,
         target: Target,
     ) -> cl.Event:
         decisions = self._decisions.setdefault(step, {})
         decision = decisions.get(target)
-        if decision is None or decision.entries is not entries:
-            decision = self._decide(step, entries, target, {})
+        if decision is None or decision.offers is not offers:
+            decision = self._decide(step, offers, target, {})
         while True:
             option = decision.option
             try:
@@ -72,23 +72,21 @@ class Dispatcher:
                 if option.source == "driver":
                     raise TunerError(f"{self.device.id} cannot run {step.config_id}: {error}") from error
                 refusal = f"the driver refused the {option.source} size {format_size(option.lws)}: {error}"
-                decision = self._decide(step, entries, target, {**decision.refusals, option.source: refusal})
+                decision = self._decide(step, offers, target, {**decision.refusals, option.source: refusal})
         # Kept only now: if nothing ran, as when memory is short, the sizes were not at fault.
         decisions[target] = decision
         for launches in open_traces.get():
             launches.append(_record(step, option, event))
         return event
 
-    def _decide(
-        self, step: Step, entries: Entries, target: Target, refusals: Mapping[Origin, str]
-    ) -> _Binding:
-        option = choose(step, self.kernels, entries, target, refusals)
+    def _decide(self, step: Step, offers: Offers, target: Target, refusals: Mapping[Origin, str]) -> _Binding:
+        option = choose(step, self.kernels, offers, target, refusals)
         kernel = BoundKernel(
             self.kernels.get(step, option.variant), step, option.variant.global_size, option.lws
         )
         if option.batch_modifier and not kernel.takes_batch_modifier(option.batch_modifier):
             option = replace(option, batch_modifier=0)
-        return _Binding(option, kernel, refusals, entries)
+        return _Binding(option, kernel, refusals, offers)
 
 
 def _record(step: Step, option: Option, event: cl.Event) -> Enqueued:

@@ -61,7 +61,7 @@ def execute(plan: Plan, given: Mapping[str, Array], table: TableLike, target: Ta
     opened = open_table(table)
     if opened is None and (path := table_path(table)):
         warnings.warn(f"the table {path} does not exist, so no tuned size is used", stacklevel=3)
-    entries = None if opened is None else opened.usable_on(dispatcher.device.id)
+    offers = None if opened is None else opened.offers(dispatcher.device.id, family)
 
     # Scratch goes back to a pool when this call returns. Only an in-order queue makes its next user wait.
     is_in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
@@ -79,9 +79,7 @@ def execute(plan: Plan, given: Mapping[str, Array], table: TableLike, target: Ta
         used = [arrays[tensor.name] for tensor in step.tensors]
         buffers = [array.base_data for array in used]
         wait_for = [event for array in used for event in array.events]
-        arrays[step.writes.name].add_event(
-            dispatcher.enqueue(queue, step, buffers, wait_for, entries, family)
-        )
+        arrays[step.writes.name].add_event(dispatcher.enqueue(queue, step, buffers, wait_for, offers, family))
 
     result = arrays[plan.output.name]
     original = given.get(plan.output.name, result)

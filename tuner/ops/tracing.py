@@ -24,7 +24,7 @@ class Enqueued:
     macros: Macros
     source: Origin
     detail: str
-    """The rule, the entry that was borrowed from, or the driver that a stale entry was tuned on."""
+    """The rule, the entry that was borrowed from, or the driver, device or target that an entry is from."""
     reason: str
     """Why the table's entry was not used; empty if it was."""
     event: cl.Event = field(repr=False, compare=False)

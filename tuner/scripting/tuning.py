@@ -43,7 +43,7 @@ from tuner.tuning.pipeline import Job, Tuned, tune_launch
 from tuner.tuning.run import Settings, TuningRun
 from tuner.tuning.safety import SizeSafety, driver_macros
 from tuner.tuning.shared_worker import remote_worker, shared_worker
-from tuner.tuning.staleness import needs_tuning
+from tuner.tuning.staleness import needs_tuning, starting_entries
 
 _logs_in_memory: WeakKeyDictionary[Table, dict[tuple[DeviceId, str], TrialLog]] = WeakKeyDictionary()
 """What stands beside a table's file, for a table that has none."""
@@ -155,9 +155,9 @@ def _through_memory(worker: Worker, launch: Launch, settings: Settings, table: T
     if entry and not settings.retune and not needs_tuning(entry, SizeSafety.on(worker, launch), device):
         return Result(launch, device.id, entry, logs.get((device.id, launch.config_id)))
     left_s = None if settings.deadline is None else max(0.0, settings.deadline - time.monotonic())
-    tuned = _search(
-        worker, Job(launch, replace(settings.effort, budget_s=left_s), check=settings.check), None
-    )
+    start = starting_entries(table.offers(device.id, device.target), launch)
+    job = Job(launch, replace(settings.effort, budget_s=left_s), similar=start, check=settings.check)
+    tuned = _search(worker, job, None)
     if not tuned.got_no_time:
         table.put(device.id, tuned.entry)
         logs[device.id, launch.config_id] = tuned.log

@@ -87,7 +87,7 @@ def actions_of(entry: Entry) -> Iterator[Action]:
     plain = size_action(entry)
     rewrites = [
         replace(plain, guards=guards, batch_modifier=rewrite.wbsm, rewrite=rewrite)
-        for rewrite in (entry.rewrites if plain.guards.is_checked else ())
+        for rewrite in (entry.rewrites if is_measured(entry) else ())
         if (guards := _rewrite_guards(entry, rewrite, plain.guards))
     ]
     yield from (each for each in rewrites if each.rewrite is not entry.guarded)
@@ -156,6 +156,9 @@ def change_rank(entry: Entry) -> tuple[bool, ...]:
 
 def why_unchecked(entry: Entry) -> str | None:
     """Such an entry applies only where the caller vouches for any size, and its rewrite never does."""
+    # The interception library gives a program only what was measured.
+    if entry.origin == "suggested" and entry.safety != "neither" and not entry.program_keys:
+        return None
     if entry.origin != "measured":
         return f"the entry was {entry.origin}, and has not been measured here"
     if entry.outdated:
@@ -169,6 +172,11 @@ def why_unchecked(entry: Entry) -> str | None:
 
 def is_checked(entry: Entry) -> bool:
     return why_unchecked(entry) is None
+
+
+def is_measured(entry: Entry) -> bool:
+    """And by today's rules."""
+    return entry.origin == "measured" and is_checked(entry)
 
 
 def is_outdated(entry: Entry) -> bool:

@@ -42,11 +42,14 @@ typedef struct lwstune_entry {
     const size_t *local_bytes; /* the size of each local-memory argument at this local size */
     size_t local_count;
     int wbsm;                  /* Arm's work-group batch size modifier; 0 changes nothing */
-    int measured;              /* 0 for an imported entry */
+    int measured;              /* 0 for an imported or a suggested entry */
     int tied;                  /* the macros or the local memory were made for lws */
     int is_for_range;          /* lws, unless it is zeros, is cut to fit the call's global size */
     unsigned wbsm_unit;        /* the two capability bits that gave wbsm its meaning; 0 if unknown */
     lwstune_guards guards;
+    int is_safe_unmeasured;    /* it was suggested for a kernel that is proved or vouched for */
+    const char *origin;        /* "measured" on this device, "same-model", "suggested" or "imported" */
+    const char *device;        /* the table's device that it comes from, such as "any Valhall" */
 } lwstune_entry;
 
 /* As given to clSetKernelArg, so a null value is local memory. */
@@ -77,6 +80,11 @@ typedef enum lwstune_refusal {
     LWSTUNE_SCALARS,
     LWSTUNE_ILLEGAL
 } lwstune_refusal;
+
+LWSTUNE_FUNCTION int lwstune_is_checked_(const lwstune_entry *entry)
+{
+    return entry->measured || entry->is_safe_unmeasured;
+}
 
 /* A null size equals one of zeros. */
 LWSTUNE_FUNCTION int lwstune_same_size_(const size_t *stored, const size_t *given, unsigned work_dim)
@@ -143,7 +151,7 @@ LWSTUNE_FUNCTION int lwstune_has_shape_(const lwstune_entry *entry, const lwstun
 LWSTUNE_FUNCTION lwstune_refusal lwstune_failed_guard_(const lwstune_entry *entry, const lwstune_call *call)
 {
     const lwstune_guards *guards = &entry->guards;
-    if (!entry->measured && !call->any_size) return LWSTUNE_UNCHECKED;
+    if (!lwstune_is_checked_(entry) && !call->any_size) return LWSTUNE_UNCHECKED;
     if (guards->driver && (!call->driver_version || strcmp(guards->driver, call->driver_version) != 0))
         return LWSTUNE_PROGRAM;
     if (!lwstune_same_local_memory_(guards, call)) return LWSTUNE_LOCAL_MEMORY;
@@ -186,7 +194,7 @@ LWSTUNE_FUNCTION lwstune_refusal lwstune_decide_(const lwstune_entry *entry, con
     if (lws[0] && entry->work_dim != call->work_dim) return LWSTUNE_ILLEGAL;
     if (call->non_uniform) return LWSTUNE_APPLIES;
     /* Padding must not rescue a call that the driver would refuse. */
-    if (entry->pad && entry->measured)
+    if (entry->pad && lwstune_is_checked_(entry))
         return lwstune_given_size_divides_(call) || lwstune_gives_(entry, 0, call) ? LWSTUNE_APPLIES : LWSTUNE_GIVEN_SIZE;
     for (axis = 0; lws[0] && axis < entry->work_dim; axis++)
         /* The size that the program itself gives is legal. */
@@ -214,6 +222,14 @@ LWSTUNE_FUNCTION lwstune_refusal lwstune_why_not(const lwstune_entry *entry, con
                : LWSTUNE_GIVEN_SIZE;
 }
 
+/* The entry, or null if its group is larger than the built kernel's CL_KERNEL_WORK_GROUP_SIZE. One that was measured
+ * on this device is kept, since it has run there. So is a tied one, since the kernel was built for its size. */
+LWSTUNE_FUNCTION const lwstune_entry *lwstune_within_limit(const lwstune_entry *entry, size_t work_group_size)
+{
+    if (!entry || entry->tied || strcmp(entry->origin, "measured") == 0) return entry;
+    return entry->lws[0] * entry->lws[1] * entry->lws[2] <= work_group_size ? entry : NULL;
+}
+
 /* The entry's size, untested: null for a miss and for the driver's default. */
 LWSTUNE_FUNCTION const size_t *lwstune_local_size(const lwstune_entry *entry)
 {
@@ -238,7 +254,7 @@ LWSTUNE_FUNCTION const size_t *lwstune_apply(const lwstune_entry *entry, const l
     for (axis = 0; axis < call->work_dim; axis++)
         global_size[axis] = call->global_size[axis];
     if (refusal == LWSTUNE_APPLIES) {
-        if (entry->measured) lwstune_pad(entry, global_size);
+        if (lwstune_is_checked_(entry)) lwstune_pad(entry, global_size);
         return lwstune_local_size(entry);
     }
     /* A kernel that was made for one size is never left to the driver. */

@@ -62,8 +62,9 @@ class Decision:
 
     global_size: Size
     lws: Size | None
-    origin: Literal["table", "stale", "borrowed", "caller"]
-    """`stale` is an entry from another driver version; `borrowed` was measured at another shape only."""
+    origin: Literal["table", "stale", "same-model", "suggested", "borrowed", "caller"]
+    """`stale` is an entry from another driver version, and `same-model` from another device of this GPU
+    model. `suggested` was never measured, and `borrowed` only at another shape."""
     reason: str = ""
     entry: Entry | None = field(default=None, repr=False)
     rewrites: tuple[Rewrite, ...] = field(default=(), repr=False)
@@ -77,6 +78,10 @@ class Decision:
 
     @property
     def is_hit(self) -> bool:
+        return self.origin not in ("borrowed", "caller")
+
+    @property
+    def is_tuned_here(self) -> bool:
         return self.origin in ("table", "stale")
 
     @property
@@ -190,7 +195,7 @@ def _hit(
     return Decision(
         global_size=enqueued_size(call.global_size, lws, _limits(action, call)),
         lws=lws,
-        origin="stale" if stale else "table",
+        origin="stale" if stale else "suggested" if entry.origin == "suggested" else "table",
         reason=stale or remark,
         entry=entry,
         rewrites=rewrites,

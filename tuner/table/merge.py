@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
-from tuner.table.actions import is_checked, is_outdated
+from tuner.table.actions import is_measured, is_outdated
 from tuner.table.diff import changed_fields
 from tuner.table.entry import Entry
 from tuner.table.store import editing
@@ -88,7 +88,7 @@ def _conflict_between(device: DeviceId, earlier: SourcedEntry, later: SourcedEnt
 def _by_precedence(device: DeviceId, *pair: SourcedEntry) -> Conflict | None:
     """What settles a conflict whatever the speed-ups and the order."""
     for one, other in (pair, pair[::-1]):
-        if is_checked(one.entry) and not is_checked(other.entry):
+        if is_measured(one.entry) and not is_measured(other.entry):
             return Conflict(device, one, other, "not stale" if is_outdated(other.entry) else "measured")
         if _contradicts(one.entry, other.entry):
             return Conflict(device, one, other, "found another size wrong")

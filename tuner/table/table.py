@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from tuner.model.device import DeviceId, describe
-from tuner.model.identity import closeness, is_renamed
+from tuner.model.identity import closeness, is_renamed, target_of
+from tuner.model.target import Target
 from tuner.support.errors import TunerError
 from tuner.support.files import read_bytes
 from tuner.support.phrases import MAX_ROWS, Listing, counted
 from tuner.table import codec
 from tuner.table.entry import Entry
+from tuner.table.offers import Offer, first_offers, other_offers
 from tuner.table.rewrite import Rewrite
 from tuner.table.wording import ENTRY_HEADINGS, entry_row
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_NO_ENTRIES: Mapping[str, Entry] = {}
 
 
 class Table:
@@ -31,7 +31,7 @@ class Table:
     def __init__(self) -> None:
         self._devices: dict[DeviceId, dict[str, Entry]] = {}
         # Boxed, so that a shallow copy, which shares the entries, also sees this replaced.
-        self._usable: list[dict[DeviceId, Mapping[str, Entry]]] = [{}]
+        self._offers: list[dict[tuple[DeviceId, Target | None], tuple[Offer, ...]]] = [{}]
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Table":
@@ -54,26 +54,34 @@ class Table:
 
     def entries(self, device: Any) -> Mapping[str, Entry]:
         """By `config_id`: those filed under a `DeviceId`, or all that a `pyopencl.Device` can use."""
-        present = _id_of(device)
-        if isinstance(device, DeviceId) or self._fitting(present) == [present]:
-            return self._devices.get(present, {})
-        return self.usable_on(present)
+        if isinstance(device, DeviceId):
+            return self._devices.get(device, {})
+        present = describe(device)
+        offers = self.offers(present.id, present.target)
+        if len(offers) == 1:
+            return offers[0].entries
+        return {config_id: offer.entries[config_id] for config_id, offer in first_offers(offers).items()}
 
     def usable_on(self, device: Any) -> Mapping[str, Entry]:
-        """Its entries, over any filed under an earlier name or by name alone. A new object after a `put`."""
-        present, known = _id_of(device), self._usable[0]
-        if present not in known:
+        """Its own entries, over any filed under an earlier name or by name alone."""
+        return self.offers(_id_of(device), None)[0].entries
+
+    def offers(self, present: DeviceId, target: Target | None) -> tuple[Offer, ...]:
+        """The device's own entries, then those that it may fall back on. A new object after a `put`."""
+        known = self._offers[0]
+        if (offers := known.get((present, target))) is None:
             usable: dict[str, Entry] = {}
             for stored in self._fitting(present):
                 entries = self._devices[stored].copy()
                 usable |= _from_earlier_name(entries, stored) if is_renamed(stored, present) else entries
-            known[present] = usable or _NO_ENTRIES
-        return known[present]
+            own = Offer("table", present, usable)
+            offers = known[present, target] = own, *other_offers(self._devices.copy(), own, target)
+        return offers
 
     def _fitting(self, present: DeviceId) -> list[DeviceId]:
         """The closest comes last."""
         fits = sorted((closeness(stored, present), stored) for stored in list(self._devices))
-        return [stored for fit, stored in fits if fit]
+        return [stored for fit, stored in fits if fit and not target_of(stored)]
 
     def get(self, device: Any, config_id: str) -> Entry | None:
         return self.entries(device).get(config_id)
@@ -81,7 +89,7 @@ class Table:
     def put(self, device: Any, entry: Entry) -> None:
         """Add or replace an entry, in memory."""
         self._devices.setdefault(_id_of(device), {})[entry.config_id] = entry
-        self._usable[0] = {}
+        self._offers[0] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self._devices.values()))
@@ -123,7 +131,7 @@ class Table:
 
 def remove_entry(table: Table, device: DeviceId, config_id: str) -> None:
     table._devices.get(device, {}).pop(config_id, None)
-    table._usable[0] = {}
+    table._offers[0] = {}
 
 
 def to_record(device: DeviceId, entry: Entry) -> dict[str, Any]:

@@ -52,4 +52,6 @@ def _rewritten_size(rewrite: Rewrite) -> str:
 
 
 def describe_speedup(entry: Entry) -> str:
-    return "unmeasured" if entry.speedup is None else f"{entry.speedup:.2f}x"
+    if entry.speedup is None:
+        return "suggested" if entry.origin == "suggested" else "unmeasured"
+    return f"{entry.speedup:.2f}x"

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from tuner.measure.evaluator import DeviceEvaluator
 from tuner.model.config import MacroValues
 from tuner.model.device import Device
-from tuner.model.sizes import divides
+from tuner.model.launch import Launch
+from tuner.model.sizes import Size, divides
 from tuner.model.trial import Failure, Kept
 from tuner.search import Outcome
 from tuner.support.errors import TunerError
@@ -22,11 +23,8 @@ def plain_entry(safety: SizeSafety, device: Device, evaluator: DeviceEvaluator, 
     grid = evaluator.setup.grid if winner == evaluator.setup.baseline else evaluator.build(winner)
     if isinstance(grid, Failure):
         raise TunerError(f"the winner no longer builds: {grid.reason}")
-    choices = launch.choices
     kernel, tolerance = safety.kernel(winner.macros), launch.tolerance_in_force
     is_padded = launch.pad and winner.lws is not None and not divides(winner.lws, grid.global_size)
-    follows_size = bool(launch.local_macros) or any(arg.bytes_per_item for arg in launch.local_args)
-    follows_size |= bool(choices and choices.limits_size)
     return Entry(
         config_id=launch.config_id,
         lws=winner.lws,
@@ -56,7 +54,7 @@ def plain_entry(safety: SizeSafety, device: Device, evaluator: DeviceEvaluator, 
         saw_wrong=outcome.saw_wrong,
         headers=dict(launch.headers),
         scalars=safety.assumed_scalars(winner.macros) if is_padded else {},
-        tied=follows_size and winner.lws is not None,
+        tied=is_tied(launch, winner.lws),
         local_macros=launch.local_macros,
         driver_bound=safety.is_driver_bound(winner.macros, device),
         needs_given_size=bool(safety.rounding_obstacle(winner.macros)),
@@ -66,6 +64,12 @@ def plain_entry(safety: SizeSafety, device: Device, evaluator: DeviceEvaluator, 
         reads_checked=outcome.reads_checked,
         addressing=_addressing(safety, winner.macros) if launch.program_keys else {},
     )
+
+
+def is_tied(launch: Launch, lws: Size | None) -> bool:
+    """Whether the macros or the local memory that go with this size are right at no other."""
+    follows_size = bool(launch.local_macros) or any(arg.bytes_per_item for arg in launch.local_args)
+    return lws is not None and (follows_size or bool(launch.choices and launch.choices.limits_size))
 
 
 def _addressing(safety: SizeSafety, macros: MacroValues) -> dict[int, str]:

@@ -29,7 +29,7 @@ from tuner.tuning.pipeline import LAUNCHES_FOR_A_SEARCH, Job, Tuned, total_cost_
 from tuner.tuning.priorities import Priorities
 from tuner.tuning.safety import SizeSafety
 from tuner.tuning.shape_ranges import OtherShape, is_one_of_many, shapes_of
-from tuner.tuning.staleness import call_of, has_key_of, needs_tuning
+from tuner.tuning.staleness import call_of, has_key_of, needs_tuning, starting_entries
 
 _LEAST_SHARE_S = 1.0
 """With less, a search would store little but baselines; better to leave the rest to the next run."""
@@ -80,7 +80,8 @@ class TuningRun:
         self.path, self.device, self.launches, self.settings = path, device, launches, settings
         self._base = base
         held = load_for_writing(base).usable_on(device.id) if base else {}
-        own = load_for_writing(path).usable_on(device.id)
+        self._stored = load_for_writing(path).offers(device.id, settings.target or device.target)
+        own = self._stored[0].entries
         if base and not any(launch.rewrite for launch in launches):
             # An earlier run left them waiting, and this one was asked to put no code in `base`.
             own = {config_id: entry for config_id, entry in own.items() if not entry.rewrites}
@@ -228,7 +229,7 @@ class TuningRun:
             replace(self.settings.effort, budget_s=budget_s),
             self.settings.target,
             self.settings.timeout_s,
-            tuple(each.entry for each in nearest),
+            (*starting_entries(self._stored, launch), *(each.entry for each in nearest)),
             log.trials_of(launch) if log else (),
             self.other_shapes.get(launch.config_id),
             self.settings.check,

@@ -1,5 +1,7 @@
 """Whether an entry still describes its launch: it must apply to it, and come from the same question."""
 
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -12,11 +14,19 @@ from tuner.model.launch import Launch
 from tuner.model.sizes import Limits, format_size
 from tuner.table import Entry
 from tuner.table.decide import Call, Decision, Refusal, decide, other_driver
+from tuner.table.offers import Offer
 from tuner.tuning.safety import SizeSafety
 
+_NO_LIMITS = Limits(sys.maxsize, (sys.maxsize,) * 3, edges="pad")
 
-def call_of(launch: Launch, entry: Entry, variant: MacroValues, limits: Limits, device: Device) -> Call:
-    """The launch as its owner makes it, with the entry's macros and local memory."""
+
+def call_of(
+    launch: Launch, entry: Entry, variant: MacroValues, limits: Limits, device: Device | None
+) -> Call:
+    """The launch as its owner makes it, with the entry's macros and local memory.
+
+    With no device, it is made on the entry's own.
+    """
     args = launch.inputs.args
     return Call(
         global_size=launch.global_size_for(Config(entry.lws if _fits(entry, launch) else None, variant)),
@@ -25,9 +35,9 @@ def call_of(launch: Launch, entry: Entry, variant: MacroValues, limits: Limits, 
         offset=launch.inputs.global_offset,
         local_bytes=launch.local_bytes_for(entry.lws) if entry.lws else entry.local_bytes,
         scalars={place: arg.data for place, arg in enumerate(args) if isinstance(arg, ScalarArg)},
-        driver_version=device.driver_version,
+        driver_version=(device or entry).driver_version,
         any_size=launch.is_bundled and entry.origin == "measured",
-        batch_unit=device.batch_unit,
+        batch_unit=(device or entry).batch_unit,
     )
 
 
@@ -35,7 +45,7 @@ def has_key_of(launch: Launch, entry: Entry) -> bool:
     return entry.is_for(launch.kernel, launch.source_hash, launch.headers)
 
 
-def decision_for(launch: Launch, entry: Entry, limits: Limits, device: Device) -> Decision:
+def decision_for(launch: Launch, entry: Entry, limits: Limits, device: Device | None) -> Decision:
     """Whether the entry serves the launch at its own shape, with a kernel that has these limits."""
     call = call_of(launch, entry, launch.variant_with(entry.macros) or launch.macros, limits, device)
     return decide([structs.replace(entry, shapes=None)] if has_key_of(launch, entry) else [], call)
@@ -45,7 +55,8 @@ def _fits(entry: Entry, launch: Launch) -> bool:
     return len(entry.lws or ()) == len(launch.global_size)
 
 
-def why_stale(entry: Entry, safety: SizeSafety, device: Device) -> str | None:
+def why_stale(entry: Entry, safety: SizeSafety, device: Device | None) -> str | None:
+    """With no device, only what has changed in the launch is found."""
     launch = safety.launch
     variant = launch.variant_with(entry.macros)
     if variant is None and entry.macros:
@@ -54,27 +65,27 @@ def why_stale(entry: Entry, safety: SizeSafety, device: Device) -> str | None:
         return f"its size {format_size(entry.lws)} no longer meets the restrictions or local_sizes"
     # A kernel that requires a size has that as its baseline, whether or not the launch gives it.
     if (
-        entry.origin == "measured"
+        entry.origin != "imported"
         and entry.baseline_lws != launch.baseline
         and (launch.baseline or entry.kept != "required")
     ):
         return f"it was tuned against the baseline {format_size(entry.baseline_lws)}"
-    decision = decision_for(launch, entry, device.widest_limits, device)
+    decision = decision_for(launch, entry, device.widest_limits if device else _NO_LIMITS, device)
     if decision.refusal not in (None, Refusal.ILLEGAL):
         return decision.reason
     if variant is None:
         return "it was tuned before the launch had macro choices"
     if entry.setup_hash != launch.setup_hash:
         return "the arguments, the data, the tolerance or the macro choices have changed"
-    if stale := other_driver(entry, device.driver_version):
+    if device and (stale := other_driver(entry, device.driver_version)):
         return f"it was {stale}, and this is {device.driver_version}"
-    if decision.is_hit and decision.batch_modifier != entry.batch_modifier:
+    if device and decision.is_hit and decision.batch_modifier != entry.batch_modifier:
         return f"its batch modifier, {entry.batch_modifier}, has another meaning on this device, or none"
     return _why_uncleared(entry, safety, variant)
 
 
 def needs_tuning(entry: Entry | None, safety: SizeSafety, device: Device) -> bool:
-    if entry is None or why_stale(entry, safety, device):
+    if entry is None or entry.origin == "suggested" or why_stale(entry, safety, device):
         return True
     launch = safety.launch
     if launch.rewrite and not entry.rewrites_tried:
@@ -86,10 +97,20 @@ def needs_tuning(entry: Entry | None, safety: SizeSafety, device: Device) -> boo
     return not decision_for(launch, entry, limits, device).is_hit
 
 
+def starting_entries(offers: Sequence[Offer], launch: Launch) -> tuple[Entry, ...]:
+    """What serves the launch until it is tuned here, if anything. `wrap` has other ids than a launch file."""
+    for offer in offers[1:]:
+        for entry in offer.entries.values():
+            is_alike = entry.global_size == launch.global_size and has_key_of(launch, entry)
+            if is_alike or entry.config_id == launch.config_id:
+                return (entry,)
+    return ()
+
+
 def _why_uncleared(entry: Entry, safety: SizeSafety, variant: MacroValues) -> str | None:
     """The kernel is read only for an entry that does not already hold the answer."""
     launch = safety.launch
-    if entry.pad != launch.pad and (entry.pad or safety.may_pad(variant)):
+    if entry.pad != launch.pad and (entry.pad or (entry.origin != "suggested" and safety.may_pad(variant))):
         return "the padding has changed"
     if entry.driver_bound and safety.driver and safety.basis(variant) == "neither":
         return "the kernel is no longer proved right at any size"

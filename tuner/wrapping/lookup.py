@@ -1,7 +1,7 @@
 """Finds the entries of a wrapped kernel, and asks `decide` about each distinct call."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,9 +9,10 @@ from tuner.model.sizes import Size, divides, format_size, is_legal, round_up
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.table.actions import needs_the_given_size
+from tuner.table.actions import is_checked, needs_the_given_size
 from tuner.table.decide import Call, Decision, Refusal, decide, other_driver
 from tuner.table.entry import without_rewrites
+from tuner.table.offers import Offer
 from tuner.table.shapes import nearest_entries
 from tuner.wrapping.program import BuiltKernel
 
@@ -29,11 +30,41 @@ class WrapOptions:
 
 
 class Lookup:
-    """One kernel's entries on one device, indexed so that a decision need not read them all."""
+    """One kernel's entries on one device. `offers` starts with the device's own."""
 
-    def __init__(self, built: BuiltKernel, entries: Iterable[Entry], options: WrapOptions) -> None:
-        self._built, self._options = built, options
-        self._of_same_name = [entry for entry in entries if entry.kernel == built.name]
+    def __init__(self, built: BuiltKernel, offers: Sequence[Offer], options: WrapOptions) -> None:
+        self._indexes = [_Index(built, offer, options) for offer in offers]
+
+    @property
+    def assumed_scalars(self) -> list[dict[int, str]]:
+        return [each for index in self._indexes for each in index.assumed_scalars]
+
+    @property
+    def made_for(self) -> Size | None:
+        """The size, if an entry says that this build is right at no other."""
+        return next(filter(None, (index.made_for for index in self._indexes)), None)
+
+    def decide(self, call: Call, *, has_run: bool) -> Decision:
+        """`has_run` says that the driver has accepted the call, as NVIDIA's does beyond a kernel's limit."""
+        misses = []
+        for index in self._indexes:
+            decision = index.decide(call, has_run=has_run)
+            if decision.is_hit or decision.is_withheld:
+                return decision
+            misses.append((index.knowledge, decision))
+            # As in a C header, a shape that has an entry is that entry's to refuse.
+            if index.has_entry_for(call):
+                break
+        # A size that was borrowed, or that the kernel was built for, outweighs any reason.
+        return max(misses, key=lambda each: (each[1].entry is not None, each[1].lws != call.lws, each[0]))[1]
+
+
+class _Index:
+    """One offer's entries for the kernel, indexed so that a decision need not read them all."""
+
+    def __init__(self, built: BuiltKernel, offer: Offer, options: WrapOptions) -> None:
+        self._built, self._offer, self._options = built, offer, options
+        self._of_same_name = [entry for entry in offer.entries.values() if entry.kernel == built.name]
         self._entries = [
             without_rewrites(entry) if options.rewrite is False else entry
             for entry in self._of_same_name
@@ -55,7 +86,6 @@ class Lookup:
 
     @property
     def made_for(self) -> Size | None:
-        """The size, if an entry says that this build is right at no other."""
         return next((entry.lws for entry in self._for_other_shapes if entry.tied), self._built_size)
 
     @cached_property
@@ -63,19 +93,28 @@ class Lookup:
         """What the program's own macros say, where the entries know them as the local size."""
         return next(filter(None, map(self._built.size_built_for, self._of_same_name)), None)
 
+    @property
+    def knowledge(self) -> tuple[bool, bool]:
+        """The index that knows the kernel best says why a call missed."""
+        return bool(self._entries), bool(self._of_same_name)
+
+    def has_entry_for(self, call: Call) -> bool:
+        return any(map(is_checked, self._by_shape.get(call.global_size, ())))
+
     def decide(self, call: Call, *, has_run: bool) -> Decision:
-        """`has_run` says that the driver has accepted the call, as NVIDIA's does beyond a kernel's limit."""
         own = self._by_shape.get(call.global_size, [])
         decision = decide([*own, *(each for each in self._for_other_shapes if each not in own)], call)
         if not self._of_same_name:
             reason = f"the table has no entry for {self._built.name} on {self._built.device.id}"
             return replace(decision, reason=reason)
-        if self._options.borrow and decision.refusal and decision.refusal >= Refusal.SHAPE:
+        may_borrow = self._options.borrow and self._offer.is_own
+        if may_borrow and decision.refusal and decision.refusal >= Refusal.SHAPE:
             decision = self._borrow(call, decision.refusal) or decision
         if decision.entry is None:
             return replace(decision, lws=decision.lws or self._built_size)
         if has_run or self._driver_accepts(call, decision.entry):
-            return decision
+            offer = self._offer
+            return decision if offer.is_own else replace(decision, origin=offer.origin, reason=offer.remark)
         reason = f"the driver may refuse the caller's size {format_size(call.lws)}: {call.limits}"
         return Decision(call.global_size, call.lws, "caller", reason, is_withheld=True)
 
@@ -95,7 +134,8 @@ class Lookup:
             # The caller leaves the size to the table.
             return True
         limits, device = call.limits, self._built.device
-        if call.lws in (entry.baseline_lws, entry.lws) and not other_driver(entry, device.driver_version):
+        is_from_here = self._offer.is_own and not other_driver(entry, device.driver_version)
+        if call.lws in (entry.baseline_lws, entry.lws) and is_from_here:
             # It ran in tuning, whatever the kernel's queries say.
             limits = replace(limits, max_items=device.max_work_group_size, required=None)
         if (call.lws, call.global_size) == (entry.baseline_lws, entry.global_size):

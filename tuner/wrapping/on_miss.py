@@ -34,10 +34,12 @@ def tune_call(
     *,
     varies: bool,
     varying: frozenset[int],
+    start: Entry | None,
 ) -> Entry:
     """Saves to `table` if there is one. `varies` asks for an entry that holds at any offset and scalars.
 
-    `varying` has the places of scalars that no rewrite may assume.
+    `varying` has the places of scalars that no rewrite may assume. Without a file to find it in, the search
+    starts from `start`.
     """
     for event in wait_for or ():
         if isinstance(event, cl.UserEvent) and event.command_execution_status > 0:
@@ -53,7 +55,7 @@ def tune_call(
             inputs=snapshot(queue, args, kernel.parameters if kernel else None, call.offset),
         )
         if table is None:
-            return tune_launch(worker, Job(launch, Effort())).entry
+            return tune_launch(worker, Job(launch, Effort(), similar=(start,) if start else ())).entry
         run = TuningRun(table, worker.device, [launch], Settings(Effort(), retune=True))
         tune_here(run, worker)
     if run.errors:

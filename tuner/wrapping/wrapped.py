@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 from operator import attrgetter
@@ -19,6 +19,7 @@ from tuner.support.errors import TunerError
 from tuner.support.phrases import MAX_ROWS, Listing, counted
 from tuner.table import Entry, TableLike, open_table
 from tuner.table.decide import Call, Decision, Refusal
+from tuner.table.offers import Offer
 from tuner.table.table import table_path
 from tuner.wrapping.call_keys import GuardedScalars, KeyReader, key_reader
 from tuner.wrapping.launchers import BatchModifier, RewriteLauncher
@@ -49,6 +50,9 @@ def wrap(
     With `tune`, a call that misses is tuned first, on copies; `pad` then says that the kernel guards its
     edges, and `rtol` and `atol` how far its floats may differ. `any_size` vouches that its result does not
     depend on the local size. With `borrow`, a miss takes the size of the nearest tuned shape.
+
+    A device with no entry of its own gets one measured on the same GPU model, or else a suggested one.
+    `tune` replaces those too.
 
     The table's rewritten kernels run unless `rewrite` is False. With `rewrite=True`, tuning looks for them.
     """
@@ -97,8 +101,9 @@ class WrappedKernel:
         if self._table is None and self._path is not None and not options.tune:
             warnings.warn(f"there is no table {self._path}, so every call is a miss", stacklevel=3)
         self._builds = BuiltKernel.for_each_device(kernel)
+        self._targets = [(built.device.id, built.device.target) for built in self._builds.values()]
         self._tuned: dict[cl.Device, dict[str, Entry]] = {handle: {} for handle in self._builds}
-        self._stored: list[Mapping[str, Entry]] = []
+        self._stored: list[tuple[Offer, ...]] = []
         self._set_args: dict[int, Any] | None = None
         self._sizes: dict[object, tuple[_Launcher, Size, Size | None, bool]] = {}
         self._rewrite_launchers: dict[tuple[object, ...], RewriteLauncher] = {}
@@ -264,16 +269,18 @@ class WrappedKernel:
         self.misses += not decision.is_hit
         return event
 
-    def _read_table(self) -> list[Mapping[str, Entry]]:
-        table = self._table
-        return [] if table is None else [table.usable_on(each.device.id) for each in self._builds.values()]
+    def _read_table(self) -> list[tuple[Offer, ...]]:
+        if (table := self._table) is None:
+            return []
+        return [table.offers(device, target) for device, target in self._targets]
 
     def _index_entries(self) -> None:
         self._stored = self._read_table()
         self._lookups = {}
         for place, (handle, built) in enumerate(self._builds.items()):
-            entries = {**(self._stored[place] if self._stored else {}), **self._tuned[handle]}
-            self._lookups[handle] = Lookup(built, entries.values(), self._options)
+            own, *others = self._stored[place] if self._stored else [Offer("table", built.device.id, {})]
+            own = own._replace(entries={**own.entries, **self._tuned[handle]})
+            self._lookups[handle] = Lookup(built, [own, *others], self._options)
         assumed = [each for lookup in self._lookups.values() for each in lookup.assumed_scalars]
         self._guarded = GuardedScalars(assumed)
 
@@ -339,12 +346,13 @@ class WrappedKernel:
         decision = self._lookups[handle].decide(call, has_run=has_run)
         if decision.is_withheld:
             return decision
-        is_made_for_one_size = decision.origin == "caller" and decision.lws != lws
+        start = decision.entry if decision.is_hit and not decision.is_tuned_here else None
+        is_made_for_one_size = start.tied if start else decision.origin == "caller" and decision.lws != lws
         wants_rewrite = bool(options.rewrite) and self._lacks_rewrite(decision, call)
-        if options.tune and (wants_rewrite or not decision.is_hit) and not is_made_for_one_size:
+        if options.tune and (wants_rewrite or not decision.is_tuned_here) and not is_made_for_one_size:
             # Unpadded, one entry serves every offset and all scalars, so a sweep over them is tuned once.
             varies = bool(call.offset) or decision.refusal in (Refusal.OFFSET, Refusal.SCALARS)
-            self._tune(built, call, queue, args, keywords.get("wait_for"), varies=varies)
+            self._tune(built, call, queue, args, keywords.get("wait_for"), start, varies=varies)
             decision = self._lookups[handle].decide(read_call(), has_run=has_run)
         require_fit(built.name, decision, call)
         return decision
@@ -368,6 +376,7 @@ class WrappedKernel:
         queue: cl.CommandQueue,
         args: Sequence[Any],
         wait_for: Any,
+        start: Entry | None,
         *,
         varies: bool,
     ) -> None:
@@ -385,6 +394,7 @@ class WrappedKernel:
                 self._path,
                 varies=varies,
                 varying=self._varying,
+                start=start,
             )
         except (TunerError, cl.Error) as error:
             warnings.warn(f"{built.name} was not tuned: {error}", stacklevel=5)

@@ -103,9 +103,11 @@ static cl_int enqueue(cl_command_queue queue, cl_kernel kernel, cl_uint axes, co
 /* $SPY_DEVICE_NAME stands in for the name after an update. */
 static cl_int describe(cl_device_id device, cl_device_info property, size_t room, void *value, size_t *needed)
 {
-    if (property != CL_DEVICE_NAME || !value || !getenv("SPY_DEVICE_NAME"))
+    if (property != CL_DEVICE_NAME || !getenv("SPY_DEVICE_NAME"))
         return next->clGetDeviceInfo(device, property, room, value, needed);
-    snprintf(value, room, "%s", getenv("SPY_DEVICE_NAME"));
+    size_t length = snprintf(value, value ? room : 0, "%s", getenv("SPY_DEVICE_NAME"));
+    if (needed)
+        *needed = length + 1;
     return CL_SUCCESS;
 }
 

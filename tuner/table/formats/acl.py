@@ -211,8 +211,8 @@ def _warn_of_losses(entries: list[Entry], warn: Warn) -> None:
             f"ACL's format cannot hold padding or macros, so it has only the size of "
             f"{first_few(partial, 3)}. --format c-header keeps both"
         )
-    if measured := sum(entry.origin == "measured" for entry in entries):
+    if ours := sum(entry.origin != "imported" for entry in entries):
         warn(
-            f"{counted(measured, 'size')} tuned here will not speed up ACL's own kernels: "
+            f"{counted(ours, 'size')} tuned or suggested here will not speed up ACL's own kernels: "
             "those are other code, and ACL looks up only its own ids"
         )

@@ -9,7 +9,7 @@ from tuner.support.errors import TunerError
 from tuner.support.files import read_bytes
 from tuner.support.phrases import counted, first_few
 from tuner.table import Table, codec
-from tuner.table.actions import is_checked
+from tuner.table.actions import is_measured
 from tuner.table.diff import changed_fields
 from tuner.table.formats.acl import read_acl
 from tuner.table.formats.cells import LineWarnings, Warn
@@ -56,7 +56,7 @@ def import_file(
                 added += 1
             elif set(changed_fields(held, entry)) <= set(LOST_ON_IMPORT):
                 continue
-            elif is_checked(held) and not replace:
+            elif is_measured(held) and not replace:
                 kept.append(entry.config_id)
                 continue
             else:
