@@ -20,7 +20,7 @@ from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, first_few, printable
 from tuner.table import Table
 from tuner.table.offers import first_offers
-from tuner.table.selection import id_matches
+from tuner.table.selection import is_selected
 
 if TYPE_CHECKING:
     from tuner.inputs.selection import LaunchSource, Selection
@@ -256,7 +256,7 @@ def _check_offline(selection: "Selection", path: Path | None, as_json: bool) -> 
         for family in (*FAMILIES, "cpu"):
             launches += open_launch_source(replace(selection, target=family)).launches(None)
     findings = [
-        each for each in audit_offline(table, launches) if id_matches(each.config_id, selection.only or "")
+        each for each in audit_offline(table, launches) if is_selected(each.config_id, selection.only)
     ]
     if not findings:
         raise TunerError(f"{path} has no entry for any launch of {selection.name}")
