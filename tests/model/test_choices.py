@@ -98,7 +98,13 @@ def test_a_division_by_zero_may_be_guarded(guarded):
         ("A.real", "may hold only"),
         ("[A for A in (1, 2)]", "may hold only"),
         ("min(1, 2, key=abs)", "may hold only"),
-        (lambda p: True, "must be text"),
+        (4, "must be text"),
+        (lambda p: p["a"] > 0, "reads the unknown name a; did you mean A"),
+        (lambda A, B: True, "the unknown parameter B"),
+        (lambda p: None, "must return True or False, not None"),
+        (lambda W: W + 1, "fails at W='row': TypeError"),
+        (lambda A: 1 / A, "fails at A=0: it divides by zero"),
+        (lambda A: A > 1, r"nothing is left to try: the restriction <lambda> at line \d+"),
     ],
 )
 def test_a_bad_restriction_is_a_clear_error(text, message):
@@ -185,3 +191,47 @@ def test_variants_are_found_by_their_macros_as_a_compiler_sees_them():
 def test_only_numbers_and_words_are_constants(text):
     with pytest.raises(TunerError, match="may hold only numbers"):
         Choices((8,), {"A": [1, 2]}, [text])
+
+
+RULE = "T == 1 or (A * X) % (16 // T) == local_y - 1"
+
+
+@pytest.mark.parametrize("sizes", [None, list(product([1, 4, 6, 16], [1, 3]))])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: p["T"] == 1 or (p["A"] * p["X"]) % (16 // p["T"]) == p["local_y"] - 1,
+        lambda T, X, local_y, A: T == 1 or local_y - 1 == (A * X) % (16 // T),
+        lambda **p: p["T"] == 1 or (p["A"] * p["X"]) % (16 // p["T"]) == p["Y"] - 1,
+    ],
+)
+def test_a_function_allows_what_the_same_expression_does_and_is_not_kept(function, sizes):
+    macros = {"T": [1, 0, 2, 4], "unread": ["a", "b"], "A": [1, 3]}
+    written, called = (
+        Choices([64, 6], macros, [rule, "T > 0"], sizes, ["X", "Y"]) for rule in (RULE, function)
+    )
+    called = pickle.loads(pickle.dumps(called))
+    assert (list(called.variants), called.baseline) == (list(written.variants), written.baseline)
+    variants = np.arange(len(written))[:, None]
+    sides = np.array([(x, y, 1) for x in range(1, 33) for y in range(1, 5)])
+    allowed = written.admit(variants, sides)[0]
+    assert allowed.any() and not allowed.all()
+    assert (called.admit(variants, sides)[0] == allowed).all()
+
+
+def test_a_function_is_called_only_for_the_values_that_it_reads():
+    calls = []
+    macros = {name: range(10) for name in "ABCDEF"}
+    choices = Choices([8], macros, [lambda p: calls.append(1) or p["A"] < p["B"]])
+    assert (len(choices), choices.restricts_size) == (450_000, False)
+    assert len(calls) < 200
+
+
+def test_a_function_allows_no_size_that_it_was_not_asked_about():
+    choices = Choices([8192], {}, [lambda local_x: local_x >= 8], baseline=(4096,))
+    assert [choices.allows(Config((side,))) for side in (4, 1024, 2048, 4096)] == [False, True, False, True]
+
+
+def test_a_function_that_would_take_minutes_is_refused():
+    with pytest.raises(TunerError, match="give local_sizes or fewer values"):
+        Choices([8, 8, 8], {"A": range(1000)}, [lambda p: sum(p.values()) > 0])

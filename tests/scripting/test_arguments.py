@@ -11,6 +11,7 @@ from hypothesis.extra import numpy as arrays
 from tuner import TunerError
 from tuner.clsource import check_arguments, read_kernels
 from tuner.model.arguments import LocalArg, MemoryArg
+from tuner.model.image_formats import CHANNEL_ORDERS, CHANNEL_TYPES
 from tuner.model.launch import Unit
 from tuner.scripting.arguments import PythonArguments
 
@@ -68,7 +69,14 @@ def test_a_value_is_passed_in_the_kernels_type(parameter, value, expected):
         ("global float *", np.array(["a"]), "make no OpenCL buffer"),
         ("local float *", FLOATS, "takes local memory"),
         ("local float *", cl.LocalMemory(0), "at least one byte"),
-        ("read_only image2d_t", FLOATS, "cannot pass the kernel's image2d_t"),
+        ("read_only image3d_t", FLOATS, r"an array with 3 axes.* not one of the shape \(2, 3\)"),
+        ("read_only image1d_t", FLOATS, "1, 2 or 4 channels"),
+        ("read_only image2d_t", FLOATS.astype(float), "no image of float64"),
+        ("read_only image2d_t", {"data": FLOATS, "order": "r"}, "unknown key 'order'"),
+        ("read_only image2d_t", None, "give a NumPy array"),
+        ("sampler_t", 1, "give a pyopencl.Sampler"),
+        ("sampler_t", {"sampler": "cubic"}, "cubic"),
+        ("global char4 *", FLOATS, "the wrong type"),
     ],
 )
 def test_a_value_that_does_not_fit_is_refused_by_name(parameter, value, message):
@@ -168,3 +176,28 @@ def test_a_check_that_lacks_its_return_is_told_from_one_that_asserts():
 def test_a_check_in_the_form_of_kernel_tuners_verify_is_refused():
     with pytest.raises(TunerError, match="check must take one argument"):
         PythonArguments([FLOATS], None).adapt_check(lambda answer, result, atol: True)
+
+
+@pytest.mark.parametrize("pointee", ["char", "uchar", "void"])
+def test_a_pointer_to_bytes_takes_any_array_and_keeps_its_type(pointee):
+    assert passed(f"global {pointee} *x", FLOATS).inputs.memories[0].dtype == "float32"
+
+
+@pytest.mark.parametrize(
+    ("parameter", "shape", "keys", "extent", "order"),
+    [
+        ("image1d_t", (5, 2), {}, (5,), "rg"),
+        ("image1d_buffer_t", (5,), {}, (5,), "r"),
+        ("image2d_t", (3, 4), {}, (4, 3), "r"),
+        ("image2d_t", (3, 5, 1), {}, (5, 3), "r"),
+        ("image2d_t", (3, 5, 4), {"image": "bgra", "normalized": True}, (5, 3), "bgra"),
+        ("image2d_array_t", (2, 3, 5, 4), {}, (5, 3, 2), "rgba"),
+        ("image3d_t", (2, 3, 4), {}, (4, 3, 2), "r"),
+    ],
+)
+def test_an_array_becomes_the_image_that_the_kernel_takes(parameter, shape, keys, extent, order):
+    pixels = np.arange(np.prod(shape), dtype=np.uint8).reshape(shape)
+    (image,) = passed(f"read_only {parameter} x", keys | {"data": pixels} if keys else pixels).inputs.memories
+    assert (image.extent, image.contents) == (extent, pixels.tobytes())
+    assert image.channel_order == CHANNEL_ORDERS[order][0]
+    assert image.channel_type == CHANNEL_TYPES["uint8", keys.get("normalized", False)]

@@ -66,6 +66,11 @@ class Parameter:
         return split_type(self.type_name)
 
     @property
+    def is_bytes(self) -> bool:
+        """It points to `void`, `char` or `uchar`, through which C lets a kernel reach data of any type."""
+        return self.kind == "buffer" and self.type_name in ("void", "char", "uchar")
+
+    @property
     def is_integer(self) -> bool:
         """It is a value that holds an integer: alone, in a vector, or anywhere in a structure."""
         return self.kind == "scalar" and _holds_integer(self)
@@ -131,6 +136,8 @@ def _fits(parameter: Parameter, kind: Kind, type_name: str) -> bool:
         return False
     if kind == "image":
         return parameter.type_name in (type_name, type_name.replace("_depth", ""))
+    if kind == "buffer" and parameter.is_bytes:
+        return True
     if given and wanted:
         return given[0].lstrip("u") == wanted[0].lstrip("u") and (kind == "buffer" or given[1] == wanted[1])
     return True
@@ -207,6 +214,10 @@ class ProgramKernels(Mapping[str, Kernel]):
     kernels: Mapping[str, Kernel]
     error: str | None = None
     """The first error outside any function's body, which may have hidden kernels."""
+    first_error: str | None = None
+    """The first anywhere. A driver builds all of a program or none of it."""
+    undefined: tuple[str, ...] = ()
+    """Names that it uses and that nothing defines, which are mostly macros that its host would give."""
 
     def __getitem__(self, name: str) -> Kernel:
         return self.kernels[name]

@@ -1,7 +1,7 @@
 """What a launch's owner lets the search choose from: macro values and local sizes, within restrictions."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import isfinite, prod
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.model.config import Config, MacroValues
+from tuner.model.function_restrictions import Dimension, FunctionRestriction
 from tuner.model.options import Macros, with_macros
 from tuner.model.restrictions import Column, Expression, Undefined
 from tuner.model.sizes import Size, format_size, three_axes
@@ -22,6 +23,10 @@ MAX_COMBINATIONS = 10_000_000
 MAX_WORK_ITEMS = 2**48
 LOCAL_NAMES = ("local_x", "local_y", "local_z")
 
+Restriction = str | Callable[..., Any]
+"""An expression, or a function of the macros and the local size."""
+
+_Rule = Expression | FunctionRestriction
 _Ints = NDArray[np.int64]
 _Mask = NDArray[np.bool_]
 _Value = int | float | str
@@ -59,7 +64,7 @@ class Choices:
         self,
         global_size: Sequence[int | str],
         macros: Mapping[str, Iterable[_Value]],
-        restrictions: Sequence[str] = (),
+        restrictions: Sequence[Restriction] = (),
         local_sizes: Iterable[Size | int] | None = None,
         local_macros: Sequence[str] = (),
         baseline: Size | None = None,
@@ -83,14 +88,18 @@ class Choices:
             )
         self._axis_of = {**_numbered(LOCAL_NAMES), **_numbered(self.local_macros)}
         known = [*self.macros, *self._axis_of]
-        texts = [restrictions] if isinstance(restrictions, str) else restrictions
-        self.restrictions = tuple(Expression(text, known, "the restriction") for text in texts)
+        self.asked_baseline = None if baseline is None else self._size("local", baseline)
+        self.restrictions: tuple[_Rule, ...] = tuple(
+            FunctionRestriction(each, self._dimensions())
+            if callable(each)
+            else Expression(each, known, "the restriction")
+            for each in ([restrictions] if isinstance(restrictions, str) else restrictions)
+        )
         self._extents = tuple(Expression(_extent(each), known, "the global size") for each in global_size)
         self._codes = self._meeting_restrictions()
         """The places of the allowed combinations among all, ascending."""
         self._first = 0
         """The baseline's place among those."""
-        self.asked_baseline = None if baseline is None else self._size("local", baseline)
         self._first, self.baseline = self._find_baseline(pad)
         self._numbers: dict[MacroValues, int | None] = {}
         self.variants: Mapping[MacroValues, Size] = _Variants(self)
@@ -214,10 +223,18 @@ class Choices:
             raise TunerError(f"{name} must have whole numbers from 1 to {_MAX_SIDE:,}, not {size!r}")
         return tuple(map(int, sides))
 
-    def _names_size(self, expression: Expression) -> bool:
-        return not expression.names.isdisjoint(self._axis_of)
+    def _dimensions(self) -> list[Dimension]:
+        """All that a function is asked about. Free sizes are too many, so those are the usual ones."""
+        sides = _rows(self.local_sizes) if self.local_sizes else _usual_sizes(self.axes)
+        if self.asked_baseline:
+            sides = np.vstack([sides, _rows([self.asked_baseline])])
+        sizes = {name: sides[:, axis].tolist() for name, axis in self._axis_of.items()}
+        return [*({name: values} for name, values in self.macros.items()), sizes]
 
-    def _size_rules(self) -> list[Expression]:
+    def _names_size(self, rule: _Rule) -> bool:
+        return not rule.names.isdisjoint(self._axis_of)
+
+    def _size_rules(self) -> list[_Rule]:
         return [each for each in (*self.restrictions, *self._extents) if self._names_size(each)]
 
     def _columns(self, levels: Mapping[str, _Ints], sides: _Ints | None = None) -> dict[str, Column]:
@@ -242,9 +259,7 @@ class Choices:
             raise sifted.error or self._emptied(rules, sifted.passed, "local_sizes" * bool(self.local_sizes))
         return np.flatnonzero(sifted.allowed.any(axis=-1))
 
-    def _sift(
-        self, rules: Sequence[Expression], columns: Mapping[str, Column], shape: tuple[int, ...]
-    ) -> _Sifted:
+    def _sift(self, rules: Sequence[_Rule], columns: Mapping[str, Column], shape: tuple[int, ...]) -> _Sifted:
         """A rule may be undefined where another fails, so `B > 0` guards `A % B == 0` in either order."""
         allowed, passed, doubts = np.ones(shape, np.bool_), 0, []
         for rule in rules:
@@ -340,7 +355,7 @@ class Choices:
             extents[..., axis] = extent.evaluate(columns).map(_as_extent, np.int64)
         return extents
 
-    def _emptied(self, rules: Sequence[Expression], passed: int, sizes: str) -> TunerError:
+    def _emptied(self, rules: Sequence[_Rule], passed: int, sizes: str) -> TunerError:
         rule = rules[passed]
         among = " and ".join(filter(None, ["the macros" * bool(self.macros), sizes])) or "the sizes"
         verdict = "is under 1 for every" if rule in self._extents else "rules out every"
@@ -414,7 +429,7 @@ def _as_extent(value: Any) -> int:
     return int(value) if _checked_extent(value) is True else 1
 
 
-def _undefined(rule: Expression, column: Column, columns: Mapping[str, Column], where: _Mask) -> TunerError:
+def _undefined(rule: _Rule, column: Column, columns: Mapping[str, Column], where: _Mask) -> TunerError:
     point = np.unravel_index(np.argmax(where), where.shape)
 
     def at_point(each: Column) -> Any:

@@ -123,9 +123,7 @@ class Expression:
             children.remove(node.func)
         elif isinstance(node, ast.Name):
             if node.id not in known:
-                near = [name for name in known if name.lower() == node.id.lower()]
-                near += difflib.get_close_matches(node.id, known, 1)
-                hint = f"did you mean {near[0]}?" if near else f"the names here are {', '.join(known)}"
+                hint = name_hint(node.id, known)
                 raise TunerError(f"{self} has the unknown name {node.id} (a word needs quotes); {hint}")
             return {node.id}
         elif not isinstance(node, _SYNTAX) or not isinstance(getattr(node, "value", 0), int | float | str):
@@ -134,6 +132,12 @@ class Expression:
                 f"not `{ast.unparse(node) or type(node).__name__.lower()}`"
             )
         return {name for child in children for name in self._names_in(child, known, depth + 1)}
+
+
+def name_hint(unknown: str, known: Collection[str]) -> str:
+    near = [name for name in known if name.lower() == unknown.lower()]
+    near += difflib.get_close_matches(unknown, known, 1)
+    return f"did you mean {near[0]}?" if near else f"the names here are {', '.join(known)}"
 
 
 class _Evaluator(simpleeval.SimpleEval):  # type: ignore[misc]

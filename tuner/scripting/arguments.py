@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from inspect import signature
 from numbers import Integral, Number
 from typing import Any
@@ -13,7 +14,9 @@ import pyopencl as cl
 from tuner.clsource import Parameter
 from tuner.clsource.kernel import TYPE_NAMES, pack_scalar
 from tuner.inputs.launchfile.arrays import COMPLEX_TYPES, answer_for, buffer_of, require_fit
-from tuner.model.arguments import Argument, Buffer, Inputs, LocalArg, MemoryArg, ScalarArg
+from tuner.model.arguments import Argument, Buffer, Constant, Image, Inputs, LocalArg, MemoryArg, ScalarArg
+from tuner.model.image_formats import as_buffer
+from tuner.scripting.images import image_and_array, is_image, is_sampler, sampler_of
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted
 
@@ -33,8 +36,10 @@ class PythonArguments:
             takes = counted(len(parameters), "argument")
             raise TunerError(f"the kernel takes {takes} ({names}), but args has {len(values)}")
         self._values = values
-        self._buffers: list[Buffer] = []
-        self._index_by_identity: dict[int, int] = {}
+        self._memories: list[Buffer | Image] = []
+        self._arrays: list[np.ndarray] = []
+        """For the type and the shape of each memory."""
+        self._index_by_identity: dict[tuple[int, bool], int] = {}
         self._index_by_place: dict[int, int] = {}
         args = []
         for place in range(len(values)):
@@ -44,16 +49,20 @@ class PythonArguments:
             except TunerError as error:
                 name = f" ({parameter.name})" if parameter else ""
                 raise TunerError(f"args[{place}]{name}: {error}") from error
-        self.inputs = Inputs(tuple(args), tuple(self._buffers))
+        self.inputs = Inputs(tuple(args), tuple(self._memories))
 
     @property
     def described(self) -> object:
-        """All but the buffers' contents."""
-        return [self.inputs.args, [(buffer.dtype, buffer.count) for buffer in self._buffers]]
+        """All but the memories' contents."""
+        layouts = [
+            (each.dtype, each.count) if isinstance(each, Buffer) else replace(each, contents=Constant())
+            for each in self._memories
+        ]
+        return [self.inputs.args, layouts]
 
     @property
     def contents(self) -> list[bytes]:
-        return [buffer.contents for buffer in self._buffers if isinstance(buffer.contents, bytes)]
+        return [memory.contents for memory in self._memories if isinstance(memory.contents, bytes)]
 
     def read_answer(self, answer: Answer | None) -> dict[int, bytes]:
         if answer is None:
@@ -77,7 +86,9 @@ class PythonArguments:
                 numbers = np.asarray(array)
             except (TypeError, ValueError) as error:
                 raise TunerError(f"answer[{place}] is not an array: {error}") from error
-            data = by_place[int(place)] = answer_for(self._buffers[index], numbers, f"answer[{place}]")
+            data = by_place[int(place)] = answer_for(
+                as_buffer(self._memories[index]), numbers, f"answer[{place}]"
+            )
             if by_buffer.setdefault(index, data) != data:
                 raise TunerError(f"answer[{place}] differs from an earlier answer for the same array")
         return by_place
@@ -127,17 +138,18 @@ class PythonArguments:
         contents |= {self._index_by_place[place]: data for place, data in written.items()}
         arrays = {}
         for place, index in self._index_by_place.items():
-            like = self._values[place]
+            like = self._arrays[index]
             arrays[place] = np.frombuffer(contents[index], like.dtype.newbyteorder("=")).reshape(like.shape)
         return arrays
 
     def _argument(self, place: int, parameter: Parameter | None) -> Argument:
         value = self._values[place]
-        if parameter and parameter.kind in ("image", "sampler", "other"):
-            raise TunerError(
-                f"tuner.tune cannot pass the kernel's {parameter.type_name}; "
-                "for images and samplers, use a launch file or tuner.wrap with tune=True"
-            )
+        if parameter and parameter.kind == "other":
+            raise TunerError(f"tuner.tune cannot pass the kernel's {parameter.type_name}")
+        if is_sampler(value, parameter):
+            return sampler_of(value)
+        if is_image(value, parameter):
+            return self._memory_arg(place, *image_and_array(value, parameter))
         if value is None:
             return None
         if isinstance(value, cl.LocalMemory):
@@ -149,11 +161,7 @@ class PythonArguments:
             is_value = parameter.kind == "scalar" and value.size == 1 if parameter else value.ndim == 0
             if is_value:
                 return _typed_scalar(value)
-            index = self._index_by_identity.setdefault(id(value), len(self._buffers))
-            if index == len(self._buffers):
-                self._buffers.append(buffer_of(value, "the array"))
-            self._index_by_place[place] = index
-            return MemoryArg(index)
+            return self._memory_arg(place, buffer_of(value, "the array"), value)
         if isinstance(value, np.generic):
             return _typed_scalar(np.asarray(value))
         if isinstance(value, Number) or (
@@ -165,6 +173,17 @@ class PythonArguments:
             "give a number, pyopencl.LocalMemory, None or a NumPy array, "
             f"not this {type(value).__name__}{advice}"
         )
+
+    def _memory_arg(self, place: int, memory: Buffer | Image, array: np.ndarray) -> MemoryArg:
+        """One object that is given twice is one memory, unless it is a buffer here and an image there."""
+        identity = id(self._values[place]), isinstance(memory, Image)
+        index = self._index_by_place[place] = self._index_by_identity.setdefault(
+            identity, len(self._memories)
+        )
+        if index == len(self._memories):
+            self._memories.append(memory)
+            self._arrays.append(array)
+        return MemoryArg(index)
 
 
 def _inverted(data: bytes) -> bytes:

@@ -24,7 +24,7 @@ from tuner.clsource import read_launch, read_source
 from tuner.inputs.launchfile.draft import Draft
 from tuner.inputs.launchfile.schema import KernelKeys, Keys, read_keys
 from tuner.measure.worker import Worker
-from tuner.model.choices import MAX_COMBINATIONS
+from tuner.model.choices import MAX_COMBINATIONS, Restriction
 from tuner.model.config import Config
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
@@ -65,7 +65,7 @@ def tune(
     local: Sequence[int] | int | None = None,
     local_macros: Sequence[str] = (),
     macros: Mapping[str, Iterable[int | float | str]] | None = None,
-    restrictions: Sequence[str] = (),
+    restrictions: Sequence[Restriction] | Restriction = (),
     local_sizes: Iterable[Sequence[int] | int] | None = None,
     answer: Answer | None = None,
     check: Check | None = None,
@@ -85,10 +85,13 @@ def tune(
 ) -> Result:
     """Find the fastest local size and macro values that give the right outputs.
 
-    `source` is OpenCL C or its path. `args` are NumPy arrays, which are never changed, and numbers.
+    `source` is OpenCL C or its path. `args` are NumPy arrays, which are never changed, numbers, and
+    PyOpenCL's images, samplers and local memory.
+
     `local` is today's size, and each list in `macros` starts with today's value. `local_macros` receive
     the local size. `restrictions`, and elements of `global_size`, may be expressions over the macros and
-    `local_x`, `local_y` and `local_z`. `local_sizes` lists the only sizes allowed.
+    `local_x`, `local_y` and `local_z`. A restriction may also be a function, of a dict of those names or
+    with parameters named after them. `local_sizes` lists the only sizes allowed.
 
     Outputs must match today's within `rtol` and `atol`, or else `answer`, a dict of arrays by their place
     in `args`. Or `check` judges them: it gets such a dict, and returns a bool or raises AssertionError.
@@ -99,6 +102,7 @@ def tune(
     bytes unless `rtol` or `atol` is given. `remote` names a board, as `--remote` does.
     """
     began_s = time.monotonic()
+    texts, functions = _texts_and_functions(restrictions)
     keys = _read(
         KernelKeys,
         kernel=kernel,
@@ -106,7 +110,7 @@ def tune(
         local=local,
         local_macros=local_macros,
         macros=macros,
-        restrictions=restrictions,
+        restrictions=texts,
         local_sizes=local_sizes,
         options=" ".join(map(str, options)) if isinstance(options, list | tuple) else options,
         pad=pad,
@@ -119,7 +123,7 @@ def tune(
         raise TunerError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r}")
     if not isinstance(table, Table | str | os.PathLike | None):
         raise TunerError(f"table must be a path or a tuner.Table, not {type(table).__name__}")
-    draft = Draft(keys, *_read_code(source), Path())
+    draft = Draft(keys, *_read_code(source), Path(), functions)
     with _worker(_wanted(device), remote or os.environ.get("LWSTUNE_REMOTE")) as worker:
         parameters = read_launch(draft.launch, draft.launch.macros, driver_macros(worker)).parameters
         given = PythonArguments(args, parameters)
@@ -167,6 +171,15 @@ def _through_memory(worker: Worker, launch: Launch, settings: Settings, table: T
 def _search(worker: Worker, job: Job, path: Path | None) -> Tuned:
     with progress_line(job.launch.kernel) as count:
         return tune_launch(worker, job, lambda log: append_trials(path, [log]) if path else None, count)
+
+
+def _texts_and_functions(restrictions: object) -> tuple[object, list[Callable[..., Any]]]:
+    if callable(restrictions):
+        return (), [restrictions]
+    given = _plain("restrictions", restrictions)
+    if not isinstance(given, list):
+        return given, []
+    return [each for each in given if not callable(each)], list(filter(callable, given))
 
 
 def _read(kind: type[Keys], **given: object) -> Keys:

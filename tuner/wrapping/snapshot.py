@@ -39,7 +39,7 @@ def snapshot(
         index = places.setdefault(memory.int_ptr, len(places))
         if index == len(memories):
             is_image = isinstance(memory, cl.Image)
-            memories.append(_image(queue, memory) if is_image else _buffer(queue, memory, dtype))
+            memories.append(copy_image(queue, memory) if is_image else _buffer(queue, memory, dtype))
         else:
             # Memory seen through two arguments may hold two types.
             shared = memories[index]
@@ -55,11 +55,11 @@ def snapshot(
         if isinstance(value, cl.LocalMemory):
             return LocalArg(value.size)
         if isinstance(value, cl.Sampler):
-            return SamplerArg(bool(value.normalized_coords), value.addressing_mode, value.filter_mode)
+            return copy_sampler(value)
         if isinstance(value, cl.MemoryObjectHolder):
             if value.type == _PIPE:
                 raise TunerError(f"argument {place + 1}, a pipe, cannot be copied")
-            dtype = element[0] if element else "uint8"
+            dtype = element[0] if element and not (parameter and parameter.is_bytes) else "uint8"
             if storage.setdefault(_storage_of(value), _whole(value)) != _whole(value):
                 raise TunerError(f"argument {place + 1} shares its memory with another, as an image")
             parent = None if isinstance(value, cl.Image) else value.associated_memobject
@@ -77,6 +77,10 @@ def snapshot(
 
     copied = tuple(argument(place, value) for place, value in enumerate(args))
     return Inputs(copied, tuple(memories), offset)
+
+
+def copy_sampler(sampler: cl.Sampler) -> SamplerArg:
+    return SamplerArg(bool(sampler.normalized_coords), sampler.addressing_mode, sampler.filter_mode)
 
 
 def _whole(memory: cl.MemoryObjectHolder) -> int:
@@ -105,7 +109,7 @@ def _buffer(queue: cl.CommandQueue, buffer: cl.MemoryObjectHolder, dtype: str) -
     return Buffer("uint8", buffer.size, data) if remainder else Buffer(dtype, count, data)
 
 
-def _image(queue: cl.CommandQueue, image: cl.Image) -> Image:
+def copy_image(queue: cl.CommandQueue, image: cl.Image) -> Image:
     sides = _IMAGE_SIDES[image.type]
     extent = tuple(image.get_image_info(getattr(cl.image_info, side)) for side in sides)
     described = Image(

@@ -1,8 +1,9 @@
 """The one rule by which an owner's description becomes a Launch, for launch files and for `tuner.tune`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -10,6 +11,7 @@ from tuner.clsource import expand
 from tuner.inputs.launchfile.schema import KernelKeys, MacroKeys
 from tuner.model.arguments import Inputs, LocalArg, ScalarArg
 from tuner.model.choices import MAX_WORK_ITEMS, Choices
+from tuner.model.function_restrictions import FunctionRestriction
 from tuner.model.launch import Launch, derive_config_id
 from tuner.model.options import include_folders, source_hash, split_options, with_macros, without_includes
 from tuner.model.sizes import Size
@@ -20,12 +22,25 @@ from tuner.support.errors import TunerError
 class Draft:
     """A launch that still lacks its arguments, whose types may have to be read from its kernel."""
 
-    def __init__(self, keys: KernelKeys, text: str, source: Path | None, folder: Path) -> None:
-        """`source` is the text's file, if it has one. Other paths count from `folder`."""
+    def __init__(
+        self,
+        keys: KernelKeys,
+        text: str,
+        source: Path | None,
+        folder: Path,
+        functions: Sequence[Callable[..., Any]] = (),
+    ) -> None:
+        """`source` is the text's file, if it has one. Other paths count from `folder`.
+
+        `functions` are further restrictions.
+        """
         self._keys, self._source_name = keys, source.name if source else ""
         self._extents = keys.global_size if isinstance(keys.global_size, tuple) else (keys.global_size,)
         self._local = (keys.local,) if isinstance(keys.local, int) else keys.local
-        choices = _choices(keys, self._extents, self._local)
+        choices = _choices(keys, functions, self._extents, self._local)
+        self._digests = [
+            each.digest for each in choices.restrictions if isinstance(each, FunctionRestriction)
+        ]
         _check_offset(keys.offset, choices.axes)
         beside = [source.parent] if source else []
         folders = [*beside, *(folder / name for name in include_folders(keys.options)), folder]
@@ -83,6 +98,7 @@ class Draft:
         further = {
             "global": None if is_plain else self._extents,
             "restrictions": keys.restrictions,
+            "functions": self._digests,
             "local_sizes": keys.local_sizes,
             "answer": sorted(answer),
             "check": has_check,
@@ -103,7 +119,9 @@ class Draft:
         )
 
 
-def _choices(keys: KernelKeys, given: Sequence[int | str], local: Size | None) -> Choices:
+def _choices(
+    keys: KernelKeys, functions: Sequence[Callable[..., Any]], given: Sequence[int | str], local: Size | None
+) -> Choices:
     fixed = {option[2:].partition("=")[0] for option in split_options(keys.options) if option[:2] == "-D"}
     for name in (*keys.macros, *keys.local_macros):
         if name in fixed:
@@ -117,8 +135,9 @@ def _choices(keys: KernelKeys, given: Sequence[int | str], local: Size | None) -
     macros = {
         name: each.values if isinstance(each, MacroKeys) else each for name, each in keys.macros.items()
     }
+    texts = (keys.restrictions,) if isinstance(keys.restrictions, str) else keys.restrictions
     return Choices(
-        extents, macros, keys.restrictions, keys.local_sizes, keys.local_macros, local, pad=keys.pad
+        extents, macros, [*texts, *functions], keys.local_sizes, keys.local_macros, local, pad=keys.pad
     )
 
 

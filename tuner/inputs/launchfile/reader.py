@@ -1,6 +1,6 @@
 """Turns a launch file into Launches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -94,10 +94,10 @@ def read_argument(table: dict[str, Any], folder: Path) -> Buffer | Image | Argum
     if "value" in table:
         return _scalar(read_keys(table, ScalarKeys))
     if "image" in table:
-        return _image(read_keys(table, ImageKeys), folder)
+        image = read_keys(table, ImageKeys)
+        return image_of(image, *_data(image, folder), image.file)
     if "sampler" in table:
-        sampler = read_keys(table, SamplerKeys)
-        return SamplerArg(sampler.normalized, _ADDRESSING[sampler.addressing], _FILTERS[sampler.sampler])
+        return read_sampler(table)
     if any(key.startswith("local") for key in table):
         local = read_keys(table, LocalKeys)
         if not (local.local_bytes or local.local_bytes_per_item):
@@ -147,15 +147,20 @@ def _from_file(path: Path, dtype: str | None, shape: Size | None) -> tuple[Buffe
     return buffer, (*array.shape, buffer.count // array.size) if buffer.record_bytes else array.shape
 
 
-def _image(keys: ImageKeys, folder: Path) -> Image:
+def read_sampler(table: Mapping[str, Any]) -> SamplerArg:
+    keys = read_keys(table, SamplerKeys)
+    return SamplerArg(keys.normalized, _ADDRESSING[keys.addressing], _FILTERS[keys.sampler])
+
+
+def image_of(keys: ImageKeys, data: Buffer, shape: Size, array_name: str | None) -> Image:
+    """The shape of an array, which messages call `array_name`, has an axis for several channels."""
     if keys.image.lower() not in CHANNEL_ORDERS:
         raise TunerError(f"unknown channel order {keys.image!r}; use {', '.join(CHANNEL_ORDERS)}")
     order, channels = CHANNEL_ORDERS[keys.image.lower()]
-    data, shape = _data(keys, folder)
     dtype = data.dtype
-    if keys.file is not None and channels > 1:
+    if array_name is not None and channels > 1:
         if shape[-1:] != (channels,):
-            raise TunerError(f"the last axis of {keys.file} must hold the {channels} channels")
+            raise TunerError(f"the last axis of {array_name} must hold the {channels} channels")
         shape = shape[:-1]
     if len(shape) not in _IMAGE_AXES.get((keys.array, keys.buffer), ()):
         raise TunerError(
