@@ -18,6 +18,7 @@ from tuner.inputs.selection import LaunchSource, Selection
 from tuner.measure.task import MeasureTask
 from tuner.model.arguments import Buffer, Image, LocalArg, Random
 from tuner.model.config import NO_MACROS, Config
+from tuner.model.options import exact_hash
 from tuner.support.errors import TunerError
 
 EVERYTHING = """
@@ -217,7 +218,7 @@ def test_ids_and_hashes_are_those_of_the_first_release(tmp_path):
     # That release's example gave no tolerance.
     (tmp_path / "blur.toml").write_text((examples / "blur.toml").read_text().replace("rtol = 1e-5", ""))
     (launch,) = read(tmp_path / "blur.toml")
-    assert (launch.config_id, launch.setup_hash, launch.source_hash) == (
+    assert (launch.config_id, launch.setup_hash, exact_hash(launch.source_hash)) == (
         "blur_1080p",
         "fbe0c3f4684d3c14",
         "49e55197b26d1b25",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tuner.model.arguments import Inputs, LocalArg
 from tuner.model.config import NO_MACROS, Config, MacroValues
-from tuner.model.options import Macros, source_hash, with_macros
+from tuner.model.options import Macros, source_hash, source_hashes, with_macros
 from tuner.model.sizes import Size, format_size
 from tuner.model.tolerance import Tolerance
 
@@ -140,7 +140,9 @@ class Launch:
 
     @cached_property
     def source_hash(self) -> str:
-        return source_hash(self.unexpanded or self.code, self.options)
+        # The layer knows a program by its very text, so there an edited comment does call for a new entry.
+        hashed = source_hash if self.program_keys else source_hashes
+        return hashed(self.unexpanded or self.code, self.options)
 
     @property
     def local_args(self) -> list[LocalArg]:

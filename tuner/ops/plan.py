@@ -13,7 +13,7 @@ from tuner.heuristics import Tile, choose_tiles
 from tuner.model.arguments import Buffer, Constant, Inputs, Random, ScalarArg
 from tuner.model.config import MacroValues
 from tuner.model.launch import Launch
-from tuner.model.options import Macros, source_hash, with_macros
+from tuner.model.options import Macros, source_hashes, with_macros
 from tuner.model.sizes import Size
 from tuner.model.target import Target
 from tuner.model.tolerance import Tolerance
@@ -86,7 +86,7 @@ class Step:
 
     @cached_property
     def source_hash(self) -> str:
-        return source_hash(self.code, self.options)
+        return source_hashes(self.code, self.options)
 
     @cached_property
     def all_traits(self) -> dict[str, int | str]:

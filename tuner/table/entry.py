@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from tuner.model.batch_modifier import CL_INTS, BatchUnit
-from tuner.model.options import with_macros
+from tuner.model.options import is_same_program, with_macros
 from tuner.model.sizes import round_up
 from tuner.model.trial import Kept
 from tuner.table.rewrite import Count, Duration, Hex, Rewrite, StoredSize
@@ -116,7 +116,15 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
         """Whether that is its key. An imported file of bare sizes leaves the key blank."""
         blank = ("",) if self.origin == "imported" else ()
         has_name = self.kernel in (kernel, *blank)
-        return has_name and self.source_hash in (source_hash, *blank) and self.headers == headers
+        return has_name and self.has_program(
+            self.source_hash if self.source_hash in blank else source_hash, headers
+        )
+
+    def has_program(self, source_hash: str, headers: Mapping[str, str]) -> bool:
+        """Comments aside."""
+        return self.headers.keys() == headers.keys() and is_same_program(
+            [self.source_hash, *self.headers.values()], [source_hash, *map(headers.__getitem__, self.headers)]
+        )
 
     @property
     def rewrites(self) -> tuple[Rewrite, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.model.device import DeviceId
+from tuner.model.options import is_same_program
 from tuner.support.errors import TunerError
 from tuner.table.actions import is_measured, is_outdated
 from tuner.table.diff import changed_fields
@@ -97,7 +98,7 @@ def _by_precedence(device: DeviceId, *pair: SourcedEntry) -> Conflict | None:
 
 def _contradicts(one: Entry, other: Entry) -> bool:
     """Whether `one` holds evidence, about the same source, against the way in which `other` launches."""
-    if one.source_hash != other.source_hash:
+    if not is_same_program([one.source_hash], [other.source_hash]):
         return False
     if other.lws == other.baseline_lws:
         return bool(other.batch_modifier) and one.saw_wrong and not other.saw_wrong
@@ -106,7 +107,8 @@ def _contradicts(one: Entry, other: Entry) -> bool:
 
 def _gains_more(one: Entry, other: Entry) -> bool:
     # Times of two runs differ with the clock; speed-ups over one baseline do not.
-    comparable = {"source_hash", "driver_version", "baseline_lws"}.isdisjoint(changed_fields(one, other))
+    comparable = {"driver_version", "baseline_lws"}.isdisjoint(changed_fields(one, other))
+    comparable &= is_same_program([one.source_hash], [other.source_hash])
     return comparable and (one.speedup or 0) > (other.speedup or 0)
 
 

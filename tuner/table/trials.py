@@ -11,7 +11,7 @@ import msgspec
 from tuner.model.config import NO_MACROS, Config, MacroValues
 from tuner.model.device import DeviceId
 from tuner.model.launch import Launch
-from tuner.model.options import with_macros
+from tuner.model.options import is_same_program, with_macros
 from tuner.model.sizes import Size
 from tuner.model.trial import Failure, Trial
 from tuner.support.files import write_atomically
@@ -55,7 +55,7 @@ class TrialLog:
 
     def trials_of(self, launch: Launch) -> tuple[Trial, ...]:
         """Those whose programs and grids the launch still has."""
-        if self.source_hash != launch.source_hash:
+        if not is_same_program([self.source_hash], [launch.source_hash]):
             return ()
         kept = {
             macros

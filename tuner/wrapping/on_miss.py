@@ -10,6 +10,7 @@ import pyopencl as cl
 from tuner.clsource import expand
 from tuner.model.arguments import Inputs
 from tuner.model.launch import Launch, derive_config_id
+from tuner.model.options import exact_hash
 from tuner.search import Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
@@ -78,7 +79,7 @@ def _launch_of(built: BuiltKernel, call: Call, options: WrapOptions, varies: boo
         tolerance=options.tolerance,
         rewrite=bool(options.rewrite),
     )
-    distinctions: tuple[object, ...] = (launch.source_hash, call.lws, call.local_bytes, varies)
+    distinctions: tuple[object, ...] = (exact_hash(launch.source_hash), call.lws, call.local_bytes, varies)
     if isinstance(built.code, str):
         expanded = expand(built.code, built.options, built.folders)
         for name, known in expanded.headers.items():
@@ -88,5 +89,5 @@ def _launch_of(built: BuiltKernel, call: Call, options: WrapOptions, varies: boo
                 )
         if expanded.headers:
             launch = replace(launch, code=expanded.code, unexpanded=built.code, headers=expanded.headers)
-            distinctions += (sorted(expanded.headers.items()),)
+            distinctions += (sorted((name, exact_hash(each)) for name, each in expanded.headers.items()),)
     return replace(launch, config_id=derive_config_id(built.name, call.global_size, *distinctions))

@@ -12,7 +12,7 @@ from tuner.devices.kernel_limits import limits_for, read_kernel_info
 from tuner.devices.local import describe_handle
 from tuner.model.options import (
     include_folders,
-    source_hash,
+    source_hashes,
     split_options,
     text_hash,
     without_includes,
@@ -39,7 +39,7 @@ class BuiltKernel:
         else:
             self.code = bytes(program.binaries[program.devices.index(handle)])
         self.limits = cache(self._query_limits)
-        self._hash = cache(partial(source_hash, self.code))
+        self._hash = cache(partial(source_hashes, self.code))
         self.header_hash = cache(self._read_header)
 
     @classmethod
