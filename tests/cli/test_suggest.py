@@ -109,3 +109,10 @@ def test_score_rates_the_same_proposal_and_records_the_pattern(launch_file, lwst
     (score,) = json.loads(lwstune("score", name, "--target", "g610", "-o", "r.jsonl", "--json").stdout)
     assert (score["rule"], score["lws"]) == ("mali-by-pattern", [1, 64])
     assert read_landscapes(tmp_path / "r.jsonl")[0].pattern.streams[0].steps == (256, 4)
+
+
+def test_an_acl_file_is_called_by_its_name(lwstune, tmp_path):
+    (tmp_path / "acl_tuner.csv").write_text("lws\ngemm_g71_MP8;8;16;1\n")
+    assert "lwstune import" in lwstune("suggest", "acl_tuner.csv", "--target", "g610", code=1).stderr
+    (tmp_path / "bad.toml").write_text("[[launch]\nglobal = 1;2;3\n")
+    assert "not valid TOML" in lwstune("suggest", "bad.toml", "--target", "g610", code=1).stderr

@@ -115,3 +115,11 @@ def test_devices_are_picked_by_name_index_or_part():
 )
 def test_durations_have_three_digits_and_a_unit(time_ns, text):
     assert format_duration(time_ns) == text
+
+
+def test_show_takes_the_name_of_a_platform_as_tune_does(found, lwstune, tmp_path):
+    saved(tmp_path / "t.json", MALI, measured("there"), found.device.id, measured("here"))
+    wanted = f"{found.device.platform} {found.device.version}"
+    shown = json.loads(lwstune("show", "t.json", "--device", wanted, "--json").stdout)
+    assert [entry["config_id"] for entry in shown] == ["here"]
+    assert "no device of the table" in lwstune("show", "t.json", "--device", "no such", code=1).stderr

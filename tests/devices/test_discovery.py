@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from tuner.devices.discovery import choose_device, list_devices
 from tuner.devices.local import read_facts
+from tuner.devices.pyopencl_setup import CPU_RUNTIME, HAS_CPU_RUNTIME
 from tuner.model.device import DeviceId, describe
 from tuner.support.errors import TunerError
 
@@ -67,3 +68,11 @@ def test_no_device_gives_advice(lwstune, command, monkeypatch):
     monkeypatch.delenv("LWSTUNE_DEVICE", raising=False)
     result = lwstune(*command, code=1, env={"OCL_ICD_VENDORS": "/nonexistent", "OCL_ICD_FILENAMES": ""})
     assert "pocl-opencl-icd" in result.stderr
+
+
+@pytest.mark.skipif(not HAS_CPU_RUNTIME, reason="it needs the cpu extra")
+def test_one_icd_file_picks_its_driver(lwstune, tmp_path, monkeypatch):
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
+    (tmp_path / "only.icd").write_text(f"{CPU_RUNTIME}\n")
+    listed = lwstune("devices", "--json", env={"OCL_ICD_VENDORS": str(tmp_path / "only.icd")})
+    assert len(json.loads(listed.stdout)) == 1

@@ -277,3 +277,68 @@ def test_the_example_tunes_a_tiled_product_and_runs_the_winner(found):
     assert "1 hit, 0 misses" in done.stdout
     assert "wrong" not in done.stdout
     assert "Tuning" not in done.stdout + done.stderr
+
+
+def test_a_stored_entry_is_reused_only_while_a_function_gives_the_same_answers(found):
+    table, most = tuner.Table(), 8
+
+    def tuned():
+        return tune(restrictions=lambda p: p["local_x"] <= most, local_sizes=[4, 8, 16], table=table)
+
+    assert set(tuned().trials.lws) == {(4,), (8,)}
+    assert "Taken from the table" in repr(tuned())
+    most = 4
+    assert set(tuned().trials.lws) == {(4,)}
+
+
+SHIFT = """
+kernel void k(read_only image2d_t in, sampler_t how, write_only image2d_t out) {
+    const int2 at = (int2)(get_global_id(0), get_global_id(1));
+    write_imagef(out, at, read_imagef(in, how, at + (int2)(1, 0)));
+}
+"""
+
+
+@pytest.mark.parametrize("is_pyopencls", [False, True])
+def test_images_and_samplers_are_arguments(queue, is_pyopencls):
+    pixels = np.random.default_rng(0).integers(1, 256, (8, 16, 4), np.uint8)
+    args = [
+        {"data": pixels, "normalized": True},
+        {"sampler": "nearest", "addressing": "clamp"},
+        np.ones((8, 16, 4), np.float32),
+    ]
+    if is_pyopencls:
+        args[0] = cl.image_from_array(queue.context, pixels, 4, norm_int=True)
+        args[1] = cl.Sampler(queue.context, False, cl.addressing_mode.CLAMP, cl.filter_mode.NEAREST)
+    shifted = np.pad(pixels[:, 1:] / 255, [(0, 0), (0, 1), (0, 0)])
+    keywords = {"local_sizes": [(4, 2), (8, 1)], "device": queue.device}
+    result = tune(
+        SHIFT, "k", (16, 8), args, answer={2: shifted}, check=lambda seen: seen[0] == pixels, **keywords
+    )
+    assert list(result.trials.failure) == [None, None]
+    with pytest.raises(TunerError, match=r"baseline .* is wrong"):
+        tune(SHIFT, "k", (16, 8), args, answer={2: pixels / 255}, **keywords)
+
+
+def test_a_macro_that_breaks_the_drivers_header_is_named(found):
+    with pytest.raises(TunerError, match=r"^the macro __global breaks .* rename it$"):
+        tune(macros={"A": [1], "__global": [0, 1], "B": [2]})
+    with pytest.raises(TunerError, match="the build failed"):
+        tune(SCALE + "not OpenCL", macros={"A": [1]})
+
+
+def test_an_entry_outlasts_an_edit_of_comments_but_not_of_code(queue, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table, header, source = tuner.Table(), tmp_path / "gain.h", f'#include "gain.h"\n{SCALE}'
+    keywords = {"table": table, "device": queue.device, "local_sizes": [4, 8]}
+    header.write_text("#define GAIN 2 // old\n")
+    entry = tune(source, **keywords).entry
+    header.write_text("/* new */\n#define GAIN 2\n")
+    source = f"// Doubles.\n{source}"
+    assert tune(source, **keywords).entry is entry
+    program = cl.Program(queue.context, source).build(f"-I {tmp_path}")
+    kernel, x = tuner.wrap(program.k, table=table), cl_array.to_device(queue, X)
+    kernel(queue, (256,), entry.baseline_lws, x.data, cl_array.empty_like(x).data).wait()
+    assert kernel.hits == 1
+    header.write_text("#define GAIN 3\n")
+    assert tune(source, **keywords).entry is not entry

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,7 @@ import typer
 
 from tuner.cli.options import JsonFlag, OnlyOption
 from tuner.cli.terminal import print_json, print_rows, say, warn
+from tuner.model.device import DeviceId
 from tuner.support.errors import TunerError
 from tuner.support.files import write_atomically
 from tuner.support.phrases import counted, first_few, printable
@@ -35,7 +37,10 @@ class Format(StrEnum):
 TableArgument = Annotated[Path, typer.Argument(metavar="TABLE", help="A tuning table.")]
 # Unlike the --device that picks hardware, this one ignores LWSTUNE_DEVICE: a table may be from elsewhere.
 TableDeviceOption = Annotated[
-    str | None, typer.Option("--device", help="Only this device of the table: an index or part of a name.")
+    str | None,
+    typer.Option(
+        "--device", help="Only this device of the table: an index, or part of its name or its platform's."
+    ),
 ]
 
 
@@ -48,7 +53,7 @@ def show(
         _show_capture(path, device, only, as_json)
         return
     whole = Table.load(path)
-    table = narrowed(whole, device, only)
+    table = narrowed(whole, device, only, _present_device)
     if as_json:
         print_json(table.to_records())
         return
@@ -61,6 +66,14 @@ def show(
             if stale := list(filter(is_outdated, entries.values())):
                 print(f"\nNot applied: {_describe_stale(stale)}")
             print()
+
+
+def _present_device(wanted: str) -> DeviceId | None:
+    from tuner.measure.worker import Worker
+
+    with suppress(TunerError), Worker(wanted) as worker:
+        return worker.device.id
+    return None
 
 
 def _describe_stale(entries: list[Entry]) -> str:
@@ -113,7 +126,7 @@ def export(
     only: OnlyOption = None,
 ) -> None:
     """Write a table as an ACL tuner file, CSV, JSON, a C header, or its rewritten kernels' source."""
-    table = narrowed(Table.load(path), device, only)
+    table = narrowed(Table.load(path), device, only, _present_device)
     _protect_tables(output, path)
     if file_format == Format.SOURCE:
         _protect_own_source(output)
@@ -250,7 +263,7 @@ def report(
     from tuner.table.program_result import read_program_result
     from tuner.table.trials import read_trials
 
-    table = narrowed(Table.load(path), device, only)
+    table = narrowed(Table.load(path), device, only, _present_device)
     _protect_tables(output, path)
     _write_output(
         render_report(table, read_trials(path), path.name, pictures, read_program_result(path)), output

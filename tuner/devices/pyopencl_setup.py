@@ -24,9 +24,15 @@ def register_cpu_runtime() -> None:
     if given == "":
         # The loader in PyOpenCL's wheel corrupts the heap on an empty list. This one also names nothing.
         os.putenv("OCL_ICD_FILENAMES", os.devnull)
-    elif given is None and HAS_CPU_RUNTIME:
+    elif given is None and HAS_CPU_RUNTIME and not _is_one_driver_chosen():
         # The .icd files in Intel's wheel hold a wrong path, so the library is named directly.
         os.putenv("OCL_ICD_FILENAMES", CPU_RUNTIME)
+
+
+def _is_one_driver_chosen() -> bool:
+    """OCL_ICD_VENDORS may name one .icd file or library, which the loader ignores beside a list of others."""
+    vendors = os.environ.get("OCL_ICD_VENDORS")
+    return bool(vendors and not os.path.isdir(vendors))  # noqa: PTH112
 
 
 def keep_programs() -> None:

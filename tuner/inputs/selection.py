@@ -17,6 +17,7 @@ from tuner.model.target import Target, parse_target
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.support.files import read_toml
+from tuner.table.formats.importing import holds_sizes
 from tuner.table.selection import id_matches, is_selected
 
 _MODEL_SUFFIXES = (
@@ -128,7 +129,15 @@ class LaunchSource:
             raise TunerError(
                 f"{path} is a model, not a launch file; run the program that uses it under `lwstune optimize`"
             )
-        document = read_toml(path)
+        try:
+            document = read_toml(path)
+        except TunerError as error:
+            if not holds_sizes(path):
+                raise
+            raise TunerError(
+                f"{path} holds tuned sizes, not launches. `lwstune import` reads an ACL file or CSV into "
+                "a table, and `lwstune acl` tunes a program that uses ACL"
+            ) from error
         if any(key.lower() == "layer" for key in document):
             return None
         return read_launches(path, document, self.refusals.append)

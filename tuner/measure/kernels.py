@@ -1,5 +1,6 @@
 """The kernels of one launch, each built when it is first needed, and the sizes that each may be given."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from heapq import nsmallest
 from math import inf, prod
@@ -10,6 +11,7 @@ from tuner.measure.context import DeviceContext, DeviceError, Scope
 from tuner.measure.task import MeasureTask
 from tuner.model.config import Config
 from tuner.model.launch import Compilation
+from tuner.model.options import split_options
 from tuner.model.sizes import Limits, Size, divides, format_size, is_legal
 from tuner.model.trial import Failure
 from tuner.search.grid import Grid
@@ -18,6 +20,7 @@ from tuner.support.errors import TunerError
 KEPT_LATEST = 32
 KEPT_FASTEST = 16
 """A search comes back to the fastest, however long ago it built them."""
+_EMPTY_KERNEL = "__kernel void lws_empty(__global int *lws_unused) {}"
 
 
 @dataclass(eq=False)
@@ -40,7 +43,14 @@ class KernelCache:
         self._kernels: dict[Compilation, BuiltKernel] = {}
         """The least recently used first."""
         scope.callback(lambda: context.link.release(each.handle for each in self._kernels.values()))
-        self._first = self._built(launch.at(launch.baseline))
+        try:
+            self._first = self._built(launch.at(launch.baseline))
+        except DeviceError as error:
+            if launch.check_signature and error.failure.kind == "build" and (name := self._reserved_macro()):
+                raise TunerError(
+                    f"the macro {name} breaks the driver's own header, which uses that name; rename it"
+                ) from error
+            raise
         if self._first.info.argument_count != len(launch.inputs.args):
             raise TunerError(
                 f"kernel {launch.kernel} takes {self._first.info.argument_count} arguments, "
@@ -126,6 +136,29 @@ class KernelCache:
             kernel = BuiltKernel(handle, info, self._limits(info))
         self._kernels[compilation] = kernel
         return kernel
+
+    def _reserved_macro(self) -> str | None:
+        """One with which not even an empty kernel builds. Drivers' logs do not all name it."""
+        options = split_options(self._launch.options_for(self._launch.at(self._launch.baseline)))
+        defined = [option for option in options if option.startswith("-D")]
+        if not defined or self._builds_with(defined) or not self._builds_with([]):
+            return None
+        first = bisect_left(
+            range(len(defined)), True, key=lambda last: not self._builds_with(defined[: last + 1])
+        )
+        name = defined[first][2:].partition("=")[0]
+        # Otherwise it is the value that the driver cannot read, and its own message says so.
+        return None if not name.isidentifier() or self._builds_with([f"-D{name}=1"]) else name
+
+    def _builds_with(self, options: list[str]) -> bool:
+        handle = self._context.link.new_handle()
+        try:
+            self._context.make_kernel(handle, _EMPTY_KERNEL, " ".join(options), "lws_empty")
+        except DeviceError:
+            return False
+        finally:
+            self._context.link.release([handle])
+        return True
 
     def _limits_to_hold(self, kernel: BuiltKernel, lws: Size | None) -> Limits:
         """NVIDIA says 256 items of every kernel and runs 1,024, so a size that the owner named is tried.

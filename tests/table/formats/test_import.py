@@ -79,6 +79,7 @@ def test_files_beyond_the_limits_are_refused(bring, tmp_path, monkeypatch):
     [
         (b"\xef\xbb\xbf\r\n<header>\r\ngemm-version, [1,2,1]\r\nip-type,gpu\r\n</header>\r\n", "MLGO"),
         (b'# mine\n[[launch]]\nsource = "k.cl"\n', "a launch file"),
+        (b'{"device_name": "A", "tune_params_keys": ["tile"], "cache": {"1": {"time": 2},', "Kernel Tuner"),
         (b"PK\x03\x04\x14\x00\xff", "a workbook"),
         (b"<!DOCTYPE html>\n<html>", "a web page"),
         (b"lws-tuner layer table 1 00000000\n", "a deployed table"),

@@ -20,7 +20,10 @@ from tuner.table.store import editing
 # The margin is for headers and empty rows.
 _MAX_LINES = codec.MAX_ENTRIES + 100
 _TEXT_START = rb"(\xef\xbb\xbf)?\s*"
+_KERNEL_TUNER = rb'\{(?s:.*?)"(tune_params_keys|tunable_parameters|invalidity)"\s*:'
 _FOREIGN_FILES = {
+    _TEXT_START + _KERNEL_TUNER: "a cache or results of Kernel Tuner, which cannot become entries. "
+    "Tune the kernel with `tuner.tune` or a launch file instead",
     _TEXT_START + rb'(\[\s*)?\{\s*"': "JSON, not an ACL file or CSV. To join tables, use `lwstune merge`",
     _TEXT_START + rb"<(header|heuristics-table)>": "an MLGO heuristics file, which picks ACL's GEMM kernels "
     "and holds no local sizes. Import the tuner file (acl_tuner.csv) instead",
@@ -70,6 +73,15 @@ def import_file(
             "--replace takes the file's"
         )
     return Imported(incoming.devices, added, len(replaced), len(incoming) - added - len(replaced))
+
+
+def holds_sizes(source: Path) -> bool:
+    """Whether it is a file that `import_file` takes."""
+    try:
+        _parse(source, verbatim_text(source, read_bytes(source, codec.MAX_FILE_BYTES)), None, lambda _: None)
+    except TunerError:
+        return False
+    return True
 
 
 def verbatim_text(source: Path, data: bytes) -> str:
