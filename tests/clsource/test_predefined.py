@@ -180,3 +180,10 @@ def test_pyopencl_s_elementwise_kernels_are_independent(queue, driver, monkeypat
         True,
         True,
     )
+
+
+@pytest.mark.parametrize("on_a_device", ["#ifdef __OPENCL_C_VERSION__", "#if __OPENCL_VERSION__ >= 110"])
+def test_with_no_driver_a_shared_header_is_read_as_a_device_reads_it(on_a_device):
+    header = f"{on_a_device}\n#define HANDLE ulong\n#else\n#define HANDLE std::shared_ptr<float>\n#endif\n"
+    kernel = read(header + "struct S { int count; HANDLE owner; }; kernel void k(struct S s) {}")
+    assert kernel.parameters[0].size == 16

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +19,7 @@ from tuner.support.phrases import printable
 
 if TYPE_CHECKING:
     from tuner.clsource import DriverMacros, Kernel, ProgramKernels
+    from tuner.model.launch import Unit
 
 app = typer.Typer()
 
@@ -39,27 +41,26 @@ def init(
     device: DeviceOption = None,
 ) -> None:
     """Write a starting launch file from a kernel's signature."""
-    from tuner.inputs.launchfile.template import template_text
+    from tuner.inputs.launchfile.guessing import guess_launch
+    from tuner.inputs.launchfile.template import template_text, what_is_lacking
 
     path = output or source.parent / f"{source.stem}.toml"
     if path.is_file():
         raise TunerError(f"{path} exists; remove it, or name another file with -o")
-    kernels = _read_file(source, options, device)
-    if kernel is not None and kernel not in kernels:
-        raise TunerError(f"{source} has no kernel {kernel!r}; its kernels: {', '.join(kernels)}")
-    chosen = [each for each in kernels.values() if kernel in (None, each.name)]
-    readable = [each for each in chosen if each.parameters is not None]
-    if kernels.error:
-        complaint = (
-            f"{source} does not parse: {kernels.error}. Give any macros or folders it needs with --options"
-        )
-        if not readable:
-            raise TunerError(complaint)
-        warn(complaint)
+    with driver_if_any(device) as driver:
+        unit, kernels = _read_file(source, options, driver)
+        if kernel is not None and kernel not in kernels:
+            raise TunerError(f"{source} has no kernel {kernel!r}; its kernels: {', '.join(kernels)}")
+        chosen = [each for each in kernels.values() if kernel in (None, each.name)]
+        guesses = [guess_launch(each, unit, driver) for each in chosen if each.parameters is not None]
+    if lack := what_is_lacking(kernels):
+        if not guesses:
+            raise TunerError(f"{source} does not parse: {lack}")
+        warn(f"{source} does not parse: {lack}")
     for each in chosen:
-        if each not in readable:
+        if each.parameters is None:
             warn(f"left out {each.name}, whose parameters could not be read")
-    write_atomically(path, template_text(readable, source, options, path).encode())
+    write_atomically(path, template_text(guesses, lack, source, options, path).encode())
     say(f"Wrote {path}. Put in your real sizes, then run: lwstune tune {shlex.quote(str(path))}")
 
 
@@ -73,7 +74,8 @@ def explain(
     """Tell whether each kernel's result can depend on the local size, and why."""
     path = Path(source)
     if path.is_file() and path.suffix.lower() != ".toml":
-        kernels, is_complete = list(_read_file(path, options, device).values()), True
+        with driver_if_any(device) as driver:
+            kernels, is_complete = list(_read_file(path, options, driver)[1].values()), True
     elif options and path.exists():
         raise TunerError(f"--options applies to an OpenCL C file, and {source} holds its own options")
     else:
@@ -95,21 +97,21 @@ def _worded(kernel: "Kernel") -> Iterator[list[str]]:
         yield ["", "", f"> {printable(kernel.excerpt)}"]
 
 
-def _read_file(path: Path, options: str, device: str | None) -> "ProgramKernels":
-    """Never empty."""
-    from tuner.clsource import ProgramKernels, expand, read_kernels, read_source
+def _read_file(path: Path, options: str, driver: "DriverMacros | None") -> "tuple[Unit, ProgramKernels]":
+    """The source with its headers, and its kernels, of which there is at least one."""
+    from tuner.clsource import expand, read_kernels, read_source
+    from tuner.inputs.launchfile.template import what_is_lacking
     from tuner.model.launch import Unit
     from tuner.model.options import include_folders
 
     text, given = read_source(path), [Path(name) for name in include_folders(options)]
     expanded = expand(text, options, [path.parent, *given, Path()])
-    with driver_if_any(device) as macros:
-        kernels = read_kernels([Unit(expanded.code, options)], macros)
-    if not kernels:
-        cause = f": {kernels.error}" if kernels.error else ""
-        raise TunerError(
-            f"the compiler sees no kernel in {path}{cause}. Give any macros it needs with --options"
+    unit = Unit(expanded.code, options)
+    if not (kernels := read_kernels([unit], driver)):
+        advice = (
+            f": {lack}" if (lack := what_is_lacking(kernels)) else ". Give any macros it needs with --options"
         )
+        raise TunerError(f"the compiler sees no kernel in {path}{advice}")
     # A driver is given the text and not its folder, and most look in the working folder first.
     for folders in ([Path(), *given, path.parent], [*given, Path(), path.parent]):
         headers = expand(text, options, folders).headers
@@ -118,8 +120,9 @@ def _read_file(path: Path, options: str, device: str | None) -> "ProgramKernels"
             reason = (
                 f"more than one folder has a header {ambiguity[0]}, and drivers differ in which they take"
             )
-            return ProgramKernels({name: kernel.as_unknown(reason) for name, kernel in kernels.items()})
-    return kernels
+            unknown = {name: kernel.as_unknown(reason) for name, kernel in kernels.items()}
+            return unit, replace(kernels, kernels=unknown)
+    return unit, kernels
 
 
 def _of_launches(name: str, device: str | None) -> "tuple[list[Kernel], bool]":

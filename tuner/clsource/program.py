@@ -1,5 +1,6 @@
 """Reads a program as a device's compiler would see it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from tuner.clsource.frontend import read_options, standard_option
 from tuner.clsource.kernel import Kernel, ProgramKernels
 from tuner.clsource.outline import KernelWords, Outline
 from tuner.clsource.predefined import Answers, LookUp
-from tuner.clsource.syntax import ParsedUnit
+from tuner.clsource.syntax import Diagnostic, ParsedUnit
 from tuner.clsource.verdict import GroupAnalysis
 from tuner.model.launch import Unit
 from tuner.support.phrases import first_few
@@ -24,6 +25,7 @@ _MAX_OTHER_PATHS = 8
 """Through those that this driver settles. They only tell whether a proof outlasts the driver."""
 _DEFAULT_VERSION = 120
 _VERSION_MACRO = "__OPENCL_C_VERSION__"
+_UNDEFINED = re.compile(r"(?:use of undeclared identifier|unknown type name) '(\w+)'")
 
 
 class UnitReader:
@@ -41,6 +43,10 @@ class UnitReader:
             self._answers = {
                 name: None for name in self.branches.words - self.branches.tested if name[:2] == "__"
             }
+            # A header that is shared with the host tells a device by these.
+            version = str(self._options.version or _DEFAULT_VERSION)
+            for name in self.branches.tested & {_VERSION_MACRO, "__OPENCL_VERSION__"}:
+                self._answers[name] = name if self.branches.pastes else version
         elif names := self.branches.names_to_ask():
             self._answers = look_up({*names, _VERSION_MACRO}, self._options.switches)
         self.parsed = self.parse(self.branches.lexed.data)
@@ -123,7 +129,13 @@ def read_program(units: Sequence[Unit], look_up: LookUp | None, only: str | None
         # A branch that was not parsed may share within the group.
         kernels = {name: replace(kernel, is_regroupable=False) for name, kernel in kernels.items()}
     errors = [error for reader in readers for error in reader.parsed.errors]
-    return ProgramKernels(kernels, f"{errors[0].message} at {errors[0].place}" if errors else None)
+    anywhere = [error for reader in readers for error in reader.parsed.all_errors]
+    undefined = (found[1] for error in anywhere if (found := _UNDEFINED.match(error.message)))
+    return ProgramKernels(kernels, _first_of(errors), _first_of(anywhere), tuple(dict.fromkeys(undefined)))
+
+
+def _first_of(errors: Sequence[Diagnostic]) -> str | None:
+    return f"{errors[0].message} at {errors[0].place}" if errors else None
 
 
 def _with_other_branches(

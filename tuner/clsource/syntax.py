@@ -300,8 +300,13 @@ class ParsedUnit:
         ]
 
     @property
+    def all_errors(self) -> list[Diagnostic]:
+        in_bodies = (error for same in self.functions.values() for each in same for error in each.errors)
+        return [*self.errors, *in_bodies]
+
+    @property
     def error_count(self) -> int:
-        return len(self.errors) + sum(len(each.errors) for same in self.functions.values() for each in same)
+        return len(self.all_errors)
 
     def _sort_errors(self) -> None:
         found = [each for each in self._unit.diagnostics if each.severity >= cindex.Diagnostic.Error]
