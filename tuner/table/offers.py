@@ -44,10 +44,11 @@ def other_offers(
     ]
     # One size that changed a kernel's outputs on this hardware undoes the reason to trust any other.
     size_dependent = {
-        (entry.kernel, entry.source_hash)
+        key
         for entries in (own.entries, *(devices[stored] for stored in same_model))
         for entry in entries.values()
         if entry.saw_wrong or entry.kept == "rounding"
+        for key in _kernel_keys(entry)
     }
 
     def sizes_of(stored: DeviceId) -> dict[str, Entry]:
@@ -55,7 +56,7 @@ def other_offers(
         return {
             config_id: replace(without_rewrites(entry), wbsm=None)
             for config_id, entry in dict(devices.get(stored, {})).items()
-            if (entry.kernel, entry.source_hash) not in size_dependent
+            if size_dependent.isdisjoint(_kernel_keys(entry))
         }
 
     for stored in same_model:
@@ -76,3 +77,8 @@ def _may_lend(entry: Entry) -> bool:
 def first_offers(offers: Sequence[Offer]) -> dict[str, Offer]:
     """For each `config_id`, the first offer that has it."""
     return {config_id: offer for offer in reversed(offers) for config_id in offer.entries}
+
+
+def _kernel_keys(entry: Entry) -> list[tuple[str, str]]:
+    """With and without the source's comments."""
+    return [(entry.kernel, each) for each in entry.source_hash.split("-")]
