@@ -18,6 +18,10 @@ KERNELS = {
         for (int i = get_local_id(0); i < ne0; i += get_local_size(0))
             *(global float *)(dst + row + i * nb0) = -*(global float *)(src + row + i * nb0);
     }""",
+    "a row for each group": """kernel void k(global char *rows, ulong nb1, int ne0) {
+        for (int i = get_local_id(0); i < ne0; i += get_local_size(0))
+            ((global float *)(rows + get_group_id(0) * nb1))[i] += 1;
+    }""",
     "many outputs for each item": """kernel void k(global const uchar *packed, global float *out) {
         for (int i = 0; i < 32; i++) out[32 * get_global_id(0) + i] = packed[16 * get_global_id(0) + i / 2];
     }""",

@@ -74,7 +74,10 @@ def guess_launch(kernel: Kernel, unit: Unit, driver: DriverMacros | None) -> Gue
         launch = replace(
             bare, global_size=guess.global_size, baseline=guess.local_size, inputs=_inputs(guess)
         )
-        guess = guesser.with_room(guess, read_pattern(launch, NO_MACROS, driver))
+        pattern = read_pattern(
+            launch, NO_MACROS, driver, "across groups" if guess.local_size else "in the grid"
+        )
+        guess = guesser.with_room(guess, pattern)
         if not guesser.shrink_for(guess):
             return guess
 
@@ -104,12 +107,16 @@ class _Guesser:
 
     def with_room(self, guess: GuessedLaunch, pattern: Pattern | None) -> GuessedLaunch:
         """A buffer gets a further axis where the kernel reaches beyond one element for each point."""
-        # The steps from one work item to the next tell little of groups, and nothing of loops.
+        # The pattern's steps are between groups, if there is a local size. They tell nothing of loops.
+        counts = [
+            each // side
+            for each, side in zip(guess.global_size, three_axes(self._local_size or (1,)), strict=False)
+        ]
         is_plain = self._local_size is None and self._rank == self._axes
         args = []
         for arg in guess.args:
             if arg.parameter.kind == "buffer":
-                reach = _reach_bytes(arg.parameter.name, pattern, guess.global_size)
+                reach = _reach_bytes(arg.parameter.name, pattern, counts)
                 if not is_plain or reach == inf:
                     reach = max(_ROOMY_BYTES, 0 if reach == inf else 2 * reach)
                 arg = self._resized(arg, reach)
@@ -208,21 +215,20 @@ def _local_size(kernel: Kernel) -> Size | None:
 
 
 def _named_axes(parameters: Sequence[Parameter]) -> int:
-    """How many axes the extents among them stand for. `width` and `out_width` are one."""
-    names = (each.name.lower() for each in parameters if each.is_integer)
+    """How many axes the extents and strides among them stand for. `width` and `out_width` are one."""
+    names = [each.name.lower() for each in parameters if each.is_integer]
+    strides = (_BYTE_STRIDE.fullmatch(name) for name in names)
+    strided = max((int(found["axis"] or 1) + 1 for found in strides if found), default=0)
     others = (_OFFSET, _GROUP_SIDE, _STRIDE)
     extents = (_EXTENT.fullmatch(name) for name in names if not any(kind.fullmatch(name) for kind in others))
-    return len({found["axis"] or found.lastgroup or found[0] for found in extents if found})
+    return max(strided, len({found["axis"] or found.lastgroup or found[0] for found in extents if found}))
 
 
-def _reach_bytes(name: str, pattern: Pattern | None, global_size: Size) -> float:
+def _reach_bytes(name: str, pattern: Pattern | None, counts: Sequence[int]) -> float:
     """How far into that buffer the last work item gets. Infinite if that cannot be told."""
     streams = [each for each in pattern.streams if each.memory == name] if pattern else []
     reaches = [
-        sum(
-            inf if step is None else step * (side - 1)
-            for step, side in zip(each.steps, global_size, strict=True)
-        )
+        sum(inf if step is None else step * (side - 1) for step, side in zip(each.steps, counts, strict=True))
         + each.run * max(each.runs, 1)
         for each in streams
     ]
