@@ -10,12 +10,14 @@ from pathlib import Path
 from statistics import median
 
 import typer
+from msgspec.structs import replace
 
 from benchmarks.intercepted import LWSTUNE, compile_c, compile_layer, device_of_capture, run
 from benchmarks.results import save_result
 from tuner.inputs.capture import load_capture
 from tuner.layer.local import system_library
 from tuner.model.device import Device
+from tuner.model.grid_formula import GridFormula
 from tuner.table import Entry, Table
 from tuner.table.rewrite import Rewrite
 
@@ -79,6 +81,22 @@ def write_rewriting_table(path: Path, capture: Path, device: Device) -> None:
     path.write_bytes(table.to_json())
 
 
+def write_general_table(path: Path, rewriting: Path) -> None:
+    """The same entries, each with one rewrite that serves all of the program's sizes."""
+    table = Table.load(rewriting)
+    for device, entry in list(table):
+        assert entry.rewrite
+        general = replace(
+            entry.rewrite,
+            source=(f"kernel void {entry.kernel}({PARAMETERS}, uint4 extents) {{}}",),
+            scalars={},
+            formula=GridFormula((0, 1), (1, 4), (1, 1)),
+            shapes=((16, 16), (16 * SIZES, 16)),
+        )
+        table.put(device, replace(entry, rewrite=general))
+    path.write_bytes(table.to_json())
+
+
 def main(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -90,6 +108,7 @@ def main(folder: Path) -> None:
         write_table(scratch / "hit.json", scratch / "cap", device, 16)
         write_table(scratch / "miss.json", scratch / "cap", device, 32)
         write_rewriting_table(scratch / "rewrite.json", scratch / "cap", device)
+        write_general_table(scratch / "general.json", scratch / "rewrite.json")
 
         def measure(table: str, arguments: int, *flags: object) -> dict[str, float]:
             command = (program, 1 if table == "rewrite" else SIZES, LAUNCHES, arguments)
@@ -101,7 +120,7 @@ def main(folder: Path) -> None:
                     environment, *LWSTUNE, "run", "--table", scratch / f"{table}.json", *flags, *command
                 )
                 assert tuned.stderr.splitlines()[-1] == counts, tuned.stderr
-                assert ("of the hits ran" in tuned.stderr) == (table == "rewrite"), tuned.stderr
+                assert ("of the hits ran" in tuned.stderr) == (table in ("rewrite", "general")), tuned.stderr
                 added_ns.append(float(tuned.stdout) - float(plain.stdout))
             return {
                 "added_ns": round(median(added_ns)),
@@ -115,6 +134,7 @@ def main(folder: Path) -> None:
             "hit, as a stand-in": measure("hit", 0, "--stand-in", system_library()),
             "rewritten hit": measure("rewrite", 0),
             "rewritten hit and 8 clSetKernelArg, of which 4 change": measure("rewrite", 8),
+            "general rewrite, at 100 sizes": measure("general", 0),
         }
     for case, figure in figures.items():
         print(f"{case}: {figure}")

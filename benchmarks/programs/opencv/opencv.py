@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Ordinary OpenCV calls on 4K images, as a program for `benchmarks.rewrites` and `optimize_programs`."""
+"""Ordinary OpenCV calls on 4K images, or on those of FRAME=WIDTHxHEIGHT, as a program for the benchmarks."""
 
 import hashlib
 import os
@@ -47,7 +47,8 @@ def operations(width: int, height: int) -> dict[str, Callable[[Any], Any]]:
 def main() -> None:
     """STOPWATCH names the call for the layer that times kernels, and hides the launches that set it up."""
     os.environ.pop("STOPWATCH", None)
-    for name, operation in operations(3840, 2160).items():
+    width, height = map(int, os.environ.get("FRAME", "3840x2160").split("x"))
+    for name, operation in operations(width, height).items():
         result = operation(None)
         cv2.ocl.finish()
         os.environ["STOPWATCH"] = name
