@@ -28,7 +28,9 @@ SHARING = [
     "(barrier(CLK_GLOBAL_MEM_FENCE), 1)", "(JOIN(work_group, _barrier)(0), 1)", "(mem_fence(0), 1)",
     "get_sub_group_local_id()", "get_max_sub_group_size()", "sub_group_broadcast(n, 0)", "work_group_any(n)",
     "intel_sub_group_shuffle(n, 0)", "*(local int *)0", "*to_local(&n)", "atomic_inc((global int *)0)",
-    "*(volatile global int *)0", "never_declared(n)", "_Generic(n, int: work_group_all(n))",
+    "*(volatile global int *)0", "never_declared(n)",
+    "(atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_release, memory_scope_device), 1)",
+    "_Generic(n, int: work_group_all(n))",
     "(atomic_store_explicit((global atomic_int *)0, 1, memory_order_relaxed, memory_scope_work_group), 1)",
 ]  # fmt: skip
 PASTING = "#define JOIN(a, b) a##b\n"
@@ -101,7 +103,9 @@ def test_a_kernel_with_hidden_questions_alone_is_regroupable(driver, unit):
         ("", "typedef local int shared; shared tile; *out = tile;", False),
         ("", "atomic_inc(out);", True),
         (", volatile global int *sum", "atomic_add(sum, 2);", True),
+        (", volatile global int *sum", "atomic_add(&sum[1], 2);", True),
         (", volatile global int *scratch", "*out = scratch[1];", False),
+        (", volatile global int *scratch", "atomic_add(out, scratch[1]);", False),
         ("", "\n#ifdef cl_some_extension\nbarrier(0);\n#endif\n", False),
         ("", '__asm__("bar.sync 0;");', False),
     ],

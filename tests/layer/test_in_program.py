@@ -252,3 +252,18 @@ def test_optimize_serves_a_hundred_shapes_with_few_entries(lwstune, script, driv
     """)
     answer = json.loads(lwstune("optimize", "--table", "app.json", "--json", "--", *command).stdout)
     assert answer["same_output"] and answer["changed"] > 50 and len(Table.load("app.json")) <= 4
+
+
+def test_shapes_that_a_range_serves_are_neither_missing_nor_tuned_again(lwstune, script, driver):
+    command = script("""
+    k = build("kernel void k(global int *x) { x[get_group_id(0)] += 3; }")
+    for n in range(30):
+        k(queue, ((1 << 18) - 1201 * n,), (1,), numbers(1 << 18))
+        queue.finish()
+    """)
+    lwstune("capture", "-o", "cap", "--", *command)
+    lwstune("tune", "cap", "--table", "app.json", "--rewrite", "--mode", "rapid")
+    made = len(Table.load("app.json"))
+    lwstune("tune", "cap", "--table", "app.json", "--mode", "rapid")
+    findings = json.loads(lwstune("check", "cap", "--table", "app.json", "--json").stdout)
+    assert len(Table.load("app.json")) == made < len(findings)

@@ -5,17 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 import pyopencl as cl
+import pytest
 
 import tuner
 from tests.own_kernels import int_arg, launch_of
+from tuner.clsource.rewriting import Layout
+from tuner.clsource.rewriting.transforms import FixShape, Remap, combine
 from tuner.model.arguments import Buffer
+from tuner.model.config import Config
 from tuner.model.hazards import Hazard, Operation
 from tuner.search import Effort
 from tuner.search.outcome import Comparison
 from tuner.tuning.coalescing import Direction, lines_by_direction
 from tuner.tuning.pipeline import Job, tune_launch
 from tuner.tuning.retiming import Retimer
+from tuner.tuning.rewriting import prepare
 from tuner.tuning.rounding import RoundingProbe
+from tuner.tuning.safety import SizeSafety
 from tuner.tuning.shape_ranges import OtherShape, sample_of_shapes
 
 # Groups of one item are many times slower than any others.
@@ -112,3 +118,32 @@ def test_the_access_pattern_tells_which_id_should_lead():
         y[get_global_id(0) * 512 + get_global_id(1)] = n; }"""
     lines = lines_by_direction(replace(launch, code=transposing), None, regroups=False)
     assert min(lines, key=lines.get) == Direction(1)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if (item == 0) y[group] = 0; atomic_add(y + group, x[3 * group + item]);",
+        "if (item == 0) y[4 * group] = x[group]; y[4 * group + 1 + item] = y[4 * group] + item;",
+    ],
+)
+def test_work_items_that_pass_values_with_no_barrier_are_not_regrouped(worker, body):
+    code = f"""kernel void k(global const int *x, global int *y, int n) {{
+        const int group = get_group_id(0), item = get_local_id(0); {body} }}"""
+    entry = tune(worker, generated(code, size=(3 << 15,), baseline=(3,)))
+    assert not any(each.group for each in entry.rewrites)
+
+
+@pytest.mark.parametrize("made", ["get_global_id(1)", "(i % 4)"])
+def test_a_rewrite_tells_the_compiler_no_id_that_becomes_a_float(worker, made):
+    code = f"""kernel void k(global const float *x, global float *y, int n) {{
+        const int i = get_global_id(0); y[i] = ((float){made} + 0.3f) * 0.37f + x[i]; }}"""
+    safety = SizeSafety.on(worker, launch := generated(code, "float32", size=(4096, 1), baseline=(1, 1)))
+    task, _ = prepare(safety, safety.task(), launch.at((1, 1)))
+    with worker.evaluator(task) as evaluator:
+        assert evaluator.check(Config((1, 1), transforms=combine(Remap(Layout(items=4)), FixShape()))) is None
+
+
+def test_a_vouched_kernel_for_which_the_drivers_size_won_is_not_regrouped(worker):
+    safety = SizeSafety.on(worker, launch := generated(any_size=True))
+    assert not prepare(safety, safety.task(), launch.at(None))[1].any_size

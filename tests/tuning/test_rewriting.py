@@ -155,7 +155,8 @@ def test_python_tunes_a_variant_and_wrap_stays_right_as_its_assumptions_break(fo
 
     for call in [(61, 0, False), (61, 7, False), (61, 0, True), (128, 0, False)]:
         assert output(wrapped, *call) == output(wrapped.kernel, *call)
-    assert wrapped.rewritten == 1
+    # A general rewrite, if one was faster too, serves some of the others.
+    assert wrapped.rewritten == 1 or result.entry.rewrites[-1].formula
     assert "unless its buffers overlap" in (shown := repr(wrapped.decisions[0])) and len(shown) < 300
 
 

@@ -14,6 +14,7 @@ from tests.own_kernels import SCALE, int_arg, launch_of, write_launch
 from tuner.measure.evaluator import DeviceEvaluator
 from tuner.model.arguments import Buffer
 from tuner.model.config import MacroValues
+from tuner.model.grid_formula import extents_argument
 from tuner.model.hazards import Hazard, Operation
 from tuner.model.tolerance import Tolerance
 from tuner.search import Effort
@@ -60,7 +61,13 @@ def rewrites_tried(monkeypatch):
 
     def noting(evaluator, configs):
         if evaluator.task.launch.tolerance.is_exact:
-            tried.update({each: stored_form(evaluator.task, each, 1) for each in configs if each.transforms})
+            tried.update(
+                {
+                    each: stored_form(evaluator.task, each, 1)
+                    for each in configs
+                    if each.transforms and evaluator.task.kernel
+                }
+            )
         return time(evaluator, configs)
 
     monkeypatch.setattr(DeviceEvaluator, "time", noting)
@@ -77,11 +84,11 @@ def test_a_kernel_tuned_on_whole_numbers_gives_the_same_bytes_on_any_data_and_sh
     tuned = tuner.tune(code, "k", ITEMS, [*whole, 0 * whole[1], ROUNDS, 1.0], rewrite=True, **keywords)
     a, b = (4 * numbers.standard_normal(each.size, np.float32) for each in whole)
 
-    def output(kernel, size, lws):
+    def output(kernel, size, lws, *further):
         buffers = [
             cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=each) for each in (a, b, 0 * b)
         ]
-        kernel(queue, size, lws, *buffers, np.int32(ROUNDS), np.float32(0.3))
+        kernel(queue, size, lws, *buffers, np.int32(ROUNDS), np.float32(0.3), *further)
         cl.enqueue_copy(queue, y := np.empty_like(b), buffers[-1])
         return y.tobytes()
 
@@ -94,7 +101,8 @@ def test_a_kernel_tuned_on_whole_numbers_gives_the_same_bytes_on_any_data_and_sh
         assert output(original, (ITEMS,), tried) == right, (code, tried)
     for rewrite in {config.variant: each for config, each in rewrites_tried.items()}.values():
         rewritten = cl.Program(queue.context, rewrite.code).build(rewrite.options).k
-        assert output(rewritten, rewrite.global_size, rewrite.lws) == right, rewrite.code
+        further = [extents_argument((ITEMS,))] * bool(rewrite.formula)
+        assert output(rewritten, rewrite.global_size, rewrite.lws, *further) == right, rewrite.code
 
 
 SUM = """kernel void k(global const float *x, global float *y, int n) {

@@ -91,7 +91,7 @@ def explain(
 
 
 def _worded(kernel: "Kernel") -> Iterator[list[str]]:
-    reason = kernel.reason + "; a rewrite can regroup it" * kernel.is_regroupable
+    reason = kernel.reason + ", and is regroupable" * kernel.is_regroupable
     yield [printable(kernel.name), kernel.verdict, printable(reason)]
     if kernel.excerpt:
         yield ["", "", f"> {printable(kernel.excerpt)}"]

@@ -199,6 +199,7 @@ def check(
     )
     from tuner.inputs.selection import Selection
     from tuner.tuning.audit import audit
+    from tuner.tuning.staleness import entry_by_range
 
     vouched = tuple(any_size or ())
     selection = Selection(workload, batch, dtype, layout, only, vouched, target, rtol=rtol, atol=atol)
@@ -217,6 +218,12 @@ def check(
             for launch in launches:
                 worker.cool_down()
                 finding = audit(worker, launch, entries.get(launch.config_id), seed, timeout)
+                if finding.status == "missing" and (
+                    general := entry_by_range(launch, entries.values(), worker.device)
+                ):
+                    finding = replace(
+                        finding, status="ok", reason=f"within the shapes that {general.config_id} serves"
+                    )
                 remark = offers[launch.config_id].remark if launch.config_id in offers else ""
                 findings.append(replace(finding, reason="; ".join(filter(None, (remark, finding.reason)))))
                 bar.advance()

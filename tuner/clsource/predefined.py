@@ -42,7 +42,7 @@ class DriverMacros:
             item for item in os.environ.items() if "BUILD_OPTIONS" in item[0] or "BUILD_FLAGS" in item[0]
         )
         self.key = repr((device.id, device.platform, device.version, device.driver_version, added))
-        self._ask = ask
+        self.device, self._ask = device, ask
         self._known: dict[str, Answers] = {}
 
     def __eq__(self, other: object) -> bool:

@@ -17,6 +17,7 @@ from tuner.clsource.syntax import (
     Operator,
     ParsedUnit,
     Syntax,
+    Unary,
     describe_data,
     describe_parameter,
     is_local,
@@ -60,7 +61,6 @@ class _FunctionSummary:
     axes: int = 1
     shares: bool = False
     """Some use of the group is more than a question about it."""
-    has_volatile: bool = False
 
 
 class GroupAnalysis:
@@ -131,7 +131,7 @@ class GroupAnalysis:
             axes=max(summary.axes for summary in summaries),
             required_size=kernel.required_size,
             depends_on_order=bool(order_uses),
-            is_regroupable=is_understood and not _may_share(summaries),
+            is_regroupable=is_understood and not any(summary.shares for summary in summaries),
         )
 
     @cached_property
@@ -163,13 +163,13 @@ class GroupAnalysis:
         names: set[str] = set()
         local_types: dict[int, bool] = {}
         words = Counter(words_of(function.text))
-        summary.has_volatile = "volatile" in words
+        has_volatile = "volatile" in words
         for node in function.tree.walk():
             if node.kind in _TYPED:
                 type_ = node.type
                 if type_.data[0] not in local_types:
                     local_types[type_.data[0]] = is_local(type_)
-                    summary.has_volatile |= "volatile" in words_of(type_.spelling)
+                    has_volatile |= "volatile" in words_of(type_.spelling)
                 if local_types[type_.data[0]]:
                     summary.group_uses.append(
                         Evidence(f"it uses local memory {node.name}".strip(), node.place)
@@ -195,6 +195,7 @@ class GroupAnalysis:
                 summary.group_uses.append(Evidence(f"it calls {error.word}", error.place))
         if any(map(built_ins.is_atomic, summary.built_ins)):
             summary.order_uses += [Evidence(text, node.place) for text, node in ordered_atomics(function)]
+        summary.shares |= has_volatile and _touches_volatile(function)
         summary.unknowns += self._hidden_from_the_tree(function, names)
         return summary
 
@@ -226,6 +227,7 @@ class GroupAnalysis:
         if is_declared:
             return
         summary.built_ins.add(name)
+        summary.shares |= name.endswith("_fence")
         if built_ins.observes_group(name):
             summary.shares |= name not in built_ins.GROUP_QUERIES
             if name not in built_ins.IDIOM_PARTS:
@@ -269,10 +271,12 @@ def _line_at(place: Location | None, code: bytes) -> str:
     return " ".join((before + after).decode(errors="replace").split())
 
 
-def _may_share(summaries: Sequence[_FunctionSummary]) -> bool:
-    """Work items that run in step can pass values through volatile memory, which atomics merely declare."""
-    has_atomics = any(built_ins.is_atomic(name) for summary in summaries for name in summary.built_ins)
-    return any(summary.shares or (summary.has_volatile and not has_atomics) for summary in summaries)
+def _touches_volatile(function: Function) -> bool:
+    """Work items that run in step can pass values so. An atomic takes only the address of such memory."""
+    nodes = [node for node in function.tree.walk() if node.is_expression]
+    addresses = (node for node in nodes if node.kind == Syntax.UNARY and node.unary_operator == Unary.ADDRESS)
+    only_named = {id(node.children[0]) for node in addresses}
+    return any(node.type.is_volatile_qualified() and id(node) not in only_named for node in nodes)
 
 
 def _unit_unknowns(unit: ParsedUnit) -> Iterator[Evidence]:

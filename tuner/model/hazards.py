@@ -18,6 +18,8 @@ class Operation(StrEnum):
     """With no branch and no memory between the two."""
     CONTRACTION = "adds to a product that was made elsewhere"
     """Whether the two are fused then depends on what else the compiler can see."""
+    FLOAT_OF_ID = "computes with a float that only its ids decide"
+    """Where a compiler knows an id, or its last bits, it works that float out in its own way."""
     NARROWING = "converts a float, without saturation, to"
     """To 8 or 16 bits, which ordinary values overflow."""
     NARROWING_STORE = "stores a float, without saturation, as"

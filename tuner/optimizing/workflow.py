@@ -161,7 +161,7 @@ def why_kept(entry: Entry) -> str:
 def left_untuned(run: TuningRun) -> dict[str, list[Launch]]:
     return {
         **run.unchangeable,
-        _WHY_KEPT["budget"]: [*run.pending, *run.starved],
+        _WHY_KEPT["budget"]: [each for each in (*run.pending, *run.starved) if not run.is_in_a_range(each)],
         "it could not be replayed, as the errors say": run.failed,
-        "it takes too little of the time": run.negligible,
+        "it takes too little of the time": [each for each in run.negligible if not run.is_in_a_range(each)],
     }

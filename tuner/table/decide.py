@@ -208,11 +208,14 @@ def _miss(call: Call, refused: list[tuple[Refusal, Action]]) -> Decision:
     if not refused:
         return Decision(call.global_size, call.lws, "caller", SOURCE_CHANGED, refusal=Refusal.PROGRAM)
     refusal, action = max(refused, key=lambda each: (not each[1].rewrite, each[0]))
-    entry, reached = action.entry, refusal
+    entry, reached, explained = action.entry, refusal, (refusal, action)
+    for code, each in refused if refusal == Refusal.SHAPE else ():
+        if each.is_for_range and each.guards.shapes and is_between(call.global_size, *each.guards.shapes):
+            explained = code, each
     if is_outdated(entry):
         reached = failed_guard(action.guards, replace(call, any_size=True)) or Refusal.ILLEGAL
     lws = entry.lws if call.lws is None and entry.tied and reached > Refusal.LOCAL_MEMORY else call.lws
-    return Decision(call.global_size, lws, "caller", _explain(refusal, action, call), refusal=refusal)
+    return Decision(call.global_size, lws, "caller", _explain(*explained, call), refusal=refusal)
 
 
 def _explain(refusal: Refusal, action: Action, call: Call) -> str:
@@ -230,6 +233,8 @@ def _explain(refusal: Refusal, action: Action, call: Call) -> str:
             return f"the rewrite needs the caller to give the size {format_size(action.rewrite.group)}"
         case Refusal.GIVEN_SIZE:
             return f"the caller's size {format_size(call.lws)} is no entry's baseline"
+        case Refusal.SHAPE if action.is_for_range and not _gave_whole_groups(call):
+            return "at other global sizes than the tuned one, the caller's size must divide"
         case Refusal.SHAPE:
             return f"the entry was tuned for the global size {format_size(entry.global_size)}"
         case Refusal.OFFSET if action.rewrite:

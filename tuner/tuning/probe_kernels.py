@@ -61,6 +61,10 @@ _BODIES = {
         for (int k = 0; k < n / 50; k++) sum += a[i + k];
         OUT(3) = sum;"""
     ],
+    Operation.FLOAT_OF_ID: [
+        """OUT(0) = ((T)(i % 4) + 0.3f) * 0.37f + q; OUT(1) = ((T)(i % 2) + 0.3f) * 0.37f + q;
+        OUT(2) = (i % 16 ? 0.7f : 0.3f) * 0.37f + q; OUT(3) = ((T)get_global_id(1) + 0.3f) * 0.37f + q;"""
+    ],
     Operation.NARROWING: ["OUT(0) = ({name})(q * 999) / 3; OUT(1) = ({name})(exp10(8 * p) * q);"],
     Operation.NARROWING_STORE: [
         "((global {name} *)y)[i] = q * exp10(8 * p);",

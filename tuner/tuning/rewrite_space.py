@@ -86,7 +86,9 @@ class RewriteSpace:
             and prod(extents) < MOST_WORK_ITEMS
         )
         is_whole = lws is not None and (allowed.padding or divides(lws, setup.grid.global_size))
-        self._fix_size = FixSize() if may_remap or (is_whole and allowed.constants) else None
+        # In place, a known size tells the compiler the local id along each side of 1.
+        may_fix_in_place = is_whole and allowed.constants and not kernel.known.hides_ids
+        self._fix_size = FixSize() if may_remap or may_fix_in_place else None
         specialises = not (is_one_of_many and may_remap and allowed.any_shape)
         self._specialised = self._effective(
             combine(
@@ -116,6 +118,19 @@ class RewriteSpace:
         serves_shapes = self._may_remap and self._allowed.any_shape
         transforms = without(config.transforms, FoldIntegers, *[FixShape] * serves_shapes)
         return replace(config, transforms=transforms) if self._is_useful(transforms) else None
+
+    def scattered_form(self, config: Config) -> Config | None:
+        """For a regrouped config, one that runs the work items of each group far apart and backwards.
+
+        Items that pass values through global memory with no barrier may stay together at any one size.
+        """
+        if (regroup := find(config.transforms, Regroup)) is None:
+            return None
+        sides = zip(self._kernel.known.extents, regroup.group, strict=True)
+        whole = frozenset(axis for axis, (extent, side) in enumerate(sides) if extent % side == 0)
+        scattering = Regroup(regroup.group, whole, is_backwards=True)
+        kept = find(config.transforms, KeepOrder), find(config.transforms, FixShape)
+        return Config(config.lws, transforms=combine(scattering, Remap(Layout()), *kept))
 
     def guarded_form(self, plain: Config) -> Config | None:
         """The original at that size, with only the guard that lets the size fit any shape."""

@@ -11,10 +11,11 @@ from msgspec.structs import replace as changed
 from tuner.clsource.rewriting import Unrewritable, cut_launch
 from tuner.clsource.rewriting.transforms import transformed
 from tuner.measure.evaluator import DeviceEvaluator
+from tuner.measure.precompiling import compiles_for_each_size
 from tuner.measure.task import MeasureTask, Spent
 from tuner.measure.worker import Worker
 from tuner.model.config import Config
-from tuner.model.hazards import Hazard
+from tuner.model.hazards import Hazard, Operation
 from tuner.model.launch import Launch
 from tuner.model.sizes import divides, round_up
 from tuner.model.target import Target
@@ -42,6 +43,7 @@ _LAUNCHES_FOR_A_ROUND = 12
 _SEARCH_SHARE = 0.75
 """Of the time. The rest is for the winner's general form, and the shapes that this serves."""
 _UNSTEADY = "its bytes differ from run to run; give rtol or atol"
+_NOT_REGROUPED = "; it cannot be regrouped as written, as when its body declares local or constant memory"
 _NO_TIME = "there was no time to try rewrites; another run does"
 
 
@@ -128,12 +130,16 @@ def prepare(
         return parts
     is_exact = launch.tolerance.is_exact
     made_floats = safety.data_flow(macros).made_floats if is_exact else frozenset()
-    kernel = kernel_source(launch, parts, made_floats)
+    hazards = safety.data_flow(macros).hazards if is_exact else ()
+    has_floats_of_ids = any(each.operation == Operation.FLOAT_OF_ID for each in hazards)
+    kernel = kernel_source(launch, parts, made_floats, hides_ids=has_floats_of_ids or None in made_floats)
     task, any_size, is_held_back = replace(task, kernel=kernel), safety.basis(macros) != "neither", False
     if parts.needs_its_group:
-        # The sides of the group become constants, and the work items meet in groups of another size.
-        is_held_back = is_exact and bool(None in made_floats or safety.moved_by(Change.SIZE, macros))
-        any_size = safety.launch.baseline is not None and not is_held_back
+        # A compiler that knew the original's size may have worked out floats from it, or from a local id.
+        knew_size = parts.requires_size or compiles_for_each_size(safety.driver.device)
+        is_folded = knew_size and kernel.known.hides_ids
+        is_held_back = is_exact and bool(is_folded or safety.moved_by(Change.SIZE, macros))
+        any_size = None not in (safety.launch.baseline, plain.lws) and not is_held_back
     allowed = Allowed(
         any_size=any_size,
         any_shape=kernel.known.extents == launch.global_size,
@@ -215,12 +221,18 @@ def _search(job: RewriteJob, task: MeasureTask, allowed: Allowed, evaluator: Dev
         if (c := each.config).transforms
     )
     forms = _GeneralForms(job, task, evaluator, rewrites, plain)
-    if outcome.winner.transforms and outcome.comparison.speedup >= MIN_REWRITE_GAIN:
+    has_winner = bool(outcome.winner.transforms) and outcome.comparison.speedup >= MIN_REWRITE_GAIN
+    scattered = rewrites.scattered_form(outcome.winner) if has_winner else None
+    if scattered and (failure := evaluator.check(replace(scattered, lws=plain.lws))):
+        found = _refused(f"its work items may share memory, since in another order {failure.reason}")
+    elif has_winner:
         found = forms.with_general_form(outcome.winner, outcome.comparison)
     elif outcome.kept == "budget":
         return Rewritten(note=_NO_TIME, trials=trials, is_finished=False)
     else:
-        found = Rewritten(note=_why_none_won(trials))
+        found = Rewritten(
+            note=_why_none_won(trials) + _NOT_REGROUPED * (regroups and not kernel.parts.for_any_item)
+        )
     if not (found.rewrite and found.rewrite.chain[-1].formula):
         found = replace(found, guarded=forms.guarded())
     # That the original agrees with itself is part of a rewrite's case, and takes the full rounds.

@@ -40,7 +40,7 @@ def config_of(rewrite: Rewrite, global_size: Size) -> Config:
 
 
 def kernel_source(
-    launch: Launch, parts: Parts, unfolded: frozenset[int | None] = frozenset()
+    launch: Launch, parts: Parts, unfolded: frozenset[int | None] = frozenset(), *, hides_ids: bool = False
 ) -> KernelSource:
     """Floats stay arguments, like the integers in `unfolded`: arithmetic on constants may round otherwise."""
     all_inputs = (launch.inputs, *launch.more_inputs)
@@ -58,4 +58,4 @@ def kernel_source(
     if is_padded and (reads_size or parts.needs_its_group):
         extents = round_up(extents, launch.baseline)
     has_offset = any(inputs.global_offset for inputs in all_inputs)
-    return KernelSource(parts, KnownValues(extents, scalars, frozenset(distinct), has_offset))
+    return KernelSource(parts, KnownValues(extents, scalars, frozenset(distinct), has_offset, hides_ids))

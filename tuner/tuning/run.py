@@ -19,7 +19,7 @@ from tuner.model.target import Target
 from tuner.search import Budget, Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.table.decide import Call, decide
+from tuner.table.decide import Call
 from tuner.table.entry import changes_launch
 from tuner.table.shapes import nearest_entries
 from tuner.table.store import editing, load_for_writing
@@ -29,7 +29,7 @@ from tuner.tuning.pipeline import LAUNCHES_FOR_A_SEARCH, Job, Tuned, total_cost_
 from tuner.tuning.priorities import Priorities
 from tuner.tuning.safety import SizeSafety
 from tuner.tuning.shape_ranges import OtherShape, is_one_of_many, shapes_of
-from tuner.tuning.staleness import call_of, has_key_of, needs_tuning, starting_entries
+from tuner.tuning.staleness import call_of, entry_by_range, has_key_of, needs_tuning, starting_entries
 
 _LEAST_SHARE_S = 1.0
 """With less, a search would store little but baselines; better to leave the rest to the next run."""
@@ -241,18 +241,18 @@ class TuningRun:
         shapes = (shape for each in family for shape in shapes_of(each, family))
         return tuple(each for each in shapes if each.global_size != launch.global_size)
 
-    def _is_served(self, launch: Launch) -> bool:
-        """One of many shapes needs no entry of its own where another's rewrite has it in its range."""
-        if not launch.rewrite or launch.config_id in self._entries:
-            return False
+    def is_in_a_range(self, launch: Launch) -> bool:
+        """Whether another shape's rewrite serves it, and the shapes that were counted with it."""
         family = self._families.get(launch.config_id, ())
         tuned = [self._entries[each.config_id] for each in family if each.config_id not in self._unfinished]
-        general = [entry for entry in tuned if any(each.shapes for each in entry.rewrites)]
-        if not general or not is_one_of_many(launch, self._family_of(launch)):
-            return False
-        call = call_of(launch, general[0], launch.macros, self.device.widest_limits, self.device)
-        calls = (replace(call, global_size=each.global_size) for each in shapes_of(launch, family))
-        return all(decide(general, each).is_hit for each in calls)
+        shapes = (replace(launch, global_size=each.global_size) for each in shapes_of(launch, family))
+        return launch.config_id not in self._entries and all(
+            entry_by_range(each, tuned, self.device) for each in shapes
+        )
+
+    def _is_served(self, launch: Launch) -> bool:
+        """One of many shapes then needs no entry of its own."""
+        return self.is_in_a_range(launch) and is_one_of_many(launch, self._family_of(launch))
 
     def _offers(self, launch: Launch) -> Iterator[tuple[Entry, Call]]:
         """A search checks what it borrows, so it can start from any entry of the same kernel."""

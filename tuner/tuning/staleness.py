@@ -1,7 +1,7 @@
 """Whether an entry still describes its launch: it must apply to it, and come from the same question."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -49,6 +49,16 @@ def decision_for(launch: Launch, entry: Entry, limits: Limits, device: Device | 
     """Whether the entry serves the launch at its own shape, with a kernel that has these limits."""
     call = call_of(launch, entry, launch.variant_with(entry.macros) or launch.macros, limits, device)
     return decide([structs.replace(entry, shapes=None)] if has_key_of(launch, entry) else [], call)
+
+
+def entry_by_range(launch: Launch, entries: Iterable[Entry], device: Device) -> Entry | None:
+    """For a launch with no entry of its own, the one whose general rewrite has it in its range."""
+    general = [
+        each for each in entries if any(one.shapes for one in each.rewrites) and has_key_of(launch, each)
+    ]
+    if not general or not launch.program_keys:
+        return None
+    return decide(general, call_of(launch, general[0], launch.macros, device.widest_limits, device)).entry
 
 
 def _fits(entry: Entry, launch: Launch) -> bool:

@@ -8,7 +8,7 @@ from itertools import product
 from math import prod
 
 from tuner.clsource import built_ins
-from tuner.clsource.dataflow.graph import Origin
+from tuner.clsource.dataflow.graph import Cell, Origin
 from tuner.clsource.dataflow.operands import Types
 from tuner.clsource.dataflow.tracer import Trace, Tracer, Untraceable
 from tuner.clsource.kernel import Field, Parameter, split_type
@@ -99,19 +99,27 @@ def _is_confined(trace: Trace) -> bool:
     return not has_effects and all(map(graph.pointees, (*trace.stores, *from_data)))
 
 
-def _made_floats(trace: Trace) -> Iterator[int | None]:
+def _float_sources(trace: Trace) -> Iterator[Cell]:
+    """The values from which floats are made, or by which they are chosen."""
     graph = trace.graph
-    values = [*(value for value, _ in trace.conversions), *trace.float_operands]
+    yield from (value for value, _ in trace.conversions)
+    yield from trace.float_operands
     # A constant condition would leave only the literal of `n ? 0.3f : x[i]`.
     literals = (each for each in trace.float_operands if graph.has_origin(each, Origin.LITERAL))
-    for value in (*values, *(condition for each in literals for condition in graph.conditions(each))):
-        if not graph.inputs(value):
-            yield from graph.foldables(value)
+    yield from (condition for each in literals for condition in graph.conditions(each))
+
+
+def _made_floats(trace: Trace) -> Iterator[int | None]:
+    for value in _float_sources(trace):
+        if not trace.graph.inputs(value):
+            yield from trace.graph.foldables(value)
 
 
 def _hazards(trace: Trace) -> Iterator[Hazard]:
     graph = trace.graph
     yield from trace.hazards
+    if trace.has_arithmetic and any(graph.inputs(value) == {None} for value in _float_sources(trace)):
+        yield Hazard(Operation.FLOAT_OF_ID, "float")
     for value, type_name in trace.conversions:
         if graph.has_origin(value, Origin.FLOAT_AS_INTEGER):
             yield Hazard(Operation.ROUND_TRIP, type_name)

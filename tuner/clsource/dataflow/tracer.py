@@ -360,8 +360,7 @@ class Tracer:
         self.trace.calls.add(name)
         if name in _POSITIONS:
             return graph.cell(Input(None))
-        # A rewrite can make a local id constant too, where it takes as many items as a group had.
-        if name in built_ins.GLOBAL_SIZE_READERS | built_ins.GROUP_QUERIES - {built_ins.GROUP_ID}:
+        if name in (*built_ins.GLOBAL_SIZE_READERS, *built_ins.LOCAL_SIZES):
             return graph.cell(Foldable(None))
         if name.startswith("get_image_"):
             return self._nothing

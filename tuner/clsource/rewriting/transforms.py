@@ -43,11 +43,15 @@ class Regroup(Transform):
     """The original launch's local size."""
     groups_first: frozenset[int] = frozenset()
     """Along these axes, neighbouring work items have the same local id and come from neighbouring groups."""
+    is_backwards: bool = False
+    """The last work item comes first. That gains nothing, but shows whether their order matters."""
 
     def apply(self, kernel: KernelSource) -> KernelSource:
         axes = "".join(AXIS_NAMES[axis] for axis in sorted(self.groups_first))
         step = f"regrouped from {format_size(self.group)}" + f", groups first along {axes}" * bool(axes)
-        return replace(kernel, assumed_group=self.group, groups_first=self.groups_first).with_steps(step)
+        return replace(
+            kernel, assumed_group=self.group, groups_first=self.groups_first, is_backwards=self.is_backwards
+        ).with_steps(step)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class WorkItems:
     """Otherwise the extents are an argument. Any others then consist of whole groups."""
     group: Size
     groups_first: frozenset[int]
+    is_backwards: bool
 
     def answers(self, offset: str) -> dict[str, str]:
         """For each built-in, an expression in `ITEM` and `AXIS`. `offset` is added to the global id."""
@@ -90,6 +91,7 @@ class WorkItems:
     def _along(self, axis: int, extent: _Value) -> tuple[_Value, ...]:
         """The item's global id less the offset, its group's id, its local id and size, and the groups."""
         place, side = f"{ITEM}.s{axis}", self.group[axis]
+        place = f"({extent} - 1 - {place})" if self.is_backwards else place
         count, is_ragged = _rounded_up_quotient(extent, side), self.extents[axis] % side != 0
         if side == 1:
             return place, place, 0, 1, count

@@ -38,6 +38,8 @@ class KnownValues:
     distinct: frozenset[int] = frozenset()
     """The places of buffers that overlap no other argument."""
     has_offset: bool = False
+    hides_ids: bool = False
+    """The compiler must learn no more of the ids and sizes than it knew in the original."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class KernelSource:
     replaced_parameters: Mapping[int, tuple[str, str]] = field(default_factory=dict)
     """By place: the new kernel's declaration, and the value that the original's parameter then gets."""
     groups_first: frozenset[int] = frozenset()
+    is_backwards: bool = False
     has_constant_extents: bool = False
     fixed_size: Size | None = None
     attributes: str = ""
@@ -132,12 +135,15 @@ class KernelSource:
         assert self.assumed_group or not parts.needs_its_group
         # The idiom of an independent kernel adds up to the same position in groups of one.
         group = self.assumed_group or (1,) * len(extents)
-        items = WorkItems(extents, self.has_constant_extents, group, self.groups_first)
+        items = WorkItems(extents, self.has_constant_extents, group, self.groups_first, self.is_backwards)
         offset = f" + get_global_offset({AXIS})" * self.takes_offset
+        answers = items.answers(offset)
+        if self.known.hides_ids:
+            answers = {
+                name: f"({value}) + (get_work_dim() - {len(extents)})" for name, value in answers.items()
+            }
         launched = f"get_global_id({AXIS})" + offset.replace("+", "-")
-        yield _function("launched_id", f"uint {AXIS}", launched) + self._replacing(
-            items.answers(offset), [ITEM]
-        )
+        yield _function("launched_id", f"uint {AXIS}", launched) + self._replacing(answers, [ITEM])
         yield text.before
         # The kernel keeps any `restrict` of the original's. Oclgrind cannot run one that was inlined.
         parameters = re.sub(

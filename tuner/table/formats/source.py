@@ -51,7 +51,7 @@ def _launch(device: DeviceId, entry: Entry, rewrite: Rewrite) -> Iterator[str]:
         yield "Last argument: the replaced global size as a cl_uint4, with 1 in the other lanes"
     if rewrite.formula and rewrite.shapes:
         least, greatest = map(_braced, rewrite.shapes)
-        yield f"Also replaces: any global size g from {least} to {greatest}"
+        yield f"Also replaces: any global size g from {least} to {greatest} that consists of whole groups"
         yield f"Launch there: global size {_grid_in_c(rewrite.formula)}, rounded up to whole groups"
     if rewrite.group:
         yield f"Assumes: the replaced launch has the local size {_braced(rewrite.group)}"
