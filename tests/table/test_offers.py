@@ -28,7 +28,7 @@ from tests.table.formats.test_c_header import LANGUAGES, build
 from tests.table.samples import NO_DEFAULTS, measured, saved, table_of
 from tuner import DeviceId, Entry, Table
 from tuner.model.identity import target_id, target_of
-from tuner.model.options import source_hash
+from tuner.model.options import source_hash, source_hashes
 from tuner.model.target import FAMILIES, Target, classify, code_names, models_of
 from tuner.ops.dispatch import dispatcher_for
 from tuner.table.merge import merge
@@ -197,3 +197,11 @@ def test_a_suggestion_never_replaces_a_measured_entry_in_a_merge(tmp_path):
     suggested = Entry("blur", (4, 4), origin="suggested", safety="proved")
     sources = [saved(tmp_path / "a.json", measured()), saved(tmp_path / "b.json", suggested)]
     assert [entry for _, entry in merge(sources, tmp_path / "c.json").table] == [measured()]
+
+
+@pytest.mark.parametrize(("edit", "is_offered"), [("// A remark.", False), ("#define FIXED", True)])
+def test_a_wrong_output_counts_until_the_code_changes(edit, is_offered):
+    wrong = measured(saw_wrong=True, source_hash=source_hashes(SOURCE, ""))
+    suggested = Entry("k", (4,), origin="suggested", source_hash=source_hashes(f"{edit}\n{SOURCE}", ""))
+    _, *others = table_of(LARGER, wrong, FAMILY, suggested).offers(HERE, Target("valhall"))
+    assert bool(others) == is_offered
