@@ -276,3 +276,15 @@ def test_the_idiom_is_not_trusted_where_an_int_cannot_hold_it():
 )
 def test_opencl_c_3_1_is_read(body, verdict):
     assert read(kernel_of(body), "-cl-std=CL3.1").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("option", "verdict"),
+    [
+        ("-fregister-allocation=64", "independent"),
+        ("-fno-unroll-loops", "independent"),
+        ("-funsigned-char", "unknown"),
+    ],
+)
+def test_an_option_that_steers_only_the_optimiser_leaves_the_verdict(option, verdict):
+    assert read(kernel_of("*out = 1;"), option).verdict == verdict

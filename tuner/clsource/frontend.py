@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from clang import cindex
@@ -22,10 +23,18 @@ _ARGUMENTS = (
     "-x", "cl", "-target", "spir64", "-cl-no-stdinc", "-nostdinc", "-fasm",
     "-Wno-everything", "-ferror-limit=0", "-fno-spell-checking", "-fbracket-depth=1024",
 )  # fmt: skip
+_SYSTEM_LIBRARIES = (
+    "usr/lib*/libclang.so.18*",
+    "usr/lib*/llvm*18/lib*/libclang.so*",
+    "usr/lib/*/libclang-18.so*",
+)
+"""Only the bindings' own version, since others number the kinds of cursor otherwise."""
 _VERSIONS = {"CL1.0": 100, "CL1.1": 110, "CL1.2": 120, "CL2.0": 200, "CL3.0": 300, "CL3.1": 310}
 _LEAVE_THE_LANGUAGE = (
     "-cl-", "-w", "-W", "-g", "-O", "-I", "-nv-", "-qcom-", "-fbin-", "-fno-bin-", "-fkernel-",
-    "-fno-kernel-", "-save-temps", "-create-library", "-enable-link-options",
+    "-fno-kernel-", "-save-temps", "-create-library", "-enable-link-options", "-fregister-allocation",
+    "-funroll-", "-fno-unroll-", "-finline", "-fno-inline", "-fvectorize", "-fno-vectorize",
+    "-fslp-vectorize", "-fno-slp-vectorize", "-ze-opt-",
 )  # fmt: skip
 """Beginnings of the standard options, and of vendors' options that steer only the optimiser."""
 
@@ -42,8 +51,37 @@ _Visitor = ctypes.CFUNCTYPE(ctypes.c_int, cindex.Cursor, cindex.Cursor, ctypes.p
 
 
 @cache
+def library_file() -> Path:
+    """The libclang package's own. It has none where there is no wheel, as for musl on Arm or for RISC-V."""
+    if (own := Path(cindex.conf.get_filename())).is_file():
+        return own.absolute()
+    for pattern in _SYSTEM_LIBRARIES:
+        for found in sorted(Path("/").glob(pattern)):
+            return found
+    raise _no_library("none was found")
+
+
+def _no_library(cause: object) -> TunerError:
+    return TunerError(
+        f"reading kernels takes libclang 18, and {cause}. Install it (Debian, Ubuntu: apt install "
+        "libclang1-18; Alpine: apk add clang18-libclang), or set LIBCLANG_LIBRARY_PATH to a folder that "
+        "holds it as libclang.so"
+    )
+
+
+@cache
 def library() -> ctypes.CDLL:
-    handle = ctypes.CDLL(cindex.conf.get_filename())
+    file = str(library_file())
+    try:
+        if not cindex.Config.loaded:
+            cindex.Config.set_library_file(file)
+        _ = cindex.conf.lib
+        return _with_prototypes(ctypes.CDLL(file))
+    except (cindex.LibclangError, AttributeError) as error:
+        raise _no_library(f"{file} is damaged or of another version") from error
+
+
+def _with_prototypes(handle: ctypes.CDLL) -> ctypes.CDLL:
     cursor, pointer, integer = cindex.Cursor, ctypes.c_void_p, ctypes.c_int
     prototypes: dict[str, tuple[Any, ...]] = {
         "visitChildren": (integer, cursor, _Visitor, ctypes.py_object),
@@ -108,6 +146,7 @@ def run_clang(
 
 @cache
 def _index() -> cindex.Index:
+    library()
     return cindex.Index.create()
 
 

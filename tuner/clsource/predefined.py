@@ -36,11 +36,13 @@ __kernel void ask(__global uchar *lws_out) {{
 class DriverMacros:
     """Each name is asked once for a device, a driver and a set of switches. The answers are kept on disk."""
 
-    def __init__(self, device: Device, ask: Ask) -> None:
+    def __init__(self, device: Device, ask: Ask, board_variables: Sequence[str] = ()) -> None:
+        """`board_variables` are those that `--remote` sets, as NAME=value."""
         # PyOpenCL, PoCL and AMD's driver take further build options from variables with such names.
         added = sorted(
             item for item in os.environ.items() if "BUILD_OPTIONS" in item[0] or "BUILD_FLAGS" in item[0]
         )
+        added += [(name, value) for name, _, value in (each.partition("=") for each in board_variables)]
         self.key = repr((device.id, device.platform, device.version, device.driver_version, added))
         self.device, self._ask = device, ask
         self._known: dict[str, Answers] = {}

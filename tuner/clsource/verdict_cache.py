@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-from clang import cindex
 
+from tuner.clsource.frontend import library_file
 from tuner.model import options
 from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
@@ -45,6 +45,6 @@ def cached(key: object, kind: Any, read: Callable[[], _Found]) -> _Found:
 @cache
 def _reader_version() -> bytes:
     sources = [*sorted(Path(__file__).parent.rglob("*.py")), Path(options.__file__)]
-    library = Path(cindex.conf.get_filename()).stat()
+    library = library_file().stat()
     stamp = f"{library.st_size} {library.st_mtime_ns}".encode()
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources) + stamp).digest()

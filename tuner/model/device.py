@@ -102,6 +102,7 @@ def _non_uniform_options(device: Any) -> tuple[str, ...]:
         options = ("-cl-std=CL2.0",)
     elif device.version.startswith("OpenCL 3.") and device.get_info(_NON_UNIFORM_SUPPORT):
         options = ("-cl-std=CL3.0", "-cl-std=CL2.0")
+        options += ("-cl-std=CL3.1",) * (not device.version.startswith("OpenCL 3.0"))
     if "cl_arm_non_uniform_work_group_size" in device.extensions.split():
         options += ("-cl-arm-non-uniform-work-group-size",)
     return options

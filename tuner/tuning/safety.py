@@ -22,7 +22,7 @@ from tuner.tuning.rounding import Change, RoundingProbe
 
 
 def driver_macros(worker: Worker) -> DriverMacros:
-    return DriverMacros(worker.device, worker.query)
+    return DriverMacros(worker.device, worker.query, worker.board.address.options.env if worker.board else ())
 
 
 class SizeSafety(SafetyFilter):
