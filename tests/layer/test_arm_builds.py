@@ -11,6 +11,7 @@ import pytest
 from tests.layer.helpers import PROGRAMS, launches_in, write_table
 from tuner.inputs.capture.folder import open_for_adding
 from tuner.layer.deploy import write_deployment
+from tuner.layer.exports import functions_in
 from tuner.support.toolchain import Toolchain
 from tuner.table import Table
 
@@ -73,6 +74,12 @@ def test_the_stand_in_applies_this_machines_table_and_captures_the_same_launch(b
     [here], [there] = launches_in(), launches_in("there")
     assert (there.config_id, there.program_keys) == (here.config_id, here.program_keys)
     assert there.setup_hash == here.setup_hash
+
+
+def test_the_stand_in_passes_on_a_function_of_the_vendors_own(board, table):
+    vendor = board.compile("mock_driver", "libOpenCL.so", "-shared", "-fPIC", "-Wl,-soname,libOpenCL.so")
+    write_deployment(Path("board"), table, vendor, board.toolchain, functions_in(vendor))
+    assert board.run(board.compile("own_function", "program", vendor, "-Wl,-z,now")) == "2850000000000\n"
 
 
 def test_the_layer_applies_this_machines_table(board, table):

@@ -166,3 +166,26 @@ def test_a_size_other_than_the_required_one_is_still_refused(script, program):
     program.tune(launch(lws=STORED))
     [error] = program.alone(launch(lws=2))
     assert program.tuned(launch(lws=2), launch(lws=STORED)) == [error, STORED]
+
+
+def test_a_local_size_of_zeros_counts_as_none_only_where_the_driver_takes_it(
+    lwstune, script, spy, monkeypatch
+):
+    command = script("""
+        k, x = build(), numbers()
+        for _ in range(3):
+            try:
+                k(queue, (64,), (0,), x, np.int32(1))
+            except cl.Error as error:
+                print(error.code)
+        queue.finish()
+    """)
+    monkeypatch.setenv("SPY_ZERO_SIZE", "taken")
+    assert "Launches seen: 3" in lwstune("capture", "-o", "cap", "--", *command).stderr
+    assert [launch.baseline for launch in launches_in()] == [None]
+    write_table(lambda _: (8,))
+    spy.take()
+    assert lwstune("run", "--table", "app.json", "--", *command).stderr.endswith("3 hits, 0 misses\n")
+    assert spy.take() == {("add", None): 1, ("add", (8,)): 2}
+    monkeypatch.setenv("SPY_ZERO_SIZE", "refused")
+    assert lwstune("run", "--table", "app.json", "--", *command).stdout == "-54\n" * 3

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.layer.helpers import output_of, write_table
+from tuner.layer.exports import functions_in
 
 NAMES = (
     "clGetPlatformIDs",
@@ -82,6 +83,42 @@ def test_dlsym_finds_the_vendors_symbols_and_no_others(board, mock, compile_prog
     assert found("libm.so.6", *NAMES, "cos") == ["cos"]
     # A search that began after the stand-in, and not after the program, would miss this.
     assert found("next", "lwstune_stand_in") == ["lwstune_stand_in"]
+
+
+@pytest.mark.parametrize("soname", ["libOpenCL.so", "libOpenCL.so.1"])
+def test_a_program_that_is_linked_to_a_function_of_the_vendors_own_still_runs(
+    soname, lwstune, board, compile_program, monkeypatch
+):
+    vendor = Path(
+        shutil.copy(compile_program("mock_driver", "-shared", "-fPIC", f"-Wl,-soname,{soname}"), soname)
+    )
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path.cwd()))
+    # Android's linker binds every name at the start.
+    program = compile_program("own_function", vendor.absolute(), "-Wl,-z,now")
+    expected, flags = output_of(program), ("--table", "app.json", "--stand-in", vendor)
+    assert lwstune("run", *flags, "--", program).stdout == expected == "2850000000000\n"
+    lwstune("deploy", *flags, "-o", "other")
+    assert output_of("other/run.sh", program) == expected
+
+
+def test_a_library_that_is_cut_short_or_is_none_exports_nothing(mock):
+    assert {"clWeighMOCK", "clFlush"} <= functions_in(mock) and "clNewRecordingMOCK" not in functions_in(mock)
+    whole = mock.read_bytes()
+    for data in (b"", b"INPUT(libmali.so)", whole[:40], whole[:2000], whole[:6] + b"\xff" * 999):
+        Path("library.so").write_bytes(data)
+        assert not functions_in(Path("library.so"))
+
+
+@pytest.mark.parametrize("way", ["the wrapper", "libOpenCL.so"])
+def test_a_program_on_an_older_pixel_is_tuned(way, lwstune, mock, dlopened, compile_program):
+    wrapper = compile_program("pixel_wrapper", "-shared", "-fPIC", f'-DDRIVER="{mock}"', "-ldl")
+    command = (
+        [compile_program("dlopened", "-DPIXEL", "-ldl"), wrapper] if way == "the wrapper" else [dlopened]
+    )
+    assert lwstune("capture", "-o", "cap", "--stand-in", wrapper, "--", *command).stdout == "1\n"
+    write_table(lambda launch: (7,))
+    result = lwstune("run", "--table", "app.json", "--stand-in", wrapper, "--", *command)
+    assert (result.stdout, result.stderr) == ("7\n", "1 launch changed\n1 hits, 0 misses\n")
 
 
 def test_a_program_that_takes_another_library_is_reported(lwstune, board, mock, dlopened):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tuner.layer.forwarders import write_forwarders
+from tuner.layer.forwarders import undeclared_forwarders, write_forwarders
 from tuner.support.errors import TunerError
 from tuner.support.toolchain import Toolchain
 
@@ -14,6 +14,7 @@ LAYER_NAME = "liblwstune_layer.so"
 STAND_IN_NAMES = STAND_IN_NAME, _OTHER_NAME = "libOpenCL.so.1", "libOpenCL.so"
 FILE_LOG_NAME, OVERLAY_NAME = "liblwstune_file_log.so", "liblwstune_overlay.so"
 
+_FORWARDERS = "forwarders.inc"
 _PRODUCT = "the interception library"
 _HERE = Path(__file__).parent
 _SOURCES = _HERE / "c"
@@ -30,9 +31,14 @@ def build_layer(toolchain: Toolchain | None = None) -> Path:
     return _cached(toolchain, LAYER_NAME, _make_layer)
 
 
-def build_stand_in(toolchain: Toolchain | None = None) -> Path:
-    """A folder that holds the stand-in under both of the names that programs ask for."""
-    return _cached(toolchain, STAND_IN_NAME, _make_stand_in).parent
+def build_stand_in(toolchain: Toolchain | None = None, exported: Iterable[str] = ()) -> Path:
+    """A folder that holds the stand-in under both of the names that programs ask for.
+
+    `exported` has the vendor's functions, to any of which a program may be linked.
+    """
+    forwarders = _cached(toolchain, _FORWARDERS, _make_forwarders).read_text()
+    forwarders += undeclared_forwarders(forwarders, exported)
+    return _cached(toolchain, STAND_IN_NAME, partial(_make_stand_in, forwarders), text=forwarders).parent
 
 
 def build_preloaded(name: str, toolchain: Toolchain | None = None) -> Path:
@@ -50,21 +56,29 @@ def _make_layer(toolchain: Toolchain, folder: Path) -> None:
     _link(toolchain, folder / LAYER_NAME, *_shared_sources(), _ENTRY_POINTS / "layer.c")
 
 
-def _make_stand_in(toolchain: Toolchain, folder: Path) -> None:
-    forwarders = folder / "forwarders.inc"
+def _make_forwarders(toolchain: Toolchain, folder: Path) -> None:
     header = _SOURCES / "1_base" / "driver.h"
     declarations = toolchain.compile(_PRODUCT, "-E", "-P", "-include", header, "-xc", "-")
-    forwarders.write_text(write_forwarders(declarations))
+    (folder / _FORWARDERS).write_text(write_forwarders(declarations))
+
+
+def _make_stand_in(forwarders: str, toolchain: Toolchain, folder: Path) -> None:
+    (folder / _FORWARDERS).write_text(forwarders)
     sources = [*_shared_sources(), _ENTRY_POINTS / "stand_in.c"]
     flags = [f"-I{folder}", f'-DLAYER_FILE="{LAYER_NAME}"']
     _link_as_opencl(toolchain, folder / STAND_IN_NAME, *flags, *sources)
     _link_as_opencl(toolchain, folder / _OTHER_NAME, _ENTRY_POINTS / "other_name.c", folder / STAND_IN_NAME)
-    forwarders.unlink()
+    (folder / _FORWARDERS).unlink()
 
 
 def _cached(
-    toolchain: Toolchain | None, name: str, make: Callable[[Toolchain, Path], None], more: Iterable[Path] = ()
+    toolchain: Toolchain | None,
+    name: str,
+    make: Callable[[Toolchain, Path], None],
+    more: Iterable[Path] = (),
+    text: str = "",
 ) -> Path:
+    """`more` files and the `text` are what it is made from, beside the usual sources."""
     if toolchain is None and sys.platform != "linux":
         raise TunerError("intercepting a program's OpenCL calls works on Linux only")
     chosen = toolchain or Toolchain.native()
@@ -76,7 +90,7 @@ def _cached(
         Path(__file__),
         _HERE / "forwarders.py",
     ]
-    return chosen.built(name, sources, lambda folder: make(chosen, folder))
+    return chosen.built(name, sources, lambda folder: make(chosen, folder), text)
 
 
 def _shared_sources() -> list[Path]:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import stat
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from tuner.inputs.capture.records import KEY_PATTERN
@@ -24,11 +25,14 @@ _ONLY_OWNER_WRITES = 0o755
 
 
 def deployment_files(
-    table: Table, vendor: PurePath | None, toolchain: Toolchain | None = None
+    table: Table, vendor: PurePath | None, toolchain: Toolchain | None = None, exported: Iterable[str] = ()
 ) -> dict[str, bytes]:
-    """Each file by its relative name. `vendor` is that machine's library, if it must use the stand-in."""
+    """Each file by its relative name.
+
+    `vendor` is that machine's library, if it must use the stand-in, and `exported` has its functions.
+    """
     launcher = (Path(__file__).parent / LAUNCHER_NAME).read_text()
-    stand_in = build_stand_in(toolchain)
+    stand_in = build_stand_in(toolchain, exported)
     known = aliases_of({key for _, entry in table for key in entry.program_keys})
     return {
         LAYER_NAME: build_layer(toolchain).read_bytes(),
@@ -40,9 +44,13 @@ def deployment_files(
 
 
 def write_deployment(
-    folder: Path, table: Table, vendor: PurePath | None, toolchain: Toolchain | None = None
+    folder: Path,
+    table: Table,
+    vendor: PurePath | None,
+    toolchain: Toolchain | None = None,
+    exported: Iterable[str] = (),
 ) -> None:
-    files = deployment_files(table, vendor, toolchain)
+    files = deployment_files(table, vendor, toolchain, exported)
     taken = [name for name in (*files, *FOLDERS) if (folder / name).exists()]
     if taken and LAYER_NAME not in taken:
         raise TunerError(f"{folder / taken[0]} exists and is no part of a deployment; give -o another folder")

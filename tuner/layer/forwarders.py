@@ -1,6 +1,7 @@
-"""Writes the stand-in's exports from the OpenCL headers, so that it forwards every function in them."""
+"""Writes the stand-in's exports for every function of the OpenCL headers, and for the vendor's others."""
 
 import re
+from collections.abc import Iterable
 
 _PROTOTYPE = re.compile(r"\bextern (?P<type>\w+ ?\*?) ?(?P<name>cl[A-Z]\w+) ?\((?P<parameters>[^;]*?)\) ?;")
 _ATTRIBUTE = re.compile(r"__attribute__ ?\(\((?:[^()]|\([^()]*\))*\)\)")
@@ -12,6 +13,12 @@ def write_forwarders(preprocessed_headers: str) -> str:
     text = _ATTRIBUTE.sub("", " ".join(preprocessed_headers.split()))
     lines = {match["name"]: _forwarder(**match.groupdict()) for match in _PROTOTYPE.finditer(text)}
     return "".join(lines.values())
+
+
+def undeclared_forwarders(forwarders: str, exported: Iterable[str]) -> str:
+    """For those of a vendor's functions that `write_forwarders` gave none."""
+    declared = set(re.findall(r"^FORWARD\([^,]+, (\w+),", forwarders, re.MULTILINE))
+    return "".join(f"FORWARD_UNDECLARED({name})\n" for name in sorted(set(exported) - declared))
 
 
 def _forwarder(type: str, name: str, parameters: str) -> str:

@@ -19,6 +19,7 @@ from typing import IO, NamedTuple, NoReturn, Protocol
 from tuner.devices.pyopencl_setup import CPU_RUNTIME, HAS_CPU_RUNTIME
 from tuner.layer.aliases import ALIASES, SOURCES
 from tuner.layer.build import LAYER_NAME, STAND_IN_NAME, build_layer, build_preloaded, build_stand_in
+from tuner.layer.exports import functions_in
 from tuner.layer.watchdog import Watchdog
 from tuner.support.cache import cache_folder
 from tuner.support.errors import TunerError
@@ -259,7 +260,7 @@ def program_environment(vendor: Path | None) -> dict[str, str]:
     if layers:
         environment["OPENCL_LAYERS"] = environment["LWSTUNE_LAYERS"] = ":".join(layers)
     if vendor is not None:
-        folder = _loader_safe_path(build_stand_in())
+        folder = _loader_safe_path(build_stand_in(exported=functions_in(vendor)))
         environment["LD_LIBRARY_PATH"] = _joined(str(folder), environment.get("LD_LIBRARY_PATH"))
         # It comes last, so that a tracer of the user's own still sees the program's calls.
         environment["LD_PRELOAD"] = _joined(environment.get("LD_PRELOAD"), str(folder / STAND_IN_NAME))

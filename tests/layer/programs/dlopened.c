@@ -1,5 +1,5 @@
 /* Reaches OpenCL through dlopen alone, by name or by the path that it is given, unless it is built with
-   -DLINKED. Prints the local size that its kernel saw. */
+   -DLINKED. With -DPIXEL that path is a Pixel's wrapper. Prints the local size that its kernel saw. */
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <dlfcn.h>
@@ -8,6 +8,15 @@
 #ifdef LINKED
 #define CL(name) name
 #define OPEN(name) NULL
+#elif defined(PIXEL)
+#define CL(name) ((__typeof__(name) *)((void *(*)(const char *))dlsym(library, "loadOpenCLPointer"))(#name))
+#define OPEN(name) enabled(dlopen(words[1], RTLD_LAZY))
+
+static void *enabled(void *library)
+{
+    ((void (*)(void))dlsym(library, "enableOpenCL"))();
+    return library;
+}
 #else
 #define CL(name) ((__typeof__(name) *)dlsym(library, #name))
 #define OPEN(name) dlopen(count > 1 ? words[1] : name, RTLD_LAZY)

@@ -11,6 +11,12 @@ static int buffer[42], device, other;
 /* The symbols that only this vendor has. */
 int clNewRecordingMOCK, eglGetDisplay;
 
+/* In no header, and with more arguments than any processor has registers for. */
+cl_long clWeighMOCK(int a, cl_long b, int c, int d, int e, int f, int g, int h, int i, const int *j)
+{
+    return b * (a + 2 * c + 3 * d + 4 * e + 5 * f + 6 * g + 7 * h + 8 * i + 9 * *j);
+}
+
 #define HANDLE(object) ((void *)&object)
 #define ANSWER(key, type, ...) \
     if (property == key) \

@@ -3,6 +3,7 @@
 #include <CL/cl_icd.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static cl_icd_dispatch hooks;
 static const cl_icd_dispatch *next;
@@ -85,6 +86,12 @@ static cl_int enqueue(cl_command_queue queue, cl_kernel kernel, cl_uint axes, co
                       const size_t *global, const size_t *local, cl_uint count, const cl_event *waits,
                       cl_event *event)
 {
+    /* $SPY_ZERO_SIZE says whether the driver takes a local size of zeros, as Mesa's does, or refuses it. */
+    if (local && !*local && getenv("SPY_ZERO_SIZE")) {
+        if (strcmp(getenv("SPY_ZERO_SIZE"), "taken") != 0)
+            return CL_INVALID_WORK_GROUP_SIZE;
+        local = NULL;
+    }
     cl_int error =
         next->clEnqueueNDRangeKernel(queue, kernel, axes, offset, global, local, count, waits, event);
     if (error == CL_SUCCESS) {

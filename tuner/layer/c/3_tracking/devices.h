@@ -18,6 +18,8 @@ struct device {
     cl_uint compute_units;
     /* Of a work group. SIZE_MAX where the driver does not tell. */
     size_t max_work_group_size, max_work_item_sizes[3];
+    /* It has run a launch whose local size was all zeros. */
+    _Atomic bool takes_zero_size;
     /* What the first timed launches showed, and the start of the latest of them. */
     _Atomic enum event_times event_times;
     _Atomic uint64_t tried_start_ns;

@@ -21,6 +21,8 @@ struct launch {
     bool is_recorded;
     /* It is looked up, so that a profile can name it, and left as it is. */
     bool is_dry;
+    /* The zeros that the program gave as its local size, which then counts as NULL. The driver still gets them. */
+    const size_t *zero_size;
     /* If set, it gets the time at which the launch goes to the driver, after any snapshot or build. */
     uint64_t *sent_ns;
 };
@@ -31,8 +33,8 @@ static inline cl_int enqueue_at(const struct launch *launch, const size_t *local
     if (launch->sent_ns)
         *launch->sent_ns = now_ns();
     return driver.clEnqueueNDRangeKernel(launch->queue, launch->handle, launch->work_dim, launch->global_offset,
-                                         launch->global_size, local_size, launch->wait_count, launch->wait_list,
-                                         launch->event);
+                                         launch->global_size, local_size ?: launch->zero_size, launch->wait_count,
+                                         launch->wait_list, launch->event);
 }
 
 /* Why the launch is neither captured nor changed: a code from skips.h, or NULL. */

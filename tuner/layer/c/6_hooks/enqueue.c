@@ -46,6 +46,18 @@ static bool is_in_dry_block(uint64_t *block)
     return __builtin_parityll(*block);
 }
 
+/* The specification forbids a local size of zeros, but Mesa takes it for none. */
+static void set_zero_size_aside(struct launch *launch)
+{
+    if (!launch->local_size || launch->work_dim < 1 || launch->work_dim > 3)
+        return;
+    for (cl_uint axis = 0; axis < launch->work_dim; axis++)
+        if (launch->local_size[axis])
+            return;
+    launch->zero_size = launch->local_size;
+    launch->local_size = NULL;
+}
+
 /* A call that is not well formed goes to the driver as it is, for the driver's own error. */
 static bool is_well_formed(const struct launch *launch)
 {
@@ -65,6 +77,7 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
     struct launch launch = {
         queue, handle, work_dim, global_offset, global_size, local_size, wait_count, wait_list, .event = event,
     };
+    set_zero_size_aside(&launch);
     if (!is_well_formed(&launch) || !(launch.kernel = find_kernel(handle)))
         return enqueue_at(&launch, local_size);
     struct queue_info info = get_queue_info(queue);
@@ -76,6 +89,8 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
     uint64_t offered_id = session.tuner_address && !launch.is_recorded && is_in_window() ? offer_launch(&launch) : 0;
     struct slot label = {0};
     launch.is_dry = session.is_dry_run || (session.paired_launches && is_in_dry_block(&label.scalars));
+    /* A driver that refuses zeros must get to do so. */
+    launch.is_dry |= launch.zero_size && !launch.device->takes_zero_size;
     cl_event own_event;
     if ((is_profiled || offered_id) && !event)
         launch.event = &own_event;
@@ -88,6 +103,8 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
         cancel_timer(&timer);
         return error;
     }
+    if (launch.zero_size)
+        launch.device->takes_zero_size = true;
     if (session.describes_launches || session.paired_launches)
         session.counters->launches_seen++;
     if ((is_profiled || offered_id) && event)

@@ -18,11 +18,8 @@ static void remember_extension(const char *wanted, void *function)
 static void *hooked_extension(const char *name, void *function)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static const char setter[] = "clSetKernel";
     if (!function)
         return NULL;
-    if (strncmp(name, setter, sizeof setter - 1) == 0)
-        arguments_may_be_stale = true;
     pthread_mutex_lock(&lock);
     remember_extension(name, function);
     function = hook_or(name, function);
@@ -37,6 +34,9 @@ void *hook_or(const char *wanted, void *function)
         return hook_##name;
     HOOKED_CALLS(X) EXTENSION_CALLS(X)
 #undef X
+    static const char setter[] = "clSetKernel";
+    if (function && strncmp(wanted, setter, sizeof setter - 1) == 0)
+        arguments_may_be_stale = true;
     return function;
 }
 

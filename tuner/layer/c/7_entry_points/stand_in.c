@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "../../../devices/c/wrapper.h"
 #include "../1_base/driver.h"
 #include "../1_base/report.h"
 #include "../1_base/session.h"
@@ -18,15 +19,39 @@
 EXPORT const char lwstune_stand_in[] = "lws-tuner";
 
 static void *_Atomic vendor;
+static pointer_loader *_Atomic vendors_loader;
 static _Atomic bool has_failed;
 
 /* The C library's dlsym, not ours. */
 static void *find_symbol(void *library, const char *name);
 
+/* Sanitizers call dlsym before they are ready for instrumented code, or for any function that they wrap. */
+#define EARLY __attribute__((no_sanitize_address, no_sanitize_thread))
+
+EARLY static bool is_opencl_name(const char *name)
+{
+    return name[0] == 'c' && name[1] == 'l' && name[2] >= 'A' && name[2] <= 'Z';
+}
+
 static bool is_in_stand_in(const void *address)
 {
     Dl_info own, other;
     return dladdr((const void *)&vendor, &own) && dladdr(address, &other) && own.dli_fbase == other.dli_fbase;
+}
+
+/* A Pixel's wrapper calls dlsym itself, and must get the driver's own functions. */
+static _Thread_local bool is_in_wrapper;
+
+static void *find_in_vendor(void *library, const char *name)
+{
+    pointer_loader *load = vendors_loader;
+    void *found = find_symbol(library, name);
+    if (found || !load || !is_opencl_name(name))
+        return found;
+    is_in_wrapper = true;
+    found = load(name);
+    is_in_wrapper = false;
+    return is_in_stand_in(found) ? NULL : found;
 }
 
 /* One launcher was started by another, whose stand-in comes first and does all the work. */
@@ -84,7 +109,10 @@ static void connect_to(void *library)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     struct driver found;
-#define X(name) found.name = find_symbol(library, #name);
+    is_in_wrapper = true;
+    vendors_loader = enable_wrapper(library, find_symbol);
+    is_in_wrapper = false;
+#define X(name) found.name = find_in_vendor(library, #name);
     HOOKED_CALLS(X) EXTENSION_CALLS(X) OTHER_CALLS(X)
 #undef X
     pthread_mutex_lock(&lock);
@@ -119,7 +147,7 @@ static void *open_vendor(void)
 static void *resolve(const char *name)
 {
     was_reached = true;
-    return open_vendor() ? hook_or(name, find_symbol(vendor, name)) : NULL;
+    return open_vendor() ? hook_or(name, find_in_vendor(vendor, name)) : NULL;
 }
 
 /* `keyword` is `return`, or nothing for a void function. */
@@ -136,7 +164,20 @@ static void *resolve(const char *name)
         keyword callee arguments;                                       \
     }
 
-/* One FORWARD for each function in the OpenCL headers, written by tuner/layer/forwarders.py. */
+/* For a function of the vendor's that the headers lack. Every OpenCL function takes and gives only integers and
+   pointers, so passing on more words than any of them takes serves them all. `volatile` rules out a tail
+   call, which could store the surplus words back into the caller's frame. */
+#define FOUR(type, prefix) type prefix##0, type prefix##1, type prefix##2, type prefix##3
+#define WORDS(type) (FOUR(type, a), FOUR(type, b), FOUR(type, c), FOUR(type, d), FOUR(type, e), FOUR(type, f))
+#define FORWARD_UNDECLARED(name)                                                             \
+    EXPORT uint64_t name WORDS(uintptr_t)                                                    \
+    {                                                                                        \
+        __typeof__(name) *callee = resolve(#name);                                           \
+        volatile uint64_t result = callee ? callee WORDS() : (uint64_t)CL_INVALID_OPERATION; \
+        return result;                                                                       \
+    }
+
+/* One use of these macros for each function, written by tuner/layer/forwarders.py. */
 #include "forwarders.inc"
 
 /* AddressSanitizer would refuse to start a program in which a library is preloaded ahead of its own. */
@@ -166,9 +207,6 @@ static void *find_symbol(void *library, const char *name) { return dlsym(library
 
 #else
 
-/* Sanitizers call dlsym before they are ready for instrumented code, or for any function that they wrap. */
-#define EARLY __attribute__((no_sanitize_address, no_sanitize_thread))
-
 /* RTLD_NEXT and RTLD_DEFAULT depend on who calls, so the real dlsym must find the program's return address. */
 #if __has_attribute(musttail)
 #define TAIL_CALL __attribute__((musttail))
@@ -194,12 +232,7 @@ EARLY static lookup *real_dlsym(void)
 
 static void *find_symbol(void *library, const char *name) { return real_dlsym()(library, name); }
 
-EARLY static bool is_opencl_name(const char *name)
-{
-    return name[0] == 'c' && name[1] == 'l' && name[2] >= 'A' && name[2] <= 'Z';
-}
-
-/* The program has found clEnqueueNDRangeKernel somewhere else. */
+/* The program has found its way to launches somewhere else. */
 static void note_other_library(const void *function)
 {
     Dl_info library;
@@ -207,7 +240,13 @@ static void note_other_library(const void *function)
         other_library = format("%s", library.dli_fname);
 }
 
-static bool is_launch_function(const char *name) { return strcmp(name, "clEnqueueNDRangeKernel") == 0; }
+static bool is_enabler(const char *name) { return strcmp(name, ENABLER) == 0; }
+static bool is_pointer_loader(const char *name) { return strcmp(name, POINTER_LOADER) == 0; }
+
+static bool leads_to_launches(const char *name)
+{
+    return strcmp(name, "clEnqueueNDRangeKernel") == 0 || is_pointer_loader(name);
+}
 
 /* Would the search have gone through the vendor's library, if we did not stand in its place? */
 static bool passes_through_us(void *library, const char *name)
@@ -219,23 +258,30 @@ static bool passes_through_us(void *library, const char *name)
 /* Inlined, the local variables of these two could keep the compiler from making dlsym's tail call. */
 __attribute__((noinline)) static bool is_for_vendor(void *library, const char *name)
 {
-    void *found = find_symbol(library, name);
-    if ((found && !is_opencl_name(name)) || (!found && !passes_through_us(library, name)) || is_second_stand_in())
+    if (is_in_wrapper)
         return false;
-    void *opened = open_vendor(), *vendors = opened ? find_symbol(opened, name) : NULL;
+    void *found = find_symbol(library, name);
+    bool is_of_opencl = is_opencl_name(name) || is_enabler(name) || is_pointer_loader(name);
+    if ((found && !is_of_opencl) || (!found && !passes_through_us(library, name)) || is_second_stand_in())
+        return false;
+    void *opened = open_vendor(), *vendors = opened ? find_in_vendor(opened, name) : NULL;
     bool answer = opened && (found ? found == vendors || is_in_stand_in(found) : vendors != NULL);
-    if (found && !answer && is_launch_function(name))
+    if (found && !answer && leads_to_launches(name))
         note_other_library(found);
     /* Bionic would keep the error of one of our own searches. */
     dlerror();
     return answer;
 }
 
+static void enabled_already(void) {}
+
 __attribute__((noinline)) static void *vendors_symbol(const char *name)
 {
-    if (is_launch_function(name))
+    if (leads_to_launches(name))
         was_reached = true;
-    return hook_or(name, find_symbol(open_vendor(), name));
+    if (is_enabler(name))
+        return enabled_already;
+    return is_pointer_loader(name) ? (void *)resolve : hook_or(name, find_in_vendor(open_vendor(), name));
 }
 
 /* Whichever name or path a program opened, it finds the vendor's symbols and no others, with our hooks in place of
