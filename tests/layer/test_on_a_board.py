@@ -2,15 +2,21 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
+import psutil
 import pytest
 
 from tests.boards import URLS, wait_until
 from tests.layer.helpers import last_line, launches_in, output_of, write_table
+from tuner.devices.discovery import ask_for_devices
+from tuner.devices.link import Link
+from tuner.devices.remote.board import Board
 
 SSH = URLS["ssh"]
 
@@ -44,6 +50,41 @@ def test_a_board_with_no_loader_gets_the_stand_in(lwstune, board, driver, libmal
     linked = compile_program("one_launch", libmali, f"-Wl,-rpath,{libmali.parent}")
     lwstune("capture", "-o", "cap", "--remote", f"{SSH}?library={libmali}", "--", linked)
     assert [launch.kernel for launch in launches_in()] == ["k"]
+
+
+def test_the_stand_in_has_the_functions_of_the_boards_own_library(lwstune, board, driver, compile_program):
+    vendor = compile_program("mock_driver", "-shared", "-fPIC", "-Wl,-soname,libOpenCL.so")
+    command = ["--stand-in", vendor, "--", compile_program("own_function", vendor, "-Wl,-z,now")]
+    assert lwstune("run", "--table", "no.json", "--remote", SSH, *command).stdout == "2850000000000\n"
+
+
+def test_an_older_pixels_library_is_found_and_its_program_captured(
+    lwstune, board, driver, libmali, compile_program
+):
+    built = compile_program("pixel_wrapper", "-shared", "-fPIC", f'-DDRIVER="{libmali}"', "-ldl")
+    wrapper = Path(shutil.copy(built, "libOpenCL-pixel.so")).absolute()
+    # The board's loader has no driver, as if there were no libOpenCL.so.
+    url = f"{SSH}?env=OCL_ICD_VENDORS=/nowhere&env=LD_LIBRARY_PATH={wrapper.parent}"
+    assert "Oclgrind" in lwstune("devices", "--remote", url).stdout
+    program = compile_program("dlopened", "-DPIXEL", "-ldl")
+    lwstune("capture", "-o", "cap", "--remote", url, "--", program, wrapper.name)
+    assert [launch.kernel for launch in launches_in()] == ["report"]
+
+
+def test_variables_reach_the_runner_and_the_program_as_text(lwstune, url, driver):
+    values = ["a b", "$(echo no)$HOME", "'\"", "", "`id`;\\!", "line\nbreak", "é+=&#%41"]
+    url += "?" + "&".join(f"env=V{place}={quote(value)}" for place, value in enumerate(values))
+    names = [f"V{place}" for place in range(len(values))]
+    ran = lwstune("run", "--table", "no.json", "--remote", url, "--", "printenv", "-0", *names)
+    assert ran.stdout.split("\0") == [*values, ""]
+    with Board(url) as board, Link(board.connection.transport) as link:
+        ask_for_devices(link)
+        [runner] = (each for each in psutil.process_iter(["cmdline"]) if is_serving(each, board))
+        assert [runner.environ()[name] for name in names] == values
+
+
+def is_serving(process, board):
+    return (process.info["cmdline"] or [])[:2] == [board.connection.runner, "serve"]
 
 
 def test_optimize_compares_a_file_and_the_reads_on_the_board(lwstune, board, program, tmp_path):

@@ -139,15 +139,17 @@ def deploy(
 ) -> None:
     """Write out the library and a table, for a machine without Python. --remote builds them for that one."""
     from tuner.layer.deploy import LAUNCHER_NAME, write_deployment
+    from tuner.layer.exports import functions_in
     from tuner.layer.local import library_without_layers
-    from tuner.layer.remote import vendor_library_on
+    from tuner.layer.remote import functions_on, vendor_library_on
 
     sizes = load_for_programs(table, no_rewrite)
     with open_board(remote) as board:
         if board:
-            write_deployment(
-                output, sizes, vendor_library_on(board.connection, stand_in), board.connection.toolchain
-            )
+            vendor = vendor_library_on(board.connection, stand_in)
+            toolchain, exported = board.connection.toolchain, functions_on(board.connection, vendor)
         else:
-            write_deployment(output, sizes, stand_in.absolute() if stand_in else library_without_layers())
+            vendor = stand_in.absolute() if stand_in else library_without_layers()
+            toolchain, exported = None, functions_in(vendor)
+    write_deployment(output, sizes, vendor, toolchain, exported)
     say(f"Wrote {output}. Copy it to the machine and run: {output / LAUNCHER_NAME} PROGRAM")

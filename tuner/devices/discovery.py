@@ -16,7 +16,8 @@ from tuner.model.identity import closeness
 from tuner.support.errors import TunerError
 
 INSTALL_ADVICE = (
-    "Install your GPU's OpenCL driver (on a Mali board: the vendor's libmali, or mesa-opencl-icd). "
+    "Install your GPU's OpenCL driver (on a Mali board: the vendor's libmali, or mesa-opencl-icd "
+    "with RUSTICL_ENABLE=panfrost). "
     "To run on a CPU, install PoCL (apt install pocl-opencl-icd) or, on x86-64, Intel's runtime: "
     "pip install '.[cpu]' in the project's folder."
 )
@@ -114,7 +115,8 @@ def ask_for_devices(link: Channel) -> wire.Reply:
         tried = described.data.decode(errors="replace").strip()
         raise TunerError(
             "the board has no OpenCL library with a device. If it has another name, add "
-            f"?library=/path/to/it to --remote. These were tried:\n{tried}"
+            "?library=/path/to/it to --remote. If it needs a variable, as Mesa does, add "
+            f"?env=RUSTICL_ENABLE=panfrost or the like. These were tried:\n{tried}"
         )
     return described
 

@@ -47,6 +47,9 @@ class Lifeline(Protocol):
 
     def adopt(self, process: subprocess.Popen[bytes]) -> None: ...
 
+    def end_runner(self, before_greeting: bytes) -> None:
+        """For one that is still running, and that printed this as it started."""
+
     def loss(self) -> Failure | None: ...
 
 
@@ -127,6 +130,7 @@ class Link:
         self._unanswered: deque[Receipt] = deque()
         self._outgoing, self._incoming = bytearray(), bytearray()
         self._awaited_greeting, self._connection = transport.greeting, transport.connection
+        self._before_greeting = b""
         self._free_handles: list[int] = []
         self._last_handle = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -209,10 +213,13 @@ class Link:
         self.loss = self.loss or loss or Failure("crash", "the worker was ended")
         self._unanswered.clear()
         self._outgoing.clear()
+        was_running = self.process.poll() is None
         self.process.kill()
         self.process.wait()
         for file in (self._to, self._from, self._log):
             file.close()
+        if was_running and self._connection:
+            self._connection.end_runner(self._before_greeting)
 
     def _exchange(self, *, until_answered: bool) -> None:
         try:
@@ -255,10 +262,10 @@ class Link:
 
     def _take_replies(self) -> None:
         if self._awaited_greeting:
-            _, greeting, rest = self._incoming.partition(self._awaited_greeting)
+            before, greeting, rest = self._incoming.partition(self._awaited_greeting)
             if not greeting:
                 return None
-            self._awaited_greeting, self._incoming = b"", rest
+            self._awaited_greeting, self._before_greeting, self._incoming = b"", bytes(before), rest
         while len(self._incoming) >= FRAME_HEAD.size:
             end = FRAME_HEAD.size + FRAME_HEAD.unpack_from(self._incoming)[0]
             if end > FRAME_HEAD.size + MAX_FRAME_BYTES or not self._unanswered:

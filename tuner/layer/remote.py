@@ -20,6 +20,7 @@ from tuner.layer.aliases import store_alias
 from tuner.layer.build import build_preloaded
 from tuner.layer.capturing import on_another_clock
 from tuner.layer.deploy import FOLDERS, LAUNCHER_NAME, deployment_files
+from tuner.layer.exports import exported_functions
 from tuner.layer.local import Streams, ended_after
 from tuner.layer.source_search import FILE_LOG, HIDDEN, OVERLAY
 from tuner.support.errors import TunerError
@@ -54,6 +55,10 @@ def vendor_library_on(connection: Connection, given: Path | None) -> Path | None
     # Android's linker may tell only the name by which it found the library.
     is_loader = library.startswith("/") and connection.files.holds(library, b"OPENCL_LAYERS")
     return None if is_loader else Path(library)
+
+
+def functions_on(connection: Connection, library: Path | None) -> frozenset[str]:
+    return exported_functions(partial(connection.files.read_at, str(library))) if library else frozenset()
 
 
 class RemoteMachine:
@@ -109,7 +114,8 @@ class RemoteMachine:
             )
         watching = [connection.runner, "watch", connection.folder, "sh", f"{library}/{LAUNCHER_NAME}", "--"]
         # The user's words are in a file for sh, so that no login shell ever reads them.
-        script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items())
+        script = connection.address.options.exports
+        script += "".join(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items())
         script += f"exec {shlex.join([*watching, *command])}\n"
         connection.files.remove(f"{connection.folder}/{name}" for name in ("started", "ended"))
         connection.files.write({f"{folder}/start.sh": os.fsencode(script)})
@@ -130,8 +136,9 @@ class RemoteMachine:
     def _install_library(self, connection: Connection) -> str:
         folder = f"{connection.folder}/library"
         if self._installed_on is not connection:
+            vendor = vendor_library_on(connection, self._vendor)
             files = deployment_files(
-                self._table, vendor_library_on(connection, self._vendor), connection.toolchain
+                self._table, vendor, connection.toolchain, functions_on(connection, vendor)
             )
             connection.files.make_folders([folder, *(f"{folder}/{name}" for name in (*FOLDERS, "sources"))])
             connection.files.write({f"{folder}/{name}": data for name, data in files.items()}, 0o700)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,6 +29,11 @@ def test_options_are_typed_and_keep_their_text():
     assert (options.library, options.patience, options.processor) == ("/opt/c++/lib mali#1.so", 5, "arm")
 
 
+def test_variables_add_up_and_keep_their_bytes():
+    options = RemoteAddress.parse("adb://?env=A=1=2&wait=3&env=B=&env=C=%ff").options
+    assert list(map(os.fsencode, options.env)) == [b"A=1=2", b"B=", b"C=\xff"]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -41,6 +48,13 @@ def test_options_are_typed_and_keep_their_text():
         ("ssh://b?libary=x", "libary"),
         ("ssh://b?folder=relative", "folder"),
         ("ssh://b?patience=0", "patience"),
+        ("ssh://b?RUSTICL_ENABLE=panfrost", "set with env=NAME=value"),
+        ("ssh://b?env=A=x&y", "written %26"),
+        ("ssh://b?env=A", "env takes NAME=value"),
+        ("ssh://b?env=A;id=1", "env takes NAME=value"),
+        ("ssh://b?env=A=%00", "env takes NAME=value"),
+        ("ssh://b?env=A=x\ny", "line break"),
+        ("ssh://b?env=PATH=/opt:$PATH", "need the board's PATH"),
     ],
 )
 def test_a_bad_address_names_its_fault(text, cause):

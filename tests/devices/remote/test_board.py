@@ -61,6 +61,7 @@ def test_faults_name_their_cause(lwstune, board, monkeypatch, tmp_path):
     assert "cannot reach ssh://board:9: " in (said := error_of("ssh://board:9")) and "refused" in said
     assert "'nothing' not found" in error_of("adb://nothing")
     assert "/no/libmali.so: cannot open" in error_of(f"{SSH}?library=/no/libmali.so")
+    assert "?env=RUSTICL_ENABLE=panfrost" in error_of(f"{SSH}?env=OCL_ICD_VENDORS=/nowhere")
     assert "?folder=" in error_of(f"{SSH}?folder=/proc")
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "apt install adb" in error_of("adb://")
@@ -270,6 +271,17 @@ def test_tuning_waits_for_a_throttled_gpu(sysfs, file, hot, cool):
         remote.cool_down()
         assert not remote.connection.gpu.is_throttled
     assert len(warnings) == 1 and "waiting for it to cool" in warnings[0]
+
+
+def test_an_older_kernels_unnamed_cooling_device_is_known_by_its_number_of_states(sysfs):
+    gpu, memory = "thermal/cooling_device3", "thermal/cooling_device4"
+    sysfs({"devfreq/fb000000.gpu/available_frequencies": "1000000000 600000000 300000000"})
+    sysfs({f"{gpu}/type": "thermal-devfreq-1", f"{gpu}/max_state": 2})
+    sysfs({f"{memory}/type": "thermal-devfreq-0", f"{memory}/max_state": 3, f"{memory}/cur_state": 1})
+    with Board(SSH) as remote:
+        assert not remote.connection.gpu.is_throttled
+        sysfs({f"{gpu}/cur_state": 1})
+        wait_until(lambda: remote.connection.gpu.is_throttled)
 
 
 def test_a_board_that_stays_hot_is_waited_for_once_and_its_entries_say_so(sysfs, monkeypatch):

@@ -1,5 +1,6 @@
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,19 @@ def test_the_runner_asks_for_no_later_glibc_than_the_boards(need, processor):
     runner = build_runner(toolchain_for(BoardSystem(processor, "glibc", (2, 24)))).read_bytes()
     assert read_system("", runner).processor == processor
     assert max(map(int, re.findall(rb"GLIBC_2\.(\d+)", runner))) <= 24
+
+
+@pytest.mark.parametrize(
+    ("system", "page_bytes"),
+    [(BoardSystem("x86_64", "Android"), 2**14), (BoardSystem("arm", "glibc", (2, 99)), 2**16)],
+)
+def test_what_is_built_loads_where_pages_are_large(need, monkeypatch, system, page_bytes):
+    need(shutil.which("arm-linux-gnueabihf-gcc"), "a cross compiler")
+    if system.library == "Android":
+        # Like the NDK's up to r27, this machine's linker aligns to 4 KiB by default.
+        monkeypatch.setenv("LWSTUNE_REMOTE_CC", "cc")
+    headers = subprocess.check_output(["readelf", "-lW", build_runner(toolchain_for(system))], text=True)
+    assert {int(line.split()[-1], 16) for line in headers.splitlines() if " LOAD " in line} == {page_bytes}
 
 
 def test_the_machines_own_cross_compiler_serves_a_board_that_is_new_enough(need):

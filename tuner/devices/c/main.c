@@ -67,8 +67,11 @@ static int serve_device(char *folder, const char *library)
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     restore_signals();
     in_background(end_with_host, (void *)(intptr_t)replies);
-    if (folder)
+    if (folder) {
+        /* So that the agent can end it, with any compiler that its driver has started. */
+        setpgid(0, 0);
         in_background(end_with_agent, folder);
+    }
     named_library = library;
     serve(replies, answer_for_device, -1);
     /* Some drivers hang or crash as they are unloaded. */

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "wrapper.h"
+
 enum { INTERFACE_VERSION = 2, MOST_PLATFORMS = 16, MOST_DEVICES = 64, MOST_AXES = 16 };
 
 #if __LP64__
@@ -14,6 +16,7 @@ enum { INTERFACE_VERSION = 2, MOST_PLATFORMS = 16, MOST_DEVICES = 64, MOST_AXES 
 
 static const char *const usual_names[] = {
     "libOpenCL.so.1", "libOpenCL.so", "libmali.so.1", "libmali.so", "libMali.so", "libGLES_mali.so",
+    "libOpenCL-pixel.so", "libOpenCL-car.so",
 #ifdef __ANDROID__
     "/vendor/" LIB "/libOpenCL.so", "/system/vendor/" LIB "/libOpenCL.so",
     "/vendor/" LIB "/egl/libGLES_mali.so", "/system/vendor/" LIB "/egl/libGLES_mali.so",
@@ -56,6 +59,8 @@ static struct {
 } devices[MOST_DEVICES];
 static size_t device_count;
 static struct writer complaints;
+/* An address in the library that a program would open, which a wrapper's functions are not. */
+static void *in_library;
 
 static void list_devices(void)
 {
@@ -84,7 +89,9 @@ static void try_library(const char *path)
     void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     if (!library)
         return complain(dlerror(), "");
-#define X(name) cl.name = dlsym(library, #name);
+    pointer_loader *load = enable_wrapper(library, dlsym);
+    in_library = dlsym(library, "clGetPlatformIDs") ?: (void *)load;
+#define X(name) cl.name = dlsym(library, #name) ?: load ? load(#name) : NULL;
     CALLS(X) X(clSetKernelExecInfo)
 #undef X
     if (!cl.clGetPlatformIDs || !cl.clSetMemObjectDestructorCallback)
@@ -150,7 +157,7 @@ int describe_devices(struct reply *reply)
     add_number(reply, INTERFACE_VERSION);
     if (!device_count)
         append(&reply->data, complaints.data, complaints.size);
-    else if (dladdr(cl.clGetPlatformIDs, &library))
+    else if (dladdr(in_library, &library))
         append(&reply->data, library.dli_fname, strlen(library.dli_fname));
     for (; reply->device_count < device_count; reply->device_count++)
         describe(devices[reply->device_count].handle, devices[reply->device_count].position, &reply->devices);

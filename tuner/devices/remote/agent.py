@@ -141,6 +141,13 @@ class BoardFiles:
         [examined] = self._require("read", [ExaminePath(os.fsencode(path))])
         return dict(self.read({path: examined.numbers[1]}))[path]
 
+    def read_at(self, path: str, offset: int, nbytes: int) -> bytes:
+        asked = (
+            GetFile(os.fsencode(path), offset + at, min(_PIECE_BYTES, nbytes - at))
+            for at in range(0, nbytes, _PIECE_BYTES)
+        )
+        return b"".join(reply.data for reply in self._in_batches("read", asked))
+
     def read_heads(self, paths: Sequence[str]) -> list[str]:
         """The start of each as text, or nothing if it cannot be read."""
         replies = self._ask([GetFile(os.fsencode(path), 0, 4096) for path in paths])

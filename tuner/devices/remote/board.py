@@ -1,5 +1,6 @@
 """A board for as long as a command needs it, across pulled cables and reboots."""
 
+import os
 import re
 import secrets
 import shlex
@@ -27,6 +28,7 @@ _HEARTBEAT_S = 1.0
 LONGEST_PAUSE_S = 60.0
 _RETRY_S = 1.0
 _COOLING_S = 1.0
+_SIGKILL = 9
 _Result = TypeVar("_Result")
 
 
@@ -48,9 +50,12 @@ class Connection:
             self.system, self.folder = inspect_board(self.shell, f"lwstune-{secrets.token_hex(8)}")
             self.toolchain = toolchain_for(self.system)
             self.runner = f"{self.folder}/{RUNNER_NAME}"
+            self._variables_file = f"{self.folder}/variables.sh"
             self._start_agent()
             unless_made.callback(self._agent.end)
             self.files = BoardFiles(address.name, self.ask)
+            # In a file for sh, so that no login shell reads the values, and no command line shows them.
+            self.files.write({self._variables_file: os.fsencode(address.options.exports)})
             self._sensors = Sensors(self.files)
             self.gpu = self.last_throttled = self._sensors.read()
             self.cache = RemoteCache(self.files, self.folder, self._heartbeat()[1] // 2)
@@ -60,7 +65,10 @@ class Connection:
     @property
     def transport(self) -> Transport:
         library = self.address.options.library
-        return self.runner_with("serve", self.folder, *[library] if library else [])
+        # The inner shell becomes the runner, and so can tell its id ahead of the greeting.
+        inner = f'. "$0"; echo; echo $$ {GREETING.decode().strip()}; exec "$@"'
+        words = ["sh", "-c", inner, self._variables_file, self.runner, "serve", self.folder]
+        return self._transport_for(shlex.join([*words, *filter(None, [library])]))
 
     def ask(self, messages: Sequence[agent.AgentMessage]) -> list[Reply]:
         with self._asking:
@@ -76,6 +84,12 @@ class Connection:
             self._processes.add(process)
             if self.is_lost:
                 process.kill()
+
+    def end_runner(self, before_greeting: bytes) -> None:
+        """Closing its streams is not enough: Dropbear keeps them open until the command has ended."""
+        if announced := re.search(rb"\n(\d+) \Z", before_greeting):
+            with suppress(Unreachable):
+                self.ask([agent.SignalGroup(int(announced[1]), _SIGKILL)])
 
     def loss(self) -> Failure | None:
         try:
@@ -123,9 +137,11 @@ class Connection:
         self._agent = Link(Transport(transport.command, greeting=GREETING), patience_s)
 
     def runner_with(self, *arguments: str) -> Transport:
+        return self._transport_for(f"{GREET}; {shlex.join([self.runner, *arguments])}")
+
+    def _transport_for(self, script: str) -> Transport:
         # With `exit` the shell stays, and reports a signal as a status. ssh would say only 255.
-        script = f"{GREET}; {shlex.join([self.runner, *arguments])}; exit $?"
-        return Transport(self.shell.command(script), greeting=GREETING, connection=self)
+        return Transport(self.shell.command(f"{script}; exit $?"), greeting=GREETING, connection=self)
 
     def _heartbeat(self) -> tuple[int, ...]:
         began_s = time.monotonic()

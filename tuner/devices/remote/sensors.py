@@ -8,6 +8,8 @@ from tuner.devices.remote.agent import BoardFiles
 CLASSES = "/sys/class"
 _GPU = re.compile("gpu|mali|bifrost|valhall|g3d|kgsl-3d", re.IGNORECASE)
 _CHIP = re.compile("soc|cpu", re.IGNORECASE)
+_UNNAMED = re.compile(r"^thermal-devfreq-\d+$")
+"""Before Linux 5.13 the cooling device of a GPU, an NPU or the memory has only a number."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Sensors:
         clock = next((each for each in sorted(clocks) if _GPU.search(each.rpartition("/")[2])), None)
         zone = next(iter(of_kind(_GPU, "thermal_zone") + of_kind(_CHIP, "thermal_zone")), None)
         self._limit_c = self._slows_at_c(zone) if zone else None
-        self._paths = {f"cooling {each}": f"{each}/cur_state" for each in of_kind(_GPU, "cooling_device")}
+        coolers = of_kind(_GPU, "cooling_device") or self._fitting(of_kind(_UNNAMED, "cooling_device"), clock)
+        self._paths = {f"cooling {each}": f"{each}/cur_state" for each in coolers}
         self._paths |= {"clock": f"{clock}/cur_freq", "ceiling": f"{clock}/max_freq"} if clock else {}
         self._paths |= {"temperature": f"{zone}/temp"} if zone else {}
 
@@ -55,6 +58,17 @@ class Sensors:
             or any(value > 0 for name, value in values.items() if name.startswith("cooling"))
             or (temperature_c is not None and self._limit_c is not None and temperature_c >= self._limit_c),
         )
+
+    def _fitting(self, coolers: list[str], clock: str | None) -> list[str]:
+        """The GPU's has a state for each of its clocks. If none has, any of them may be the GPU's."""
+        if len(coolers) < 2 or not clock:
+            return coolers
+        paths = [f"{clock}/available_frequencies", *(f"{each}/max_state" for each in coolers)]
+        clocks, *highest_states = self._files.read_heads(paths)
+        wanted = str(len(clocks.split()) - 1)
+        return [
+            each for each, state in zip(coolers, highest_states, strict=True) if state == wanted
+        ] or coolers
 
     def _slows_at_c(self, zone: str) -> float | None:
         """The highest passive trip point. A lower one only wakes the governor."""

@@ -38,6 +38,34 @@ class BoardOptions(Struct, frozen=True, forbid_unknown_fields=True):
     """Seconds of silence after which the connection counts as lost."""
     wait: Annotated[float, Meta(ge=0, le=86400)] = 180
     """Seconds for a lost board to come back, as from a reboot."""
+    env: tuple[str, ...] = ()
+    """Each is NAME=value, for the runner and the program."""
+
+    @property
+    def exports(self) -> str:
+        """`env` as lines for sh."""
+        pairs = (each.partition("=") for each in self.env)
+        return "".join(f"export {name}={shlex.quote(value)}\n" for name, _, value in pairs)
+
+
+def _parse_options(query: str) -> BoardOptions:
+    # A plus sign is part of a path, not a space.
+    pairs = parse_qsl(query.replace("+", "%2B"), keep_blank_values=True, errors="surrogateescape")
+    try:
+        options = msgspec.convert(dict(pairs) | {"env": ()}, BoardOptions, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(
+            f"{error}. The options are {', '.join(BoardOptions.__struct_fields__)}. Times are in "
+            f"seconds, and the processors are {', '.join(get_args(Processor))}. A variable is set with "
+            "env=NAME=value, and an & in a value is written %26"
+        ) from error
+    variables = tuple(value for option, value in pairs if option == "env")
+    for variable in variables:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*=[^\x00]*", variable):
+            raise ValueError("env takes NAME=value, as in ?env=RUSTICL_ENABLE=panfrost")
+        if variable.startswith("PATH="):
+            raise ValueError("the tuner's own scripts need the board's PATH. Give the program by its path")
+    return msgspec.structs.replace(options, env=variables)
 
 
 class RemoteAddress(Struct, frozen=True):
@@ -68,15 +96,10 @@ class RemoteAddress(Struct, frozen=True):
             raise ValueError("it has a path. Options follow a ?, as in ?folder=/mnt/disk")
         if parts.password is not None:
             raise ValueError("it holds a password, which ssh must ask for itself")
-        # A plus sign is part of a path, not a space.
-        given = dict(parse_qsl(parts.query.replace("+", "%2B"), keep_blank_values=True))
-        try:
-            options = msgspec.convert(given, BoardOptions, strict=False)
-        except msgspec.ValidationError as error:
-            raise ValueError(
-                f"{error}. The options are {', '.join(BoardOptions.__struct_fields__)}. Times are in "
-                f"seconds, and the processors are {', '.join(get_args(Processor))}"
-            ) from error
+        if re.search(r"[\t\r\n]", text):
+            # `urlsplit` would drop them without a word.
+            raise ValueError("it holds a tab or a line break, which are written %09 and %0A")
+        options = _parse_options(parts.query)
         name = f"{parts.scheme}://{parts.netloc}"
         is_adb = parts.scheme == "adb"
         host = unquote(parts.netloc if is_adb else parts.hostname or "")
@@ -122,7 +145,7 @@ class BoardShell(ABC):
         )
         _, greeting, answer = printed.partition(GREETING)
         if not greeting:
-            raise Unreachable(f"cannot reach {self.address.name}: {said or self._why_silent(printed)}")
+            raise Unreachable(f"cannot reach {self.address.name}: {self._why_no_greeting(printed, said)}")
         if status:
             raise TunerError(f"on {self.address.name}: {said or f'a command ended with status {status}'}")
         return answer
@@ -136,10 +159,14 @@ class BoardShell(ABC):
     @abstractmethod
     def _start(self, may_ask: bool) -> list[str]: ...
 
-    def _why_silent(self, printed: bytes) -> str:
-        if GREETING.replace(b"\n", b"\r\n") in printed:
-            return "its shell changes the bytes that pass through it, as Android's did before version 7"
-        return printed.decode(errors="replace").strip()[-300:] or "it gave no answer"
+    def _why_no_greeting(self, printed: bytes, said: str) -> str:
+        # An adb that knows of the old shell refuses it, and an earlier one goes ahead.
+        if "only supports allocating a pty" in said or GREETING.replace(b"\n", b"\r\n") in printed:
+            return (
+                "its shell changes the bytes that pass through it, as Android's did before version 7. "
+                "If it runs an ssh server, use ssh://"
+            )
+        return said or printed.decode(errors="replace").strip()[-300:] or "it gave no answer"
 
     def _call(self, command: list[str], given: bytes, patience_s: float) -> tuple[int, bytes, str]:
         # Files, since a server that the command leaves in the background would hold pipes open.
@@ -204,6 +231,10 @@ class AdbShell(BoardShell):
     def connect(self) -> None:
         if re.fullmatch(r".+:\d+", self.address.host):
             self._call(["adb", "connect", self.address.host], b"", self.address.options.patience)
+            # A connection from before a reboot is offline until the adb server has renewed it.
+            adb = ["adb", "-s", self.address.host]
+            if "offline" in self._call([*adb, "get-state"], b"", _LOCAL_S)[2]:
+                self._call([*adb, "wait-for-device"], b"", self.address.options.patience)
 
     def disconnect(self) -> None:
         """The connection is the adb server's, and the user's."""

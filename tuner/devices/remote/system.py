@@ -118,7 +118,14 @@ def toolchain_for(system: BoardSystem) -> Toolchain:
             f"no compiler here builds for the board, which is {system}. Install one with "
             "`pip install '.[cross]'` in the project's folder, or name the board's own with LWSTUNE_REMOTE_CC"
         )
-    return Toolchain(command, _opencl_headers())
+    return Toolchain(command, (*_opencl_headers(), *_page_alignment(system)))
+
+
+def _page_alignment(system: BoardSystem) -> tuple[str, ...]:
+    """Nothing loads that is aligned to less than a page. Many linkers assume 4 KiB, as NDK r27's does."""
+    if system.library == "Android":
+        return ("-Wl,-z,max-page-size=16384",)
+    return () if system.processor == "x86_64" else ("-Wl,-z,max-page-size=65536",)
 
 
 def _compilers(system: BoardSystem) -> Iterator[tuple[str, ...]]:
