@@ -106,3 +106,8 @@ def test_every_missing_macro_of_the_program_is_named(written):
               kernel void other(global float *x) { float row[WIDTH]; x[0] = row[0] + BIAS; }"""
     assert "--options='-DGAIN=... -DWIDTH=... -DBIAS=...'" in written(code, "--kernel", "k")[1]
     assert "Fill in" not in written(code, "--kernel", "k", "--options=-DGAIN=2 -DWIDTH=4 -DBIAS=1")[1]
+
+
+def test_a_vendors_function_is_not_taken_for_a_missing_macro(written):
+    _, text = written("kernel void k(global uint *x) { x[0] = amd_bitalign(x[1], x[2], 8); }")
+    assert "build options" not in text

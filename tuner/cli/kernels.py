@@ -41,7 +41,7 @@ def init(
     device: DeviceOption = None,
 ) -> None:
     """Write a starting launch file from a kernel's signature."""
-    from tuner.inputs.launchfile.guessing import guess_launch
+    from tuner.inputs.launchfile.guessing import guess_from_signature, guess_launch
     from tuner.inputs.launchfile.template import template_text, what_is_lacking
 
     path = output or source.parent / f"{source.stem}.toml"
@@ -52,8 +52,13 @@ def init(
         if kernel is not None and kernel not in kernels:
             raise TunerError(f"{source} has no kernel {kernel!r}; its kernels: {', '.join(kernels)}")
         chosen = [each for each in kernels.values() if kernel in (None, each.name)]
-        guesses = [guess_launch(each, unit, driver) for each in chosen if each.parameters is not None]
-    if lack := what_is_lacking(kernels):
+        lack = what_is_lacking(kernels)
+        guesses = [
+            guess_from_signature(each) if lack else guess_launch(each, unit, driver)
+            for each in chosen
+            if each.parameters is not None
+        ]
+    if lack:
         if not guesses:
             raise TunerError(f"{source} does not parse: {lack}")
         warn(f"{source} does not parse: {lack}")

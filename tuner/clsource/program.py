@@ -25,6 +25,8 @@ _MAX_OTHER_PATHS = 8
 """Through those that this driver settles. They only tell whether a proof outlasts the driver."""
 _DEFAULT_VERSION = 120
 _VERSION_MACRO = "__OPENCL_C_VERSION__"
+_VENDORS_FUNCTION = re.compile(r"use of undeclared identifier '(intel|amd|arm|qcom|img)_[a-z0-9_]+'")
+"""Our compiler lacks these, and the driver for which the source calls one does not."""
 _UNDEFINED = re.compile(r"(?:use of undeclared identifier|unknown type name) '(\w+)'")
 
 
@@ -129,7 +131,12 @@ def read_program(units: Sequence[Unit], look_up: LookUp | None, only: str | None
         # A branch that was not parsed may share within the group.
         kernels = {name: replace(kernel, is_regroupable=False) for name, kernel in kernels.items()}
     errors = [error for reader in readers for error in reader.parsed.errors]
-    anywhere = [error for reader in readers for error in reader.parsed.all_errors]
+    anywhere = [
+        error
+        for reader in readers
+        for error in reader.parsed.all_errors
+        if not _VENDORS_FUNCTION.match(error.message)
+    ]
     undefined = (found[1] for error in anywhere if (found := _UNDEFINED.match(error.message)))
     return ProgramKernels(kernels, _first_of(errors), _first_of(anywhere), tuple(dict.fromkeys(undefined)))
 

@@ -66,6 +66,12 @@ class GuessedLaunch:
     args: tuple[GuessedArgument, ...]
 
 
+def guess_from_signature(kernel: Kernel) -> GuessedLaunch:
+    """For a program that does not parse, where following its kernels would take long and tell nothing."""
+    guesser = _Guesser(kernel, {})
+    return guesser.with_room(guesser.launch(), None)
+
+
 def guess_launch(kernel: Kernel, unit: Unit, driver: DriverMacros | None) -> GuessedLaunch:
     bare = Launch("", unit.code, unit.options, kernel.name, (1,), Inputs.of())
     guesser = _Guesser(kernel, read_data_flow(bare, NO_MACROS, driver).uses)
