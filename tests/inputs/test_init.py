@@ -102,7 +102,10 @@ def test_the_comments_name_the_data_that_holds_addresses(written):
 
 
 def test_every_missing_macro_of_the_program_is_named(written):
-    code = """kernel void k(global float *x) { x[get_global_id(0)] *= GAIN; }
+    code = """#if WIDTH == 4
+              #define HALF_WIDTH 2
+              #endif
+              kernel void k(global float *x) { x[get_global_id(0)] *= GAIN * HALF_WIDTH; }
               kernel void other(global float *x) { float row[WIDTH]; x[0] = row[0] + BIAS; }"""
     assert "--options='-DGAIN=... -DWIDTH=... -DBIAS=...'" in written(code, "--kernel", "k")[1]
     assert "Fill in" not in written(code, "--kernel", "k", "--options=-DGAIN=2 -DWIDTH=4 -DBIAS=1")[1]

@@ -137,8 +137,15 @@ def read_program(units: Sequence[Unit], look_up: LookUp | None, only: str | None
         for error in reader.parsed.all_errors
         if not _VENDORS_FUNCTION.match(error.message)
     ]
-    undefined = (found[1] for error in anywhere if (found := _UNDEFINED.match(error.message)))
-    return ProgramKernels(kernels, _first_of(errors), _first_of(anywhere), tuple(dict.fromkeys(undefined)))
+    return ProgramKernels(kernels, _first_of(errors), _first_of(anywhere), _undefined(anywhere, readers))
+
+
+def _undefined(errors: Sequence[Diagnostic], readers: Sequence[UnitReader]) -> tuple[str, ...]:
+    """A name that some branch of the source defines is likely to follow from the others."""
+    names = dict.fromkeys(found[1] for error in errors if (found := _UNDEFINED.match(error.message)))
+    directives = (each for reader in readers for each in reader.branches.lexed.directives)
+    own = {each.tokens[0] for each in directives if each.name == "define" and each.tokens}
+    return tuple(name for name in names if name not in own) or tuple(names)
 
 
 def _first_of(errors: Sequence[Diagnostic]) -> str | None:
