@@ -190,7 +190,7 @@ def test_every_way_to_name_a_device_shares_one_worker(found):
         ({"macros": {"A": ["two words"]}}, "the macro A"),
         ({"macros": {"A": range(10**12)}}, "macros has more values than the limit"),
         ({"macros": {name: range(100) for name in "ABCD"}}, "100,000,000 combinations"),
-        ({"restrictions": [lambda _: True]}, r"`restrictions\[0\]`"),
+        ({"restrictions": [4]}, r"`restrictions\[0\]`"),
         ({"restrictions": ["local_x < 0"]}, "the restriction 'local_x < 0' rules out"),
         ({"local_sizes": []}, "local_sizes is empty"),
         ({"answer": {5: X}}, r"answer\[5\]"),
