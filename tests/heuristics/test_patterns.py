@@ -50,7 +50,9 @@ def test_a_transposition_gets_a_block(target):
 
 
 def test_arms_midgard_size_stays_first_for_a_kernel_that_it_suits():
-    assert first("t860", copying((4, 8192), (4, 8192))).rule == "acl-midgard-default"
+    light = {"max_items": 256, "max_axes": (256,) * 3}
+    assert first("t860", copying((4, 8192), (4, 8192)), **light).rule == "acl-midgard-default"
+    assert first("t860", copying((8192, 4), (8192, 4)), **light).rule == "mali-by-pattern"
 
 
 def test_a_few_long_rows_are_spread_thinly_over_a_large_gpu():

@@ -1,18 +1,22 @@
 import subprocess
 import sys
+from dataclasses import replace
+from itertools import product
 from math import prod
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tuner.heuristics import Subject, choose_tiles, propose, typical_limits
+from benchmarks import mali_tiles
+from tuner.heuristics import Subject, choose_tiles, known_tiles, propose, typical_limits
 from tuner.inputs.workloads import bundled_names, open_workload
 from tuner.inputs.workloads.layers import Col2im, Depthwise, Winograd
 from tuner.model.sizes import Limits, is_legal
 from tuner.model.target import parse_target
 
 TARGETS = ["t860", "bifrost", "g71", "g76", "g610", "g720", "generic", "cpu"]
+LIGHT_KERNEL = {"max_items": 256, "max_axes": (256,) * 3}
 CALLS = [
     use.step
     for name in bundled_names()
@@ -43,9 +47,9 @@ def test_bifrost_depthwise_goes_by_input_width(target, stride, width, lws):
 
 def test_arms_sizes_are_not_claimed_for_another_split_of_the_work():
     layer = Depthwise(input=(32, 56, 56), padding=1)
-    assert best("g71", layer, variant=1)[1] == best("g71", layer, dtype="f16")[1] == "reasoned"
+    assert best("g71", layer, variant=1)[1] == best("g71", layer, dtype="f16")[1] == "compiled"
     assert best("g71", Col2im(output=(64, 14, 14)), variant=1)[1] == "reasoned"
-    assert best("g610", layer)[1] == "reasoned"
+    assert best("g610", layer)[1] == "compiled"
 
 
 def test_bifrost_generic_path():
@@ -60,22 +64,41 @@ def test_bifrost_col2im_goes_by_convolved_width(width, rows):
 
 
 @pytest.mark.parametrize("target", ["t860", "g71", "g610", "g720"])
-@pytest.mark.parametrize(("channels", "lws"), [(16, (8, 4, 4)), (64, (8, 4, 2))])
-def test_every_mali_takes_arms_defaults_by_kernel_type(target, channels, lws):
-    assert best(target, Depthwise(input=(channels, 28, 28)), layout="nhwc") == (lws, "published")
+@pytest.mark.parametrize(("channels", "lws"), [(4, (4, 4, 4)), (32, (8, 4, 2))])
+def test_every_mali_tries_arms_defaults_by_kernel_type(target, channels, lws):
+    (step,) = Depthwise(input=(channels, 28, 28)).plan(1, "f32", "nhwc").steps
+    assert (lws, "published") in [(one.lws, one.origin) for one in proposals(target, step)]
     assert best(target, Winograd(in_channels=64, out_channels=64)) == ((4, 2, 1), "published")
 
 
 def test_the_depthwise_default_is_cut_where_it_exceeds_the_device():
-    call = Depthwise(input=(62, 28, 28)).plan(1, "f32", "nhwc").steps[0]
-    assert proposals("g610", call)[0].lws == (31, 4, 4)
-    assert proposals("g71", call)[0].rule == "acl-depthwise-default, cut to fit"
+    (step,) = Depthwise(input=(16, 28, 28)).plan(1, "f32", "nhwc").steps
+    assert proposals("g610", step)[1].lws == (16, 4, 4)
+    assert proposals("g71", step)[1].rule == "acl-depthwise-default, cut to fit"
+
+
+@pytest.mark.parametrize(
+    ("target", "layout", "lws"),
+    [
+        ("g610", "nchw", (8, 8, 1)),
+        ("g610", "nhwc", (16, 2, 2)),
+        ("t860", "nchw", (8, 4, 1)),
+        ("t860", "nhwc", (16, 2, 1)),
+    ],
+)
+def test_a_depthwise_group_is_a_block_and_smaller_on_midgard(target, layout, lws):
+    assert best(target, Depthwise(input=(64, 128, 128), padding=1), layout=layout) == (lws, "compiled")
+
+
+@pytest.mark.parametrize(("family", "model"), [("bifrost", "g52"), ("valhall", "g57"), ("valhall", "g610")])
+def test_a_familys_limits_hold_for_its_models(family, model):
+    assert typical_limits(parse_target(family)).max_items <= typical_limits(parse_target(model)).max_items
 
 
 @pytest.mark.parametrize(("width", "applies"), [(127, False), (128, True)])
 def test_midgards_default_applies_only_where_it_fits(width, applies):
     target = parse_target("midgard")
-    first = propose(target, Subject("mine", (width, 9)), typical_limits(target))[0]
+    first = propose(target, Subject("mine", (width, 9)), replace(typical_limits(target), **LIGHT_KERNEL))[0]
     assert (first.lws == (128, 1)) == (first.origin == "published") == applies
 
 
@@ -101,14 +124,24 @@ def test_a_small_launch_is_spread_over_the_compute_units(extent, items):
         ("g71", "f32", 4, (1, 1, 1)),
         ("g71", "f16", 1, (4, 4, 1)),
         ("g71", "f16", 2, (4, 2, 1)),
-        ("g610", "f16", 1, (4, 1, 1)),
-        ("t860", "qasymm8", 1, (8, 2, 1)),
+        ("g71", "qasymm8_signed", 1, (4, 7, 1)),
+        ("g610", "f32", 1, (4, 2, 1)),
+        ("g610", "f32", 2, (4, 1, 1)),
+        ("g610", "f16", 1, (4, 2, 1)),
+        ("t860", "qasymm8", 1, (1, 1, 1)),
         ("g610", "qasymm8", 2, (8, 1, 1)),
     ],
 )
-def test_the_target_picks_arms_outputs_per_work_item(target, dtype, stride, tile):
+def test_the_target_picks_the_outputs_per_work_item(target, dtype, stride, tile):
     traits = {"dtype": dtype, "stride_x": stride, "stride_y": stride}
     assert choose_tiles(parse_target(target), "depthwise_conv2d_3x3_nchw", traits)[0] == tile
+
+
+def test_a_tile_that_a_stored_table_may_hold_is_still_known():
+    cases = [*mali_tiles.cases([*mali_tiles.USUAL, *mali_tiles.RARE]), *mali_tiles.concatenations()]
+    for (_, step), name in product(cases, ("t860", "g52", "g610")):
+        known = known_tiles(step.kernel, step.all_traits)
+        assert mali_tiles.released_tile(parse_target(name), step) in known
 
 
 def test_a_users_kernel_never_gets_the_rule_of_a_bundled_one_of_the_same_name():

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from tuner.heuristics import bifrost, generic_cpu, generic_gpu, midgard, valhall
-from tuner.heuristics.rules import LANES_IN_16_BYTES, Proposal, Subject, Tile, Traits
+from tuner.heuristics import bifrost, generic_cpu, generic_gpu, mali_tiles, midgard, valhall
+from tuner.heuristics.rules import LANES_IN_16_BYTES, Proposal, Subject, Tile, Traits, longest_stride
 from tuner.model.sizes import Limits, Size, make_legal
 from tuner.model.target import Target
 
@@ -59,7 +59,7 @@ def uses_patterns(target: Target) -> bool:
 
 
 def typical_limits(target: Target) -> Limits:
-    """What a kernel may be assumed to allow, when there is no device to ask."""
+    """What a kernel may be assumed to allow, on any of the target's drivers, with no device to ask."""
     return _family(target).typical_limits(target)
 
 
@@ -69,18 +69,18 @@ def choose_tiles(target: Target, kernel: str, traits: Traits) -> list[Tile]:
 
 
 def known_tiles(kernel: str, traits: Traits) -> list[Tile]:
-    """Every variant that some target offers."""
+    """Every variant that some target offers, or that a table may hold."""
     families: list[_RuleSet] = [generic_gpu, generic_cpu, *_MALI.values()]
     offered = [tile for family in families for tile in _tiles(family, kernel, traits)]
-    return list(dict.fromkeys(offered))
+    return list(dict.fromkeys([*offered, *mali_tiles.retired(kernel, traits)]))
 
 
 def _tiles(family: _RuleSet, kernel: str, traits: Traits) -> list[Tile]:
-    if max(int(traits.get("stride_x", 1)), int(traits.get("stride_y", 1))) > _MAX_TILED_STRIDE:
+    if longest_stride(traits) > _MAX_TILED_STRIDE:
         # Outputs this far apart share no inputs, and a tile would read all that lies between them.
         return [(1, 1, 1)]
     if tiles := family.tiles(kernel, traits):
-        return tiles
+        return list(dict.fromkeys(tiles))
     if kernel.startswith("concatenate"):
         return [(LANES_IN_16_BYTES[str(traits["dtype"])], 1, 1)]
     if kernel == "depthwise_gemv":

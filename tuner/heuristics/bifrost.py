@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 
-from tuner.heuristics import mali
+from tuner.heuristics import mali, mali_tiles
 from tuner.heuristics.rules import DEPTHWISE_NCHW, Proposal, Subject, Tile, Traits
 from tuner.model.sizes import Limits
 from tuner.model.target import Target
 
 _DEPTHWISE_TILES: dict[tuple[int | str, ...], list[Tile]] = {
-    # By data type and strides. F32 keeps 2x1 first, the split that the sizes by width were found for.
+    # By data type and strides. Those for floats are Arm's, and none of them spills.
     ("f32", 1, 1): [(2, 1, 1), (2, 4, 1), (4, 2, 1)],
     ("f16", 1, 1): [(4, 4, 1), (4, 1, 1), (4, 2, 1)],
     ("f16", 2, 2): [(4, 2, 1), (4, 1, 1)],
+    ("qasymm8", 1, 1): [(4, 7, 1), (4, 2, 1), (4, 1, 1), (8, 2, 1)],
 }
 
 
@@ -20,18 +21,23 @@ def _warp(target: Target) -> int:
 
 
 def typical_limits(target: Target) -> Limits:
-    return Limits(384, (256, 256, 256), preferred_multiple=_warp(target), compute_units=8, edges="pad")
+    # Arm's driver allows 384 items and Mesa's 256, and over 32 registers halve that.
+    return Limits(128, (128, 128, 128), preferred_multiple=_warp(target), compute_units=8, edges="pad")
 
 
 def tiles(kernel: str, traits: Traits) -> list[Tile]:
-    if kernel == DEPTHWISE_NCHW:
-        key = traits["dtype"], traits["stride_y"], traits["stride_x"]
-        return _DEPTHWISE_TILES.get(key) or mali.tiles(kernel, traits)
-    return mali.tiles(kernel, traits)
+    shared = mali_tiles.tiles(kernel, traits)
+    if kernel != DEPTHWISE_NCHW:
+        return shared
+    dtype = str(traits["dtype"]).removesuffix("_signed")
+    # 2x1 is the split that Arm timed its sizes for, and it leaves a core all its threads up to stride 2.
+    usual: list[Tile] = [(2, 1, 1), *shared] if dtype == "f32" else shared
+    return _DEPTHWISE_TILES.get((dtype, traits["stride_y"], traits["stride_x"]), usual)
 
 
 def sizes(target: Target, subject: Subject, limits: Limits) -> Iterator[Proposal]:
     yield from _searched_by_arm(subject)
+    yield from mali.for_compiled_tile(subject, limits, _warp(target))
     yield from mali.by_kernel_type(subject)
     yield from mali.advised(subject, limits, _warp(target))
     yield Proposal(None, "acl-driver-default", "published")

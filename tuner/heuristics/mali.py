@@ -7,14 +7,11 @@ from math import log2, prod
 from tuner.heuristics import by_pattern
 from tuner.heuristics.cost import Hardware
 from tuner.heuristics.rules import (
-    ANY_FILTER_NCHW,
     ANY_FILTER_NHWC,
-    DEPTHWISE_NCHW,
     DEPTHWISE_NHWC,
+    DIRECT_DEPTHWISE,
     Proposal,
     Subject,
-    Tile,
-    Traits,
     busy_lanes,
     fill,
     fills_warps,
@@ -25,11 +22,22 @@ from tuner.heuristics.rules import (
 from tuner.model.sizes import Limits, Size
 
 _ADVISED_ITEMS = 64
-_READ_NEIGHBOURS = (DEPTHWISE_NCHW, DEPTHWISE_NHWC, ANY_FILTER_NCHW, ANY_FILTER_NHWC, "col2im")
+_READ_NEIGHBOURS = (*DIRECT_DEPTHWISE, "col2im")
 _LINE_BYTES = 64
 _LEAST_RESIDENT_ITEMS = 256
 _IDLE_WEIGHT = 10
 """Leaving 7% of the lanes idle counts for as much as halving a side."""
+
+
+def for_compiled_tile(
+    subject: Subject, limits: Limits, warp: int, items: int = _ADVISED_ITEMS
+) -> Iterator[Proposal]:
+    """A block of pixels, or in NHWC a cache line of channels, as a work item there mostly takes one."""
+    if subject.bundled_kernel in DIRECT_DEPTHWISE:
+        caps = (16, 2) if subject.kernel in (DEPTHWISE_NHWC, ANY_FILTER_NHWC) else (8, 8)
+        wanted = busy_lanes(subject, limits, spread(items, subject, limits, least=warp), warp, caps)
+        lws = _in_whole_warps(wanted, subject, limits, warp)
+        yield Proposal(lws, "mali-depthwise", "compiled", "the tile suits Mesa's compiler; nothing was timed")
 
 
 def by_kernel_type(subject: Subject) -> Iterator[Proposal]:
@@ -55,21 +63,27 @@ def _offer(subject: Subject, warp: int, limits: Limits) -> dict[Size, float]:
     return dict.fromkeys(small if any(prod(lws) >= warp for lws in small) else sizes, 1)
 
 
+def _in_whole_warps(wanted: Size, subject: Subject, limits: Limits, warp: int) -> Size:
+    if fills_warps(wanted, warp):
+        return wanted
+
+    def remoteness(lws: Size) -> float:
+        offsets = [log2(side / other) for side, other in zip(lws, wanted, strict=True)]
+        idle = -log2(lane_use(lws, subject.global_size, warp))
+        return sum(map(abs, offsets)) + 2 * abs(sum(offsets)) + _IDLE_WEIGHT * idle
+
+    whole = [lws for lws in _offer(subject, warp, limits) if fills_warps(lws, warp)]
+    return min(reversed(whole), key=remoteness, default=wanted)
+
+
 def advised(subject: Subject, limits: Limits, warp: int) -> Iterator[Proposal]:
     """Arm advises up to 64 work items in a multiple of 4, square on images, and trying small groups."""
     if subject.pattern:
         lws, reason = by_pattern.pick(subject, limits, hardware(warp, limits), partial(_offer, subject, warp))
         yield Proposal(lws, "mali-by-pattern", "reasoned", reason)
-    whole = [lws for lws in _offer(subject, warp, limits) if fills_warps(lws, warp)]
 
     def near(wanted: Size, rule: str) -> Proposal:
-        def remoteness(lws: Size) -> float:
-            offsets = [log2(side / other) for side, other in zip(lws, wanted, strict=True)]
-            idle = -log2(lane_use(lws, subject.global_size, warp))
-            return sum(map(abs, offsets)) + 2 * abs(sum(offsets)) + _IDLE_WEIGHT * idle
-
-        is_whole = fills_warps(wanted, warp) or not whole
-        return Proposal(wanted if is_whole else min(reversed(whole), key=remoteness), rule, "reasoned")
+        return Proposal(_in_whole_warps(wanted, subject, limits, warp), rule, "reasoned")
 
     items = spread(_ADVISED_ITEMS, subject, limits, least=warp)
     rows = near(busy_lanes(subject, limits, items, warp), "mali-rows")
@@ -78,24 +92,3 @@ def advised(subject: Subject, limits: Limits, warp: int) -> Iterator[Proposal]:
     is_image = subject.traits is None and subject.global_size[1:2] > (1,)
     yield from (square, rows) if reads_neighbours or is_image else (rows, square)
     yield near(fill(subject, limits, warp), "mali-one-warp")
-
-
-def tiles(kernel: str, traits: Traits) -> list[Tile]:
-    """For 3x3 and col2im, the first of each list splits the work as Arm's general kernels did."""
-    dtype, dense = traits["dtype"], traits.get("stride_x") == traits.get("stride_y") == 1
-    if kernel == DEPTHWISE_NCHW:
-        if str(dtype).startswith("qasymm8"):
-            return [(8, 2 if traits["stride_y"] == 1 else 1, 1), (4, 2, 1)]
-        return [(2, 1, 1), (2, 2, 1), (4, 2, 1)] if dtype == "f32" else [(4, 1, 1), (4, 2, 1)]
-    if kernel == DEPTHWISE_NHWC:
-        lanes = 2 if dtype == "f32" else 4
-        single, square = (lanes, 1, 1), (lanes, 2, 2)
-        return [square, single, (4, 1, 4)] if dense else [single, square, (4, 1, 4)]
-    # A tile of one row takes the filter a row at a time, which keeps to few registers.
-    if kernel == ANY_FILTER_NCHW:
-        return [(4, 1, 1), (4, 2, 1)]
-    if kernel == ANY_FILTER_NHWC:
-        return [(2, 4, 1), (4, 2, 1)] if dtype == "f32" else [(4, 2, 1), (2, 4, 1)]
-    if kernel == "col2im":
-        return [(1, 1, 1), (4, 4, 1)]
-    return []

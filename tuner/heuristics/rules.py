@@ -17,6 +17,7 @@ DEPTHWISE_NCHW = "depthwise_conv2d_3x3_nchw"
 DEPTHWISE_NHWC = "depthwise_conv2d_3x3_nhwc"
 ANY_FILTER_NCHW = "depthwise_conv2d_nchw"
 ANY_FILTER_NHWC = "depthwise_conv2d_nhwc"
+DIRECT_DEPTHWISE = (DEPTHWISE_NCHW, DEPTHWISE_NHWC, ANY_FILTER_NCHW, ANY_FILTER_NHWC)
 LANES_IN_16_BYTES = {"f32": 4, "f16": 8, "qasymm8": 16, "qasymm8_signed": 16}
 _FEW_GROUPS = 4
 _CUT = ", cut to fit"
@@ -45,13 +46,17 @@ class Subject:
 class Proposal:
     lws: Size | None
     rule: str
-    origin: Literal["published", "measured", "reasoned"]
+    origin: Literal["published", "measured", "compiled", "reasoned"]
     reason: str = ""
 
     def fitted_to(self, lws: Size | None) -> "Proposal":
         if lws == self.lws:
             return self
         return replace(self, lws=lws, rule=self.rule.removesuffix(_CUT) + _CUT)
+
+
+def longest_stride(traits: Traits) -> int:
+    return max(int(traits.get("stride_x", 1)), int(traits.get("stride_y", 1)))
 
 
 def fill(subject: Subject, limits: Limits, items: int, caps: Size = ()) -> Size:

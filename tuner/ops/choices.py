@@ -66,7 +66,7 @@ def _options(
         yield borrow(step, kernels, nearest.entry)
     yield from (_stored(step, kernels, offer, target) for offer in holding if offer.origin == "suggested")
     variant, proposal = suggest(step, kernels, target)
-    if nearest and not nearest.is_near and proposal.origin == "reasoned":
+    if nearest and not nearest.is_near and proposal.origin in ("compiled", "reasoned"):
         yield borrow(step, kernels, nearest.entry)
     if proposal.lws is not None:
         yield Option(proposal.lws, variant, "heuristic", f"{proposal.rule} ({proposal.origin})")

@@ -107,6 +107,10 @@ def direct(conv: Convolution) -> list[Step]:
             "out_height": out_height,
             "stride_y": conv.stride[0],
             "stride_x": conv.stride[1],
+            "filter_height": filter_height,
+            "filter_width": filter_width,
+            "dilation_y": conv.dilation[0],
+            "dilation_x": conv.dilation[1],
             "keeps_shape": conv.x.shape == conv.output.shape and (*conv.stride, *conv.padding) == (1,) * 6,
         },
     )
