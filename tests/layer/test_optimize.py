@@ -18,12 +18,13 @@ from tuner.model.sizes import size_at_shape
 from tuner.search import Effort
 from tuner.tuning.run import Settings, TuningRun, tune_here
 
+# Large enough that six launches repay the rewrite's build, even on a busy machine.
 FOLDING = f"""
     import time
-    k, x, y = build({FOLDS_AWAY!r}), numbers(4096), numbers(4096)
+    k, x, y = build({FOLDS_AWAY!r}), numbers(32768), numbers(32768)
     for _ in range(6):
-        k(queue, (4096,), (16,), x, y, np.int32(0))
-    values = np.empty(4096, np.int32)
+        k(queue, (32768,), (16,), x, y, np.int32(0))
+    values = np.empty(32768, np.int32)
     cl.enqueue_copy(queue, values, y)
     values.tofile("out.bin")
     print(values.sum())
