@@ -130,9 +130,9 @@ def test_the_tiles_that_are_only_timed_build_too(driver, model):
 @pytest.mark.parametrize("model", FAMILIES)
 def test_rewrites_build(driver, model):
     """Each model takes another fifth of them."""
-    pairs = [
-        (case, each) for case in HAND_WRITTEN.values() for each in every_rewrite(2, lays_out=not case.shares)
-    ]
+    # Midgard's compiler mostly crashes on an original that asks about an axis which is not a constant.
+    cases = [each for each in HAND_WRITTEN.values() if model != "t860" or "int axis" not in each.code]
+    pairs = [(case, each) for case in cases for each in every_rewrite(2, lays_out=not case.shares)]
     for case, transforms in pairs[list(FAMILIES).index(model) :: len(FAMILIES)]:
         own = case.lws[:2] if case.lws else (4, 4)
         if case.lws and find(transforms, Remap):

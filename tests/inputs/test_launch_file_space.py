@@ -133,3 +133,9 @@ def test_the_example_product_is_right_at_every_kind_of_tile(worker, tmp_path):
             candidate = Config(lws, launch.variant_with({"ROWS": rows, "COLUMNS": columns}))
             assert (launch.allows(candidate), evaluator.check(candidate)) == (True, None)
     assert not launch.allows(launch.at((16, 8)))
+
+
+@pytest.mark.parametrize(("rule", "vouches"), [("V > 0", False), ("local_x * V < 64", True)])
+def test_only_a_restriction_that_names_the_size_vouches(tmp_path, rule, vouches):
+    file = write_launch(tmp_path, SCALE, "macros.V = [1, 2]", f'restrictions = ["{rule}"]')
+    assert read(file).is_vouched == vouches

@@ -81,6 +81,7 @@ def test_a_kernel_whose_shapes_fared_differently_is_named_with_the_shape(capsys)
         starved=[],
         failed=[],
         negligible=left,
+        is_in_a_range=lambda launch: False,
     )
     said = words(capsys, result(), [measured(kernel="k", global_size=(64, 64))], run)
     assert "Not improved k 8x8, j: it takes too little" in said and "7 of 5,000 changed" in said

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tests.optimizing.fakes import program_run
-from tests.table.samples import MALI, measured
+from tests.table.samples import MALI, NO_DEFAULTS, measured
 from tuner import TunerError
 from tuner.layer.capturing import Window
 from tuner.layer.table_file import id_in_profiles
@@ -166,13 +167,14 @@ def test_every_stored_entry_that_run_could_apply_to_the_program_is_compared():
     entries = [
         stored("tuned on other data"),
         stored("lends its size", size=(128, 64), shapes=((32, 32), (256, 256))),
+        stored("lends a rewrite", size=(128, 64), guarded=replace(NO_DEFAULTS.rewrite, fallback=None)),
         stored("another shape", size=(128, 64)),
         stored("another kernel", kernel="j"),
         stored("another program", key="bb"),
         stored("never applied", outdated=True),
     ]
     launch = SimpleNamespace(kernel="k", global_size=(64, 64), program_keys=("aa",))
-    assert entries_in_reach(entries, [launch]) == entries[:2]
+    assert entries_in_reach(entries, [launch]) == entries[:3]
 
 
 def test_a_host_that_takes_the_time_is_the_answer():

@@ -1,4 +1,4 @@
-"""The messages between the host and a runner, as docs/reference/device-interface.md describes them."""
+"""The messages between the host and a runner. docs/reference/device-interface.md has the overview."""
 
 import struct
 from enum import IntEnum

@@ -115,6 +115,10 @@ class Choices:
         return any(map(self._names_size, self._extents))
 
     @property
+    def has_rule_about_size(self) -> bool:
+        return bool(self._size_rules())
+
+    @property
     def restricts_size(self) -> bool:
         return bool(self.local_sizes or self._size_rules())
 

@@ -128,9 +128,8 @@ class Launch:
 
     @property
     def is_vouched(self) -> bool:
-        """To write restrictions, or how the launch follows its size, is to vouch. To list sizes is not."""
-        choices = self.choices
-        return self.any_size or bool(choices and (choices.restrictions or choices.global_follows_size))
+        """To restrict the size, or say how the launch follows it, is to vouch. To list sizes is not."""
+        return self.any_size or bool(self.choices and self.choices.has_rule_about_size)
 
     @property
     def tolerance_in_force(self) -> Tolerance:

@@ -83,7 +83,7 @@ def entries_in_reach(stored: Iterable[Entry], launches: Sequence[Launch]) -> lis
         for entry in filter(is_checked, stored)
         if any(
             (key, entry.kernel) in kernels
-            if entry.shapes
+            if entry.has_range
             else (key, entry.kernel, entry.global_size) in shapes
             for key in entry.program_keys
         )

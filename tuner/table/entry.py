@@ -132,6 +132,11 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
         return (*(self.rewrite.chain if self.rewrite else ()), *filter(None, [self.guarded]))
 
     @property
+    def has_range(self) -> bool:
+        """Whether its size, or one of its rewrites, serves other shapes."""
+        return bool(self.shapes) or any(each.shapes for each in self.rewrites)
+
+    @property
     def batch_modifier(self) -> int:
         """Mali's work-group batch size modifier for the original kernel at `lws`; 0 for none."""
         return self.wbsm if self.wbsm and self.wbsm in CL_INTS else 0

@@ -76,7 +76,7 @@ class _Index:
         for entry in self._entries:
             self._by_shape[entry.global_size].append(entry)
             kinds[entry.origin, entry.local_bytes, entry.tied, entry.baseline_lws] = entry
-        self._for_other_shapes = [*kinds.values(), *filter(_has_range, self._entries)]
+        self._for_other_shapes = [*kinds.values(), *(each for each in self._entries if each.has_range)]
         """At a shape that has no entry, all of a kind are refused for the same reason."""
 
     @property
@@ -141,10 +141,6 @@ class _Index:
         if (call.lws, call.global_size) == (entry.baseline_lws, entry.global_size):
             limits = replace(limits, edges="non-uniform")
         return is_legal(call.lws, call.global_size, limits)
-
-
-def _has_range(entry: Entry) -> bool:
-    return bool(entry.shapes) or any(each.shapes for each in entry.rewrites)
 
 
 def require_fit(kernel: str, decision: Decision, call: Call) -> None:

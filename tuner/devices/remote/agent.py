@@ -1,6 +1,6 @@
 """The messages of a board's agent (c/agent.c), and the board's files through them.
 
-docs/reference/device-interface.md describes the messages. What can be asked together costs one round trip.
+What can be asked together costs one round trip.
 """
 
 import hashlib
