@@ -5,6 +5,7 @@ import pytest
 from tuner.clsource import read_kernels
 from tuner.clsource.dataflow.summary import UNTRACED, trace_kernel
 from tuner.clsource.program import UnitReader
+from tuner.model.hazards import Operation
 from tuner.model.launch import Unit
 
 HELPERS = """
@@ -231,3 +232,15 @@ def confined(body):
     unit = Unit(code, "-cl-std=CL2.0")
     assert not UnitReader(unit, None).parsed.error_count
     return trace_kernel([unit], None, "k").is_confined
+
+
+@pytest.mark.parametrize(
+    ("made", "has_floats_of_ids", "is_hazard"),
+    [("i", True, False), ("i % n", True, False), ("i % 4", True, True),
+     ("(uchar)i", True, True), ("n % 4", False, False)],
+)  # fmt: skip
+def test_a_float_of_some_bits_of_an_id_could_be_worked_out_at_one_size(made, has_floats_of_ids, is_hazard):
+    code = f"kernel void k(global float *y, int n) {{ int i = get_global_id(0); y[i] += 0.3f * ({made}); }}"
+    flow = trace_kernel([Unit(code, "")], None, "k")
+    operations = {hazard.operation for hazard in flow.hazards}
+    assert (flow.has_floats_of_ids, Operation.FLOAT_OF_ID in operations) == (has_floats_of_ids, is_hazard)

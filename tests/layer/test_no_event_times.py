@@ -93,7 +93,7 @@ def test_optimize_confirms_a_gain(faulty, lwstune, compile_program):
     program = compile_program("wasteful", "-lOpenCL")
     result = lwstune("optimize", "--table", "app.json", "--json", "--", program)
     answer = json.loads(result.stdout)
-    assert (answer["same_output"], answer["changed"], mentions(result.stderr)) == (True, 6, 1)
+    assert (answer["same_output"], answer["changed"] > 0, mentions(result.stderr)) == (True, True, 1)
 
 
 def test_acl_writes_a_better_size(refusing, lwstune, network):

@@ -15,7 +15,7 @@ from tuner.measure.precompiling import compiles_for_each_size
 from tuner.measure.task import MeasureTask, Spent
 from tuner.measure.worker import Worker
 from tuner.model.config import Config
-from tuner.model.hazards import Hazard, Operation
+from tuner.model.hazards import Hazard
 from tuner.model.launch import Launch
 from tuner.model.sizes import divides, round_up
 from tuner.model.target import Target
@@ -130,8 +130,7 @@ def prepare(
         return parts
     is_exact = launch.tolerance.is_exact
     made_floats = safety.data_flow(macros).made_floats if is_exact else frozenset()
-    hazards = safety.data_flow(macros).hazards if is_exact else ()
-    has_floats_of_ids = any(each.operation == Operation.FLOAT_OF_ID for each in hazards)
+    has_floats_of_ids = is_exact and safety.data_flow(macros).has_floats_of_ids
     kernel = kernel_source(launch, parts, made_floats, hides_ids=has_floats_of_ids or None in made_floats)
     task, any_size, is_held_back = replace(task, kernel=kernel), safety.basis(macros) != "neither", False
     if parts.needs_its_group:

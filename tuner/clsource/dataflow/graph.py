@@ -44,6 +44,11 @@ class Chosen:
     condition: Cell
 
 
+@dataclass(frozen=True)
+class Masked:
+    """Only some bits of an integer went into it, as in `i % 4`. A group's size may decide those of an id."""
+
+
 class Origin(Enum):
     """What a value may be as it stands, with no arithmetic since."""
 
@@ -51,7 +56,7 @@ class Origin(Enum):
     FLOAT_AS_INTEGER = auto()
 
 
-Fact = Address | Input | Foldable | Product | Chosen | Origin
+Fact = Address | Input | Foldable | Product | Chosen | Masked | Origin
 
 
 class Edge(Enum):
@@ -128,6 +133,9 @@ class Graph:
 
     def products(self, cell: Cell) -> list[Product]:
         return [fact for fact in self._facts[cell] if isinstance(fact, Product)]
+
+    def is_masked(self, cell: Cell) -> bool:
+        return Masked() in self._facts[cell]
 
     def has_origin(self, cell: Cell, origin: Origin) -> bool:
         return origin in self._facts[cell]

@@ -39,6 +39,8 @@ class DataFlow:
     """
     is_confined: bool = False
     """It reaches only its arguments' memory: no `printf`, no stored pointer and no global variable."""
+    has_floats_of_ids: bool = False
+    """It computes with a float that no argument has a part in, only the work item's ids."""
 
 
 UNTRACED = DataFlow({}, frozenset({_RELAXED, Hazard(Operation.APPROXIMATION, "float")}), frozenset({None}))
@@ -89,6 +91,7 @@ def _summarised(traces: Sequence[tuple[Trace, list[Parameter]]], *, is_relaxed: 
         frozenset(hazards),
         frozenset(place for trace, _ in traces for place in _made_floats(trace)),
         all(_is_confined(trace) for trace, _ in traces),
+        any(_made_of_ids(trace) for trace, _ in traces),
     )
 
 
@@ -109,6 +112,11 @@ def _float_sources(trace: Trace) -> Iterator[Cell]:
     yield from (condition for each in literals for condition in graph.conditions(each))
 
 
+def _made_of_ids(trace: Trace) -> list[Cell]:
+    sources = _float_sources(trace) if trace.has_arithmetic else ()
+    return [value for value in sources if trace.graph.inputs(value) == {None}]
+
+
 def _made_floats(trace: Trace) -> Iterator[int | None]:
     for value in _float_sources(trace):
         if not trace.graph.inputs(value):
@@ -118,7 +126,7 @@ def _made_floats(trace: Trace) -> Iterator[int | None]:
 def _hazards(trace: Trace) -> Iterator[Hazard]:
     graph = trace.graph
     yield from trace.hazards
-    if trace.has_arithmetic and any(graph.inputs(value) == {None} for value in _float_sources(trace)):
+    if any(map(graph.is_masked, _made_of_ids(trace))):
         yield Hazard(Operation.FLOAT_OF_ID, "float")
     for value, type_name in trace.conversions:
         if graph.has_origin(value, Origin.FLOAT_AS_INTEGER):

@@ -16,6 +16,7 @@ from tuner.clsource.dataflow.graph import (
     Foldable,
     Graph,
     Input,
+    Masked,
     Origin,
     Product,
 )
@@ -30,6 +31,7 @@ _ADDITIONS = (Operator.ADD, Operator.SUBTRACT, Operator.ADD_ASSIGN, Operator.SUB
 _PRODUCTS = (Operator.MULTIPLY, Operator.MULTIPLY_ASSIGN)
 _QUOTIENTS = (Operator.DIVIDE, Operator.DIVIDE_ASSIGN)
 _DIVISIONS = (*_QUOTIENTS, Operator.REMAINDER, Operator.REMAINDER_ASSIGN)
+_MASKING = (*_DIVISIONS, Operator.AND, Operator.AND_ASSIGN, Operator.SHIFT_RIGHT, Operator.SHIFT_RIGHT_ASSIGN)
 _TEMPORARIES = (
     Syntax.CALL, Syntax.LITERAL, Syntax.CAST, Syntax.CONDITIONAL, Syntax.BINARY, Syntax.UPDATE,
     Syntax.STATEMENT_EXPRESSION, Syntax.STRING, Syntax.LIST,
@@ -307,7 +309,8 @@ class Tracer:
         trace, name = self.trace, self._types.of(node.children[-1]).float_name
         if not name:
             trace.divisors += values[-1:] * (operator in _DIVISIONS)
-            return self._graph.joined(values, Edge.ARITHMETIC)
+            is_masked = operator in _MASKING and any(each.constant is not None for each in node.children)
+            return self._graph.joined(values, Edge.ARITHMETIC, *[Masked()] * is_masked)
         trace.has_arithmetic = True
         trace.float_operands += values
         if operator in _QUOTIENTS:
@@ -331,6 +334,8 @@ class Tracer:
             return value
         if before.integer_name and after.float_name and source.constant is None:
             self.trace.conversions.append((value, after.float_name))
+        if before.integer_name.endswith(("int", "long")) and after.integer_name.endswith(("char", "short")):
+            return self._graph.joined([value], Edge.COPY, Masked())
         if not (before.float_name and after.integer_name):
             return value
         if operands.may_overflow(source, after.integer_name):
