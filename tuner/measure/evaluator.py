@@ -50,9 +50,11 @@ class DeviceEvaluator:
 
     @property
     def mean_build_s(self) -> float:
-        """Also of earlier launches, since this one may have found all its programs built."""
+        """Of this launch's builds, or of earlier ones if it found its programs built."""
         context = self._prepared.context
-        return (context.build_s + self._builds.waited_s) / max(1, context.builds)
+        if builds := context.builds - self._prepared.earlier_builds:
+            return (self._prepared.spent.build_s + self._builds.waited_s) / builds
+        return context.build_s / max(1, context.builds)
 
     @property
     def samples_per_trip(self) -> int:

@@ -57,7 +57,7 @@ class PreparedLaunch:
     ) -> None:
         launch, tolerance = task.launch, task.launch.tolerance_in_force
         self.context, self.task, self._limits = context, task, limits
-        self._earlier_build_s = context.build_s
+        self.earlier_builds, self._earlier_build_s = context.builds, context.build_s
         given = [as_used(each, task.uses) for each in (launch.inputs, *launch.more_inputs)]
         sets = [(inputs, tolerance) for inputs in given]
         # The owner's answer and function know only the owner's data.

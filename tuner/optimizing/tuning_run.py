@@ -82,7 +82,7 @@ class InProgramTuning:
         plan, safety = self._paused.plans[here.config_id], SizeSafety.on(self._worker, here)
         after = self._paused.pauses.offer
         retimer = Retimer(self._worker, safety.task(job.effort.seed, job.timeout_s), Budget(None))
-        if job.other_shapes is not None and self._has_time():
+        if job.other_shapes is not None and not tuned.entry.shapes and self._has_time():
             others = () if may_shrink(safety) else self._later_shapes(job.other_shapes, plan)
             ranges = ShapeRanges(retimer, safety, others, job.family)
             # The program makes each of the others only so often. A rewrite was tried on parts of this launch.

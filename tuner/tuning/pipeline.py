@@ -110,7 +110,7 @@ def tune_launch(
             part = tune(group, 1 / (len(groups) - number)) if number else tuned
             parts.append(replace(part, entry=for_own_scalars(part.entry, group, differing_scalars(launch))))
         tuned = replace(parts[0], others=tuple(part for part in parts[1:] if not part.got_no_time))
-    elif job.other_shapes is not None:
+    elif job.other_shapes is not None and not entry.shapes:
         tuned = replace(tuned, entry=ShapeRanges(retimer, safety, job.other_shapes).for_size(entry))
     return replace(tuned, wall_s=budget.spent_s)
 
@@ -184,7 +184,10 @@ def _tune_inputs(
             replace(settled, launch=as_called),
             Budget(None) if is_one_of_many(launch, job.family) else budget,
         )
-        entry = ShapeRanges(retimer, safety, job.other_shapes or (), job.family).for_rewrite(entry)
+        ranges = ShapeRanges(retimer, safety, job.other_shapes or (), job.family)
+        entry = ranges.for_rewrite(entry)
+        # Idle work items cost time, so the guard is only for shapes that the size cannot be cut to fit.
+        entry = ranges.for_size(entry) if entry.guarded else entry
     if job.says_tolerance_gain and (outcome.kept == "rounding" or rewritten.is_held_back):
         entry = _with_tolerance_gain(
             entry, worker, replace(job, effort=replace(effort, budget_s=budget.left_s)), safety

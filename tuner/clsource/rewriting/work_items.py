@@ -43,7 +43,7 @@ class WorkItems:
         }
 
     def dealt_out(
-        self, layout: Layout, lws: Size | None, function: str, arguments: list[str]
+        self, layout: Layout, lws: Size | None, function: str, arguments: list[str], *, has_offset: bool
     ) -> Iterator[str]:
         """The body of the new kernel: it guards its edges, and runs its share of the original work items."""
         formula, extents, axes = (
@@ -57,7 +57,8 @@ class WorkItems:
         ]
         grid = [_product(counts[axis] for axis in axes if formula.axes[axis] == new) for new in axes]
         if not (self.is_constant and lws and divides(lws, formula.grid(self.extents))):
-            yield f"if ({' || '.join(map(_is_beyond, axes, grid))})"
+            tests = map(_is_beyond_offset if has_offset else _is_beyond, axes, grid)
+            yield f"if ({' || '.join(tests)})"
             yield "    return;"
         names, order = [f"{PREFIX}{AXIS_NAMES[axis]}" for axis in axes], layout.order[: len(axes)]
         for place, axis in enumerate(order):
@@ -111,6 +112,11 @@ def by_axis(values: Iterable[object], beyond: int) -> str:
 def _is_beyond(axis: int, extent: _Value) -> str:
     """In 32 bits, but for an extent of 1: Intel's CPU compiler crashes on that test, or gets it wrong."""
     return f"{'(uint)' * (extent != 1)}{PREFIX}launched_id({axis}) >= {extent}"
+
+
+def _is_beyond_offset(axis: int, extent: _Value) -> str:
+    """With the id alone on one side, Intel's CPU compiler ends its loop there, and need not mask."""
+    return f"{PREFIX}launched_with_offset({axis}) >= get_global_offset({axis}) + {extent}"
 
 
 def _linear(ids: Sequence[_Value], extents: Sequence[_Value]) -> str:

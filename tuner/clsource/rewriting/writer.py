@@ -143,7 +143,9 @@ class KernelSource:
                 name: f"({value}) + (get_work_dim() - {len(extents)})" for name, value in answers.items()
             }
         launched = f"get_global_id({AXIS})" + offset.replace("+", "-")
-        yield _function("launched_id", f"uint {AXIS}", launched) + self._replacing(answers, [ITEM])
+        own = _function("launched_id", f"uint {AXIS}", launched)
+        own += _function("launched_with_offset", f"uint {AXIS}", f"get_global_id({AXIS})") * self.takes_offset
+        yield own + self._replacing(answers, [ITEM])
         yield text.before
         # The kernel keeps any `restrict` of the original's. Oclgrind cannot run one that was inlined.
         parameters = re.sub(
@@ -153,7 +155,7 @@ class KernelSource:
         yield text.after
         declarations, arguments = self._parameters()
         declarations += [f"uint4 {EXTENTS}"] * (not self.has_constant_extents)
-        lines = items.dealt_out(layout, lws, f"{PREFIX}{parts.name}", arguments)
+        lines = items.dealt_out(layout, lws, f"{PREFIX}{parts.name}", arguments, has_offset=self.takes_offset)
         heading = f"{self.attributes}__kernel void {parts.name}{_listed(declarations)}"
         yield "\n".join([f"\n{heading}", "{", *(f"    {line}" for line in lines), "}"])
 
