@@ -100,7 +100,7 @@ def test_a_suggestion_never_pads(launch_file, suggest, check):
     assert not entries["plain"].pad and 1000 % entries["plain"].lws[0] == 0 and "padding" in said
     assert check() == {("any Valhall", "plain"): ""}
     entries, said = suggest(launch_file("plain", n=1021, more="pad = true"))
-    assert not entries and "warp idle" in said
+    assert not entries and "lanes idle" in said
 
 
 def test_a_kernel_that_is_built_for_its_size_gets_a_tied_entry(launch_file, suggest, check):

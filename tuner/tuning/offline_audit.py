@@ -48,7 +48,10 @@ def _reasons(
             yield entry, _why_outdated(entry, forms)
         # Build options are part of a made-up id, so editing them leaves the entry under its old one.
         elif entry.kernel in bare_kernels and not any(has_key_of(launch, entry) for launch in own):
-            yield entry, f"no launch has this id any more, and {SOURCE_CHANGED}"
+            yield (
+                entry,
+                f"no launch has this id any more, and {SOURCE_CHANGED}; delete its line from the table",
+            )
 
 
 def _why_outdated(entry: Entry, forms: Sequence[SizeSafety]) -> str:

@@ -79,7 +79,7 @@ def _why_left_out(safety: SizeSafety, suggestion: Suggestion, target: Target) ->
         return f"a device of this target may refuse the size {format_size(lws)}"
     # A driver that allows a smaller last group would do far better by itself.
     if lws and 2 * prod(lws) <= min(limits.preferred_multiple, prod(launch.global_size)):
-        return f"its size, {format_size(lws)}, would leave most of a warp idle; tune it on a device"
+        return f"its size, {format_size(lws)}, would leave most SIMD lanes idle; tune it on a device"
     return None
 
 
