@@ -169,30 +169,36 @@ def _tune_inputs(
                 budget,
                 target,
                 on_trial,
-                is_one_of_many(launch, job.family),
-                not job.is_only_an_estimate,
+                is_one_of_many=is_one_of_many(launch, job.family),
+                seeks_general_forms=not job.is_only_an_estimate,
             ),
         )
         entry, log = with_rewrite(entry, rewritten, safety), replace(log, rewrites=rewritten.trials)
     entry = changed(entry, notes=notes_of(safety, outcome, rewritten))
     if entry.rewrites and not job.is_only_an_estimate:
-        settled, tolerance = settled_at(task, outcome.winner), Tolerance(*launch.tolerance_in_force.bounds)
-        as_called = replace(settled.launch, baseline=launch.baseline, tolerance=tolerance)
-        # The range is all that one shape of many is tuned for.
-        retimer = Retimer(
-            worker,
-            replace(settled, launch=as_called),
-            Budget(None) if is_one_of_many(launch, job.family) else budget,
-        )
-        ranges = ShapeRanges(retimer, safety, job.other_shapes or (), job.family)
-        entry = ranges.for_rewrite(entry)
-        # Idle work items cost time, so the guard is only for shapes that the size cannot be cut to fit.
-        entry = ranges.for_size(entry) if entry.guarded else entry
+        entry = _with_ranges(entry, worker, job, settled_at(task, outcome.winner), safety, budget)
     if job.says_tolerance_gain and (outcome.kept == "rounding" or rewritten.is_held_back):
         entry = _with_tolerance_gain(
             entry, worker, replace(job, effort=replace(effort, budget_s=budget.left_s)), safety
         )
     return Tuned(entry, log.with_sizes_from(launch), budget.spent_s, build_s + rewritten.spent.build_s)
+
+
+def _with_ranges(
+    entry: Entry, worker: Worker, job: Job, settled: MeasureTask, safety: SizeSafety, budget: Budget
+) -> Entry:
+    """At other shapes a rewrite is held against the caller's launch, not against the best size."""
+    launch = job.launch
+    tolerance = Tolerance(*launch.tolerance_in_force.bounds)
+    as_called = replace(
+        settled, launch=replace(settled.launch, baseline=launch.baseline, tolerance=tolerance)
+    )
+    # The range is all that one shape of many is tuned for.
+    retimer = Retimer(worker, as_called, Budget(None) if is_one_of_many(launch, job.family) else budget)
+    ranges = ShapeRanges(retimer, safety, job.other_shapes or (), job.family)
+    entry = ranges.for_rewrite(entry)
+    # Idle work items cost time, so the guard is only for shapes that the size cannot be cut to fit.
+    return ranges.for_size(entry) if entry.guarded else entry
 
 
 def _with_later_findings(outcome: Outcome, safety: SizeSafety, evaluator: DeviceEvaluator) -> Outcome:

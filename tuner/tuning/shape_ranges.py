@@ -88,12 +88,12 @@ class ShapeRanges:
         shapes = _range_around(
             self.retimer.task.launch.global_size, [each for each in found if found[each]], losses
         )
+        if shapes is None and rewrite is entry.guarded:
+            return changed(entry, guarded=None)
         served = (
             each for each in self.family if shapes and takes(each) and is_between(each.global_size, *shapes)
         )
         occurrences = round(sum(each.time_ns for each in served) / (entry.baseline_time_ns or 1))
-        if shapes is None and rewrite is entry.guarded:
-            return changed(entry, guarded=None)
         return with_each_rewrite(
             entry,
             lambda each: changed(each, shapes=shapes, occurrences=occurrences) if each is rewrite else each,
@@ -112,16 +112,16 @@ class ShapeRanges:
 
     def _sample(self) -> list[Launch]:
         launch, sample = self.retimer.task.launch, sample_of_shapes(self.others)
-        if sample and (len(sample) >= len(_SMALLER_SHAPES) or not may_shrink(self.safety)):
+        if len(sample) >= len(_SMALLER_SHAPES) or not may_shrink(self.safety):
             return sample
-        if may_shrink(self.safety):
-            # A part of this launch's grid stands for a launch that cannot be made now.
-            ones = (1,) * len(launch.global_size)
-            smaller = [each for each in self.family if is_between(each.global_size, ones, launch.global_size)]
-            parts = [(each.global_size, each.baseline) for each in sample_of_shapes(smaller)]
-            parts += _shrunk(launch) if len(parts) < len(_SMALLER_SHAPES) else ()
-            sample += [replace(launch, global_size=size, baseline=lws) for size, lws in dict.fromkeys(parts)]
-        return sample
+        # A part of this launch's grid stands for a launch that cannot be made now.
+        ones = (1,) * len(launch.global_size)
+        smaller = [each for each in self.family if is_between(each.global_size, ones, launch.global_size)]
+        parts = [(each.global_size, each.baseline) for each in sample_of_shapes(smaller)]
+        parts += _shrunk(launch) if len(parts) < len(_SMALLER_SHAPES) else ()
+        return sample + [
+            replace(launch, global_size=size, baseline=lws) for size, lws in dict.fromkeys(parts)
+        ]
 
 
 def shapes_of(launch: Launch, siblings: Sequence[Launch]) -> list[OtherShape]:

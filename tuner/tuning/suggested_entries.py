@@ -71,8 +71,8 @@ def _why_left_out(safety: SizeSafety, suggestion: Suggestion, target: Target) ->
     launch, lws, limits = safety.launch, suggestion.lws, typical_limits(target)
     if launch.is_bundled:
         return None
-    if not launch.is_vouched and (doubt := _why_unproved(safety, target)):
-        return doubt
+    if not launch.is_vouched and (reason := _why_unproved(safety, target)):
+        return reason
     if suggestion.rule == "kept":
         return suggestion.reason
     if not is_legal(lws, suggestion.global_size, replace(limits, edges="divide")):
