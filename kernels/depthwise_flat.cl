@@ -16,13 +16,13 @@ INLINE void convolve_one(uint place, DEPTHWISE_PARAMETERS()) {
     const uint channel = place / AREA % out_channels, y = place % AREA / PLANE_WIDTH, x = place % PLANE_WIDTH;
     number sum = BIAS(channel);
     weights += channel * TAPS;
-    IN_TURN(tap, 0, TAPS, 1) if (is_inside(y, x, tap))
-        sum += widen(input[place + distance_of(tap)]) * WEIGHT(weights[tap]);
+    IN_TURN(tap, 0, TAPS, 1)
+        sum += widen(is_inside(y, x, tap) ? input[place + distance_of(tap)] : PADDING) * WEIGHT(weights[tap]);
     output[place] = narrow(sum);
 }
 
 INLINE void convolve_run(uint first, uint total, DEPTHWISE_PARAMETERS()) {
-    // What lies beyond an edge of the plane belongs to another row or plane, and is left out below.
+    // What lies beyond an edge of the plane belongs to another row or plane, and becomes padding below.
     element window[(2 * REACH + 1) * TILE_X];
     UNROLLED(r, 2 * REACH + 1) {
         const uint start = first + (r - REACH) * TILE_X;
@@ -43,8 +43,9 @@ INLINE void convolve_run(uint first, uint total, DEPTHWISE_PARAMETERS()) {
     run results;
     UNROLLED(i, TILE_X) {
         number sum = offset;
-        UNROLLED(tap, TAPS) if (is_inside(y, x, tap))
-            sum += widen(window[REACH * TILE_X + i + distance_of(tap)]) * filter[tap];
+        // The padding is multiplied, as in the other variants, since zero times infinity is not zero.
+        UNROLLED(tap, TAPS)
+            sum += (is_inside(y, x, tap) ? widen(window[REACH * TILE_X + i + distance_of(tap)]) : 0) * filter[tap];
         results.lane[i] = narrow(sum);
         if (++x == PLANE_WIDTH) x = 0, ++y;
         if (AREA % TILE_X && y == PLANE_HEIGHT) {

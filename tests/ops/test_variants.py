@@ -4,14 +4,17 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.ops import variant_cases
 from tests.ops.variant_cases import assert_same
+from tuner.inputs.workloads.layers import Depthwise
 from tuner.model.sizes import is_legal, make_legal
 from tuner.ops.dispatch import dispatcher_for
 
@@ -74,3 +77,18 @@ def test_oclgrind_finds_nothing_in_any_kernel_with_a_padded_global_size(need, tm
 def test_oclgrind_reports_an_output_that_is_one_element_short(need, tmp_path):
     _, reports = under_oclgrind(need, tmp_path, "f32", "1")
     assert "Invalid write" in reports
+
+
+@pytest.mark.parametrize("weight", [np.inf, np.nan])
+@pytest.mark.parametrize("sides", [(14, 14), (9, 7)])
+def test_every_variant_multiplies_the_padding_by_a_weight_that_is_not_finite(queue, sides, weight):
+    (step,) = Depthwise(input=(3, *sides), padding=1, bias=False).plan(1, "f32", "nchw").steps
+    weights = np.ones((3, 3, 3), np.float32)
+    weights[:, 0, 0] = weight
+    x, filters, _, *rest = step.args
+    step = replace(step, args=(x, replace(filters, contents=weights.tobytes()), None, *rest))
+    variants = variant_cases.variants(step)
+    assert any("PLANE_WIDTH" in variant.macros for variant in variants)
+    for variant in variants:
+        output = variant_cases.run(queue, step, variant, (4, 3, 2)).reshape(3, *sides)
+        assert np.isnan(output[:, 0]).all() and np.isnan(output[:, :, 0]).all(), variant
