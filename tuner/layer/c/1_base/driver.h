@@ -13,7 +13,7 @@
     X(clEnqueueNDRangeKernel) X(clReleaseCommandQueue)                                           \
     X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram)                  \
     X(clCompileProgram) X(clLinkProgram) X(clGetProgramInfo) X(clRetainProgram)                  \
-    X(clReleaseProgram)                                                                          \
+    X(clReleaseProgram) X(clGetProgramBuildInfo) X(clGetKernelInfo)                              \
     X(clCreateKernel) X(clCreateKernelsInProgram) X(clCloneKernel) X(clRetainKernel)             \
     X(clReleaseKernel) X(clSetKernelArg) X(clSetKernelArgSVMPointer) X(clSetKernelExecInfo)      \
     X(clCreateBuffer) X(clCreateBufferWithProperties) X(clCreateSubBuffer) X(clCreateImage)      \
@@ -34,11 +34,11 @@
 #define EXTENSION_CALLS(X) X(clImportMemoryARM) X(clCreateCommandQueueWithPropertiesKHR)
 
 #define OTHER_CALLS(X)                                                                           \
-    X(clGetDeviceInfo) X(clGetKernelInfo) X(clGetKernelArgInfo)                                  \
+    X(clGetDeviceInfo) X(clGetKernelArgInfo)                                                     \
     X(clGetMemObjectInfo) X(clGetImageInfo) X(clGetSamplerInfo) X(clGetContextInfo)              \
     X(clEnqueueFillBuffer) X(clEnqueueFillImage) X(clEnqueueSVMMemFill)                          \
     X(clEnqueueCopyImageToBuffer) X(clFlush) X(clCreateUserEvent)                                \
-    X(clGetKernelWorkGroupInfo) X(clGetProgramBuildInfo)                                         \
+    X(clGetKernelWorkGroupInfo)                                                                  \
     X(clSetUserEventStatus) X(clRetainEvent) X(clReleaseEvent)                                   \
     X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetDeviceIDs)                                   \
     X(clSetMemObjectDestructorCallback) X(clEnqueueWriteBuffer)                                  \

@@ -63,6 +63,7 @@ void start_session(void)
         .wants_report = !shared && strcmp(getenv("LWSTUNE_REPORT") ?: "", "1") == 0,
         .is_dry_run = getenv("LWSTUNE_DRY"),
         .uses_host_clock = getenv("LWSTUNE_HOST_CLOCK"),
+        .reuses_builds = getenv("LWSTUNE_REUSE_BUILDS"),
         .paired_launches = strtoull(getenv("LWSTUNE_PAIRED") ?: "0", NULL, 10),
         .counters = shared ? shared : &own_counters,
     };

@@ -46,6 +46,8 @@ extern struct session {
     bool times_launches;
     /* The command already knows that the driver's event times are useless. */
     bool uses_host_clock;
+    /* The binary folder also keeps the program's own builds, for its next run. */
+    bool reuses_builds;
     /* No `lwstune` reads the counters, and the user asked to see them. */
     bool wants_report;
     struct counters *counters;

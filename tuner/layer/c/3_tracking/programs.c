@@ -35,6 +35,12 @@ struct program *find_program(cl_program handle)
     return program;
 }
 
+cl_program built_handle(cl_program handle)
+{
+    struct program *program = session.reuses_builds ? find_program(handle) : NULL;
+    return program && program->reused ? program->reused : handle;
+}
+
 static void free_builds(struct build *build)
 {
     for (struct build *earlier; build; build = earlier) {
@@ -54,6 +60,8 @@ static void free_if_unused(struct program *program)
     if (map_get(&programs, (uintptr_t)program->handle) == program)
         map_set(&programs, (uintptr_t)program->handle, NULL);
     pending = program->on_release;
+    if (program->reused)
+        driver.clReleaseProgram(program->reused);
     free(program->source);
     free_builds(program->builds);
     free(program);
@@ -188,7 +196,7 @@ struct keys program_keys(struct program *program, cl_device_id device, bool with
     pthread_mutex_unlock(&lock);
     if (complete)
         return keys;
-    struct binaries binaries = fetch_binaries(program->handle);
+    struct binaries binaries = fetch_binaries(built_handle(program->handle));
     key_binaries(program, binaries.count, binaries.sizes, (const unsigned char *const *)binaries.data);
     free_binaries(&binaries);
     return program_keys(program, device, false);
@@ -225,6 +233,9 @@ void track_build(cl_program handle, cl_uint device_count, const cl_device_id *de
     pthread_mutex_unlock(&lock);
     if (refused)
         return;
+    if (program->reused)
+        driver.clReleaseProgram(program->reused);
+    program->reused = NULL;
     struct build *build = program->builds;
     options = options ?: "";
     free(build->options);
@@ -341,16 +352,24 @@ cl_program hook_clLinkProgram(cl_context context, cl_uint count, const cl_device
 cl_int hook_clGetProgramInfo(cl_program handle, cl_program_info property, size_t size, void *value,
                              size_t *needed)
 {
+    bool is_of_source = property == CL_PROGRAM_SOURCE || property == CL_PROGRAM_REFERENCE_COUNT;
+    cl_program asked = is_of_source ? handle : built_handle(handle);
     if (property != CL_PROGRAM_BINARIES && property != CL_PROGRAM_BINARY_SIZES)
-        return driver.clGetProgramInfo(handle, property, size, value, needed);
-    cl_int error = query_program(handle, property, size, value, needed);
+        return driver.clGetProgramInfo(asked, property, size, value, needed);
+    cl_int error = query_program(asked, property, size, value, needed);
     struct program *program;
     if (error == CL_SUCCESS && property == CL_PROGRAM_BINARIES && value && (program = find_program(handle))) {
         size_t count;
-        SCOPED size_t *sizes = binary_sizes(handle, &count);
+        SCOPED size_t *sizes = binary_sizes(asked, &count);
         key_binaries(program, count, sizes, value);
     }
     return error;
+}
+
+cl_int hook_clGetProgramBuildInfo(cl_program handle, cl_device_id device, cl_program_build_info property,
+                                  size_t size, void *value, size_t *needed)
+{
+    return driver.clGetProgramBuildInfo(built_handle(handle), device, property, size, value, needed);
 }
 
 cl_int hook_clRetainProgram(cl_program handle)

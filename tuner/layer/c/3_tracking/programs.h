@@ -37,6 +37,8 @@ struct program {
     cl_program handle;
     char *source;
     bool from_binary;
+    /* If set, an earlier run's binary was loaded into this, and `handle` itself was not built. */
+    cl_program reused;
     /* The latest first. There is always one. */
     struct build *builds;
 
@@ -48,6 +50,9 @@ struct program {
 
 /* NULL if it was made by a call that is not hooked, and has no kernel yet. */
 struct program *find_program(cl_program handle);
+
+/* The handle that has the program's code: its own, unless a build was reused. */
+cl_program built_handle(cl_program handle);
 
 /* Call it before the driver's build, whose callback may already create kernels. */
 void track_build(cl_program handle, cl_uint device_count, const cl_device_id *devices, const char *options,

@@ -77,6 +77,28 @@ cl_program build_rewrite(cl_context context, const struct device *device, const 
     return program;
 }
 
+cl_int build_or_reuse(struct program *program, cl_uint count, const cl_device_id *devices, const char *options)
+{
+    cl_program handle = program->handle;
+    cl_uint device_count;
+    cl_device_id only;
+    cl_context context;
+    bool is_reusable = program->builds->origin.key &&
+                       QUERY(clGetProgramInfo, handle, CL_PROGRAM_NUM_DEVICES, device_count) && device_count == 1 &&
+                       QUERY(clGetProgramInfo, handle, CL_PROGRAM_DEVICES, only) &&
+                       QUERY(clGetProgramInfo, handle, CL_PROGRAM_CONTEXT, context) &&
+                       (devices ? count == 1 && *devices == only : !count);
+    struct device *device = is_reusable ? known_device(only) : NULL;
+    /* The key covers the headers, but passes over some differences in the source and the options. */
+    uint64_t digest = hash_text(hash_text(program->builds->origin.key, program->source), options ?: "");
+    if (device && (program->reused = built(load_binary(binary_key(device, digest), context, only), only, options)))
+        return CL_SUCCESS;
+    cl_int error = driver.clBuildProgram(handle, count, devices, options, NULL, NULL);
+    if (device && error == CL_SUCCESS)
+        save_binary(handle, device, digest);
+    return error;
+}
+
 bool caches_binary(const struct device *device, uint64_t digest)
 {
     SCOPED char *path = binary_path(binary_key(device, digest));
