@@ -9,13 +9,15 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from tests.acl.conftest import FILE, LARGE
 from tests.boards import wait_until
 from tuner.acl.id_mapping import IdMapper, placed_ids
 from tuner.acl.layers import Layers
-from tuner.acl.rows import TRIAL_MARK, Rows
+from tuner.acl.rows import Rows
+from tuner.acl.trial_file import TrialFile
 from tuner.acl.tuner_file import LocalTunerFile
 from tuner.layer.local import LocalMachine
 from tuner.measure.worker import Worker
@@ -92,12 +94,43 @@ def test_four_runs_suffice_and_none_stores_a_buffer(lwstune, network):
     assert Path("stored").read_text().splitlines() == ["none", "none", "", ""]
 
 
+def test_only_the_first_run_builds_the_kernels_unless_wall_times_are_asked_for(lwstune, network):
+    # A build from source would save its binary again, under a new inode.
+    script = '"$@" && echo "$LWSTUNE_REUSE_BUILDS" $(stat -c %n,%i,%z "$LWSTUNE_BINARIES"/*) >> builds'
+
+    def tune_and_log(*flags):
+        _, *command = network(f"a;{SLOW}\n", f"a:stir:{LARGE}:0")
+        answer = lwstune("acl", FILE, "--json", *flags, "--", "sh", "-c", script, "sh", *command).stdout
+        lines = Path("builds").read_text().splitlines()
+        Path("builds").unlink()
+        return json.loads(answer), lines
+
+    answer, lines = tune_and_log()
+    [(_, binary, *_)] = map(str.split, set(lines))
+    assert len(lines) >= 4 and "," in binary and not Path(binary).parent.exists()
+    assert answer["same_output"] and answer["kernel_speedup"] and answer["wall_speedup"] is None
+    answer, lines = tune_and_log("--runs", "1")
+    assert answer["wall_speedup"] and [line[0] for line in lines[-2:]] == [" ", " "]
+
+
+def test_others_see_no_trial_value_and_an_id_that_they_add_meanwhile_stays(lwstune, network, monkeypatch):
+    monkeypatch.setenv("SAVE", "1")
+    _, *command = network(rows := f"lws\na;{SLOW}\n", f"a:stir:{LARGE}:0")
+    other = f"cat {FILE} >> seen; grep -q new {FILE} || echo 'new;4;1;1' >> {FILE}"
+    lwstune("acl", FILE, "--", "sh", "-c", '"$@" && LD_PRELOAD= sh -c "$0"', other, *command)
+    assert set(Path("seen").read_text().split()) == {*rows.split(), "new;4;1;1"}
+    _, tuned, added = FILE.read_text().split()
+    assert (SLOW in tuned, added) == (False, "new;4;1;1")
+
+
 def place(command):
-    with LocalTunerFile(FILE, pytest.fail) as tuner_file:
-        program = UserProgram(command, LocalMachine(), [])
-        mapper = IdMapper(program, tuner_file, Rows.parse(FILE, tuner_file.original), Path("capture"))
-        first = program.latest_run(mapper.begin())
-        mapper.probe(time.monotonic() + 300)
+    program, rows = UserProgram(command, LocalMachine(), []), Rows.parse(FILE, FILE.read_bytes())
+    mapper = IdMapper(
+        program, file := TrialFile(program, LocalTunerFile(FILE), Path()), rows, Path("capture")
+    )
+    first = program.latest_run(mapper.begin())
+    mapper.probe(time.monotonic() + 300)
+    file.contents = rows.for_trial({})
     return mapper, program, first
 
 
@@ -188,12 +221,19 @@ def test_the_original_survives_a_signal_and_a_program_that_saves_afterwards(netw
     )
     try:
         wait_until(Path("held").exists)
-        assert TRIAL_MARK in FILE.read_text()
+        assert (FILE.read_bytes(), beside_the_file()) == (rows.encode(), [FILE.name])
+        started = psutil.Process(tuning.pid).children(recursive=True)
         send(tuning.pid, number)
         assert tuning.wait()
-        wait_until(lambda: FILE.read_bytes() == rows.encode())
     finally:
         tuning.kill()
         Path("go").touch()
-    wait_until(lambda: beside_the_file() == [FILE.name])
-    assert FILE.read_bytes() == rows.encode()
+    wait_until(lambda: all(map(has_ended, started)))
+    assert (FILE.read_bytes(), beside_the_file()) == (rows.encode(), [FILE.name])
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -45,82 +45,57 @@ def test_the_boards_file_gets_our_sizes(lwstune, board, network):
     assert "1;1;1" not in FILE.read_text() and not list(FILE.parent.glob("*.lwstune*"))
 
 
-def test_an_error_restores_it(url, file):
-    with (
-        pytest.raises(KeyboardInterrupt),
-        Board(url) as remote,
-        RemoteTunerFile(remote, file, pytest.fail) as tuner_file,
-    ):
-        tuner_file.replace(TRIAL)
-        assert file.read_bytes() == TRIAL
-        raise KeyboardInterrupt
+def test_a_killed_host_leaves_no_trial_value_in_it(board, driver, file):
+    seen = file.parents[1] / "seen"
+    script = 'cat "$0" > "$1" && echo saved > "$0" && exec sleep "$((600 + 3))"'
+    command = ["acl", file, "--remote", SSH, "--", "sh", "-c", script, file, seen]
+    host = subprocess.Popen([sys.executable, "-m", "tuner", *command])
+    try:
+        wait_until(lambda: "sleep 603" in board.processes())
+        assert TRIAL_MARK in seen.read_text() and is_as_it_was(file)
+    finally:
+        host.kill()
+        host.wait()
+    wait_until(lambda: "sleep 603" not in board.processes())
     assert is_as_it_was(file)
 
 
-def test_a_killed_host_restores_it(board, driver, file):
-    command = ["acl", file, "--remote", SSH, "--", "sleep", "603"]
-    host = subprocess.Popen([sys.executable, "-m", "tuner", *command])
-    wait_until(lambda: "sleep 603" in board.processes())
-    assert TRIAL_MARK in file.read_text()
-    host.kill()
-    host.wait()
-    wait_until(lambda: is_as_it_was(file))
+def test_a_write_keeps_its_mode_and_its_owner(url, file):
+    with Board(url) as remote:
+        RemoteTunerFile(remote, file).write(TRIAL)
+        assert file.read_bytes() == TRIAL
+        RemoteTunerFile(remote, file).write(ORIGINAL)
+    assert is_as_it_was(file)
 
 
-def test_after_a_pulled_cable_the_board_restores_it_and_the_trial_goes_on(board, file):
-    with (
-        Board(f"{SSH}?patience=3", lambda _: None) as remote,
-        RemoteTunerFile(remote, file, pytest.fail) as tuner_file,
-    ):
-        tuner_file.replace(TRIAL)
+def test_what_a_power_cut_left_of_an_earlier_release_is_restored(board, file):
+    file.with_name(f"{file.name}.lwstune-original").write_bytes(ORIGINAL)
+    file.write_bytes(TRIAL)
+    warnings = []
+    with Board(SSH) as remote:
+        assert RemoteTunerFile(remote, file).read_original(warnings.append) == ORIGINAL
+    assert is_as_it_was(file) and warnings[0].startswith("restored")
+
+
+def test_a_missing_file_is_refused(board, file):
+    with Board(SSH) as remote, pytest.raises(TunerError, match="has no ordinary file"):
+        RemoteTunerFile(remote, file.parent)
+
+
+def test_the_new_values_survive_a_connection_that_is_lost_as_they_are_written(board, file, monkeypatch):
+    replace = BoardFiles.replace
+
+    def after_a_loss(files, *arguments):
+        monkeypatch.setattr(BoardFiles, "replace", replace)
         board.pull_cable()
         try:
-            wait_until(lambda: is_as_it_was(file))
+            wait_until(lambda: connection.is_lost)
         finally:
             board.plug_in()
-        tuner_file.renew()
-        assert (file.read_bytes(), tuner_file.original) == (TRIAL, ORIGINAL)
-    assert is_as_it_was(file)
+        replace(files, *arguments)
 
-
-def test_the_next_run_restores_what_a_power_cut_left(board, file):
-    warnings = []
-    with Board(SSH) as remote, RemoteTunerFile(remote, file, warnings.append) as tuner_file:
-        tuner_file.replace(TRIAL)
-        connection = remote.connection
-        board.cut_power()
-        board.boot()
-        wait_until(lambda: connection.is_lost)
-    assert file.read_bytes() == TRIAL and "The original is" in warnings[0]
-    with Board(SSH) as remote, RemoteTunerFile(remote, file, warnings.append):
-        assert warnings[1].startswith("restored")
-    assert is_as_it_was(file)
-
-
-def test_a_second_run_and_a_missing_file_are_refused(board, file):
-    with Board(SSH) as first, Board(SSH) as second, RemoteTunerFile(first, file, pytest.fail) as tuner_file:
-        tuner_file.replace(TRIAL)
-        with pytest.raises(TunerError, match="another"), RemoteTunerFile(second, file, pytest.fail, 0):
-            pass
-        with pytest.raises(TunerError, match="has no ordinary file"):
-            RemoteTunerFile(second, file.parent, pytest.fail)
-    assert is_as_it_was(file)
-
-
-def test_what_is_kept_survives_a_connection_that_is_lost_just_after_the_write(board, file, monkeypatch):
-    remove = BoardFiles.remove
-
-    def after_a_loss(files, paths):
-        monkeypatch.setattr(BoardFiles, "remove", remove)
-        board.pull_cable()
-        wait_until(lambda: is_as_it_was(file))
-        board.plug_in()
-        remove(files, paths)
-
-    with (
-        Board(f"{SSH}?patience=3", lambda _: None) as remote,
-        RemoteTunerFile(remote, file, pytest.fail) as tuner_file,
-    ):
-        monkeypatch.setattr(BoardFiles, "remove", after_a_loss)
-        tuner_file.keep(b"lws\na;8;1;1\n")
+    with Board(f"{SSH}?patience=3", lambda _: None) as remote:
+        tuner_file, connection = RemoteTunerFile(remote, file), remote.connection
+        monkeypatch.setattr(BoardFiles, "replace", after_a_loss)
+        tuner_file.write(b"lws\na;8;1;1\n")
     assert (file.read_bytes(), list(file.parent.iterdir())) == (b"lws\na;8;1;1\n", [file])

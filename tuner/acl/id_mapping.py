@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from tuner.acl.hints import MIN_GROUP_LIMIT, Hint, as_hint, could_give, size_used
 from tuner.acl.rows import TRIAL_MARK, Rows, row_for
-from tuner.acl.tuner_file import BackedUpTunerFile
+from tuner.acl.trial_file import TrialFile
 from tuner.inputs.capture.folder import CapturedLaunch, read_launches
 from tuner.layer.logs import Timings, in_order
 from tuner.layer.session import RunOutcome
@@ -217,7 +217,7 @@ def _used(global_size: Size) -> NDArray[np.intp]:
 
 
 class IdMapper:
-    def __init__(self, program: UserProgram, file: BackedUpTunerFile, rows: Rows, folder: Path) -> None:
+    def __init__(self, program: UserProgram, file: TrialFile, rows: Rows, folder: Path) -> None:
         self._program, self._file, self._rows = program, file, rows
         self.folder = folder
         self._observations: list[Observation] = []
@@ -232,15 +232,13 @@ class IdMapper:
     def begin(self) -> RunOutcome:
         """The run with the user's own values."""
         outcome, left = self._capture({}), self._file.read()
-        self._first_sizes = outcome.sizes
+        self._first_sizes, path = outcome.sizes, self._file.stands_for
         if not outcome.status and TRIAL_MARK.encode() not in left:
-            raise TunerError(
-                f"the program wrote {self._file.path} anew. Have it load the file, with ACL's tuning off"
-            )
-        saved = {} if outcome.status else Rows.parse(self._file.path, left).by_id
+            raise TunerError(f"the program wrote {path} anew. Have it load the file, with ACL's tuning off")
+        saved = {} if outcome.status else Rows.parse(path, left).by_id
         if added := sorted(saved.keys() - self._rows.by_id.keys() - {TRIAL_MARK}):
             raise TunerError(
-                f"the program tuned {counted(len(added), 'id')} that {self._file.path} lacks "
+                f"the program tuned {counted(len(added), 'id')} that {path} lacks "
                 f"({first_few(added, 2)}). Run it once by itself, so that the file lists them all"
             )
         return outcome
@@ -284,7 +282,7 @@ class IdMapper:
     def _capture(self, probe: Mapping[str, Hint]) -> RunOutcome:
         rows, folder = self._rows, self.folder
         changes = {acl_id: row_for(acl_id, hint, rows.by_id[acl_id].wbsm) for acl_id, hint in probe.items()}
-        self._file.replace(rows.for_trial(changes))
+        self._file.contents = rows.for_trial(changes)
         outcome = self._program.capture(
             folder,
             (),

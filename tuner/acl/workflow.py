@@ -16,8 +16,10 @@ from tuner.acl.hints import size_used
 from tuner.acl.id_mapping import IdMapper, placed_ids
 from tuner.acl.layers import Layers, for_tuning
 from tuner.acl.rows import Rows, row_for
-from tuner.acl.tuner_file import BackedUpTunerFile, LocalTunerFile, RemoteTunerFile
+from tuner.acl.trial_file import TrialFile
+from tuner.acl.tuner_file import LocalTunerFile, RemoteTunerFile, TunerFile
 from tuner.inputs.capture.launches import launch_from, vouched_names
+from tuner.layer.session import REUSE_BUILDS
 from tuner.layer.table_file import id_in_profiles
 from tuner.measure.worker import Worker
 from tuner.model.arguments import ScalarArg
@@ -31,6 +33,7 @@ from tuner.optimizing.routing import can_pause_at, tune_pending
 from tuner.optimizing.runs import ProgramRun, UserProgram
 from tuner.optimizing.workflow import Workflow, left_untuned, why_kept
 from tuner.search import Budget
+from tuner.support.access import PRIVATE_FOLDER
 from tuner.support.errors import TunerError
 from tuner.support.phrases import counted
 from tuner.table import Entry, Table
@@ -61,50 +64,73 @@ class IdReport:
 def tune_acl_program(workflow: Workflow, path: Path) -> tuple[list[IdReport], ProgramResult]:
     """The file at `path` gets the values that the program has confirmed, and otherwise stays as it was."""
     reporter, board = workflow.reporter, workflow.board
-    with (
-        RemoteTunerFile(board, path, reporter.warn) if board else LocalTunerFile(path, reporter.warn) as file
-    ):
-        rows = Rows.parse(path, file.original)
-        for flaw in rows.flaws:
-            reporter.warn(f"{path}, {flaw}")
-        program = workflow.program
-        program.inherited, program.prepare = file.inherited_descriptors, file.renew
-        reporter.say(f"This runs the program several times, with trial values in {path}.")
-        reporter.say("All that it writes or sends, it will write or send each time.")
-        mapper = IdMapper(program, file, rows, workflow.scratch / "profile")
-        first = workflow.first_run(mapper.begin())
-        kernels = (group.first.launch.kernel for group in mapper.groups)
-        vouched = vouched_names(workflow.any_size, kernels, rows.by_id)
+    tuner_file = RemoteTunerFile(board, path) if board else LocalTunerFile(path)
+    rows = Rows.parse(path, tuner_file.read_original(reporter.warn))
+    for flaw in rows.flaws:
+        reporter.warn(f"{path}, {flaw}")
+    program = workflow.program
+    file = TrialFile(program, tuner_file, workflow.scratch)
+    reporter.say(f"This runs the program several times, with trial values in a private copy of {path}.")
+    reporter.say("All that it writes or sends, it will write or send each time.")
+    _reuse_builds(workflow)
+    mapper = IdMapper(program, file, rows, workflow.scratch / "profile")
+    first = workflow.first_run(mapper.begin())
+    kernels = (group.first.launch.kernel for group in mapper.groups)
+    vouched = vouched_names(workflow.any_size, kernels, rows.by_id)
 
-        with workflow.open_worker(mapper.folder) as worker:
-            with _reading_kernels(mapper, worker):
-                mapper.probe(workflow.deadline)
-            if not (placed := placed_ids(mapper.groups)):
-                raise TunerError(_why_none_is_placed(path, rows, mapper))
-            reporter.say(
-                f"Placed {len(placed)} of {counted(len(rows.by_id), 'id')} in {counted(mapper.runs, 'run')}."
-            )
-            device = worker.device.id
-            layers = Layers(placed, mapper.folder, device, vouched)
-            file.replace(rows.for_trial({}))
-            entries, reasons, runs = _tune(workflow, layers, rows, worker, first)
-
-        trials = _ProgramWithTunerFile(program, file, rows, device, layers.by_id, first)
-        comparison = ProgramComparison(
-            trials, [first, *runs], device, entries, workflow.deadline, needs_timing=lambda: trials.may_lose
+    with workflow.open_worker(mapper.folder) as worker:
+        with _reading_kernels(mapper, worker):
+            mapper.probe(workflow.deadline)
+        if not (placed := placed_ids(mapper.groups)):
+            raise TunerError(_why_none_is_placed(path, rows, mapper))
+        reporter.say(
+            f"Placed {len(placed)} of {counted(len(rows.by_id), 'id')} in {counted(mapper.runs, 'run')}."
         )
-        result = workflow.compare(comparison)
-        changed = changed_rows(comparison.entries.values(), rows)
-        reasons |= {
-            key: f"its winner is not confirmed: {why}" for key, (_, why) in comparison.withheld.items()
-        }
-        # Against the profile alone, a device that has become busy would look like a loss.
-        if changed and is_clearly_slower(result.kernel) and (result.runs or trials.may_lose):
-            reasons |= dict.fromkeys(changed, "the program's kernels took longer with the new values")
-            changed = {}
-        if changed or rows.flaws:
-            file.keep(rows.with_values(changed))
+        device = worker.device.id
+        layers = Layers(placed, mapper.folder, device, vouched)
+        file.contents = rows.for_trial({})
+        entries, reasons, runs = _tune(workflow, layers, rows, worker, first)
+
+    if workflow.runs:
+        _stop_reusing_builds(program)
+    trials = _ProgramWithTunerFile(program, file, rows, device, layers.by_id, first)
+    comparison = ProgramComparison(
+        trials, [first, *runs], device, entries, workflow.deadline, needs_timing=lambda: trials.may_lose
+    )
+    result = workflow.compare(comparison)
+    changed = changed_rows(comparison.entries.values(), rows)
+    reasons |= {key: f"its winner is not confirmed: {why}" for key, (_, why) in comparison.withheld.items()}
+    # Against the profile alone, a device that has become busy would look like a loss.
+    if changed and is_clearly_slower(result.kernel) and (result.runs or trials.may_lose):
+        reasons |= dict.fromkeys(changed, "the program's kernels took longer with the new values")
+        changed = {}
+    if changed or rows.flaws:
+        tuner_file.write(_latest_rows(tuner_file, rows).with_values(changed))
     return list(_reports(rows, mapper, comparison.entries, changed, reasons)), result
+
+
+def _reuse_builds(workflow: Workflow) -> None:
+    """ACL spends most of a run on building its kernels. Later runs now load the binaries of the first."""
+    machine, settings = workflow.program.machine, {REUSE_BUILDS: "1"}
+    # A board has such a folder for each connection. Here the usual one would keep them for good.
+    if not workflow.board:
+        (folder := workflow.scratch / "binaries").mkdir(PRIVATE_FOLDER)
+        settings["LWSTUNE_BINARIES"] = str(folder.absolute())
+    machine.environment = {**machine.environment, **settings}
+
+
+def _stop_reusing_builds(program: UserProgram) -> None:
+    """For runs whose wall time is reported."""
+    machine = program.machine
+    machine.environment = {name: value for name, value in machine.environment.items() if name != REUSE_BUILDS}
+
+
+def _latest_rows(file: TunerFile, at_start: Rows) -> Rows:
+    """Another program may have saved further ids meanwhile, or be halfway through saving."""
+    try:
+        return Rows.parse(file.path, file.read())
+    except TunerError:
+        return at_start
 
 
 @contextmanager
@@ -133,8 +159,8 @@ def _reading_kernels(mapper: IdMapper, worker: Worker) -> Iterator[None]:
 def _why_none_is_placed(file: Path, rows: Rows, mapper: IdMapper) -> str:
     reasons = "; ".join(dict.fromkeys(map(mapper.why_unplaced, rows.by_id)))
     return (
-        f"no id of {file} could be placed: {reasons}. Check that the program loads this very file, and that "
-        "ACL made it with this program on this device"
+        f"no id of {file} could be placed: {reasons}. Check that the program loads this very file, that it "
+        "keeps LD_PRELOAD, and that ACL made it with this program on this device"
     )
 
 
@@ -248,7 +274,7 @@ class _ProgramWithTunerFile:
     def __init__(
         self,
         program: UserProgram,
-        file: BackedUpTunerFile,
+        file: TrialFile,
         rows: Rows,
         device: DeviceId,
         launches: Mapping[str, Sequence[Launch]],
@@ -264,7 +290,7 @@ class _ProgramWithTunerFile:
 
     def run(self, table: Table, *, is_dry: bool, digests: bool, paired_launches: int = 0) -> ProgramRun:
         changed = {} if is_dry else changed_rows((entry for _, entry in table), self._rows)
-        self._file.replace(self._rows.for_trial(changed))
+        self._file.contents = self._rows.for_trial(changed)
         labels, owners = Table(), {}
         for acl_id, label in self._labels(changed):
             labels.put(self._device, label)

@@ -75,13 +75,14 @@ def _print_how_to_apply(result: ProgramResult, applying: ApplyCommand) -> None:
         print(f"  {shlex.join([f'deployed/{LAUNCHER_NAME}', *applying.program])}")
 
 
-def print_measured(result: ProgramResult) -> None:
+def print_measured(result: ProgramResult, *, has_wall: bool = True) -> None:
     """A speed-up with no launch changed would be noise alone."""
     if result.changed:
         print(f"Kernel time  {describe_estimate(result.kernel)}")
         if result.steady:
             print(f"Steady state {describe_estimate(result.steady)}")
-        print(f"Wall time    {describe_estimate(result.wall)}")
+        if has_wall:
+            print(f"Wall time    {describe_estimate(result.wall)}")
     if result.outputs or result.not_compared:
         print_wrapped(f"Output       {describe_outputs(result)}")
     if result.uneven_launches:
@@ -92,10 +93,11 @@ def print_measured(result: ProgramResult) -> None:
         )
 
 
-def measured_fields(result: ProgramResult) -> dict[str, object]:
+def measured_fields(result: ProgramResult, *, has_wall: bool = True) -> dict[str, object]:
+    wall = result.wall if has_wall else None
     times = {
         f"{name}_{field}": getattr(estimate, field) if estimate and estimate.is_measured else None
-        for name, estimate in (("kernel", result.kernel), ("steady", result.steady), ("wall", result.wall))
+        for name, estimate in (("kernel", result.kernel), ("steady", result.steady), ("wall", wall))
         for field in Estimate.__struct_fields__
     }
     return {
@@ -108,7 +110,7 @@ def measured_fields(result: ProgramResult) -> dict[str, object]:
         "launches": result.launches,
         "uneven_launches": result.uneven_launches,
         "runs": result.runs,
-        "host_share": round(result.host_share, 3) if result.kernel.is_measured else None,
+        "host_share": round(result.host_share, 3) if wall and result.kernel.is_measured else None,
     }
 
 
@@ -178,7 +180,9 @@ def _names(shapes: Sequence[_Shape], others: Iterable[_Shape]) -> list[str]:
     return list(map(printable, dict.fromkeys(names)))
 
 
-def print_acl_result(file: Path, reports: Sequence[IdReport], result: ProgramResult) -> None:
+def print_acl_result(
+    file: Path, reports: Sequence[IdReport], result: ProgramResult, *, has_wall: bool
+) -> None:
     if gains := [each for each in reports if each.changed]:
         _print_new_values(gains)
     kept = defaultdict(list)
@@ -188,14 +192,16 @@ def print_acl_result(file: Path, reports: Sequence[IdReport], result: ProgramRes
     for heading, ids in kept.items():
         print_wrapped(heading)
         print("".join(f"  {printable(acl_id)}\n" for acl_id in ids))
-    print_measured(result)
+    print_measured(result, has_wall=has_wall)
     print_wrapped(_describe_acl_result(file, reports, result))
 
 
-def print_acl_result_as_json(file: Path, reports: Sequence[IdReport], result: ProgramResult) -> None:
+def print_acl_result_as_json(
+    file: Path, reports: Sequence[IdReport], result: ProgramResult, *, has_wall: bool
+) -> None:
     print_json(
         {
-            **measured_fields(result),
+            **measured_fields(result, has_wall=has_wall),
             "answer": _describe_acl_result(file, reports, result),
             "placed": sum(each.placed for each in reports),
             "unplaced": [each.id for each in reports if not each.placed],

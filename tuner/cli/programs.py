@@ -120,7 +120,8 @@ def acl(
         from tuner.cli.program_summary import print_acl_result, print_acl_result_as_json
 
         reports, result = tune_acl_program(workflow, file)
-    (print_acl_result_as_json if as_json else print_acl_result)(file, reports, result)
+    # Other runs skip the builds that the first made, so their wall times would show a false gain.
+    (print_acl_result_as_json if as_json else print_acl_result)(file, reports, result, has_wall=bool(runs))
 
 
 @contextmanager

@@ -1,9 +1,12 @@
 """Builds the library at first use, and keeps it in the user's cache."""
 
+import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 from tuner.layer.forwarders import undeclared_forwarders, write_forwarders
@@ -13,6 +16,7 @@ from tuner.support.toolchain import Toolchain
 LAYER_NAME = "liblwstune_layer.so"
 STAND_IN_NAMES = STAND_IN_NAME, _OTHER_NAME = "libOpenCL.so.1", "libOpenCL.so"
 FILE_LOG_NAME, OVERLAY_NAME = "liblwstune_file_log.so", "liblwstune_overlay.so"
+REDIRECT_NAME = "liblwstune_redirect.so"
 
 _FORWARDERS = "forwarders.inc"
 _PRODUCT = "the interception library"
@@ -21,9 +25,14 @@ _SOURCES = _HERE / "c"
 _RUNNER = _HERE.parent / "devices" / "c"
 _ENTRY_POINTS = _SOURCES / "7_entry_points"
 _PRELOAD = _HERE / "preload"
-_PRELOADED = {FILE_LOG_NAME: ["file_log.c"], OVERLAY_NAME: ["overlay.c", "overlay_calls.c", "landlock.c"]}
+_PRELOADED = {
+    FILE_LOG_NAME: ["file_log.c"],
+    OVERLAY_NAME: ["overlay.c", "overlay_calls.c", "landlock.c"],
+    REDIRECT_NAME: ["redirect.c"],
+}
+_CODE = ["-O2", "-fPIC", "-fvisibility=hidden", "-pthread"]
 # With nodelete, a program that closes its OpenCL library does not unload code that a thread still runs.
-_LIBRARY = ["-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-z,nodelete"]
+_LIBRARY = [*_CODE, "-shared", "-Wl,-z,nodelete"]
 
 
 def build_layer(toolchain: Toolchain | None = None) -> Path:
@@ -42,7 +51,7 @@ def build_stand_in(toolchain: Toolchain | None = None, exported: Iterable[str] =
 
 
 def build_preloaded(name: str, toolchain: Toolchain | None = None) -> Path:
-    """One of the two libraries that stand between a captured program and its files."""
+    """One of the libraries that stand between a program and its files."""
     return _cached(toolchain, name, partial(_make_preloaded, name), _PRELOAD.iterdir())
 
 
@@ -53,7 +62,23 @@ def _make_preloaded(name: str, toolchain: Toolchain, folder: Path) -> None:
 
 
 def _make_layer(toolchain: Toolchain, folder: Path) -> None:
-    _link(toolchain, folder / LAYER_NAME, *_shared_sources(), _ENTRY_POINTS / "layer.c")
+    with _compiled(toolchain, [*_shared_sources(), _ENTRY_POINTS / "layer.c"], folder) as inputs:
+        _link(toolchain, folder / LAYER_NAME, *inputs)
+
+
+@contextmanager
+def _compiled(toolchain: Toolchain, sources: Sequence[Path], folder: Path) -> Iterator[Sequence[Path]]:
+    """On every core. The user's flags may be meant for the linker, so with those it gets the sources."""
+    from concurrent.futures import ThreadPoolExecutor
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+
+        def compile_one(number: int, source: Path) -> Path:
+            toolchain.compile(_PRODUCT, *_CODE, "-c", source, "-o", made := Path(scratch, f"{number}.o"))
+            return made
+
+        yield sources if toolchain.flags else list(pool.map(compile_one, count(), sources))
 
 
 def _make_forwarders(toolchain: Toolchain, folder: Path) -> None:

@@ -39,7 +39,7 @@ _SETTINGS = (
     "LWSTUNE_CAPTURE", "LWSTUNE_CAPTURE_WINDOW", "LWSTUNE_CAPTURE_EVERY_SHAPE", "LWSTUNE_LAYER_TABLE",
     "LWSTUNE_PROFILE", "LWSTUNE_MISSES", "LWSTUNE_DRY", "LWSTUNE_DIGESTS",
     "LWSTUNE_SIZE_LOG", "LWSTUNE_FIRST_SIZES", "LWSTUNE_PADDING", "LWSTUNE_TUNER", "LWSTUNE_PAUSE",
-    "LWSTUNE_PAIRED", "LWSTUNE_CAPTURE_DATA", "LWSTUNE_HOST_CLOCK",
+    "LWSTUNE_PAIRED", "LWSTUNE_CAPTURE_DATA", "LWSTUNE_HOST_CLOCK", "LWSTUNE_REUSE_BUILDS",
 )  # fmt: skip
 
 
@@ -47,8 +47,6 @@ class Streams(NamedTuple):
     stdin: int
     stdout: IO[bytes]
     stderr: IO[bytes]
-    inherited: Sequence[int] = ()
-    """Further descriptors, for a program on this machine."""
 
 
 class Machine(Protocol):
@@ -106,7 +104,6 @@ class LocalMachine:
                 stdin=streams.stdin,
                 stdout=streams.stdout,
                 stderr=streams.stderr,
-                pass_fds=streams.inherited,
             )
         except OSError as error:
             raise TunerError(f"cannot run {command[0]}: {error.strerror}") from error

@@ -153,8 +153,6 @@ class UserProgram:
     """Of the latest run, as are the next two."""
     written: Written = field(default_factory=dict)
     stderr_tail: str = ""
-    inherited: Sequence[int] = ()
-    """Descriptors that the program's processes are to hold open."""
     prepare: Callable[[], None] = lambda: None
     """Called before each start, also one that a lost connection makes necessary."""
     padding: Padding = field(default_factory=dict)
@@ -220,7 +218,7 @@ class UserProgram:
         stamps = list(map(self.machine.stamp, self.output_files))
         lines, tail = LineDigests(), StreamTail()
         with piped_to(lines.add) as out, piped_to(tail.add) as errors:
-            streams = Streams(self._input(), out, errors, self.inherited)
+            streams = Streams(self._input(), out, errors)
             status, self.wall_s = self.machine.start_timed(command, environment, streams, self.deadline_s)
         self.stderr_tail = tail.text()
         is_late = status == -signal.SIGKILL and self.deadline_s and self.wall_s >= _NEARLY * self.deadline_s

@@ -1,4 +1,4 @@
-/* Every function with which a program opens a file. Both preloaded libraries are linked with this. */
+/* Every function with which a program opens a file. Each preloaded library is linked with this. */
 #include "opening.h"
 
 #include <fcntl.h>
