@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace as changed
 
 import tuner
+from tests.cli.test_suggest import write_launches
 from tests.ops.test_run_time import convolve
 from tuner import DeviceId, Table
 from tuner.model.identity import target_id
@@ -28,6 +29,8 @@ kernel void summed(global float *out, int n) {
 }
 kernel void grouped(global float *out, int n) { out[I] = get_local_id(0); }
 kernel void tiled(global float *out, int n) { out[I] = get_local_id(0); }
+kernel void racy(global float *out, int n) { out[(I + 1) % n] = out[I] + 2; }
+kernel void strided(global int *out, global const int *in, int step, int add) { out[I * step] = in[I] + add; }
 kernel void hidden(global float *out, int n) {
 #ifdef cl_arm_printf
     out[I] = get_local_id(0);
@@ -40,18 +43,9 @@ VALHALL = DeviceId("any Valhall")
 @pytest.fixture
 def launch_file(tmp_path):
     (tmp_path / "k.cl").write_text(KERNELS)
-
-    def write(*kernels, n=1920, more="", has_ids=True):
-        tables = (
-            f'[[launch]]\nsource = "k.cl"\nkernel = "{kernel}"\nglobal = [{n}]\n{more}\n'
-            + f'config_id = "{kernel}"\n' * has_ids
-            + f'args = [{{ dtype = "float32", shape = [{n}] }}, {{ dtype = "int32", value = {n} }}]\n'
-            for kernel in kernels
-        )
-        (tmp_path / "k.toml").write_text("\n".join(tables))
-        return "k.toml"
-
-    return write
+    return lambda *kernels, n=1920, more="", has_ids=True: write_launches(
+        tmp_path, kernels, [n], "float32", more, has_ids
+    )
 
 
 @pytest.fixture
@@ -87,6 +81,50 @@ def test_only_kernels_that_need_no_check_are_stored(launch_file, suggest, target
     entries, said = suggest(launch_file(*kernels, more=more), target)
     assert entries.keys() == stored and {entry.origin for entry in entries.values()} == {"suggested"}
     assert {kernel for kernel in kernels if f"{kernel} was not stored" not in said} == stored
+
+
+def test_a_kernel_that_may_race_is_stored_only_if_vouched_for(launch_file, suggest, fake_lwstune):
+    entries, said = suggest(launch_file("plain", "racy"))
+    assert entries.keys() == {"plain"} and "a part of out that another" in said and "any_size = true" in said
+    again = "suggest", "k.toml", "--target", "valhall", "--table", "t.json"
+    lines = fake_lwstune(*again).stdout.splitlines()
+    assert [line.split(":")[0] for line in lines if line.endswith("(not stored)")] == ["racy"]
+    assert [each["stored"] for each in json.loads(fake_lwstune(*again, "--json").stdout)] == [True, False]
+    assert suggest(launch_file("racy", more="any_size = true"))[0]["racy"].safety == "vouched"
+
+
+def test_what_tuning_found_on_any_device_outweighs_the_owners_word(launch_file, suggest, check):
+    entry = suggest(launch_file("racy", more="any_size = true"))[0]["racy"]
+    with editing(Path("t.json")) as table:
+        table.put(DeviceId("Other"), changed(entry, origin="measured", lws=None, kept="unverifiable"))
+    assert "on Other found the kernel unverifiable" in check(code=1)["any Valhall", "racy"]
+    assert "racy was not stored: tuning racy on Other" in suggest("k.toml")[1]
+    assert not Table.load("t.json").entries(VALHALL)
+
+
+def test_wrap_uses_a_suggestion_only_where_its_proof_holds(launch_file, lwstune, queue, tmp_path):
+    (tmp_path / "k.toml").write_text(
+        '[[launch]]\nsource = "k.cl"\nkernel = "strided"\nglobal = [1920]\nargs = ['
+        + '{ dtype = "int32", shape = [4096] }, ' * 2
+        + '{ dtype = "int32", value = 2 }, ' * 2
+        + "]"
+    )
+    lwstune("suggest", "k.toml", "--table", "t.json")
+    kernel = tuner.wrap(cl.Program(queue.context, KERNELS).build().strided, tmp_path / "t.json")
+    out, other = (cl_array.zeros(queue, 8192, np.int32).data for _ in range(2))
+
+    def is_hit(source=other, step=2, add=2, **keywords):
+        before = kernel.hits
+        kernel(queue, (1920,), None, out, source, np.int32(step), np.int32(add), **keywords).wait()
+        return kernel.hits > before
+
+    # The second round takes the way for calls that were seen before.
+    for _ in range(2):
+        assert is_hit() and is_hit(add=7) and is_hit(global_offset=(0,))
+        assert not is_hit(step=0) and not is_hit(global_offset=(4,))
+        assert not is_hit(source=out) and not is_hit(source=out.get_sub_region(4096, 8192))
+    reasons = " ".join(each.reason for each in kernel.decisions)
+    assert all(word in reasons for word in ("other scalar arguments", "global offset", "share no memory"))
 
 
 def test_a_device_at_hand_does_not_settle_another_drivers_macros(launch_file, lwstune, found, tmp_path):
@@ -146,8 +184,18 @@ def test_offline_an_entry_whose_id_went_with_its_options_is_stale(launch_file, s
     (earlier,) = suggest(launch_file("plain", has_ids=False))[0]
     launch_file("plain", more='options = "-DX"', has_ids=False)
     assert "no launch has this id" in check(code=1)["any Valhall", earlier]
+    (later,) = suggest("k.toml")[0].keys() - {earlier}
+    reasons = check(code=1)
+    assert "no launch has this id" in reasons["any Valhall", earlier] and not reasons["any Valhall", later]
+
+
+def test_offline_a_renamed_launchs_entry_is_listed_and_fails_once_it_is_outdated(launch_file, suggest, check):
+    suggest(launch_file("plain"))
+    suggest(launch_file("plain", more='config_id = "renamed"', has_ids=False))
+    assert "no launch has this id" in check()["any Valhall", "plain"]
+    Path("k.cl").write_text(KERNELS.replace("out[I] = 1", "out[I] = 2"))
     suggest("k.toml")
-    assert list(check().values()) == [""]
+    assert "the source has changed" in check(code=1)["any Valhall", "plain"]
 
 
 def test_offline_a_table_for_something_else_does_not_pass(launch_file, suggest, fake_lwstune):

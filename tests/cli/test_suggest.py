@@ -21,19 +21,22 @@ kernel void endless(global int *out, int n) { for (;;) { PLACE(0, 1) += n; } }
 """
 
 
+def write_launches(folder, kernels, size, dtype, more, has_ids=False):
+    """Each kernel of k.cl gets a buffer with an element for each work-item, and the first side."""
+    args = f'[{{ dtype = "{dtype}", shape = [{prod(size)}] }}, {{ dtype = "int32", value = {size[0]} }}]'
+    tables = (
+        f'[[launch]]\nsource = "k.cl"\nkernel = "{kernel}"\nglobal = {size}\nargs = {args}\n{more}\n'
+        + f'config_id = "{kernel}"\n' * has_ids
+        for kernel in kernels
+    )
+    (folder / "k.toml").write_text("\n".join(tables))
+    return "k.toml"
+
+
 @pytest.fixture
 def launch_file(tmp_path):
-    def write(*kernels, n=1024, more=""):
-        (tmp_path / "k.cl").write_text(KERNELS)
-        tables = (
-            f'[[launch]]\nsource = "k.cl"\nkernel = "{kernel}"\nglobal = [{n}, {n}]\n{more}\n'
-            f'args = [{{ dtype = "int32", shape = [{n * n}] }}, {{ dtype = "int32", value = {n} }}]\n'
-            for kernel in kernels
-        )
-        (tmp_path / "k.toml").write_text("\n".join(tables))
-        return "k.toml"
-
-    return write
+    (tmp_path / "k.cl").write_text(KERNELS)
+    return lambda *kernels, n=1024, more="": write_launches(tmp_path, kernels, [n, n], "int32", more)
 
 
 @pytest.fixture

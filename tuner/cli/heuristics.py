@@ -18,8 +18,8 @@ from tuner.support.errors import TunerError
 from tuner.support.phrases import counted, printable
 
 if TYPE_CHECKING:
-    from tuner.model.launch import Launch
     from tuner.tuning.scoring import Score
+    from tuner.tuning.suggested_entries import Stored
     from tuner.tuning.suggesting import Suggestion
 
 app = typer.Typer()
@@ -55,7 +55,7 @@ def suggest(
     from tuner.table.store import load_for_writing
     from tuner.tuning import suggesting
     from tuner.tuning.safety import SizeSafety, driver_macros
-    from tuner.tuning.suggested_entries import without_unchecked_padding
+    from tuner.tuning.suggested_entries import store_suggestions, without_unchecked_padding
 
     work = open_launch_source(Selection(workload, batch, dtype, layout, only, tuple(any_size or ()), target))
     if table:
@@ -77,29 +77,33 @@ def suggest(
             except TunerError as error:
                 say(f"error: {launch.place or launch.config_id}: {error}")
     suggestions = [suggestion for _, suggestion in answered]
+    if stored := table and store_suggestions(table, chosen, answered):
+        suggestions = [replace(each, stored=each.config_id not in stored.left_out) for each in suggestions]
     if as_json:
         print_json(suggestions)
     elif launches[0].is_bundled:
         _print_table(suggestions)
     else:
         _print_reasons(suggestions)
-    if table:
-        _store(table, chosen, answered)
+    if table and stored:
+        _say_stored(table, chosen, stored)
         if any(launch.pad and not launch.is_bundled for launch in launches):
             say("Only tuning can check padding, so each stored size divides its global size.")
     if work.refusals or len(suggestions) < len(launches):
         raise typer.Exit(1)
 
 
-def _store(table: Path, target: Target, answered: "Sequence[tuple[Launch, Suggestion]]") -> None:
+def _say_stored(table: Path, target: Target, stored: "Stored") -> None:
     from tuner.model.identity import target_id
-    from tuner.tuning.suggested_entries import store_suggestions
 
-    stored = store_suggestions(table, target, answered)
     sys.stdout.flush()
     for config_id, reason in stored.left_out.items():
         warn(printable(f"{config_id} was not stored: {reason}"))
     say(f"Stored {counted(stored.written, 'suggested entry')} for {target_id(target)} in {table}")
+
+
+def _size_of(suggestion: "Suggestion") -> str:
+    return format_size(suggestion.lws) + " (not stored)" * (suggestion.stored is False)
 
 
 def _print_table(suggestions: "Sequence[Suggestion]") -> None:
@@ -112,7 +116,7 @@ def _print_table(suggestions: "Sequence[Suggestion]") -> None:
             if is_tiled(each.macros)
             else f"{each.macros['TILE_X']} flat",
             format_size(each.global_size),
-            format_size(each.lws),
+            _size_of(each),
             each.rule,
             each.origin,
         )
@@ -125,7 +129,7 @@ def _print_reasons(suggestions: "Sequence[Suggestion]") -> None:
     for each in suggestions:
         is_padded = each.padded_global_size != each.global_size
         grid = f", global size padded to {format_size(each.padded_global_size)}" * is_padded
-        print(f"{printable(each.config_id)}: {format_size(each.lws)}{grid}")
+        print(f"{printable(each.config_id)}: {_size_of(each)}{grid}")
         why = f"{each.rule} ({each.origin})" + f": {each.reason}" * bool(each.reason)
         print_wrapped(printable(why), first="  ")
 

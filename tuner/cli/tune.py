@@ -265,7 +265,7 @@ def _check_offline(selection: "Selection", path: Path | None, as_json: bool) -> 
     findings = [
         each for each in audit_offline(table, launches) if is_selected(each.config_id, selection.only)
     ]
-    if not findings:
+    if all(each.status == "unlisted" for each in findings):
         raise TunerError(f"{path} has no entry for any launch of {selection.name}")
     if as_json:
         print_json(findings)

@@ -1,7 +1,7 @@
 """Reads a program as a device's compiler would see it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -14,7 +14,7 @@ from tuner.clsource.frontend import read_options, standard_option
 from tuner.clsource.kernel import Kernel, ProgramKernels
 from tuner.clsource.outline import KernelWords, Outline
 from tuner.clsource.predefined import Answers, LookUp
-from tuner.clsource.syntax import Diagnostic, ParsedUnit
+from tuner.clsource.syntax import Diagnostic, Function, ParsedUnit
 from tuner.clsource.verdict import GroupAnalysis
 from tuner.model.launch import Unit
 from tuner.support.phrases import first_few
@@ -118,6 +118,16 @@ class UnitReader:
         return ParsedUnit(
             code, before, [standard_option(version), *passed], notes_skips=bool(self.branches.reads)
         )
+
+
+def parse_every_way(units: Sequence[Unit], look_up: LookUp | None) -> list[tuple[ParsedUnit, ...]] | None:
+    """The program for each way through the `#if` lines that the driver has not settled. None for too many."""
+    ways = [UnitReader(unit, look_up).parse_every_path(MAX_PATHS) or [] for unit in units]
+    return list(product(*ways)) if 0 < prod(map(len, ways)) <= MAX_PATHS else None
+
+
+def function_finder(parses: Sequence[ParsedUnit]) -> Callable[[str], list[Function]]:
+    return lambda name: [function for unit in parses for function in unit.functions.get(name, ())]
 
 
 def read_program(units: Sequence[Unit], look_up: LookUp | None, only: str | None) -> ProgramKernels:

@@ -9,6 +9,7 @@ from tuner.clsource.directives import is_word, lex
 from tuner.clsource.kernel import Kernel, ProgramKernels
 from tuner.clsource.predefined import DriverMacros
 from tuner.clsource.program import read_program
+from tuner.clsource.races.proof import RaceAnalysis, RaceVerdict
 from tuner.clsource.reader_process import ReaderDied, read_in_subprocess
 from tuner.clsource.verdict_cache import cached
 from tuner.model.config import Config, MacroValues
@@ -82,6 +83,22 @@ def read_data_flow(launch: Launch, macros: MacroValues, ask: DriverMacros | None
         )
     except TunerError:
         return UNTRACED
+
+
+def read_races(launch: Launch, macros: MacroValues) -> RaceVerdict:
+    """For a kernel that ignores its work group, on any driver."""
+    flow, units = read_data_flow(launch, macros, None), _units(launch, macros)
+    if not flow.is_confined:
+        return RaceVerdict("it may reach memory that is none of its arguments")
+    analysis = RaceAnalysis.of(launch.global_size_for(Config(launch.baseline, macros)), launch.inputs, flow)
+    try:
+        return cached(
+            (_key(units, None, launch.kernel), analysis),
+            RaceVerdict,
+            lambda: read_in_subprocess(analysis, units, None, launch.kernel),
+        )
+    except TunerError:
+        return RaceVerdict()
 
 
 def _units(launch: Launch, macros: MacroValues) -> list[Unit]:

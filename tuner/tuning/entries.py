@@ -1,9 +1,9 @@
-"""Turns what the searches of a launch found into its entry."""
+"""Turns a launch, and what its searches found, into its entry."""
 
 from msgspec.structs import replace
 
 from tuner.measure.evaluator import DeviceEvaluator
-from tuner.model.config import MacroValues
+from tuner.model.config import Config, MacroValues
 from tuner.model.device import Device
 from tuner.model.launch import Launch
 from tuner.model.sizes import Size, divides
@@ -16,6 +16,30 @@ from tuner.tuning.rewriting import Rewritten
 from tuner.tuning.safety import SizeSafety
 
 
+def untimed_entry(safety: SizeSafety, config: Config, global_size: Size) -> Entry:
+    """All that follows from the launch and the config alone."""
+    launch, kernel = safety.launch, safety.kernel(config.macros)
+    tolerance = launch.tolerance_in_force
+    is_exact = tolerance.is_exact or (kernel is not None and not safety.may_round(config.macros))
+    return Entry(
+        config_id=launch.config_id,
+        lws=config.lws,
+        kernel=launch.kernel,
+        global_size=global_size,
+        global_offset=launch.inputs.global_offset,
+        macros=launch.macros_for(config),
+        baseline_lws=launch.baseline,
+        occurrences=launch.occurrences,
+        source_hash=launch.source_hash,
+        setup_hash=launch.setup_hash,
+        verdict=kernel.verdict if kernel else None,
+        headers=dict(launch.headers),
+        tied=_is_tied(launch, config.lws),
+        local_macros=launch.local_macros,
+        tolerance=None if is_exact else tolerance.bounds,
+    )
+
+
 def plain_entry(safety: SizeSafety, device: Device, evaluator: DeviceEvaluator, outcome: Outcome) -> Entry:
     """It has no notes yet."""
     launch = safety.launch
@@ -23,50 +47,33 @@ def plain_entry(safety: SizeSafety, device: Device, evaluator: DeviceEvaluator, 
     grid = evaluator.setup.grid if winner == evaluator.setup.baseline else evaluator.build(winner)
     if isinstance(grid, Failure):
         raise TunerError(f"the winner no longer builds: {grid.reason}")
-    kernel, tolerance = safety.kernel(winner.macros), launch.tolerance_in_force
     is_padded = launch.pad and winner.lws is not None and not divides(winner.lws, grid.global_size)
-    return Entry(
-        config_id=launch.config_id,
-        lws=winner.lws,
-        kernel=launch.kernel,
-        global_size=grid.global_size,
-        global_offset=launch.inputs.global_offset,
+    return replace(
+        untimed_entry(safety, winner, grid.global_size),
         pad=is_padded or safety.may_pad(winner.macros),
-        macros=launch.macros_for(winner),
         local_bytes=launch.local_bytes_for(winner.lws or (grid.limits.max_items,)),
-        baseline_lws=launch.baseline,
         time_ns=round(comparison.time_ns, 1),
         baseline_time_ns=round(comparison.baseline_time_ns, 1),
         interval=(round(comparison.interval[0], 3), round(comparison.interval[1], 3)),
         samples=comparison.samples,
         launches=evaluator.spent.launches,
         check_launches=evaluator.spent.check_launches,
-        occurrences=launch.occurrences,
         driver_version=device.driver_version,
-        source_hash=launch.source_hash,
-        setup_hash=launch.setup_hash,
         program_keys=launch.program_keys,
         wbsm=outcome.winner.batch_modifier or None,
         extensions={BATCH_UNIT: device.batch_unit} if device.batch_unit else {},
         safety=safety.basis(winner.macros),
-        verdict=kernel.verdict if kernel else None,
         kept=outcome.kept,
         saw_wrong=outcome.saw_wrong,
-        headers=dict(launch.headers),
         scalars=safety.assumed_scalars(winner.macros) if is_padded else {},
-        tied=is_tied(launch, winner.lws),
-        local_macros=launch.local_macros,
         driver_bound=safety.is_driver_bound(winner.macros, device),
         needs_given_size=bool(safety.rounding_obstacle(winner.macros)),
-        tolerance=tolerance.bounds
-        if not tolerance.is_exact and (not kernel or safety.may_round(winner.macros))
-        else None,
         reads_checked=outcome.reads_checked,
         addressing=_addressing(safety, winner.macros) if launch.program_keys else {},
     )
 
 
-def is_tied(launch: Launch, lws: Size | None) -> bool:
+def _is_tied(launch: Launch, lws: Size | None) -> bool:
     """Whether the macros or the local memory that go with this size are right at no other."""
     follows_size = bool(launch.local_macros) or any(arg.bytes_per_item for arg in launch.local_args)
     return lws is not None and (follows_size or bool(launch.choices and launch.choices.limits_size))

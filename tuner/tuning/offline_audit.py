@@ -1,6 +1,6 @@
 """Holds every device's entries against the launches as they are now, with no device."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +11,10 @@ from tuner.table import Entry, Table
 from tuner.table.decide import SOURCE_CHANGED
 from tuner.table.selection import device_labels
 from tuner.tuning.safety import SizeSafety
-from tuner.tuning.staleness import has_key_of, why_stale
+from tuner.tuning.staleness import has_key_of, refuted_suggestions, why_stale
+
+_Status = Literal["ok", "stale", "unlisted"]
+"""An unlisted entry is for a kernel as it is now, under an id that no launch has."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class OfflineFinding:
     config_id: str
     device: str
     origin: str
-    status: Literal["ok", "stale"]
+    status: _Status
     reason: str
     lws: Size | None
 
@@ -30,28 +33,27 @@ def audit_offline(table: Table, launches: Sequence[Launch]) -> list[OfflineFindi
     for launch in launches:
         by_id.setdefault(launch.config_id, []).append(SizeSafety(launch, None))
     labels: Mapping[DeviceId, str] = device_labels(table)
-    return [
-        OfflineFinding(entry.config_id, label, entry.origin, "stale" if reason else "ok", reason, entry.lws)
-        for device, label in labels.items()
-        for entry, reason in _reasons(table.entries(device), by_id)
-    ]
+    own = [launch for launch in launches if not launch.is_bundled]
+    kernels, refuted, findings = {launch.kernel for launch in own}, refuted_suggestions(table), []
+    for device, label in labels.items():
+        for config_id, entry in sorted(table.entries(device).items()):
+            if forms := by_id.get(config_id):
+                reason = _why_outdated(entry, forms) or refuted.get((device, config_id), "")
+                status: _Status = "stale" if reason else "ok"
+            elif entry.kernel in kernels:
+                status, reason = _of_unknown_id(entry, own)
+            else:
+                # A table may serve several files.
+                continue
+            findings.append(OfflineFinding(config_id, label, entry.origin, status, reason, entry.lws))
+    return findings
 
 
-def _reasons(
-    entries: Mapping[str, Entry], by_id: Mapping[str, Sequence[SizeSafety]]
-) -> Iterator[tuple[Entry, str]]:
-    """An entry that belongs to none of the launches is left out: a table may serve several files."""
-    own = [forms[0].launch for forms in by_id.values() if not forms[0].launch.is_bundled]
-    bare_kernels = {launch.kernel for launch in own if launch.config_id not in entries}
-    for config_id, entry in sorted(entries.items()):
-        if forms := by_id.get(config_id):
-            yield entry, _why_outdated(entry, forms)
-        # Build options are part of a made-up id, so editing them leaves the entry under its old one.
-        elif entry.kernel in bare_kernels and not any(has_key_of(launch, entry) for launch in own):
-            yield (
-                entry,
-                f"no launch has this id any more, and {SOURCE_CHANGED}; delete its line from the table",
-            )
+def _of_unknown_id(entry: Entry, launches: Sequence[Launch]) -> tuple[_Status, str]:
+    """Its launch was renamed or removed, or had a made-up id, of which the build options are a part."""
+    if any(has_key_of(launch, entry) for launch in launches):
+        return "unlisted", "no launch has this id; if nothing else uses it, delete its line from the table"
+    return "stale", f"no launch has this id any more, and {SOURCE_CHANGED}; delete its line from the table"
 
 
 def _why_outdated(entry: Entry, forms: Sequence[SizeSafety]) -> str:

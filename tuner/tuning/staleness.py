@@ -9,12 +9,13 @@ from msgspec import structs
 from tuner.devices.kernel_limits import unpadded_edges
 from tuner.model.arguments import ScalarArg
 from tuner.model.config import Config, MacroValues
-from tuner.model.device import Device
+from tuner.model.device import Device, DeviceId
 from tuner.model.launch import Launch
 from tuner.model.sizes import Limits, format_size
-from tuner.table import Entry
+from tuner.table import Entry, Table
 from tuner.table.decide import Call, Decision, Refusal, decide, other_driver
 from tuner.table.offers import Offer
+from tuner.table.table import remove_entry
 from tuner.tuning.safety import SizeSafety
 
 _NO_LIMITS = Limits(sys.maxsize, (sys.maxsize,) * 3, edges="pad")
@@ -115,6 +116,27 @@ def starting_entries(offers: Sequence[Offer], launch: Launch) -> tuple[Entry, ..
             if is_alike or entry.config_id == launch.config_id:
                 return (entry,)
     return ()
+
+
+def refuted_suggestions(table: Table) -> dict[tuple[DeviceId, str], str]:
+    """Why each no longer holds: tuning on some device has cast doubt on its kernel, vouched for or not."""
+    # The bundled kernels have no verdict, and a driver that gets them wrong says nothing of other drivers.
+    doubts = [
+        (device, each) for device, each in table if each.kept in ("wrong", "unverifiable") and each.verdict
+    ]
+    return {
+        (owner, entry.config_id): f"tuning {doubt.config_id} on {device} found the kernel {doubt.kept}"
+        for device, doubt in doubts
+        for owner, entry in table
+        if entry.origin == "suggested" and entry.is_for(doubt.kernel, doubt.source_hash, doubt.headers)
+    }
+
+
+def withdraw_refuted(table: Table) -> dict[tuple[DeviceId, str], str]:
+    """Removes the `refuted_suggestions`, and returns them."""
+    for owner, config_id in (refuted := refuted_suggestions(table)):
+        remove_entry(table, owner, config_id)
+    return refuted
 
 
 def _why_uncleared(entry: Entry, safety: SizeSafety, variant: MacroValues) -> str | None:

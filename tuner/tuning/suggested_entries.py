@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
+from msgspec import structs
+
+from tuner.clsource import read_races
 from tuner.heuristics import typical_limits
 from tuner.model.hazards import Hazard, Operation
 from tuner.model.identity import target_id
@@ -14,8 +17,9 @@ from tuner.model.target import Target
 from tuner.table import Entry
 from tuner.table.store import editing
 from tuner.table.table import remove_entry
-from tuner.tuning.entries import is_tied
+from tuner.tuning.entries import untimed_entry
 from tuner.tuning.safety import SizeSafety
+from tuner.tuning.staleness import withdraw_refuted
 from tuner.tuning.suggesting import Suggestion
 
 _STEADY_ON_A_GPU = frozenset(
@@ -64,6 +68,8 @@ def store_suggestions(path: Path, target: Target, suggestions: Iterable[tuple[La
                 remove_entry(table, owner, config_id)
             else:
                 table.put(owner, entries[config_id])
+        refuted = withdraw_refuted(table)
+    left_out |= {each: refuted[owner, each] for each in entries if (owner, each) in refuted}
     return Stored(len(entries.keys() - left_out.keys()), left_out)
 
 
@@ -93,6 +99,9 @@ def _why_unproved(safety: SizeSafety, target: Target) -> str | None:
     if hazard := _unprobed_hazard(safety, target):
         remedy = "vouch with --any-size" if launch.program_keys else "give rtol or atol in the launch file"
         return f"{hazard}, which some drivers round otherwise at another size. To allow that, {remedy}"
+    if obstacle := read_races(launch, launch.macros).obstacle:
+        how = "--any-size" if launch.program_keys else "any_size = true"
+        return f"it may have a data race, since {obstacle}. Tune it on a device, or vouch with {how}"
     return None
 
 
@@ -105,29 +114,18 @@ def _unprobed_hazard(safety: SizeSafety, target: Target) -> Hazard | None:
 
 
 def _entry(safety: SizeSafety, suggestion: Suggestion) -> Entry:
-    launch, kernel = safety.launch, safety.kernel(safety.launch.macros)
-    tolerance, is_proved = launch.tolerance_in_force, safety.basis(launch.macros) == "proved"
-    is_exact = tolerance.is_exact or (kernel is not None and not safety.may_round(launch.macros))
-    return Entry(
-        config_id=launch.config_id,
-        lws=suggestion.lws,
-        kernel=launch.kernel,
-        global_size=suggestion.global_size,
-        global_offset=launch.inputs.global_offset,
+    launch = safety.launch
+    is_proved = not (launch.is_vouched or launch.is_bundled)
+    needed = read_races(launch, launch.macros).scalars if is_proved else ()
+    return structs.replace(
+        untimed_entry(safety, launch.at(suggestion.lws), suggestion.global_size),
         pad=launch.pad,
-        macros=dict(suggestion.macros),
         local_bytes=launch.local_bytes_for(suggestion.lws),
-        baseline_lws=launch.baseline,
-        occurrences=launch.occurrences,
-        source_hash=launch.source_hash,
-        setup_hash=launch.setup_hash,
         origin="suggested",
         notes=(f"{suggestion.rule} ({suggestion.origin})",),
-        safety="proved" if is_proved and kernel and kernel.holds_for_any_driver else "vouched",
-        verdict=kernel.verdict if kernel else None,
-        headers=dict(launch.headers),
-        tied=is_tied(launch, suggestion.lws),
-        local_macros=launch.local_macros,
+        safety="proved" if is_proved else "vouched",
+        scalars={
+            place: value for place, value in safety.assumed_scalars(launch.macros).items() if place in needed
+        },
         needs_given_size=bool(launch.program_keys),
-        tolerance=None if is_exact else tolerance.bounds,
     )

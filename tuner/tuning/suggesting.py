@@ -29,6 +29,8 @@ class Suggestion:
     padded_global_size: Size
     """What to enqueue with `lws`."""
     reason: str
+    stored: bool | None = None
+    """None where no table was given."""
 
 
 def subject_of(safety: SizeSafety, macros: MacroValues, grid: Grid, target: Target) -> Subject:

@@ -1,15 +1,19 @@
 """Reads what tells one call of a wrapped kernel from another. This runs in users' inner loops."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from numbers import Integral
 from operator import index, itemgetter
 from typing import Any
 
 import pyopencl as cl
 
+from tuner.wrapping.overlap import DistinctBuffers
+
 KeyReader = Callable[[cl.CommandQueue, Sequence[Any]], object]
 _Met = tuple[tuple[int, bytes], ...]
 _MOST_REMEMBERED = 1024
+_MEMORY = (cl.MemoryObjectHolder, cl.SVMPointer, type(None))
 
 
 class GuardedScalars:
@@ -48,12 +52,26 @@ class GuardedScalars:
         return met
 
 
-def key_reader(args: Sequence[Any], guarded: GuardedScalars, *, several_devices: bool) -> KeyReader | None:
+def overlap_test(args: Sequence[Any]) -> DistinctBuffers:
+    """For all the buffers of calls like this one."""
+    return _overlap_test(tuple(place for place, arg in enumerate(args) if isinstance(arg, _MEMORY)))
+
+
+@cache
+def _overlap_test(places: tuple[int, ...]) -> DistinctBuffers:
+    return DistinctBuffers(places, places) if len(places) > 1 else DistinctBuffers((), ())
+
+
+def key_reader(
+    args: Sequence[Any], guarded: GuardedScalars, *, several_devices: bool, minds_overlap: bool
+) -> KeyReader | None:
     """The quickest way to read what tells calls apart beyond their sizes; None if nothing does."""
     local_places = [place for place, arg in enumerate(args) if isinstance(arg, cl.LocalMemory)]
-    if several_devices or len(local_places) + bool(guarded) > 1:
+    if several_devices or minds_overlap or len(local_places) + bool(guarded) > 1:
+        are_distinct = overlap_test(args).holds_for
         return lambda queue, args: (
             several_devices and queue.device,
+            minds_overlap and are_distinct(args),
             guarded.met_by(args),
             *[args[place].size for place in local_places],
         )

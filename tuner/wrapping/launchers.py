@@ -1,13 +1,10 @@
 """Callables that stand in for a kernel: with a batch modifier for one launch, or as its rewrite."""
 
-import itertools
 import struct
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from numbers import Integral
-from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,17 +14,9 @@ from tuner.devices.local import set_batch_modifier
 from tuner.devices.protocol import status_name
 from tuner.model.grid_formula import extents_argument
 from tuner.model.sizes import Size
-from tuner.model.spans import Span, are_distinct
 from tuner.support.errors import TunerError
 from tuner.table.rewrite import NOT_NUMBERS, Rewrite
-
-_HOST = "host"
-_SERIALS, _SERIAL = itertools.count(), attrgetter("_lws_serial")
-_MOST_REMEMBERED = 1024
-_STANDARD_FLAGS = 0x13BF
-_FOREIGN = tuple(
-    getattr(cl, name) for name in ("GLBuffer", "GLTexture", "GLRenderBuffer") if hasattr(cl, name)
-)
+from tuner.wrapping.overlap import DistinctBuffers
 
 
 class BatchModifier:
@@ -68,29 +57,21 @@ class RewriteLauncher:
         self._original, self._device, self._rewrite, self._count = original, device, rewrite, count
         self._dtypes = [None if kind in NOT_NUMBERS else np.dtype(kind) for kind in rewrite.parameters]
         self._suits: dict[tuple[type, ...], bool] = {}
-        self._memory_places = places = rewrite.memory_places if rewrite.distinct else []
-        # With the first twice, it gives a tuple even for one.
-        self._memories_in = itemgetter(*places, *places[:1]) if places else lambda _: ()
-        self._known_distinct: set[tuple[int, ...]] = set()
+        self._buffers = DistinctBuffers(rewrite.memory_places if rewrite.distinct else [], rewrite.distinct)
         self.failure: str | None = None
 
     def at(self, global_size: Size, fallback: Callable[..., cl.Event]) -> Callable[..., cl.Event]:
         """It is called as the original is. `fallback` launches the next rewrite or the original."""
-        rewrite, suits, known_distinct = self._rewrite, self._suits, self._known_distinct
+        rewrite, suits, are_distinct = self._rewrite, self._suits, self._buffers.holds_for
         sizes = rewrite.enqueued_size(global_size), rewrite.lws
         extents = (extents_argument(global_size),) if rewrite.formula else ()
-        memories_in, set_args, count = self._memories_in, self._original.set_args, self._count
+        set_args, count = self._original.set_args, self._count
 
         # This is in users' inner loops.
         def launch(queue: cl.CommandQueue, size: Any, lws: Any, *args: Any, **keywords: Any) -> cl.Event:
             refusal = None
-            try:
-                takes = (
-                    suits[tuple(map(type, args))] and tuple(map(_SERIAL, memories_in(args))) in known_distinct
-                )
-            except (KeyError, AttributeError):
-                takes = False
-            if not self.failure and (takes or self._takes(args)) and (kernel := self._kernel) is not None:
+            takes = (suits.get(tuple(map(type, args))) or self._takes(args)) and are_distinct(args)
+            if takes and not self.failure and (kernel := self._kernel) is not None:
                 # A later enqueue of the original may count on these.
                 set_args(*args)
                 try:
@@ -142,23 +123,7 @@ class RewriteLauncher:
             self._suits[types] = len(types) == len(self._dtypes) and not any(
                 map(_is_ambiguous, types, self._dtypes)
             )
-        if not self._suits[types]:
-            return False
-        try:
-            spans = {place: _span(args[place]) for place in self._memory_places if args[place] is not None}
-        except (LookupError, cl.Error):
-            return False
-        if not are_distinct(self._rewrite.distinct, spans):
-            return False
-        if len(self._known_distinct) >= _MOST_REMEMBERED:
-            self._known_distinct.clear()
-        # A handle or an `id` may come to mean other memory, and a reference would keep this alive.
-        with suppress(TypeError):
-            memories = self._memories_in(args)
-            self._known_distinct.add(
-                tuple(vars(each).setdefault("_lws_serial", next(_SERIALS)) for each in memories)
-            )
-        return True
+        return self._suits[types]
 
 
 def _is_ambiguous(given: type, wanted: np.dtype[Any] | None) -> bool:
@@ -170,22 +135,3 @@ def _is_ambiguous(given: type, wanted: np.dtype[Any] | None) -> bool:
     return np.dtype(given).itemsize == wanted.itemsize and (np.dtype(given).kind == "f") != (
         wanted.kind == "f"
     )
-
-
-def _span(memory: Any) -> Span:
-    """Raises `LookupError` where nothing tells what the memory is."""
-    if not isinstance(memory, cl.MemoryObjectHolder) or isinstance(memory, _FOREIGN):
-        raise LookupError
-    # With a vendor's flag, such as CL_MEM_EXT_HOST_PTR_QCOM, two objects may be one memory unseen.
-    if (flags := memory.get_info(cl.mem_info.FLAGS)) & ~_STANDARD_FLAGS:
-        raise LookupError
-    is_image = isinstance(memory, cl.Image)
-    if (parent := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
-        whole = _span(parent)
-        start = whole.start + memory.offset
-        return whole if is_image else Span(whole.storage, start, start + memory.size)
-    if not flags & cl.mem_flags.USE_HOST_PTR:
-        return Span(memory.int_ptr)
-    start = memory.get_host_array((1,), np.uint8).ctypes.data
-    # An image's rows may lie any distance apart.
-    return Span(_HOST, start) if is_image else Span(_HOST, start, start + memory.size)

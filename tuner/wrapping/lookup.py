@@ -44,11 +44,18 @@ class Lookup:
         """The size, if an entry says that this build is right at no other."""
         return next(filter(None, (index.made_for for index in self._indexes)), None)
 
-    def decide(self, call: Call, *, has_run: bool) -> Decision:
-        """`has_run` says that the driver has accepted the call, as NVIDIA's does beyond a kernel's limit."""
+    @property
+    def minds_overlap(self) -> bool:
+        return any(index.minds_overlap for index in self._indexes)
+
+    def decide(self, call: Call, *, has_run: bool, overlaps: bool) -> Decision:
+        """`has_run` says that the driver has accepted the call, as NVIDIA's does beyond a kernel's limit.
+
+        `overlaps` says that two of its buffers may share memory.
+        """
         misses = []
         for index in self._indexes:
-            decision = index.decide(call, has_run=has_run)
+            decision = index.decide(call, has_run=has_run, overlaps=overlaps)
             if decision.is_hit or decision.is_withheld:
                 return decision
             misses.append((index.knowledge, decision))
@@ -94,6 +101,10 @@ class _Index:
         return next(filter(None, map(self._built.size_built_for, self._of_same_name)), None)
 
     @property
+    def minds_overlap(self) -> bool:
+        return any(map(_rests_on_addresses, self._entries))
+
+    @property
     def knowledge(self) -> tuple[bool, bool]:
         """The index that knows the kernel best says why a call missed."""
         return bool(self._entries), bool(self._of_same_name)
@@ -101,9 +112,12 @@ class _Index:
     def has_entry_for(self, call: Call) -> bool:
         return any(map(is_checked, self._by_shape.get(call.global_size, ())))
 
-    def decide(self, call: Call, *, has_run: bool) -> Decision:
+    def decide(self, call: Call, *, has_run: bool, overlaps: bool) -> Decision:
         own = self._by_shape.get(call.global_size, [])
-        decision = decide([*own, *(each for each in self._for_other_shapes if each not in own)], call)
+        fitting = [each for each in own if not _why_it_may_race(each, call, overlaps)]
+        if own and not fitting:
+            return Decision(call.global_size, call.lws, "caller", _why_it_may_race(own[0], call, overlaps))
+        decision = decide([*fitting, *(each for each in self._for_other_shapes if each not in own)], call)
         if not self._of_same_name:
             reason = f"the table has no entry for {self._built.name} on {self._built.device.id}"
             return replace(decision, reason=reason)
@@ -141,6 +155,19 @@ class _Index:
         if (call.lws, call.global_size) == (entry.baseline_lws, entry.global_size):
             limits = replace(limits, edges="non-uniform")
         return is_legal(call.lws, call.global_size, limits)
+
+
+def _rests_on_addresses(entry: Entry) -> bool:
+    """Nothing has run it, and only its launch's addresses show that it has no data race."""
+    return entry.origin == "suggested" and entry.safety == "proved"
+
+
+def _why_it_may_race(entry: Entry, call: Call, overlaps: bool) -> str:
+    if not _rests_on_addresses(entry):
+        return ""
+    if call.offset != (entry.global_offset if any(entry.global_offset or ()) else None):
+        return "the suggested size was proved safe at another global offset"
+    return "the suggested size was proved safe only for buffers that share no memory" if overlaps else ""
 
 
 def require_fit(kernel: str, decision: Decision, call: Call) -> None:

@@ -21,7 +21,7 @@ from tuner.table import Entry, TableLike, open_table
 from tuner.table.decide import Call, Decision, Refusal
 from tuner.table.offers import Offer
 from tuner.table.table import table_path
-from tuner.wrapping.call_keys import GuardedScalars, KeyReader, key_reader
+from tuner.wrapping.call_keys import GuardedScalars, KeyReader, key_reader, overlap_test
 from tuner.wrapping.launchers import BatchModifier, RewriteLauncher
 from tuner.wrapping.lookup import Lookup, WrapOptions, require_fit
 from tuner.wrapping.program import BuiltKernel
@@ -283,9 +283,12 @@ class WrappedKernel:
             self._lookups[handle] = Lookup(built, [own, *others], self._options)
         assumed = [each for lookup in self._lookups.values() for each in lookup.assumed_scalars]
         self._guarded = GuardedScalars(assumed)
+        self._minds_overlap = any(lookup.minds_overlap for lookup in self._lookups.values())
 
     def _read_key(self, queue: cl.CommandQueue, args: Sequence[Any]) -> object:
-        self._rest_of_key = key_reader(args, self._guarded, several_devices=len(self._builds) > 1)
+        self._rest_of_key = key_reader(
+            args, self._guarded, several_devices=len(self._builds) > 1, minds_overlap=self._minds_overlap
+        )
         return self._rest_of_key and self._rest_of_key(queue, args)
 
     def _remember(self, key: tuple[Any, ...], decision: Decision, queue: cl.CommandQueue) -> None:
@@ -342,8 +345,8 @@ class WrappedKernel:
                 batch_unit=built.device.batch_unit,
             )
 
-        call = read_call()
-        decision = self._lookups[handle].decide(call, has_run=has_run)
+        call, overlaps = read_call(), self._minds_overlap and not overlap_test(args).holds_for(args)
+        decision = self._lookups[handle].decide(call, has_run=has_run, overlaps=overlaps)
         if decision.is_withheld:
             return decision
         start = decision.entry if decision.is_hit and not decision.is_tuned_here else None
@@ -353,7 +356,7 @@ class WrappedKernel:
             # Unpadded, one entry serves every offset and all scalars, so a sweep over them is tuned once.
             varies = bool(call.offset) or decision.refusal in (Refusal.OFFSET, Refusal.SCALARS)
             self._tune(built, call, queue, args, keywords.get("wait_for"), start, varies=varies)
-            decision = self._lookups[handle].decide(read_call(), has_run=has_run)
+            decision = self._lookups[handle].decide(read_call(), has_run=has_run, overlaps=overlaps)
         require_fit(built.name, decision, call)
         return decision
 

@@ -25,7 +25,7 @@ from tuner.clsource.access_patterns.values import (
 )
 from tuner.clsource.kernel import Field, Parameter, split_type
 from tuner.clsource.predefined import LookUp
-from tuner.clsource.program import UnitReader
+from tuner.clsource.program import UnitReader, function_finder
 from tuner.clsource.syntax import Function, Node, Operator, Syntax, describe_parameter
 from tuner.model.arguments import Argument, Image, Inputs, MemoryArg, ScalarArg
 from tuner.model.image_formats import size_in_bytes
@@ -286,11 +286,7 @@ class PatternAnalysis:
 
     def __call__(self, units: Sequence[Unit], look_up: LookUp | None, kernel: str | None) -> Pattern | None:
         """None if the kernel cannot be followed, or accesses no memory."""
-        parsed = [UnitReader(unit, look_up).parsed for unit in units]
-
-        def find(name: str) -> list[Function]:
-            return [function for unit in parsed for function in unit.functions.get(name, ())]
-
+        find = function_finder([UnitReader(unit, look_up).parsed for unit in units])
         function = next((each for each in find(kernel or "") if each.is_kernel and each.is_valid), None)
         if function is None or function.errors or len(function.parameters) != len(self.arguments):
             return None

@@ -189,23 +189,28 @@ def layout_of(type_: cindex.Type) -> TypeLayout:
 
 def find_swizzles(function: Function) -> dict[Node, list[int]]:
     """libclang does not say which lanes, but prints the accessors in the order in which their nodes end."""
-    names = (found[1] for found in _ACCESSOR.finditer(function.text) if found[1])
+    names = accessors_in(function)
     swizzles = {}
-    for node in _in_order_of_ends(function.tree):
+    for node in in_order_of_ends(function.tree):
         if node.kind == Syntax.MEMBER and (member := frontend.spelling(node.cursor)):
             next((name for name in names if name == member), None)
         elif node.kind == Syntax.IMPLICIT and len(node.children) == 1:
             whole = node.children[0].type
             if whole._kind_id == cindex.TypeKind.EXTVECTOR.value:
                 before, after = whole.element_count, layout_of(node.type).lanes
-                picks = (_picked(name, before) for name in names)
+                picks = (picked_lanes(name, before) for name in names)
                 # One that keeps the width looks like a conversion, and is taken for one.
                 if after != before and (lanes := next((each for each in picks if len(each) == after), None)):
                     swizzles[node] = lanes
     return swizzles
 
 
-def _in_order_of_ends(root: Node) -> Iterator[Node]:
+def accessors_in(function: Function) -> Iterator[str]:
+    """The names of the members and the lanes that it selects."""
+    return (found[1] for found in _ACCESSOR.finditer(function.text) if found[1])
+
+
+def in_order_of_ends(root: Node) -> Iterator[Node]:
     found, waiting = [], [root]
     while waiting:
         found.append(waiting.pop())
@@ -213,7 +218,7 @@ def _in_order_of_ends(root: Node) -> Iterator[Node]:
     return reversed(found)
 
 
-def _picked(name: str, width: int) -> list[int]:
+def picked_lanes(name: str, width: int) -> list[int]:
     if _LETTERS.fullmatch(name):
         return ["xyzwrgba".index(letter) % 4 for letter in name]
     if _DIGITS.fullmatch(name):

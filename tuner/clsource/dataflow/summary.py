@@ -4,8 +4,6 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
-from math import prod
 
 from tuner.clsource import built_ins
 from tuner.clsource.dataflow.graph import Cell, Origin
@@ -13,8 +11,8 @@ from tuner.clsource.dataflow.operands import Types
 from tuner.clsource.dataflow.tracer import Trace, Tracer, Untraceable
 from tuner.clsource.kernel import Field, Parameter, split_type
 from tuner.clsource.predefined import LookUp
-from tuner.clsource.program import MAX_PATHS, UnitReader
-from tuner.clsource.syntax import Function, ParsedUnit, describe_parameter
+from tuner.clsource.program import function_finder, parse_every_way
+from tuner.clsource.syntax import ParsedUnit, describe_parameter
 from tuner.model.arguments import ArgumentUse
 from tuner.model.hazards import Hazard, Operation
 from tuner.model.launch import Unit
@@ -48,15 +46,14 @@ UNTRACED = DataFlow({}, frozenset({_RELAXED, Hazard(Operation.APPROXIMATION, "fl
 
 def trace_kernel(units: Sequence[Unit], look_up: LookUp | None, name: str | None) -> DataFlow:
     """It holds for every way through the `#if` lines that the driver has not settled."""
-    readers = [UnitReader(unit, look_up) for unit in units]
-    ways = [reader.parse_every_path(MAX_PATHS) or [] for reader in readers]
-    if not 0 < prod(map(len, ways)) <= MAX_PATHS:
+    if (ways := parse_every_way(units, look_up)) is None:
         return UNTRACED
     with suppress(Untraceable, RecursionError):
-        if traces := [found for parses in product(*ways) for found in _traces(parses, name or "")]:
+        if traces := [found for parses in ways for found in _traces(parses, name or "")]:
             return _summarised(traces, is_relaxed=any(map(_is_relaxed, units)))
-    is_whole = all(unit.functions and not unit.error_count for parses in ways for unit in parses)
-    has_floats = any(_has_floats(unit) for parses in ways for unit in parses)
+    parsed = {unit for parses in ways for unit in parses}
+    is_whole = all(unit.functions and not unit.error_count for unit in parsed)
+    has_floats = any(map(_has_floats, parsed))
     return DataFlow({}, frozenset(), frozenset()) if is_whole and not has_floats else UNTRACED
 
 
@@ -72,9 +69,7 @@ def _is_relaxed(unit: Unit) -> bool:
 
 
 def _traces(parses: Sequence[ParsedUnit], name: str) -> Iterator[tuple[Trace, list[Parameter]]]:
-    def find(name: str) -> list[Function]:
-        return [function for unit in parses for function in unit.functions.get(name, ())]
-
+    find = function_finder(parses)
     for kernel in find(name):
         if not kernel.is_valid:
             raise Untraceable
