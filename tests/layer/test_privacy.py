@@ -133,6 +133,20 @@ def test_a_run_stores_no_source_and_still_knows_a_programs_own_binaries(lwstune,
     assert open_to_others(cache_folder("sources").parent) == []
 
 
+def test_deployed_rewrites_are_as_private_as_their_table_until_shared(lwstune, deployed):
+    def deploy(folder, *flags):
+        said = lwstune("deploy", "--table", "app.json", "-o", folder, *flags).stderr
+        return Path(folder, "table.txt").stat().st_mode & 0o777, "Only you can read" in said
+
+    chmod("600", "app.json")
+    assert deploy("own") == (0o600, True)
+    assert deploy("sizes", "--no-rewrite") == (0o644, False)
+    chmod("g+r", "own/table.txt")
+    assert deploy("own") == (0o640, False)
+    chmod("a+rw", "app.json")
+    assert deploy("shared") == (0o644, False)
+
+
 def test_a_deployed_folder_loads_nothing_that_others_can_write(lwstune, own_cache_program, deployed):
     assert "1 hits" in deployed_run(deployed, own_cache_program)
     assert open_to_others("opt", 0o022) == open_to_others(deployed / "binaries") == []

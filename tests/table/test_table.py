@@ -235,6 +235,32 @@ def test_saving_keeps_the_permissions(tmp_path):
     assert (tmp_path / "t.json").stat().st_mode & 0o777 == 0o640
 
 
+@pytest.mark.parametrize(
+    ("entries", "mode"),
+    [
+        ([measured()], 0o644),
+        ([REWRITTEN], 0o600),
+        ([measured(rewrites_tried=True)], 0o600),
+        ([measured(program_keys=("0" * 16,))], 0o600),
+        ([], 0o600),
+    ],
+)
+def test_a_new_table_that_may_get_code_is_private_and_stays_shared_once_it_is(tmp_path, entries, mode):
+    path, earlier = tmp_path / "t.json", os.umask(0o022)
+    try:
+        with editing(path) as table:
+            for entry in entries:
+                table.put(MALI, entry)
+        append_trials(path, [log_for(measured())])
+    finally:
+        os.umask(earlier)
+    assert [each.stat().st_mode & 0o777 for each in (path, trials_path(path))] == [mode, mode]
+    path.chmod(0o664)
+    with editing(path) as table:
+        table.put(MALI, REWRITTEN)
+    assert path.stat().st_mode & 0o777 == 0o664
+
+
 def test_an_open_table_is_read_again_only_after_a_change(tmp_path):
     path = saved(tmp_path / "t.json", measured("a"))
     assert open_table(path) is open_table(path)

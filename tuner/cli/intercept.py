@@ -138,10 +138,11 @@ def deploy(
     no_rewrite: NoRewriteFlag = False,
 ) -> None:
     """Write out the library and a table, for a machine without Python. --remote builds them for that one."""
-    from tuner.layer.deploy import LAUNCHER_NAME, write_deployment
+    from tuner.layer.deploy import LAUNCHER_NAME, TABLE_NAME, write_deployment
     from tuner.layer.exports import functions_in
     from tuner.layer.local import library_without_layers
     from tuner.layer.remote import functions_on, vendor_library_on
+    from tuner.support.access import is_private
 
     sizes = load_for_programs(table, no_rewrite)
     with open_board(remote) as board:
@@ -151,5 +152,7 @@ def deploy(
         else:
             vendor = stand_in.absolute() if stand_in else library_without_layers()
             toolchain, exported = None, functions_in(vendor)
-    write_deployment(output, sizes, vendor, toolchain, exported)
+    write_deployment(output, sizes, vendor, toolchain, exported, table.stat().st_mode)
     say(f"Wrote {output}. Copy it to the machine and run: {output / LAUNCHER_NAME} PROGRAM")
+    if is_private(output / TABLE_NAME):
+        say(f"Only you can read {output / TABLE_NAME}. If another user runs the program, let them read it.")

@@ -19,9 +19,10 @@ from tuner.table import Table
 
 LAUNCHER_NAME = "run.sh"
 """The one file that must be executable."""
+TABLE_NAME = "table.txt"
 FOLDERS = ("stand-in", "aliases", "binaries")
 """They must exist even if they are empty, since the library writes into the last two."""
-_ONLY_OWNER_WRITES = 0o755
+_ONLY_OWNER_WRITES, _ALL_READ = 0o755, 0o644
 
 
 def deployment_files(
@@ -37,7 +38,7 @@ def deployment_files(
     return {
         LAYER_NAME: build_layer(toolchain).read_bytes(),
         **{f"stand-in/{name}": (stand_in / name).read_bytes() for name in STAND_IN_NAMES},
-        "table.txt": encode_for_library(table),
+        TABLE_NAME: encode_for_library(table),
         LAUNCHER_NAME: os.fsencode(launcher.replace("@VENDOR@", shlex.quote(str(vendor or "")))),
         **{f"aliases/{binary_key}": alias.encode() for binary_key, alias in known.items()},
     }
@@ -49,7 +50,9 @@ def write_deployment(
     vendor: PurePath | None,
     toolchain: Toolchain | None = None,
     exported: Iterable[str] = (),
+    table_mode: int = _ALL_READ,
 ) -> None:
+    """`table_mode` is that of the table's file. Rewrites reach no more users here than they do there."""
     files = deployment_files(table, vendor, toolchain, exported)
     taken = [name for name in (*files, *FOLDERS) if (folder / name).exists()]
     if taken and LAYER_NAME not in taken:
@@ -58,8 +61,13 @@ def write_deployment(
         _make_folders(folder)
     except OSError as error:
         raise TunerError(f"cannot write {folder}: {error.strerror}") from error
+    modes = {LAUNCHER_NAME: _ONLY_OWNER_WRITES}
+    if any(entry.rewrite or entry.guarded for _, entry in table):
+        # Whoever could run the earlier deployment still can.
+        earlier_mode = (folder / TABLE_NAME).stat().st_mode if TABLE_NAME in taken else 0
+        modes[TABLE_NAME] = (table_mode | earlier_mode | access.PRIVATE_FILE) & _ALL_READ
     for name, data in files.items():
-        write_atomically(folder / name, data, _ONLY_OWNER_WRITES if name == LAUNCHER_NAME else 0o644)
+        write_atomically(folder / name, data, modes.get(name, _ALL_READ))
 
 
 def _make_folders(folder: Path) -> None:

@@ -76,7 +76,7 @@ def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """For a file in a cache or a capture."""
+    """For a file that holds a program's code or data."""
     write_atomically(path, data, PRIVATE_FILE)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from tuner.support.errors import TunerError
-from tuner.support.files import copy_access, remove_scratch, write_atomically
+from tuner.support.files import copy_access, remove_scratch, write_atomically, write_private
 from tuner.table import codec
 from tuner.table.table import Table
 
@@ -60,7 +60,18 @@ def editing(path: Path) -> Iterator[Table]:
             codec.decode(data)
         except (TunerError, UnicodeError) as error:
             raise TunerError(f"{path} was not changed, since it would not load again: {error}") from error
-        write_atomically(path, data)
+        if path.exists() or not _may_get_code(table):
+            write_atomically(path, data)
+        else:
+            write_private(path.resolve(), data)
+
+
+def _may_get_code(table: Table) -> bool:
+    """Judged once, as the file is made. To close it later would shut out those who read it by then."""
+    entries = [entry for _, entry in table]
+    return not entries or any(
+        entry.rewrite or entry.rewrites_tried or entry.program_keys for entry in entries
+    )
 
 
 def restrict_like(table: Path, beside: Path) -> None:
