@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 import shutil
+import socket
 import sys
 from pathlib import Path
 
@@ -215,6 +216,23 @@ def test_the_second_run_ends_once_it_has_the_source(lwstune, driver, loader, com
     finally:
         sent.unlink()
     assert [type(launch.code) for launch in launches_in()] == [str]
+
+
+@pytest.mark.parametrize("needs_it", [False, True])
+def test_the_second_run_of_a_capture_sends_nothing_again(lwstune, driver, loader, compile_program, needs_it):
+    program = compile_program("own_cache", "-lOpenCL")
+    output_of(program)
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        server.setblocking(False)
+        send = f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'order', {server.getsockname()})"
+        script = f'{sys.executable} -c "import socket; {send}" {"&&" if needs_it else ";"} {program}'
+        said = lwstune("capture", "-o", "cap", "--", "sh", "-c", script).stderr
+        assert server.recv(100) == b"order"
+        with pytest.raises(BlockingIOError):
+            server.recv(100)
+    assert RUNS_AGAIN in said and ("If it needs the network, empty the cache" in said) == needs_it
+    assert [type(launch.code) for launch in launches_in()] == [bytes if needs_it else str]
 
 
 def test_the_second_run_is_stopped_at_the_budget(lwstune, driver, loader, compile_program):

@@ -68,7 +68,7 @@ def capture(
                 machine.start,
                 window=part,
                 every_shape=every_shape,
-                search=SourceSearch(machine, say, warn),
+                search=SourceSearch(machine, say, warn, is_offline=True),
             )
     if not outcome.launches_seen:
         say(f"error: no kernel launch was seen. {explain_no_launch(outcome)}.")

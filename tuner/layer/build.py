@@ -27,7 +27,7 @@ _ENTRY_POINTS = _SOURCES / "7_entry_points"
 _PRELOAD = _HERE / "preload"
 _PRELOADED = {
     FILE_LOG_NAME: ["file_log.c"],
-    OVERLAY_NAME: ["overlay.c", "overlay_calls.c", "landlock.c"],
+    OVERLAY_NAME: ["overlay.c", "overlay_calls.c", "landlock.c", "network.c"],
     REDIRECT_NAME: ["redirect.c"],
 }
 _CODE = ["-O2", "-fPIC", "-fvisibility=hidden", "-pthread"]

@@ -59,6 +59,8 @@ class SourceSearch:
     warn: Callable[[str], None]
     deadline: float = inf
     """By `time.monotonic`. Even past it, the second run gets as long as the first took."""
+    is_offline: bool = False
+    """The second run gets no network. For a command whose user expects the program to run only once."""
     input_position: int | None = field(default_factory=_input_position)
 
     def watching(self, environment: Mapping[str, str], scratch: Path) -> Mapping[str, str]:
@@ -87,6 +89,8 @@ class SourceSearch:
         self.say(
             f"The program loaded its kernels as binaries. To get their source, it now runs once more with "
             f"{files} hidden. What that run prints or writes to files is discarded."
+            + " It has no network."
+            * self.is_offline
         )
         deadline_s = _SLOWDOWN * first_run_s + _BUILD_S * len({binary.key for binary in log.loaded})
         deadline_s = min(deadline_s, max(first_run_s, self.deadline - time.monotonic()))
@@ -99,7 +103,7 @@ class SourceSearch:
                     add_source(folder, binary.program, binary.key, source_key_in(built.alias), built.origin)
                 else:
                     for name in kernels[binary.program]:
-                        causes[_cause(name, second, files)].add(name)
+                        causes[_cause(name, second, files, self.is_offline)].add(name)
         except (OSError, TunerError) as error:
             self.warn(f"the search for the source failed: {error}.")
             return True
@@ -127,6 +131,7 @@ class SourceSearch:
             "LWSTUNE_WANTED": " ".join(f"{each.program}-{each.machine_code_key}" for each in wanted),
             # NVIDIA's driver has a cache of its own, which must not answer for an edited header.
             "CUDA_CACHE_DISABLE": "1",
+            **({"LWSTUNE_OFFLINE": "1"} if self.is_offline else {}),
         }
         environment = self.machine.preloading({**self.machine.environment, **settings}, OVERLAY_NAME)
         with ExitStack() as stack:
@@ -176,7 +181,7 @@ def _same_code(binary: LoadedBinary, built: Sequence[BuiltBinary]) -> BuiltBinar
     return matches[0] if matches else None
 
 
-def _cause(kernel: str, second: _SecondRun, files: str) -> str:
+def _cause(kernel: str, second: _SecondRun, files: str, was_offline: bool) -> str:
     if any(os.fsencode(kernel) in each.origin for each in second.built):
         return (
             f"the program's source now compiles to other code than is cached in {files}. That cache is "
@@ -185,4 +190,6 @@ def _cause(kernel: str, second: _SecondRun, files: str) -> str:
     return (
         f"with {files} hidden, the program built none of the same code and {second.ending}. "
         "It may have no source, or need more from those files than binaries"
+        + ". If it needs the network, empty the cache and capture again"
+        * was_offline
     )
