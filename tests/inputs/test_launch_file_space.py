@@ -50,6 +50,7 @@ def test_each_new_key_and_the_expected_data_are_in_the_setup_hash(tmp_path):
     text = file.read_text()
     edits = [
         text.replace(', expect = "y.npy"', ""),
+        text.replace('"x.npy"', '"x.npy", scratch = true'),
         text.replace("global = [256]", 'global = ["256 // V"]'),
         text.replace("global = [256]", 'global = ["256 * V"]'),
         text + 'restrictions = ["V > 0"]',
@@ -87,6 +88,10 @@ def test_an_expected_output_takes_its_arguments_type(tmp_path, argument):
         ('dtype = "int", shape = 4, expect = "y.npy"', "holds 3 values of float64, but its argument holds 4"),
         ('dtype = "int", shape = 3, expect = "y.npy"', "0.5, which is not a value of int32"),
         ('dtype = "int", shape = 3, expect = 7', "Expected `str`"),
+        (
+            'dtype = "double", shape = 3, expect = "y.npy", scratch = true',
+            "without `expect` can be `scratch`",
+        ),
         ('dtype = "int", value = 3, expect = "y.npy"', "unknown key 'expect'"),
         ('fields = [{ dtype = "int", value = 3 }], expect = "y.npy"', "only a buffer or an image"),
     ],
@@ -139,3 +144,10 @@ def test_the_example_product_is_right_at_every_kind_of_tile(worker, tmp_path):
 def test_only_a_restriction_that_names_the_size_vouches(tmp_path, rule, vouches):
     file = write_launch(tmp_path, SCALE, "macros.V = [1, 2]", f'restrictions = ["{rule}"]')
     assert read(file).is_vouched == vouches
+
+
+def test_a_buffer_beside_an_expected_one_may_be_scratch(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones(256, np.float32))
+    np.save(tmp_path / "y.npy", np.ones(256))
+    args = EXPECTING.replace('"x.npy"', '"x.npy", scratch = true')
+    assert read(write_launch(tmp_path, SCALE, args=args)).scratch == {0}

@@ -89,7 +89,10 @@ def test_scratch_memory_may_differ_and_is_restored_but_its_guard_holds(worker):
     }"""
     launch = variants_of(code, 3, ZEROS, ZEROS, baseline=(4,))
     assert check_launch(worker, launch, Config((4,), v(1))).kind == "wrong"
-    with timing(worker, replace(launch, answer={1: ONES})) as evaluator:
+    assert check_launch(worker, replace(launch, answer={1: ONES}), Config((4,), v(1))).reason == (
+        "the output in argument 1 differs from the baseline's; if it may, mark it as `scratch`"
+    )
+    with timing(worker, replace(launch, answer={1: ONES}, scratch=frozenset([0]))) as evaluator:
         assert evaluator.check(Config((4,), v(1))) is None
         assert evaluator.check(Config((4,), v(2))).reason == "it writes past the end of argument 1"
         assert evaluator.check(Config((8,), v(0))) is None

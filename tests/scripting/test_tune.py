@@ -194,6 +194,8 @@ def test_every_way_to_name_a_device_shares_one_worker(found):
         ({"restrictions": ["local_x < 0"]}, "the restriction 'local_x < 0' rules out"),
         ({"local_sizes": []}, "local_sizes is empty"),
         ({"answer": {5: X}}, r"answer\[5\]"),
+        ({"answer": {1: X}, "scratch": [5]}, r"places of arrays in args, which are \[0, 1\]"),
+        ({"scratch": [0]}, "`scratch` needs the right values"),
         ({"check": True}, "check must be a function"),
         ({"options": 3}, "`options`"),
         ({"pad": "yes"}, "`pad`"),
@@ -253,6 +255,19 @@ def test_an_exception_in_a_check_reaches_the_caller_and_spoils_no_later_call(fou
     with pytest.raises(error):
         tune(check=check)
     assert tune(answer={1: 2 * X}, local_sizes=[4]).entry.lws == (4,)
+
+
+def test_an_output_without_an_answer_must_match_the_baseline_unless_it_is_scratch(found):
+    code = """kernel void k(global const float *x, global float *y, global float *other) {
+        y[get_global_id(0)] = 2 * x[get_global_id(0)];
+        other[get_global_id(0)] = V;
+        volatile int waste = 0;
+        for (int n = 0; n < 20000 * V; n++) waste += n;
+    }"""
+    given = {"args": (X, 0 * X, 0 * X), "answer": {1: 2 * X}, "macros": {"V": [1, 0]}, "local_sizes": [4]}
+    result = tune(code, **given)
+    assert result.entry.macros == {"V": 1} and "`scratch`" in result.trials.reason.dropna().item()
+    assert tune(code, **given, scratch=[2]).trials.failure.isna().all()
 
 
 def test_records_and_complex_numbers_are_tuned_in_place(found):

@@ -91,8 +91,10 @@ class PreparedLaunch:
         launch = self.task.launch
         answer = launch.answer if workspace is self.workspaces[0] else {}
         detail = answers.how_it_differs(workspace, slot, answer, launch.tolerance_in_force)
-        where = " on generated data" * (workspace is self.generated)
-        return detail or f"the output in {workspace.memories[slot].name} differs{where}"
+        differs = f"the output in {workspace.memories[slot].name} differs"
+        if not detail and answer and slot in workspace.writable_slots(self.task.read_only):
+            return f"{differs} from the baseline's; if it may, mark it as `scratch`"
+        return detail or differs + " on generated data" * (workspace is self.generated)
 
     def _learn_right_outputs(self) -> Unverifiable | None:
         launch, first = self.task.launch, self.workspaces[0]
@@ -101,7 +103,7 @@ class PreparedLaunch:
         writable = first.writable_slots(self.task.read_only).union(first.outputs)
         self.writable_places = [place for place, slot in first.slots_by_place.items() if slot in writable]
         if answered and not launch.has_check:
-            first.uncompared = writable - answered
+            first.uncompared = {first.slots_by_place[place] for place in launch.scratch} - answered
         # Perturbed data may crash a kernel, so inside a program generated outputs serve instead.
         if unverifiable is None and launch.running_id is None:
             for number, workspace in enumerate(self.workspaces):
@@ -179,7 +181,8 @@ class PreparedLaunch:
         written = set(workspace.outputs)
         self._budget.add_outputs(0, sorted(answered))
         answers.adopt(workspace, launch.answer)
-        workspace.uncompared = writable - answered
+        if launch.has_check:
+            workspace.uncompared = writable - answered
         for slot in sorted(workspace.uncompared):
             # Another variant may write to what the baseline leaves alone.
             workspace.add_output(slot)

@@ -93,6 +93,8 @@ class Launch:
     """The owner's space. `variants`, `baseline` and `local_macros` must then be its own."""
     answer: Mapping[int, bytes] = field(default_factory=dict)
     """The right outputs, by argument place from 0. They replace the baseline's."""
+    scratch: frozenset[int] = frozenset()
+    """The places of memories in which a launch that gives the answer may leave anything."""
     has_check: bool = False
     """A function of its owner's judges the outputs, in place of a comparison."""
     profile: LaunchProfile = LaunchProfile()

@@ -93,6 +93,14 @@ class PythonArguments:
                 raise TunerError(f"answer[{place}] differs from an earlier answer for the same array")
         return by_place
 
+    def read_scratch(self, scratch: Sequence[int]) -> frozenset[int]:
+        arrays = list(self._index_by_place)
+        if not isinstance(scratch, list | tuple) or any(
+            not isinstance(place, int | np.integer) or place not in arrays for place in scratch
+        ):
+            raise TunerError(f"scratch must be a list of places of arrays in args, which are {arrays}")
+        return frozenset(map(int, scratch))
+
     def adapt_check(self, check: Check | None) -> Callable[[Mapping[int, bytes]], bool] | None:
         if check is None:
             return None

@@ -68,6 +68,7 @@ def tune(
     restrictions: Sequence[Restriction] | Restriction = (),
     local_sizes: Iterable[Sequence[int] | int] | None = None,
     answer: Answer | None = None,
+    scratch: Sequence[int] = (),
     check: Check | None = None,
     options: str | Sequence[str] = "",
     pad: bool = False,
@@ -94,7 +95,8 @@ def tune(
     with parameters named after them. `local_sizes` lists the only sizes allowed.
 
     Outputs must match today's within `rtol` and `atol`, or else `answer`, a dict of arrays by their place
-    in `args`. Or `check` judges them: it gets such a dict, and returns a bool or raises AssertionError.
+    in `args`. Beside an answer, `scratch` lists the places of arrays that may end up holding anything.
+    Or `check` judges the outputs: it gets such a dict, and returns a bool or raises AssertionError.
 
     `pad` says that the kernel guards its edges, and `any_size` that its result does not depend on the
     local size. `budget` is in seconds. The entry is put in `table`, or taken from it if it is up to date
@@ -127,8 +129,9 @@ def tune(
     with _worker(_wanted(device), remote or os.environ.get("LWSTUNE_REMOTE")) as worker:
         parameters = read_launch(draft.launch, draft.launch.macros, driver_macros(worker)).parameters
         given = PythonArguments(args, parameters)
+        right, unread = given.read_answer(answer), given.read_scratch(scratch)
         launch = draft.complete(
-            given.inputs, given.described, given.contents, given.read_answer(answer), check is not None
+            given.inputs, given.described, given.contents, right, unread, check is not None
         )
         launch = replace(launch, rewrite=bool(rewrite))
         settings = Settings(

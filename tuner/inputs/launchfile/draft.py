@@ -79,10 +79,13 @@ class Draft:
         described: object,
         data: Sequence[bytes],
         answer: Mapping[int, bytes],
+        scratch: frozenset[int],
         has_check: bool = False,
     ) -> Launch:
         """`described`, which JSON can hold, and `data` together tell these arguments from any others."""
         keys, launch = self._keys, self.launch
+        if scratch and not answer and not has_check:
+            raise TunerError("`scratch` needs the right values of another output, in `answer` or `expect`")
         local_args = [arg for arg in inputs.args if isinstance(arg, LocalArg)]
         # The source's text stays out of the id, so that an edit makes the entry stale, not orphaned.
         distinctions = (
@@ -101,6 +104,7 @@ class Draft:
             "functions": self._digests,
             "local_sizes": keys.local_sizes,
             "answer": sorted(answer),
+            "scratch": sorted(scratch),
             "check": has_check,
         }
         # What a launch does not use stays out, so that a new key changes no hash in anyone's table.
@@ -115,6 +119,7 @@ class Draft:
             setup_hash=source_hash(b"".join(setup), ""),
             any_size=launch.any_size or any(arg.bytes_per_item for arg in local_args),
             answer=answer,
+            scratch=scratch,
             has_check=has_check,
         )
 

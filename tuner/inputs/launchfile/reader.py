@@ -79,12 +79,15 @@ def _launch(keys: LaunchKeys, folder: Path, place: str) -> Launch:
             item = read_argument(table, folder)
             if "expect" in table:
                 answer[index] = read_expected(item, folder / table["expect"])
+            if table.get("scratch") and ("expect" in table or not isinstance(item, Buffer | Image)):
+                raise TunerError("only a buffer or an image without `expect` can be `scratch`")
         except TunerError as error:
             raise TunerError(f"argument {index + 1}: {error}") from error
         items.append(item)
         if "file" in table and isinstance(item, Buffer | Image) and isinstance(item.contents, bytes):
             files.append(item.contents)
-    launch = draft.complete(Inputs.of(*items), keys.args, files, answer)
+    scratch = frozenset(index for index, table in enumerate(keys.args) if table.get("scratch"))
+    launch = draft.complete(Inputs.of(*items), keys.args, files, answer, scratch)
     return replace(launch, place=f"{place} ({keys.kernel} in {keys.source})")
 
 

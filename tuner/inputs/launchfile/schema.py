@@ -68,6 +68,7 @@ class StructureKeys(_Strict, frozen=True):
     shape: _Shape | _Positive | None = None
     size: _Positive | None = None
     expect: str | None = None
+    scratch: bool = False
 
 
 class BufferKeys(FillingKeys, frozen=True):
@@ -75,6 +76,7 @@ class BufferKeys(FillingKeys, frozen=True):
     shape: _Shape | _Positive | None = None
     file: str | None = None
     expect: str | None = None
+    scratch: bool = False
 
 
 class ImageKeys(BufferKeys, frozen=True, kw_only=True):
