@@ -101,6 +101,22 @@ def test_the_comments_name_the_data_that_holds_addresses(written):
     assert "Fill in the value of step, on which" in text
 
 
+def test_the_comments_tell_blind_guesses_from_those_that_suit_the_shapes(written):
+    _, text = written(
+        """kernel void k(global int *index, global int *table, global int *out, int width, int blocks) {
+            const int x = get_global_id(0);
+            if (x < width) out[x] = table[index[x] / blocks];
+        }"""
+    )
+    asked = [ask.split(",")[0] for ask in text.split("Fill in ")[1:]]
+    assert asked == [
+        "the value of blocks",
+        "the data of index",
+        "the shape of table",
+        "the value of width together with the shapes",
+    ]
+
+
 def test_every_missing_macro_of_the_program_is_named(written):
     code = """#if WIDTH == 4
               #define HALF_WIDTH 2

@@ -55,6 +55,10 @@ class GuessedArgument:
     """It is a value or data on which addresses or loops depend."""
     fields: dict[str, dict[str, Any]] | None = None
     """The keys of each field of a structure, by its name."""
+    suits_shapes: bool = False
+    """Its name made it an extent, a stride or an offset, with a value that agrees with the buffers."""
+    is_followed: bool = True
+    """False for a buffer into which the kernel's reach could not be told."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,7 @@ class _Guesser:
         for arg in guess.args:
             if arg.parameter.kind == "buffer":
                 reach = _reach_bytes(arg.parameter.name, pattern, counts)
+                arg = replace(arg, is_followed=reach != inf)
                 if not is_plain or reach == inf:
                     reach = max(_ROOMY_BYTES, 0 if reach == inf else 2 * reach)
                 arg = self._resized(arg, reach)
@@ -168,7 +173,8 @@ class _Guesser:
         if parameter.kind == "scalar":
             value = self._value(parameter.name, dtype)
             keys = {"dtype": dtype, "value": value if width == 1 else [value] * width}
-            return GuessedArgument(parameter, keys, steers or (parameter.is_integer and value != 1))
+            suits_shapes = parameter.is_integer and value != 1
+            return GuessedArgument(parameter, keys, steers or suits_shapes, suits_shapes=suits_shapes)
         if parameter.is_bytes and use and len(use.dtypes) == 1:
             (dtype,) = use.dtypes
         shape = [self._side] * self._rank + [lanes(width)] * (width > 1)

@@ -3,7 +3,7 @@
 import json
 import os
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -72,21 +72,24 @@ def _verdict(kernel: Kernel) -> str:
 
 
 def _to_fill_in(guess: GuessedLaunch) -> str:
-    """The guesses with which the kernel may leave its memory, or do nothing."""
+    """The guesses with which the kernel may leave its memory, or do nothing. The blindest come first."""
 
-    def names(kind: str, *, if_steering: bool = False) -> str:
-        chosen = (arg for arg in guess.args if arg.parameter.kind == kind and (arg.steers or not if_steering))
-        return ", ".join(arg.parameter.name for arg in chosen)
+    def names(kind: str, test: Callable[[GuessedArgument], bool] = lambda _: True) -> str:
+        return ", ".join(arg.parameter.name for arg in guess.args if arg.parameter.kind == kind and test(arg))
 
     def asks() -> Iterator[str]:
-        if guess.local_size and not guess.kernel.required_size:
-            yield "global and local, since the kernel may count on the size or the number of its groups."
-        if scalars := names("scalar", if_steering=True):
-            yield f"the value of {scalars}, on which addresses or loops depend, and shapes that suit."
-        if buffers := names("buffer", if_steering=True):
+        if scalars := names("scalar", lambda arg: arg.steers and not arg.suits_shapes):
+            yield f"the value of {scalars}, on which addresses or loops depend. Nothing hints at a right one."
+        if buffers := names("buffer", lambda arg: arg.steers):
             yield f"the data of {buffers}, on which addresses or loops depend, with file, range or fill."
+        if buffers := names("buffer", lambda arg: not arg.is_followed):
+            yield f"the shape of {buffers}, since the source does not show how far the kernel reaches."
         if local := names("local memory"):
             yield f"the local_bytes of {local}."
+        if guess.local_size and not guess.kernel.required_size:
+            yield "global and local, since the kernel may count on the size or the number of its groups."
+        if scalars := names("scalar", lambda arg: arg.suits_shapes):
+            yield f"the value of {scalars} together with the shapes, which were guessed to agree."
 
     return "".join(_comment(f"Fill in {ask}") for ask in asks())
 
