@@ -67,6 +67,11 @@ def test_a_loop_is_tuned_with_no_buffer_on_disk_and_measured_by_paired_launches(
     assert "steady state is" in answer["answer"]
 
 
+def test_a_benchmark_that_reads_nothing_and_prints_its_time_is_compared_by_its_buffers(optimize):
+    answer = optimize(SLOW + LOOP + "    queue.finish(); import time; print(time.time())")
+    assert (answer["changed"] > 0, answer["outputs"]["data read back"], runs() <= 6) == (True, "same", True)
+
+
 def test_a_launch_that_is_made_once_is_tuned_before_it_is_made(optimize):
     answer = optimize(SLOW + "    k(queue, (N,), (1,), source, x, np.int32(3))" + SHOW, "--no-rewrite")
     assert (answer["changed"], answer["steady_speedup"], was_stored(), len(results())) == (1, None, False, 1)

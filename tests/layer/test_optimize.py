@@ -59,8 +59,9 @@ def test_a_program_that_prints_the_time_is_compared_by_what_it_reads_back(lwstun
     assert (answer["same_output"], answer["compared"], answer["changed"] > 0) == (None, True, True)
 
 
-def test_a_vouched_size_that_changes_the_output_only_later_is_dropped(lwstune, script):
-    command = script("""
+@pytest.mark.parametrize("ending", ["show(x)", "queue.finish()"], ids=["read back", "left on the device"])
+def test_a_vouched_size_that_changes_the_output_only_later_is_dropped(lwstune, script, ending):
+    body = """
         k = build('''kernel void k(global int *x) {
             const int i = get_global_id(0);
             int step = 1;
@@ -69,10 +70,11 @@ def test_a_vouched_size_that_changes_the_output_only_later_is_dropped(lwstune, s
             x[i] += step;
         }''')
         x = numbers(1 << 16)
-        for _ in range(6):
+        for _ in range(16):
             k(queue, (1 << 16,), (1,), x)
-        show(x)
-    """)
+        ENDING
+    """
+    command = script(body.replace("ENDING", ending))
     answer = json.loads(optimize(lwstune, command, "--any-size", "k", "--no-rewrite", "--json").stdout)
     assert (answer["same_output"], answer["changed"]) == (True, 0)
     assert "output changed" in answer["not_improved"][0]["reason"]

@@ -1,6 +1,7 @@
 """A rewrite is built once for a context, and only if its launches will repay that."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.layer.helpers import write_table
 from tuner.table.rewrite import Rewrite
@@ -18,9 +19,9 @@ def frames(lwstune, driver, spy, loader, compile_program, monkeypatch, tmp_path)
     monkeypatch.setenv("LWSTUNE_BINARIES", str(tmp_path))
     lwstune("capture", "-o", "cap", "--", program, 1, 1, 64)
 
-    def run(occurrences, contexts=1, count=6, size=64):
-        evidence = {"time_ns": MS, "occurrences": occurrences}
-        write_table(rewrite=MARKED, driver_version=driver.driver_version, **evidence)
+    def run(occurrences, contexts=1, count=6, size=64, rewrite=MARKED, time_ns=MS):
+        evidence = {"time_ns": time_ns, "occurrences": occurrences}
+        write_table(rewrite=rewrite, driver_version=driver.driver_version, **evidence)
         result = lwstune("run", "--table", "app.json", "--why", "--", program, contexts, count, size)
         return result.stdout.splitlines(), "would repay the build" in result.stderr
 
@@ -33,6 +34,17 @@ def test_programs_share_a_build_that_tuning_showed_to_pay_and_it_goes_with_their
 
 def test_otherwise_it_is_built_once_the_launches_would_have_paid_for_it(frames):
     assert frames(occurrences=3) == (["000111 1 ended"], True)
+
+
+@pytest.mark.parametrize(("load_ns", "later"), [(1000, "111111 1 ended"), (10**11, "000000 0 ended")])
+def test_a_cached_binary_that_saves_little_is_loaded_only_if_that_costs_next_to_nothing(
+    frames, load_ns, later
+):
+    """Each launch saves a nanosecond. The load's cost is stated, and so needs no clock."""
+    slight = {"rewrite": replace(MARKED, load_ns=load_ns), "time_ns": 2 * MS - 1}
+    assert frames(occurrences=6, **slight)[0] == ["000000 0 ended"]
+    assert frames(occurrences=1000)[0] == ["111111 1 ended"]
+    assert frames(occurrences=6, contexts=2, **slight)[0] == [later, "000000 0 ended"]
 
 
 def test_a_run_at_another_size_builds_nothing(frames):

@@ -31,9 +31,11 @@ class Scripted:
 
     def __init__(self, host_s=0.0, twist=lambda number, is_dry: {}):
         self.runs, self.digested, self.host_s, self.twist = 0, 0, host_s, twist
+        self.kinds = []
 
     def run(self, table, *, is_dry, digests, paired_launches):
         self.runs, self.digested = self.runs + 1, self.digested + digests
+        self.kinds.append(("paired" if paired_launches else "plain" if is_dry else "tuned", digests))
         used = [entry for _, entry in table if "unused" not in entry.config_id]
         changed = [entry for entry in used if changes_launch(entry) and not is_dry]
         times = {id_in_profiles(e): 1e9 * (float(e.config_id[:3]) if e in changed else 1) for e in used}
@@ -128,6 +130,19 @@ def test_runs_that_compared_nothing_or_not_all_confirm_nothing_new(twist, words)
     assert (list(found.withheld), found.dropped, found.result.changed) == (["0.5 new"], {}, 1)
     assert words in found.withheld["0.5 new"] and words in found.result.not_compared
     assert found.result.same_output is None
+
+
+@pytest.mark.parametrize(
+    ("made", "last_runs"), [(2, [("tuned", False), ("plain", False)]), (3, [("tuned", True)])]
+)
+def test_a_run_that_is_lacking_is_the_timed_plain_one_and_not_that_of_paired_launches(
+    monkeypatch, made, last_runs
+):
+    monkeypatch.setattr("tuner.optimizing.comparison.pairs_in", lambda _: [])
+    program = Scripted()
+    program.runs, earlier = made, [program_run(cost_s=0.5)] * made
+    ProgramComparison(program, earlier, MALI, [measured("0.5")], inf, paired_launches=4).measure(None)
+    assert program.kinds == [("tuned", True), ("paired", False), *last_runs]
 
 
 def test_a_plain_run_that_was_killed_at_its_deadline_ends_the_comparison():

@@ -124,6 +124,7 @@ NO_DEFAULTS = replace(
         tolerance=(1e-5, 0.0),
         wbsm=1,
         build_ns=9,
+        load_ns=2,
         formula=GridFormula((1, 0), (1, 64), (1, 32)),
         shapes=((1, 2), (300, 400)),
         occurrences=3,

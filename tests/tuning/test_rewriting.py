@@ -67,6 +67,19 @@ def test_the_entry_has_the_rewrite_and_the_plain_size_and_passes_a_check(worker)
         assert audit(worker, launch, with_spoilt).status == "wrong"
 
 
+@pytest.mark.parametrize(("statements", "most"), [(1, 64), (300, 4)])
+def test_a_long_loop_is_unrolled_less_so_that_its_builds_stay_short(worker, statements, most):
+    body = "sum = sum * 3 + i;" * statements
+    code = f"""kernel void k(global int *x, int n) {{
+        uint sum = x[get_global_id(0)];
+        for (int i = 0; i < n; i++) {{ {body} }}
+        x[get_global_id(0)] = sum;
+    }}"""
+    launch = launch_of(code, Buffer("int32", 61), int_arg(8), size=(61,), any_size=False, rewrite=True)
+    steps = " ".join(step for trial in tune(worker, launch).log.rewrites for step in trial.steps)
+    assert max(map(int, re.findall(r"unrolled by (\d+)", steps))) == most
+
+
 def test_a_kernel_that_shares_within_its_group_is_specialised_at_its_own_size(worker):
     entry = tune(worker, folding(FOLDS_AWAY.replace("y[get", "barrier(0); y[get"), baseline=(1,))).entry
     assert (entry.lws, entry.rewrite.lws, entry.rewrite.zero_offset) == ((1,), (1,), False)

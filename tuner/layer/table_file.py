@@ -25,6 +25,8 @@ _HEADING = "lws-tuner layer table 3"
 """The library reads only its own version, and a deployed folder holds both."""
 _LEAST_PROFILED_NS = 30_000
 """Profiling and monitoring add up to 300 ns to a launch on the CPU drivers, which is 1% of this."""
+_LOADS_IN_A_BUILD = 30
+"""For a load that was not timed. It is a sixteenth on Intel's CPU runtime, and a hundredth on PoCL."""
 _KEY = re.compile(KEY_PATTERN)
 
 
@@ -168,6 +170,7 @@ def _rewrite_fields(
         _escaped(rewrite.options),
         f"{digest:x}",
         rewrite.build_ns if saving_ns else 0,
+        (rewrite.load_ns or rewrite.build_ns // _LOADS_IN_A_BUILD) if saving_ns else 0,
         saving_ns,
         savings_ns[digest],
         _listed(map(numbers.get, rewrite.source)),

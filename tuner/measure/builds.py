@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 
 import psutil
 
@@ -73,6 +74,14 @@ class Builders:
         self._links: list[Link] = []
         self._working = 0
         self._is_closed = self._cannot_start = False
+        self._times_s: list[float] = []
+        """Of the builds since `forget`."""
+        self.spent_s = 0.0
+        """On all builds."""
+
+    @property
+    def mean_s(self) -> float:
+        return fmean(self._times_s or [0.0])
 
     @property
     def backlog(self) -> int:
@@ -110,6 +119,7 @@ class Builders:
         with self._changed:
             self._waiting.clear()
             self._built.clear()
+            self._times_s = []
 
     def close(self) -> None:
         with self._changed:
@@ -148,12 +158,14 @@ class Builders:
             compilation = next(iter(self._waiting))
             deadline_s = self._waiting.pop(compilation)
             self._under_way.add(compilation)
-        result = None
+        result, began_s = None, time.perf_counter()
         try:
             result = build_binary(link, compilation, deadline_s)
         finally:
             with self._changed:
                 self._under_way.remove(compilation)
+                self._times_s.append(took_s := time.perf_counter() - began_s)
+                self.spent_s += took_s
                 if result:
                     self._keep(compilation, result)
                 self._changed.notify_all()
@@ -180,15 +192,15 @@ class Builds:
         self._own_builds, self._own_s = 0, 0.0
         """Those that no builder made, from which the cost of the others is guessed."""
         self._deadline_s = PATIENCE_S
-        self._builders = shared or Builders(transport, listed.place)
-        self.close = shared.forget if shared else self._builders.close
+        self.builders = shared or Builders(transport, listed.place)
+        self.close = shared.forget if shared else self.builders.close
         self.waited_s = 0.0
         """For builders."""
 
     def expect(self, configs: Iterable[Config]) -> None:
         if self._is_local and isinstance(self._launch.code, str):
             wanted = (self._task.program_for(each).compilation for each in dict.fromkeys(configs))
-            self._builders.add([each for each in wanted if each not in self._outcomes], self._deadline_s)
+            self.builders.add([each for each in wanted if each not in self._outcomes], self._deadline_s)
             self._start_builders()
 
     def make_kernel(self, context: DeviceContext, handle: int, compilation: Compilation) -> KernelInfo:
@@ -208,14 +220,14 @@ class Builds:
     def wait_before_timing(self, context: DeviceContext) -> None:
         if context.clock.fault or not times_beside_builds(self._device):
             began_s = time.perf_counter()
-            self._builders.wait_until_idle()
+            self.builders.wait_until_idle()
             self.waited_s += time.perf_counter() - began_s
 
     def _from_builder(
         self, context: DeviceContext, handle: int, compilation: Compilation
     ) -> KernelInfo | None:
         began_s = time.perf_counter()
-        built = self._builders.take(compilation)
+        built = self.builders.take(compilation)
         self.waited_s += time.perf_counter() - began_s
         if isinstance(built, Failure):
             raise DeviceError(built)
@@ -240,7 +252,7 @@ class Builds:
             self._start_builders()
 
     def _start_builders(self) -> None:
-        backlog = self._builders.backlog
+        backlog = self.builders.backlog
         # A search is likely to go on for as long again, unless it runs out of programs.
         to_come = backlog + len(self._outcomes)
         if self._task.kernel:
@@ -248,8 +260,10 @@ class Builds:
         elif not self._launch.local_macros:
             to_come = min(to_come, len(self._launch.variants) - len(self._outcomes))
         to_come_s = to_come * self._own_s / max(1, self._own_builds)
+        # A program's own kernel comes from the driver's cache, and so says little of what its rewrites take.
+        to_come_s = max(to_come_s, self.builders.spent_s * bool(self._task.kernel))
         if backlog > 1 and to_come_s >= WORTH_BUILDERS_S:
-            self._builders.grow_to(min(self._max_builders, backlog, 1 + int(to_come_s / BUILDER_START_S)))
+            self.builders.grow_to(min(self._max_builders, backlog, 1 + int(to_come_s / BUILDER_START_S)))
 
     @cached_property
     def _max_builders(self) -> int:

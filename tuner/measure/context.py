@@ -3,6 +3,7 @@
 import re
 import struct
 import time
+from collections import deque
 from collections.abc import Iterable
 from contextlib import ExitStack
 from statistics import median
@@ -19,6 +20,7 @@ from tuner.support.errors import TunerError
 
 KEPT_PROGRAMS = 32
 """Bounded, so that memory stays flat over any number of configurations."""
+_LATEST_LOADS = 9
 _PIECE_BYTES = 4 * 2**20
 _OWN_DEADLINE_S = 600.0
 _LEAD_IN_SAMPLES = 15
@@ -61,6 +63,8 @@ class DeviceContext:
         self.link, self.device = link, listed.device
         self.max_constant_bytes = facts.max_constant_buffer_size
         self.builds, self.build_s = 0, 0.0
+        self.load_times_s: deque[float] = deque(maxlen=_LATEST_LOADS)
+        """Of the latest builds from binaries."""
         self._programs: dict[tuple[str | bytes, str], int] = {}
         self._spinner = wire.NULL
         self._lead_in: Enqueue | None = None
@@ -91,7 +95,7 @@ class DeviceContext:
         is_new, began_s = program is None, time.perf_counter()
         if program is None:
             loaded = self._to_load(code, options)
-            program = self.link.new_handle()
+            program, sent_s = self.link.new_handle(), time.perf_counter()
             built = self.link.send(wire.Build.of(program, loaded, options))
         made = self.link.send(wire.MakeKernel(handle, program, name)).reply
         loss = self.link.loss and lost_in_build(self.link.loss)
@@ -101,6 +105,8 @@ class DeviceContext:
             if built.reply.status:
                 self.link.release([program])
                 raise DeviceError(loss or build_failure(built.reply))
+            if isinstance(loaded, bytes):
+                self.load_times_s.append(time.perf_counter() - sent_s)
         self._programs[code, options] = program
         if len(self._programs) > KEPT_PROGRAMS:
             self.link.release([self._programs.pop(next(iter(self._programs)))])

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from statistics import median
 
 from tuner.measure.builds import Builders, Builds
 from tuner.measure.checks import OutputChecker
@@ -52,9 +53,16 @@ class DeviceEvaluator:
     def mean_build_s(self) -> float:
         """Of this launch's builds, or of earlier ones if it found its programs built."""
         context = self._prepared.context
+        if builders_s := self._builds.builders.mean_s:
+            return builders_s
         if builds := context.builds - self._prepared.earlier_builds:
-            return (self._prepared.spent.build_s + self._builds.waited_s) / builds
+            return self._prepared.spent.build_s / builds
         return context.build_s / max(1, context.builds)
+
+    @property
+    def median_load_s(self) -> float:
+        """Of the latest binaries, or 0 if all was built from source."""
+        return median(self._prepared.context.load_times_s or [0.0])
 
     @property
     def samples_per_trip(self) -> int:

@@ -62,11 +62,11 @@ class ProgramContext(DeviceContext):
     def _to_load(self, code: str | bytes, options: str) -> bytes:
         deadline_s = self.link.build_deadline_s
         self.let_go_on()
-        return (
-            code
-            if isinstance(code, bytes)
-            else self._worker.binary_of(Compilation(code, options), deadline_s)
-        )
+        if isinstance(code, str):
+            code = self._worker.binary_of(Compilation(code, options), deadline_s)
+        # The wait for the next pause is no part of the load's time.
+        self.pauses.hold()
+        return code
 
 
 def _refuse_slow_copies(context: DeviceContext, task: MeasureTask, pause_s: float) -> None:

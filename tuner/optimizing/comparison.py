@@ -140,9 +140,10 @@ class ProgramComparison:
         self._plain, self._has_bisected = list(earlier), False
         self._timed_plain: list[ProgramRun] = []
         self._gap: str | None = None
-        first = earlier[0]
-        cost_s = first.read_backs.cost_s if first.read_backs else 0
-        self._digests_when_timed = cost_s <= _NEGLIGIBLE_COST * first.wall_s
+        cost_s = max(run.read_backs.cost_s if run.read_backs else 0 for run in earlier)
+        self._digests_when_timed = cost_s <= _NEGLIGIBLE_COST * earlier[0].wall_s
+        self._compared_plain = earlier[0]
+        """Gives the wall time if no plain run could be timed."""
 
     def measure(self, runs: int | None, on_run: Callable[[], None] = lambda: None) -> ProgramResult:
         """With no number of `runs`, only as many as make the answer clear."""
@@ -186,9 +187,10 @@ class ProgramComparison:
         missing = self._runs_needed() - 1
         if not cheap:
             for _ in range(missing):
-                self._run([], is_dry=True)
+                self._compared_plain = self._run([], is_dry=True)
             round_.untimed.append(self._run(entries))
-        if self._paired_launches and not should_stop() and self._affords(3 + (cheap and missing > 1)):
+        # Paired launches tell more than a timed plain run, for which a compared one can stand in.
+        if self._paired_launches and not should_stop() and self._affords(3 + (missing > 1) if cheap else 2):
             round_.untimed.append(self._run(entries, digests=cheap, paired_launches=self._paired_launches))
             round_.blocks = pairs_in(round_.untimed[-1].outcome.timings)
         for number in range(2 * (self._asked_runs or MOST_RUNS)):
@@ -201,7 +203,9 @@ class ProgramComparison:
             if not self._asked_runs and not is_first and self._is_answered(round_):
                 break
             if len(side) < (self._asked_runs or len(round_.tuned) + 1 + (not is_dry)):
-                side.append(self._run(entries, is_dry=is_dry, digests=cheap))
+                # The compared run that stands in for a plain one paid for digests, so this must too.
+                is_last = not (is_dry or round_.plain or self._affords(2))
+                side.append(self._run(entries, is_dry=is_dry, digests=cheap or is_last))
         for _ in range(self._runs_needed() - 1):
             if self._affords(1):
                 self._run([], is_dry=True)
@@ -369,7 +373,7 @@ class ProgramComparison:
         if not tuned:
             return result
         outputs, may_differ = self._compare(round_.with_entries), any(e.tolerance for e in self._changing())
-        plain, outcome = round_.plain or [first], tuned[-1].outcome
+        plain, outcome = round_.plain or [self._compared_plain], tuned[-1].outcome
         kernel, steady = estimate(*([run.kernel_s for run in side] for side in (plain, tuned))), None
         if round_.blocks:
             sides = list(zip(*round_.blocks, strict=True))

@@ -92,7 +92,7 @@ def _tune(
             pending.path, worker.device, launches, workflow.tuning_settings(), driver, pending.table
         )
         run.order_by(lambda jobs: [0.0] * len(jobs))
-        earlier = [workflow.program.leave_out(_find_padding(run.launches, driver), first)]
+        earlier = [workflow.program.choose_digests(_find_padding(run.launches, driver), first)]
         return run, earlier + tune_pending(workflow, run, worker, first)
 
 

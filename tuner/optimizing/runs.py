@@ -202,13 +202,19 @@ class UserProgram:
             run_with_table(self.command, environment, table, self.start, padding=self.padding, **options)
         )
 
-    def leave_out(self, padding: Padding, first: ProgramRun) -> ProgramRun:
-        """From the digests of later runs. Gives the first run, whose digests then compare with none."""
-        self.padding = padding
-        if not padding or not first.read_backs:
+    def choose_digests(self, padding: Padding, first: ProgramRun) -> ProgramRun:
+        """Later runs leave out the padding, and read the buffers of a program that reads none itself.
+
+        Gives the first run, whose digests then compare with none.
+        """
+        self.padding, reads = padding, first.read_backs
+        if reads is None:
             return first
-        read_backs = replace(first.read_backs, is_complete=False)
-        return replace(first, outcome=replace(first.outcome, read_backs=read_backs))
+        if is_silent := reads.is_complete and not len(reads.digests):
+            self.machine.environment = {**self.machine.environment, "LWSTUNE_DIGEST_ARGUMENTS": "1"}
+        if not (padding or is_silent):
+            return first
+        return replace(first, outcome=replace(first.outcome, read_backs=replace(reads, is_complete=False)))
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
         return retry_if_lost(lambda: self._start_once(command, environment))

@@ -48,6 +48,8 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     """A rewrite that assumes less, for the calls that this one cannot serve."""
     build_ns: Count = 0
     """About what a build took in tuning. 0 if that is unknown."""
+    load_ns: Count = 0
+    """The same for loading its binary."""
     formula: GridFormula | None = None
     """Its grid for any shape. It then takes the call's global size as a further, last argument."""
     shapes: tuple[StoredSize, StoredSize] | None = None

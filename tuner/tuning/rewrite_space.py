@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from math import prod
+from math import log2, prod
 
 from tuner.clsource.built_ins import GLOBAL_SIZE_READERS
 from tuner.clsource.rewriting import KernelSource, Layout
@@ -30,10 +30,12 @@ from tuner.search.grid import Grid
 from tuner.tuning.coalescing import Direction
 
 _FIRST_ITEMS, _MOST_ITEMS = 4, 16
-_FIRST_UNROLL, _LEAST_UNROLL = 64, 8
-"""NVIDIA unrolls a plain loop of known length by 16 unasked."""
 _MOST_COPIES = 64
-"""Of a loop's body, over all of a work item's items. With 2,048, one build for NVIDIA took half a minute."""
+"""Of a loop's body, over all of a work-item's items. NVIDIA unrolls a loop of known length by 16 unasked."""
+_MOST_NODES = 16_000
+"""Of the syntax tree, in all those copies. NVIDIA's compiler takes about a second for so many."""
+_LEAST_UNROLL_SHARE = 8
+"""Of the most copies, the least that is tried is one in so many."""
 _LEAST_ITEMS_PER_UNIT = 64
 """Several items for each work item cannot pay if that leaves the device's units short of work."""
 _HOPELESS_LINES = 4
@@ -77,6 +79,9 @@ class RewriteSpace:
         self._kernel, self._setup, self._allowed, self._target = kernel, setup, allowed, target
         self.rounds, self._lines = rounds, lines
         parts, extents, lws = kernel.parts, kernel.known.extents, setup.baseline.lws
+        self._most_copies = min(
+            _MOST_COPIES, 2 ** int(log2(max(1, _MOST_NODES // (parts.longest_loop or 1))))
+        )
         self._long_axes = [axis for axis, extent in enumerate(extents) if extent > 1]
         may_fix_shape = allowed.constants or parts.built_ins.isdisjoint(GLOBAL_SIZE_READERS)
         self._may_remap = may_remap = (
@@ -150,11 +155,11 @@ class RewriteSpace:
     def _first_round(self, base: Transforms) -> Iterator[Transforms]:
         """The first round. A new transform is offered here, beside `base` or as a part of `_specialised`."""
         if (remap := find(base, Remap)) is None:
-            yield from (base, combine(*base, Unroll(_FIRST_UNROLL)))
+            yield from (base, combine(*base, Unroll(self._most_copies)))
             return
         # The other steps are tried on the order that the access pattern favours.
         favoured, *others = self._orders(base)
-        yield from (favoured, base, combine(*favoured, Unroll(_FIRST_UNROLL)), *others)
+        yield from (favoured, base, combine(*favoured, Unroll(self._most_copies)), *others)
         layout = (find(favoured, Remap) or remap).layout
         for each in (*self._flattened(layout), *self._coarsened(layout)):
             yield combine(*favoured, Remap(each))
@@ -187,11 +192,11 @@ class RewriteSpace:
         remap, unroll = find(leader, Remap), find(leader, Unroll)
         # Knowing the size, a compiler can spend more registers, and those are what unrolling needs.
         yield (sized := combine(*leader, self._fix_size))
-        factor = unroll.factor // 2 if unroll else _FIRST_UNROLL // (remap.layout.items if remap else 1)
-        if factor >= _LEAST_UNROLL:
+        factor = unroll.factor // 2 if unroll else self._most_copies // (remap.layout.items if remap else 1)
+        if factor * _LEAST_UNROLL_SHARE >= self._most_copies:
             yield combine(*sized, Unroll(factor))
         for layout in self._layouts_near(remap.layout) if remap else ():
-            bounded = unroll and Unroll(min(unroll.factor, _MOST_COPIES // layout.items))
+            bounded = unroll and Unroll(min(unroll.factor, self._most_copies // layout.items))
             yield combine(*without(leader, FixSize), Remap(layout), bounded)
 
     def _layouts_near(self, layout: Layout) -> Iterator[Layout]:
@@ -241,14 +246,17 @@ class RewriteSpace:
         return tuple(effective)
 
     def _is_useful(self, transforms: Transforms) -> bool:
-        may_unroll = self._allowed.constants and not self._allowed.keeps_order
-        if not without(transforms, KeepOrder) or (find(transforms, Unroll) and not may_unroll):
+        unroll, may_unroll = (
+            find(transforms, Unroll),
+            self._allowed.constants and not self._allowed.keeps_order,
+        )
+        if not without(transforms, KeepOrder) or (unroll and not (may_unroll and unroll.factor > 1)):
             return False
         if (remap := find(transforms, Remap)) is None or (layout := remap.layout).items == 1:
             return True
         extents, units = self._kernel.known.extents, self._setup.grid.limits.compute_units
         is_busy = prod(extents) // layout.items >= _LEAST_ITEMS_PER_UNIT * units
-        return is_busy and layout.items <= min(_MOST_ITEMS, extents[layout.axis])
+        return is_busy and layout.items <= min(_MOST_ITEMS, self._most_copies, extents[layout.axis])
 
     def _free(self, global_size: Size) -> Grid:
         limits = replace(self._setup.grid.limits, edges="pad", required=None)

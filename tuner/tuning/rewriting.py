@@ -152,7 +152,7 @@ def prepare(
     return task, replace(allowed, keeps_order=bool(hazard))
 
 
-def stored_form(task: MeasureTask, config: Config, plain_time_ns: float, build_ns: int = 0) -> Rewrite:
+def stored_form(task: MeasureTask, config: Config, plain_time_ns: float) -> Rewrite:
     assert task.kernel is not None
     kernel, program = transformed(task.kernel, config), task.program_for(config)
     kinds = {"buffer": stored.MEMORY, "image": stored.MEMORY, "sampler": stored.SAMPLER}
@@ -175,7 +175,6 @@ def stored_form(task: MeasureTask, config: Config, plain_time_ns: float, build_n
         distinct=tuple(sorted(kernel.assumed_distinct)),
         zero_offset=not kernel.takes_offset,
         wbsm=config.batch_modifier,
-        build_ns=build_ns,
         formula=kernel.formula,
         group=kernel.assumed_group,
     )
@@ -222,10 +221,12 @@ def _search(job: RewriteJob, task: MeasureTask, allowed: Allowed, evaluator: Dev
     forms = _GeneralForms(job, task, evaluator, rewrites, plain)
     has_winner = bool(outcome.winner.transforms) and outcome.comparison.speedup >= MIN_REWRITE_GAIN
     scattered = rewrites.scattered_form(outcome.winner) if has_winner else None
+    general = rewrites.general_form(outcome.winner) if has_winner and job.seeks_general_forms else None
+    evaluator.prefetch(list(filter(None, (scattered, general))))
     if scattered and (failure := evaluator.check(replace(scattered, lws=plain.lws))):
         found = _refused(f"its work items may share memory, since in another order {failure.reason}")
     elif has_winner:
-        found = forms.with_general_form(outcome.winner, outcome.comparison)
+        found = forms.with_general_form(outcome.winner, outcome.comparison, general)
     elif outcome.kept == "budget":
         return Rewritten(note=_NO_TIME, trials=trials, is_finished=False)
     else:
@@ -250,8 +251,7 @@ class _GeneralForms:
     space: RewriteSpace
     plain: Config
 
-    def with_general_form(self, winner: Config, gain: Comparison) -> Rewritten:
-        general = self.space.general_form(winner)
+    def with_general_form(self, winner: Config, gain: Comparison, general: Config | None) -> Rewritten:
         general_gain = self._gain(general) if general != winner else None
         if not (
             general and general_gain and general_gain.is_win and general_gain.speedup >= MIN_REWRITE_GAIN
@@ -277,8 +277,12 @@ class _GeneralForms:
 
     def _stored(self, config: Config, own_gain: Comparison | None = None) -> Rewrite:
         plain_ns = round(self.job.plain.comparison.time_ns, 1)
-        rewrite = stored_form(self.task, config, plain_ns, round(1e9 * self.evaluator.mean_build_s))
-        return changed(rewrite, time_ns=own_gain and round(plain_ns / own_gain.speedup, 1))
+        return changed(
+            stored_form(self.task, config, plain_ns),
+            time_ns=own_gain and round(plain_ns / own_gain.speedup, 1),
+            build_ns=round(1e9 * self.evaluator.mean_build_s),
+            load_ns=round(1e9 * self.evaluator.median_load_s),
+        )
 
 
 def _why_none_won(trials: tuple[RewriteTrial, ...]) -> str:

@@ -20,13 +20,15 @@ class LoopMarks:
     edits: list[Edit]
     is_complete: bool
     """Every loop has an `ORDER_MARK`, and nothing that would overrule it."""
+    longest_loop: int
+    """In nodes of the syntax tree, among those with an `UNROLL_MARK`."""
 
 
 def mark_loops(functions: Sequence[Function], lexed: Lexed) -> LoopMarks:
     keywords = {token.start for token in code_tokens(lexed) if token.text in ("for", "while", "do")}
     directives = [(each.start, each.end) for each in lexed.directives]
     nodes = [node for function in functions for node in function.tree.walk()]
-    edits = []
+    edits, longest_loop = [], 0
     is_complete = not any(map(_may_jump_back, nodes)) and not any(map(forces_vectors, lexed.directives))
     for parent, loop in _loops(nodes):
         start, marks = _start(loop), ORDER_MARK
@@ -34,7 +36,8 @@ def mark_loops(functions: Sequence[Function], lexed: Lexed) -> LoopMarks:
             is_complete = False
             continue
         if parent.kind != Syntax.HINTED:
-            marks += UNROLL_MARK * (sum(map(_is_loop, loop.walk())) == 1)
+            if sum(map(_is_loop, inside := list(loop.walk()))) == 1:
+                marks, longest_loop = marks + UNROLL_MARK, max(longest_loop, len(inside))
         else:
             # Intel's compiler reorders a sum that is unrolled in part, whatever else it is told.
             is_complete = False
@@ -42,7 +45,7 @@ def mark_loops(functions: Sequence[Function], lexed: Lexed) -> LoopMarks:
                 # A pragma may not stand between an attribute and its loop.
                 start = _start(parent)
         edits.append((start, start, marks.encode()))
-    return LoopMarks(edits, is_complete)
+    return LoopMarks(edits, is_complete, longest_loop)
 
 
 def _loops(nodes: Sequence[Node]) -> Iterator[tuple[Node, Node]]:

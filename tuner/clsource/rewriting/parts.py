@@ -47,6 +47,8 @@ class Parts:
     requires_size: bool
     can_keep_order: bool
     """`KeepOrder` reaches every loop that the kernel can run, if it has any."""
+    longest_loop: int
+    """In nodes of the syntax tree, among the loops that `Unroll` would reach. 0 if there is none."""
     prologue: str
     """The start of the body, which nothing of ours may come before."""
     needs_its_group: bool = False
@@ -55,8 +57,3 @@ class Parts:
     """The program's notices, as comments."""
     options: str = ""
     """To store with a rewrite: the program's own, less the paths that it no longer needs."""
-
-    @property
-    def has_loops(self) -> bool:
-        """Any that `Unroll` would reach."""
-        return any(UNROLL_MARK in text for text in vars(self.as_written).values())

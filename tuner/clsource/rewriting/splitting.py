@@ -57,6 +57,7 @@ def split(reached: Reached, options: BuildOptions) -> Parts | None:
         restrictable=restrictable(parameters, reached.functions, reached.built_ins) & starred,
         requires_size="reqd_work_group_size" in kernel.heading,
         can_keep_order=marks.is_complete,
+        longest_loop=marks.longest_loop,
         prologue=_prologue(lexed, opening),
     )
 

@@ -112,7 +112,7 @@ class Unroll(Transform):
     factor: int
 
     def apply(self, kernel: KernelSource) -> KernelSource:
-        if not kernel.parts.has_loops:
+        if not kernel.parts.longest_loop:
             return kernel
         hint = kernel.inner_loop_hint + f'_Pragma("unroll {self.factor}") '
         return replace(kernel, inner_loop_hint=hint).with_steps(f"loops unrolled by {self.factor}")

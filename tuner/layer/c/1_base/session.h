@@ -31,6 +31,10 @@ extern struct session {
     uint64_t window_start, window_end;
     bool window_counts_launches, stores_every_shape;
     const char *profile_path, *miss_path, *digest_path, *padding_path;
+    /* The program reads nothing back, so its kernels' buffers are digested instead. */
+    bool digests_arguments;
+    /* By `now_ns`, when this process started OpenCL. */
+    uint64_t started_ns;
     /* A capture logs each launch's size to the first, or takes it from the second. */
     const char *size_log_path, *first_sizes_path;
     /* The ids of the launches whose data a capture stores, or NULL for all. */

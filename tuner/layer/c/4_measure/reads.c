@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "../1_base/hash.h"
+#include "../1_base/map.h"
 #include "../1_base/session.h"
 #include "../1_base/support.h"
 #include "../3_tracking/objects.h"
@@ -89,7 +90,7 @@ static void log_digests(uint64_t region_hash, const struct rows *rows)
     counters->digest_ns += now_ns() - began_ns;
 }
 
-enum { MAX_WAITING_BYTES = 64 << 20, MAX_UNCOLLECTED = 256, TIMEOUT_US = 2000000, POLL_US = 500 };
+enum { MAX_WAITING_BYTES = 64 << 20, MAX_UNCOLLECTED = 256, TIMEOUT_US = 2000000, POLL_US = 500, DIGEST_SPACING = 16 };
 enum source { BUFFER, RECTANGLE, IMAGE, SVM };
 
 /* One read or map, as the program asked for it. */
@@ -269,6 +270,46 @@ static void after_read(const struct read *read, const void *data, size_t row_pit
     }
     if (read->blocking)
         after_waiting();
+}
+
+/* A kernel's launches number 1, 16, 256 and so on. A wrong value tends to stay, so a late one shows the earlier too. */
+static bool is_digest_due(const struct kernel *kernel)
+{
+    static struct map counts;
+    pthread_mutex_lock(&lock);
+    uintptr_t count = (uintptr_t)map_get(&counts, kernel->name_hash) + 1;
+    map_set(&counts, kernel->name_hash, (void *)count);
+    pthread_mutex_unlock(&lock);
+    while (count % DIGEST_SPACING == 0)
+        count /= DIGEST_SPACING;
+    return count == 1;
+}
+
+void digest_arguments(const struct launch *launch)
+{
+    cl_command_queue_properties properties;
+    /* Out of order, the program's next command could write to a buffer as we read it. */
+    if (!session.digests_arguments || !session.digest_path || launch->is_recorded || is_in_callback() ||
+        !is_digest_due(launch->kernel) ||
+        !QUERY(clGetCommandQueueInfo, launch->queue, CL_QUEUE_PROPERTIES, properties) ||
+        properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        return;
+    for (cl_uint i = 0; i < launch->kernel->argument_count; i++) {
+        const struct argument *argument = &launch->kernel->arguments[i];
+        cl_mem buffer;
+        size_t size;
+        memcpy(&buffer, argument->bytes, sizeof buffer);
+        if (argument->size != sizeof buffer || object_kind(buffer) != MEMORY_OBJECT ||
+            memory_type(buffer) != CL_MEM_OBJECT_BUFFER || !QUERY(clGetMemObjectInfo, buffer, CL_MEM_SIZE, size))
+            continue;
+        for (size_t start = 0; start < size; start += MAX_WAITING_BYTES) {
+            size_t origin[] = {start, 0, 0};
+            size_t region[] = {size - start < MAX_WAITING_BYTES ? size - start : MAX_WAITING_BYTES, 1, 1};
+            struct read read = {BUFFER, launch->queue, buffer, .origin = origin, .region = region, .is_digested = true};
+            before_read(&read);
+            after_read(&read, NULL, 0, 0);
+        }
+    }
 }
 
 #define EVENTS cl_uint count, const cl_event *wait_list, cl_event *event

@@ -4,8 +4,13 @@
 
 #include <stdbool.h>
 
+#include "../3_tracking/launch.h"
+
 /* Records the launches and reads that have ended. No driver is safe to call at exit, so every wait leads here. */
 void after_waiting(void);
+
+/* For a program that reads nothing itself: reads the buffers of a launch that has just been enqueued, now and then. */
+void digest_arguments(const struct launch *launch);
 
 /* Whether this thread is in one of the program's event callbacks, where nothing may wait for the device. */
 bool is_in_callback(void);

@@ -99,8 +99,10 @@ cl_int build_or_reuse(struct program *program, cl_uint count, const cl_device_id
     return error;
 }
 
-bool caches_binary(const struct device *device, uint64_t digest)
+enum caching caching_of(const struct device *device, uint64_t digest)
 {
     SCOPED char *path = binary_path(binary_key(device, digest));
-    return path && (access(session.binary_folder, W_OK) == 0 || is_trusted(path));
+    if (path && is_trusted(path))
+        return CACHED;
+    return path && access(session.binary_folder, W_OK) == 0 ? CACHED_ONCE_BUILT : NOT_CACHEABLE;
 }

@@ -13,5 +13,6 @@ cl_int build_or_reuse(struct program *program, cl_uint count, const cl_device_id
 /* Puts a binary that another process built in the cache, so that the rewrite with this digest is not compiled. */
 void keep_rewrite_binary(const struct device *device, uint64_t digest, const void *binary, size_t size);
 
-/* Whether the cache has that binary, or will once it is built. */
-bool caches_binary(const struct device *device, uint64_t digest);
+enum caching { NOT_CACHEABLE, CACHED_ONCE_BUILT, CACHED };
+
+enum caching caching_of(const struct device *device, uint64_t digest);

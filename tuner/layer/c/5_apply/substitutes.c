@@ -5,9 +5,8 @@
 #include "../1_base/session.h"
 #include "../1_base/support.h"
 
-/* Loading a binary takes about this part of a build: a sixteenth on Intel's CPU runtime, and a hundredth on PoCL.
-   A build that fills the cache is held to the same price, since it serves every later run. */
-enum { LOADS_IN_A_BUILD = 30 };
+/* Loads that no saving repays may take one part in this many of the time that the process has used OpenCL. */
+enum { UNREPAID_SHARE = 100 };
 
 struct context {
     cl_context handle;
@@ -29,7 +28,7 @@ struct substitute_program {
     struct rewrite *rewrite;
     /* What a build costs, and what the launches so far have saved or would have. */
     uint64_t cost_ns, saved_ns;
-    bool is_started;
+    bool is_cached, is_started;
     /* NULL until it is built. */
     cl_program program;
     struct substitute *idle;
@@ -39,6 +38,7 @@ struct substitute_program {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* A context may have hundreds of programs, which is too many to walk at every launch. */
 static struct map contexts, by_key;
+static uint64_t unrepaid_ns;
 
 /* Call with the lock held. A record that is left under the handle is of a context whose release went unseen. */
 static struct context *add_context(cl_context handle, size_t references)
@@ -148,8 +148,10 @@ static struct substitute_program *program_for(struct context *context, const str
     struct substitute_program *owner = map_get(&by_key, key = hash_number(key, (uintptr_t)context));
     if (owner)
         return owner;
-    uint64_t cost_ns = rewrite->build_ns / (caches_binary(launch->device, rewrite->digest) ? LOADS_IN_A_BUILD : 1);
-    struct substitute_program fields = {key, rewrite, cost_ns, .next = context->programs};
+    enum caching caching = caching_of(launch->device, rewrite->digest);
+    /* A build that fills the cache is held to the price of a load, since it serves every later run. */
+    uint64_t cost_ns = caching == NOT_CACHEABLE ? rewrite->build_ns : rewrite->load_ns;
+    struct substitute_program fields = {key, rewrite, cost_ns, .is_cached = caching == CACHED, .next = context->programs};
     context->programs = owner = copy_bytes(&fields, sizeof fields);
     map_set(&by_key, key, owner);
     return owner;
@@ -168,6 +170,13 @@ static struct substitute *new_substitute(struct substitute_program *owner, cl_pr
     return substitute;
 }
 
+/* Call with the lock held. Once for each rewrite, since a context for each frame would go on paying. */
+static bool is_load_negligible(const struct substitute_program *owner)
+{
+    return owner->is_cached && !owner->rewrite->was_built &&
+           (unrepaid_ns + owner->cost_ns) * UNREPAID_SHARE <= now_ns() - session.started_ns;
+}
+
 enum substitution acquire_substitute(const struct launch *launch, struct rewrite *rewrite,
                                      struct substitute **substitute)
 {
@@ -181,8 +190,10 @@ enum substitution acquire_substitute(const struct launch *launch, struct rewrite
     owner->saved_ns += rewrite->saving_ns;
     /* A run that has outlasted the one that was tuned is likely to go on for as long again. */
     bool is_repaid = rewrite->expected_saving_ns >= owner->cost_ns || owner->saved_ns >= owner->cost_ns;
-    bool builds = !owner->is_started && is_repaid, is_deferred = !owner->is_started && !is_repaid;
+    bool builds = !owner->is_started && (is_repaid || is_load_negligible(owner));
+    bool is_deferred = !owner->is_started && !builds;
     owner->is_started |= builds;
+    owner->rewrite->was_built |= builds;
     cl_program program = owner->program;
     if ((*substitute = owner->idle))
         owner->idle = owner->idle->next;
@@ -192,8 +203,10 @@ enum substitution acquire_substitute(const struct launch *launch, struct rewrite
     if (!program && !builds)
         return is_deferred ? BUILD_DEFERRED : LEFT_TO_ORIGINAL;
     if (builds) {
+        uint64_t began_ns = now_ns();
         program = build_rewrite(context->handle, launch->device, rewrite);
         pthread_mutex_lock(&lock);
+        unrepaid_ns += is_repaid ? 0 : now_ns() - began_ns;
         owner->program = program;
         pthread_mutex_unlock(&lock);
     }

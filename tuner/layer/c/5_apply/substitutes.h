@@ -23,7 +23,8 @@ struct substitute {
 
 enum substitution { SUBSTITUTE_READY, LEFT_TO_ORIGINAL, BUILD_DEFERRED, SUBSTITUTE_REFUSED };
 
-/* Builds the rewrite once its launches will repay that. The original runs while another thread is at it. */
+/* Builds the rewrite once its launches will repay that, or its cached binary costs next to nothing to load.
+   The original runs while another thread is at it. */
 enum substitution acquire_substitute(const struct launch *launch, struct rewrite *rewrite,
                                      struct substitute **substitute);
 void release_substitute(struct substitute *substitute);

@@ -228,6 +228,7 @@ static struct rewrite *parse_rewrite(const struct strings *strings, char *line)
     rewrite->options = unescaped(next_field(&line));
     rewrite->digest = strtoull(next_field(&line), NULL, 16);
     rewrite->build_ns = next_number(&line);
+    rewrite->load_ns = next_number(&line);
     rewrite->saving_ns = next_number(&line);
     rewrite->expected_saving_ns = next_number(&line);
     SCOPED size_t *numbers = next_list(&line, &rewrite->string_count);

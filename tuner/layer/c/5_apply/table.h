@@ -21,10 +21,11 @@ struct rewrite {
     size_t string_count;
     /* Of the source and the options. */
     uint64_t digest;
-    /* From tuning: one build, and what one launch saves over the entry's size. Both are 0 if that is unknown. */
-    uint64_t build_ns, saving_ns;
-    /* Over all launches in a context. substitutes.c guards it, and revises it as each context ends. */
+    /* From tuning: a build, a load of its binary, and what one launch saves over the entry's size. All 0 if unknown. */
+    uint64_t build_ns, load_ns, saving_ns;
+    /* Over all launches in a context. substitutes.c guards it and the next, and revises it as each context ends. */
     uint64_t expected_saving_ns;
+    bool was_built;
     _Atomic bool refused;
 };
 

@@ -2,6 +2,7 @@
 #include "../1_base/session.h"
 #include "../1_base/support.h"
 #include "../4_measure/profile.h"
+#include "../4_measure/reads.h"
 #include "../4_measure/undefined_bytes.h"
 #include "../5_apply/apply.h"
 #include "../5_capture/capture.h"
@@ -113,5 +114,6 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
         time_launch(&timer, *launch.event, NULL, label.launch, label.scalars);
     else if (offered_id)
         time_offered_launch(&timer, *launch.event, offered_id);
+    digest_arguments(&launch);
     return error;
 }
