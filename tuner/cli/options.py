@@ -1,12 +1,9 @@
 """The options that commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-
-if TYPE_CHECKING:
-    pass
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DeviceOption = Annotated[

@@ -15,6 +15,7 @@ from tuner.support.access import PRIVATE_FILE
 from tuner.support.errors import TunerError
 
 _PIECE_BYTES = 2**20
+_MAX_TEXT_BYTES = 64 * 2**20
 _LONGEST_WRITE_S = 600
 
 
@@ -37,10 +38,10 @@ def read_bytes(path: Path, max_bytes: int, kind: str = "") -> bytes:
     return data.getvalue()
 
 
-def read_text(path: Path, max_bytes: int = 64 * 2**20) -> str:
+def read_text(path: Path) -> str:
     """The text of a UTF-8 file, less any byte order mark, with every line end as a newline."""
     try:
-        return io.TextIOWrapper(io.BytesIO(read_bytes(path, max_bytes)), "utf-8-sig").read()
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, _MAX_TEXT_BYTES)), "utf-8-sig").read()
     except UnicodeError as error:
         raise TunerError(f"{path} is not UTF-8 text; save it with the encoding UTF-8") from error
 

@@ -16,11 +16,9 @@
 
 #include "wire.h"
 
-enum { PIECE_BYTES = 1 << 16, SETTING_UP_S = 600, PROGRAM_ENDING_US = 300000 };
+enum { PIECE_BYTES = 1 << 16, SETTING_UP_S = 600 };
 
 static const char *own_folder;
-/* The copy of a user's file, which this agent has locked, and the place to which it goes back. */
-static struct { int lock; char *path, *target; } held = {.lock = -1};
 
 static bool is_dots(const char *name) { return strcmp(name, ".") == 0 || strcmp(name, "..") == 0; }
 
@@ -185,34 +183,6 @@ static bool move(const char *path, struct reader *in)
     return success;
 }
 
-static bool is_held(const char *path)
-{
-    struct stat locked, named;
-    return fstat(held.lock, &locked) == 0 && stat(path, &named) == 0 && locked.st_ino == named.st_ino &&
-           locked.st_dev == named.st_dev;
-}
-
-static bool hold(const char *path, struct reader *in)
-{
-    free(held.path);
-    free(held.target);
-    held.path = strdup(path);
-    held.target = read_text(in);
-    if (is_held(path))
-        return true;
-    close(held.lock);
-    held.lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (held.lock < 0)
-        return false;
-    /* Its last holder may have moved it away before letting go. */
-    if (flock(held.lock, LOCK_EX | LOCK_NB) == 0 && is_held(path))
-        return true;
-    close(held.lock);
-    held.lock = -1;
-    errno = EAGAIN;
-    return false;
-}
-
 static bool answer_about(const char *path, uint64_t tag, struct reader *in, struct reply *reply)
 {
     errno = EINVAL;
@@ -225,7 +195,6 @@ static bool answer_about(const char *path, uint64_t tag, struct reader *in, stru
     case 47: return mkdir(path, 0700) == 0 || errno == EEXIST;
     case 48: return remove_tree(AT_FDCWD, path);
     case 49: return move(path, in);
-    case 50: return hold(path, in);
     default: return false;
     }
 }
@@ -275,10 +244,6 @@ int keep_folder(const char *folder, int patience_ms)
         serve(STDOUT_FILENO, answer, patience_ms);
         /* This ends the runners and the program, which may write a little more as they go. */
         close(lock);
-    }
-    if (held.target && *held.target && is_held(held.path)) {
-        usleep(PROGRAM_ENDING_US);
-        move_over(held.path, held.target);
     }
     for (int tries = 0; tries < 50 && !remove_tree(AT_FDCWD, folder); tries++)
         usleep(100000);

@@ -20,8 +20,6 @@ _PIECE_BYTES = 2**20
 """Small enough that a slow link brings a reply within the patience."""
 _PIECES_AT_ONCE = 16
 _PRIVATE = 0o600
-_HELD_BY_ANOTHER = -11
-"""Linux's EAGAIN, whatever this machine's is."""
 
 
 class AgentMessage(Struct, array_like=True):
@@ -77,10 +75,6 @@ class MovePath(AboutPath, tag=49):
     target: bytes
 
 
-class HoldFile(AboutPath, tag=50):
-    target: bytes
-
-
 class RemoteFileError(TunerError):
     pass
 
@@ -116,14 +110,6 @@ class BoardFiles:
         except RemoteFileError:
             self._ask([RemoveTree(os.fsencode(scratch))])
             raise
-
-    def hold(self, path: str, target: str = "") -> bool:
-        """Locks it, unless another agent has. The agent moves it over any `target` as it ends."""
-        message = HoldFile(os.fsencode(path), os.fsencode(target))
-        if self._ask([message])[0].status == _HELD_BY_ANOTHER:
-            return False
-        self._require("write", [message])
-        return True
 
     def read(self, sizes: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
         """Each file of these sizes, in order."""
