@@ -56,6 +56,7 @@ def verdict(body, n=16, m=8, **more):
         ('_Pragma("unroll") for (int k = 0; k < 4; k++) { if (in[k]) break; a[4 * i + k] = 1; }', ""),
         ("int at; if (x & 1) at = i - 1; else at = i + 1; a[at] = 1", ""),
         ("if (i == 0) a[0] = 1", ""),
+        ("bool is_own = true; if (!is_own || false) i = 0; a[i] = 1", ""),
         ("if (i < 64) a[i] += a[i + 64]", ""),
         ("switch (x) { case 0: a[y] = 1; break; case 1: return; default: a[8 + i] = 2; }", ""),
         ("int2 at = (int2)(x, y) * 2; at.x += 1; a[at.y * 32 + at.s0] = 1", ""),

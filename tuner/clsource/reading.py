@@ -89,7 +89,7 @@ def read_races(launch: Launch, macros: MacroValues) -> RaceVerdict:
     """For a kernel that ignores its work group, on any driver."""
     flow, units = read_data_flow(launch, macros, None), _units(launch, macros)
     if not flow.is_confined:
-        return RaceVerdict("it may reach memory that is none of its arguments")
+        return RaceVerdict("it may reach memory beyond its arguments") if flow.uses else RaceVerdict()
     analysis = RaceAnalysis.of(launch.global_size_for(Config(launch.baseline, macros)), launch.inputs, flow)
     try:
         return cached(

@@ -58,6 +58,7 @@ class Syntax(IntEnum):
     LITERAL = 118
     LIST = 119
     STATEMENT_EXPRESSION = 121
+    BOOLEAN = 130
     SIZE_OF = 136
     HINTED = 200
     """A statement with an attribute, such as a loop under `#pragma unroll`."""
@@ -75,6 +76,7 @@ class Syntax(IntEnum):
     RETURN = 214
     ASSEMBLY = 215
     MICROSOFT_ASSEMBLY = 229
+    EMPTY = 230
     DECLARATIONS = 231
     ASSEMBLY_LABEL = 407
 

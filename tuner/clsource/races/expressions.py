@@ -98,7 +98,7 @@ class Expressions(ABC):
     def _evaluate(self, node: Node) -> Value:
         inner = node.children
         match node.kind:
-            case Syntax.INTEGER | Syntax.CHARACTER | Syntax.SIZE_OF | Syntax.FLOAT:
+            case Syntax.INTEGER | Syntax.CHARACTER | Syntax.BOOLEAN | Syntax.SIZE_OF | Syntax.FLOAT:
                 return self._literal(node)
             case Syntax.STRING:
                 return UNSHARED

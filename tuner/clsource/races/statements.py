@@ -13,8 +13,6 @@ from tuner.clsource.races.values import UNSHARED, Pointer, Value
 from tuner.clsource.syntax import Function, Node, Syntax
 
 _RESULT = "result"
-_EMPTY = 230
-"""libclang's number for a lone semicolon."""
 
 
 class Statements(Expressions):
@@ -101,7 +99,7 @@ class Statements(Expressions):
                     self.state.variables[_RESULT] = value
                 self._jump(node.kind, self.state)
                 self.state = nowhere()
-            case kind if kind != _EMPTY:
+            case kind if kind != Syntax.EMPTY:
                 self._value(node)
 
     def _switch(self, subject: Node, statements: Sequence[Node]) -> None:
