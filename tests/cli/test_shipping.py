@@ -102,6 +102,15 @@ def test_what_tuning_found_on_any_device_outweighs_the_owners_word(launch_file, 
     assert not Table.load("t.json").entries(VALHALL)
 
 
+def test_tuning_removes_the_suggestions_of_a_kernel_that_it_finds_wrong(launch_file, suggest, fake_lwstune):
+    Path("k.cl").write_text(
+        KERNELS + "// fake: time_ns = 20000 if local_x == 1 else 900\n// fake: wrong = local_x > 1\n"
+    )
+    assert suggest(launch_file("racy", more="any_size = true\nlocal = [1]"))[0]
+    fake_lwstune("tune", "k.toml", "--table", "t.json", "--mode", "rapid")
+    assert [(entry.origin, entry.kept) for _, entry in Table.load("t.json")] == [("measured", "wrong")]
+
+
 def test_wrap_uses_a_suggestion_only_where_its_proof_holds(launch_file, lwstune, queue, tmp_path):
     (tmp_path / "k.toml").write_text(
         '[[launch]]\nsource = "k.cl"\nkernel = "strided"\nglobal = [1920]\nargs = ['

@@ -79,6 +79,7 @@ CASES = {
     "padded_without_its_offset": Case(Refusal.OFFSET, (GLOBAL, BASELINE), PADDED | {"global_offset": (60,)}),
     "dividing_at_another_offset": Case(None, (GLOBAL, TUNED), {"pad": True}, offset=(60,)),
     "suggested": Case(None, (GLOBAL, TUNED), SUGGESTED),
+    "suggested_at_an_offset": Case(Refusal.OFFSET, (GLOBAL, BASELINE), SUGGESTED, offset=(4,)),
     "suggested_for_a_program": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), {"origin": "suggested"}),
     "suggested_without_proof": Case(Refusal.UNCHECKED, (GLOBAL, BASELINE), SUGGESTED | {"safety": "neither"}),
     "suggested_for_another_shape": Case(Refusal.SHAPE, ((30,), BASELINE), SUGGESTED, global_size=(30,)),

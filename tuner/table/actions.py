@@ -126,7 +126,7 @@ def size_action(entry: Entry) -> Action:
         no_given_size=any_given_size or not needs_the_given_size(entry),
         any_given_size=any_given_size,
         shapes=(entry.global_size, entry.global_size) if entry.global_size else None,
-        offset=offset if needs_padding(entry) else None,
+        offset=offset if needs_padding(entry) or rests_on_addresses(entry) else None,
         scalars=tuple(entry.scalars.items()),
     )
     # Vouching for any size says nothing of edges, so an unchecked entry never pads.
@@ -177,6 +177,11 @@ def is_checked(entry: Entry) -> bool:
 def is_measured(entry: Entry) -> bool:
     """And by today's rules."""
     return entry.origin == "measured" and is_checked(entry)
+
+
+def rests_on_addresses(entry: Entry) -> bool:
+    """Nothing has run it, and only its launch's addresses show that it has no data race."""
+    return entry.origin == "suggested" and entry.safety == "proved"
 
 
 def is_outdated(entry: Entry) -> bool:

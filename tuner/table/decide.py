@@ -239,6 +239,8 @@ def _explain(refusal: Refusal, action: Action, call: Call) -> str:
             return f"the entry was tuned for the global size {format_size(entry.global_size)}"
         case Refusal.OFFSET if action.rewrite:
             return "the rewrite does not hold at this global offset"
+        case Refusal.OFFSET if entry.origin == "suggested":
+            return "the size was suggested for another global offset"
         case Refusal.OFFSET:
             return "the entry's padding was checked at another global offset"
         case Refusal.SCALARS if action.rewrite:

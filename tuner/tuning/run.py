@@ -29,7 +29,14 @@ from tuner.tuning.pipeline import LAUNCHES_FOR_A_SEARCH, Job, Tuned, total_cost_
 from tuner.tuning.priorities import Priorities
 from tuner.tuning.safety import SizeSafety
 from tuner.tuning.shape_ranges import OtherShape, is_one_of_many, shapes_of
-from tuner.tuning.staleness import call_of, entry_by_range, has_key_of, needs_tuning, starting_entries
+from tuner.tuning.staleness import (
+    call_of,
+    entry_by_range,
+    has_key_of,
+    needs_tuning,
+    starting_entries,
+    withdraw_refuted,
+)
 
 _LEAST_SHARE_S = 1.0
 """With less, a search would store little but baselines; better to leave the rest to the next run."""
@@ -209,6 +216,7 @@ class TuningRun:
                 del self._entries[outdated]
             for part in parts:
                 table.put(self.device.id, part.entry)
+            withdraw_refuted(table)
         append_trials(self.path, [part.log for part in parts])
         for part in parts:
             config_id = part.entry.config_id

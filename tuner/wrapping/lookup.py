@@ -9,7 +9,7 @@ from tuner.model.sizes import Size, divides, format_size, is_legal, round_up
 from tuner.model.tolerance import Tolerance
 from tuner.support.errors import TunerError
 from tuner.table import Entry
-from tuner.table.actions import is_checked, needs_the_given_size
+from tuner.table.actions import is_checked, needs_the_given_size, rests_on_addresses
 from tuner.table.decide import Call, Decision, Refusal, decide, other_driver
 from tuner.table.entry import without_rewrites
 from tuner.table.offers import Offer
@@ -102,7 +102,7 @@ class _Index:
 
     @property
     def minds_overlap(self) -> bool:
-        return any(map(_rests_on_addresses, self._entries))
+        return any(map(rests_on_addresses, self._entries))
 
     @property
     def knowledge(self) -> tuple[bool, bool]:
@@ -114,9 +114,10 @@ class _Index:
 
     def decide(self, call: Call, *, has_run: bool, overlaps: bool) -> Decision:
         own = self._by_shape.get(call.global_size, [])
-        fitting = [each for each in own if not _why_it_may_race(each, call, overlaps)]
+        fitting = [each for each in own if not (overlaps and rests_on_addresses(each))]
         if own and not fitting:
-            return Decision(call.global_size, call.lws, "caller", _why_it_may_race(own[0], call, overlaps))
+            reason = "the suggested size was proved safe only for buffers that share no memory"
+            return Decision(call.global_size, call.lws, "caller", reason)
         decision = decide([*fitting, *(each for each in self._for_other_shapes if each not in own)], call)
         if not self._of_same_name:
             reason = f"the table has no entry for {self._built.name} on {self._built.device.id}"
@@ -155,19 +156,6 @@ class _Index:
         if (call.lws, call.global_size) == (entry.baseline_lws, entry.global_size):
             limits = replace(limits, edges="non-uniform")
         return is_legal(call.lws, call.global_size, limits)
-
-
-def _rests_on_addresses(entry: Entry) -> bool:
-    """Nothing has run it, and only its launch's addresses show that it has no data race."""
-    return entry.origin == "suggested" and entry.safety == "proved"
-
-
-def _why_it_may_race(entry: Entry, call: Call, overlaps: bool) -> str:
-    if not _rests_on_addresses(entry):
-        return ""
-    if call.offset != (entry.global_offset if any(entry.global_offset or ()) else None):
-        return "the suggested size was proved safe at another global offset"
-    return "the suggested size was proved safe only for buffers that share no memory" if overlaps else ""
 
 
 def require_fit(kernel: str, decision: Decision, call: Call) -> None:
