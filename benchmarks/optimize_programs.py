@@ -21,6 +21,7 @@ from tuner.table import Table
 _FIELDS = (
     "kernel_before_s", "kernel_speedup", "kernel_interval", "wall_before_s", "wall_speedup", "wall_interval",
     "steady_speedup", "steady_interval", "outputs", "same_output", "changed", "launches", "runs", "answer",
+    "program_runs", "not_improved",
 )  # fmt: skip
 
 
@@ -28,6 +29,7 @@ def summarise(answers: dict[str, dict[str, Any]]) -> dict[str, float]:
     kernel, wall = (
         [each[field] or 1 for each in answers.values()] for field in ("kernel_speedup", "wall_speedup")
     )
+    beyond_s = [each["took_s"] - each["program_runs"] * each["wall_before_s"] for each in answers.values()]
     return {
         "programs": len(answers),
         "kernel_geometric_mean": round(geometric_mean(kernel), 3),
@@ -35,6 +37,7 @@ def summarise(answers: dict[str, dict[str, Any]]) -> dict[str, float]:
         "wall_geometric_mean": round(geometric_mean(wall), 3),
         "wall_worst": min(wall),
         "median_s": median(each["took_s"] for each in answers.values()),
+        "median_beyond_own_runs_s": round(median(beyond_s), 1),
         "longest_s": max(each["took_s"] for each in answers.values()),
     }
 
@@ -46,9 +49,12 @@ def main(programs: Path, folder: Path, name: str = "optimize") -> None:
         with tempfile.TemporaryDirectory() as scratch:
             table, began_s = Path(scratch, "app.json"), time.monotonic()
             flags = ("--table", table, "--json")
+            # A run in search of source writes nothing, so its time counts against us.
+            counting = ("sh", "-c", 'echo >> "$0"; exec "$1"', log := Path(scratch, "runs"), program)
             answer = json.loads(
-                run(environment, *LWSTUNE, "optimize", *flags, "--", program, cwd=program.parent).stdout
+                run(environment, *LWSTUNE, "optimize", *flags, "--", *counting, cwd=program.parent).stdout
             )
+            answer["program_runs"] = len(log.read_text())
             took_s, used = (
                 round(time.monotonic() - began_s, 1),
                 Table.load(table).devices if table.exists() else [],

@@ -4,7 +4,9 @@ PROGRAM takes its resolution from FRAME, as programs/opencv/opencv.py does.
 """
 
 import os
+import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
 
@@ -12,9 +14,17 @@ import typer
 
 from benchmarks.intercepted import LWSTUNE, compile_layer, run
 from benchmarks.results import save_result
-from benchmarks.rewrites import timed_run
 from tuner.measure.worker import Worker
 from tuner.table import Table
+
+_LINE = re.compile(r"(kernel|digest)\t(.*)\t(\w+)$", re.MULTILINE)
+
+
+def timed_run(environment: Mapping[str, str], program: Path, *prefix: object) -> tuple[float, list[str]]:
+    """The kernel time in milliseconds, by a layer next to the driver, and the digests of the results."""
+    lines = _LINE.findall(run(environment, *prefix, program, cwd=program.parent).stdout)
+    total_ns = sum(int(value) for kind, _, value in lines if kind == "kernel")
+    return total_ns / 1e6, [value for kind, _, value in lines if kind == "digest"]
 
 
 def main(program: Path, folder: Path, frames: str = "3840x2160,1920x1080,2731x1537", rounds: int = 5) -> None:
@@ -42,14 +52,14 @@ def main(program: Path, folder: Path, frames: str = "3840x2160,1920x1080,2731x15
             totals_ms: dict[str, list[float]] = {side: [] for side in prefixes}
             outputs = set()
             for side in [*prefixes] * rounds:
-                times_ns, digests = timed_run(
+                total_ms, digests = timed_run(
                     environment | timing | {"FRAME": frame}, program, *prefixes[side]
                 )
-                totals_ms[side].append(sum(map(sum, times_ns.values())) / 1e6)
+                totals_ms[side].append(total_ms)
                 outputs.add(tuple(digests))
             plain, there, elsewhere = map(median, totals_ms.values())
             figures[frame] = {
-                "kernel_ms": {side: round(median(each), 1) for side, each in totals_ms.items()},
+                "kernel_ms": {side: round(median(each), 2) for side, each in totals_ms.items()},
                 "share_of_the_saving": round((plain - elsewhere) / (plain - there), 2),
                 "same_output": len(outputs) == 1,
             }

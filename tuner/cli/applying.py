@@ -15,7 +15,7 @@ from tuner.table import Table
 from tuner.table.entry import without_rewrites
 
 if TYPE_CHECKING:
-    from tuner.optimizing.learning import LearningOptions
+    from tuner.optimizing.learned import LearningOptions
 
 
 def run_program(

@@ -117,7 +117,7 @@ def run(
     ] = None,
 ) -> None:
     """Run a program with the sizes and rewrites in a table, and count the hits and misses."""
-    from tuner.optimizing.learning import LearningOptions
+    from tuner.optimizing.learned import LearningOptions
 
     if not learn and (pause or share):
         raise TunerError("--pause and --share limit --learn, which was not given")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tuner.cli.terminal import say
 from tuner.model.sizes import format_size
-from tuner.optimizing.learning import Learned
+from tuner.optimizing.learned import Learned
 from tuner.support.phrases import counted, first_few, format_duration, printable
 from tuner.table.entry import changes_launch, total_times_ns
 

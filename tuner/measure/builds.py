@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -35,6 +36,7 @@ WORTH_BUILDERS_S = 3.0
 BUILDER_START_S = 0.5
 """NVIDIA's driver opens the device for one process at a time, in about this long."""
 _KEPT_BYTES = 64 * 2**20
+_LATEST_BUILDS = 8
 _CORES_FOR_TIMING = 2
 """The host's and its runner's."""
 _MOST_BUILDERS = 16
@@ -74,14 +76,15 @@ class Builders:
         self._links: list[Link] = []
         self._working = 0
         self._is_closed = self._cannot_start = False
-        self._times_s: list[float] = []
-        """Of the builds since `forget`."""
+        self._latest_s: deque[float] = deque(maxlen=_LATEST_BUILDS)
         self.spent_s = 0.0
         """On all builds."""
 
     @property
     def mean_s(self) -> float:
-        return fmean(self._times_s or [0.0])
+        """Of the latest builds, or 0 if there has been none."""
+        with self._changed:
+            return fmean(self._latest_s or [0.0])
 
     @property
     def backlog(self) -> int:
@@ -115,11 +118,9 @@ class Builders:
             self._changed.wait_for(lambda: not (self.backlog and self._working))
 
     def forget(self) -> None:
-        """What was wanted so far is wanted no more. The runners stay."""
+        """What was wanted so far is wanted no more. The runners stay, and so do their binaries."""
         with self._changed:
             self._waiting.clear()
-            self._built.clear()
-            self._times_s = []
 
     def close(self) -> None:
         with self._changed:
@@ -164,7 +165,7 @@ class Builders:
         finally:
             with self._changed:
                 self._under_way.remove(compilation)
-                self._times_s.append(took_s := time.perf_counter() - began_s)
+                self._latest_s.append(took_s := time.perf_counter() - began_s)
                 self.spent_s += took_s
                 if result:
                     self._keep(compilation, result)

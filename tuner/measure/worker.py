@@ -96,7 +96,9 @@ class Worker:
     def binary_of(self, compilation: Compilation, deadline_s: float = PATIENCE_S) -> bytes:
         """For another runner of the device to load. Raises `DeviceError`."""
         link = self.supervisor.live_context().link
-        built = build_binary(link, compilation, deadline_s)
+        built = (self._builders and self._builders.take(compilation)) or build_binary(
+            link, compilation, deadline_s
+        )
         if isinstance(built, bytes):
             return built
         raise DeviceError(

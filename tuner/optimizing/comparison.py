@@ -140,10 +140,10 @@ class ProgramComparison:
         self._plain, self._has_bisected = list(earlier), False
         self._timed_plain: list[ProgramRun] = []
         self._gap: str | None = None
-        cost_s = max(run.read_backs.cost_s if run.read_backs else 0 for run in earlier)
-        self._digests_when_timed = cost_s <= _NEGLIGIBLE_COST * earlier[0].wall_s
+        self._negligible_s = _NEGLIGIBLE_COST * earlier[0].wall_s
+        self._digests_when_timed = not any(map(self._paid_for_digests, earlier))
         self._compared_plain = earlier[0]
-        """Gives the wall time if no plain run could be timed."""
+        """The quickest that nothing paused. It gives the wall time if no plain run could be timed."""
 
     def measure(self, runs: int | None, on_run: Callable[[], None] = lambda: None) -> ProgramResult:
         """With no number of `runs`, only as many as make the answer clear."""
@@ -187,7 +187,8 @@ class ProgramComparison:
         missing = self._runs_needed() - 1
         if not cheap:
             for _ in range(missing):
-                self._compared_plain = self._run([], is_dry=True)
+                plain = self._run([], is_dry=True)
+                self._compared_plain = min(self._compared_plain, plain, key=lambda run: run.wall_s)
             round_.untimed.append(self._run(entries))
         # Paired launches tell more than a timed plain run, for which a compared one can stand in.
         if self._paired_launches and not should_stop() and self._affords(3 + (missing > 1) if cheap else 2):
@@ -203,13 +204,17 @@ class ProgramComparison:
             if not self._asked_runs and not is_first and self._is_answered(round_):
                 break
             if len(side) < (self._asked_runs or len(round_.tuned) + 1 + (not is_dry)):
-                # The compared run that stands in for a plain one paid for digests, so this must too.
+                # It is then set against a compared run, and must bear the same costs.
                 is_last = not (is_dry or round_.plain or self._affords(2))
-                side.append(self._run(entries, is_dry=is_dry, digests=cheap or is_last))
+                digests = cheap or (is_last and self._paid_for_digests(self._compared_plain))
+                side.append(self._run(entries, is_dry=is_dry, digests=digests))
         for _ in range(self._runs_needed() - 1):
             if self._affords(1):
                 self._run([], is_dry=True)
         return round_
+
+    def _paid_for_digests(self, run: ProgramRun) -> bool:
+        return bool(run.read_backs and run.read_backs.cost_s > self._negligible_s)
 
     def _is_answered(self, round_: _Round) -> bool:
         return not self._needs_timing() or bool(

@@ -15,7 +15,7 @@ from tuner.devices.remote.board import Board
 from tuner.inputs.capture.folder import describe_skip
 from tuner.measure.worker import Worker
 from tuner.model.launch import Launch
-from tuner.optimizing.learning import Learned, LearningOptions
+from tuner.optimizing.learned import Learned, LearningOptions
 from tuner.search import Budget, Effort
 from tuner.support.errors import TunerError
 from tuner.table import Entry

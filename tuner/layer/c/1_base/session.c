@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "driver.h"
@@ -36,6 +37,13 @@ static struct counters *shared_counters(const char *path)
     return mapped == MAP_FAILED ? NULL : mapped;
 }
 
+static uint64_t thread_time_ns(void)
+{
+    struct timespec time = {0};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
 void start_session(void)
 {
     const char *limit = getenv("LWSTUNE_CAPTURE_LIMIT");
@@ -57,7 +65,7 @@ void start_session(void)
         .digest_path = setting("LWSTUNE_DIGESTS"),
         .padding_path = setting("LWSTUNE_PADDING"),
         .digests_arguments = getenv("LWSTUNE_DIGEST_ARGUMENTS"),
-        .started_ns = now_ns(),
+        .started_ns = now_ns() - thread_time_ns(),
         .size_log_path = setting("LWSTUNE_SIZE_LOG"),
         .first_sizes_path = setting("LWSTUNE_FIRST_SIZES"),
         .launches_with_data = setting("LWSTUNE_CAPTURE_DATA"),

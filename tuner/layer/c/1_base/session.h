@@ -33,7 +33,7 @@ extern struct session {
     const char *profile_path, *miss_path, *digest_path, *padding_path;
     /* The program reads nothing back, so its kernels' buffers are digested instead. */
     bool digests_arguments;
-    /* By `now_ns`, when this process started OpenCL. */
+    /* By `now_ns`, the latest that this process can have started. */
     uint64_t started_ns;
     /* A capture logs each launch's size to the first, or takes it from the second. */
     const char *size_log_path, *first_sizes_path;

@@ -5,7 +5,7 @@
 #include "../1_base/session.h"
 #include "../1_base/support.h"
 
-/* Loads that no saving repays may take one part in this many of the time that the process has used OpenCL. */
+/* Loads that no saving repays may take one part in this many of the time that the process has run. */
 enum { UNREPAID_SHARE = 100 };
 
 struct context {
@@ -206,7 +206,9 @@ enum substitution acquire_substitute(const struct launch *launch, struct rewrite
         uint64_t began_ns = now_ns();
         program = build_rewrite(context->handle, launch->device, rewrite);
         pthread_mutex_lock(&lock);
-        unrepaid_ns += is_repaid ? 0 : now_ns() - began_ns;
+        uint64_t took_ns = now_ns() - began_ns;
+        if (!is_repaid && took_ns > rewrite->expected_saving_ns)
+            unrepaid_ns += took_ns - rewrite->expected_saving_ns;
         owner->program = program;
         pthread_mutex_unlock(&lock);
     }
