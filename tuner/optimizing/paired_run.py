@@ -62,8 +62,8 @@ def pairs_in(timings: Timings) -> list[tuple[Sample, Sample]]:
         )
         for number, (first, end) in zip(numbers, pairwise(firsts), strict=False)
     }
-    # An entry's first launch may build or load something.
-    set_up = {int(timings["scalars"][debut]) // 2 for debut in debuts}
+    # An entry's first launch may build or load something, and the host's work for it ends the block before.
+    set_up = {int(timings["scalars"][place]) // 2 for debut in debuts for place in (max(0, debut - 1), debut)}
     pairs = [
         (blocks[number + 1 - number.bit_count() % 2], blocks[number + number.bit_count() % 2])
         for number in blocks
