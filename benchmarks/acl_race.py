@@ -32,6 +32,7 @@ _INFERENCE = re.compile(r"^inference: ([\d.]+) ms$", re.MULTILINE)
 @dataclass(frozen=True)
 class Finished:
     wall_s: float
+    cpu_s: float
     output: str
     errors: str
 
@@ -44,27 +45,37 @@ class Finished:
         return median(times_ms[1:] or times_ms) / 1e3
 
 
+def _children_cpu_s() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def run(command: Sequence[str]) -> Finished:
-    began_s = time.perf_counter()
+    began_s, cpu_before_s = time.perf_counter(), _children_cpu_s()
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{' '.join(command)} ended with status {done.returncode}:\n{done.stderr}")
-    return Finished(time.perf_counter() - began_s, done.stdout, done.stderr)
+    return Finished(time.perf_counter() - began_s, _children_cpu_s() - cpu_before_s, done.stdout, done.stderr)
+
+
+def _with_total(times_s: dict[str, float]) -> dict[str, float]:
+    """We start from the rapid file, so its time is ours too."""
+    total = {"ours": times_s["rapid"] + times_s["lwstune_acl"]}
+    return {name: round(each, 1) for name, each in (times_s | total).items()}
 
 
 def race(program: Sequence[str], file: Path, rounds: int, flags: Sequence[str]) -> dict[str, object]:
     """Every run has the same command line, since the examples print theirs."""
     loading = [*program, f"--tuner-file={file}"]
-    files, tuning_s = {}, {}
+    files, tunings = {}, {}
     for mode in ("normal", "rapid"):
         file.unlink(missing_ok=True)
-        tuning_s[mode] = run([*loading, "--enable-tuner", f"--tuner-mode={mode}"]).wall_s
+        tunings[mode] = run([*loading, "--enable-tuner", f"--tuner-mode={mode}"])
         files[mode] = file.read_bytes()
-        print(f"ACL's {mode} tuning took {tuning_s[mode]:.0f} s", flush=True)
+        print(f"ACL's {mode} tuning took {tunings[mode].wall_s:.0f} s", flush=True)
     ours = run([sys.executable, "-m", "tuner", "acl", str(file), "--json", *flags, "--", *loading])
     answer, files["ours"] = json.loads(ours.output), file.read_bytes()
-    # We start from the rapid file, so its time is ours too.
-    tuning_s |= {"lwstune_acl": ours.wall_s, "ours": tuning_s["rapid"] + ours.wall_s}
+    tunings["lwstune_acl"] = ours
     runs: dict[str, list[Finished]] = {name: [] for name in files}
     for turn in range(rounds):
         for name in [*files, *files][turn % len(files) :][: len(files)]:
@@ -77,7 +88,8 @@ def race(program: Sequence[str], file: Path, rounds: int, flags: Sequence[str]) 
         "ids_changed": sum(each["changed"] for each in answer["ids"]),
         "ids_kept": Counter(each["reason"] for each in answer["ids"] if not each["changed"]),
         "identical_output": len({each.output for own in runs.values() for each in own}) == 1,
-        "tuning_s": {name: round(each, 1) for name, each in tuning_s.items()},
+        "tuning_s": _with_total({name: each.wall_s for name, each in tunings.items()}),
+        "tuning_cpu_s": _with_total({name: each.cpu_s for name, each in tunings.items()}),
         "run_s": round(median(each.wall_s for each in runs["ours"]), 1),
         "inference_ms": {name: round(1e3 * median(own), 1) for name, own in times_s.items()},
         **{
