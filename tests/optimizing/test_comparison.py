@@ -17,6 +17,7 @@ from tuner.layer.capturing import Window
 from tuner.layer.table_file import id_in_profiles
 from tuner.optimizing.comparison import NotRepeatable, ProgramComparison, entries_in_reach
 from tuner.optimizing.estimates import estimate
+from tuner.optimizing.paired_run import Sample
 from tuner.table.entry import changes_launch
 from tuner.table.program_result import describe_gain
 
@@ -143,6 +144,18 @@ def test_a_run_that_is_lacking_is_the_timed_plain_one_and_not_that_of_paired_lau
     program.runs, earlier = made, [program_run(cost_s=0.5)] * made
     ProgramComparison(program, earlier, MALI, [measured("0.5")], inf, paired_launches=4).measure(None)
     assert program.kinds == [("tuned", True), ("paired", False), *last_runs]
+
+
+def test_a_slower_entry_is_dropped_without_losing_the_paired_launches_that_showed_it(monkeypatch):
+    good, bad = entries = [measured("0.5"), measured("1.1")]
+    times = [{id_in_profiles(good): own, id_in_profiles(bad): other} for own, other in ((100, 10), (50, 11))]
+    pair = Sample(0.2, times[0]), Sample(0.1, times[1])
+    monkeypatch.setattr("tuner.optimizing.comparison.pairs_in", lambda _: [pair] * 8)
+    program = Scripted()
+    program.runs, earlier = 3, [program_run(cost_s=0.5)] * 3
+    comparison = ProgramComparison(program, earlier, MALI, entries, inf, paired_launches=4)
+    result = comparison.measure(None)
+    assert (result.steady.speedup, comparison.entries["1.1"].kept, program.runs) == (2, "in-program", 6)
 
 
 def test_a_plain_run_that_was_killed_at_its_deadline_ends_the_comparison():

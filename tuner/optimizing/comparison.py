@@ -182,7 +182,7 @@ class ProgramComparison:
             # Stopping early leaves runs to find the entry, and to measure without it.
             compared = [run for run in round_.with_entries if run.read_backs]
             is_wrong = compared and self._changes_output(self._changing(), compared)
-            return bool(is_wrong or (may_drop and self._suspects(round_)))
+            return bool(is_wrong or (may_drop and self._suspects(round_) and self._may_time_again(round_)))
 
         missing = self._runs_needed() - 1
         if not cheap:
@@ -350,7 +350,11 @@ class ProgramComparison:
         slower = self._suspects(round_)
         for config_id, ratio in slower.items():
             self._drop(self.entries[config_id], f"inside the program it took {ratio:.2f} times as long")
-        return bool(slower) and (not self._changing() or self._affords(1))
+        return bool(slower) and (not self._changing() or self._may_time_again(round_))
+
+    def _may_time_again(self, round_: _Round) -> bool:
+        """Paired launches are not given up for whole runs, which tell far less."""
+        return self._affords(3 if round_.blocks else 1)
 
     def _drop(self, entry: Entry, reason: str) -> None:
         self._reject(without_change(entry, "in-program", reason), None)
