@@ -14,7 +14,8 @@ from tuner.devices import protocol as wire
 from tuner.devices.discovery import ask_for_devices, list_devices
 from tuner.devices.kernel_limits import KernelInfo
 from tuner.devices.link import Link, Transport
-from tuner.devices.remote.system import BoardSystem, build_runner, toolchain_for
+from tuner.devices.remote.compilers import build_runner, toolchain_for
+from tuner.devices.remote.system import BoardSystem
 from tuner.model.launch import Compilation
 from tuner.support.errors import TunerError
 

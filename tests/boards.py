@@ -14,7 +14,8 @@ import psutil
 
 from tuner.devices.link import Transport
 from tuner.devices.pyopencl_setup import CPU_RUNTIME
-from tuner.devices.remote.system import BoardSystem, build_runner, toolchain_for
+from tuner.devices.remote.compilers import build_runner, toolchain_for
+from tuner.devices.remote.system import BoardSystem
 
 UNPACKED = Path(sys.prefix, "boards")
 """By .ci/unpack-boards."""

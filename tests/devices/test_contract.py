@@ -18,7 +18,7 @@ from tuner.devices.kernel_limits import KernelInfo
 from tuner.devices.link import Link, Transport
 from tuner.devices.local import read_facts
 from tuner.devices.protocol import StatusCode
-from tuner.devices.remote.system import build_runner
+from tuner.devices.remote.compilers import build_runner
 from tuner.support.toolchain import Toolchain
 
 NATIVE, EMULATED = ["python", "c"], ["aarch64", "arm"]

@@ -13,7 +13,7 @@ from tests.layer.test_confirming import applied
 from tests.layer.test_learning import learn, stopped
 from tests.own_kernels import SLOW_ALONE, write_launch
 from tuner.devices.link import Transport
-from tuner.devices.remote.system import build_runner
+from tuner.devices.remote.compilers import build_runner
 from tuner.measure.worker import Worker
 from tuner.support.toolchain import Toolchain
 

@@ -17,7 +17,7 @@ from tuner.devices import protocol as wire
 from tuner.devices.link import Link, Transport
 from tuner.devices.protocol import Reply, StatusCode
 from tuner.devices.remote.board import Board
-from tuner.devices.remote.system import build_runner
+from tuner.devices.remote.compilers import build_runner
 from tuner.support.errors import TunerError
 from tuner.support.toolchain import Toolchain
 

@@ -7,7 +7,8 @@ import pytest
 
 from tests.boards import UNPACKED
 from tuner import TunerError
-from tuner.devices.remote.system import BoardSystem, build_runner, read_system, toolchain_for
+from tuner.devices.remote.compilers import build_runner, toolchain_for
+from tuner.devices.remote.system import BoardSystem, read_system
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_the_machines_own_cross_compiler_serves_a_board_that_is_new_enough(need)
 
 
 def test_with_no_compiler_the_extra_is_offered(monkeypatch):
-    monkeypatch.setattr("tuner.devices.remote.system.find_spec", lambda _: None)
+    monkeypatch.setattr("tuner.devices.remote.compilers.find_spec", lambda _: None)
     with pytest.raises(TunerError, match=r"arm with glibc 2\.24.*\[cross\].*LWSTUNE_REMOTE_CC"):
         toolchain_for(BoardSystem("arm", "glibc"))
 

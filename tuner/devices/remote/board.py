@@ -18,9 +18,10 @@ from tuner.devices.link import Link, Transport
 from tuner.devices.protocol import Reply
 from tuner.devices.remote import agent
 from tuner.devices.remote.agent import BoardFiles, RemoteCache
+from tuner.devices.remote.compilers import RUNNER_NAME, build_runner, toolchain_for
 from tuner.devices.remote.sensors import Sensors
 from tuner.devices.remote.shells import GREET, GREETING, RemoteAddress, Unreachable, shell_for
-from tuner.devices.remote.system import RUNNER_NAME, build_runner, inspect_board, toolchain_for
+from tuner.devices.remote.system import inspect_board
 from tuner.model.trial import Failure
 from tuner.support.errors import TunerError
 
