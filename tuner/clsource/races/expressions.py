@@ -137,9 +137,10 @@ class Expressions(ABC):
         if not lanes:
             return None if given else value
         if given == 1 < lanes:
-            # With another element, it may be one of the `as_` functions.
-            return dict.fromkeys(range(lanes), value) if before == dtype else None
-        return computed(np.asarray, dtype, value) if given == lanes else None
+            # With another element, it may be one of the `as_` functions. And `true` becomes -1.
+            is_copied = before == dtype and self._number(source.bare())[0] != "bool"
+            return dict.fromkeys(range(lanes), value) if is_copied else None
+        return values.converted(value, dtype) if given == lanes else None
 
     def _list(self, node: Node) -> Value:
         parts: list[Value] = []
@@ -158,9 +159,10 @@ class Expressions(ABC):
             self.state, settled = self._split(test.children[0])[::order]
             passed, others = self._split(test.children[1])[::order]
             return (passed, settled.merged(others)) if order == 1 else (settled.merged(others), passed)
-        truth = integers(self._value(condition)) if self.state.active.any() else None
-        holds, fails = (None, None) if truth is None else (truth != 0, truth == 0)
-        return self.state.where(holds), self.state.where(fails)
+        holds = (
+            integers(values.converted(self._value(condition), "bool")) if self.state.active.any() else None
+        )
+        return self.state.where(holds), self.state.where(None if holds is None else ~holds)
 
     def _is_logical(self, node: Node) -> bool:
         return node.kind == Syntax.BINARY and self._operator(node) in (Operator.BOTH, Operator.EITHER)
@@ -188,9 +190,14 @@ class Expressions(ABC):
             return self._address(self._place(operand))
         if operator > Unary.ADDRESS:
             value = self._value(operand)
-            formulas = {Unary.PLUS: np.positive, Unary.NEGATE: np.negative, Unary.INVERT: np.invert}
-            formula = np.logical_not if operator == Unary.NOT and lanes == 1 else formulas.get(operator)
-            return computed(formula, dtype, value) if formula else None
+            formulas: dict[int, np.ufunc] = {
+                Unary.PLUS: np.positive,
+                Unary.NEGATE: np.negative,
+                Unary.INVERT: np.invert,
+            }
+            if operator == Unary.NOT and lanes == 1:
+                return computed(np.logical_not, dtype, values.converted(value, "bool"))
+            return computed(formulas[operator], dtype, value) if operator in formulas else None
         place = self._place(operand)
         before = self._load(place, operand)
         step = 1 if operator in (Unary.INCREMENT_AFTER, Unary.INCREMENT) else -1
@@ -314,8 +321,10 @@ class Expressions(ABC):
             add(self._pixel(arguments[0], coordinates), 1, active, is_store=is_store)
         elif name.startswith("get_"):
             return self._query(name, integers(arguments[0]) if arguments else uniform(0), dtype)
-        elif name in values.FUNCTIONS or (name.startswith("convert_") and "_sat" not in name):
-            return computed(values.FUNCTIONS.get(name, np.asarray), dtype, *arguments)
+        elif name in values.FUNCTIONS:
+            return computed(values.FUNCTIONS[name], dtype, *arguments)
+        elif name.startswith("convert_") and "_sat" not in name:
+            return values.converted(arguments[0], dtype)
         else:
             for pointer, each in zip(arguments, given, strict=True):
                 if size := self._layout(each).pointee_size:

@@ -106,6 +106,8 @@ class Statements(Expressions):
         value = values.integers(self._value(subject))
         before, self.state = self.state, nowhere()
         labelled = [_labels(each) for each in statements]
+        for _, statement in labelled:
+            _require_no_label(statement)
         matches = {
             label: None if value is None else value == values.uniform(number, value.dtype.name)
             for labels, _ in labelled
@@ -166,9 +168,18 @@ class Statements(Expressions):
 
 
 def _labels(statement: Node) -> tuple[list[Node], Node]:
-    """A range of cases has a third child, and stays a statement that is not followed."""
+    """A range of cases has a third child, and stays a statement."""
     labels = []
     while (statement.kind, len(statement.children)) in ((Syntax.CASE, 2), (Syntax.DEFAULT, 1)):
         labels.append(statement)
         statement = statement.children[-1]
     return labels, statement
+
+
+def _require_no_label(node: Node) -> None:
+    """Work-items would enter there, even if none comes to the statement's start."""
+    if node.kind in (Syntax.CASE, Syntax.DEFAULT):
+        raise not_followed(node)
+    if node.kind != Syntax.SWITCH:
+        for child in node.children:
+            _require_no_label(child)

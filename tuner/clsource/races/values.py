@@ -94,6 +94,11 @@ def _portable(formula: Callable[..., Array | None]) -> Callable[..., Array | Non
     )
 
 
+def converted(value: Value, dtype: str) -> Value:
+    """A narrower integer keeps only the bits that `size_t` has on every device."""
+    return computed(_portable(np.asarray) if dtype in ("int64", "bool") else np.asarray, dtype, value)
+
+
 def _shift(formula: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
     return lambda left, right: formula(left, right.astype(left.dtype) % (8 * left.itemsize))
 
