@@ -72,6 +72,23 @@ def test_a_benchmark_that_reads_nothing_and_prints_its_time_is_compared_by_its_b
     assert (answer["changed"] > 0, answer["outputs"]["data read back"], runs() <= 6) == (True, "same", True)
 
 
+def test_a_program_may_free_its_own_memory_as_soon_as_a_launch_has_ended(optimize):
+    body = """
+    import mmap
+    k = build("kernel void k(global int *x) { x[get_global_id(0)] = get_global_id(0); }")
+    for _ in range(20):
+        memory = mmap.mmap(-1, 1 << 25)
+        x = cl.Buffer(context, flags.USE_HOST_PTR, hostbuf=memory)
+        k(queue, (1 << 18,), (1,), x).wait()
+        memory[-4:] = np.random.default_rng().bytes(4)
+        x.release()
+        del x
+        memory.close()
+    """
+    answer = optimize(body, "--no-rewrite")
+    assert (answer["changed"] > 0, answer["outputs"]["data read back"]) == (True, "same")
+
+
 def test_a_launch_that_is_made_once_is_tuned_before_it_is_made(optimize):
     answer = optimize(SLOW + "    k(queue, (N,), (1,), source, x, np.int32(3))" + SHOW, "--no-rewrite")
     assert (answer["changed"], answer["steady_speedup"], was_stored(), len(results())) == (1, None, False, 1)

@@ -285,7 +285,40 @@ static bool is_digest_due(const struct kernel *kernel)
     return count == 1;
 }
 
-void digest_arguments(const struct launch *launch)
+/* False if it does not start in time, as when it waits for the program itself. */
+static bool wait_for_start(cl_command_queue queue, cl_event event)
+{
+    driver.clFlush(queue);
+    for (int waited_us = 0; waited_us < TIMEOUT_US; waited_us += POLL_US) {
+        cl_int status;
+        if (QUERY(clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS, status) && status <= CL_RUNNING)
+            return true;
+        usleep(POLL_US);
+    }
+    return false;
+}
+
+static void digest_buffer(cl_command_queue queue, cl_mem buffer, size_t size, const cl_event *event)
+{
+    cl_mem_flags flags;
+    /* The program may free its own memory as soon as the event ends, so our read must end before it gets the event. */
+    bool must_wait = event && QUERY(clGetMemObjectInfo, buffer, CL_MEM_FLAGS, flags) && flags & CL_MEM_USE_HOST_PTR;
+    if (must_wait && !wait_for_start(queue, *event)) {
+        session.counters->reads_lost++;
+        return;
+    }
+    for (size_t start = 0; start < size; start += MAX_WAITING_BYTES) {
+        size_t origin[] = {start, 0, 0};
+        size_t region[] = {size - start < MAX_WAITING_BYTES ? size - start : MAX_WAITING_BYTES, 1, 1};
+        struct read read = {BUFFER, queue, buffer, .origin = origin, .region = region, .is_digested = true};
+        before_read(&read);
+        if (must_wait && read.copied)
+            driver.clWaitForEvents(1, &read.copied);
+        after_read(&read, NULL, 0, 0);
+    }
+}
+
+void digest_arguments(const struct launch *launch, const cl_event *event)
 {
     cl_command_queue_properties properties;
     /* Out of order, the program's next command could write to a buffer as we read it. */
@@ -299,16 +332,9 @@ void digest_arguments(const struct launch *launch)
         cl_mem buffer;
         size_t size;
         memcpy(&buffer, argument->bytes, sizeof buffer);
-        if (argument->size != sizeof buffer || object_kind(buffer) != MEMORY_OBJECT ||
-            memory_type(buffer) != CL_MEM_OBJECT_BUFFER || !QUERY(clGetMemObjectInfo, buffer, CL_MEM_SIZE, size))
-            continue;
-        for (size_t start = 0; start < size; start += MAX_WAITING_BYTES) {
-            size_t origin[] = {start, 0, 0};
-            size_t region[] = {size - start < MAX_WAITING_BYTES ? size - start : MAX_WAITING_BYTES, 1, 1};
-            struct read read = {BUFFER, launch->queue, buffer, .origin = origin, .region = region, .is_digested = true};
-            before_read(&read);
-            after_read(&read, NULL, 0, 0);
-        }
+        if (argument->size == sizeof buffer && object_kind(buffer) == MEMORY_OBJECT &&
+            memory_type(buffer) == CL_MEM_OBJECT_BUFFER && QUERY(clGetMemObjectInfo, buffer, CL_MEM_SIZE, size))
+            digest_buffer(launch->queue, buffer, size, event);
     }
 }
 

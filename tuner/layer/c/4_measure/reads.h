@@ -10,7 +10,7 @@
 void after_waiting(void);
 
 /* For a program that reads nothing itself: reads the buffers of a launch that has just been enqueued, now and then. */
-void digest_arguments(const struct launch *launch);
+void digest_arguments(const struct launch *launch, const cl_event *event);
 
 /* Whether this thread is in one of the program's event callbacks, where nothing may wait for the device. */
 bool is_in_callback(void);

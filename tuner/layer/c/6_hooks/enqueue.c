@@ -114,6 +114,6 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_
         time_launch(&timer, *launch.event, NULL, label.launch, label.scalars);
     else if (offered_id)
         time_offered_launch(&timer, *launch.event, offered_id);
-    digest_arguments(&launch);
+    digest_arguments(&launch, event);
     return error;
 }
