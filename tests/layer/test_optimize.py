@@ -109,6 +109,11 @@ def test_a_program_that_does_its_work_only_once_gets_no_answer(lwstune, script, 
     assert ("out.bin exists" in said) == (status != "0")
 
 
+def test_a_budget_that_left_no_time_for_a_search_is_no_verdict_on_the_program(lwstune, script):
+    answer = json.loads(optimize(lwstune, script(FOLDING), "--budget", "0", "--json").stdout)
+    assert answer["answer"].startswith("No gain yet: the budget ran out")
+
+
 def test_input_from_a_pipe_is_not_dropped_in_silence(script):
     command = [sys.executable, "-m", "tuner", "optimize", "--table", "app.json", "--", *script("input()")]
     said = subprocess.run(command, input="5\n", capture_output=True, text=True).stderr

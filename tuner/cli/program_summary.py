@@ -13,7 +13,7 @@ from tuner.cli.terminal import labels_of, print_json, print_wrapped
 from tuner.layer.deploy import LAUNCHER_NAME
 from tuner.model.sizes import Size, format_size
 from tuner.optimizing.optimize import OptimizeResult
-from tuner.optimizing.workflow import left_untuned, why_kept
+from tuner.optimizing.workflow import OUT_OF_BUDGET, left_untuned, why_kept
 from tuner.support.phrases import counted, first_few, printable
 from tuner.table import Entry
 from tuner.table.entry import changes_launch
@@ -58,7 +58,7 @@ def print_optimize_result(answer: OptimizeResult, applying: ApplyCommand) -> Non
         print_wrapped(f"Not improved {first_few(_names(shapes, listed), 3, str)}: {reason}")
     if rounding := _held_back_by_rounding(answer):
         print_wrapped(f"With --rtol  {first_few(list(map(_describe_rounding, rounding)), 3, str)}")
-    print_wrapped(describe_gain(result))
+    print_wrapped(_verdict(answer))
     if result.pending and result.not_compared:
         print_wrapped("`lwstune capture` and `lwstune tune` make a table that is checked in replays alone.")
     if result.changed:
@@ -119,7 +119,7 @@ def print_optimize_result_as_json(answer: OptimizeResult, applying: ApplyCommand
     print_json(
         {
             **measured_fields(result),
-            "answer": describe_gain(result),
+            "answer": _verdict(answer),
             "not_improved": [
                 {"kernels": _names(shapes, ()), "reason": why}
                 for why, shapes in _not_improved(answer).items()
@@ -151,6 +151,12 @@ def _describe_rounding(entry: Entry) -> str:
 def _costliest_first(answer: OptimizeResult) -> list[Entry]:
     costs_ns = answer.run.priorities.costs_ns if answer.run else {}
     return sorted(answer.entries, key=lambda entry: -costs_ns.get(entry.config_id, 0))
+
+
+def _verdict(answer: OptimizeResult) -> str:
+    if not (answer.result.changed or answer.result.pending) and OUT_OF_BUDGET in _not_improved(answer):
+        return "No gain yet: the budget ran out. Repeat the command with a larger --budget."
+    return describe_gain(answer.result)
 
 
 def _not_improved(answer: OptimizeResult) -> dict[str, list[_Shape]]:

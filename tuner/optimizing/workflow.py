@@ -34,6 +34,7 @@ _NEGLIGIBLE_SHARE = 0.005
 _LEAST_FIRST_RUN_S = 10.0
 """The first run gets this long, however small the budget."""
 _LEARN = "`lwstune run --learn` tunes a program in one run, however long"
+OUT_OF_BUDGET = "the budget ran out (see --budget)"
 _WHY_KEPT = {
     "tie": "nothing was clearly faster",
     "unproved": USES_GROUP,
@@ -42,7 +43,7 @@ _WHY_KEPT = {
     "required": "it allows no other size",
     "failed": "every other candidate failed",
     "rounding": "a faster choice could round its floats otherwise",
-    "budget": "the budget ran out (see --budget)",
+    "budget": OUT_OF_BUDGET,
 }
 
 
@@ -161,7 +162,7 @@ def why_kept(entry: Entry) -> str:
 def left_untuned(run: TuningRun) -> dict[str, list[Launch]]:
     return {
         **run.unchangeable,
-        _WHY_KEPT["budget"]: [each for each in (*run.pending, *run.starved) if not run.is_in_a_range(each)],
+        OUT_OF_BUDGET: [each for each in (*run.pending, *run.starved) if not run.is_in_a_range(each)],
         "it could not be replayed, as the errors say": run.failed,
         "it takes too little of the time": [each for each in run.negligible if not run.is_in_a_range(each)],
     }

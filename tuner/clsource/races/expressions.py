@@ -18,6 +18,7 @@ from tuner.clsource.races.values import UNSHARED, Array, Pointer, Value, compute
 from tuner.clsource.syntax import Node, Operator, Syntax, Unary, describe_data
 from tuner.model.sizes import Size, three_axes
 
+_POINTER_BYTES = 8
 _NODE_COST = 5000
 """In operations on one element."""
 _VECTOR_MOVE = re.compile(r"v(load|store)(a?)(?:_half)?(\d*)")
@@ -130,6 +131,10 @@ class Expressions(ABC):
         number, (dtype, lanes) = self._constant(node), self._number(node)
         # Such a name is the driver's to define.
         is_unknown = number is None or (node.kind == Syntax.NAME and node.name.startswith("__"))
+        if node.kind == Syntax.SIZE_OF and number is not None and number % _POINTER_BYTES == 0:
+            # A pointer or a `size_t` is smaller on some devices, and only a longer vector surely holds none.
+            vectors = (self._layout(each).size for each in node.children if self._number(each)[1] > 1)
+            is_unknown = number == _POINTER_BYTES or number not in vectors
         return None if is_unknown or not dtype or lanes > 1 else uniform(number, dtype)
 
     def _converted(self, value: Value, source: Node, target: Node) -> Value:
