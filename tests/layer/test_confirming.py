@@ -29,6 +29,7 @@ LATE_FAULT = """
     cl.enqueue_copy(queue, values, x)
 """
 SLOW_SIZE = LATE_FAULT.replace("get_local_size(0) > 1", "0")
+UNREAD = LATE_FAULT.replace("cl.enqueue_copy(queue, values, x)", "print('took', queue.finish(), time.time())")
 VOUCHED = ("--any-size", "k", "--no-rewrite", "--json")
 
 
@@ -93,10 +94,14 @@ def test_other_bytes_in_the_padding_of_a_vector_cost_no_entry(lwstune, script):
     assert (answer["outputs"]["data read back"], answer["pending"]) == ("same", 0)
 
 
+def test_a_late_fault_is_found_in_the_buffers_of_a_program_that_reads_nothing_back(lwstune, script):
+    answer = json.loads(optimize(lwstune, script(UNREAD), *VOUCHED).stdout)
+    assert "output changed" in answer["not_improved"][0]["reason"] and not applied()
+
+
 def test_where_nothing_can_be_compared_nothing_is_applied_and_the_answer_says_so(lwstune, script):
-    command = script(
-        LATE_FAULT.replace("cl.enqueue_copy(queue, values, x)", "print('took', queue.finish(), time.time())")
-    )
+    noise = "cl.enqueue_copy(queue, x, np.random.default_rng().integers(1 << 21, 1 << 30, 1 << 20, np.int32))"
+    command = script(UNREAD.replace("for _ in", f"{noise}\n    for _ in"))
     answer = json.loads(optimize(lwstune, command, *VOUCHED).stdout)
     assert (answer["compared"], answer["pending"], answer["changed"], applied()) == (False, 1, 0, [])
     assert "could not be confirmed" in answer["answer"] and "none could be compared" in str(answer)

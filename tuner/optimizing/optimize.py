@@ -92,8 +92,14 @@ def _tune(
             pending.path, worker.device, launches, workflow.tuning_settings(), driver, pending.table
         )
         run.order_by(lambda jobs: [0.0] * len(jobs))
-        earlier = [workflow.program.choose_digests(_find_padding(run.launches, driver), first)]
+        earlier = [
+            workflow.program.choose_digests(_find_padding(run.launches, driver), first, _kernels_in(folder))
+        ]
         return run, earlier + tune_pending(workflow, run, worker, first)
+
+
+def _kernels_in(profile: Path) -> dict[int, str]:
+    return {int(each.name, 16): each.launch.kernel for each in read_launches(profile)}
 
 
 def _find_padding(launches: Sequence[Launch], driver: DriverMacros) -> Padding:
@@ -123,7 +129,6 @@ def _confirm(
         start_s = time_start(
             pending.path if (run and run.seconds) or not pending.table.exists() else pending.table
         )
-    kernels = {int(each.name, 16): each.launch.kernel for each in read_launches(profile)}
     comparison = ProgramComparison(
         workflow.program,
         earlier,
@@ -132,7 +137,7 @@ def _confirm(
         workflow.deadline,
         held=entries_in_reach(pending.held(device).values(), launches),
         on_rejection=partial(pending.reject, device),
-        paired_launches=launches_per_block(earlier[0].outcome.timings, kernels),
+        paired_launches=launches_per_block(earlier[0].outcome.timings, _kernels_in(profile)),
         start_s=start_s or 0.0,
     )
     result = workflow.compare(comparison)

@@ -10,6 +10,7 @@ import stat
 import subprocess
 import tempfile
 import termios
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -202,16 +203,20 @@ class UserProgram:
             run_with_table(self.command, environment, table, self.start, padding=self.padding, **options)
         )
 
-    def choose_digests(self, padding: Padding, first: ProgramRun) -> ProgramRun:
+    def choose_digests(self, padding: Padding, first: ProgramRun, kernels: Mapping[int, str]) -> ProgramRun:
         """Later runs leave out the padding, and read the buffers of a program that reads none itself.
 
-        Gives the first run, whose digests then compare with none.
+        Gives the first run, whose digests then compare with none. `kernels` names each id in its profile.
         """
         self.padding, reads = padding, first.read_backs
         if reads is None:
             return first
-        if is_silent := reads.is_complete and not len(reads.digests):
-            self.machine.environment = {**self.machine.environment, "LWSTUNE_DIGEST_ARGUMENTS": "1"}
+        counts = Counter(map(kernels.get, first.outcome.timings["id"].tolist()))
+        # Only a kernel's last launch shows all that it did, and only a whole profile tells which that is.
+        is_whole = first.outcome.processes == 1 and None not in counts and counts.total() == first.launches
+        if is_silent := is_whole and reads.is_complete and not len(reads.digests):
+            last = "".join(f",{kernel}:{count}" for kernel, count in counts.items())
+            self.machine.environment = {**self.machine.environment, "LWSTUNE_DIGEST_ARGUMENTS": f"{last},"}
         if not (padding or is_silent):
             return first
         return replace(first, outcome=replace(first.outcome, read_backs=replace(reads, is_complete=False)))

@@ -64,7 +64,7 @@ void start_session(void)
         .miss_path = setting("LWSTUNE_MISSES"),
         .digest_path = setting("LWSTUNE_DIGESTS"),
         .padding_path = setting("LWSTUNE_PADDING"),
-        .digests_arguments = getenv("LWSTUNE_DIGEST_ARGUMENTS"),
+        .last_launches = setting("LWSTUNE_DIGEST_ARGUMENTS"),
         .started_ns = now_ns() - thread_time_ns(),
         .size_log_path = setting("LWSTUNE_SIZE_LOG"),
         .first_sizes_path = setting("LWSTUNE_FIRST_SIZES"),

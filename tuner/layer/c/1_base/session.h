@@ -31,8 +31,8 @@ extern struct session {
     uint64_t window_start, window_end;
     bool window_counts_launches, stores_every_shape;
     const char *profile_path, *miss_path, *digest_path, *padding_path;
-    /* The program reads nothing back, so its kernels' buffers are digested instead. */
-    bool digests_arguments;
+    /* The program reads nothing back, so the buffers of these launches are digested instead: ",KERNEL:NUMBER,". */
+    const char *last_launches;
     /* By `now_ns`, the latest that this process can have started. */
     uint64_t started_ns;
     /* A capture logs each launch's size to the first, or takes it from the second. */

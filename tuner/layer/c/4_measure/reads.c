@@ -90,7 +90,7 @@ static void log_digests(uint64_t region_hash, const struct rows *rows)
     counters->digest_ns += now_ns() - began_ns;
 }
 
-enum { MAX_WAITING_BYTES = 64 << 20, MAX_UNCOLLECTED = 256, TIMEOUT_US = 2000000, POLL_US = 500, DIGEST_SPACING = 16 };
+enum { MAX_WAITING_BYTES = 64 << 20, MAX_UNCOLLECTED = 256, TIMEOUT_US = 2000000, POLL_US = 500 };
 enum source { BUFFER, RECTANGLE, IMAGE, SVM };
 
 /* One read or map, as the program asked for it. */
@@ -171,12 +171,12 @@ void after_waiting(void)
 }
 
 /* The queue may be waiting for the program itself, so the wait has a timeout, after which it is never tried again. */
-static void make_room(cl_command_queue queue)
+static void wait_for_copies(cl_command_queue queue, size_t bytes_left)
 {
     static _Atomic bool is_stuck;
     if (++copies_made % MAX_UNCOLLECTED == 0)
         collect_reads();
-    for (int waited_us = 0; waiting_bytes > MAX_WAITING_BYTES && !is_stuck; waited_us += POLL_US) {
+    for (int waited_us = 0; waiting_bytes > bytes_left && !is_stuck; waited_us += POLL_US) {
         driver.clFlush(queue);
         usleep(POLL_US);
         collect_reads();
@@ -238,7 +238,7 @@ static void before_read(struct read *read)
     read->is_digested &= session.digest_path && read->origin && read->region;
     if (!read->is_digested || read->blocking)
         return;
-    make_room(read->queue);
+    wait_for_copies(read->queue, MAX_WAITING_BYTES);
     struct rows rows = rows_of(read, NULL, 0, 0);
     size_t size = rows.slice_pitch * rows.depth;
     struct copy *copy = size && size < PTRDIFF_MAX ? malloc(sizeof *copy + size) : NULL;
@@ -272,17 +272,15 @@ static void after_read(const struct read *read, const void *data, size_t row_pit
         after_waiting();
 }
 
-/* A kernel's launches number 1, 16, 256 and so on. A wrong value tends to stay, so a late one shows the earlier too. */
-static bool is_digest_due(const struct kernel *kernel)
+static bool is_last_launch(const struct kernel *kernel)
 {
     static struct map counts;
     pthread_mutex_lock(&lock);
     uintptr_t count = (uintptr_t)map_get(&counts, kernel->name_hash) + 1;
     map_set(&counts, kernel->name_hash, (void *)count);
     pthread_mutex_unlock(&lock);
-    while (count % DIGEST_SPACING == 0)
-        count /= DIGEST_SPACING;
-    return count == 1;
+    SCOPED char *listed = format(",%s:%zu,", kernel->name, (size_t)count);
+    return strstr(session.last_launches, listed);
 }
 
 /* False if it does not start in time, as when it waits for the program itself. */
@@ -322,8 +320,8 @@ void digest_arguments(const struct launch *launch, const cl_event *event)
 {
     cl_command_queue_properties properties;
     /* Out of order, the program's next command could write to a buffer as we read it. */
-    if (!session.digests_arguments || !session.digest_path || launch->is_recorded || is_in_callback() ||
-        !is_digest_due(launch->kernel) ||
+    if (!session.last_launches || !session.digest_path || launch->is_recorded || is_in_callback() ||
+        !is_last_launch(launch->kernel) ||
         !QUERY(clGetCommandQueueInfo, launch->queue, CL_QUEUE_PROPERTIES, properties) ||
         properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
         return;
@@ -336,6 +334,8 @@ void digest_arguments(const struct launch *launch, const cl_event *event)
             memory_type(buffer) == CL_MEM_OBJECT_BUFFER && QUERY(clGetMemObjectInfo, buffer, CL_MEM_SIZE, size))
             digest_buffer(launch->queue, buffer, size, event);
     }
+    /* The program may end without another wait. */
+    wait_for_copies(launch->queue, 0);
 }
 
 #define EVENTS cl_uint count, const cl_event *wait_list, cl_event *event

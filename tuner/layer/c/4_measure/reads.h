@@ -9,7 +9,7 @@
 /* Records the launches and reads that have ended. No driver is safe to call at exit, so every wait leads here. */
 void after_waiting(void);
 
-/* For a program that reads nothing itself: reads the buffers of a launch that has just been enqueued, now and then.
+/* For a program that reads nothing itself: reads the buffers of a launch that has just been enqueued, if it is its kernel's last.
    `event` is the one that the program asked for, or NULL. */
 void digest_arguments(const struct launch *launch, const cl_event *event);
 
